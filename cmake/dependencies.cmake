@@ -1,0 +1,43 @@
+# Every dependency is a system package; nothing is downloaded.
+
+find_package(Threads REQUIRED)
+
+set(lockstep_missing "")
+
+# Makes the target lockstep_<name> from a header and, if it has one, a library. Their own CMake
+# files are absent for some and, for oneDNN, ask for an OpenCL kit that Lockstep does not use.
+function(lockstep_find name package header)
+  cmake_parse_arguments(PARSE_ARGV 3 arg "OPTIONAL" "LIBRARY;SUFFIX" "")
+  find_path(LOCKSTEP_${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${arg_SUFFIX})
+  if(arg_LIBRARY)
+    find_library(LOCKSTEP_${name}_LIBRARY ${arg_LIBRARY})
+  endif()
+  if(NOT LOCKSTEP_${name}_INCLUDE_DIR OR (arg_LIBRARY AND NOT LOCKSTEP_${name}_LIBRARY))
+    if(NOT arg_OPTIONAL)
+      set(lockstep_missing ${lockstep_missing} ${package} PARENT_SCOPE)
+    endif()
+    return()
+  endif()
+  add_library(lockstep_${name} INTERFACE IMPORTED)
+  target_include_directories(lockstep_${name} INTERFACE ${LOCKSTEP_${name}_INCLUDE_DIR})
+  target_link_libraries(lockstep_${name} INTERFACE ${LOCKSTEP_${name}_LIBRARY})
+endfunction()
+
+lockstep_find(asio libasio-dev asio/io_context.hpp)
+lockstep_find(cxxopts libcxxopts-dev cxxopts.hpp)
+lockstep_find(eigen libeigen3-dev Eigen/Core SUFFIX eigen3)
+lockstep_find(fmt libfmt-dev fmt/format.h LIBRARY fmt)
+lockstep_find(gloo libgloo-dev gloo/allreduce.h LIBRARY gloo)
+lockstep_find(json nlohmann-json3-dev nlohmann/json.hpp)
+lockstep_find(random123 librandom123-dev Random123/philox.h)
+lockstep_find(xxhash libxxhash-dev xxhash.h LIBRARY xxhash)
+lockstep_find(zlib zlib1g-dev zlib.h LIBRARY z)
+if(LOCKSTEP_USE_ONEDNN)
+  lockstep_find(onednn libdnnl-dev dnnl.h LIBRARY dnnl OPTIONAL)
+endif()
+
+if(lockstep_missing)
+  list(JOIN lockstep_missing " " lockstep_missing)
+  message(FATAL_ERROR "Lockstep needs these libraries (by their Debian and Ubuntu names): "
+                      "${lockstep_missing}\n./dev build installs them.")
+endif()

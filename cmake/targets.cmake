@@ -1,0 +1,37 @@
+# How the project's own targets are made. Nothing here changes a global flag.
+
+function(lockstep_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  # Internal headers are included by their path from the root, as "comm/errors.h".
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_link_libraries(${target} PRIVATE lockstep_fmt)
+  target_compile_options(${target} PRIVATE
+    -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wnon-virtual-dtor
+    -Wno-sign-conversion             # Ranks are ints, and index vectors everywhere.
+    -Wno-missing-field-initializers  # Designated initialisers leave defaults out on purpose.
+    $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+    # GCC 12 sees an overlap in "literal" + std::string (its bug 105329).
+    target_compile_options(${target} PRIVATE -Wno-restrict)
+  endif()
+  # No fused multiply-add, which could round a loop's vector body and its scalar tail apart. The
+  # other two change no result, and let loops with sqrt or a comparison use vectors.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
+endfunction()
+
+# lockstep::<name>, whose public headers are in the calling folder's include/.
+function(lockstep_library name)
+  add_library(lockstep_${name} STATIC ${ARGN})
+  add_library(lockstep::${name} ALIAS lockstep_${name})
+  target_include_directories(lockstep_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  set_target_properties(lockstep_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  lockstep_configure(lockstep_${name})
+endfunction()
+
+# A program in build/bin.
+function(lockstep_program name)
+  add_executable(${name} ${ARGN})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  lockstep_configure(${name})
+endfunction()

@@ -1,0 +1,28 @@
+// What Lockstep itself prints, on standard error, each message in one piece.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include <lockstep/comm/error.h>
+
+namespace lockstep::detail {
+
+/// `message` as a line that starts with the program's name.
+std::string signed_line(std::string_view message);
+
+void print_warning(std::string_view message);
+
+/// A process has one failure, however many places learn of it.
+void print_failure_once(const Error& error);
+
+/// Another process prints it.
+void note_failure_printed();
+
+/// 2 for bad input, else 1.
+int exit_status_for(const Error& error);
+
+/// Writes all of `text`, and returns whether that worked.
+bool write_fully(int fd, std::string_view text);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <set>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "comm/control/diagnosis.h"
+#include "comm/control/messages.h"
+
+namespace lockstep::detail {
+
+/// Decides why a job failed. It knows who joined, who left and how, and, when a rank raises an
+/// alarm, what every rank waits for. The first cause that it learns of is the job's cause, and
+/// every rank is told.
+///
+/// It has no socket, thread or clock: the Server feeds it events, and it acts through callbacks.
+class Coordinator {
+ public:
+  struct Actions {
+    std::function<void(int rank, const Message&)> send;
+    std::function<void()> started;
+    std::function<void(const Failure&)> failed;
+    std::function<void(const std::string&)> warn;
+  };
+
+  /// If `supervised`, it runs in the launcher, which will say how each rank's process ended.
+  Coordinator(int world_size, bool supervised, Actions actions);
+
+  /// Answers a newcomer of this job with Admitted, ComeBackLater or a Failure.
+  Message admit(const Hello& hello);
+
+  /// Call after an Admitted has been delivered.
+  void start_if_complete();
+
+  void receive(int rank, const Message& message);
+  void disconnected(int rank);
+  void exited(int rank, int wait_status);
+  void tick(Seconds elapsed);
+
+  /// Does nothing if the job has already failed.
+  void fail(Failure failure);
+
+  const std::optional<Failure>& failure() const { return failure_; }
+  bool has_started() const { return started_; }
+
+ private:
+  enum class Stage : std::uint8_t { expected, joined, disconnected, finished, never_came };
+
+  struct Rank {
+    Stage stage = Stage::expected;
+    Hello hello;
+    Seconds last_heard{};
+    Seconds last_told{};
+  };
+
+  /// One round of asking every rank for its position.
+  struct Survey {
+    Seconds begun{};
+    std::set<int> unanswered;
+  };
+
+  std::optional<std::string> conflict_with_others(const Hello& hello) const;
+  void fail_for(int rank, Failure failure);
+  void check_arrivals();
+  void check_heartbeats();
+  void begin_survey();
+  void record(int rank, const Position& position);
+  void conclude_survey();
+  void look_for_deadlock();
+  void warn_of_delay();
+
+  int world_size() const { return static_cast<int>(ranks_.size()); }
+  std::vector<int> ranks_at(Stage stage) const;
+  std::string name_process(int rank) const;
+
+  bool supervised_;
+  Actions actions_;
+  std::vector<Rank> ranks_;
+  Seconds now_{};
+  std::optional<Seconds> first_arrival_;
+  bool started_ = false;
+  bool warned_of_absence_ = false;
+  std::optional<Failure> failure_;
+
+  Positions positions_;
+  std::optional<Survey> survey_;
+  std::uint64_t surveys_ = 0;
+  bool survey_again_ = false;
+
+  /// Ranks, each with its count of calls: the same again means that none of them has moved.
+  using Standstill = std::vector<std::pair<int, std::uint64_t>>;
+  Standstill standstill_of(const std::vector<int>& ranks) const;
+  Standstill suspected_cycle_;
+  std::set<std::pair<int, std::uint64_t>> warned_about_;
+};
+
+}  // namespace lockstep::detail

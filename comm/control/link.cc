@@ -1,0 +1,171 @@
+#include "comm/control/link.h"
+
+#include <algorithm>
+#include <csignal>
+
+#include "comm/console.h"
+#include "comm/control/diagnosis.h"
+#include "comm/errors.h"
+#include "comm/net/wire.h"
+
+namespace lockstep::detail {
+namespace {
+
+/// Keeps a wait within what the clock can add to now.
+Seconds bounded(Seconds patience) {
+  return patience > Seconds::zero() ? std::min<Seconds>(patience, std::chrono::years(10))
+                                    : Seconds::zero();
+}
+
+}  // namespace
+
+Link::Link(Descriptor socket, const Settings& settings, Hooks hooks)
+    : settings_(settings), hooks_(std::move(hooks)) {
+  connection_ = loop_.adopt(std::move(socket), member_frame_limit,
+                            {.on_frame = [this](std::string_view frame) { receive(frame); },
+                             .on_closed = [this] { lose_server(); }});
+  loop_.every(Seconds(0.1), [this](Seconds elapsed) { tick(elapsed); });
+  loop_.run_in_background();
+}
+
+template <class Done>
+void Link::await(std::unique_lock<std::mutex>& lock, Done done) {
+  changed_.wait(lock, [&] { return failure_ || closed_ || done(); });
+  if (failure_) throw deliver(*failure_);
+  if (closed_) bad_argument("this store's job has ended; a Store works only while its Job lives");
+}
+
+Started Link::await_start() {
+  std::unique_lock lock(mutex_);
+  await(lock, [this] { return started_.has_value(); });
+  return started_.value_or(Started{});
+}
+
+Reply Link::request(Request request, std::optional<Seconds> patience) {
+  std::unique_lock lock(mutex_);
+  const std::uint64_t id = request.id = ++requests_;
+  const auto answered = [&] { return replies_.contains(id); };
+  const Request cancel{.id = id, .op = StoreOp::cancel, .key = request.key};
+  post(std::move(request));
+  if (patience && !changed_.wait_for(lock, bounded(*patience),
+                                     [&] { return failure_ || closed_ || answered(); })) {
+    post(cancel);
+  }
+  await(lock, answered);
+  return std::move(replies_.extract(id).mapped());
+}
+
+Error Link::fail(const Failure& failure) {
+  post(failure);
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return failure_ || closed_; });
+  return deliver(failure_.value_or(failure));
+}
+
+std::optional<Error> Link::failure(Seconds patience) {
+  std::unique_lock lock(mutex_);
+  changed_.wait_for(lock, patience, [this] { return failure_.has_value(); });
+  if (!failure_) return std::nullopt;
+  return deliver(*failure_);
+}
+
+void Link::throw_if_failed() {
+  if (!failed_.load(std::memory_order_acquire)) return;
+  if (const std::optional<Error> error = failure()) throw Error(*error);
+}
+
+void Link::leave(Position position) {
+  post(Leave{std::move(position)});
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return failure_ || closed_ || dismissed_; });
+}
+
+void Link::close() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (std::exchange(closed_, true)) return;
+    changed_.notify_all();
+  }
+  // In turn, so that what was posted before is sent.
+  loop_.post([this] {
+    connection_->close();
+    loop_.stop();
+  });
+  loop_.join();
+}
+
+void Link::post(Message message) {
+  loop_.post([this, message = std::move(message)] { connection_->send(encode_message(message)); });
+}
+
+void Link::receive(std::string_view frame) {
+  since_heard_ = {};
+  Message message;
+  try {
+    message = decode_message(frame);
+  } catch (const wire::Malformed&) {
+    connection_->close();
+    lose_server();
+    return;
+  }
+  if (const auto* probe = std::get_if<Probe>(&message)) {
+    connection_->send(encode_message(Answer{probe->survey, hooks_.position()}));
+  } else if (const auto* failure = std::get_if<Failure>(&message)) {
+    accept_failure(*failure);
+  } else {
+    const std::scoped_lock lock(mutex_);
+    if (auto* reply = std::get_if<Reply>(&message)) replies_[reply->id] = std::move(*reply);
+    if (const auto* started = std::get_if<Started>(&message)) started_ = *started;
+    if (std::holds_alternative<Goodbye>(message)) dismissed_ = true;
+    changed_.notify_all();
+  }
+}
+
+void Link::tick(Seconds elapsed) {
+  since_sent_ += elapsed;
+  since_heard_ += elapsed;
+  const Seconds limit = settings_.heartbeat_limit;
+  if (since_sent_ >= heartbeat_interval(limit)) {
+    since_sent_ = {};
+    connection_->send(encode_message(Heartbeat{}));
+  }
+  if (hooks_.needs_alarm(elapsed)) connection_->send(encode_message(Alarm{}));
+  // A launcher that is merely suspended does no harm: it is off the data path.
+  if (!settings_.supervised && limit > Seconds::zero() && since_heard_ >= limit) {
+    accept_failure({ErrorKind::unresponsive,
+                    explain_silence("rank 0, which holds the store,", "is", limit),
+                    {0}});
+  }
+}
+
+void Link::lose_server() {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (dismissed_) return;
+  }
+  // The launcher is dead. The kernel ends its own children, but not a rank inside a shell script.
+  if (settings_.supervised) kill(getpid(), SIGKILL);
+  accept_failure({ErrorKind::vanished,
+                  "rank 0, which holds the store, vanished: it crashed, was killed or exited in "
+                  "mid-job. Its launcher's log or its host's may say which.",
+                  {0}});
+}
+
+void Link::accept_failure(const Failure& failure) {
+  {
+    const std::scoped_lock lock(mutex_);
+    if (failure_ || dismissed_) return;
+    failure.printed ? note_failure_printed() : print_failure_once(failure.error());
+    failure_ = failure;
+    failed_.store(true, std::memory_order_release);
+    changed_.notify_all();
+  }
+  hooks_.on_failure();
+}
+
+Error Link::deliver(const Failure& failure) {
+  if (!std::exchange(noticed_, true)) post(Noticed{});
+  return failure.error();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+
+#include "comm/control/messages.h"
+#include "comm/net/event_loop.h"
+
+namespace lockstep::detail {
+
+/// A rank's connection to the server. Its own thread sends heartbeats and answers the coordinator,
+/// whatever the rank's code is doing. Its functions are safe from any thread.
+class Link {
+ public:
+  struct Settings {
+    Seconds heartbeat_limit{};
+    bool supervised = false;  ///< The server is in Lockstep's launcher, not in rank 0.
+  };
+
+  /// Called on the link's thread, until `close`.
+  struct Hooks {
+    std::function<Position()> position;
+    std::function<bool(Seconds elapsed)> needs_alarm;
+    std::function<void()> on_failure;
+  };
+
+  /// `socket` has been admitted by the server.
+  Link(Descriptor socket, const Settings& settings, Hooks hooks);
+  ~Link() { close(); }
+
+  /// Blocks until every rank has joined. Throws the job's Error if they cannot.
+  Started await_start();
+
+  /// Blocks for the reply; a `get` is given up after `patience`. Throws the job's Error.
+  Reply request(Request request, std::optional<Seconds> patience = {});
+
+  void raise_alarm() { post(Alarm{}); }
+
+  /// Offers this rank's failure, and returns the one that the coordinator chose.
+  Error fail(const Failure& failure);
+
+  /// The job's failure, waiting up to `patience` for there to be one.
+  std::optional<Error> failure(Seconds patience = {});
+
+  /// Costs one atomic load while the job is healthy.
+  void throw_if_failed();
+
+  /// Tells the coordinator that this rank has finished, and waits until it knows.
+  void leave(Position position);
+
+  /// Later requests throw.
+  void close();
+
+ private:
+  void post(Message message);
+  void receive(std::string_view frame);
+  void tick(Seconds elapsed);
+  void lose_server();
+  void accept_failure(const Failure& failure);
+  Error deliver(const Failure& failure);
+
+  /// Blocks until `done`, and throws if the job fails or the link closes first.
+  template <class Done>
+  void await(std::unique_lock<std::mutex>& lock, Done done);
+
+  Settings settings_;
+  Hooks hooks_;
+  EventLoop loop_;
+  std::shared_ptr<Connection> connection_;
+  Seconds since_sent_{};
+  Seconds since_heard_{};
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::optional<Started> started_;
+  std::optional<Failure> failure_;
+  std::atomic<bool> failed_ = false;
+  std::map<std::uint64_t, Reply> replies_;
+  std::uint64_t requests_ = 0;
+  bool noticed_ = false;
+  bool dismissed_ = false;
+  bool closed_ = false;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,134 @@
+// What ranks and the server say to each other. A rank has one connection, which carries its store
+// requests and its talk with the coordinator, and never any of a collective's data.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include <lockstep/comm/error.h>
+#include <lockstep/comm/store.h>
+
+#include "comm/control/position.h"
+
+namespace lockstep::detail {
+
+/// Changes whenever a message does. Ranks of different protocols are refused.
+inline constexpr std::string_view protocol_name = "lockstep/1";
+
+/// The largest frames: before a connection has shown its token, and after.
+inline constexpr std::size_t stranger_frame_limit = 4096;
+inline constexpr std::size_t member_frame_limit = 3 * Store::max_value_bytes;
+
+/// A rank's first message. The server answers Admitted, ComeBackLater or Failure.
+struct Hello {
+  std::string protocol{protocol_name};
+  std::string token;
+  std::string job;  ///< The launcher's name for the job, if it has one.
+  int rank = 0;
+  int world_size = 0;
+  std::string backend;  ///< Empty if the rank comes only to report bad input.
+  bool check_signatures = true;
+  std::string host;
+  int pid = 0;
+  double heartbeat_limit = 0;
+  double start_timeout = 0;
+
+  static auto fields(auto& self) {
+    return std::tie(self.protocol, self.token, self.job, self.rank, self.world_size, self.backend,
+                    self.check_signatures, self.host, self.pid, self.heartbeat_limit,
+                    self.start_timeout);
+  }
+};
+
+struct Admitted {};
+
+/// The caller's rank has already finished this job, so the caller belongs to the next one.
+struct ComeBackLater {};
+
+/// Every rank has joined.
+struct Started {
+  /// Where other hosts reach the server's host, for a rank that itself came by loopback. Empty if
+  /// the whole job is on one host.
+  std::string public_address;
+
+  static auto fields(auto& self) { return std::tie(self.public_address); }
+};
+
+/// From a rank, its own failure. From the server, the job's.
+struct Failure {
+  ErrorKind kind = ErrorKind::exception;
+  std::string message;
+  std::vector<int> ranks;
+  bool printed = false;  ///< The server's side prints it, so the rank need not.
+
+  Error error() const { return {kind, message, ranks}; }
+  static auto fields(auto& self) {
+    return std::tie(self.kind, self.message, self.ranks, self.printed);
+  }
+};
+
+struct Heartbeat {};
+
+/// A rank's call is taking long or has gone wrong: the coordinator should look at everyone.
+struct Alarm {};
+
+struct Probe {
+  std::uint64_t survey = 0;
+  static auto fields(auto& self) { return std::tie(self.survey); }
+};
+
+struct Answer {
+  std::uint64_t survey = 0;
+  Position position;
+  static auto fields(auto& self) { return std::tie(self.survey, self.position); }
+};
+
+/// The rank's own code has been given the job's Error, so it may be cleaning up.
+struct Noticed {};
+
+/// The rank has finished. The server answers Goodbye.
+struct Leave {
+  Position position;
+  static auto fields(auto& self) { return std::tie(self.position); }
+};
+
+struct Goodbye {};
+
+/// `get` is answered when the key appears, or when a `cancel` with the same id arrives.
+enum class StoreOp : std::uint8_t { set, get, cancel, contains, add, compare_and_set };
+
+struct Request {
+  std::uint64_t id = 0;
+  StoreOp op = StoreOp::get;
+  std::string key;
+  std::string value;
+  std::string expected;
+  std::int64_t amount = 0;
+
+  static auto fields(auto& self) {
+    return std::tie(self.id, self.op, self.key, self.value, self.expected, self.amount);
+  }
+};
+
+struct Reply {
+  std::uint64_t id = 0;
+  bool ok = true;
+  std::string value;
+  static auto fields(auto& self) { return std::tie(self.id, self.ok, self.value); }
+};
+
+using Message = std::variant<Hello, Admitted, ComeBackLater, Started, Failure, Heartbeat, Alarm,
+                             Probe, Answer, Noticed, Leave, Goodbye, Request, Reply>;
+
+std::string encode_message(const Message& message);
+
+/// Throws wire::Malformed unless `frame` is exactly one message.
+Message decode_message(std::string_view frame);
+
+/// How often each side sends a Heartbeat, under a given limit.
+Seconds heartbeat_interval(Seconds limit);
+
+}  // namespace lockstep::detail

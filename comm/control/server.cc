@@ -1,0 +1,192 @@
+#include "comm/control/server.h"
+
+#include <algorithm>
+#include <future>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "comm/net/sockets.h"
+#include "comm/net/wire.h"
+
+namespace lockstep::detail {
+namespace {
+
+// Bounds on connections that have not shown the token. A rank shows it at once, and tries again if
+// it is dropped.
+constexpr Seconds stranger_patience{5};
+constexpr std::size_t most_strangers = 128;
+
+/// Takes as long wherever the two differ.
+bool same_secret(std::string_view offered, std::string_view secret) {
+  if (offered.size() != secret.size()) return false;
+  unsigned difference = 0;
+  for (std::size_t i = 0; i < secret.size(); ++i) {
+    difference |= static_cast<unsigned char>(offered[i] ^ secret[i]);
+  }
+  return difference == 0;
+}
+
+std::optional<std::string> why_foreign(const Hello& hello, const Server::Settings& settings) {
+  if (hello.protocol != protocol_name) return "it runs another version of Lockstep";
+  if (!same_secret(hello.token, settings.token)) return "its LOCKSTEP_TOKEN is another";
+  if (hello.job != settings.job) return "its launcher gave it another job id";
+  return std::nullopt;
+}
+
+}  // namespace
+
+Server::Server(Descriptor listener, const Settings& settings, Events events)
+    : settings_(settings),
+      events_(std::move(events)),
+      listener_(std::move(listener)),
+      coordinator_(settings.world_size, settings.supervised,
+                   {.send = [this](int rank, const Message& message) { send(rank, message); },
+                    .started = [this] { announce_start(); },
+                    .failed = events_.failed,
+                    .warn = events_.warn}),
+      values_([this](int rank, const Reply& reply) { send(rank, reply); }) {
+  loop_.on_readable(listener_.get(), [this] {
+    accept();
+    return true;
+  });
+  loop_.every(Seconds(0.1), [this](Seconds elapsed) { tick(elapsed); });
+  loop_.run_in_background();
+}
+
+Server::~Server() {
+  loop_.stop();
+  loop_.join();
+}
+
+void Server::report_exit(int rank, int wait_status) {
+  loop_.post([this, rank, wait_status] { coordinator_.exited(rank, wait_status); });
+}
+
+void Server::fail(const Failure& failure) {
+  loop_.post([this, failure] { coordinator_.fail(failure); });
+}
+
+std::optional<Failure> Server::failure() {
+  const auto answer = std::make_shared<std::promise<std::optional<Failure>>>();
+  loop_.post([this, answer] { answer->set_value(coordinator_.failure()); });
+  return answer->get_future().get();
+}
+
+void Server::wait_until_unneeded() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return !needed_; });
+}
+
+void Server::accept() {
+  Descriptor socket = accept_connection(listener_);
+  const bool out_of_descriptors = !socket && (errno == EMFILE || errno == ENFILE);
+  if (out_of_descriptors || peers_.size() - peer_of_rank_.size() >= most_strangers) {
+    const auto oldest = std::ranges::find_if(peers_, [](auto& peer) { return !peer.second.rank; });
+    if (oldest != peers_.end()) {
+      drop(oldest->first);
+    } else {
+      coordinator_.fail({ErrorKind::startup,
+                         "the store is out of file descriptors; raise the limit with ulimit -n"});
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));  // The caller is still queued.
+    }
+  }
+  if (!socket || !peer_may_be_trusted(socket)) return;
+
+  const std::uint64_t id = next_id_++;
+  Peer& peer = peers_[id];
+  peer.server_address = local_address(socket);
+  peer.connection =
+      loop_.adopt(std::move(socket), stranger_frame_limit,
+                  {.on_frame = [this, id](std::string_view frame) { receive(id, frame); },
+                   .on_closed = [this, id] { drop(id); }});
+}
+
+void Server::receive(std::uint64_t id, std::string_view frame) {
+  Message message;
+  try {
+    message = decode_message(frame);
+  } catch (const wire::Malformed&) {
+    drop(id);
+    return;
+  }
+  const Peer& peer = peers_.at(id);
+  if (const std::optional<int> rank = peer.rank) {
+    if (const auto* request = std::get_if<Request>(&message)) values_.handle(*rank, *request);
+    if (std::holds_alternative<Noticed>(message) && events_.noticed) events_.noticed(*rank);
+    coordinator_.receive(*rank, message);
+  } else if (const auto* hello = std::get_if<Hello>(&message); hello != nullptr && !peer.refused) {
+    greet(id, *hello);
+  } else {
+    drop(id);
+  }
+}
+
+void Server::greet(std::uint64_t id, const Hello& hello) {
+  Peer& peer = peers_.at(id);
+  const std::optional<std::string> reason = why_foreign(hello, settings_);
+  const Message answer =
+      reason ? Failure{ErrorKind::startup,
+                       fmt::format("rank {} reached a store that belongs to another job: {}. Give "
+                                   "each job a MASTER_PORT of its own, and all ranks of one job "
+                                   "the same LOCKSTEP_TOKEN and program.",
+                                   hello.rank, *reason)}
+             : coordinator_.admit(hello);
+  peer.connection->send(encode_message(answer));
+  peer.refused = !std::holds_alternative<Admitted>(answer);
+  if (peer.refused) return;
+  peer.rank = hello.rank;
+  peer_of_rank_[hello.rank] = id;
+  peer.connection->set_frame_limit(member_frame_limit);
+  coordinator_.start_if_complete();
+}
+
+void Server::drop(std::uint64_t id) {
+  const Peer peer = std::move(peers_.at(id));
+  peers_.erase(id);
+  peer.connection->close();
+  if (!peer.rank) return;
+  peer_of_rank_.erase(*peer.rank);
+  coordinator_.disconnected(*peer.rank);
+  check_if_needed();
+}
+
+void Server::tick(Seconds elapsed) {
+  std::vector<std::uint64_t> loitering;
+  for (auto& [id, peer] : peers_) {
+    peer.age += elapsed;
+    if (!peer.rank && peer.age >= stranger_patience) loitering.push_back(id);
+  }
+  for (const std::uint64_t id : loitering) drop(id);
+  if (coordinator_.failure()) since_failure_ += elapsed;
+  coordinator_.tick(elapsed);
+  check_if_needed();
+}
+
+void Server::send(int rank, const Message& message) {
+  const auto found = peer_of_rank_.find(rank);
+  if (found == peer_of_rank_.end()) return;
+  peers_.at(found->second).connection->send(encode_message(message));
+}
+
+void Server::announce_start() {
+  Started started;
+  for (const auto& [id, peer] : peers_) {
+    if (peer.rank && !is_loopback(peer.server_address))
+      started.public_address = peer.server_address;
+  }
+  for (const auto& [rank, id] : peer_of_rank_) send(rank, started);
+}
+
+void Server::check_if_needed() {
+  // After a failed start, ranks that are still on their way should hear the cause too.
+  const bool done = coordinator_.has_started()
+                        ? peer_of_rank_.empty() || since_failure_ >= Seconds(0.2)
+                        : since_failure_ >= Seconds(2);
+  if (!done) return;
+  const std::scoped_lock lock(mutex_);
+  needed_ = false;
+  changed_.notify_all();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,99 @@
+#include "comm/gloo/gloo_backend.h"
+
+#include <algorithm>
+#include <span>
+#include <unordered_map>
+
+#include "comm/gloo/collectives.h"
+#include "comm/gloo/mesh.h"
+#include "comm/gloo/transfers.h"
+
+namespace lockstep::detail {
+namespace {
+
+template <class T>
+Buffer bytes_in(std::span<T> values) {
+  return std::as_writable_bytes(values);
+}
+
+class GlooBackend : public Backend {
+ public:
+  explicit GlooBackend(const BackendSetup& setup)
+      : mesh_(setup), world_(Membership::everyone(setup.world_size, setup.rank)) {}
+
+  void connect() override { mesh_.connect(); }
+  void abort() override { mesh_.abort(); }
+
+  void collective(const Operation& operation, const std::optional<Signature>& signature) override {
+    const auto& context = context_of(*operation.group);
+    if (signature) {
+      compare(*signature, *context);
+      // Having heard from every member is all that these ask for.
+      if (operation.verb == Verb::barrier || operation.verb == Verb::subgroup) return;
+    }
+    collectives_.run(operation, context);
+  }
+
+  /// The sender offers its signature and its data together. Gloo moves nothing before the receive
+  /// is posted, and that happens only if the signature fits: a longer message than expected would
+  /// end the process from Gloo's own thread.
+  void point_to_point(const Operation& operation) override {
+    const std::vector<int>& ranks = operation.group->world_ranks;
+    std::uint64_t offered = 0;
+    std::uint64_t received = 0;
+    Transfers transfers(*context_of(world_));
+    if (operation.sends()) {
+      offered = sign_message(operation.in);
+      transfers.send(bytes_in(std::span(&offered, 1)), ranks[operation.to],
+                     Stream::message_signature);
+      transfers.send(operation.in, ranks[operation.to], Stream::message);
+    }
+    if (operation.receives()) {
+      transfers.recv(bytes_in(std::span(&received, 1)), ranks[operation.from],
+                     Stream::message_signature);
+      transfers.wait_for_receives();
+      if (received != sign_message(operation.out)) throw Disagreement();
+      transfers.recv(operation.out, ranks[operation.from], Stream::message);
+    }
+    transfers.wait();
+  }
+
+ private:
+  const std::shared_ptr<gloo::Context>& context_of(const Membership& group) {
+    auto& context = contexts_[group.id];
+    if (!context) context = mesh_.view(group);
+    return context;
+  }
+
+  /// Bruck's all-gather: in each of log2(n) rounds a member passes all that it has to the member
+  /// that many places below, and so doubles what it has.
+  void compare(const Signature& own, gloo::Context& context) {
+    const int size = context.size;
+    signatures_.assign(size, own);
+    const std::span all(signatures_);
+    for (int have = 1; have < size; have *= 2) {
+      const int count = std::min(have, size - have);
+      Transfers transfers(context);
+      transfers.recv(bytes_in(all.subspan(have, count)), (context.rank + have) % size,
+                     Stream::signatures);
+      transfers.send(bytes_in(all.first(count)), (context.rank + size - have) % size,
+                     Stream::signatures);
+      transfers.wait();
+    }
+    if (!all_agree(all)) throw Disagreement();
+  }
+
+  Mesh mesh_;
+  Membership world_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<gloo::Context>> contexts_;
+  GlooCollectives collectives_;
+  std::vector<Signature> signatures_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_gloo_backend(const BackendSetup& setup) {
+  return std::make_unique<GlooBackend>(setup);
+}
+
+}  // namespace lockstep::detail

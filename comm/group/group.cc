@@ -1,0 +1,249 @@
+#include <algorithm>
+#include <array>
+
+#include <lockstep/comm/group.h>
+
+#include "comm/group/operation.h"
+#include "comm/group/session.h"
+#include "comm/group/validate.h"
+
+namespace lockstep {
+namespace {
+
+using detail::Operation;
+using detail::Verb;
+using Where = Group::Where;
+
+// Each kind of call is spelled out once, for its blocking and its asynchronous form.
+
+Operation in_place(Verb verb, const Buffer& x, int root, ReduceOp op, Where where) {
+  return {.verb = verb, .out = x, .root = root, .op = op, .where = where};
+}
+
+Operation collect(Verb verb, const ConstBuffer& in, const Parts& out, int root, Where where) {
+  return {.verb = verb, .in = in, .out_parts = out, .root = root, .where = where};
+}
+
+Operation deal(Verb verb, const ConstParts& in, const Buffer& out, int root, ReduceOp op,
+               Where where) {
+  return {.verb = verb, .in_parts = in, .out = out, .root = root, .op = op, .where = where};
+}
+
+Operation exchange(const ConstParts& in, const Parts& out, Where where) {
+  return {.verb = Verb::all_to_all, .in_parts = in, .out_parts = out, .where = where};
+}
+
+Operation message(Verb verb, const ConstBuffer& in, int to, const Buffer& out, int from,
+                  Where where) {
+  return {.verb = verb, .in = in, .out = out, .to = to, .from = from, .where = where};
+}
+
+Operation uneven(Operation operation) {
+  operation.uneven = true;
+  return operation;
+}
+
+// Stand-ins for arguments that a call does not have.
+constexpr int no_rank = 0;
+constexpr ReduceOp no_op = ReduceOp::sum;
+
+}  // namespace
+
+Group::Group(std::shared_ptr<detail::Session> session,
+             std::shared_ptr<const detail::Membership> members)
+    : session_(std::move(session)), members_(std::move(members)) {}
+
+int Group::rank() const { return members_->rank; }
+int Group::size() const { return members_->size(); }
+std::string_view Group::backend() const { return session_->backend_name(); }
+
+int Group::world_rank(int rank) const {
+  detail::check_rank(*members_, rank, "the argument of world_rank");
+  return members_->world_ranks[rank];
+}
+
+void Group::prepare(Operation& operation) const {
+  operation.group = members_.get();
+  detail::validate(operation);
+}
+
+void Group::run(Operation operation) const {
+  prepare(operation);
+  session_->run(operation);
+}
+
+Pending Group::start(Operation operation) const {
+  prepare(operation);
+  return session_->start(operation);
+}
+
+Group Group::subgroup(const std::vector<int>& ranks, Where where) const {
+  detail::validate_subgroup(*members_, ranks, where);
+  std::vector<int> world_ranks = ranks;
+  for (int& rank : world_ranks) rank = members_->world_ranks[rank];
+  return {session_, session_->group_of(std::move(world_ranks), where)};
+}
+
+Group Group::split(int color, int key, Where where) const {
+  using Choice = std::array<int, 3>;  // Sorts by color, then key, then rank.
+  const Choice own{color, key, rank()};
+  std::vector<Choice> choices(size());
+  run(collect(Verb::split, own, Buffer(choices.data(), DType::int32, {size(), 3}), no_rank, where));
+
+  std::ranges::sort(choices);
+  std::vector<int> world_ranks;
+  for (const Choice& choice : choices) {
+    if (color >= 0 && choice[0] == color) world_ranks.push_back(world_rank(choice[2]));
+  }
+  return {session_, session_->group_of(std::move(world_ranks), where)};
+}
+
+void Group::barrier(Where where) const { run({.verb = Verb::barrier, .where = where}); }
+
+void Group::broadcast(const Buffer& x, int root, Where where) const {
+  run(in_place(Verb::broadcast, x, root, no_op, where));
+}
+
+void Group::all_reduce(const Buffer& x, ReduceOp op, Where where) const {
+  run(in_place(Verb::all_reduce, x, no_rank, op, where));
+}
+
+void Group::reduce(const Buffer& x, int root, ReduceOp op, Where where) const {
+  run(in_place(Verb::reduce, x, root, op, where));
+}
+
+void Group::gather(const ConstBuffer& in, const Parts& out, int root, Where where) const {
+  run(collect(Verb::gather, in, out, root, where));
+}
+
+void Group::scatter(const ConstParts& in, const Buffer& out, int root, Where where) const {
+  run(deal(Verb::scatter, in, out, root, no_op, where));
+}
+
+void Group::all_gather(const ConstBuffer& in, const Parts& out, Where where) const {
+  run(collect(Verb::all_gather, in, out, no_rank, where));
+}
+
+void Group::reduce_scatter(const ConstParts& in, const Buffer& out, ReduceOp op,
+                           Where where) const {
+  run(deal(Verb::reduce_scatter, in, out, no_rank, op, where));
+}
+
+void Group::all_to_all(const ConstParts& in, const Parts& out, Where where) const {
+  run(exchange(in, out, where));
+}
+
+void Group::gatherv(const ConstBuffer& in, const Parts& out, int root, Where where) const {
+  run(uneven(collect(Verb::gather, in, out, root, where)));
+}
+
+void Group::scatterv(const ConstParts& in, const Buffer& out, int root, Where where) const {
+  run(uneven(deal(Verb::scatter, in, out, root, no_op, where)));
+}
+
+void Group::all_gatherv(const ConstBuffer& in, const Parts& out, Where where) const {
+  run(uneven(collect(Verb::all_gather, in, out, no_rank, where)));
+}
+
+void Group::reduce_scatterv(const ConstParts& in, const Buffer& out, ReduceOp op,
+                            Where where) const {
+  run(uneven(deal(Verb::reduce_scatter, in, out, no_rank, op, where)));
+}
+
+void Group::all_to_allv(const ConstParts& in, const Parts& out, Where where) const {
+  run(uneven(exchange(in, out, where)));
+}
+
+void Group::send(const ConstBuffer& x, int to, Where where) const {
+  run(message(Verb::send, x, to, {}, no_rank, where));
+}
+
+void Group::recv(const Buffer& x, int from, Where where) const {
+  run(message(Verb::recv, {}, no_rank, x, from, where));
+}
+
+void Group::send_recv(const ConstBuffer& in, int to, const Buffer& out, int from,
+                      Where where) const {
+  run(message(Verb::send_recv, in, to, out, from, where));
+}
+
+Pending Group::barrier_async(Where where) const {
+  return start({.verb = Verb::barrier, .where = where});
+}
+
+Pending Group::broadcast_async(const Lasting<Buffer>& x, int root, Where where) const {
+  return start(in_place(Verb::broadcast, x.get(), root, no_op, where));
+}
+
+Pending Group::all_reduce_async(const Lasting<Buffer>& x, ReduceOp op, Where where) const {
+  return start(in_place(Verb::all_reduce, x.get(), no_rank, op, where));
+}
+
+Pending Group::reduce_async(const Lasting<Buffer>& x, int root, ReduceOp op, Where where) const {
+  return start(in_place(Verb::reduce, x.get(), root, op, where));
+}
+
+Pending Group::gather_async(const Lasting<ConstBuffer>& in, const Lasting<Parts>& out, int root,
+                            Where where) const {
+  return start(collect(Verb::gather, in.get(), out.get(), root, where));
+}
+
+Pending Group::scatter_async(const Lasting<ConstParts>& in, const Lasting<Buffer>& out, int root,
+                             Where where) const {
+  return start(deal(Verb::scatter, in.get(), out.get(), root, no_op, where));
+}
+
+Pending Group::all_gather_async(const Lasting<ConstBuffer>& in, const Lasting<Parts>& out,
+                                Where where) const {
+  return start(collect(Verb::all_gather, in.get(), out.get(), no_rank, where));
+}
+
+Pending Group::reduce_scatter_async(const Lasting<ConstParts>& in, const Lasting<Buffer>& out,
+                                    ReduceOp op, Where where) const {
+  return start(deal(Verb::reduce_scatter, in.get(), out.get(), no_rank, op, where));
+}
+
+Pending Group::all_to_all_async(const Lasting<ConstParts>& in, const Lasting<Parts>& out,
+                                Where where) const {
+  return start(exchange(in.get(), out.get(), where));
+}
+
+Pending Group::gatherv_async(const Lasting<ConstBuffer>& in, const Lasting<Parts>& out, int root,
+                             Where where) const {
+  return start(uneven(collect(Verb::gather, in.get(), out.get(), root, where)));
+}
+
+Pending Group::scatterv_async(const Lasting<ConstParts>& in, const Lasting<Buffer>& out, int root,
+                              Where where) const {
+  return start(uneven(deal(Verb::scatter, in.get(), out.get(), root, no_op, where)));
+}
+
+Pending Group::all_gatherv_async(const Lasting<ConstBuffer>& in, const Lasting<Parts>& out,
+                                 Where where) const {
+  return start(uneven(collect(Verb::all_gather, in.get(), out.get(), no_rank, where)));
+}
+
+Pending Group::reduce_scatterv_async(const Lasting<ConstParts>& in, const Lasting<Buffer>& out,
+                                     ReduceOp op, Where where) const {
+  return start(uneven(deal(Verb::reduce_scatter, in.get(), out.get(), no_rank, op, where)));
+}
+
+Pending Group::all_to_allv_async(const Lasting<ConstParts>& in, const Lasting<Parts>& out,
+                                 Where where) const {
+  return start(uneven(exchange(in.get(), out.get(), where)));
+}
+
+Pending Group::send_async(const Lasting<ConstBuffer>& x, int to, Where where) const {
+  return start(message(Verb::send, x.get(), to, {}, no_rank, where));
+}
+
+Pending Group::recv_async(const Lasting<Buffer>& x, int from, Where where) const {
+  return start(message(Verb::recv, {}, no_rank, x.get(), from, where));
+}
+
+Pending Group::send_recv_async(const Lasting<ConstBuffer>& in, int to, const Lasting<Buffer>& out,
+                               int from, Where where) const {
+  return start(message(Verb::send_recv, in.get(), to, out.get(), from, where));
+}
+
+}  // namespace lockstep

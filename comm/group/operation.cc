@@ -1,0 +1,135 @@
+#include "comm/group/operation.h"
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include <fmt/ranges.h>
+#include <xxhash.h>
+
+#include "comm/text.h"
+
+namespace lockstep {
+
+std::string_view to_string(ReduceOp op) {
+  constexpr std::array names{"sum", "product", "min", "max", "mean"};
+  return names.at(static_cast<std::size_t>(op));
+}
+
+namespace detail {
+namespace {
+
+bool is_one_of(Verb verb, std::initializer_list<Verb> verbs) {
+  return std::ranges::find(verbs, verb) != verbs.end();
+}
+
+template <bool Writable>
+std::string describe_lengths(const BasicParts<Writable>& parts, int size) {
+  std::vector<std::int64_t> lengths(size);
+  for (int member = 0; member < size; ++member) {
+    lengths[member] = parts.part(member, size).elements();
+  }
+  return fmt::format("[{}]", fmt::join(lengths, ", "));
+}
+
+std::vector<std::string> describe_lengths(const Operation& call) {
+  const int size = call.group->size();
+  return {"sends " + (call.uses_in_parts() ? describe_lengths(call.in_parts, size)
+                                           : std::to_string(call.in.elements())),
+          "expects " + (call.uses_out_parts() ? describe_lengths(call.out_parts, size)
+                                              : std::to_string(call.out.elements()))};
+}
+
+}  // namespace
+
+Membership::Membership(std::vector<int> members, int own_world_rank)
+    : world_ranks(std::move(members)),
+      id(XXH3_64bits(world_ranks.data(), world_ranks.size() * sizeof(int))) {
+  const auto found = std::ranges::find(world_ranks, own_world_rank);
+  if (found != world_ranks.end()) rank = static_cast<int>(found - world_ranks.begin());
+}
+
+Membership Membership::everyone(int world_size, int own_world_rank) {
+  std::vector<int> members(world_size);
+  std::iota(members.begin(), members.end(), 0);
+  return {std::move(members), own_world_rank};
+}
+
+bool Operation::has_root() const {
+  return is_one_of(verb, {Verb::broadcast, Verb::reduce, Verb::gather, Verb::scatter});
+}
+
+bool Operation::reduces() const {
+  return is_one_of(verb, {Verb::all_reduce, Verb::reduce, Verb::reduce_scatter});
+}
+
+bool Operation::uses_in() const {
+  return sends() || is_one_of(verb, {Verb::gather, Verb::all_gather, Verb::split});
+}
+
+bool Operation::uses_in_parts() const {
+  return is_one_of(verb, {Verb::reduce_scatter, Verb::all_to_all}) ||
+         (verb == Verb::scatter && group->rank == root);
+}
+
+bool Operation::uses_out() const {
+  return receives() || reduces() || is_one_of(verb, {Verb::broadcast, Verb::scatter});
+}
+
+bool Operation::uses_out_parts() const {
+  return is_one_of(verb, {Verb::all_gather, Verb::all_to_all, Verb::split}) ||
+         (verb == Verb::gather && group->rank == root);
+}
+
+ConstBuffer Operation::outgoing(int member) const {
+  if (uses_in_parts()) return in_part(member);
+  return uses_in() && (!has_root() || member == root) ? in : ConstBuffer();
+}
+
+Buffer Operation::incoming(int member) const {
+  if (uses_out_parts()) return out_part(member);
+  return uses_out() && (!has_root() || member == root) ? out : Buffer();
+}
+
+ConstBuffer Operation::subject() const {
+  if (uses_in()) return in;
+  if (uses_out()) return out;
+  if (!uses_in_parts()) return {};
+  // Flat or listed, [size, ...] or one axis: only the length of a part matters to an all-to-all.
+  const ConstBuffer own = in_part(group->rank);
+  return own.slice(0, own.elements());
+}
+
+std::string Operation::name() const {
+  constexpr std::array names{"subgroup",   "split",  "barrier", "broadcast",  "all_reduce",
+                             "reduce",     "gather", "scatter", "all_gather", "reduce_scatter",
+                             "all_to_all", "send",   "recv",    "send_recv"};
+  return std::string(names.at(static_cast<std::size_t>(verb))) + (uneven ? "v" : "");
+}
+
+std::string describe(const ConstBuffer& buffer) {
+  return fmt::format("{}{}", to_string(buffer.dtype()), to_string(buffer.shape()));
+}
+
+std::string describe(const Operation& call) {
+  std::vector<std::string> arguments;
+  if (call.verb == Verb::subgroup) {
+    arguments.push_back(name_group(call.group->world_ranks));
+  } else if (!call.is_collective()) {
+    if (call.sends()) arguments.push_back(fmt::format("{} to {}", describe(call.in), call.to));
+    if (call.receives()) {
+      arguments.push_back(fmt::format("{} from {}", describe(call.out), call.from));
+    }
+  } else if (call.uneven) {
+    arguments = describe_lengths(call);
+    arguments.emplace(arguments.begin(), to_string(call.subject().dtype()));
+  } else if (call.verb != Verb::barrier && call.verb != Verb::split) {
+    arguments.push_back(describe(call.subject()) + (call.verb == Verb::all_to_all ? " each" : ""));
+  }
+  if (call.has_root()) arguments.push_back(fmt::format("root {}", call.root));
+  if (call.reduces()) arguments.emplace_back(to_string(call.op));
+  return fmt::format("{}({})", call.name(), fmt::join(arguments, ", "));
+}
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,90 @@
+// One call on a Group, as a value that can be checked, queued, described and handed to a backend.
+#pragma once
+
+#include <cstdint>
+#include <source_location>
+#include <string>
+#include <vector>
+
+#include <lockstep/comm/group.h>
+
+namespace lockstep::detail {
+
+/// Who is in a group. Its ordered member list is its identity.
+struct Membership {
+  Membership(std::vector<int> members, int own_world_rank);
+  static Membership everyone(int world_size, int own_world_rank);
+
+  int size() const { return static_cast<int>(world_ranks.size()); }
+
+  std::vector<int> world_ranks;
+  int rank = -1;     ///< This process's position among them.
+  std::uint64_t id;  ///< A hash of `world_ranks`, so the same on every member.
+};
+
+enum class Verb : std::uint8_t {
+  subgroup,  // Moves nothing: the members meet.
+  split,     // An all-gather of colors and keys.
+  barrier,
+  broadcast,
+  all_reduce,
+  reduce,
+  gather,
+  scatter,
+  all_gather,
+  reduce_scatter,
+  all_to_all,
+  send,
+  recv,
+  send_recv,
+};
+
+struct Operation {
+  Verb verb = Verb::barrier;
+  bool uneven = false;  ///< One of the forms for parts of unequal length.
+  ConstBuffer in;
+  ConstParts in_parts;
+  Buffer out;  ///< Also the buffer of a call that works in place.
+  Parts out_parts;
+  int root = 0;
+  int to = 0;
+  int from = 0;
+  ReduceOp op = ReduceOp::sum;
+  std::source_location where;
+  const Membership* group = nullptr;
+
+  bool sends() const { return verb == Verb::send || verb == Verb::send_recv; }
+  bool receives() const { return verb == Verb::recv || verb == Verb::send_recv; }
+  bool is_collective() const { return !sends() && !receives(); }
+  bool has_root() const;
+  bool reduces() const;
+
+  /// Which of the four buffers this member uses.
+  bool uses_in() const;
+  bool uses_in_parts() const;
+  bool uses_out() const;
+  bool uses_out_parts() const;
+
+  ConstBuffer in_part(int member) const { return in_parts.part(member, group->size()); }
+  Buffer out_part(int member) const { return out_parts.part(member, group->size()); }
+
+  /// What this member sends to `member`, and where it puts what `member` sends. Empty if nothing
+  /// moves that way. Defined for the collectives that have parts, which are all a special case of
+  /// "everyone sends something to everyone".
+  ConstBuffer outgoing(int member) const;
+  Buffer incoming(int member) const;
+
+  /// The buffer whose dtype and shape stand for a collective on every member.
+  ConstBuffer subject() const;
+
+  /// The name of the Group function, such as "gatherv".
+  std::string name() const;
+};
+
+/// Such as "float32[2, 3]".
+std::string describe(const ConstBuffer& buffer);
+
+/// The call for a report, such as "reduce(float32[4], root 0, sum)".
+std::string describe(const Operation& call);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <exception>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/comm/job.h>
+
+#include "comm/backend.h"
+#include "comm/control/link.h"
+#include "comm/control/server.h"
+#include "comm/group/executor.h"
+#include "comm/group/ledger.h"
+#include "comm/launch/placement.h"
+
+namespace lockstep::detail {
+
+/// All that a rank holds while it is in a job. Job, Group and Pending are handles to it.
+class Session {
+ public:
+  /// Blocks until every rank has joined. `options` are final: no "auto", nothing left to override.
+  Session(const Placement& placement, const JobOptions& options);
+  ~Session();
+
+  /// Brings up the backend. Call it once, before any operation.
+  void connect();
+
+  /// These take validated operations.
+  void run(const Operation& operation) { executor_.run(operation); }
+  Pending start(const Operation& operation) { return Pending(executor_.start(operation)); }
+
+  /// The one Membership for `world_ranks`. If it is new and includes this rank, this blocks until
+  /// the other members have asked for it too.
+  std::shared_ptr<const Membership> group_of(std::vector<int> world_ranks,
+                                             std::source_location where);
+  std::shared_ptr<const Membership> world() const { return world_; }
+
+  Store store() const { return {link_, "", options_.timeout}; }
+  const std::string& backend_name() const { return options_.backend; }
+
+  /// Offers `cause` as the job's failure, and returns the one that came first.
+  Error fail(const std::exception_ptr& cause);
+
+  /// Finishes queued operations and leaves the job. Returns its failure, as far as is known.
+  std::optional<Error> leave();
+
+ private:
+  void execute(const Operation& operation);
+  void abort_backend();
+  void close();
+  Error await_explanation(const std::string& symptom);
+
+  int rank_;
+  JobOptions options_;
+  std::shared_ptr<const Membership> world_;
+  std::mutex groups_mutex_;
+  std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
+
+  Ledger ledger_;
+  std::unique_ptr<Server> server_;  ///< Only in rank 0, under a launcher that is not Lockstep's.
+  std::shared_ptr<Link> link_;
+  std::string address_;
+  std::mutex backend_mutex_;  ///< Orders `abort` against the backend's making and unmaking.
+  std::unique_ptr<Backend> backend_;
+  Executor executor_;
+  bool left_ = false;
+  std::optional<Error> outcome_;
+};
+
+}  // namespace lockstep::detail

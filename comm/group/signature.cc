@@ -1,0 +1,50 @@
+#include "comm/group/signature.h"
+
+#include <array>
+
+#include <xxhash.h>
+
+namespace lockstep::detail {
+namespace {
+
+template <class... Values>
+std::uint64_t hash_of(Values... values) {
+  const std::array<std::uint64_t, sizeof...(values)> words{static_cast<std::uint64_t>(values)...};
+  return XXH3_64bits(words.data(), sizeof(words));
+}
+
+std::uint64_t balance_of(const Operation& operation) {
+  const int rank = operation.group->rank;
+  std::uint64_t balance = 0;
+  for (int member = 0; member < operation.group->size(); ++member) {
+    balance += hash_of(rank, member, operation.outgoing(member).elements());
+    balance -= hash_of(member, rank, operation.incoming(member).elements());
+  }
+  return balance;
+}
+
+}  // namespace
+
+std::uint64_t sign_message(const ConstBuffer& buffer) {
+  const Shape& shape = buffer.shape();
+  return hash_of(buffer.dtype(), XXH3_64bits(shape.begin(), shape.axes() * sizeof(std::int64_t)));
+}
+
+Signature sign_collective(const Operation& operation, std::uint64_t number) {
+  const ConstBuffer subject = operation.subject();
+  const std::uint64_t payload = operation.uneven ? hash_of(subject.dtype()) : sign_message(subject);
+  return {.hash = hash_of(operation.group->id, number, operation.verb, operation.uneven,
+                          operation.root, operation.op, payload),
+          .balance = operation.uneven ? balance_of(operation) : 0};
+}
+
+bool all_agree(std::span<const Signature> signatures) {
+  std::uint64_t balance = 0;
+  for (const Signature& signature : signatures) {
+    if (signature.hash != signatures.front().hash) return false;
+    balance += signature.balance;
+  }
+  return balance == 0;
+}
+
+}  // namespace lockstep::detail

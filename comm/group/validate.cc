@@ -1,0 +1,182 @@
+#include "comm/group/validate.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <set>
+
+#include <fmt/ranges.h>
+
+#include "comm/errors.h"
+#include "comm/text.h"
+
+namespace lockstep::detail {
+namespace {
+
+bool overlap(const ConstBuffer& a, const ConstBuffer& b) {
+  const auto a_begin = reinterpret_cast<std::uintptr_t>(a.data());
+  const auto b_begin = reinterpret_cast<std::uintptr_t>(b.data());
+  return std::max(a_begin, b_begin) < std::min(a_begin + a.bytes(), b_begin + b.bytes());
+}
+
+void check_member(const Membership& group) {
+  if (group.rank < 0) {
+    bad_argument("this rank is not a member of the group {}; ask is_member() first",
+                 name_group(group.world_ranks));
+  }
+}
+
+void check_memory(const ConstBuffer& buffer) {
+  if (buffer.device() != Device::cpu) bad_argument("this build cannot move GPU memory");
+  if (buffer.data() == nullptr && buffer.elements() > 0) {
+    bad_argument("the buffer {} is a null pointer", describe(buffer));
+  }
+}
+
+void check_peers(const Operation& call) {
+  const Membership& group = *call.group;
+  if (call.sends()) check_rank(group, call.to, "the destination");
+  if (call.receives()) check_rank(group, call.from, "the source");
+  const bool to_self = call.sends() && call.to == group.rank;
+  const bool from_self = call.receives() && call.from == group.rank;
+  if (to_self != from_self) {
+    bad_argument("rank {} would wait for itself; only send_recv with itself on both sides can work",
+                 group.rank);
+  }
+  if (to_self && (call.in.dtype() != call.out.dtype() || call.in.shape() != call.out.shape())) {
+    bad_argument("cannot receive {} into {}", describe(call.in), describe(call.out));
+  }
+}
+
+/// Checks that `parts`, called `side`, has a part for each member that suits `subject`.
+template <bool Writable>
+void check_parts(const Operation& call, const BasicParts<Writable>& parts, std::string_view side) {
+  const int size = call.group->size();
+  if (parts.list() != nullptr && std::ssize(*parts.list()) != size) {
+    bad_argument("the {} lists {} parts, but the group has {} members", side, parts.list()->size(),
+                 size);
+  }
+  if (parts.list() == nullptr && parts.flat().elements() % size != 0) {
+    bad_argument("the {}, {}, does not divide into {} equal parts{}", side, describe(parts.flat()),
+                 size, call.uneven ? "; give their lengths with Parts::cut" : "");
+  }
+  const ConstBuffer subject = call.subject();
+  for (int member = 0; member < size; ++member) {
+    const ConstBuffer part = parts.part(member, size);
+    check_memory(part);
+    const bool length_is_free = call.uneven && member != call.group->rank;
+    if (part.dtype() == subject.dtype() &&
+        (length_is_free || part.elements() == subject.elements())) {
+      continue;
+    }
+    if (parts.list() == nullptr) {
+      bad_argument("the {} is {}, but {} parts of {} need {} elements of that dtype", side,
+                   describe(parts.flat()), size, describe(subject), size * subject.elements());
+    }
+    bad_argument("part {} of the {} is {}, but this rank's own part is {}", member, side,
+                 describe(part), describe(subject));
+  }
+}
+
+void check_outputs_are_apart(const Operation& call) {
+  const std::vector<Buffer>* list = call.out_parts.list();
+  if (list == nullptr) return;
+  // Ascending parts, as from Parts::cut, are seen to be apart in one pass.
+  const auto descends = [](const Buffer& a, const Buffer& b) {
+    return reinterpret_cast<std::uintptr_t>(a.data()) + a.bytes() >
+           reinterpret_cast<std::uintptr_t>(b.data());
+  };
+  if (std::ranges::adjacent_find(*list, descends) == list->end()) return;
+
+  std::set<std::size_t> clashing;
+  for (std::size_t a = 0; a < list->size(); ++a) {
+    for (std::size_t b = 0; b < a; ++b) {
+      if (overlap((*list)[a], (*list)[b])) clashing.insert({a, b});
+    }
+  }
+  if (!clashing.empty()) {
+    bad_argument(
+        "slots {} of the output share memory, so one member's data would overwrite another's; "
+        "give each slot a buffer of its own",
+        fmt::join(clashing, ", "));
+  }
+}
+
+void check_inputs_survive(const Operation& call) {
+  const int size = call.group->size();
+  const int rank = call.group->rank;
+  const int inputs = call.uses_in_parts() ? size : static_cast<int>(call.uses_in());
+  const int outputs = call.uses_out_parts() ? size : static_cast<int>(call.uses_out());
+  const bool only_copies_own_part =
+      call.verb == Verb::gather || call.verb == Verb::scatter || call.verb == Verb::all_gather;
+  for (int i = 0; i < inputs; ++i) {
+    const ConstBuffer in = call.uses_in_parts() ? call.in_part(i) : call.in;
+    for (int o = 0; o < outputs; ++o) {
+      const ConstBuffer out = call.uses_out_parts() ? call.out_part(o) : call.out;
+      const bool in_place = only_copies_own_part && i + o == rank && in.data() == out.data();
+      if (overlap(in, out) && !in_place) {
+        bad_argument("the input{} and the output{} share memory; give the output its own",
+                     call.uses_in_parts() ? fmt::format("'s slot {}", i) : "",
+                     call.uses_out_parts() ? fmt::format("'s slot {}", o) : "");
+      }
+    }
+  }
+}
+
+void check_operation(const Operation& call) {
+  check_member(*call.group);
+  if (call.has_root()) check_rank(*call.group, call.root, "the root");
+  if (!call.is_collective()) check_peers(call);
+  if (call.op > ReduceOp::mean) bad_argument("{} is not a ReduceOp", static_cast<int>(call.op));
+  if (call.uses_in()) check_memory(call.in);
+  if (call.uses_out()) check_memory(call.out);
+  if (call.uses_in_parts()) check_parts(call, call.in_parts, "input");
+  if (call.uses_out_parts()) {
+    check_parts(call, call.out_parts, "output");
+    check_outputs_are_apart(call);
+  }
+  check_inputs_survive(call);
+}
+
+}  // namespace
+
+void validate(const Operation& operation) {
+  try {
+    check_operation(operation);
+  } catch (const Error& error) {
+    bad_argument("{} at {}: {}", operation.name(), name_place(operation.where), error.what());
+  }
+}
+
+void validate_subgroup(const Membership& parent, const std::vector<int>& ranks,
+                       std::source_location where) {
+  try {
+    check_member(parent);
+    if (ranks.empty()) bad_argument("a group needs at least one member");
+    std::vector<bool> listed(parent.size());
+    for (const int rank : ranks) {
+      check_rank(parent, rank, "a member");
+      if (listed[rank]) bad_argument("{} lists rank {} twice", name_group(ranks), rank);
+      listed[rank] = true;
+    }
+  } catch (const Error& error) {
+    bad_argument("subgroup at {}: {}", name_place(where), error.what());
+  }
+}
+
+void check_rank(const Membership& group, int rank, std::string_view role) {
+  if (rank >= 0 && rank < group.size()) return;
+  const auto found = std::ranges::find(group.world_ranks, rank);
+  const std::string hint =
+      found == group.world_ranks.end()
+          ? ""
+          : fmt::format("; world rank {} is rank {} here", rank, found - group.world_ranks.begin());
+  bad_argument("{} is {}, but ranks count from 0 to {} within this group of world ranks {}{}", role,
+               rank, group.size() - 1, name_group(group.world_ranks), hint);
+}
+
+std::string name_place(std::source_location where) {
+  const std::string_view path = where.file_name();
+  return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), where.line());
+}
+
+}  // namespace lockstep::detail

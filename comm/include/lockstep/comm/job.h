@@ -1,0 +1,82 @@
+#pragma once
+
+#include <chrono>
+#include <exception>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <lockstep/comm/error.h>
+#include <lockstep/comm/group.h>
+#include <lockstep/comm/store.h>
+
+namespace lockstep {
+
+namespace detail {
+struct JobAccess;
+}
+
+/// A program's own defaults. The environment variable named beside each overrides it, and a flag
+/// overrides both. Times are in seconds.
+struct JobOptions {
+  /// `--world-size`: how many ranks `run` starts. 0 means one for each usable core, up to 8.
+  int world_size = 0;
+
+  /// `--backend`, LOCKSTEP_BACKEND: "auto", or one of `available_backends()`.
+  std::string backend = "auto";
+
+  /// `--timeout`, LOCKSTEP_TIMEOUT: the longest that one call may take. It is the last resort
+  /// against a live rank that never arrives; no other fault waits for it.
+  Seconds timeout = std::chrono::minutes(30);
+
+  /// LOCKSTEP_START_TIMEOUT: how long a rank waits for the others to join, at most `timeout`.
+  Seconds start_timeout = std::chrono::minutes(5);
+
+  /// LOCKSTEP_HEARTBEAT_LIMIT: a rank that is silent for this long is named as unresponsive.
+  /// Computing does not make a rank silent, but a debugger does: 0 lifts the limit.
+  Seconds heartbeat_limit = std::chrono::seconds(30);
+
+  /// LOCKSTEP_SLOW_WARNING: a warning names a rank that keeps others waiting for this long.
+  /// 0 means never.
+  Seconds slow_warning = std::chrono::seconds(10);
+
+  /// LOCKSTEP_CHECK (1 or 0): whether members compare their calls before each collective.
+  bool check_signatures = true;
+};
+
+/// The backends in this build.
+std::vector<std::string> available_backends();
+
+/// This process's part in a job that a launcher started: `lockstep-run`, torchrun, mpirun, srun, or
+/// a person who set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. A process joins one job, once.
+class Job {
+ public:
+  /// Blocks until every rank has joined. Throws Error if they cannot, or if there is no launcher.
+  explicit Job(const JobOptions& defaults = {});
+
+  /// Finishes queued operations and leaves, without waiting for other ranks. The one exception is
+  /// rank 0 under a launcher that is not Lockstep's: it holds the store, so it stays to the end.
+  /// Leaving because of an exception fails the job.
+  ~Job();
+
+  Job(const Job&) = delete;
+  Job& operator=(const Job&) = delete;
+
+  /// The group of all ranks.
+  Group& world() { return world_; }
+  Store store() const;
+
+  /// Ends the job on every rank, with `cause` as this rank's fault. Returns the job's failure,
+  /// which is another one if that came first.
+  Error fail(const std::exception_ptr& cause);
+
+ private:
+  friend struct detail::JobAccess;
+  explicit Job(std::shared_ptr<detail::Session> session);
+
+  std::shared_ptr<detail::Session> session_;
+  Group world_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
+};
+
+}  // namespace lockstep

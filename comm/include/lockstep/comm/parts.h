@@ -1,0 +1,78 @@
+// Parts and ConstParts: memory with one part for each member of a group.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <ranges>
+#include <vector>
+
+#include <lockstep/comm/buffer.h>
+
+namespace lockstep {
+
+namespace detail {
+void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape);
+}
+
+/// The many-part side of a gather, scatter or the like. It is one of:
+///
+///   - a flat buffer, `[size, ...]`, which is cut into equal parts;
+///   - a list with a buffer per member, such as `std::vector<std::vector<float>>` or `{a, b, c}`;
+///   - `Parts::cut(flat, lengths)`, for parts of unequal length that lie end to end.
+///
+/// It owns none of the elements, and copying it allocates nothing.
+template <bool Writable>
+class BasicParts {
+ public:
+  using Part = BasicBuffer<Writable>;
+  using Borrows = void;
+
+  /// No parts: what a member other than the root may pass.
+  BasicParts() = default;
+
+  template <std::convertible_to<Part> Flat>
+  BasicParts(Flat&& flat) : flat_(std::forward<Flat>(flat)) {}
+
+  template <std::ranges::forward_range List>
+    requires(!Element<std::ranges::range_value_t<List>> &&
+             std::convertible_to<std::ranges::range_reference_t<List>, Part>)
+  BasicParts(List&& list)
+      : list_(std::make_shared<std::vector<Part>>(std::ranges::begin(list),
+                                                  std::ranges::end(list))) {}
+
+  BasicParts(std::initializer_list<Part> list) : list_(std::make_shared<std::vector<Part>>(list)) {}
+
+  /// Throws Error unless `lengths`, in elements, add up to the whole of `flat`.
+  static BasicParts cut(const Part& flat, const std::vector<std::int64_t>& lengths) {
+    detail::check_lengths(lengths, flat.shape());
+    std::vector<Part> list;
+    std::int64_t begin = 0;
+    for (const std::int64_t length : lengths) {
+      list.push_back(flat.slice(begin, begin + length));
+      begin += length;
+    }
+    return list;
+  }
+
+  /// The list, or null if this is a flat buffer.
+  const std::vector<Part>* list() const { return list_.get(); }
+  const Part& flat() const { return flat_; }
+
+  /// The part of `member`, in a group of `size`.
+  Part part(int member, int size) const {
+    if (list_) return list_->at(member);
+    const std::int64_t length = flat_.elements() / size;
+    return flat_.slice(member * length, (member + 1) * length);
+  }
+
+ private:
+  Part flat_;
+  std::shared_ptr<const std::vector<Part>> list_;
+};
+
+using Parts = BasicParts<true>;
+using ConstParts = BasicParts<false>;
+
+}  // namespace lockstep

@@ -1,0 +1,39 @@
+#include <lockstep/comm/job.h>
+
+#include "comm/errors.h"
+#include "comm/launch/join.h"
+#include "comm/launch/settings.h"
+
+namespace lockstep {
+namespace {
+
+std::shared_ptr<detail::Session> join_launched_job(const JobOptions& defaults) {
+  detail::watch_for_uncaught_exceptions();
+  detail::check_not_joined();
+  const std::optional<detail::Placement> placement = detail::find_placement();
+  if (!placement) {
+    detail::bad_input("no launcher started this program; run it as: lockstep-run -n 4 {}",
+                      program_invocation_name);
+  }
+  return detail::join(*placement, detail::resolve_options(defaults));
+}
+
+}  // namespace
+
+Job::Job(const JobOptions& defaults) : Job(join_launched_job(defaults)) {}
+
+Job::Job(std::shared_ptr<detail::Session> session)
+    : session_(std::move(session)), world_(session_, session_->world()) {
+  session_->connect();
+}
+
+Job::~Job() {
+  if (std::uncaught_exceptions() > exceptions_at_start_) session_->fail(nullptr);
+  session_->leave();
+}
+
+Store Job::store() const { return session_->store(); }
+
+Error Job::fail(const std::exception_ptr& cause) { return session_->fail(cause); }
+
+}  // namespace lockstep

@@ -1,0 +1,85 @@
+#include "comm/launch/join.h"
+
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+
+#include "comm/console.h"
+#include "comm/errors.h"
+
+namespace lockstep::detail {
+namespace {
+
+// Handlers for the end of a process can reach nothing but globals.
+struct Joined {
+  pid_t pid = 0;  ///< A forked child has a copy of all this, but is no rank.
+  std::weak_ptr<Session> session;
+  std::terminate_handler earlier_handler = nullptr;
+};
+
+Joined& joined() {
+  static Joined state;
+  return state;
+}
+
+std::shared_ptr<Session> current_session() {
+  return joined().pid == getpid() ? joined().session.lock() : nullptr;
+}
+
+void handle_exit(int status, void* /*unused*/) {
+  const std::shared_ptr<Session> session = current_session();
+  if (session && status == 0) session->leave();
+}
+
+[[noreturn]] void exit_with(const Error& error) {
+  print_failure_once(error);
+  std::fflush(nullptr);
+  std::_Exit(exit_status_for(error));
+}
+
+[[noreturn]] void handle_terminate() {
+  if (const std::exception_ptr cause = std::current_exception()) {
+    if (const std::shared_ptr<Session> session = current_session()) exit_with(session->fail(cause));
+    try {
+      std::rethrow_exception(cause);
+    } catch (const Error& error) {
+      exit_with(error);
+    } catch (...) {  // NOLINT(bugprone-empty-catch): not Lockstep's, so the earlier handler's.
+    }
+  }
+  joined().earlier_handler();
+  std::abort();
+}
+
+}  // namespace
+
+void watch_for_uncaught_exceptions() {
+  if (joined().earlier_handler == nullptr) {
+    joined().earlier_handler = std::set_terminate(handle_terminate);
+  }
+}
+
+std::shared_ptr<Session> join(const Placement& placement, const JobOptions& options) {
+  watch_for_uncaught_exceptions();
+  joined().pid = getpid();
+  on_exit(handle_exit, nullptr);
+  // A Lockstep program that this rank starts is not this rank.
+  unsetenv("LOCKSTEP_RANK");
+  // Whole lines, and none held back when the rank is killed.
+  std::fflush(stdout);
+  std::setvbuf(stdout, nullptr, _IOLBF, 0);
+
+  auto session = std::make_shared<Session>(placement, options);
+  joined().session = session;
+  return session;
+}
+
+void check_not_joined() {
+  if (joined().pid != 0) {
+    bad_argument("this process has already joined a job; use lockstep::run or Job once");
+  }
+}
+
+}  // namespace lockstep::detail

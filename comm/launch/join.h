@@ -1,0 +1,19 @@
+#pragma once
+
+#include <memory>
+
+#include "comm/group/session.h"
+
+namespace lockstep::detail {
+
+/// Joins the job, and sees to it that the job learns of this process's end even if no destructor
+/// runs: a call to `exit(0)` counts as finishing, and an uncaught exception as this rank's failure.
+std::shared_ptr<Session> join(const Placement& placement, const JobOptions& options);
+
+/// The part of that which is needed sooner: an uncaught Error is printed plainly, with its status.
+void watch_for_uncaught_exceptions();
+
+/// Throws if this process has called `join`.
+void check_not_joined();
+
+}  // namespace lockstep::detail

@@ -1,0 +1,216 @@
+#include "comm/launch/launcher.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
+#include <deque>
+#include <memory>
+#include <system_error>
+
+#include "comm/console.h"
+#include "comm/control/server.h"
+#include "comm/errors.h"
+#include "comm/launch/output.h"
+#include "comm/launch/placement.h"
+#include "comm/launch/settings.h"
+#include "comm/net/sockets.h"
+#include "comm/text.h"
+
+namespace lockstep::detail {
+namespace {
+
+// After a failure, how long a rank may go on: one that is still in its own code and knows nothing
+// yet, and one that has been given the Error and may be cleaning up.
+constexpr Seconds grace_while_unaware{2};
+constexpr Seconds grace_once_noticed{30};
+
+constexpr int launcher_itself = -1;
+
+/// A signal that the launcher was told to ignore, as by nohup, stays ignored.
+std::vector<int> stop_signals() {
+  std::vector<int> signals{SIGINT, SIGTERM, SIGHUP};
+  std::erase_if(signals, [](int signal) {
+    struct sigaction action{};
+    sigaction(signal, nullptr, &action);
+    return action.sa_handler == SIG_IGN;
+  });
+  return signals;
+}
+
+/// Each rank costs the launcher five descriptors.
+void allow_descriptors_for(int world_size) {
+  rlimit limit{};
+  const auto needed = static_cast<rlim_t>(world_size) * 5 + 256;
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= needed) return;
+  limit.rlim_cur = std::min(needed, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+class Launcher {
+ public:
+  explicit Launcher(const LaunchPlan& plan) : plan_(plan), ranks_(plan.world_size) {}
+
+  LaunchResult run() {
+    loop_.on_signals({SIGCHLD}, [this](int) { reap(); });
+    loop_.on_signals(stop_signals(), [this](int signal) { stop(signal); });
+    loop_.every(Seconds(0.05), [this](Seconds elapsed) { tick(elapsed); });
+
+    Descriptor listener = listen_tcp("127.0.0.1", 0);
+    const Server::Settings settings{plan_.world_size, random_token(), "", true};
+    Command command = plan_.command;
+    command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
+    command.environment["LOCKSTEP_PORT"] = std::to_string(local_port(listener));
+    command.environment["LOCKSTEP_TOKEN"] = settings.token;
+    server_ = std::make_unique<Server>(std::move(listener), settings, server_events());
+    for (int rank = 0; rank < plan_.world_size; ++rank) start(rank, command);
+    loop_.run();
+
+    if (!failure_) failure_ = server_->failure();
+    report();
+    LaunchResult result{.failure = failure_};
+    if (failure_)
+      result.status = stop_signal_ ? 128 + *stop_signal_ : exit_status_for(failure_->error());
+    for (const Rank& rank : ranks_) result.wait_statuses.push_back(rank.status.value_or(0));
+    return result;
+  }
+
+ private:
+  struct Rank {
+    std::deque<LineReader> streams;
+    std::unique_ptr<Process> process;
+    std::optional<int> status;
+    bool noticed = false;
+  };
+
+  /// The server has its own thread, so that a reader who pauses our output stalls no heartbeat.
+  Server::Events server_events() {
+    return {
+        .failed =
+            [this](const Failure& failure) { loop_.post([this, failure] { wind_down(failure); }); },
+        .warn =
+            [this](const std::string& warning) {
+              loop_.post([this, warning] { say("warning: " + warning); });
+            },
+        .noticed = [this](int rank) { loop_.post([this, rank] { ranks_[rank].noticed = true; }); }};
+  }
+
+  void start(int index, Command& command) {
+    Rank& rank = ranks_[index];
+    const auto open_stream = [&](int fd) {
+      LineReader& reader = rank.streams.emplace_back(
+          plan_.capture ? -1 : fd,
+          [this, index, fd](std::string_view lines) { emit(index, fd, lines); });
+      loop_.on_readable(reader.source(), [&reader] { return reader.pump(); });
+      return reader.take_writer();
+    };
+    // Two streams that end in one place share a pipe, which keeps their lines in order.
+    const Descriptor out = open_stream(STDOUT_FILENO);
+    const Descriptor err =
+        !plan_.capture && streams_are_joined() ? Descriptor() : open_stream(STDERR_FILENO);
+    command.environment["LOCKSTEP_RANK"] = std::to_string(index);
+    rank.process = std::make_unique<Process>(command, index == 0 ? STDIN_FILENO : -1, out.get(),
+                                             err ? err.get() : out.get());
+  }
+
+  void emit(int rank, int fd, std::string_view lines) {
+    if (plan_.capture) {
+      plan_.capture(rank, fd, lines);
+    } else if (!writer_.write(fd, lines) && fd == STDOUT_FILENO) {
+      server_->fail(
+          {ErrorKind::stopped, "cannot write to standard output: " + last_system_error()});
+    }
+  }
+
+  void say(const std::string& message) {
+    emit(launcher_itself, STDERR_FILENO, signed_line(message));
+  }
+
+  void reap() {
+    for (int index = 0; index < plan_.world_size; ++index) {
+      Rank& rank = ranks_[index];
+      if (rank.status) continue;
+      rank.status = rank.process->poll();
+      if (!rank.status) continue;
+      server_->report_exit(index, *rank.status);
+      for (LineReader& stream : rank.streams) stream.finish();
+    }
+    // In turn, after a stop signal that came with the last death.
+    if (std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.has_value(); })) {
+      loop_.post([this] { loop_.stop(); });
+    }
+  }
+
+  void stop(int signal) {
+    const bool insists = stop_signal_.has_value();
+    if (!insists) {
+      // Ctrl-C reaches the ranks too, and their deaths may have been seen first. The signal is the
+      // true cause of those.
+      stop_signal_ = signal;
+      const Failure stopped{ErrorKind::stopped, "stopped by " + name_signal(signal)};
+      if (!failure_ || failure_->kind == ErrorKind::killed) failure_ = stopped;
+      server_->fail(stopped);
+    }
+    for (Rank& rank : ranks_) rank.process->signal(insists ? SIGKILL : signal);
+  }
+
+  void wind_down(const Failure& failure) {
+    if (!failure_) failure_ = failure;
+    if (failure.kind != ErrorKind::unresponsive) return;
+    for (int index = 0; index < plan_.world_size; ++index) {
+      if (std::ranges::count(failure.ranks, index) > 0) ranks_[index].process->signal(SIGKILL);
+    }
+  }
+
+  void tick(Seconds elapsed) {
+    reap();
+    running_for_ += elapsed;
+    if (plan_.deadline && running_for_ > *plan_.deadline) {
+      server_->fail(
+          {ErrorKind::stopped, "the job missed its deadline of " + name_duration(*plan_.deadline)});
+    }
+    if (!failure_) return;
+    failed_for_ += elapsed;
+    if (failed_for_ > grace_while_unaware + Seconds(0.5)) report();
+    for (Rank& rank : ranks_) {
+      if (failed_for_ > (rank.noticed ? grace_once_noticed : grace_while_unaware)) {
+        rank.process->signal(SIGKILL);
+      }
+    }
+  }
+
+  /// Comes after the ranks' last words, so that the cause is the last thing on the screen.
+  void report() {
+    if (failure_ && !std::exchange(reported_, true)) say(failure_->message);
+  }
+
+  const LaunchPlan& plan_;
+  EventLoop loop_;
+  LineWriter writer_;
+  std::vector<Rank> ranks_;
+  std::unique_ptr<Server> server_;
+  std::optional<Failure> failure_;
+  std::optional<int> stop_signal_;
+  Seconds running_for_{};
+  Seconds failed_for_{};
+  bool reported_ = false;
+};
+
+}  // namespace
+
+LaunchResult launch(const LaunchPlan& plan) {
+  if (plan.world_size < 1 || plan.world_size > most_local_ranks) {
+    bad_input("the world size must be from 1 to {} on one host, not {}", most_local_ranks,
+              plan.world_size);
+  }
+  allow_descriptors_for(plan.world_size);
+  std::fflush(nullptr);
+  try {
+    return Launcher(plan).run();
+  } catch (const std::system_error& error) {
+    throw_error(ErrorKind::startup, "cannot start {} ranks: {}", plan.world_size, error.what());
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,72 @@
+// lockstep-run: starts a program as the ranks of a job on this host.
+#include <cstdio>
+#include <string_view>
+
+#include "comm/console.h"
+#include "comm/errors.h"
+#include "comm/launch/launcher.h"
+#include "comm/launch/settings.h"
+
+namespace lockstep::detail {
+namespace {
+
+constexpr const char* help = R"(Starts PROGRAM as the ranks of a Lockstep job on this host.
+
+Usage:
+  lockstep-run [OPTIONS] PROGRAM [ARGUMENTS...]
+
+Options:
+  -n, --world-size N  How many ranks (default: one for each core, up to 8)
+      --backend NAME  What moves the data (default: the program's choice)
+      --timeout S     The most seconds that one call may take (default: the program's choice)
+  -h, --help          Show this
+
+Each rank finds its number in LOCKSTEP_RANK, and their count in LOCKSTEP_WORLD_SIZE.
+Rank 0 gets the standard input. Output is passed on a whole line at a time.
+Exit status: 0 done, 1 failed, 2 bad flags or input, 128+N stopped by signal N.
+)";
+
+// By hand, because everything from the program's name on belongs to the program.
+int run_program(int argc, char** argv) {
+  JobFlags flags;
+  int next = 1;
+  for (; next < argc && argv[next][0] == '-'; ++next) {
+    const std::string argument = argv[next];
+    if (argument == "--") {
+      ++next;
+      break;
+    }
+    if (argument == "-h" || argument == "--help") return std::fputs(help, stdout) < 0 ? 1 : 0;
+    const std::size_t name_end = argument.starts_with("--") ? argument.find('=') : 2;
+    const std::string name = argument.substr(0, name_end);
+    auto* flag = name == "-n" ? &flags.world_size : flags.find(name);
+    if (flag == nullptr) bad_input("there is no option {}; see --help", name);
+    if (name != argument) {
+      *flag = argument.substr(name.size() + (argument[name.size()] == '=' ? 1 : 0));
+    } else if (next + 1 < argc) {
+      *flag = argv[++next];
+    } else {
+      bad_input("{} needs a value", name);
+    }
+  }
+  if (next == argc) bad_input("name a program to start, as in: lockstep-run -n 4 ./program");
+
+  const int world_size = resolve_options({}, flags).world_size;
+  LaunchPlan plan{.command = {argv[next], {argv + next, argv + argc}},
+                  .world_size = world_size == 0 ? default_world_size() : world_size};
+  if (flags.backend) plan.command.environment["LOCKSTEP_BACKEND"] = *flags.backend;
+  if (flags.timeout) plan.command.environment["LOCKSTEP_TIMEOUT"] = *flags.timeout;
+  return launch(plan).status;
+}
+
+}  // namespace
+}  // namespace lockstep::detail
+
+int main(int argc, char** argv) {
+  try {
+    return lockstep::detail::run_program(argc, argv);
+  } catch (const lockstep::Error& error) {
+    lockstep::detail::print_failure_once(error);
+    return lockstep::detail::exit_status_for(error);
+  }
+}

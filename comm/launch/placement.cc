@@ -1,0 +1,157 @@
+#include "comm/launch/placement.h"
+
+#include <unistd.h>
+
+#include <random>
+
+#include "comm/errors.h"
+#include "comm/launch/settings.h"
+#include "comm/text.h"
+
+namespace lockstep::detail {
+namespace {
+
+constexpr int most_ranks = 1 << 20;
+
+std::string required(const char* name, const Placement& placement) {
+  if (const auto value = variable(name)) return *value;
+  bad_input("{} is not set, but a rank started by {} needs it", name, placement.launcher);
+}
+
+Placement rank_from(std::string launcher, const char* rank, const char* size) {
+  Placement placement{.launcher = std::move(launcher),
+                      .token = variable("LOCKSTEP_TOKEN").value_or("")};
+  placement.world_size = parse_whole(size, required(size, placement), 1, most_ranks);
+  placement.rank = parse_whole(rank, required(rank, placement), 0, placement.world_size - 1);
+  if (placement.token.size() > 1024) bad_input("LOCKSTEP_TOKEN is longer than 1024 bytes");
+  return placement;
+}
+
+bool all_are_local(const Placement& placement, const char* local_size) {
+  return placement.world_size == 1 || variable(local_size) == std::to_string(placement.world_size);
+}
+
+std::string without_brackets(const std::string& host) {
+  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+}
+
+/// Slurm names the nodes and the job, which is enough to choose an address and a port.
+void meet_at_master(Placement& placement) {
+  const auto nodes = variable("SLURM_STEP_NODELIST") ? variable("SLURM_STEP_NODELIST")
+                                                     : variable("SLURM_JOB_NODELIST");
+  const auto job = parse_number<std::uint64_t>(variable("SLURM_JOB_ID").value_or(""));
+  const auto step = parse_number<std::uint64_t>(variable("SLURM_STEP_ID").value_or(""));
+  placement.place = MeetingPlace::rank_zero;
+  placement.host = nodes && !variable("MASTER_ADDR")
+                       ? first_node(*nodes)
+                       : without_brackets(required("MASTER_ADDR", placement));
+  // Below the ports that Linux hands out by itself, and apart for the steps of one job.
+  placement.port = job && !variable("MASTER_PORT")
+                       ? static_cast<int>(20000 + ((*job * 37 + step.value_or(0)) % 9000))
+                       : parse_whole("MASTER_PORT", required("MASTER_PORT", placement), 1, 65535);
+}
+
+/// For launchers that give no address of their own.
+void meet_locally_if_possible(Placement& placement) {
+  if (placement.one_host && !(variable("MASTER_ADDR") && variable("MASTER_PORT"))) {
+    placement.place = MeetingPlace::local_socket;
+  } else {
+    meet_at_master(placement);
+  }
+}
+
+Placement from_lockstep() {
+  Placement placement = rank_from("lockstep-run", "LOCKSTEP_RANK", "LOCKSTEP_WORLD_SIZE");
+  placement.one_host = true;
+  placement.host = "127.0.0.1";
+  placement.port = parse_whole("LOCKSTEP_PORT", required("LOCKSTEP_PORT", placement), 1, 65535);
+  return placement;
+}
+
+Placement from_torchrun_or_person() {
+  const auto run_id = variable("TORCHELASTIC_RUN_ID");
+  Placement placement =
+      rank_from(run_id ? "torchrun" : "RANK and WORLD_SIZE", "RANK", "WORLD_SIZE");
+  placement.job = run_id.value_or("");
+  placement.one_host = all_are_local(placement, "LOCAL_WORLD_SIZE");
+  if (placement.world_size == 1) {
+    placement.place = MeetingPlace::local_socket;
+    placement.job = random_token();
+    return placement;
+  }
+  meet_at_master(placement);
+  if (variable("TORCHELASTIC_USE_AGENT_STORE") == "True")
+    placement.place = MeetingPlace::torch_agent;
+  return placement;
+}
+
+Placement from_open_mpi() {
+  Placement placement = rank_from("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+  placement.one_host = all_are_local(placement, "OMPI_COMM_WORLD_LOCAL_SIZE");
+  placement.job =
+      variable("PMIX_NAMESPACE").value_or(variable("OMPI_MCA_ess_base_jobid").value_or(""));
+  meet_locally_if_possible(placement);
+  return placement;
+}
+
+Placement from_hydra() {
+  Placement placement = rank_from("mpiexec", "PMI_RANK", "PMI_SIZE");
+  placement.one_host = all_are_local(placement, "MPI_LOCALNRANKS");
+  // Hydra names no job, but one proxy process is the parent of all ranks on a host.
+  if (placement.one_host) placement.job = fmt::format("hydra {}", getppid());
+  meet_locally_if_possible(placement);
+  return placement;
+}
+
+Placement from_slurm() {
+  Placement placement =
+      rank_from("srun", "SLURM_PROCID",
+                variable("SLURM_STEP_NUM_TASKS") ? "SLURM_STEP_NUM_TASKS" : "SLURM_NTASKS");
+  placement.one_host = all_are_local(placement, "SLURM_STEP_TASKS_PER_NODE");
+  placement.job = fmt::format("slurm {}.{}", required("SLURM_JOB_ID", placement),
+                              required("SLURM_STEP_ID", placement));
+  meet_locally_if_possible(placement);
+  return placement;
+}
+
+/// A batch script and an interactive shell have Slurm's variables too, but are not ranks.
+bool in_slurm_step() {
+  const auto step = variable("SLURM_STEP_ID");
+  // Slurm numbers its special steps at the top of the unsigned range.
+  return step && parse_number<int>(*step).value_or(-1) >= 0 && !variable("SLURM_PTY_PORT");
+}
+
+}  // namespace
+
+std::optional<Placement> find_placement() {
+  if (variable("LOCKSTEP_RANK")) return from_lockstep();
+  if (variable("RANK") || variable("WORLD_SIZE")) return from_torchrun_or_person();
+  if (variable("OMPI_COMM_WORLD_RANK") || variable("OMPI_COMM_WORLD_SIZE")) return from_open_mpi();
+  // srun can set PMI_RANK as well, but only Hydra counts local ranks this way.
+  const bool pmi = variable("PMI_RANK") || variable("PMI_ID");
+  if (pmi && (variable("MPI_LOCALNRANKS") || !in_slurm_step())) return from_hydra();
+  if (in_slurm_step()) return from_slurm();
+  return std::nullopt;
+}
+
+std::string first_node(const std::string& list) {
+  std::string node;
+  for (std::size_t at = 0; at < list.size() && list[at] != ','; ++at) {
+    if (list[at] != '[') {
+      node += list[at];
+      continue;
+    }
+    const std::size_t close = list.find(']', at);
+    if (close == std::string::npos) bad_input("Slurm's node list '{}' lacks a ']'", list);
+    node += list.substr(at + 1, list.find_first_of("-,]", at) - at - 1);
+    at = close;
+  }
+  return node;
+}
+
+std::string random_token() {
+  std::random_device random("/dev/urandom");
+  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+}  // namespace lockstep::detail

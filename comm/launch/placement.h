@@ -1,0 +1,42 @@
+// What a launcher tells a process through its environment: which rank it is, and where to meet.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+namespace lockstep::detail {
+
+enum class MeetingPlace : std::uint8_t {
+  launcher,      ///< Lockstep's launcher holds the store, at `host` and `port`.
+  rank_zero,     ///< Rank 0 opens the store at `host` and `port`.
+  local_socket,  ///< Rank 0 opens it on a Unix socket named after `job`.
+  torch_agent,   ///< torchrun's agent holds `host` and `port`; rank 0 leaves its own port there.
+};
+
+struct Placement {
+  std::string launcher;  ///< Its name, for messages.
+  int rank = 0;
+  int world_size = 0;
+  bool one_host = false;  ///< All ranks are known to be on this host.
+  MeetingPlace place = MeetingPlace::launcher;
+  std::string host;
+  int port = 0;
+  std::string job;
+  std::string token;
+
+  bool supervised() const { return place == MeetingPlace::launcher; }
+};
+
+/// Nothing if no launcher started this process. Of several launchers the innermost wins: Lockstep's
+/// own, then torchrun or a person, then MPI, then Slurm. A set of variables that is incomplete or
+/// makes no sense is an Error of kind `input`, never a world of one.
+std::optional<Placement> find_placement();
+
+/// The first name in one of Slurm's lists, such as "n01" in "n[01-04,7],m2".
+std::string first_node(const std::string& list);
+
+/// 128 random bits, as text.
+std::string random_token();
+
+}  // namespace lockstep::detail

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace lockstep::detail {
+
+/// Changes to this process's environment. An empty value removes a variable.
+using Environment = std::map<std::string, std::string>;
+
+struct Command {
+  std::string program;                 ///< Looked up in PATH unless it has a slash.
+  std::vector<std::string> arguments;  ///< All of argv, so the first is the program's name.
+  Environment environment;
+};
+
+/// A child process, started by exec. It cannot outlive this object or the thread that made it.
+class Process {
+ public:
+  /// The descriptors become its standard streams; an `in` of -1 means none. Throws an Error of kind
+  /// `input` if the program cannot be run.
+  Process(const Command& command, int in, int out, int err);
+  ~Process();
+  Process(const Process&) = delete;
+  Process& operator=(const Process&) = delete;
+
+  pid_t pid() const { return pid_; }
+
+  /// Its wait status, if it has ended. Does not block.
+  std::optional<int> poll();
+
+  /// Does nothing once it has ended, when the pid might be another's.
+  void signal(int signal);
+
+ private:
+  pid_t pid_ = -1;
+  std::optional<int> status_;
+};
+
+/// The path of the running program.
+std::string own_executable();
+
+}  // namespace lockstep::detail

@@ -1,0 +1,199 @@
+#include "comm/launch/rendezvous.h"
+
+#include <sstream>
+#include <system_error>
+#include <thread>
+
+#include <xxhash.h>
+
+#include "comm/console.h"
+#include "comm/errors.h"
+#include "comm/launch/agent_store.h"
+#include "comm/net/sockets.h"
+#include "comm/net/wire.h"
+#include "comm/text.h"
+
+namespace lockstep::detail {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds absence_warning{10};
+
+/// One rank's search for the server.
+class Search {
+ public:
+  Search(const Placement& placement, const JobOptions& options)
+      : placement_(placement),
+        host_(placement.one_host && !is_loopback(placement.host) ? "127.0.0.1" : placement.host),
+        patience_(options.start_timeout),
+        deadline_(Clock::now() + std::chrono::duration_cast<Clock::duration>(patience_)),
+        hello_{.token = placement.token,
+               .job = placement.job,
+               .rank = placement.rank,
+               .world_size = placement.world_size,
+               .backend = options.backend,
+               .check_signatures = options.check_signatures,
+               .host = host_name(),
+               .pid = getpid(),
+               .heartbeat_limit = options.heartbeat_limit.count(),
+               .start_timeout = patience_.count()} {}
+
+  Rendezvous as_host() {
+    const bool through_agent = placement_.place == MeetingPlace::torch_agent;
+    if (through_agent && hello_.token.empty() && placement_.one_host) hello_.token = random_token();
+    Descriptor listener = listen();
+    const int port = uses_local_socket() ? 0 : local_port(listener);
+    // Rank 0 is in the queue before any other rank can be, so conflicts are told against it.
+    Descriptor socket = uses_local_socket() ? connect_local(local_name())
+                                            : connect_tcp(is_loopback(host_) ? host_ : "127.0.0.1",
+                                                          port, deadline_);
+    send_hello(socket);
+    auto server = std::make_unique<Server>(
+        std::move(listener), Server::Settings{placement_.world_size, hello_.token, placement_.job},
+        Server::Events{
+            .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
+            .warn = print_warning});
+    await_admission(socket);
+    if (through_agent) retry([&] { publish(port); });
+    return {std::move(server), std::move(socket)};
+  }
+
+  Rendezvous as_guest() {
+    Descriptor socket;
+    retry([&] {
+      socket = connect();
+      send_hello(socket);
+      await_admission(socket);
+    });
+    return {nullptr, std::move(socket)};
+  }
+
+ private:
+  bool uses_local_socket() const { return placement_.place == MeetingPlace::local_socket; }
+
+  std::string local_name() const {
+    const std::string& job = placement_.job;
+    return fmt::format("lockstep-{}-{:016x}", geteuid(), XXH3_64bits(job.data(), job.size()));
+  }
+
+  std::string name_place() const {
+    if (uses_local_socket()) return "the local socket " + local_name();
+    return fmt::format("{} port {}", placement_.host, placement_.port);
+  }
+
+  Descriptor listen() const {
+    try {
+      if (uses_local_socket()) return listen_local(local_name());
+      // A name may mean 127.0.1.1 here and a real interface elsewhere, so it cannot be bound.
+      return listen_tcp(is_loopback(host_) ? host_ : "",
+                        placement_.place == MeetingPlace::torch_agent ? 0 : placement_.port);
+    } catch (const std::system_error& error) {
+      throw Error(ErrorKind::startup,
+                  fmt::format("rank 0 (pid {} on {}) cannot open the store at {}: {}. If another "
+                              "job or another rank 0 is there, give this job another MASTER_PORT.",
+                              hello_.pid, hello_.host, name_place(), error.what()),
+                  {0});
+    }
+  }
+
+  // The agent's keys outlive a restart of its workers, and agents count restarts apart. So there
+  // is one key, which a new rank 0 overwrites and the others read again until they get through.
+  std::string agent_key() const { return "/lockstep/" + placement_.job + "/store"; }
+
+  void publish(int port) const {
+    AgentStore agent(host_, placement_.port, deadline_);
+    const bool token_is_ours = placement_.token.empty();
+    agent.set(agent_key(), fmt::format("{} {} {}", agent.own_address(), port,
+                                       token_is_ours ? hello_.token : ""));
+  }
+
+  Descriptor connect() {
+    if (uses_local_socket()) return connect_local(local_name());
+    if (placement_.place != MeetingPlace::torch_agent) {
+      return connect_tcp(host_, placement_.port, deadline_);
+    }
+    std::istringstream published(AgentStore(host_, placement_.port, deadline_).get(agent_key()));
+    std::string address;
+    int port = 0;
+    if (!(published >> address >> port)) throw std::runtime_error("rank 0 has not been there");
+    if (placement_.token.empty()) published >> hello_.token;
+    return connect_tcp(is_loopback(address) ? host_ : address, port, deadline_);
+  }
+
+  void send_hello(const Descriptor& socket) const {
+    send_all(socket, wire::encode(encode_message(hello_)), deadline_);
+  }
+
+  void await_admission(const Descriptor& socket) const {
+    const auto length =
+        wire::decode<std::uint32_t>(receive_exactly(socket, sizeof(std::uint32_t), deadline_));
+    Message answer;
+    try {
+      if (length > member_frame_limit) throw wire::Malformed();
+      answer = decode_message(receive_exactly(socket, length, deadline_));
+    } catch (const wire::Malformed&) {
+      throw_error(ErrorKind::startup,
+                  "what listens at {} is not a Lockstep store; choose another MASTER_PORT",
+                  name_place());
+    }
+    if (const auto* refusal = std::get_if<Failure>(&answer)) {
+      if (refusal->printed) note_failure_printed();
+      throw refusal->error();
+    }
+    if (!std::holds_alternative<Admitted>(answer)) {
+      throw std::runtime_error("an earlier job is still there");
+    }
+  }
+
+  /// Ranks start in any order, so nothing but a refusal is final before the deadline.
+  template <class Attempt>
+  void retry(Attempt attempt) const {
+    const auto start = Clock::now();
+    bool warned = false;
+    for (std::chrono::milliseconds pause(2);;
+         pause = std::min(2 * pause, std::chrono::milliseconds(200))) {
+      try {
+        attempt();
+        return;
+      } catch (const Error&) {
+        throw;
+      } catch (const std::runtime_error& error) {
+        const std::string problem =
+            fmt::format("rank {} (pid {} on {}) cannot reach the store at {}: {}", hello_.rank,
+                        hello_.pid, hello_.host, name_place(), error.what());
+        const auto* cause = dynamic_cast<const std::system_error*>(&error);
+        if (placement_.supervised() && cause != nullptr &&
+            cause->code() == std::errc::connection_refused) {
+          throw Error(ErrorKind::startup, problem + ". Its launcher is gone.");
+        }
+        if (Clock::now() >= deadline_) {
+          throw Error(ErrorKind::startup,
+                      fmt::format("{}. It tried for {}. Check that rank 0 was started, and that "
+                                  "MASTER_ADDR is its host.",
+                                  problem, name_duration(patience_)),
+                      {0});
+        }
+        if (Clock::now() - start >= absence_warning && !std::exchange(warned, true)) {
+          print_warning(problem + "; still trying");
+        }
+      }
+      std::this_thread::sleep_for(pause);
+    }
+  }
+
+  const Placement& placement_;
+  std::string host_;  ///< A job on one host looks up no name.
+  Seconds patience_;
+  Deadline deadline_;
+  Hello hello_;
+};
+
+}  // namespace
+
+Rendezvous rendezvous(const Placement& placement, const JobOptions& options) {
+  Search search(placement, options);
+  return placement.rank == 0 && !placement.supervised() ? search.as_host() : search.as_guest();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,89 @@
+#include <lockstep/comm/run.h>
+
+#include "comm/console.h"
+#include "comm/errors.h"
+#include "comm/launch/join.h"
+#include "comm/launch/launcher.h"
+#include "comm/launch/settings.h"
+
+namespace lockstep {
+namespace detail {
+
+struct JobAccess {
+  static Job from(std::shared_ptr<Session> session) { return Job(std::move(session)); }
+};
+
+namespace {
+
+int report(const Error& error) {
+  print_failure_once(error);
+  return exit_status_for(error);
+}
+
+int launch_self(int argc, char** argv, const JobOptions& options) {
+  return launch({.command = {own_executable(), {argv, argv + argc}},
+                 .world_size = options.world_size == 0 ? default_world_size() : options.world_size})
+      .status;
+}
+
+int run_rank(const Placement& placement, const JobOptions& options,
+             const std::function<void(Group&, Store&)>& body) {
+  const std::shared_ptr<Session> session = join(placement, options);
+  Job job = JobAccess::from(session);
+  try {
+    Store store = job.store();
+    body(job.world(), store);
+  } catch (...) {
+    job.fail(std::current_exception());
+  }
+  const std::optional<Error> failure = session->leave();
+  return failure ? report(*failure) : 0;
+}
+
+}  // namespace
+}  // namespace detail
+
+int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
+        const JobOptions& defaults) {
+  std::optional<detail::Placement> placement;
+  JobOptions options;
+  try {
+    detail::check_not_joined();
+    placement = detail::find_placement();
+    const detail::JobFlags flags = detail::find_job_flags(argc, argv);
+    options = detail::resolve_options(defaults, flags);
+    if (placement && flags.world_size && options.world_size != placement->world_size) {
+      detail::bad_input("--world-size {} conflicts with the world size of {} from {}; leave it out",
+                        options.world_size, placement->world_size, placement->launcher);
+    }
+  } catch (const Error& error) {
+    return refuse(error);
+  }
+  try {
+    return placement ? detail::run_rank(*placement, options, body)
+                     : detail::launch_self(argc, argv, options);
+  } catch (const Error& error) {
+    return detail::report(error);
+  }
+}
+
+int run(int argc, char** argv, const std::function<void(Group&)>& body,
+        const JobOptions& defaults) {
+  return run(argc, argv, [&](Group& world, Store&) { body(world); }, defaults);
+}
+
+int refuse(const Error& error) {
+  // Through the coordinator, which prints one cause however many ranks have it.
+  try {
+    detail::check_not_joined();
+    if (const std::optional<detail::Placement> placement = detail::find_placement()) {
+      const JobOptions brief{.backend = "", .start_timeout = Seconds(30)};
+      return detail::report(detail::join(*placement, brief)->fail(std::make_exception_ptr(error)));
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
+  }
+  detail::write_fully(STDERR_FILENO, detail::signed_line(error.what()));
+  return detail::exit_status_for(error);
+}
+
+}  // namespace lockstep

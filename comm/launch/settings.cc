@@ -1,0 +1,116 @@
+#include "comm/launch/settings.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <limits>
+
+#include "comm/backend.h"
+#include "comm/errors.h"
+#include "comm/text.h"
+
+namespace lockstep::detail {
+namespace {
+
+struct TimeSetting {
+  const char* variable;
+  Seconds JobOptions::* field;
+  double least;
+  bool zero_lifts;
+};
+
+// Clocks are read ten times a second, and a heartbeat limit must span several beats.
+constexpr std::array time_settings{
+    TimeSetting{"LOCKSTEP_TIMEOUT", &JobOptions::timeout, 0.2, false},
+    TimeSetting{"LOCKSTEP_START_TIMEOUT", &JobOptions::start_timeout, 0.2, false},
+    TimeSetting{"LOCKSTEP_HEARTBEAT_LIMIT", &JobOptions::heartbeat_limit, 1, true},
+    TimeSetting{"LOCKSTEP_SLOW_WARNING", &JobOptions::slow_warning, 0.2, true}};
+
+Seconds parse_time(std::string_view name, std::string_view text, const TimeSetting& setting) {
+  constexpr double most = 1e8;
+  const double seconds = parse_number<double>(text).value_or(-1);
+  if ((seconds >= setting.least && seconds <= most) || (seconds == 0 && setting.zero_lifts)) {
+    return Seconds(seconds);
+  }
+  bad_input("{} must be {}a number of seconds from {} to {}, not '{}'", name,
+            setting.zero_lifts ? "0 or " : "", setting.least, most, text);
+}
+
+}  // namespace
+
+std::optional<std::string>* JobFlags::find(std::string_view name) {
+  if (name == "--world-size") return &world_size;
+  if (name == "--backend") return &backend;
+  if (name == "--timeout") return &timeout;
+  return nullptr;
+}
+
+JobFlags find_job_flags(int argc, const char* const* argv) {
+  JobFlags flags;
+  for (int i = 1; i < argc; ++i) {
+    const std::string_view argument = argv[i];
+    if (argument == "--") break;
+    const std::size_t equals = argument.find('=');
+    auto* flag = flags.find(argument.substr(0, equals));
+    if (flag == nullptr) continue;
+    if (equals == std::string_view::npos && i + 1 == argc) bad_input("{} needs a value", argument);
+    *flag = equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1);
+  }
+  return flags;
+}
+
+JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {
+  JobOptions options = std::move(defaults);
+  for (const TimeSetting& setting : time_settings) {
+    Seconds& value = options.*setting.field;
+    const std::string text = variable(setting.variable).value_or(fmt::format("{}", value.count()));
+    value = parse_time(setting.variable, text, setting);
+  }
+  if (const auto check = variable("LOCKSTEP_CHECK")) {
+    options.check_signatures = parse_whole("LOCKSTEP_CHECK", *check, 0, 1) == 1;
+  }
+  if (flags.timeout) options.timeout = parse_time("--timeout", *flags.timeout, time_settings[0]);
+  options.start_timeout = std::min(options.start_timeout, options.timeout);
+  if (flags.world_size) {
+    options.world_size =
+        parse_whole("--world-size", *flags.world_size, 1, std::numeric_limits<int>::max());
+  }
+  options.backend = resolve_backend(
+      flags.backend.value_or(variable("LOCKSTEP_BACKEND").value_or(options.backend)));
+  return options;
+}
+
+std::map<std::string, std::string> to_environment(const JobOptions& options) {
+  std::map<std::string, std::string> environment{
+      {"LOCKSTEP_BACKEND", options.backend},
+      {"LOCKSTEP_CHECK", options.check_signatures ? "1" : "0"}};
+  for (const TimeSetting& setting : time_settings) {
+    environment[setting.variable] = fmt::format("{}", (options.*setting.field).count());
+  }
+  return environment;
+}
+
+int default_world_size() {
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 8;  // Too many for the set.
+  return std::clamp(CPU_COUNT(&cores), 1, 8);
+}
+
+std::optional<std::string> variable(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+int parse_whole(std::string_view name, std::string_view text, int least, int most) {
+  const std::optional<int> value = parse_number<int>(text);
+  if (value && *value >= least && *value <= most) return *value;
+  const std::string range = most == std::numeric_limits<int>::max()
+                                ? fmt::format("of at least {}", least)
+                                : fmt::format("from {} to {}", least, most);
+  bad_input("{} must be a whole number {}, not '{}'", name, range, text);
+}
+
+}  // namespace lockstep::detail

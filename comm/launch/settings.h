@@ -1,0 +1,45 @@
+// JobOptions from a program's defaults, the environment and the flags, in rising order of rank.
+// Every bad value is an Error of kind `input` that quotes it.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include <lockstep/comm/job.h>
+
+namespace lockstep::detail {
+
+/// The most ranks that Lockstep's launcher starts on one host.
+inline constexpr int most_local_ranks = 1024;
+
+/// The flags that every Lockstep program takes, as typed.
+struct JobFlags {
+  std::optional<std::string> world_size;
+  std::optional<std::string> backend;
+  std::optional<std::string> timeout;
+
+  /// The member for a flag such as "--backend", or null.
+  std::optional<std::string>* find(std::string_view name);
+};
+
+/// Picks them out of a command line, up to a "--", and ignores the rest.
+JobFlags find_job_flags(int argc, const char* const* argv);
+
+/// In the result the backend is never "auto". The world size is 0 unless somebody chose one.
+JobOptions resolve_options(JobOptions defaults, const JobFlags& flags = {});
+
+/// The environment that makes a rank's `resolve_options` come to `options`, whatever its defaults.
+std::map<std::string, std::string> to_environment(const JobOptions& options);
+
+/// One rank for each core that this process may use, up to 8.
+int default_world_size();
+
+/// An environment variable, unless it is unset or empty.
+std::optional<std::string> variable(const char* name);
+
+/// `text` as a whole number from `least` to `most`. `name` is where it came from.
+int parse_whole(std::string_view name, std::string_view text, int least, int most);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,192 @@
+#include "comm/net/sockets.h"
+
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <system_error>
+#include <vector>
+
+#include <asio/io_context.hpp>
+#include <asio/ip/host_name.hpp>
+#include <asio/ip/tcp.hpp>
+#include <asio/local/stream_protocol.hpp>
+
+namespace lockstep::detail {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+using TcpEndpoint = asio::ip::tcp::endpoint;
+
+[[noreturn]] void fail(int error) { throw std::system_error(error, std::generic_category()); }
+
+void check(long result) {
+  if (result < 0) fail(errno);
+}
+
+// Asio's own sockets are inherited across exec, so these are made by hand from its addresses.
+Descriptor open_socket(int family) {
+  Descriptor fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
+  check(fd.get());
+  return fd;
+}
+
+void set_option(const Descriptor& socket, int level, int option, int value) {
+  setsockopt(socket.get(), level, option, &value, sizeof(value));
+}
+
+void await(const Descriptor& socket, short event, Deadline deadline) {
+  pollfd watched{socket.get(), event, 0};
+  while (poll(&watched, 1, 100) <= 0) {
+    if (Clock::now() >= deadline) fail(ETIMEDOUT);
+  }
+}
+
+template <class Endpoint>
+Descriptor listen_at(const Endpoint& endpoint) {
+  Descriptor socket = open_socket(endpoint.protocol().family());
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  check(bind(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())));
+  check(listen(socket.get(), SOMAXCONN));
+  return socket;
+}
+
+template <class Endpoint>
+Descriptor connect_to(const Endpoint& endpoint, Deadline deadline) {
+  Descriptor socket = open_socket(endpoint.protocol().family());
+  if (connect(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())) < 0) {
+    if (errno != EINPROGRESS) fail(errno);
+    await(socket, POLLOUT, deadline);
+    int error = 0;
+    socklen_t size = sizeof(error);
+    check(getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size));
+    if (error != 0) fail(error);
+  }
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  return socket;
+}
+
+std::vector<TcpEndpoint> resolve(const std::string& host, int port) {
+  std::error_code not_numeric;
+  const auto address =
+      asio::ip::make_address(host == "localhost" ? "127.0.0.1" : host, not_numeric);
+  if (!not_numeric) return {TcpEndpoint(address, static_cast<std::uint16_t>(port))};
+  asio::io_context io;
+  std::error_code error;
+  const auto found = asio::ip::tcp::resolver(io).resolve(host, std::to_string(port), error);
+  if (error) throw std::system_error(error, "the name does not resolve");
+  return {found.begin(), found.end()};
+}
+
+asio::local::stream_protocol::endpoint abstract_endpoint(const std::string& name) {
+  return {std::string(1, '\0') + name};
+}
+
+int family_of(const Descriptor& socket) {
+  int family = 0;
+  socklen_t size = sizeof(family);
+  check(getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &size));
+  return family;
+}
+
+TcpEndpoint local_endpoint(const Descriptor& socket) {
+  TcpEndpoint endpoint;
+  auto size = static_cast<socklen_t>(endpoint.capacity());
+  check(getsockname(socket.get(), endpoint.data(), &size));
+  return endpoint;
+}
+
+}  // namespace
+
+Descriptor listen_tcp(const std::string& address, int port) {
+  if (!address.empty()) return listen_at(resolve(address, port).front());
+  try {
+    return listen_tcp("::", port);
+  } catch (const std::system_error& error) {
+    if (error.code() == std::errc::address_in_use) throw;
+    return listen_tcp("0.0.0.0", port);  // A kernel without IPv6.
+  }
+}
+
+Descriptor connect_tcp(const std::string& host, int port, Deadline deadline) {
+  std::error_code last_error = std::make_error_code(std::errc::host_unreachable);
+  for (const TcpEndpoint& endpoint : resolve(host, port)) {
+    try {
+      // One address that drops packets must not use up the time of the others.
+      Descriptor socket =
+          connect_to(endpoint, std::min(deadline, Clock::now() + std::chrono::seconds(5)));
+      // With nobody listening yet, TCP can connect a socket to itself.
+      if (local_endpoint(socket) == endpoint) fail(ECONNREFUSED);
+      return socket;
+    } catch (const std::system_error& error) {
+      last_error = error.code();
+    }
+  }
+  throw std::system_error(last_error);
+}
+
+Descriptor listen_local(const std::string& name) { return listen_at(abstract_endpoint(name)); }
+
+Descriptor connect_local(const std::string& name) {
+  Descriptor socket = connect_to(abstract_endpoint(name), Clock::now());
+  if (!peer_may_be_trusted(socket)) fail(EACCES);
+  return socket;
+}
+
+Descriptor accept_connection(const Descriptor& listener) {
+  Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
+  if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  return socket;
+}
+
+bool peer_may_be_trusted(const Descriptor& socket) {
+  if (family_of(socket) != AF_UNIX) return true;
+  ucred peer{};
+  socklen_t size = sizeof(peer);
+  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
+         peer.uid == geteuid();
+}
+
+std::string local_address(const Descriptor& socket) {
+  if (family_of(socket) == AF_UNIX) return "127.0.0.1";
+  const asio::ip::address address = local_endpoint(socket).address();
+  if (address.is_v6() && address.to_v6().is_v4_mapped()) {
+    return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
+  }
+  return address.to_string();
+}
+
+int local_port(const Descriptor& socket) { return local_endpoint(socket).port(); }
+
+bool is_loopback(const std::string& host) {
+  std::error_code not_numeric;
+  const asio::ip::address address = asio::ip::make_address(host, not_numeric);
+  return not_numeric ? host == "localhost" : address.is_loopback();
+}
+
+void send_all(const Descriptor& socket, std::string_view bytes, Deadline deadline) {
+  while (!bytes.empty()) {
+    await(socket, POLLOUT, deadline);
+    const ssize_t sent = send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    check(sent);
+    bytes.remove_prefix(sent);
+  }
+}
+
+std::string receive_exactly(const Descriptor& socket, std::size_t bytes, Deadline deadline) {
+  std::string received(bytes, '\0');
+  for (std::size_t have = 0; have < bytes;) {
+    await(socket, POLLIN, deadline);
+    const ssize_t count = recv(socket.get(), &received[have], bytes - have, 0);
+    check(count);
+    if (count == 0) fail(ECONNRESET);
+    have += count;
+  }
+  return received;
+}
+
+std::string host_name() { return asio::ip::host_name(); }
+
+}  // namespace lockstep::detail

@@ -1,0 +1,67 @@
+#include <algorithm>
+#include <limits>
+#include <ostream>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/comm/shape.h>
+
+#include "comm/errors.h"
+
+namespace lockstep {
+
+using detail::bad_argument;
+
+Shape::Shape(std::initializer_list<std::int64_t> lengths)
+    : Shape(std::span(lengths.begin(), lengths.size())) {}
+
+Shape::Shape(std::span<const std::int64_t> lengths) : axes_(static_cast<int>(lengths.size())) {
+  if (lengths.size() > max_axes) {
+    bad_argument("shape [{}] has more than {} axes", fmt::join(lengths, ", "), max_axes);
+  }
+  // The bound leaves room to count bytes, and covers the strides of an empty array too.
+  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max() / 16;
+  std::int64_t extent = 1;
+  for (const std::int64_t length : lengths) {
+    if (length < 0) bad_argument("shape [{}] has a negative length", fmt::join(lengths, ", "));
+    if (__builtin_mul_overflow(extent, std::max<std::int64_t>(length, 1), &extent) ||
+        extent > most) {
+      bad_argument("shape [{}] has too many elements", fmt::join(lengths, ", "));
+    }
+    elements_ *= length;
+  }
+  std::ranges::copy(lengths, lengths_.begin());
+}
+
+int Shape::resolve(int axis) const {
+  if (axis < -axes_ || axis >= axes_) {
+    bad_argument("shape {} has no axis {}", to_string(*this), axis);
+  }
+  return axis < 0 ? axis + axes_ : axis;
+}
+
+Shape Shape::with(int axis, std::int64_t length) const {
+  auto lengths = lengths_;
+  lengths[resolve(axis)] = length;
+  return Shape(std::span(lengths).first(axes_));
+}
+
+Shape Shape::without(int axis) const {
+  auto lengths = lengths_;
+  std::shift_left(lengths.begin() + resolve(axis), lengths.end(), 1);
+  return Shape(std::span(lengths).first(axes_ - 1));
+}
+
+Shape Shape::with_leading(std::int64_t length) const {
+  std::array<std::int64_t, max_axes + 1> lengths{length};
+  std::ranges::copy(lengths_, lengths.begin() + 1);
+  return Shape(std::span(lengths).first(axes_ + 1));
+}
+
+std::string to_string(const Shape& shape) {
+  return fmt::format("[{}]", fmt::join(shape.begin(), shape.end(), ", "));
+}
+
+std::ostream& operator<<(std::ostream& out, const Shape& shape) { return out << to_string(shape); }
+
+}  // namespace lockstep

@@ -1,0 +1,56 @@
+#include "comm/text.h"
+
+#include <algorithm>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+
+#include <fmt/ranges.h>
+
+namespace lockstep::detail {
+namespace {
+
+/// Lists `ranks`, with each run of more than `longest_plain` shortened to its ends.
+std::string list_runs(const std::vector<int>& ranks, std::size_t longest_plain,
+                      std::string_view through) {
+  std::vector<std::string> items;
+  for (std::size_t first = 0; first < ranks.size();) {
+    std::size_t last = first;
+    while (last + 1 < ranks.size() && ranks[last + 1] == ranks[last] + 1) ++last;
+    if (last - first >= longest_plain) {
+      items.push_back(fmt::format("{}{}{}", ranks[first], through, ranks[last]));
+      first = last + 1;
+    } else {
+      items.push_back(std::to_string(ranks[first++]));
+    }
+  }
+  return fmt::format("{}", fmt::join(items, ", "));
+}
+
+}  // namespace
+
+std::string name_ranks(std::vector<int> ranks) {
+  std::ranges::sort(ranks);
+  return fmt::format("{} {}", verb_for(ranks, "rank", "ranks"), list_runs(ranks, 2, "-"));
+}
+
+std::string_view verb_for(const std::vector<int>& ranks, std::string_view one,
+                          std::string_view many) {
+  return ranks.size() == 1 ? one : many;
+}
+
+std::string name_group(const std::vector<int>& members) {
+  return "{" + list_runs(members, 6, ", ..., ") + "}";
+}
+
+std::string name_duration(Seconds duration) { return fmt::format("{:g} s", duration.count()); }
+
+std::string name_signal(int signal) {
+  const char* abbreviation = sigabbrev_np(signal);
+  if (abbreviation == nullptr) return fmt::format("signal {}", signal);
+  return fmt::format("SIG{} ({})", abbreviation, sigdescr_np(signal));
+}
+
+std::string last_system_error() { return std::generic_category().message(errno); }
+
+}  // namespace lockstep::detail

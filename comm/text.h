@@ -1,0 +1,43 @@
+// Phrases that reports share, and strict parsing of numbers.
+#pragma once
+
+#include <charconv>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/comm/store.h>
+
+namespace lockstep::detail {
+
+/// "rank 2", or "ranks 0, 2-5".
+std::string name_ranks(std::vector<int> ranks);
+
+/// `one` if there is a single rank, else `many`.
+std::string_view verb_for(const std::vector<int>& ranks, std::string_view one,
+                          std::string_view many);
+
+/// A group by its world ranks, such as "{2, 0, 3}" or "{0, ..., 63}".
+std::string name_group(const std::vector<int>& members);
+
+/// Such as "0.5 s" or "30 s".
+std::string name_duration(Seconds duration);
+
+/// Such as "SIGSEGV (Segmentation fault)".
+std::string name_signal(int signal);
+
+/// What `errno` stands for.
+std::string last_system_error();
+
+/// The number that is the whole of `text`, if it is one and fits.
+template <class Number>
+std::optional<Number> parse_number(std::string_view text) {
+  Number value{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, value);
+  if (error != std::errc() || stop != end) return std::nullopt;
+  return value;
+}
+
+}  // namespace lockstep::detail
