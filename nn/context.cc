@@ -1,0 +1,40 @@
+#include <lockstep/nn/context.h>
+#include <lockstep/nn/layer.h>
+
+#include "comm/errors.h"
+
+namespace lockstep::nn {
+
+using detail::bad_argument;
+
+// Passes ask for memory in the same order, so the n-th request reuses the n-th block.
+View Context::allocate(const Shape& shape) {
+  if (blocks_used_ == blocks_.size()) blocks_.emplace_back();
+  Tensor& block = blocks_[blocks_used_++];
+  if (block.elements() < shape.elements()) block = Tensor::empty({shape.elements()});
+  return block.slice(0, 0, shape.elements()).reshape(shape);
+}
+
+ConstView Context::restore() {
+  if (saved_.empty()) bad_argument("a layer's backward restores more than its forward saved");
+  const ConstView view = saved_.back();
+  saved_.pop_back();
+  return view;
+}
+
+View Context::uniform(const Layer& layer, const Shape& shape) {
+  const RandomStream random{pass_.seed, RandomUse::layer, static_cast<std::uint64_t>(pass_.step),
+                            layer.index_};
+  return random.uniform(allocate(shape), pass_.first_sample * shape.without(0).elements());
+}
+
+View Context::gradient(const Parameter& parameter) {
+  if (parameter.index_ >= has_gradient_.size()) {
+    bad_argument("the gradient of \"{}\" exists only in its model's backward pass",
+                 parameter.name());
+  }
+  has_gradient_[parameter.index_] = true;
+  return parameter.within(gradient_);
+}
+
+}  // namespace lockstep::nn

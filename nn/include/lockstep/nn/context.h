@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <lockstep/tensor/tensor.h>
+
+namespace lockstep::nn {
+
+class Layer;
+class Parameter;
+
+/// Which samples a pass is about, and when. Random numbers depend on this and on nothing else.
+struct Pass {
+  bool training = false;
+  std::uint64_t seed = 0;
+  std::int64_t step = 0;
+  std::int64_t first_sample = 0;  ///< The position of the first row in the step's whole batch.
+};
+
+/// The memory of one forward pass and its backward pass. The caller owns it, so one model can have
+/// several passes in flight. It keeps its memory for the next pass, which then allocates nothing.
+///
+/// Views from it, a model's output among them, last until it is used for another forward pass.
+class Context {
+ public:
+  const Pass& pass() const { return pass_; }
+
+  /// Packed float32 memory with unspecified contents.
+  View allocate(const Shape& shape);
+
+  /// Remembers a view, not its elements, for the backward pass, which restores them last first.
+  void save(const ConstView& view) { saved_.push_back(view); }
+  ConstView restore();
+
+  /// Numbers uniform in [0, 1), a row for each sample. A row depends on the pass's seed and step,
+  /// on the layer and on the sample's place in the whole batch, but not on how that batch was cut.
+  /// So a second call in one pass gives the same numbers.
+  View uniform(const Layer& layer, const Shape& shape);
+
+  /// Where the backward pass puts the gradient of `parameter`.
+  View gradient(const Parameter& parameter);
+
+ private:
+  friend class Model;
+
+  Pass pass_;
+  std::vector<Tensor> blocks_;
+  std::size_t blocks_used_ = 0;
+  std::vector<ConstView> saved_;
+  Shape output_shape_;
+  bool awaits_backward_ = false;
+  View gradient_;
+  std::vector<bool> has_gradient_;  ///< By parameter. Empty outside a backward pass.
+};
+
+}  // namespace lockstep::nn

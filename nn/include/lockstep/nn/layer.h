@@ -1,0 +1,97 @@
+// What a layer is. To add one, derive from Layer in a file of your own.
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <lockstep/nn/context.h>
+#include <lockstep/tensor/ops.h>
+#include <lockstep/tensor/random.h>
+
+namespace lockstep::nn {
+
+/// Gives a parameter its first value. Any randomness must come from the stream.
+using Initializer = std::function<void(const View& value, const RandomStream& random)>;
+
+Initializer constant(float value);
+Initializer uniform(float low, float high);
+
+/// A layer's weights or the like: a named slice of its Model's flat buffer.
+class Parameter {
+ public:
+  Parameter(std::string name, const Shape& shape, Initializer initializer)
+      : name_(std::move(name)), shape_(shape), initializer_(std::move(initializer)) {}
+
+  /// Once in a Model, its path there, such as "2.weight".
+  const std::string& name() const { return name_; }
+  const Shape& shape() const { return shape_; }
+  ConstView value() const { return value_; }
+
+  /// Its slice of `flat`, which is laid out like its Model's weights: a gradient, say.
+  template <bool Writable>
+  BasicView<Writable> within(const BasicView<Writable>& flat) const {
+    return flat.slice(0, offset_, offset_ + shape_.elements()).reshape(shape_);
+  }
+
+ private:
+  friend class Context;
+  friend class Model;
+
+  std::string name_;
+  Shape shape_;
+  Initializer initializer_;
+  std::size_t index_ = 0;
+  std::int64_t offset_ = 0;
+  View value_;
+};
+
+/// A differentiable function of a batch, whose first axis counts samples.
+///
+/// A layer keeps nothing from a pass: memory and saved values live in the Context. It treats each
+/// sample apart from the others, since the trainer cuts batches as it pleases. The views that it
+/// gets are packed, and it must leave their elements alone.
+class Layer {
+ public:
+  virtual ~Layer() = default;
+
+  /// Returns the output, and saves in `context` what `backward` will need.
+  virtual ConstView forward(const ConstView& input, Context& context) const = 0;
+
+  /// Restores all that `forward` saved, overwrites `context.gradient(p)` for each of its
+  /// parameters, and returns the gradient of the input.
+  virtual ConstView backward(const ConstView& output_gradient, Context& context) const = 0;
+
+  /// Called instead of `backward` on a model's first layer, whose input needs no gradient. Override
+  /// it if that saves work.
+  virtual void backward_parameters(const ConstView& output_gradient, Context& context) const {
+    backward(output_gradient, context);
+  }
+
+ protected:
+  Layer() = default;
+  Layer(Layer&&) = default;
+
+  /// For constructors. What they return stays valid when the layer is moved.
+  const Parameter& add_parameter(std::string name, const Shape& shape, Initializer initializer);
+
+  template <std::derived_from<Layer> Child>
+  const Layer& add_child(std::string name, Child child) {
+    return add_child(std::move(name), std::make_unique<Child>(std::move(child)));
+  }
+  const Layer& add_child(std::string name, std::unique_ptr<Layer> child);
+
+ private:
+  friend class Context;
+  friend class Model;
+
+  std::vector<std::unique_ptr<Parameter>> parameters_;
+  std::vector<std::pair<std::string, std::unique_ptr<Layer>>> children_;
+  std::uint64_t index_ = 0;  ///< Its place in its Model, which picks its random stream.
+};
+
+}  // namespace lockstep::nn

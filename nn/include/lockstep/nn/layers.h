@@ -1,0 +1,119 @@
+// The built-in layers. Their formulas, parameter names and initial distributions are PyTorch's.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <lockstep/nn/layer.h>
+
+namespace lockstep::nn {
+
+/// y = x W' + b along the last axis, with `weight` [outputs, inputs] and `bias` [outputs]. Both
+/// start uniform within 1/sqrt(inputs) of 0.
+class Linear : public Layer {
+ public:
+  Linear(std::int64_t inputs, std::int64_t outputs);
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+
+ private:
+  const Parameter& weight_;
+  const Parameter& bias_;
+};
+
+/// max(x, 0).
+class ReLU : public Layer {
+ public:
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+};
+
+/// x times the standard normal distribution function of x: the exact form, with erf.
+class GELU : public Layer {
+ public:
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+};
+
+class Tanh : public Layer {
+ public:
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+};
+
+/// 1 / (1 + exp(-x)).
+class Sigmoid : public Layer {
+ public:
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+};
+
+/// Gives the last axis mean 0 and variance 1, then scales by `weight` and shifts by `bias`, which
+/// start at 1 and 0.
+class LayerNorm : public Layer {
+ public:
+  explicit LayerNorm(std::int64_t features, float epsilon = 1e-5F);
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+
+ private:
+  const Parameter& weight_;
+  const Parameter& bias_;
+  float epsilon_;
+};
+
+/// In training, zeroes each element with `probability`, from 0 up to 1, and scales the rest up to
+/// keep the mean. Otherwise it does nothing.
+class Dropout : public Layer {
+ public:
+  explicit Dropout(float probability);
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+
+ private:
+  float probability_;
+};
+
+/// One layer after another: `Sequential(Linear(2, 8), ReLU(), Linear(8, 1))`. Each is named by its
+/// position, so that model's parameters are "0.weight", "0.bias", "2.weight" and "2.bias".
+class Sequential : public Layer {
+ public:
+  template <class... Layers>
+  explicit Sequential(Layers... layers) {
+    (add(std::move(layers)), ...);
+  }
+
+  /// Appends a layer, or a `std::unique_ptr` to one.
+  template <class Child>
+  void add(Child layer) {
+    layers_.push_back(&add_child(std::to_string(layers_.size()), std::move(layer)));
+  }
+
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+
+ private:
+  ConstView backward_down_to(std::size_t first, ConstView gradient, Context& context) const;
+
+  std::vector<const Layer*> layers_;
+};
+
+/// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body".
+class Residual : public Layer {
+ public:
+  template <class Body>
+  explicit Residual(Body body) : body_(add_child("body", std::move(body))) {}
+
+  ConstView forward(const ConstView& input, Context& context) const override;
+  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+
+ private:
+  const Layer& body_;
+};
+
+}  // namespace lockstep::nn

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <lockstep/nn/context.h>
+
+namespace lockstep::nn {
+
+/// How wrong a model's output is, sample by sample. A loss never averages over its rows: they may
+/// be only a part of the batch, and the caller knows the size of the whole.
+class Loss {
+ public:
+  struct Result {
+    ConstView losses;  ///< One for each row.
+    View gradient;     ///< Of their sum, with respect to the output.
+  };
+
+  virtual ~Loss() = default;
+
+  /// Takes its memory from `context`. Throws Error if `target` does not suit `output`.
+  virtual Result compute(const ConstView& output, const ConstView& target,
+                         Context& context) const = 0;
+};
+
+/// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n].
+class CrossEntropy : public Loss {
+ public:
+  Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
+};
+
+/// The mean of (output - target)^2 over a sample's elements. Both are float32 and of one shape,
+/// except that an output of [n, 1] also takes a target of [n].
+class MeanSquaredError : public Loss {
+ public:
+  Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
+};
+
+}  // namespace lockstep::nn

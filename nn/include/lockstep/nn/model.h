@@ -1,0 +1,56 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/nn/layer.h>
+
+namespace lockstep::nn {
+
+/// A tree of layers, with all their parameters end to end in one flat float32 buffer. A gradient
+/// is a second buffer of the same layout, so that it can be summed and sent without packing.
+class Model {
+ public:
+  /// The initial weights depend on `seed` alone, so every rank gets the same.
+  explicit Model(std::unique_ptr<Layer> root, std::uint64_t seed = 0);
+
+  template <std::derived_from<Layer> Root>
+  explicit Model(Root root, std::uint64_t seed = 0)
+      : Model(std::make_unique<Root>(std::move(root)), seed) {}
+
+  View weights() { return weights_; }
+  ConstView weights() const { return weights_; }
+
+  /// In the order of the flat buffer.
+  const std::vector<const Parameter*>& parameters() const { return parameters_; }
+
+  /// Throws Error if there is none of that name.
+  const Parameter& parameter(std::string_view name) const;
+
+  /// Starts a pass in `context`. `input` must stay as it is until the backward pass has ended.
+  ConstView forward(const ConstView& input, Context& context, const Pass& pass = {}) const;
+
+  /// Ends the pass in `context`: overwrites `gradient`, which has the shape of `weights()`.
+  void backward(const ConstView& output_gradient, Context& context, const View& gradient) const;
+
+  /// The same, and also returns the gradient of the input.
+  ConstView backward_to_input(const ConstView& output_gradient, Context& context,
+                              const View& gradient) const;
+
+ private:
+  void enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found);
+  ConstView begin_backward(const ConstView& output_gradient, Context& context,
+                           const View& gradient) const;
+  void end_backward(Context& context) const;
+
+  std::unique_ptr<Layer> root_;
+  std::uint64_t layers_ = 0;
+  std::vector<const Parameter*> parameters_;
+  Tensor weights_;
+};
+
+}  // namespace lockstep::nn

@@ -1,0 +1,9 @@
+// All of the nn layer.
+#pragma once
+
+#include <lockstep/nn/context.h>
+#include <lockstep/nn/layer.h>
+#include <lockstep/nn/layers.h>
+#include <lockstep/nn/loss.h>
+#include <lockstep/nn/model.h>
+#include <lockstep/nn/optimizer.h>

@@ -1,0 +1,71 @@
+// Optimisers, learning-rate schedules and clipping. The formulas and defaults are PyTorch's.
+#pragma once
+
+#include <cstdint>
+
+#include <lockstep/tensor/tensor.h>
+
+namespace lockstep::nn {
+
+/// Updates flat weights. Its state takes their shape at the first step, so one optimiser serves one
+/// set of weights. The built-in ones treat each element alone, so that set may be any slice.
+class Optimizer {
+ public:
+  virtual ~Optimizer() = default;
+  virtual void step(const View& weights, const ConstView& gradient, double learning_rate) = 0;
+};
+
+struct SGDOptions {
+  double momentum = 0;
+  double weight_decay = 0;
+};
+
+/// g += weight_decay w;  v = momentum v + g;  w -= learning_rate v.
+class SGD : public Optimizer {
+ public:
+  explicit SGD(const SGDOptions& options = {});
+  void step(const View& weights, const ConstView& gradient, double learning_rate) override;
+
+ private:
+  SGDOptions options_;
+  Tensor velocity_;
+};
+
+struct AdamWOptions {
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+  double weight_decay = 0.01;
+};
+
+/// Adam with bias correction, and with weight decay applied to the weights and not the gradient.
+class AdamW : public Optimizer {
+ public:
+  explicit AdamW(const AdamWOptions& options = {});
+  void step(const View& weights, const ConstView& gradient, double learning_rate) override;
+
+ private:
+  AdamWOptions options_;
+  std::int64_t steps_ = 0;
+  Tensor mean_;
+  Tensor mean_square_;
+};
+
+/// A learning rate for each step: a linear rise to `peak` over `warmup_steps`, then constant, or
+/// half a cosine that would reach 0 one step after the last.
+struct Schedule {
+  enum class Decay : std::uint8_t { constant, cosine };
+
+  double peak = 0.01;
+  Decay decay = Decay::constant;
+  std::int64_t warmup_steps = 0;
+
+  /// `step` counts from 0.
+  double at(std::int64_t step, std::int64_t total_steps) const;
+};
+
+/// Scales `gradient` down, if need be, so that its norm is at most `max_norm`. Returns the norm
+/// that it had. In data-parallel training, call it once, after the sum.
+float clip_by_global_norm(const View& gradient, float max_norm);
+
+}  // namespace lockstep::nn

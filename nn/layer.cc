@@ -1,0 +1,29 @@
+#include <lockstep/nn/layer.h>
+
+#include "comm/errors.h"
+
+namespace lockstep::nn {
+
+Initializer constant(float value) {
+  return [value](const View& out, const RandomStream&) { fill(out, value); };
+}
+
+Initializer uniform(float low, float high) {
+  return [low, high](const View& out, const RandomStream& random) {
+    random.uniform(out) *= high - low;
+    out += low;
+  };
+}
+
+const Parameter& Layer::add_parameter(std::string name, const Shape& shape,
+                                      Initializer initializer) {
+  return *parameters_.emplace_back(
+      std::make_unique<Parameter>(std::move(name), shape, std::move(initializer)));
+}
+
+const Layer& Layer::add_child(std::string name, std::unique_ptr<Layer> child) {
+  if (!child) detail::bad_argument("layer \"{}\" is a null pointer", name);
+  return *children_.emplace_back(std::move(name), std::move(child)).second;
+}
+
+}  // namespace lockstep::nn

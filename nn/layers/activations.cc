@@ -1,0 +1,91 @@
+// Each activation is two formulas. The backward one takes the output's gradient and whichever of
+// the input `x` and the output `y` makes it simplest.
+#include <cmath>
+#include <numbers>
+
+#include <lockstep/nn/layers.h>
+
+namespace lockstep::nn {
+namespace {
+
+struct ReluForward {
+  LOCKSTEP_FORMULA float operator()(float x) const { return x < 0 ? 0 : x; }  // Keeps NaN.
+};
+struct ReluBackward {
+  LOCKSTEP_FORMULA float operator()(float dy, float y) const { return y > 0 ? dy : 0; }
+};
+
+constexpr float inverse_sqrt2 = 1 / std::numbers::sqrt2_v<float>;
+constexpr float inverse_sqrt_2pi = inverse_sqrt2 * std::numbers::inv_sqrtpi_v<float>;
+
+LOCKSTEP_FORMULA float normal_cdf(float x) { return 0.5F * (1 + std::erf(x * inverse_sqrt2)); }
+
+struct GeluForward {
+  LOCKSTEP_FORMULA float operator()(float x) const { return x * normal_cdf(x); }
+};
+struct GeluBackward {
+  LOCKSTEP_FORMULA float operator()(float dy, float x) const {
+    const float density = inverse_sqrt_2pi * std::exp(-0.5F * x * x);
+    return dy * (normal_cdf(x) + x * density);
+  }
+};
+
+struct TanhForward {
+  LOCKSTEP_FORMULA float operator()(float x) const { return std::tanh(x); }
+};
+struct TanhBackward {
+  LOCKSTEP_FORMULA float operator()(float dy, float y) const { return dy * (1 - y * y); }
+};
+
+struct SigmoidForward {
+  LOCKSTEP_FORMULA float operator()(float x) const { return 1 / (1 + std::exp(-x)); }
+};
+struct SigmoidBackward {
+  LOCKSTEP_FORMULA float operator()(float dy, float y) const { return dy * y * (1 - y); }
+};
+
+template <class Formula>
+ConstView apply_and_save_output(const ConstView& input, Context& context) {
+  const ConstView output = map(Formula{}, context.allocate(input.shape()), input);
+  context.save(output);
+  return output;
+}
+
+template <class Formula>
+ConstView apply_to_saved(const ConstView& output_gradient, Context& context) {
+  return map(Formula{}, context.allocate(output_gradient.shape()), output_gradient,
+             context.restore());
+}
+
+}  // namespace
+
+ConstView ReLU::forward(const ConstView& input, Context& context) const {
+  return apply_and_save_output<ReluForward>(input, context);
+}
+ConstView ReLU::backward(const ConstView& output_gradient, Context& context) const {
+  return apply_to_saved<ReluBackward>(output_gradient, context);
+}
+
+ConstView GELU::forward(const ConstView& input, Context& context) const {
+  context.save(input);
+  return map(GeluForward{}, context.allocate(input.shape()), input);
+}
+ConstView GELU::backward(const ConstView& output_gradient, Context& context) const {
+  return apply_to_saved<GeluBackward>(output_gradient, context);
+}
+
+ConstView Tanh::forward(const ConstView& input, Context& context) const {
+  return apply_and_save_output<TanhForward>(input, context);
+}
+ConstView Tanh::backward(const ConstView& output_gradient, Context& context) const {
+  return apply_to_saved<TanhBackward>(output_gradient, context);
+}
+
+ConstView Sigmoid::forward(const ConstView& input, Context& context) const {
+  return apply_and_save_output<SigmoidForward>(input, context);
+}
+ConstView Sigmoid::backward(const ConstView& output_gradient, Context& context) const {
+  return apply_to_saved<SigmoidBackward>(output_gradient, context);
+}
+
+}  // namespace lockstep::nn

@@ -1,0 +1,32 @@
+// For layers that work along the last axis, and take all the others as rows.
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include <lockstep/tensor/view.h>
+
+#include "comm/errors.h"
+
+namespace lockstep::nn {
+
+inline std::int64_t checked_width(std::int64_t width, std::string_view layer) {
+  if (width < 1) detail::bad_argument("{} needs a width of at least 1, not {}", layer, width);
+  return width;
+}
+
+/// Throws unless `input` is [samples, ..., n], with n the last length of `weight`.
+inline void check_features(const ConstView& input, const Shape& weight, std::string_view layer) {
+  if (input.shape().axes() < 2 || input.shape()[-1] != weight[-1]) {
+    detail::bad_argument(
+        "{} with a weight of shape {} needs an input of shape [n, ..., {}], not {}", layer,
+        to_string(weight), weight[-1], to_string(input.shape()));
+  }
+}
+
+template <bool Writable>
+BasicView<Writable> as_rows(const BasicView<Writable>& x) {
+  return x.reshape({x.elements() / x.shape()[-1], x.shape()[-1]});
+}
+
+}  // namespace lockstep::nn

@@ -1,0 +1,46 @@
+#include <cmath>
+
+#include <lockstep/nn/layers.h>
+
+#include "nn/layers/features.h"
+
+namespace lockstep::nn {
+namespace {
+
+Initializer fan_in_uniform(std::int64_t inputs) {
+  const float bound = 1 / std::sqrt(static_cast<float>(inputs));
+  return uniform(-bound, bound);
+}
+
+}  // namespace
+
+Linear::Linear(std::int64_t inputs, std::int64_t outputs)
+    : weight_(add_parameter("weight",
+                            {checked_width(outputs, "Linear"), checked_width(inputs, "Linear")},
+                            fan_in_uniform(inputs))),
+      bias_(add_parameter("bias", {outputs}, fan_in_uniform(inputs))) {}
+
+ConstView Linear::forward(const ConstView& input, Context& context) const {
+  check_features(input, weight_.shape(), "Linear");
+  context.save(input);
+  const View output = context.allocate(input.shape().with(-1, weight_.shape()[0]));
+  matmul(as_rows(input), weight_.value().transpose(), as_rows(output));
+  output += bias_.value();
+  return output;
+}
+
+ConstView Linear::backward(const ConstView& output_gradient, Context& context) const {
+  backward_parameters(output_gradient, context);
+  const View input_gradient =
+      context.allocate(output_gradient.shape().with(-1, weight_.shape()[1]));
+  matmul(as_rows(output_gradient), weight_.value(), as_rows(input_gradient));
+  return input_gradient;
+}
+
+void Linear::backward_parameters(const ConstView& output_gradient, Context& context) const {
+  const ConstView input = context.restore();
+  matmul(as_rows(output_gradient).transpose(), as_rows(input), context.gradient(weight_));
+  sum(as_rows(output_gradient), 0, context.gradient(bias_));
+}
+
+}  // namespace lockstep::nn

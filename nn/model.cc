@@ -1,0 +1,111 @@
+#include <algorithm>
+
+#include <lockstep/nn/model.h>
+
+#include "comm/errors.h"
+
+namespace lockstep::nn {
+namespace {
+
+using detail::bad_argument;
+
+ConstView packed(const ConstView& x, Context& context) {
+  return x.packed() ? x : copy(x, context.allocate(x.shape()));
+}
+
+}  // namespace
+
+Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed) : root_(std::move(root)) {
+  if (!root_) bad_argument("a model's layer is a null pointer");
+  std::vector<Parameter*> found;
+  enrol(*root_, "", found);
+
+  std::int64_t length = 0;
+  for (Parameter* parameter : found) {
+    if (std::ranges::count(parameters_, parameter->name_, &Parameter::name) > 0) {
+      bad_argument("two parameters are named \"{}\"", parameter->name_);
+    }
+    parameter->index_ = parameters_.size();
+    parameter->offset_ = length;
+    parameters_.push_back(parameter);
+    length += parameter->shape_.elements();
+  }
+  weights_ = Tensor::zeros({length});
+  for (Parameter* parameter : found) {
+    parameter->value_ = parameter->within(weights());
+    parameter->initializer_(parameter->value_, {seed, RandomUse::weights, 0, parameter->index_});
+  }
+}
+
+void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found) {
+  layer.index_ = layers_++;
+  for (const auto& parameter : layer.parameters_) {
+    parameter->name_.insert(0, prefix);
+    found.push_back(parameter.get());
+  }
+  for (const auto& [name, child] : layer.children_) enrol(*child, prefix + name + ".", found);
+}
+
+const Parameter& Model::parameter(std::string_view name) const {
+  const auto found = std::ranges::find(parameters_, name, &Parameter::name);
+  if (found == parameters_.end()) bad_argument("the model has no parameter named \"{}\"", name);
+  return **found;
+}
+
+ConstView Model::forward(const ConstView& input, Context& context, const Pass& pass) const {
+  context.pass_ = pass;
+  context.blocks_used_ = 0;
+  context.saved_.clear();
+  context.has_gradient_.clear();
+  context.awaits_backward_ = false;
+  const ConstView output = root_->forward(packed(input, context), context);
+  context.output_shape_ = output.shape();
+  context.awaits_backward_ = true;
+  return output;
+}
+
+void Model::backward(const ConstView& output_gradient, Context& context,
+                     const View& gradient) const {
+  root_->backward_parameters(begin_backward(output_gradient, context, gradient), context);
+  end_backward(context);
+}
+
+ConstView Model::backward_to_input(const ConstView& output_gradient, Context& context,
+                                   const View& gradient) const {
+  const ConstView input_gradient =
+      root_->backward(begin_backward(output_gradient, context, gradient), context);
+  end_backward(context);
+  return input_gradient;
+}
+
+ConstView Model::begin_backward(const ConstView& output_gradient, Context& context,
+                                const View& gradient) const {
+  if (!std::exchange(context.awaits_backward_, false)) {
+    bad_argument("each backward pass needs a forward pass before it, in the same Context");
+  }
+  if (output_gradient.shape() != context.output_shape_) {
+    bad_argument("the output has shape {}, but its gradient has shape {}",
+                 to_string(context.output_shape_), to_string(output_gradient.shape()));
+  }
+  if (gradient.shape() != weights_.shape()) {
+    bad_argument("the weights have shape {}, but their gradient has shape {}",
+                 to_string(weights_.shape()), to_string(gradient.shape()));
+  }
+  context.gradient_ = gradient;
+  context.has_gradient_.assign(parameters_.size(), false);
+  return packed(output_gradient, context);
+}
+
+// Either slip in a user's layer would otherwise train on stale numbers without a word.
+void Model::end_backward(Context& context) const {
+  if (!context.saved_.empty())
+    bad_argument("a layer's forward saves more than its backward restores");
+  for (const Parameter* parameter : parameters_) {
+    if (!context.has_gradient_[parameter->index_]) {
+      bad_argument("the backward pass wrote no gradient for \"{}\"", parameter->name());
+    }
+  }
+  context.has_gradient_.clear();
+}
+
+}  // namespace lockstep::nn

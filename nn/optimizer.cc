@@ -1,0 +1,128 @@
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include <lockstep/nn/optimizer.h>
+#include <lockstep/tensor/ops.h>
+
+#include "comm/errors.h"
+
+namespace lockstep::nn {
+namespace {
+
+using detail::bad_argument;
+
+struct SgdUpdate {
+  float learning_rate;
+  float momentum;
+  float weight_decay;
+
+  LOCKSTEP_FORMULA void operator()(float& weight, float gradient) const {
+    weight -= learning_rate * (gradient + weight_decay * weight);
+  }
+  LOCKSTEP_FORMULA void operator()(float& weight, float gradient, float& velocity) const {
+    velocity = momentum * velocity + (gradient + weight_decay * weight);
+    weight -= learning_rate * velocity;
+  }
+};
+
+struct AdamWUpdate {
+  float shrink;  // What weight decay leaves.
+  float mean_rate;
+  float square_rate;
+  float step_size;          // The learning rate, with the mean's bias corrected.
+  float square_correction;  // Corrects the bias of the root mean square.
+  float epsilon;
+
+  LOCKSTEP_FORMULA void operator()(float& weight, float gradient, float& mean,
+                                   float& square) const {
+    mean += mean_rate * (gradient - mean);
+    square += square_rate * (gradient * gradient - square);
+    weight = shrink * weight - step_size * mean / (std::sqrt(square) * square_correction + epsilon);
+  }
+};
+
+constexpr double unbounded = std::numeric_limits<double>::infinity();
+
+void check_range(std::string_view name, double value, double below) {
+  if (!(value >= 0 && value < below)) {
+    bad_argument("{} must be at least 0 and below {}, not {}", name, below, value);
+  }
+}
+
+void check_step(const View& weights, const ConstView& gradient, double learning_rate) {
+  check_range("the learning rate", learning_rate, unbounded);
+  if (weights.shape() != gradient.shape()) {
+    bad_argument("the weights have shape {}, but their gradient has shape {}",
+                 to_string(weights.shape()), to_string(gradient.shape()));
+  }
+}
+
+View state_for(const View& weights, Tensor& state) {
+  if (state.elements() == 0) state = Tensor::zeros(weights.shape());
+  if (state.shape() != weights.shape()) {
+    bad_argument("this optimiser has stepped weights of shape {}, and cannot go on with shape {}",
+                 to_string(state.shape()), to_string(weights.shape()));
+  }
+  return state;
+}
+
+}  // namespace
+
+SGD::SGD(const SGDOptions& options) : options_(options) {
+  check_range("SGD's momentum", options.momentum, 1);
+  check_range("SGD's weight decay", options.weight_decay, unbounded);
+}
+
+void SGD::step(const View& weights, const ConstView& gradient, double learning_rate) {
+  check_step(weights, gradient, learning_rate);
+  const SgdUpdate update{static_cast<float>(learning_rate), static_cast<float>(options_.momentum),
+                         static_cast<float>(options_.weight_decay)};
+  if (options_.momentum == 0) {
+    for_each(update, weights, gradient);
+  } else {
+    for_each(update, weights, gradient, state_for(weights, velocity_));
+  }
+}
+
+AdamW::AdamW(const AdamWOptions& options) : options_(options) {
+  check_range("AdamW's beta1", options.beta1, 1);
+  check_range("AdamW's beta2", options.beta2, 1);
+  check_range("AdamW's epsilon", options.epsilon, unbounded);
+  check_range("AdamW's weight decay", options.weight_decay, unbounded);
+}
+
+void AdamW::step(const View& weights, const ConstView& gradient, double learning_rate) {
+  check_step(weights, gradient, learning_rate);
+  const View mean = state_for(weights, mean_);
+  const View mean_square = state_for(weights, mean_square_);
+  const auto steps = static_cast<double>(++steps_);
+  const AdamWUpdate update{
+      .shrink = static_cast<float>(1 - learning_rate * options_.weight_decay),
+      .mean_rate = static_cast<float>(1 - options_.beta1),
+      .square_rate = static_cast<float>(1 - options_.beta2),
+      .step_size = static_cast<float>(learning_rate / (1 - std::pow(options_.beta1, steps))),
+      .square_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, steps))),
+      .epsilon = static_cast<float>(options_.epsilon)};
+  for_each(update, weights, gradient, mean, mean_square);
+}
+
+double Schedule::at(std::int64_t step, std::int64_t total_steps) const {
+  if (step < warmup_steps)
+    return peak * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
+  if (decay == Decay::constant) return peak;
+  if (step >= total_steps) return 0;
+  const double progress =
+      static_cast<double>(step - warmup_steps) / static_cast<double>(total_steps - warmup_steps);
+  return peak * (1 + std::cos(std::numbers::pi * progress)) / 2;
+}
+
+float clip_by_global_norm(const View& gradient, float max_norm) {
+  if (!(max_norm > 0)) bad_argument("the norm to clip to must be above 0, not {}", max_norm);
+  const float before = norm(gradient);
+  const float scale = max_norm / (before + 1e-6F);
+  if (scale < 1) gradient *= scale;
+  return before;
+}
+
+}  // namespace lockstep::nn

@@ -1,0 +1,22 @@
+lockstep_library(tensor
+  arithmetic.cc
+  layout.cc
+  matmul.cc
+  movement.cc
+  overlap.cc
+  print.cc
+  random.cc
+  reductions.cc
+  tensor.cc
+  walk.cc)
+target_link_libraries(lockstep_tensor
+  PUBLIC lockstep::comm
+  PRIVATE lockstep_eigen lockstep_random123)
+
+if(TARGET lockstep_onednn)
+  target_sources(lockstep_tensor PRIVATE gemm_onednn.cc)
+  target_link_libraries(lockstep_tensor PRIVATE lockstep_onednn ${CMAKE_DL_LIBS})
+else()
+  message(STATUS "Lockstep: no oneDNN, so matrix products use Eigen at about a third of the speed")
+  target_sources(lockstep_tensor PRIVATE gemm_eigen.cc)
+endif()

@@ -1,0 +1,48 @@
+#include <dlfcn.h>
+
+#include <stdexcept>
+
+#include <dnnl.h>
+
+#include "tensor/gemm.h"
+
+static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP || DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ,
+              "this oneDNN cannot be held to one thread; configure with -DLOCKSTEP_USE_ONEDNN=OFF");
+
+namespace lockstep::detail {
+namespace {
+
+/// oneDNN's rounding depends on its thread count, and other cores belong to other ranks. The limit
+/// is put back, since the program may use OpenMP itself. The functions are looked up so as to reach
+/// whichever OpenMP library oneDNN brought.
+class OneThread {
+ public:
+  OneThread() : before_(get_limit == nullptr ? 1 : get_limit()) {
+    if (before_ != 1) set_limit(1);
+  }
+  ~OneThread() {
+    if (before_ != 1) set_limit(before_);
+  }
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+
+ private:
+  static inline const auto get_limit =
+      reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_max_threads"));
+  static inline const auto set_limit =
+      reinterpret_cast<void (*)(int)>(dlsym(RTLD_DEFAULT, "omp_set_num_threads"));
+  int before_;
+};
+
+}  // namespace
+
+void gemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, const Matrix& b,
+          float* out, std::int64_t out_pitch) {
+  const OneThread one_thread;
+  if (dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, 1.0F, a.data, a.pitch,
+                 b.data, b.pitch, 0.0F, out, out_pitch) != dnnl_success) {
+    throw std::runtime_error("oneDNN's matrix product failed");
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,137 @@
+// `map` and `for_each`: a formula, written once as a functor, applied to every element.
+//
+// A functor holds only plain values and is a pure function of its arguments. So an element's result
+// does not depend on where in an array it lies, or on which device computes it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <utility>
+
+#include <lockstep/tensor/view.h>
+
+/// Put this before a functor's `operator()`, and before the functions that it calls.
+#ifdef __CUDACC__
+#define LOCKSTEP_FORMULA __host__ __device__
+#else
+#define LOCKSTEP_FORMULA
+#endif
+
+namespace lockstep {
+namespace detail {
+
+/// The order in which to visit several arrays together: as rows, each as long as the layouts allow.
+class Walk {
+ public:
+  static constexpr std::size_t max_operands = 8;
+  using PerOperand = std::array<std::int64_t, max_operands>;
+
+  struct Operand {
+    ConstView view;
+    bool written;
+  };
+
+  /// The first operand gives the shape. Throws Error if a written one has another, if a read one
+  /// does not broadcast to it, or if a written one partly overlaps any other.
+  explicit Walk(std::span<const Operand> operands);
+
+  std::int64_t rows() const { return rows_; }
+  std::int64_t row_length() const { return lengths_[0]; }
+  const PerOperand& steps() const { return strides_[0]; }  ///< Along a row.
+  bool dense() const { return dense_; }                    ///< Every step is 1.
+  PerOperand row_start(std::int64_t row) const;
+
+ private:
+  // Innermost first, with neighbours merged where every operand allows it.
+  std::array<std::int64_t, Shape::max_axes> lengths_{};
+  std::array<PerOperand, Shape::max_axes> strides_{};
+  int axes_ = 0;
+  std::int64_t rows_ = 0;
+  bool dense_ = true;
+};
+
+template <class Functor, class... T>
+void visit_dense_row(Functor functor, std::int64_t length, T*... row) {
+  // Walk has seen to it that operands are either the same elements or apart.
+#ifndef __clang__
+#pragma GCC ivdep
+#endif
+  for (std::int64_t i = 0; i < length; ++i) functor(row[i]...);
+}
+
+template <class Functor, std::size_t... K, class... T>
+void visit(const Walk& walk, Functor functor, std::index_sequence<K...> /*operands*/, T*... data) {
+  const Walk::PerOperand steps = walk.steps();
+  for (std::int64_t row = 0; row < walk.rows(); ++row) {
+    const Walk::PerOperand start = walk.row_start(row);
+    if (walk.dense()) {
+      visit_dense_row(functor, walk.row_length(), (data + start[K])...);
+    } else {
+      for (std::int64_t i = 0; i < walk.row_length(); ++i)
+        functor(data[start[K] + (i * steps[K])]...);
+    }
+  }
+}
+
+/// Runs `loop`, compiled a second time for wider vectors where the processor has them.
+#if defined(__x86_64__) && !defined(__AVX2__)
+template <class Loop>
+[[gnu::target("avx2"), gnu::flatten]] void run_with_avx2(const Loop& loop) {
+  loop();
+}
+
+template <class Loop>
+void run_vectorised(const Loop& loop) {
+  __builtin_cpu_supports("avx2") ? run_with_avx2(loop) : loop();
+}
+#else
+template <class Loop>
+void run_vectorised(const Loop& loop) {
+  loop();
+}
+#endif
+
+}  // namespace detail
+
+/// Calls `functor` with one float32 element of each view, for every position. It gets `float&` from
+/// a View and `const float&` from a ConstView, so it can update several arrays in one pass.
+///
+/// The first view gives the shape. Other Views must have that shape; ConstViews are broadcast to
+/// it. Two views may be the very same elements, but one that is written may not overlap another
+/// partly.
+template <class Functor, bool... Writable>
+void for_each(Functor functor, const BasicView<Writable>&... views) {
+  static_assert(sizeof...(views) <= detail::Walk::max_operands);
+  const std::array operands{detail::Walk::Operand{views, Writable}...};
+  const detail::Walk walk(operands);
+  detail::run_vectorised([&] {
+    detail::visit(walk, functor, std::make_index_sequence<sizeof...(views)>(),
+                  views.template data<float>()...);
+  });
+}
+
+namespace detail {
+
+template <class Functor>
+struct Assign {
+  Functor functor;
+
+  template <class... In>
+  LOCKSTEP_FORMULA void operator()(float& out, In... in) const {
+    out = functor(in...);
+  }
+};
+
+}  // namespace detail
+
+/// out = functor(in...), elementwise, with the inputs broadcast to `out`, which may be one of them.
+/// Returns `out`.
+template <class Functor, class... In>
+View map(Functor functor, const View& out, const In&... in) {
+  lockstep::for_each(detail::Assign<Functor>{functor}, out, ConstView(in)...);
+  return out;
+}
+
+}  // namespace lockstep

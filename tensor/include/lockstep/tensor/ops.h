@@ -1,0 +1,96 @@
+// Operations on tensors and views. Arithmetic is float32; the functions that only move elements
+// take any dtype. A shape or dtype that does not fit throws an Error that quotes both sides.
+//
+// A function that returns a Tensor allocates it. One that takes an `out` allocates nothing when its
+// arguments are packed, and returns `out`.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include <lockstep/tensor/elementwise.h>
+#include <lockstep/tensor/tensor.h>
+
+namespace lockstep {
+
+// Moving elements. A conversion to an integer rounds toward zero, and throws Error for a value that
+// does not fit.
+
+/// Broadcasts `in` to the shape of `out`, and converts it to that dtype.
+View copy(const ConstView& in, const View& out);
+View fill(const View& out, double value);
+Tensor clone(const ConstView& x);
+Tensor cast(const ConstView& x, DType dtype);
+
+/// Joins arrays that have one dtype and differ in no axis but `axis`.
+Tensor concatenate(const std::vector<ConstView>& parts, int axis = 0);
+
+/// Row i of `out` becomes row `indices[i]` of `in`, converted. `indices` is int64, with one axis.
+View take_rows(const ConstView& in, const ConstView& indices, const View& out);
+
+/// Row i of `out`, [n, classes], becomes 1 at `labels[i]` and 0 elsewhere. `labels` is int64, [n].
+View one_hot(const ConstView& labels, const View& out);
+
+/// Whether dtype, shape and every element are the same. NaN equals nothing.
+bool equal(const ConstView& a, const ConstView& b);
+
+// Elementwise, with broadcasting. `map` takes any other formula.
+
+Tensor operator+(const ConstView& a, const ConstView& b);
+Tensor operator-(const ConstView& a, const ConstView& b);
+Tensor operator*(const ConstView& a, const ConstView& b);
+Tensor operator/(const ConstView& a, const ConstView& b);
+Tensor operator+(const ConstView& a, float b);
+Tensor operator-(const ConstView& a, float b);
+Tensor operator*(const ConstView& a, float b);
+Tensor operator/(const ConstView& a, float b);
+Tensor operator+(float a, const ConstView& b);
+Tensor operator-(float a, const ConstView& b);
+Tensor operator*(float a, const ConstView& b);
+Tensor operator/(float a, const ConstView& b);
+Tensor operator-(const ConstView& x);
+
+void operator+=(const View& a, const ConstView& b);
+void operator-=(const View& a, const ConstView& b);
+void operator*=(const View& a, const ConstView& b);
+void operator/=(const View& a, const ConstView& b);
+void operator+=(const View& a, float b);
+void operator-=(const View& a, float b);
+void operator*=(const View& a, float b);
+void operator/=(const View& a, float b);
+
+Tensor abs(const ConstView& x);
+Tensor exp(const ConstView& x);
+Tensor log(const ConstView& x);
+Tensor sqrt(const ConstView& x);
+Tensor tanh(const ConstView& x);
+
+// Reductions, of everything or along one axis. The order of additions depends on the shape alone.
+// NaN propagates. Of no elements, `min`, `max` and `argmax` throw Error and `mean` is NaN.
+// An `out` has the shape of `x` without the axis, or with a length of 1 there.
+
+float sum(const ConstView& x);
+float mean(const ConstView& x);
+float min(const ConstView& x);
+float max(const ConstView& x);
+float norm(const ConstView& x);  ///< The square root of the sum of squares.
+
+Tensor sum(const ConstView& x, int axis);
+Tensor mean(const ConstView& x, int axis);
+Tensor min(const ConstView& x, int axis);
+Tensor max(const ConstView& x, int axis);
+View sum(const ConstView& x, int axis, const View& out);
+View mean(const ConstView& x, int axis, const View& out);
+View min(const ConstView& x, int axis, const View& out);
+View max(const ConstView& x, int axis, const View& out);
+
+/// The int64 position of the first largest element, or of the first NaN.
+Tensor argmax(const ConstView& x, int axis);
+
+// The matrix product of [m, k] and [k, n], on the calling thread alone. Transposed views and slices
+// are read in place. `out` may not overlap `a` or `b`.
+
+Tensor matmul(const ConstView& a, const ConstView& b);
+View matmul(const ConstView& a, const ConstView& b, const View& out);
+
+}  // namespace lockstep

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <string>
+#include <utility>
+
+#include <lockstep/tensor/view.h>
+
+namespace lockstep {
+
+/// A packed, row-major array that owns its memory. It moves, and is copied only by `clone()`.
+///
+/// It converts to a View for arithmetic and to a Buffer for a collective. Views of it stay valid
+/// when it is moved, and until it is destroyed or assigned to.
+class Tensor {
+ public:
+  /// Its memory starts on a boundary of this many bytes.
+  static constexpr std::size_t alignment = 64;
+
+  /// No elements.
+  Tensor() = default;
+
+  /// The elements of `empty` are unspecified until they are written.
+  static Tensor empty(const Shape& shape, DType dtype = DType::float32);
+  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
+  static Tensor zeros(const Shape& shape, DType dtype = DType::float32);
+  static Tensor ones(const Shape& shape, DType dtype = DType::float32);
+
+  /// 0, 1, ..., count - 1.
+  static Tensor arange(std::int64_t count, DType dtype = DType::float32);
+
+  /// From values in row-major order: `Tensor::of({2, 2}, {1, 2, 3, 4})`, or a `std::vector`, whose
+  /// dtype it takes.
+  static Tensor of(const Shape& shape, std::initializer_list<double> values,
+                   DType dtype = DType::float32);
+  static Tensor of(const Shape& shape, const ConstBuffer& values);
+
+  Tensor(Tensor&& other) noexcept : view_(std::exchange(other.view_, {})) {}
+  Tensor& operator=(Tensor&& other) noexcept {
+    std::swap(view_, other.view_);
+    return *this;
+  }
+  ~Tensor();
+
+  Tensor clone() const;
+
+  View view() & { return view_; }
+  ConstView view() const& { return view_; }
+  operator View() & { return view_; }
+  operator ConstView() const& { return view_; }
+  operator Buffer() & { return view_; }
+  operator ConstBuffer() const& { return view_; }
+
+  // The rest is View's, for convenience.
+
+  const Shape& shape() const { return view_.shape(); }
+  std::int64_t elements() const { return view_.elements(); }
+  DType dtype() const { return view_.dtype(); }
+  Device device() const { return view_.device(); }
+
+  template <Element T = float>
+  T* data() {
+    return view_.data<T>();
+  }
+  template <Element T = float>
+  const T* data() const {
+    return view_.data<T>();
+  }
+
+  template <Element T = float>
+  T& at(std::initializer_list<std::int64_t> index) {
+    return view_.at<T>(index);
+  }
+  template <Element T = float>
+  const T& at(std::initializer_list<std::int64_t> index) const {
+    return view_.at<T>(index);
+  }
+
+  View slice(int axis, std::int64_t begin, std::int64_t end) & {
+    return view_.slice(axis, begin, end);
+  }
+  ConstView slice(int axis, std::int64_t begin, std::int64_t end) const& {
+    return view_.slice(axis, begin, end);
+  }
+  View select(int axis, std::int64_t index) & { return view_.select(axis, index); }
+  ConstView select(int axis, std::int64_t index) const& { return view_.select(axis, index); }
+  View transpose(int axis_a = 0, int axis_b = 1) & { return view_.transpose(axis_a, axis_b); }
+  ConstView transpose(int axis_a = 0, int axis_b = 1) const& {
+    return view_.transpose(axis_a, axis_b);
+  }
+  View reshape(const Shape& shape) & { return view_.reshape(shape); }
+  ConstView reshape(const Shape& shape) const& { return view_.reshape(shape); }
+
+ private:
+  explicit Tensor(const View& owned) : view_(owned) {}
+
+  View view_;
+};
+
+/// Nested brackets, a row to a line. A large array shows only the ends of its axes.
+std::string to_string(const ConstView& x);
+std::ostream& operator<<(std::ostream& out, const ConstView& x);
+
+}  // namespace lockstep

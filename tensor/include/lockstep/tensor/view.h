@@ -1,0 +1,116 @@
+// View and ConstView: a window onto elements that a Tensor, or anyone else, owns.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+
+#include <lockstep/comm/buffer.h>
+#include <lockstep/tensor/layout.h>
+
+namespace lockstep {
+
+namespace detail {
+void check_packed(const Layout& layout);
+}
+
+/// Copying a view, or taking one of another, copies no element and allocates nothing. Like a
+/// `std::span` it must not outlive its memory, and whether its elements can be written depends on
+/// its type and not on `const`. Use the aliases View and ConstView.
+///
+/// A negative axis counts from the last. Anything out of range throws Error.
+template <bool Writable>
+class BasicView {
+  template <class T>
+  using Qualified = std::conditional_t<Writable, T, const T>;
+
+ public:
+  using Borrows = void;
+
+  /// No elements.
+  BasicView() = default;
+
+  BasicView(Qualified<void>* data, DType dtype, const Layout& layout, Device device = Device::cpu)
+      : data_(data), layout_(layout), dtype_(dtype), device_(device) {}
+
+  template <bool OtherWritable>
+    requires(OtherWritable && !Writable)
+  BasicView(const BasicView<OtherWritable>& other)
+      : BasicView(other.data(), other.dtype(), other.layout(), other.device()) {}
+
+  /// A view of plain memory, such as a `std::vector`.
+  static BasicView of(const BasicBuffer<Writable>& buffer) {
+    return {buffer.data(), buffer.dtype(), Layout(buffer.shape()), buffer.device()};
+  }
+
+  /// For a collective. Throws Error unless the view is packed.
+  template <bool BufferWritable>
+    requires(Writable || !BufferWritable)
+  operator BasicBuffer<BufferWritable>() const {
+    detail::check_packed(layout_);
+    return {data_, dtype_, shape(), device_};
+  }
+
+  const Shape& shape() const { return layout_.shape(); }
+  const Layout& layout() const { return layout_; }
+  std::int64_t elements() const { return shape().elements(); }
+  DType dtype() const { return dtype_; }
+  Device device() const { return device_; }
+  bool packed() const { return layout_.packed(); }
+
+  /// The first element. The typed form throws Error unless T matches the dtype.
+  Qualified<void>* data() const { return data_; }
+  template <Element T>
+  Qualified<T>* data() const {
+    detail::check_dtype(dtype_, dtype_of<T>);
+    return static_cast<Qualified<T>*>(data_);
+  }
+
+  /// One element, checked: `x.at({2, 0})`, or `labels.at<std::int64_t>({5})`.
+  template <Element T = float>
+  Qualified<T>& at(std::initializer_list<std::int64_t> index) const {
+    return data<T>()[layout_.offset_of(index)];
+  }
+
+  /// Positions `begin` up to `end` along `axis`.
+  BasicView slice(int axis, std::int64_t begin, std::int64_t end) const {
+    return moved(layout_.slice(axis, begin, end), axis, begin);
+  }
+
+  /// One position along `axis`, which the result lacks.
+  BasicView select(int axis, std::int64_t index) const {
+    return moved(layout_.select(axis, index), axis, index);
+  }
+
+  BasicView transpose(int axis_a = 0, int axis_b = 1) const {
+    return {data_, dtype_, layout_.transpose(axis_a, axis_b), device_};
+  }
+
+  /// The same elements in another shape. Throws Error unless the view is packed.
+  BasicView reshape(const Shape& shape) const {
+    return {data_, dtype_, layout_.reshape(shape), device_};
+  }
+
+  /// The elements repeated to fill `shape`; see `broadcast_shape`.
+  BasicView<false> broadcast_to(const Shape& shape) const {
+    return {data_, dtype_, layout_.broadcast_to(shape), device_};
+  }
+
+ private:
+  BasicView moved(const Layout& layout, int axis, std::int64_t steps) const {
+    const std::int64_t offset = layout.shape().elements() == 0 ? 0 : steps * layout_.stride(axis);
+    return {static_cast<Qualified<std::byte>*>(data_) + (offset * size_of(dtype_)), dtype_, layout,
+            device_};
+  }
+
+  Qualified<void>* data_ = nullptr;
+  Layout layout_;
+  DType dtype_ = DType::float32;
+  Device device_ = Device::cpu;
+};
+
+using View = BasicView<true>;
+using ConstView = BasicView<false>;
+
+}  // namespace lockstep

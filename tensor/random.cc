@@ -1,0 +1,73 @@
+#include <cmath>
+#include <numbers>
+#include <numeric>
+
+#include <Random123/philox.h>
+
+#include <lockstep/tensor/random.h>
+
+#include "comm/errors.h"
+
+namespace lockstep {
+namespace {
+
+/// A stream as 64-bit words, which Philox makes four at a time.
+class Words {
+ public:
+  explicit Words(const RandomStream& stream) : stream_(stream) {}
+
+  std::uint64_t at(std::uint64_t position) {
+    if (position / 4 != block_number_) {
+      block_number_ = position / 4;
+      block_ = r123::Philox4x64()({{block_number_, stream_.step, stream_.index, 0}},
+                                  {{stream_.seed, static_cast<std::uint64_t>(stream_.use)}});
+    }
+    return block_[position % 4];
+  }
+
+ private:
+  const RandomStream& stream_;
+  std::uint64_t block_number_ = ~std::uint64_t{0};
+  r123::Philox4x64::ctr_type block_{};
+};
+
+/// 24 bits of one half of `word`, which is all that a float in [0, 1) can hold evenly.
+float unit_interval(std::uint64_t word, std::uint64_t half) {
+  return static_cast<float>((word >> (32 * half)) & 0xFFFFFF) * 0x1p-24F;
+}
+
+template <class Draw>
+View draw_all(const RandomStream& stream, const View& out, std::int64_t first, Draw draw) {
+  if (first < 0) detail::bad_argument("a random stream has no position {}", first);
+  const Buffer packed = out;
+  auto* const values = packed.data<float>();
+  Words words(stream);
+  for (std::int64_t i = 0; i < packed.elements(); ++i) values[i] = draw(words, first + i);
+  return out;
+}
+
+}  // namespace
+
+View RandomStream::uniform(const View& out, std::int64_t first) const {
+  return draw_all(*this, out, first, [](Words& words, std::uint64_t position) {
+    return unit_interval(words.at(position / 2), position % 2);
+  });
+}
+
+View RandomStream::normal(const View& out, std::int64_t first) const {
+  return draw_all(*this, out, first, [](Words& words, std::uint64_t position) {
+    // Box and Muller's transform.
+    const std::uint64_t word = words.at(position);
+    const float radius = std::sqrt(-2 * std::log(1 - unit_interval(word, 0)));
+    return radius * std::cos(2 * std::numbers::pi_v<float> * unit_interval(word, 1));
+  });
+}
+
+// By hand, because std::shuffle differs between standard libraries.
+void RandomStream::permute(std::vector<std::int64_t>& order) const {
+  std::iota(order.begin(), order.end(), std::int64_t{0});
+  Words words(*this);
+  for (std::size_t i = 1; i < order.size(); ++i) std::swap(order[i], order[words.at(i) % (i + 1)]);
+}
+
+}  // namespace lockstep

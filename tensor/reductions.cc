@@ -1,0 +1,195 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include <Eigen/Core>
+
+#include <lockstep/tensor/ops.h>
+
+#include "comm/errors.h"
+#include "tensor/overlap.h"
+
+namespace lockstep {
+namespace {
+
+using detail::bad_argument;
+using Line = Eigen::Map<const Eigen::ArrayXf>;
+using WritableLine = Eigen::Map<Eigen::ArrayXf>;
+
+/// The sum of `term(element)`. Eigen's own `sum` starts its vectors at the first aligned address,
+/// so its rounding depends on where the array lies. This one adds fixed lanes in fixed blocks, and
+/// the blocks in double precision.
+template <class Term>
+double add_up(const Line& line, Term term) {
+  constexpr Eigen::Index lanes = 16;
+  constexpr Eigen::Index block = 64 * lanes;
+  const Eigen::Index whole = line.size() / lanes * lanes;
+  double total = 0;
+  for (Eigen::Index begin = 0; begin < whole; begin += block) {
+    Eigen::Array<float, lanes, 1> partial = Eigen::Array<float, lanes, 1>::Zero();
+    for (Eigen::Index i = begin; i < std::min(begin + block, whole); i += lanes) {
+      partial += term(line.segment<lanes>(i));
+    }
+    for (const float lane : partial) total += lane;
+  }
+  for (Eigen::Index i = whole; i < line.size(); ++i) total += term(line[i]);
+  return total;
+}
+
+// A reduction says how to reduce one line, and how to fold a line into a line of results.
+
+struct Sum {
+  static constexpr const char* name = "sum";
+  static constexpr bool needs_elements = false;
+  static constexpr float identity = 0;
+  static float of(const Line& line) {
+    return static_cast<float>(add_up(line, [](const auto& x) { return x; }));
+  }
+  static void fold(WritableLine& results, const Line& line) { results += line; }
+};
+
+template <bool Largest>
+struct Extreme {
+  static constexpr const char* name = Largest ? "max" : "min";
+  static constexpr bool needs_elements = true;
+  static constexpr float identity = (Largest ? -1 : 1) * std::numeric_limits<float>::infinity();
+  static float pick(float a, float b) { return (Largest ? a > b : a < b) || std::isnan(a) ? a : b; }
+  static float of(const Line& line) {
+    return line.redux([](float a, float b) { return pick(a, b); });
+  }
+  static void fold(WritableLine& results, const Line& line) {
+    results = results.binaryExpr(line, [](float a, float b) { return pick(a, b); });
+  }
+};
+
+/// `x` itself if it is packed, else a packed copy.
+class Packed {
+ public:
+  explicit Packed(const ConstView& x)
+      : copy_(x.packed() ? Tensor() : clone(x)),
+        data_(x.packed() ? x.data<float>() : copy_.data()) {}
+  Line line(std::int64_t begin, std::int64_t length) const { return {data_ + begin, length}; }
+
+ private:
+  Tensor copy_;
+  const float* data_;
+};
+
+/// A packed array as [before, length, after], around one axis.
+struct Around {
+  Around(const Shape& shape, int axis) : length(shape[axis]) {
+    for (int other = 0; other < shape.axes(); ++other) {
+      if (other < shape.resolve(axis)) before *= shape[other];
+      if (other > shape.resolve(axis)) after *= shape[other];
+    }
+  }
+  std::int64_t before = 1;
+  std::int64_t length;
+  std::int64_t after = 1;
+};
+
+template <class Reduction>
+void check_length(std::int64_t length, const Shape& shape) {
+  if (Reduction::needs_elements && length == 0) {
+    bad_argument("there is no {} of no elements, in shape {}", Reduction::name, to_string(shape));
+  }
+}
+
+template <class Reduction>
+float reduce(const ConstView& x) {
+  check_length<Reduction>(x.elements(), x.shape());
+  return Reduction::of(Packed(x).line(0, x.elements()));
+}
+
+template <class Reduction>
+Tensor reduce(const ConstView& x, int axis);
+
+template <class Reduction>
+View reduce(const ConstView& x, int axis, const View& out) {
+  if (out.shape() != x.shape().without(axis) && out.shape() != x.shape().with(axis, 1)) {
+    bad_argument("the {} of shape {} along axis {} does not fit shape {}", Reduction::name,
+                 to_string(x.shape()), axis, to_string(out.shape()));
+  }
+  auto* const results = out.data<float>();
+  if (!out.packed() || detail::share_memory(x, out)) {
+    return copy(reduce<Reduction>(x, axis).reshape(out.shape()), out);
+  }
+  const auto [before, length, after] = Around(x.shape(), axis);
+  check_length<Reduction>(length, x.shape());
+  const Packed packed(x);
+  for (std::int64_t outer = 0; outer < before; ++outer) {
+    if (after == 1) {
+      results[outer] = Reduction::of(packed.line(outer * length, length));
+      continue;
+    }
+    WritableLine line(results + (outer * after), after);
+    line = Reduction::identity;
+    for (std::int64_t i = 0; i < length; ++i) {
+      Reduction::fold(line, packed.line(((outer * length) + i) * after, after));
+    }
+  }
+  return out;
+}
+
+template <class Reduction>
+Tensor reduce(const ConstView& x, int axis) {
+  Tensor out = Tensor::empty(x.shape().without(axis));
+  reduce<Reduction>(x, axis, out);
+  return out;
+}
+
+}  // namespace
+
+float sum(const ConstView& x) { return reduce<Sum>(x); }
+Tensor sum(const ConstView& x, int axis) { return reduce<Sum>(x, axis); }
+View sum(const ConstView& x, int axis, const View& out) { return reduce<Sum>(x, axis, out); }
+
+float min(const ConstView& x) { return reduce<Extreme<false>>(x); }
+Tensor min(const ConstView& x, int axis) { return reduce<Extreme<false>>(x, axis); }
+View min(const ConstView& x, int axis, const View& out) {
+  return reduce<Extreme<false>>(x, axis, out);
+}
+
+float max(const ConstView& x) { return reduce<Extreme<true>>(x); }
+Tensor max(const ConstView& x, int axis) { return reduce<Extreme<true>>(x, axis); }
+View max(const ConstView& x, int axis, const View& out) {
+  return reduce<Extreme<true>>(x, axis, out);
+}
+
+float mean(const ConstView& x) { return sum(x) / static_cast<float>(x.elements()); }
+
+Tensor mean(const ConstView& x, int axis) {
+  Tensor out = Tensor::empty(x.shape().without(axis));
+  mean(x, axis, out);
+  return out;
+}
+
+View mean(const ConstView& x, int axis, const View& out) {
+  sum(x, axis, out) /= static_cast<float>(x.shape()[axis]);
+  return out;
+}
+
+float norm(const ConstView& x) {
+  const auto square = [](const auto& value) { return value * value; };
+  return static_cast<float>(std::sqrt(add_up(Packed(x).line(0, x.elements()), square)));
+}
+
+Tensor argmax(const ConstView& x, int axis) {
+  const auto [before, length, after] = Around(x.shape(), axis);
+  check_length<Extreme<true>>(length, x.shape());
+  const Packed packed(x);
+  Tensor out = Tensor::zeros(x.shape().without(axis), DType::int64);
+  for (std::int64_t outer = 0; outer < before; ++outer) {
+    const Line block = packed.line(outer * length * after, length * after);
+    for (std::int64_t inner = 0; inner < after; ++inner) {
+      std::int64_t& best = out.data<std::int64_t>()[(outer * after) + inner];
+      for (std::int64_t i = 1; i < length; ++i) {
+        const float leader = block[(best * after) + inner];
+        if (!std::isnan(leader) && !(block[(i * after) + inner] <= leader)) best = i;
+      }
+    }
+  }
+  return out;
+}
+
+}  // namespace lockstep
