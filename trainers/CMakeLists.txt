@@ -1,0 +1,23 @@
+lockstep_library(trainers
+  agreement.cc
+  data/idx_file.cc
+  data/idx_folder.cc
+  data/input_file.cc
+  data/spirals.cc
+  data/tensor_dataset.cc
+  sync/gradient_sync.cc
+  sync/master_worker.cc
+  sync/sum_tree.cc
+  trainer.cc)
+target_link_libraries(lockstep_trainers
+  PUBLIC lockstep::nn
+  PRIVATE lockstep_xxhash lockstep_zlib)
+
+lockstep_program(trainer
+  program/flags.cc
+  program/main.cc
+  program/progress_display.cc
+  program/result.cc)
+target_link_libraries(trainer PRIVATE lockstep::trainers lockstep_cxxopts lockstep_json)
+# Its regular expressions take long to compile, and run at every start of every rank.
+target_compile_definitions(trainer PRIVATE CXXOPTS_NO_REGEX)

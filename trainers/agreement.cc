@@ -1,0 +1,49 @@
+#include "trainers/agreement.h"
+
+#include <algorithm>
+#include <map>
+
+#include <fmt/ranges.h>
+#include <xxhash.h>
+
+#include <lockstep/comm/error.h>
+
+#include "comm/text.h"
+
+namespace lockstep::detail {
+
+void check_agreement(const Group& group, const Facts& facts, std::string_view advice) {
+  constexpr std::size_t width = 64;
+  std::string own;
+  for (const auto& [name, value] : facts) own += fmt::format("{:<{}.{}}", value, width, width);
+  std::string everyones(own.size() * group.size(), ' ');
+  group.all_gather(own, everyones);
+
+  for (std::size_t fact = 0; fact < facts.size(); ++fact) {
+    std::map<std::string, std::vector<int>> holders;
+    for (int member = 0; member < group.size(); ++member) {
+      const std::string value = everyones.substr((member * own.size()) + (fact * width), width);
+      holders[value.substr(0, value.find_last_not_of(' ') + 1)].push_back(group.world_rank(member));
+    }
+    if (holders.size() == 1) continue;
+    std::vector<std::string> claims;
+    std::vector<int> at_fault;
+    for (const auto& [value, ranks] : holders) {
+      claims.push_back(
+          fmt::format("{} {} {}", name_ranks(ranks), verb_for(ranks, "has", "have"), value));
+      if (2 * std::ssize(ranks) <= group.size())
+        at_fault.insert(at_fault.end(), ranks.begin(), ranks.end());
+    }
+    std::ranges::sort(at_fault);
+    throw Error(ErrorKind::mismatch,
+                fmt::format("ranks differ in the {}: {}. {}", facts[fact].first,
+                            fmt::join(claims, "; "), advice),
+                at_fault);
+  }
+}
+
+std::string fingerprint(const ConstBuffer& buffer) {
+  return fmt::format("{:016x}", XXH3_64bits(buffer.data(), buffer.bytes()));
+}
+
+}  // namespace lockstep::detail

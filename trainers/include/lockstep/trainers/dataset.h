@@ -1,0 +1,64 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <span>
+
+#include <lockstep/tensor/tensor.h>
+
+namespace lockstep {
+
+/// Numbered samples. Every rank has all of them, in the same order, and reads its share.
+class Dataset {
+ public:
+  virtual ~Dataset() = default;
+
+  virtual std::int64_t size() const = 0;
+
+  /// Of one sample. Inputs are float32. A class is a single int64, whose shape has no axes.
+  virtual Shape input_shape() const = 0;
+  virtual Shape target_shape() const = 0;
+  virtual DType target_dtype() const = 0;
+
+  /// Writes sample `indices[i]` to row i of `inputs` and of `targets`.
+  virtual void fetch(std::span<const std::int64_t> indices, const View& inputs,
+                     const View& targets) const = 0;
+};
+
+/// Samples that are the rows of two tensors. They are converted as they are fetched, so that bytes
+/// can stay bytes in memory: inputs to float32, divided by `input_divisor`; targets to int64 if
+/// they are integers, else to float32.
+class TensorDataset : public Dataset {
+ public:
+  TensorDataset(Tensor inputs, Tensor targets, float input_divisor = 1);
+
+  std::int64_t size() const override { return inputs_.shape()[0]; }
+  Shape input_shape() const override { return inputs_.shape().without(0); }
+  Shape target_shape() const override { return targets_.shape().without(0); }
+  DType target_dtype() const override;
+  void fetch(std::span<const std::int64_t> indices, const View& inputs,
+             const View& targets) const override;
+
+ private:
+  Tensor inputs_;
+  Tensor targets_;
+  float input_divisor_;
+};
+
+/// A classification task whose inputs have one axis.
+struct LabelledData {
+  TensorDataset train;
+  TensorDataset test;
+  std::int64_t classes;
+};
+
+/// Reads a folder laid out like MNIST's: training and test images and labels in four IDX files,
+/// each gzipped or not. Images are flattened, and bytes are scaled to 0..1. Throws an Error of kind
+/// `input` that names the file and what is wrong with it.
+LabelledData read_idx_folder(const std::filesystem::path& folder);
+
+/// Points on three interleaved spiral arms, labelled by arm: a task that no linear model can solve,
+/// and a small network learns in seconds. It is the same every time.
+LabelledData make_spirals();
+
+}  // namespace lockstep

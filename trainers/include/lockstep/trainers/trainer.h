@@ -1,0 +1,140 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/comm/group.h>
+#include <lockstep/nn/loss.h>
+#include <lockstep/nn/model.h>
+#include <lockstep/nn/optimizer.h>
+#include <lockstep/trainers/dataset.h>
+#include <lockstep/trainers/gradient_sync.h>
+
+namespace lockstep {
+
+struct TrainerOptions {
+  /// Samples in a step, over all ranks. An epoch's last batch may be shorter.
+  std::int64_t batch_size = 256;
+
+  /// How many pieces each batch is cut into. The result depends on this and not on the group's
+  /// size; members beyond this number idle.
+  int micro_batches = 8;
+
+  std::int64_t epochs = 1;
+
+  /// Stops `fit` early. The schedule still spans all the epochs.
+  std::optional<std::int64_t> max_steps;
+
+  nn::Schedule learning_rate;
+
+  /// If set, the summed gradient is scaled down to at most this norm.
+  std::optional<float> clip_norm;
+
+  /// For shuffling and dropout. The initial weights have the Model's seed.
+  std::uint64_t seed = 0;
+
+  /// One of `sync_strategies()`.
+  std::string sync = "master-worker";
+};
+
+struct Evaluation {
+  std::int64_t samples = 0;
+  double loss = 0;                 ///< The mean over the samples.
+  std::optional<double> accuracy;  ///< From 0 to 1, if the targets are classes.
+};
+
+/// Where a run stands. All but the time is the same on every member.
+struct Progress {
+  std::int64_t steps = 0;          ///< Done so far.
+  std::int64_t total_steps = 0;    ///< That `fit` will do.
+  std::int64_t epoch = 0;          ///< Of the latest step, from 1.
+  std::int64_t samples = 0;        ///< Trained on so far.
+  double batch_loss = 0;           ///< The latest step's mean.
+  double epoch_loss = 0;           ///< The mean over this epoch so far.
+  double seconds = 0;              ///< Spent in steps, so without evaluation.
+  std::optional<Evaluation> test;  ///< The latest.
+};
+
+/// Is told how `Trainer::fit` is going, on each member that passes one.
+class TrainingObserver {
+ public:
+  virtual ~TrainingObserver() = default;
+  virtual void after_step(const Progress& /*progress*/) {}
+
+  /// Also called when `max_steps` cuts an epoch short.
+  virtual void after_epoch(const Progress& /*progress*/) {}
+};
+
+/// Synchronous data-parallel training. In a step each member computes the gradients of its own
+/// micro-batches, a GradientSync sums them, and every member applies that sum to its own copy of
+/// the weights. The weights have the same bits for any size of group.
+///
+/// The constructor and the functions that say so are collectives.
+class Trainer {
+ public:
+  /// Keeps references to the model, loss, optimiser and data. Throws Error if an option is out of
+  /// range, or if members differ in their options, their initial weights or their data's size.
+  Trainer(Group group, nn::Model& model, const nn::Loss& loss, nn::Optimizer& optimizer,
+          const Dataset& data, TrainerOptions options);
+
+  /// A collective. Takes all remaining steps, and evaluates on `test` after each epoch.
+  const Progress& fit(const Dataset* test = nullptr, TrainingObserver* observer = nullptr);
+
+  /// A collective. Takes one step. Throws Error, before the weights change, if the loss is not
+  /// finite.
+  const Progress& step();
+
+  /// A collective. Counts every sample once.
+  Evaluation evaluate(const Dataset& data);
+
+  /// A collective. A hash of the weights, as 16 hex digits. Throws Error if members' differ, or if
+  /// a weight is not finite.
+  std::string digest() const;
+
+  const Progress& progress() const { return progress_; }
+
+  /// What the latest step gave the optimiser: the gradient of the batch's mean loss, after
+  /// clipping.
+  ConstView gradient() const { return gradient_; }
+
+ private:
+  /// Memory for the rows that are being worked on.
+  struct Rows {
+    Rows(const Dataset& data, std::int64_t capacity);
+    Tensor inputs;
+    Tensor targets;
+  };
+
+  struct Scored {
+    ConstView output;
+    ConstView targets;
+    nn::Loss::Result loss;
+  };
+
+  Scored score(const Dataset& data, std::span<const std::int64_t> indices, Rows& rows,
+               const nn::Pass& pass);
+  void compute_gradient(int micro_batch, const View& out);
+  void check_members_agree() const;
+
+  Group group_;
+  nn::Model& model_;
+  const nn::Loss& loss_;
+  nn::Optimizer& optimizer_;
+  const Dataset& data_;
+  TrainerOptions options_;
+
+  std::int64_t steps_per_epoch_;
+  std::unique_ptr<GradientSync> sync_;
+  std::vector<std::int64_t> order_;      ///< Of this epoch's samples.
+  std::span<const std::int64_t> batch_;  ///< This step's part of it.
+  Rows rows_;
+  nn::Context context_;
+  View gradient_;
+  double epoch_loss_sum_ = 0;
+  Progress progress_;
+};
+
+}  // namespace lockstep

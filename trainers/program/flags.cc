@@ -1,0 +1,216 @@
+#include "trainers/program/flags.h"
+
+#include <algorithm>
+#include <limits>
+#include <ranges>
+
+#include <cxxopts.hpp>
+#include <fmt/ranges.h>
+
+#include <lockstep/comm/job.h>
+
+#include "comm/errors.h"
+#include "comm/text.h"
+
+namespace lockstep::program {
+namespace {
+
+using detail::bad_input;
+using detail::parse_number;
+
+constexpr std::int64_t most_count = 1'000'000'000;
+constexpr std::int64_t most_width = 1'000'000;
+constexpr std::int64_t most_micro_batches = 4096;
+
+constexpr const char* examples = R"(
+Examples:
+  trainer --world-size 4
+  trainer --world-size 4 --data /usr/share/datasets/fashion-mnist --optimizer adamw --epochs 15
+
+Progress goes to standard error. The digest, a hash of the final weights, goes to standard
+output, and is the same at every world size.
+Exit status: 0 done, 1 failed while running, 2 bad flags or input, 128+N stopped by signal N.
+)";
+
+// Values are taken as text and parsed below, so that every complaint has the same form.
+cxxopts::Options describe_flags() {
+  const auto text = [] { return cxxopts::value<std::string>(); };
+  const auto text_or = [&](const char* fallback) { return text()->default_value(fallback); };
+  cxxopts::Options options("trainer",
+                           "Trains a multi-layer perceptron on several ranks, in lockstep.\n");
+  options.set_width(100).allow_unrecognised_options();
+  // clang-format off
+  options.add_options("Job")
+      ("world-size", "How many ranks to start (default: one for each core, up to 8)", text(), "N")
+      ("backend", fmt::format("What moves the data: {} or auto (default: auto)",
+                              fmt::join(available_backends(), ", ")), text(), "NAME")
+      ("sync", fmt::format("How gradients are summed: {}", fmt::join(sync_strategies(), ", ")),
+       text_or("master-worker"), "NAME")
+      ("timeout", "The most seconds that one collective may take (default: 1800)", text(), "S");
+  options.add_options("Data and model")
+      ("data", "A folder of MNIST-style IDX files, gzipped or not (default: generated spirals)",
+       text(), "DIR")
+      ("hidden", "Widths of the hidden layers, or none", text_or("256,128"), "N,N")
+      ("activation", "relu, gelu, tanh or sigmoid", text_or("relu"), "NAME")
+      ("dropout", "Chance of dropping each hidden unit in training", text_or("0"), "P");
+  options.add_options("Optimisation")
+      ("optimizer", "sgd or adamw", text_or("sgd"), "NAME")
+      ("lr", "Learning rate (default: 0.05 for sgd, 0.001 for adamw)", text(), "X")
+      ("momentum", "For sgd", text_or("0.9"), "X")
+      ("weight-decay", "Pull of weights toward 0 (default: 0 for sgd, 0.01 for adamw)", text(), "X")
+      ("schedule", "constant or cosine, over all epochs", text_or("constant"), "NAME")
+      ("warmup-steps", "Steps over which the learning rate first rises", text_or("0"), "N")
+      ("clip-norm", "Scale the summed gradient down to at most this norm", text(), "X");
+  options.add_options("Run")
+      ("batch-size", "Samples in a step, over all ranks", text_or("256"), "N")
+      ("micro-batches", "Pieces that each batch is cut into, whatever the world size; ranks beyond "
+                        "this number idle", text_or("8"), "N")
+      ("epochs", "Passes over the training data", text_or("5"), "N")
+      ("steps", "Stop after this many steps; the schedule still spans --epochs", text(), "N")
+      ("seed", "For initial weights, shuffling and dropout", text_or("0"), "N")
+      ("json", "Print the result as one line of JSON")
+      ("h,help", "Show this");
+  // clang-format on
+  return options;
+}
+
+/// Typed, checked access to the parsed text.
+class Values {
+ public:
+  explicit Values(const cxxopts::ParseResult& parsed) : parsed_(parsed) {}
+
+  bool has(const std::string& flag) const { return parsed_.count(flag) > 0; }
+  std::string text(const std::string& flag) const { return parsed_[flag].as<std::string>(); }
+
+  [[noreturn]] void refuse(const std::string& flag, std::string_view wanted) const {
+    bad_input("--{} must be {}, not '{}'", flag, wanted, text(flag));
+  }
+
+  template <class Whole = std::int64_t>
+  Whole whole(const std::string& flag, std::type_identity_t<Whole> least,
+              std::type_identity_t<Whole> most) const {
+    const auto value = parse_number<Whole>(text(flag));
+    if (value && *value >= least && *value <= most) return *value;
+    refuse(flag, fmt::format("a whole number from {} to {}", least, most));
+  }
+
+  // Judged as the float32 that it will become.
+  double number(const std::string& flag, bool (*fits)(float), std::string_view wanted) const {
+    const auto value = parse_number<double>(text(flag));
+    if (value && std::abs(*value) <= std::numeric_limits<float>::max() &&
+        fits(static_cast<float>(*value)))
+      return *value;
+    refuse(flag, wanted);
+  }
+  double positive(const std::string& flag) const {
+    return number(flag, [](float x) { return x > 0; }, "a number above 0");
+  }
+  double not_negative(const std::string& flag) const {
+    return number(flag, [](float x) { return x >= 0; }, "a number of at least 0");
+  }
+  double fraction(const std::string& flag) const {
+    return number(
+        flag, [](float x) { return x >= 0 && x < 1; }, "a number of at least 0 and below 1");
+  }
+
+  std::string choice(const std::string& flag, const std::vector<std::string>& choices) const {
+    if (std::ranges::count(choices, text(flag)) > 0) return text(flag);
+    refuse(flag,
+           fmt::format("{}{}", choices.size() > 1 ? "one of " : "", fmt::join(choices, ", ")));
+  }
+
+  std::vector<std::int64_t> widths(const std::string& flag) const {
+    const std::string list = text(flag);
+    std::vector<std::int64_t> widths;
+    if (list == "none") return widths;
+    for (const auto item : std::views::split(list, ',')) {
+      std::string_view digits(item.begin(), item.end());
+      while (digits.starts_with(' ')) digits.remove_prefix(1);
+      const std::int64_t width = parse_number<std::int64_t>(digits).value_or(0);
+      if (width < 1 || width > most_width) {
+        refuse(flag, fmt::format("widths from 1 to {} with commas between, like 256,128, or none",
+                                 most_width));
+      }
+      widths.push_back(width);
+    }
+    return widths;
+  }
+
+ private:
+  const cxxopts::ParseResult& parsed_;
+};
+
+[[noreturn]] void refuse_stray(const std::string& argument, const cxxopts::Options& options) {
+  if (!argument.starts_with('-')) bad_input("'{}' belongs to no flag; see --help", argument);
+  const std::string flag = argument.substr(0, argument.find('='));
+  std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
+  std::ranges::replace(name, '_', '-');
+  for (const std::string& group : options.groups()) {
+    for (const cxxopts::HelpOptionDetails& known : options.group_help(group).options) {
+      const std::string& other = known.l.front();
+      if (name.size() >= 4 && other.starts_with(name.substr(0, 4))) {
+        bad_input("there is no flag {}; did you mean --{}?", flag, other);
+      }
+    }
+  }
+  bad_input("there is no flag {}; see --help", flag);
+}
+
+Flags read_flags(const Values& values) {
+  Flags flags;
+  if (values.has("data")) flags.data = values.text("data");
+  flags.hidden = values.widths("hidden");
+  flags.activation = values.choice("activation", {"relu", "gelu", "tanh", "sigmoid"});
+  flags.dropout = static_cast<float>(values.fraction("dropout"));
+
+  flags.optimizer = values.choice("optimizer", {"sgd", "adamw"});
+  const bool sgd = flags.optimizer == "sgd";
+  if (!sgd && values.has("momentum")) bad_input("--momentum is for --optimizer sgd, not adamw");
+  flags.momentum = values.fraction("momentum");
+  flags.weight_decay = sgd ? 0 : nn::AdamWOptions{}.weight_decay;
+  if (values.has("weight-decay")) flags.weight_decay = values.not_negative("weight-decay");
+
+  TrainerOptions& training = flags.training;
+  training.learning_rate.peak = sgd ? 0.05 : 0.001;
+  if (values.has("lr")) training.learning_rate.peak = values.positive("lr");
+  if (values.choice("schedule", {"constant", "cosine"}) == "cosine") {
+    training.learning_rate.decay = nn::Schedule::Decay::cosine;
+  }
+  training.learning_rate.warmup_steps = values.whole("warmup-steps", 0, most_count);
+  if (values.has("clip-norm"))
+    training.clip_norm = static_cast<float>(values.positive("clip-norm"));
+  training.batch_size = values.whole("batch-size", 1, most_count);
+  training.micro_batches = values.whole<int>("micro-batches", 1, most_micro_batches);
+  training.epochs = values.whole("epochs", 1, most_count);
+  if (values.has("steps")) training.max_steps = values.whole("steps", 1, most_count);
+  training.seed = values.whole<std::uint64_t>("seed", 0, std::numeric_limits<std::uint64_t>::max());
+  training.sync = values.choice("sync", sync_strategies());
+  return flags;
+}
+
+}  // namespace
+
+Flags parse_flags(int argc, const char* const* argv) {
+  cxxopts::Options options = describe_flags();
+  try {
+    const cxxopts::ParseResult parsed = options.parse(argc, argv);
+    if (parsed.count("help") > 0) {
+      return {.help = options.help({"Job", "Data and model", "Optimisation", "Run"}) + examples};
+    }
+    for (const cxxopts::KeyValue& given : parsed.arguments()) {
+      if (given.value().starts_with("--")) bad_input("--{} needs a value", given.key());
+    }
+    if (!parsed.unmatched().empty()) refuse_stray(parsed.unmatched().front(), options);
+    Flags flags = read_flags(Values(parsed));
+    flags.json = parsed["json"].as<bool>();
+    return flags;
+  } catch (const cxxopts::exceptions::missing_argument&) {
+    bad_input("{} needs a value", argv[argc - 1]);
+  } catch (const cxxopts::exceptions::incorrect_argument_type&) {
+    bad_input("--json and --help take no value");
+  } catch (const cxxopts::exceptions::exception& error) {
+    bad_input("{}; see --help", error.what());
+  }
+}
+
+}  // namespace lockstep::program

@@ -1,0 +1,113 @@
+// trainer: a multi-layer perceptron, built from the flags and handed to lockstep::Trainer.
+#include <unistd.h>
+
+#include <cstdio>
+#include <memory>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/lockstep.h>
+
+#include "comm/console.h"
+#include "comm/errors.h"
+#include "trainers/program/flags.h"
+#include "trainers/program/progress_display.h"
+#include "trainers/program/result.h"
+
+namespace lockstep::program {
+namespace {
+
+std::vector<std::int64_t> layer_widths(const Flags& flags, const LabelledData& data) {
+  std::vector<std::int64_t> widths{data.train.input_shape().elements()};
+  widths.insert(widths.end(), flags.hidden.begin(), flags.hidden.end());
+  widths.push_back(data.classes);
+  return widths;
+}
+
+/// Linux grants memory that it does not have and kills whoever touches it, so ask first.
+void check_model_fits(const std::vector<std::int64_t>& widths) {
+  constexpr double gib = 1 << 30;
+  double weights = 0;
+  for (std::size_t i = 1; i < widths.size(); ++i) {
+    weights += static_cast<double>(widths[i - 1] + 1) * static_cast<double>(widths[i]);
+  }
+  const double needed = 3 * sizeof(float) * weights;  // With a gradient and an optimiser's state.
+  const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  if (needed > memory) {
+    detail::bad_input(
+        "a model of {} needs over {:.0f} GiB on each rank, but this host has {:.0f}; lower "
+        "--hidden",
+        fmt::join(widths, "-"), needed / gib, memory / gib);
+  }
+}
+
+nn::Model make_model(const Flags& flags, const std::vector<std::int64_t>& widths) {
+  check_model_fits(widths);
+  nn::Sequential layers;
+  for (std::size_t i = 1; i < widths.size(); ++i) {
+    layers.add(nn::Linear(widths[i - 1], widths[i]));
+    if (i + 1 == widths.size()) break;
+    if (flags.activation == "relu") layers.add(nn::ReLU());
+    if (flags.activation == "gelu") layers.add(nn::GELU());
+    if (flags.activation == "tanh") layers.add(nn::Tanh());
+    if (flags.activation == "sigmoid") layers.add(nn::Sigmoid());
+    if (flags.dropout > 0) layers.add(nn::Dropout(flags.dropout));
+  }
+  return nn::Model(std::move(layers), flags.training.seed);
+}
+
+std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags) {
+  if (flags.optimizer == "adamw") {
+    return std::make_unique<nn::AdamW>(nn::AdamWOptions{.weight_decay = flags.weight_decay});
+  }
+  return std::make_unique<nn::SGD>(nn::SGDOptions{flags.momentum, flags.weight_decay});
+}
+
+void announce(const Group& world, const Flags& flags, const LabelledData& data,
+              const nn::Model& model) {
+  fmt::print(stderr, "{} {} on {}, {} sync | {} {}, {} weights | {}, {} train + {} test\n",
+             world.size(), world.size() == 1 ? "rank" : "ranks", world.backend(),
+             flags.training.sync, fmt::join(layer_widths(flags, data), "-"),
+             flags.hidden.empty() ? "linear" : flags.activation,
+             with_commas(model.weights().elements()), flags.data.value_or("spirals"),
+             with_commas(data.train.size()), with_commas(data.test.size()));
+  if (const int busy = flags.training.micro_batches; world.size() > busy) {
+    detail::print_warning(
+        fmt::format("only {} of {} ranks will have work; set --micro-batches {} to use them all",
+                    busy, world.size(), world.size()));
+  }
+}
+
+void train(const Group& world, const Flags& flags) {
+  const LabelledData data = flags.data ? read_idx_folder(*flags.data) : make_spirals();
+  nn::Model model = make_model(flags, layer_widths(flags, data));
+  const nn::CrossEntropy loss;
+  const std::unique_ptr<nn::Optimizer> optimizer = make_optimizer(flags);
+  Trainer trainer(world, model, loss, *optimizer, data.train, flags.training);
+
+  const bool speaks = world.rank() == 0;
+  if (speaks) announce(world, flags, data, model);
+  ProgressDisplay display(flags.training.epochs);
+  trainer.fit(&data.test, speaks ? &display : nullptr);
+
+  Result result{world.size(),        std::string(world.backend()),
+                flags.training.sync, trainer.progress(),
+                peak_memory_mib(),   trainer.digest()};
+  world.reduce(result.peak_memory_mib, 0, ReduceOp::max);
+  if (speaks) fmt::print("{}\n", flags.json ? to_json(result) : "digest " + result.digest);
+}
+
+}  // namespace
+}  // namespace lockstep::program
+
+int main(int argc, char** argv) {
+  lockstep::program::Flags flags;
+  try {
+    flags = lockstep::program::parse_flags(argc, argv);
+  } catch (const lockstep::Error& error) {
+    return lockstep::refuse(error);
+  }
+  if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
+  return lockstep::run(argc, argv,
+                       [&](lockstep::Group& world) { lockstep::program::train(world, flags); });
+}

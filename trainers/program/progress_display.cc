@@ -1,0 +1,88 @@
+#include "trainers/program/progress_display.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include <fmt/format.h>
+
+#include "comm/launch/settings.h"
+
+namespace lockstep::program {
+namespace {
+
+constexpr std::chrono::milliseconds bar_interval(100);
+constexpr std::chrono::seconds plain_interval(10);
+constexpr const char* erase_to_end = "\x1b[K";
+
+std::size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string name_time(double seconds) {
+  const auto whole = static_cast<std::int64_t>(std::ceil(seconds));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+std::string name_speed(const Progress& now, const Progress& before) {
+  const auto samples = static_cast<double>(now.samples - before.samples);
+  return with_commas(std::llround(samples / (now.seconds - before.seconds))) + " samples/s";
+}
+
+}  // namespace
+
+ProgressDisplay::ProgressDisplay(std::int64_t epochs)
+    : epochs_(epochs),
+      on_terminal_(isatty(STDERR_FILENO) != 0 && detail::variable("TERM") != "dumb") {}
+
+void ProgressDisplay::after_step(const Progress& progress) {
+  const Clock::time_point now = Clock::now();
+  if (now - last_shown_ < (on_terminal_ ? bar_interval : plain_interval)) return;
+  last_shown_ = now;
+
+  const double done =
+      static_cast<double>(progress.steps) / static_cast<double>(progress.total_steps);
+  const double elapsed = std::chrono::duration<double>(now - start_).count();
+  const std::string epoch = name_epoch(progress);
+  const std::string figures =
+      fmt::format("{:3.0f}%  loss {:.4f}  {}  {} left", std::floor(100 * done), progress.epoch_loss,
+                  name_speed(progress, at_last_epoch_), name_time(elapsed * (1 - done) / done));
+  if (!on_terminal_) {
+    fmt::print(stderr, "{}  step {}/{} {}\n", epoch, progress.steps, progress.total_steps, figures);
+    return;
+  }
+  // A line that wraps cannot be drawn over, so the bar gives way on a narrow terminal.
+  const std::size_t room = terminal_columns() - 1;
+  const std::size_t taken = epoch.size() + figures.size() + 5;
+  const std::size_t width = room > taken ? std::min<std::size_t>(room - taken, 20) : 0;
+  const auto filled = static_cast<std::size_t>(done * static_cast<double>(width));
+  const std::string bar =
+      width < 5 ? "" : fmt::format("[{:<{}}] ", std::string(filled, '='), width);
+  fmt::print(stderr, "{:.{}}{}\r", fmt::format("{}  {}{}", epoch, bar, figures), room,
+             erase_to_end);
+}
+
+void ProgressDisplay::after_epoch(const Progress& progress) {
+  const Evaluation test = progress.test.value_or(Evaluation{});
+  fmt::print(stderr, "{}{}  loss {:.4f}  test loss {:.4f}  test accuracy {:.2f}%  {}\n",
+             on_terminal_ ? erase_to_end : "", name_epoch(progress), progress.epoch_loss, test.loss,
+             100 * test.accuracy.value_or(0), name_speed(progress, at_last_epoch_));
+  at_last_epoch_ = progress;
+  last_shown_ = Clock::now();
+}
+
+std::string ProgressDisplay::name_epoch(const Progress& progress) const {
+  return fmt::format("epoch {:>{}}/{}", progress.epoch, std::to_string(epochs_).size(), epochs_);
+}
+
+std::string with_commas(std::int64_t number) {
+  if (number < 1000) return std::to_string(number);
+  return fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
+}
+
+}  // namespace lockstep::program

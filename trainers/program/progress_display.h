@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+#include <lockstep/trainers/trainer.h>
+
+namespace lockstep::program {
+
+/// Shows a run on standard error: a line for each epoch and, between those, a bar on a terminal or
+/// an occasional plain line elsewhere.
+class ProgressDisplay : public TrainingObserver {
+ public:
+  explicit ProgressDisplay(std::int64_t epochs);
+
+  void after_step(const Progress& progress) override;
+  void after_epoch(const Progress& progress) override;
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string name_epoch(const Progress& progress) const;
+
+  std::int64_t epochs_;
+  bool on_terminal_;
+  Clock::time_point start_ = Clock::now();
+  Clock::time_point last_shown_ = start_;
+  Progress at_last_epoch_;
+};
+
+/// Such as "60,000".
+std::string with_commas(std::int64_t number);
+
+}  // namespace lockstep::program

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <lockstep/trainers/trainer.h>
+
+namespace lockstep::program {
+
+struct Result {
+  int world_size = 0;
+  std::string backend;
+  std::string sync;
+  Progress progress;
+  std::int64_t peak_memory_mib = 0;  ///< Of the rank that took the most.
+  std::string digest;
+};
+
+/// The result as one line of JSON.
+std::string to_json(const Result& result);
+
+/// The most memory that this process has had resident.
+std::int64_t peak_memory_mib();
+
+}  // namespace lockstep::program

@@ -1,0 +1,44 @@
+// The fixed order in which micro-batch gradients are added.
+//
+// A node of the tree is a range of micro-batches, and its value is the sum of its two halves. With
+// 8 micro-batches and 3 ranks:
+//
+//     ((0 + 1) + (2 + 3)) + ((4 + 5) + (6 + 7))
+//      '-----'   '---------------' '----------'
+//      rank 0         rank 1          rank 2
+//
+// A rank adds up the nodes that it owns whole, and sends only those: rank 1 sends (2 + 3) and 4.
+// Who owns what changes where an addition is done, but never which additions are done.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include <lockstep/tensor/tensor.h>
+#include <lockstep/trainers/gradient_sync.h>
+
+namespace lockstep::detail {
+
+/// The two children of a node with more than one micro-batch.
+std::pair<Range, Range> halves(const Range& node);
+
+/// The micro-batches of `member`, in a group of `size`.
+Range micro_batches_of(int micro_batches, int size, int member);
+
+/// The largest nodes under `root` that lie within `owned`, from left to right.
+std::vector<Range> whole_nodes(const Range& root, const Range& owned);
+
+/// Computes the value of a node from its micro-batches.
+class NodeSummer {
+ public:
+  explicit NodeSummer(std::int64_t length) : length_(length) {}
+
+  void sum(const Range& node, const GradientSync::Compute& compute, const View& out,
+           std::size_t depth = 0);
+
+ private:
+  std::int64_t length_;
+  std::vector<Tensor> right_halves_;  ///< One for each level, made on first use.
+};
+
+}  // namespace lockstep::detail

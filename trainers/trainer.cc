@@ -1,0 +1,225 @@
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include <lockstep/tensor/ops.h>
+#include <lockstep/tensor/random.h>
+#include <lockstep/trainers/trainer.h>
+
+#include "comm/errors.h"
+#include "trainers/agreement.h"
+
+namespace lockstep {
+namespace {
+
+using detail::bad_argument;
+
+// Fixed, because the rounding of a matrix product depends on its number of rows.
+constexpr std::int64_t evaluation_rows = 256;
+
+[[noreturn]] void diverged(const std::string& finding) {
+  detail::throw_error(ErrorKind::diverged,
+                      "training diverged: {}. Try a lower learning rate or clipping, and check the "
+                      "data for values that are not finite.",
+                      finding);
+}
+
+std::int64_t divide_rounding_up(std::int64_t a, std::int64_t b) {
+  return (a / b) + (a % b != 0 ? 1 : 0);
+}
+
+TrainerOptions checked(TrainerOptions options, const Dataset& data) {
+  const auto at_least = [](std::string_view name, std::int64_t value, std::int64_t least) {
+    if (value < least)
+      bad_argument("the trainer needs {} of at least {}, not {}", name, least, value);
+  };
+  at_least("a data set with a size", data.size(), 1);
+  at_least("a batch_size", options.batch_size, 1);
+  at_least("micro_batches", options.micro_batches, 1);
+  at_least("epochs", options.epochs, 1);
+  at_least("max_steps", options.max_steps.value_or(0), 0);
+  at_least("warmup_steps", options.learning_rate.warmup_steps, 0);
+  if (options.epochs > std::numeric_limits<std::int64_t>::max() / data.size()) {
+    bad_argument("{} epochs are more than can be counted", options.epochs);
+  }
+  options.batch_size = std::min(options.batch_size, data.size());
+  return options;
+}
+
+std::int64_t count_correct(const ConstView& scores, const ConstView& classes) {
+  const Tensor guesses = argmax(scores, 1);
+  std::int64_t correct = 0;
+  for (std::int64_t row = 0; row < guesses.elements(); ++row) {
+    if (guesses.at<std::int64_t>({row}) == classes.at<std::int64_t>({row})) ++correct;
+  }
+  return correct;
+}
+
+}  // namespace
+
+Trainer::Rows::Rows(const Dataset& data, std::int64_t capacity)
+    : inputs(Tensor::empty(data.input_shape().with_leading(capacity))),
+      targets(Tensor::empty(data.target_shape().with_leading(capacity), data.target_dtype())) {}
+
+Trainer::Trainer(Group group, nn::Model& model, const nn::Loss& loss, nn::Optimizer& optimizer,
+                 const Dataset& data, TrainerOptions options)
+    : group_(std::move(group)),
+      model_(model),
+      loss_(loss),
+      optimizer_(optimizer),
+      data_(data),
+      options_(checked(std::move(options), data)),
+      steps_per_epoch_(divide_rounding_up(data.size(), options_.batch_size)),
+      // The loss rides behind the gradient, so it is summed in the same order and costs no call.
+      sync_(make_gradient_sync(options_.sync, group_, model.weights().elements() + 1,
+                               options_.micro_batches)),
+      order_(data.size()),
+      rows_(data, divide_rounding_up(options_.batch_size, options_.micro_batches)) {
+  const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
+  progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
+  check_members_agree();
+}
+
+void Trainer::check_members_agree() const {
+  const nn::Schedule& rate = options_.learning_rate;
+  const auto text = [](auto value) { return fmt::format("{}", value); };
+  detail::check_agreement(
+      group_,
+      {{"number of training samples", text(data_.size())},
+       {"batch size", text(options_.batch_size)},
+       {"number of micro-batches", text(options_.micro_batches)},
+       {"number of epochs", text(options_.epochs)},
+       {"number of steps", text(progress_.total_steps)},
+       {"learning rate", text(rate.peak)},
+       {"schedule", rate.decay == nn::Schedule::Decay::cosine ? "cosine" : "constant"},
+       {"number of warm-up steps", text(rate.warmup_steps)},
+       {"norm to clip to", options_.clip_norm ? text(*options_.clip_norm) : "none"},
+       {"seed", text(options_.seed)},
+       {"sync strategy", options_.sync},
+       {"number of weights", text(model_.weights().elements())},
+       {"initial weights", detail::fingerprint(model_.weights())}},
+      "Give every rank the same data, model, seed and settings.");
+}
+
+const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer) {
+  while (progress_.steps < progress_.total_steps) {
+    step();
+    if (observer != nullptr) observer->after_step(progress_);
+    if (progress_.steps % steps_per_epoch_ != 0 && progress_.steps < progress_.total_steps)
+      continue;
+    if (test != nullptr) progress_.test = evaluate(*test);
+    if (observer != nullptr) observer->after_epoch(progress_);
+  }
+  return progress_;
+}
+
+const Progress& Trainer::step() {
+  const auto start = std::chrono::steady_clock::now();
+  const std::int64_t epoch = progress_.steps / steps_per_epoch_;
+  const std::int64_t first = progress_.steps % steps_per_epoch_ * options_.batch_size;
+  const std::int64_t samples = std::min(options_.batch_size, data_.size() - first);
+  if (first == 0) {
+    RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(epoch)}.permute(
+        order_);
+    epoch_loss_sum_ = 0;
+  }
+  batch_ = std::span(order_).subspan(first, samples);
+
+  const View total = View::of(sync_->sum([this](int micro_batch, const Buffer& out) {
+    compute_gradient(micro_batch, View::of(out));
+  }));
+  const std::int64_t weights = model_.weights().elements();
+  const double loss_sum = total.at({weights});
+  if (!std::isfinite(loss_sum)) {
+    diverged(fmt::format("the loss is {} at step {}", std::abs(loss_sum), progress_.steps + 1));
+  }
+  gradient_ = total.slice(0, 0, weights);
+  if (options_.clip_norm) nn::clip_by_global_norm(gradient_, *options_.clip_norm);
+  optimizer_.step(model_.weights(), gradient_,
+                  options_.learning_rate.at(progress_.steps, options_.epochs * steps_per_epoch_));
+
+  epoch_loss_sum_ += loss_sum;
+  ++progress_.steps;
+  progress_.epoch = epoch + 1;
+  progress_.samples += samples;
+  progress_.batch_loss = loss_sum / static_cast<double>(samples);
+  progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(first + samples);
+  progress_.seconds +=
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return progress_;
+}
+
+// Nothing here depends on which rank runs it.
+void Trainer::compute_gradient(int micro_batch, const View& out) {
+  const Range share = share_of(std::ssize(batch_), options_.micro_batches, micro_batch);
+  if (share.size() == 0) {
+    fill(out, 0);
+    return;
+  }
+  const nn::Pass pass{.training = true,
+                      .seed = options_.seed,
+                      .step = progress_.steps,
+                      .first_sample = share.begin};
+  const nn::Loss::Result loss =
+      score(data_, batch_.subspan(share.begin, share.size()), rows_, pass).loss;
+
+  // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
+  loss.gradient /= static_cast<float>(batch_.size());
+  const std::int64_t weights = model_.weights().elements();
+  model_.backward(loss.gradient, context_, out.slice(0, 0, weights));
+  sum(loss.losses, 0, out.select(0, weights));
+}
+
+Trainer::Scored Trainer::score(const Dataset& data, std::span<const std::int64_t> indices,
+                               Rows& rows, const nn::Pass& pass) {
+  const View inputs = rows.inputs.slice(0, 0, std::ssize(indices));
+  const View targets = rows.targets.slice(0, 0, std::ssize(indices));
+  data.fetch(indices, inputs, targets);
+  const ConstView output = model_.forward(inputs, context_, pass);
+  return {output, targets, loss_.compute(output, targets, context_)};
+}
+
+Evaluation Trainer::evaluate(const Dataset& data) {
+  if (data.size() < 1) bad_argument("there are no samples to evaluate on");
+  const bool has_classes = data.target_dtype() == DType::int64 && data.target_shape().axes() == 0;
+  const std::int64_t blocks = divide_rounding_up(data.size(), evaluation_rows);
+  const Range own = share_of(blocks, group_.size(), group_.rank());
+
+  // A block's result is 0 on all members but one, so the all-reduce is exact in any order.
+  std::vector<double> losses(blocks);
+  std::int64_t correct = 0;
+  Rows rows(data, evaluation_rows);
+  std::vector<std::int64_t> indices;
+  for (std::int64_t block = own.begin; block < own.end; ++block) {
+    const std::int64_t first = block * evaluation_rows;
+    indices.resize(std::min(evaluation_rows, data.size() - first));
+    std::iota(indices.begin(), indices.end(), first);
+    const Scored scored =
+        score(data, indices, rows,
+              {.seed = options_.seed, .step = progress_.steps, .first_sample = first});
+    losses[block] = sum(scored.loss.losses);
+    if (has_classes) correct += count_correct(scored.output, scored.targets);
+  }
+  group_.all_reduce(losses);
+  group_.all_reduce(correct);
+
+  const auto samples = static_cast<double>(data.size());
+  Evaluation result{data.size(), std::accumulate(losses.begin(), losses.end(), 0.0) / samples};
+  if (has_classes) result.accuracy = static_cast<double>(correct) / samples;
+  return result;
+}
+
+std::string Trainer::digest() const {
+  const ConstView weights = model_.weights();
+  if (weights.elements() > 0 && !(std::isfinite(min(weights)) && std::isfinite(max(weights)))) {
+    diverged(fmt::format("a weight is not finite after step {}", progress_.steps));
+  }
+  std::string hash = detail::fingerprint(weights);
+  detail::check_agreement(group_, {{"weights", hash}},
+                          "Give every rank the same optimiser, and the same kind of processor.");
+  return hash;
+}
+
+}  // namespace lockstep
