@@ -33,11 +33,8 @@ Shape::Shape(std::span<const std::int64_t> lengths) : axes_(static_cast<int>(len
   std::ranges::copy(lengths, lengths_.begin());
 }
 
-int Shape::resolve(int axis) const {
-  if (axis < -axes_ || axis >= axes_) {
-    bad_argument("shape {} has no axis {}", to_string(*this), axis);
-  }
-  return axis < 0 ? axis + axes_ : axis;
+void Shape::throw_no_such(int axis) const {
+  bad_argument("shape {} has no axis {}", to_string(*this), axis);
 }
 
 Shape Shape::with(int axis, std::int64_t length) const {

@@ -2,7 +2,10 @@
 
 #include <stdexcept>
 
+#include <Eigen/Core>
 #include <dnnl.h>
+
+#include <lockstep/tensor/tensor.h>
 
 #include "tensor/gemm.h"
 
@@ -34,15 +37,32 @@ class OneThread {
   int before_;
 };
 
-}  // namespace
-
-void gemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, const Matrix& b,
-          float* out, std::int64_t out_pitch) {
+void sgemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, const Matrix& b,
+           float* out, std::int64_t out_pitch) {
   const OneThread one_thread;
   if (dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', m, n, k, 1.0F, a.data, a.pitch,
                  b.data, b.pitch, 0.0F, out, out_pitch) != dnnl_success) {
     throw std::runtime_error("oneDNN's matrix product failed");
   }
+}
+
+}  // namespace
+
+void gemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, const Matrix& b,
+          float* out, std::int64_t out_pitch) {
+  const bool few_rows_times_wide_layer =
+      !a.transposed && b.transposed && m >= 16 && m <= 64 && n >= 2 * m && k >= 256;
+  if (!few_rows_times_wide_layer) {
+    sgemm(m, n, k, a, b, out, out_pitch);
+    return;
+  }
+  // This is a micro-batch's forward pass. oneDNN would spend a fifth of it rearranging the weights,
+  // so ask for the transposed product, in which it rearranges the few rows.
+  thread_local Tensor scratch;
+  if (scratch.elements() < m * n) scratch = Tensor::empty({m * n});
+  sgemm(n, m, k, {b.data, b.pitch, false}, {a.data, a.pitch, true}, scratch.data(), m);
+  Eigen::Map<Eigen::MatrixXf, Eigen::Unaligned, Eigen::OuterStride<>>(out, n, m, out_pitch) =
+      Eigen::Map<const Eigen::MatrixXf>(scratch.data(), m, n).transpose();
 }
 
 }  // namespace lockstep::detail

@@ -1,4 +1,5 @@
 // The operations that move elements without computing, and so take any dtype.
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <limits>
@@ -57,6 +58,16 @@ void convert_row(void* to, std::int64_t to_step, const void* from, std::int64_t 
                  std::int64_t length) {
   auto* out = static_cast<To*>(to);
   const auto* in = static_cast<const From*>(from);
+  if constexpr (std::is_same_v<To, float> && std::is_arithmetic_v<From>) {
+    // Every training batch comes this way.
+    if (to_step == 1 && from_step == 1) {
+      detail::run_vectorised([=] {
+        detail::visit_dense_row([](float& y, From x) { y = static_cast<float>(x); }, length, out,
+                                in);
+      });
+      return;
+    }
+  }
   for (std::int64_t i = 0; i < length; ++i) out[i * to_step] = convert<To>(in[i * from_step]);
 }
 
@@ -66,6 +77,18 @@ RowConverter converter(DType to, DType from) {
   return with_element_type(to, [from]<class To>(To) {
     return with_element_type(from, []<class From>(From) { return &convert_row<To, From>; });
   });
+}
+
+template <bool Writable>
+auto* element(const BasicView<Writable>& x, std::int64_t offset) {
+  using Byte = std::conditional_t<Writable, std::byte, const std::byte>;
+  return static_cast<Byte*>(x.data()) + (offset * size_of(x.dtype()));
+}
+
+/// The processor cannot guess the next row of a shuffle, but keeps up once a long row has begun.
+void prefetch(const std::byte* row, std::size_t bytes) {
+  for (std::size_t at = 0; at < std::min<std::size_t>(bytes, 1024); at += 64)
+    __builtin_prefetch(row + at);
 }
 
 void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
@@ -90,10 +113,8 @@ View copy(const ConstView& in, const View& out) {
   const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
   for (std::int64_t row = 0; row < walk.rows(); ++row) {
     const Walk::PerOperand start = walk.row_start(row);
-    convert_one_row(static_cast<std::byte*>(out.data()) + (start[0] * size_of(out.dtype())),
-                    walk.steps()[0],
-                    static_cast<const std::byte*>(in.data()) + (start[1] * size_of(in.dtype())),
-                    walk.steps()[1], walk.row_length());
+    convert_one_row(element(out, start[0]), walk.steps()[0], element(in, start[1]), walk.steps()[1],
+                    walk.row_length());
   }
   return out;
 }
@@ -140,8 +161,19 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
   }
   if (detail::share_memory(in, out)) bad_argument("take_rows cannot work in place");
   check_indices(indices, out.shape()[0], in.shape()[0], "row");
+  const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
+  const bool packed = in.packed() && out.packed();
+  const std::int64_t width = in.shape().without(0).elements();
   for (std::int64_t row = 0; row < out.shape()[0]; ++row) {
-    copy(in.select(0, indices.at<std::int64_t>({row})), out.select(0, row));
+    const std::int64_t source = indices.at<std::int64_t>({row});
+    if (packed) {
+      if (row + 1 < out.shape()[0])
+        prefetch(element(in, indices.at<std::int64_t>({row + 1}) * width),
+                 width * size_of(in.dtype()));
+      convert_one_row(element(out, row * width), 1, element(in, source * width), 1, width);
+    } else {
+      copy(in.select(0, source), out.select(0, row));
+    }
   }
   return out;
 }

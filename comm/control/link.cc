@@ -28,30 +28,25 @@ Link::Link(Descriptor socket, const Settings& settings, Hooks hooks)
   loop_.run_in_background();
 }
 
-template <class Done>
-void Link::await(std::unique_lock<std::mutex>& lock, Done done) {
-  changed_.wait(lock, [&] { return failure_ || closed_ || done(); });
-  if (failure_) throw deliver(*failure_);
-  if (closed_) bad_argument("this store's job has ended; a Store works only while its Job lives");
-}
-
 Started Link::await_start() {
   std::unique_lock lock(mutex_);
-  await(lock, [this] { return started_.has_value(); });
-  return started_.value_or(Started{});
+  changed_.wait(lock, [this] { return started_ || failure_; });
+  if (!started_) throw deliver(failure_.value_or(Failure{}));
+  return *started_;
 }
 
 Reply Link::request(Request request, std::optional<Seconds> patience) {
   std::unique_lock lock(mutex_);
   const std::uint64_t id = request.id = ++requests_;
-  const auto answered = [&] { return replies_.contains(id); };
+  const auto settled = [&] { return failure_ || closed_ || replies_.contains(id); };
   const Request cancel{.id = id, .op = StoreOp::cancel, .key = request.key};
   post(std::move(request));
-  if (patience && !changed_.wait_for(lock, bounded(*patience),
-                                     [&] { return failure_ || closed_ || answered(); })) {
+  if (patience && !changed_.wait_for(lock, bounded(*patience), settled)) {
     post(cancel);
   }
-  await(lock, answered);
+  changed_.wait(lock, settled);
+  if (failure_) throw deliver(*failure_);
+  if (closed_) bad_argument("this store's job has ended; a Store works only while its Job lives");
   return std::move(replies_.extract(id).mapped());
 }
 

@@ -66,10 +66,6 @@ class Link {
   void accept_failure(const Failure& failure);
   Error deliver(const Failure& failure);
 
-  /// Blocks until `done`, and throws if the job fails or the link closes first.
-  template <class Done>
-  void await(std::unique_lock<std::mutex>& lock, Done done);
-
   Settings settings_;
   Hooks hooks_;
   EventLoop loop_;

@@ -95,6 +95,10 @@ void Process::signal(int signal) {
   if (!poll()) kill(pid_, signal);
 }
 
+int shell_status(int wait_status) {
+  return WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+}
+
 std::string own_executable() {
   // The real path gives ranks their proper name in `ps`. The link still works if it was replaced.
   const char* link = "/proc/self/exe";

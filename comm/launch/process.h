@@ -41,6 +41,9 @@ class Process {
   std::optional<int> status_;
 };
 
+/// A wait status as a shell reports it: the exit status, or 128+N for signal N.
+int shell_status(int wait_status);
+
 /// The path of the running program.
 std::string own_executable();
 

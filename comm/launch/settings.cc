@@ -82,16 +82,6 @@ JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {
   return options;
 }
 
-std::map<std::string, std::string> to_environment(const JobOptions& options) {
-  std::map<std::string, std::string> environment{
-      {"LOCKSTEP_BACKEND", options.backend},
-      {"LOCKSTEP_CHECK", options.check_signatures ? "1" : "0"}};
-  for (const TimeSetting& setting : time_settings) {
-    environment[setting.variable] = fmt::format("{}", (options.*setting.field).count());
-  }
-  return environment;
-}
-
 int default_world_size() {
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 8;  // Too many for the set.

@@ -2,7 +2,6 @@
 // Every bad value is an Error of kind `input` that quotes it.
 #pragma once
 
-#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -29,9 +28,6 @@ JobFlags find_job_flags(int argc, const char* const* argv);
 
 /// In the result the backend is never "auto". The world size is 0 unless somebody chose one.
 JobOptions resolve_options(JobOptions defaults, const JobFlags& flags = {});
-
-/// The environment that makes a rank's `resolve_options` come to `options`, whatever its defaults.
-std::map<std::string, std::string> to_environment(const JobOptions& options);
 
 /// One rank for each core that this process may use, up to 8.
 int default_world_size();

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <limits>
-#include <ranges>
+#include <type_traits>
 
 #include <cxxopts.hpp>
 #include <fmt/ranges.h>
@@ -123,8 +123,9 @@ class Values {
     const std::string list = text(flag);
     std::vector<std::int64_t> widths;
     if (list == "none") return widths;
-    for (const auto item : std::views::split(list, ',')) {
-      std::string_view digits(item.begin(), item.end());
+    for (std::size_t begin = 0; begin <= list.size();) {
+      std::string_view digits = std::string_view(list).substr(begin, list.find(',', begin) - begin);
+      begin += digits.size() + 1;
       while (digits.starts_with(' ')) digits.remove_prefix(1);
       const std::int64_t width = parse_number<std::int64_t>(digits).value_or(0);
       if (width < 1 || width > most_width) {

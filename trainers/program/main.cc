@@ -90,9 +90,9 @@ void train(const Group& world, const Flags& flags) {
   ProgressDisplay display(flags.training.epochs);
   trainer.fit(&data.test, speaks ? &display : nullptr);
 
-  Result result{world.size(),        std::string(world.backend()),
-                flags.training.sync, trainer.progress(),
-                peak_memory_mib(),   trainer.digest()};
+  Result result{world.size(),       std::string(world.backend()), flags.training.sync,
+                trainer.progress(), display.samples_per_second(), peak_memory_mib(),
+                trainer.digest()};
   world.reduce(result.peak_memory_mib, 0, ReduceOp::max);
   if (speaks) fmt::print("{}\n", flags.json ? to_json(result) : "digest " + result.digest);
 }

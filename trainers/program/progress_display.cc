@@ -29,9 +29,12 @@ std::string name_time(double seconds) {
   return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
 }
 
+double speed_between(const Progress& before, const Progress& now) {
+  return static_cast<double>(now.samples - before.samples) / (now.seconds - before.seconds);
+}
+
 std::string name_speed(const Progress& now, const Progress& before) {
-  const auto samples = static_cast<double>(now.samples - before.samples);
-  return with_commas(std::llround(samples / (now.seconds - before.seconds))) + " samples/s";
+  return with_commas(std::llround(speed_between(before, now))) + " samples/s";
 }
 
 }  // namespace
@@ -72,8 +75,15 @@ void ProgressDisplay::after_epoch(const Progress& progress) {
   fmt::print(stderr, "{}{}  loss {:.4f}  test loss {:.4f}  test accuracy {:.2f}%  {}\n",
              on_terminal_ ? erase_to_end : "", name_epoch(progress), progress.epoch_loss, test.loss,
              100 * test.accuracy.value_or(0), name_speed(progress, at_last_epoch_));
+  epoch_speeds_.push_back(speed_between(at_last_epoch_, progress));
   at_last_epoch_ = progress;
   last_shown_ = Clock::now();
+}
+
+double ProgressDisplay::samples_per_second() const {
+  std::vector<double> sorted = epoch_speeds_;
+  std::ranges::sort(sorted);
+  return sorted.empty() ? 0 : (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
 }
 
 std::string ProgressDisplay::name_epoch(const Progress& progress) const {

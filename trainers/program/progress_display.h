@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include <lockstep/trainers/trainer.h>
 
@@ -17,6 +18,9 @@ class ProgressDisplay : public TrainingObserver {
   void after_step(const Progress& progress) override;
   void after_epoch(const Progress& progress) override;
 
+  /// The median epoch's, without evaluation.
+  double samples_per_second() const;
+
  private:
   using Clock = std::chrono::steady_clock;
 
@@ -27,6 +31,7 @@ class ProgressDisplay : public TrainingObserver {
   Clock::time_point start_ = Clock::now();
   Clock::time_point last_shown_ = start_;
   Progress at_last_epoch_;
+  std::vector<double> epoch_speeds_;
 };
 
 /// Such as "60,000".

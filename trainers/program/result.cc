@@ -20,8 +20,7 @@ std::string to_json(const Result& result) {
   json["test_samples"] = test.samples;
   json["test_loss"] = test.loss;
   if (test.accuracy) json["test_accuracy"] = *test.accuracy;
-  json["samples_per_second"] =
-      std::llround(static_cast<double>(progress.samples) / progress.seconds);
+  json["samples_per_second"] = std::llround(result.samples_per_second);
   json["peak_memory_mib"] = result.peak_memory_mib;
   json["digest"] = result.digest;
   return json.dump();

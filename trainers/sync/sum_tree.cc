@@ -1,10 +1,20 @@
 #include "trainers/sync/sum_tree.h"
 
 #include <algorithm>
+#include <array>
 
 #include <lockstep/tensor/ops.h>
 
 namespace lockstep::detail {
+namespace {
+
+struct SumOfFour {
+  LOCKSTEP_FORMULA float operator()(float a, float b, float c, float d) const {
+    return (a + b) + (c + d);
+  }
+};
+
+}  // namespace
 
 std::pair<Range, Range> halves(const Range& node) {
   const std::int64_t middle = node.begin + ((node.size() + 1) / 2);
@@ -31,12 +41,22 @@ void NodeSummer::sum(const Range& node, const GradientSync::Compute& compute, co
     compute(static_cast<int>(node.begin), out);
     return;
   }
-  if (right_halves_.size() == depth) right_halves_.push_back(Tensor::empty({length_}));
-  const View right_sum = right_halves_[depth];
+  if (node.size() == 4) {
+    // The same three additions as below, in one pass over memory instead of three.
+    const std::array terms{out, spare(depth), spare(depth + 1), spare(depth + 2)};
+    for (int i = 0; i < 4; ++i) compute(static_cast<int>(node.begin) + i, terms.at(i));
+    map(SumOfFour{}, out, terms[0], terms[1], terms[2], terms[3]);
+    return;
+  }
   const auto [left, right] = halves(node);
   sum(left, compute, out, depth);
-  sum(right, compute, right_sum, depth + 1);
-  out += right_sum;
+  sum(right, compute, spare(depth), depth + 1);
+  out += spare(depth);
+}
+
+View NodeSummer::spare(std::size_t index) {
+  while (spares_.size() <= index) spares_.push_back(Tensor::empty({length_}));
+  return spares_[index];
 }
 
 }  // namespace lockstep::detail

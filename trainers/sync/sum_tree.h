@@ -33,12 +33,15 @@ class NodeSummer {
  public:
   explicit NodeSummer(std::int64_t length) : length_(length) {}
 
+  /// The first `depth` spare buffers are in use further up the tree.
   void sum(const Range& node, const GradientSync::Compute& compute, const View& out,
            std::size_t depth = 0);
 
  private:
+  View spare(std::size_t index);
+
   std::int64_t length_;
-  std::vector<Tensor> right_halves_;  ///< One for each level, made on first use.
+  std::vector<Tensor> spares_;  ///< About one for each level, made on first use.
 };
 
 }  // namespace lockstep::detail

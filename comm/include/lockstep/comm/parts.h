@@ -6,6 +6,7 @@
 #include <initializer_list>
 #include <memory>
 #include <ranges>
+#include <type_traits>
 #include <vector>
 
 #include <lockstep/comm/buffer.h>
@@ -13,8 +14,18 @@
 namespace lockstep {
 
 namespace detail {
+
+template <class T>
+concept Borrowing = requires { typename std::remove_cvref_t<T>::Borrows; };
+
+/// Whether the elements of an argument of this type are still there after the call.
+template <class T>
+concept OutlivesCall = std::is_lvalue_reference_v<T> || std::ranges::borrowed_range<T> ||
+                       Borrowing<T> || Borrowing<std::ranges::range_value_t<T>>;
+
 void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape);
-}
+
+}  // namespace detail
 
 /// The many-part side of a gather, scatter or the like. It is one of:
 ///
@@ -37,12 +48,18 @@ class BasicParts {
 
   template <std::ranges::forward_range List>
     requires(!Element<std::ranges::range_value_t<List>> &&
-             std::convertible_to<std::ranges::range_reference_t<List>, Part>)
+             std::convertible_to<std::ranges::range_reference_t<List>, Part> &&
+             (!Writable || detail::OutlivesCall<List>))
   BasicParts(List&& list)
       : list_(std::make_shared<std::vector<Part>>(std::ranges::begin(list),
                                                   std::ranges::end(list))) {}
 
   BasicParts(std::initializer_list<Part> list) : list_(std::make_shared<std::vector<Part>>(list)) {}
+
+  template <bool OtherWritable>
+    requires(OtherWritable && !Writable)
+  BasicParts(const BasicParts<OtherWritable>& other)
+      : BasicParts(other.list() ? BasicParts(*other.list()) : BasicParts(other.flat())) {}
 
   /// Throws Error unless `lengths`, in elements, add up to the whole of `flat`.
   static BasicParts cut(const Part& flat, const std::vector<std::int64_t>& lengths) {

@@ -3,10 +3,9 @@
 
 #include <concepts>
 #include <future>
-#include <initializer_list>
-#include <ranges>
-#include <type_traits>
 #include <utility>
+
+#include <lockstep/comm/parts.h>
 
 namespace lockstep {
 
@@ -32,17 +31,6 @@ class [[nodiscard]] Pending {
  private:
   std::shared_future<void> outcome_;
 };
-
-namespace detail {
-
-template <class T>
-concept Borrowing = requires { typename std::remove_cvref_t<T>::Borrows; };
-
-template <class T>
-concept OutlivesCall = std::is_lvalue_reference_v<T> || std::ranges::borrowed_range<T> ||
-                       Borrowing<T> || Borrowing<std::ranges::range_value_t<T>>;
-
-}  // namespace detail
 
 /// A Buffer or Parts whose memory outlives the call. Passing a temporary vector, scalar or Tensor
 /// does not compile, since it would be gone before the operation ran.

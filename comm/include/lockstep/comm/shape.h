@@ -28,7 +28,10 @@ class Shape {
   std::int64_t operator[](int axis) const { return lengths_[resolve(axis)]; }
 
   /// `axis` as a number from 0. Throws Error if there is no such axis.
-  int resolve(int axis) const;
+  int resolve(int axis) const {
+    if (axis < -axes_ || axis >= axes_) throw_no_such(axis);
+    return axis < 0 ? axis + axes_ : axis;
+  }
 
   Shape with(int axis, std::int64_t length) const;  ///< The same with one length replaced.
   Shape without(int axis) const;                    ///< The same with one axis removed.
@@ -40,6 +43,8 @@ class Shape {
   bool operator==(const Shape&) const = default;
 
  private:
+  [[noreturn]] void throw_no_such(int axis) const;
+
   std::array<std::int64_t, max_axes> lengths_{};
   std::int64_t elements_ = 1;
   int axes_ = 0;
