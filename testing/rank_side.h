@@ -1,0 +1,13 @@
+#pragma once
+
+#include <filesystem>
+
+#include <lockstep/testing/ranks.h>
+
+namespace lockstep::testing {
+
+/// Joins the job, runs `body`, leaves its findings in `directory`, and exits the process.
+[[noreturn]] void be_a_rank(const std::filesystem::path& directory, const Body& body,
+                            const Options& options);
+
+}  // namespace lockstep::testing

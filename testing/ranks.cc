@@ -1,0 +1,175 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <iostream>
+#include <sstream>
+
+#include <fmt/format.h>
+
+#include <lockstep/testing/ranks.h>
+
+#include "comm/launch/launcher.h"
+#include "comm/launch/settings.h"
+#include "testing/rank_side.h"
+#include "testing/records.h"
+
+namespace lockstep::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The jobs that the current test has run so far. GoogleTest owns it, and has it emptied.
+class History : public ::testing::EmptyTestEventListener {
+ public:
+  static std::vector<JobRecord>& of_current_test() {
+    static History* const history = [] {
+      auto* const listener = new History;
+      ::testing::UnitTest::GetInstance()->listeners().Append(listener);
+      return listener;
+    }();
+    return history->jobs_;
+  }
+
+  void OnTestEnd(const ::testing::TestInfo& /*test*/) override { jobs_.clear(); }
+
+ private:
+  std::vector<JobRecord> jobs_;
+};
+
+/// This program, with its own arguments, running just the current test.
+detail::Command command_for_ranks(const fs::path& directory) {
+  const ::testing::TestInfo* test = ::testing::UnitTest::GetInstance()->current_test_info();
+  if (test == nullptr) throw Error(ErrorKind::argument, "ranks can be started only inside a test");
+  detail::Command command{.program = detail::own_executable()};
+  for (const std::string& argument : ::testing::internal::GetArgvs()) {
+    if (!argument.starts_with("--gtest_")) command.arguments.push_back(argument);
+  }
+  command.arguments.insert(
+      command.arguments.end(),
+      {fmt::format("--gtest_filter={}.{}", test->test_suite_name(), test->name()),
+       "--gtest_also_run_disabled_tests", "--gtest_brief"});
+  // Sharding, repeating and report files are for the test's own process.
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string text = *entry;
+    if (text.starts_with("GTEST_")) command.environment[text.substr(0, text.find('='))] = "";
+  }
+  command.environment["XML_OUTPUT_FILE"] = "";
+  command.environment[directory_variable] = directory;
+  // A rank exits without unwinding its fixture, so what that made must lie where it gets removed.
+  command.environment["TMPDIR"] = directory;
+  return command;
+}
+
+struct Verdicts {
+  bool skipped = false;
+  bool ended_by_assertion = false;
+};
+
+/// Repeats the ranks' findings as this test's own.
+Verdicts replay_findings(const fs::path& directory, int world_size) {
+  Verdicts verdicts;
+  for (int rank = 0; rank < world_size; ++rank) {
+    for (const Finding& finding : read_records<Finding>(directory / findings_file(rank))) {
+      using ::testing::TestPartResult;
+      TestPartResult::Type type = TestPartResult::kNonFatalFailure;
+      if (finding.kind == Finding::Kind::fatal_failure) type = TestPartResult::kFatalFailure;
+      if (finding.kind == Finding::Kind::skip) type = TestPartResult::kSkip;
+      if (type == TestPartResult::kSkip && std::exchange(verdicts.skipped, true)) continue;
+      verdicts.ended_by_assertion |= type != TestPartResult::kNonFatalFailure;
+      const std::string message =
+          fmt::format("On rank {} of {}: {}", rank, world_size, finding.message);
+      GTEST_MESSAGE_AT_(finding.file.c_str(), finding.line, message.c_str(), type);
+    }
+  }
+  return verdicts;
+}
+
+JobRecord launch_ranks(int world_size, const Options& options, const fs::path& directory) {
+  for (const JobRecord& job : History::of_current_test())
+    append_record(directory / earlier_jobs_file(), job);
+  JobRecord job{.ranks =
+                    std::vector<RankRecord>(std::clamp(world_size, 0, detail::most_local_ranks))};
+  const auto capture = [&](int rank, int fd, std::string_view lines) {
+    if (rank < 0) {
+      job.log += lines;
+    } else {
+      (fd == STDOUT_FILENO ? job.ranks[rank].out : job.ranks[rank].err) += lines;
+    }
+  };
+  const detail::LaunchResult result =
+      detail::launch({command_for_ranks(directory), world_size, capture, options.deadline});
+  job.status = result.status;
+  if (result.failure) job.failure = {*result.failure};
+  for (int rank = 0; rank < world_size; ++rank) {
+    RankRecord& record = job.ranks[rank];
+    record.status = detail::shell_status(result.wait_statuses[rank]);
+    record.error = read_records<detail::Failure>(directory / error_file(rank));
+    // GoogleTest's main announces itself.
+    if (record.out.starts_with("Running main() from "))
+      record.out.erase(0, record.out.find('\n') + 1);
+    if (!fs::exists(directory / findings_file(rank)) && !result.failure) {
+      ADD_FAILURE() << "Rank " << rank
+                    << " never came to its body. The code before a job must take "
+                    << "the same path in the ranks as in the test. It wrote:\n"
+                    << record.out << record.err;
+    }
+  }
+  return job;
+}
+
+Outcome outcome_of(const JobRecord& job) {
+  Outcome outcome{.status = job.status, .log = job.log};
+  if (!job.failure.empty()) outcome.failure = job.failure.front().error();
+  for (const RankRecord& record : job.ranks) {
+    RankOutcome& rank = outcome.ranks.emplace_back(
+        RankOutcome{.out = record.out, .err = record.err, .status = record.status});
+    if (!record.error.empty()) rank.error = record.error.front().error();
+  }
+  return outcome;
+}
+
+void show_output(const Outcome& outcome) {
+  for (std::size_t rank = 0; rank < outcome.ranks.size(); ++rank) {
+    std::istringstream lines(outcome.ranks[rank].out + outcome.ranks[rank].err);
+    for (std::string line; std::getline(lines, line);)
+      std::cout << "[rank " << rank << "] " << line << '\n';
+  }
+}
+
+Outcome run_or_replay(int world_size, const Body& body, const Options& options, bool must_succeed) {
+  std::vector<JobRecord>& history = History::of_current_test();
+  if (const auto directory = detail::variable(directory_variable)) {
+    const auto earlier = read_records<JobRecord>(fs::path(*directory) / earlier_jobs_file());
+    if (history.size() == earlier.size()) be_a_rank(*directory, body, options);
+    return outcome_of(history.emplace_back(earlier[history.size()]));
+  }
+
+  const TemporaryDirectory directory;
+  Outcome outcome =
+      outcome_of(history.emplace_back(launch_ranks(world_size, options, directory.path())));
+  // Ctrl-C is meant for the test program, and not for this one job.
+  if (outcome.status > 128) std::raise(outcome.status - 128);
+  const Verdicts verdicts = replay_findings(directory.path(), world_size);
+  if (must_succeed) {
+    show_output(outcome);
+    const bool explained = verdicts.ended_by_assertion && outcome.failure &&
+                           outcome.failure->kind() == ErrorKind::stopped;
+    if (outcome.failure && !explained) {
+      ADD_FAILURE() << "The job of " << world_size << " ranks failed: " << outcome.failure->what();
+    }
+  }
+  return outcome;
+}
+
+}  // namespace
+
+void on_ranks(int world_size, const Body& body, const Options& options) {
+  run_or_replay(world_size, body, options, true);
+}
+
+Outcome run_job(int world_size, const Body& body, const Options& options) {
+  return run_or_replay(world_size, body, options, false);
+}
+
+}  // namespace lockstep::testing

@@ -1,0 +1,76 @@
+// What passes between a test's own process and its ranks, through files in a shared directory.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include <lockstep/testing/program.h>
+
+#include "comm/control/messages.h"
+#include "comm/net/wire.h"
+
+namespace lockstep::testing {
+
+/// Tells a process that it is a rank, and names the directory.
+inline constexpr const char* directory_variable = "LOCKSTEP_TEST_DIRECTORY";
+
+/// An assertion that failed or skipped on a rank.
+struct Finding {
+  enum class Kind : std::uint8_t { failure, fatal_failure, skip };
+  Kind kind = Kind::failure;
+  std::string file;
+  int line = 0;
+  std::string message;
+
+  static auto fields(auto& self) { return std::tie(self.kind, self.file, self.line, self.message); }
+};
+
+struct RankRecord {
+  std::string out;
+  std::string err;
+  std::vector<detail::Failure> error;  ///< None or one.
+  int status = 0;
+
+  static auto fields(auto& self) { return std::tie(self.out, self.err, self.error, self.status); }
+};
+
+/// An Outcome. The ranks of a test's later jobs get the earlier ones, so that the code between two
+/// jobs takes the same path in them as in the test's own process.
+struct JobRecord {
+  int status = 0;
+  std::vector<detail::Failure> failure;  ///< None or one.
+  std::string log;
+  std::vector<RankRecord> ranks;
+
+  static auto fields(auto& self) {
+    return std::tie(self.status, self.failure, self.log, self.ranks);
+  }
+};
+
+inline std::string earlier_jobs_file() { return "earlier-jobs"; }
+inline std::string findings_file(int rank) { return "findings-" + std::to_string(rank); }
+inline std::string error_file(int rank) { return "error-" + std::to_string(rank); }
+
+/// Written at once, so that it survives the rank's being killed.
+template <class Record>
+void append_record(const std::filesystem::path& path, const Record& record) {
+  std::ofstream(path, std::ios::binary | std::ios::app) << detail::wire::encode(record);
+}
+
+template <class Record>
+std::vector<Record> read_records(const std::filesystem::path& path) {
+  const std::string bytes = read_file(path);
+  std::vector<Record> records;
+  try {
+    for (std::string_view left = bytes; !left.empty();)
+      records.push_back(detail::wire::read<Record>(left));
+  } catch (const detail::wire::Malformed&) {  // NOLINT(bugprone-empty-catch): killed in mid-write.
+  }
+  return records;
+}
+
+}  // namespace lockstep::testing

@@ -1,0 +1,84 @@
+// A user's program, for tests of how jobs start and end. Its first argument picks what it does.
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <stdexcept>
+#include <string>
+
+#include <lockstep/comm/comm.h>
+
+namespace {
+
+using lockstep::Group;
+
+void sum(Group& world) {
+  int total = world.rank();
+  world.all_reduce(total);
+  std::cout << "rank " << world.rank() << " of " << world.size() << " has " << total << '\n';
+}
+
+/// Long lines in many small pieces, on both streams.
+void chatter(Group& world) {
+  const char letter = static_cast<char>('a' + world.rank());
+  for (int line = 0; line < 20; ++line) {
+    std::ostream& out = line % 2 == 0 ? std::cout : std::cerr;
+    for (int piece = 0; piece < 100; ++piece) out << std::string(100, letter) << std::flush;
+    out << '\n';
+  }
+  std::cout << std::string(10000, letter);
+}
+
+void throw_on_last_rank(Group& world) {
+  if (world.rank() == world.size() - 1) throw std::out_of_range("the shelf is empty");
+  world.barrier();
+}
+
+void loop(Group& world) {
+  world.barrier();
+  std::cout << "pid " << getpid() << " is rank " << world.rank() << '\n';
+  world.barrier();
+  if (world.rank() == 0) std::cout << "looping\n";
+  for (int round = 0; round < 6000; ++round) {
+    world.barrier();
+    usleep(10000);
+  }
+}
+
+void echo(Group& world) {
+  std::string word = "nothing";
+  std::cin >> word;
+  std::cout << "rank " << world.rank() << " read " << word << '\n';
+}
+
+void exit_early(Group& world) {
+  world.barrier();
+  std::exit(0);
+}
+
+/// Every rank but the last leaves at once; that one then uses the store.
+void linger(Group& world, lockstep::Store& store) {
+  if (world.rank() + 1 < world.size()) return;
+  usleep(500000);
+  std::cout << "the store still counts: " << store.add("late", 1) << '\n';
+}
+
+}  // namespace
+
+// An exception that leaves main is one of the things under test.
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
+  const std::map<std::string, void (*)(Group&)> bodies{
+      {"sum", sum},   {"chatter", chatter}, {"throw", throw_on_last_rank},
+      {"loop", loop}, {"echo", echo},       {"exit", exit_early}};
+  const std::string what = argc > 1 ? argv[1] : "sum";
+  if (what == "linger") return lockstep::run(argc, argv, linger);
+  if (what == "job") {
+    lockstep::Job job;
+    bodies.at(argv[2])(job.world());
+    return 0;
+  }
+  if (what == "twice") return lockstep::run(argc, argv, sum) + lockstep::run(argc, argv, sum);
+  return lockstep::run(argc, argv, bodies.at(what), {.world_size = 3});
+}

@@ -1,0 +1,115 @@
+#include <lockstep/nn/nn.h>
+
+#include "tests/support/expect.h"
+#include "tests/support/values.h"
+
+namespace lockstep::testing {
+namespace {
+
+nn::Model small_model(std::uint64_t seed = 0) {
+  return nn::Model(nn::Sequential(nn::Linear(2, 3), nn::ReLU(),
+                                  nn::Residual(nn::Sequential(nn::LayerNorm(3))), nn::Linear(3, 3)),
+                   seed);
+}
+
+TEST(Model, ParametersAreNamedByPositionAndLieEndToEnd) {
+  const nn::Model model = small_model();
+  std::vector<std::string> names;
+  const auto* next = model.weights().data<float>();
+  for (const nn::Parameter* parameter : model.parameters()) {
+    names.push_back(parameter->name());
+    EXPECT_EQ(parameter->value().data<float>(), next);
+    next += parameter->shape().elements();
+  }
+  EXPECT_THAT(names, ElementsAre("0.weight", "0.bias", "2.body.0.weight", "2.body.0.bias",
+                                 "3.weight", "3.bias"));
+  EXPECT_EQ(model.weights().elements(), 9 + 6 + 12);
+  EXPECT_TRUE(refuses([&] { model.parameter("1.weight"); }, {"\"1.weight\""}));
+}
+
+TEST(Model, InitialWeightsFollowTheSeed) {
+  EXPECT_TRUE(equal(small_model(1).weights(), small_model(1).weights()));
+  EXPECT_FALSE(equal(small_model(1).weights(), small_model(2).weights()));
+  const nn::Model twins(nn::Sequential(nn::Linear(3, 3), nn::Linear(3, 3)));
+  EXPECT_FALSE(equal(twins.parameter("0.weight").value(), twins.parameter("1.weight").value()));
+}
+
+TEST(Model, SeveralPassesCanBeInFlight) {
+  const nn::Model model = small_model();
+  const Tensor input = random_tensor({4, 2}, 1);
+  const Tensor upstream = random_tensor({4, 3}, 2);
+  Tensor alone = Tensor::empty(model.weights().shape());
+  Tensor interleaved = Tensor::empty(alone.shape());
+  nn::Context first;
+  nn::Context second;
+  model.forward(input, first);
+  model.backward(upstream, first, alone);
+
+  model.forward(input, first);
+  model.forward(random_tensor({9, 2}, 3), second);
+  model.backward(upstream, first, interleaved);
+  EXPECT_TRUE(equal(interleaved, alone));
+}
+
+TEST(Model, AContextReusesItsMemoryAndTakesStridedInput) {
+  const nn::Model model = small_model();
+  nn::Context context;
+  const Tensor input = random_tensor({2, 8}, 1);
+  const Tensor packed = clone(input.transpose());
+  const ConstView output = model.forward(packed, context);
+  const Tensor expected = clone(output);
+  EXPECT_EQ(model.forward(packed.slice(0, 0, 5), context).data(), output.data());
+  EXPECT_TRUE(equal(model.forward(input.transpose(), context), expected));
+}
+
+TEST(Model, RefusesABackwardPassThatDoesNotFit) {
+  const nn::Model model = small_model();
+  nn::Context context;
+  const Tensor input = Tensor::zeros({4, 2});
+  Tensor gradient = Tensor::empty(model.weights().shape());
+  EXPECT_TRUE(refuses([&] { model.backward(Tensor::zeros({4, 3}), context, gradient); },
+                      {"needs a forward pass"}));
+  model.forward(input, context);
+  EXPECT_TRUE(refuses([&] { model.backward(Tensor::zeros({1, 3}), context, gradient); },
+                      {"[4, 3]", "[1, 3]"}));
+  model.forward(input, context);
+  EXPECT_TRUE(
+      refuses([&] { model.backward(Tensor::zeros({4, 3}), context, gradient.slice(0, 0, 5)); },
+              {"[27]", "[5]"}));
+}
+
+/// Saves and restores as many views as it is told, and never writes its gradient.
+class Careless : public nn::Layer {
+ public:
+  Careless(int saves, int restores) : saves_(saves), restores_(restores) {
+    add_parameter("forgotten", {1}, nn::constant(0));
+  }
+  ConstView forward(const ConstView& input, nn::Context& context) const override {
+    for (int i = 0; i < saves_; ++i) context.save(input);
+    return input;
+  }
+  ConstView backward(const ConstView& output_gradient, nn::Context& context) const override {
+    for (int i = 0; i < restores_; ++i) context.restore();
+    return output_gradient;
+  }
+
+ private:
+  int saves_;
+  int restores_;
+};
+
+TEST(Model, NamesTheSlipsInAUsersLayer) {
+  const auto run_pass = [](int saves, int restores) {
+    const nn::Model model(nn::Sequential(Careless(saves, restores)));
+    const Tensor x = Tensor::zeros({1, 1});
+    Tensor gradient = Tensor::empty({1});
+    nn::Context context;
+    model.backward(model.forward(x, context), context, gradient);
+  };
+  EXPECT_TRUE(refuses([&] { run_pass(1, 1); }, {"no gradient for \"0.forgotten\""}));
+  EXPECT_TRUE(refuses([&] { run_pass(2, 1); }, {"saves more"}));
+  EXPECT_TRUE(refuses([&] { run_pass(1, 2); }, {"restores more"}));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,68 @@
+#include <lockstep/nn/nn.h>
+
+#include "tests/support/expect.h"
+#include "tests/support/values.h"
+
+namespace lockstep::testing {
+namespace {
+
+/// Ten steps at a rate of 0.1 along the gradient w^3 - 1.
+template <class Optimizer>
+Tensor descend(Optimizer optimizer, const ConstView& start) {
+  Tensor weights = clone(start);
+  for (int step = 0; step < 10; ++step)
+    optimizer.step(weights, weights * weights * weights - 1, 0.1);
+  return weights;
+}
+
+// The expected values are those of torch.optim, in float64.
+TEST(Optimizers, FollowPyTorch) {
+  const Tensor start = Tensor::of({3}, {1, -2, 0.5});
+  EXPECT_THAT(values_of(descend(nn::SGD({.weight_decay = 0.01}), start)),
+              near({0.9967617, 0.06964646, 0.9657084}, 1e-5));
+  EXPECT_THAT(values_of(descend(nn::SGD({.momentum = 0.9, .weight_decay = 0.01}), start)),
+              near({0.9984945, -0.9130772, 0.7770215}, 1e-4));
+  EXPECT_THAT(values_of(descend(nn::AdamW(), start)), near({1.043069, -1.056179, 1.170207}, 1e-5));
+  EXPECT_THAT(values_of(descend(nn::AdamW({0.5, 0.8, 0.1, 0.3}), start)),
+              near({0.9859172, -0.8102446, 0.9651187}, 1e-5));
+}
+
+TEST(Optimizers, ASliceGetsTheSameBitsAsInTheWhole) {
+  const Tensor start = random_tensor({45}, 1);
+  const Tensor whole = descend(nn::AdamW(), start);
+  for (std::int64_t begin = 1; begin < 18; ++begin) {
+    EXPECT_TRUE(equal(descend(nn::AdamW(), start.slice(0, begin, 45)), whole.slice(0, begin, 45)));
+  }
+}
+
+TEST(Optimizers, RefuseBadSettingsAndOtherWeights) {
+  Tensor two = Tensor::zeros({2});
+  Tensor three = Tensor::zeros({3});
+  nn::AdamW adam;
+  adam.step(two, two.clone(), 0.1);
+  EXPECT_TRUE(refuses([&] { adam.step(three, three.clone(), 0.1); }, {"[2]", "[3]"}));
+  EXPECT_TRUE(refuses([&] { adam.step(two, Tensor::zeros({1}), 0.1); }, {"[2]", "[1]"}));
+  EXPECT_TRUE(refuses([&] { adam.step(two, two.clone(), -1); }, {"learning rate", "-1"}));
+  EXPECT_TRUE(refuses([] { const nn::SGD sgd({.momentum = 1}); }, {"momentum"}));
+}
+
+TEST(Schedule, WarmsUpThenFollowsHalfACosine) {
+  const nn::Schedule cosine{.peak = 2, .decay = nn::Schedule::Decay::cosine, .warmup_steps = 4};
+  std::vector<double> rates;
+  for (const std::int64_t step : {0, 1, 3, 4, 6, 7, 10}) rates.push_back(cosine.at(step, 10));
+  EXPECT_THAT(rates, near({0.5, 1, 2, 2, 1.5, 1, 0}, 1e-12));
+  const nn::Schedule constant{.peak = 2, .warmup_steps = 2};
+  EXPECT_EQ(constant.at(0, 10), 1);
+  EXPECT_EQ(constant.at(9, 10), 2);
+}
+
+TEST(Clipping, ScalesOnlyALargeGradientAndReturnsItsNorm) {
+  Tensor gradient = Tensor::of({2}, {3, 4});
+  EXPECT_EQ(nn::clip_by_global_norm(gradient, 6), 5);
+  EXPECT_THAT(values_of(gradient), ElementsAre(3, 4));
+  EXPECT_EQ(nn::clip_by_global_norm(gradient, 1), 5);
+  EXPECT_THAT(values_of(gradient), near({0.6, 0.8}, 1e-6));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,88 @@
+#include <cmath>
+#include <filesystem>
+
+#include <rapidcheck.h>
+
+#include "tests/support/expect.h"
+#include "tests/support/values.h"
+
+namespace lockstep::testing {
+namespace {
+
+double worst_error(const ConstView& a, const ConstView& b, const ConstView& product) {
+  const std::vector<double> left = values_of(a);
+  const std::vector<double> right = values_of(b);
+  const std::int64_t depth = a.shape()[1];
+  const std::int64_t columns = b.shape()[1];
+  double worst = 0;
+  for (std::int64_t i = 0; i < a.shape()[0]; ++i) {
+    for (std::int64_t j = 0; j < columns; ++j) {
+      double exact = 0;
+      for (std::int64_t k = 0; k < depth; ++k)
+        exact += left[(i * depth) + k] * right[(k * columns) + j];
+      const double error = std::abs(product.at({i, j}) - exact);
+      if (!(error <= worst)) worst = std::isnan(error) ? 1e9 : error;
+    }
+  }
+  return worst;
+}
+
+/// A matrix in one of four layouts: packed, transposed, with gaps after rows, or after elements.
+View laid_out(Tensor& room, std::int64_t rows, std::int64_t columns, int layout) {
+  const std::array<Shape, 4> shapes{
+      {{rows, columns}, {columns, rows}, {rows, columns + 3}, {rows, columns, 2}}};
+  room = random_tensor(shapes.at(layout), rows + (7 * columns));
+  if (layout == 1) return room.transpose();
+  return layout == 3 ? room.select(2, 1) : room.slice(1, 0, columns);
+}
+
+TEST(Matmul, MatchesFloat64InEveryLayout) {
+  EXPECT_PROPERTY([] {
+    const auto length = [] { return *rc::gen::inRange<std::int64_t>(0, 20); };
+    const auto layout = [] { return *rc::gen::element(0, 1, 2, 3); };
+    const std::array<std::int64_t, 3> size{length(), length(), length()};
+    std::array<Tensor, 3> room;
+    const View a = laid_out(room[0], size[0], size[1], layout());
+    const View b = laid_out(room[1], size[1], size[2], layout());
+    const View out = fill(laid_out(room[2], size[0], size[2], layout()), std::nan(""));
+    RC_ASSERT(worst_error(a, b, matmul(a, b, out)) < 1e-4);
+  });
+}
+
+TEST(Matmul, MatchesFloat64ForAFewRowsTimesAWideLayer) {
+  const Tensor weights = random_tensor({131, 300}, 1);
+  for (const std::int64_t rows : {15, 16, 33, 64, 65}) {
+    std::array<Tensor, 2> room;
+    const View x = laid_out(room[0], rows, 300, 2);
+    const View out = laid_out(room[1], rows, 131, 2);
+    EXPECT_LT(worst_error(x, weights.transpose(), matmul(x, weights.transpose(), out)), 1e-4);
+  }
+}
+
+TEST(Matmul, ReadsABroadcastOperand) {
+  const Tensor row = Tensor::of({2}, {1, 2});
+  EXPECT_THAT(values_of(matmul(row.view().broadcast_to({2, 2}), row.reshape({2, 1}))),
+              ElementsAre(5, 5));
+}
+
+TEST(Matmul, StartsNoThread) {
+  const auto threads = [] {
+    return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/task"));
+  };
+  const auto before = threads();
+  const Tensor x = Tensor::ones({600, 600});
+  EXPECT_EQ(matmul(x, x).at({599, 0}), 600);
+  EXPECT_EQ(threads(), before);
+}
+
+TEST(Matmul, RefusesShapesThatDoNotFit) {
+  Tensor a = Tensor::zeros({2, 3});
+  Tensor square = Tensor::zeros({2, 2});
+  EXPECT_TRUE(refuses([&] { matmul(a, square); }, {"[2, 3] and [2, 2]"}));
+  EXPECT_TRUE(refuses([&] { matmul(a, a.select(0, 0)); }, {"[2, 3] and [3]"}));
+  EXPECT_TRUE(refuses([&] { matmul(square, square, a); }, {"[2, 2] and [2, 2]", "[2, 3]"}));
+  EXPECT_TRUE(refuses([&] { matmul(square, a, a); }, {"in place"}));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

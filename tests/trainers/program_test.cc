@@ -1,0 +1,190 @@
+// The trainer program, as a user runs it.
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+
+#include <array>
+#include <filesystem>
+#include <set>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include "comm/net/descriptor.h"
+#include "tests/support/expect.h"
+
+namespace lockstep::testing {
+namespace {
+
+using nlohmann::json;
+using ::testing::MatchesRegex;
+
+constexpr const char* fashion_mnist = "/usr/share/datasets/fashion-mnist";
+
+ProgramResult trainer(const std::string& flags) {
+  return Program({"sh", "-c", "exec $0 " + flags, TRAINER_PATH}).wait(Seconds(280));
+}
+
+json result_of(const std::string& flags) {
+  const ProgramResult result = trainer(flags + " --json");
+  EXPECT_EQ(result.status, 0) << result.err;
+  EXPECT_EQ(lines_of(result.out).size(), 1);
+  return json::parse(result.out);
+}
+
+TEST(TrainerProgram, LearnsTheBuiltInTaskWhichALinearModelCannot) {
+  const json result = result_of("--world-size 2");
+  EXPECT_GT(result.at("test_accuracy"), 0.95);
+  EXPECT_EQ(result.at("test_samples"), 3000);
+  EXPECT_EQ(result.at("world_size"), 2);
+  EXPECT_EQ(result.at("backend"), available_backends().front());
+  EXPECT_EQ(result.at("sync"), "master-worker");
+  EXPECT_EQ(result.at("steps"), 5 * 71);
+  EXPECT_LT(result.at("train_loss"), 0.1);
+  EXPECT_GT(result.at("samples_per_second"), 0);
+  EXPECT_LT(result_of("--world-size 1 --hidden none").at("test_accuracy"), 0.5);
+}
+
+TEST(TrainerProgram, ReachesThePublishedAccuracyOnFashionMnist) {
+  if (!std::filesystem::exists(fashion_mnist))
+    GTEST_SKIP() << "needs the package dataset-fashion-mnist";
+  const json result =
+      result_of(fmt::format("--world-size 4 --backend gloo --data {} --hidden 256,128,100 "
+                            "--optimizer adamw --lr 0.002 --schedule cosine --epochs 15",
+                            fashion_mnist));
+  EXPECT_GE(result.at("test_accuracy"), 0.8833);
+  EXPECT_EQ(result.at("test_samples"), 10000);
+}
+
+TEST(TrainerProgram, PrintsOneDigestAtEveryWorldSize) {
+  // The first is wide enough for every path of the matrix product. The second passes an epoch's
+  // end.
+  for (const char* flags : {"--hidden 300,70 --steps 12",
+                            "--hidden 33,17 --dropout 0.2 --clip-norm 0.1 --batch-size 997 --steps "
+                            "22 --optimizer adamw "
+                            "--activation gelu --schedule cosine --warmup-steps 3"}) {
+    json expected;
+    for (const int world_size : {1, 2, 3, 4, 5, 8}) {
+      const json result = result_of(fmt::format("--world-size {} {}", world_size, flags));
+      const json figures{result.at("digest"), result.at("train_loss"), result.at("test_loss"),
+                         result.at("test_accuracy")};
+      if (world_size == 1) expected = figures;
+      EXPECT_EQ(figures, expected) << world_size << " ranks, " << flags;
+    }
+  }
+}
+
+TEST(TrainerProgram, EveryTrainingFlagChangesTheDigest) {
+  std::set<std::string> digests;
+  for (const char* flag :
+       {"", "--seed 1", "--hidden 9", "--activation gelu", "--activation tanh",
+        "--activation sigmoid", "--dropout 0.1", "--optimizer adamw",
+        "--optimizer adamw --weight-decay 0", "--lr 0.01", "--momentum 0", "--weight-decay 0.1",
+        "--schedule cosine", "--schedule cosine --epochs 1", "--warmup-steps 2", "--clip-norm 0.01",
+        "--batch-size 100", "--micro-batches 3"}) {
+    EXPECT_TRUE(
+        digests.insert(trainer(fmt::format("--world-size 1 --steps 4 {}", flag)).out).second)
+        << flag;
+  }
+  EXPECT_THAT(digests, Each(MatchesRegex("digest [0-9a-f]{16}\n")));
+}
+
+TEST(TrainerProgram, SaysWhatWillRunAndThenALineForEachEpoch) {
+  const std::vector<std::string> lines =
+      lines_of(trainer("--world-size 2 --backend gloo --hidden 8 --epochs 2").err);
+  ASSERT_EQ(lines.size(), 3);
+  EXPECT_EQ(lines[0],
+            "2 ranks on gloo, master-worker sync | 2-8-3 relu, 51 weights | spirals, 18,000 train "
+            "+ 3,000 test");
+  EXPECT_THAT(
+      lines[2],
+      MatchesRegex(
+          "epoch 2/2  loss [0-9.]+  test loss [0-9.]+  test accuracy [0-9.]+%  [0-9,]+ samples/s"));
+}
+
+TEST(TrainerProgram, DrawsABarThatFitsOnATerminal) {
+  const detail::Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+  if (!terminal || unlockpt(terminal.get()) != 0) GTEST_SKIP() << "needs a pseudo-terminal";
+  const winsize size{24, 76, 0, 0};
+  ioctl(terminal.get(), TIOCSWINSZ, &size);
+  const Program program({"sh", "-c", "exec $0 --world-size 2 --batch-size 1 --epochs 999 2>$1",
+                         TRAINER_PATH, ptsname(terminal.get())},
+                        {{"TERM", "xterm"}});
+
+  std::string screen;
+  for (int look = 0; look < 3000 && occurrences(screen, "\x1b[K\r") < 2; ++look) {
+    std::array<char, 4096> chunk{};
+    pollfd watched{terminal.get(), POLLIN, 0};
+    const ssize_t count =
+        poll(&watched, 1, 0) > 0 ? read(terminal.get(), chunk.data(), chunk.size()) : 0;
+    if (count > 0) screen.append(chunk.data(), count);
+    sleep_for(0.01);
+  }
+  ASSERT_GE(occurrences(screen, "\x1b[K\r"), 2) << screen;
+  const std::size_t begin = screen.find("epoch");
+  const std::string bar = screen.substr(begin, screen.find('\x1b', begin) - begin);
+  EXPECT_THAT(
+      bar,
+      MatchesRegex(R"(epoch   1/999  \[ +\]   0%  loss [0-9.]+  [0-9,]+ samples/s  [0-9:]+ left)"));
+  EXPECT_LT(bar.size(), size.ws_col);
+}
+
+TEST(TrainerProgram, WarnsOnceOfRanksThatWouldIdle) {
+  const ProgramResult result = trainer("--world-size 3 --micro-batches 2 --steps 2");
+  EXPECT_EQ(
+      occurrences(result.err, "warning: only 2 of 3 ranks will have work; set --micro-batches 3"),
+      1);
+  EXPECT_EQ(result.out, trainer("--world-size 1 --micro-batches 2 --steps 2").out);
+}
+
+TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
+  const std::vector<std::pair<std::string, Phrases>> cases{
+      {"--epoch 3", {"no flag --epoch", "did you mean --epochs?"}},
+      {"--batch_size=3", {"did you mean --batch-size?"}},
+      {"-x", {"no flag -x"}},
+      {"stray", {"'stray'"}},
+      {"--lr", {"--lr needs a value"}},
+      {"--lr --epochs 2", {"--lr needs a value"}},
+      {"--lr fast", {"--lr", "'fast'"}},
+      {"--lr -1", {"--lr", "above 0", "'-1'"}},
+      {"--lr inf", {"--lr", "'inf'"}},
+      {"--epochs 1.5", {"--epochs", "'1.5'"}},
+      {"--batch-size 0", {"--batch-size", "'0'"}},
+      {"--seed -1", {"--seed", "'-1'"}},
+      {"--dropout 1", {"--dropout", "below 1"}},
+      {"--dropout 0.999999999", {"--dropout", "below 1"}},
+      {"--hidden 256,,128", {"--hidden", "'256,,128'"}},
+      {"--hidden ''", {"--hidden", "none"}},
+      {"--hidden 1000000,1000000,1000000,1000000", {"GiB", "--hidden"}},
+      {"--activation swish", {"'swish'", "relu, gelu"}},
+      {"--optimizer adamw --momentum 0.5", {"--momentum", "sgd"}},
+      {"--sync gossip", {"'gossip'", "master-worker"}},
+      {"--json=maybe", {"--json"}},
+      {"--backend mpi", {"'mpi'", "gloo"}},
+      {"--data /no/such/folder", {"/no/such/folder", "No such file"}},
+      {"--data /", {"no training images"}}};
+  for (const auto& [flags, phrases] : cases)
+    EXPECT_TRUE(is_refusal(trainer("--world-size 4 " + flags), phrases)) << flags;
+}
+
+TEST(TrainerProgram, RefusesOnceUnderALauncherToo) {
+  EXPECT_TRUE(is_refusal(
+      Program({LOCKSTEP_RUN_PATH, "-n", "4", TRAINER_PATH, "--lr", "fast"}).wait(), {"'fast'"}));
+}
+
+TEST(TrainerProgram, SaysOnceThatTrainingDiverged) {
+  const ProgramResult result = trainer("--world-size 3 --lr 1e20");
+  EXPECT_EQ(result.status, 1);
+  EXPECT_EQ(result.out, "");
+  EXPECT_EQ(occurrences(result.err, "training diverged: the loss is"), 1) << result.err;
+}
+
+TEST(TrainerProgram, HelpGivesDefaultsAndExamples) {
+  const ProgramResult result = trainer("--help");
+  EXPECT_EQ(result.status, 0);
+  EXPECT_TRUE(
+      says(result.out, {"--world-size N", "(default: 256,128)", "Examples:", "Exit status"}));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

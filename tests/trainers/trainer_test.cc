@@ -1,0 +1,259 @@
+#include <cmath>
+#include <numeric>
+
+#include <lockstep/lockstep.h>
+
+#include "tests/support/expect.h"
+#include "tests/support/values.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr std::int64_t features = 5;
+constexpr std::int64_t hidden_units = 7;
+constexpr std::int64_t classes = 3;
+
+Tensor inputs_of(std::int64_t samples) { return random_tensor({samples, features}, 11); }
+Tensor labels_of(std::int64_t samples) {
+  return argmax(inputs_of(samples).slice(1, 0, classes), 1);
+}
+TensorDataset small_task(std::int64_t samples) { return {inputs_of(samples), labels_of(samples)}; }
+
+nn::Model small_net(std::uint64_t seed = 0) {
+  return nn::Model(nn::Sequential(nn::Linear(features, hidden_units), nn::Tanh(),
+                                  nn::Linear(hidden_units, classes)),
+                   seed);
+}
+
+/// A trainer with everything that it refers to.
+struct Rig {
+  Rig(const Group& group, std::int64_t samples, const TrainerOptions& options,
+      nn::Model net = small_net())
+      : data(small_task(samples)),
+        model(std::move(net)),
+        trainer(group, model, loss, optimizer, data, options) {}
+
+  TensorDataset data;
+  nn::Model model;
+  nn::CrossEntropy loss;
+  nn::SGD optimizer{{.momentum = 0.9}};
+  Trainer trainer;
+};
+
+/// The mean loss of `small_net` on `samples`, in float64, with none of the library's arithmetic.
+double reference_loss(const std::vector<double>& weights, const std::vector<std::int64_t>& samples,
+                      std::int64_t of) {
+  const std::vector<double> inputs = values_of(inputs_of(of));
+  const std::vector<double> labels = values_of(labels_of(of));
+  const auto affine = [](const double* w, const double* x, std::int64_t in, std::int64_t out) {
+    std::vector<double> y(out);
+    for (std::int64_t o = 0; o < out; ++o)
+      y[o] = std::inner_product(x, x + in, w + (o * in), w[(out * in) + o]);
+    return y;
+  };
+  double total = 0;
+  for (const std::int64_t sample : samples) {
+    std::vector<double> hidden =
+        affine(weights.data(), &inputs[sample * features], features, hidden_units);
+    for (double& unit : hidden) unit = std::tanh(unit);
+    const std::vector<double> scores =
+        affine(&weights[(features + 1) * hidden_units], hidden.data(), hidden_units, classes);
+    double partition = 0;
+    for (const double score : scores) partition += std::exp(score);
+    total += std::log(partition) - scores[static_cast<std::size_t>(labels[sample])];
+  }
+  return total / static_cast<double>(samples.size());
+}
+
+std::vector<double> reference_gradient(std::vector<double> weights,
+                                       const std::vector<std::int64_t>& samples, std::int64_t of) {
+  constexpr double h = 1e-6;
+  std::vector<double> gradient;
+  for (double& weight : weights) {
+    const double original = std::exchange(weight, weight + h);
+    const double above = reference_loss(weights, samples, of);
+    weight = original - h;
+    gradient.push_back((above - reference_loss(weights, samples, of)) / (2 * h));
+    weight = original;
+  }
+  return gradient;
+}
+
+/// Passes on to another data set, and notes what was asked for.
+class Spy : public TensorDataset {
+ public:
+  explicit Spy(std::int64_t samples) : TensorDataset(small_task(samples)) {}
+  void fetch(std::span<const std::int64_t> indices, const View& inputs,
+             const View& targets) const override {
+    seen_.insert(seen_.end(), indices.begin(), indices.end());
+    TensorDataset::fetch(indices, inputs, targets);
+  }
+
+  /// What all members have fetched since the last call, in rank order.
+  std::vector<std::int64_t> collect(const Group& group) {
+    std::vector<std::int64_t> counts(group.size());
+    group.all_gather(std::ssize(seen_), counts);
+    std::vector<std::int64_t> all(std::reduce(counts.begin(), counts.end()));
+    group.all_gatherv(std::exchange(seen_, {}), Parts::cut(all, counts));
+    return all;
+  }
+
+ private:
+  mutable std::vector<std::int64_t> seen_;
+};
+
+// 13 samples leave micro-batches uneven, and the last batch, of 2, leaves most ranks with none.
+TEST(Trainer, EveryStepsGradientMatchesAnIndependentFloat64One) {
+  for (const int world_size : {1, 3, 4}) {
+    on_ranks(world_size, [](Group& world) {
+      Spy data(28);
+      nn::Model model = small_net();
+      const nn::CrossEntropy loss;
+      nn::SGD optimizer;
+      Trainer trainer(world, model, loss, optimizer, data,
+                      {.batch_size = 13, .learning_rate = {0.5}});
+      for (const std::size_t batch_size : {13, 13, 2}) {
+        const std::vector<double> before = values_of(model.weights());
+        const double batch_loss = trainer.step().batch_loss;
+        const std::vector<std::int64_t> batch = data.collect(world);
+        ASSERT_EQ(batch.size(), batch_size);
+        EXPECT_NEAR(batch_loss, reference_loss(before, batch, 28), 1e-6);
+        EXPECT_THAT(values_of(trainer.gradient()),
+                    near(reference_gradient(before, batch, 28), 1e-6));
+        EXPECT_THAT(values_of(model.weights() + 0.5 * trainer.gradient()), near(before, 1e-6));
+      }
+    });
+  }
+}
+
+LOCKSTEP_TEST(Trainer, AnEpochVisitsEverySampleOnceInAFreshOrder, 3) {
+  Spy data(50);
+  nn::Model model = small_net();
+  const nn::CrossEntropy loss;
+  nn::SGD optimizer;
+  Trainer trainer(world, model, loss, optimizer, data, {.batch_size = 50, .epochs = 2});
+  std::vector<std::int64_t> all(50);
+  std::iota(all.begin(), all.end(), 0);
+  trainer.step();
+  const std::vector<std::int64_t> first = data.collect(world);
+  trainer.step();
+  const std::vector<std::int64_t> second = data.collect(world);
+  EXPECT_TRUE(std::ranges::is_permutation(first, all) && std::ranges::is_permutation(second, all));
+  EXPECT_NE(first, all);
+  EXPECT_NE(first, second);
+}
+
+LOCKSTEP_TEST(Trainer, GivesTheSameBitsInAGroupOfAnySizeWithEveryLayer, 5) {
+  const auto train = [](const Group& group, int micro_batches) {
+    nn::Sequential layers(
+        nn::Linear(features, 20), nn::GELU(), nn::Dropout(0.2F),
+        nn::Residual(nn::Sequential(nn::LayerNorm(20), nn::Linear(20, 20), nn::Sigmoid())),
+        nn::Linear(20, classes));
+    Rig rig(group, 601,
+            {.batch_size = 97, .micro_batches = micro_batches, .epochs = 2, .clip_norm = 0.3F},
+            nn::Model(std::move(layers)));
+    const Progress progress = rig.trainer.fit(&rig.data);
+    return std::tuple(rig.trainer.digest(), progress.epoch_loss,
+                      progress.test.value_or(Evaluation{}).loss);
+  };
+  const Group alone = world.subgroup({world.rank()});
+  for (const int micro_batches : {3, 8}) {
+    const auto expected = train(alone, micro_batches);
+    EXPECT_EQ(train(world, micro_batches), expected);
+    EXPECT_EQ(train(world.split(world.rank() < 2 ? 0 : 1), micro_batches), expected);
+  }
+}
+
+LOCKSTEP_TEST(Trainer, ClipsOnceAfterTheSum, 2) {
+  Rig plain(world, 40, {});
+  Rig clipped(world, 40, {.clip_norm = 0.01F});
+  plain.trainer.step();
+  clipped.trainer.step();
+  const ConstView gradient = plain.trainer.gradient();
+  ASSERT_GT(norm(gradient), 0.1);
+  EXPECT_THAT(values_of(clipped.trainer.gradient()),
+              near(values_of(gradient * (0.01F / norm(gradient))), 1e-7));
+}
+
+LOCKSTEP_TEST(Trainer, EvaluationCountsEverySampleOnce, 3) {
+  Rig rig(world, 10, {});
+  for (const std::int64_t samples : {1, 1030}) {
+    const Evaluation result = rig.trainer.evaluate(small_task(samples));
+    std::vector<std::int64_t> all(samples);
+    std::iota(all.begin(), all.end(), 0);
+    nn::Context context;
+    const Tensor guesses = argmax(rig.model.forward(inputs_of(samples), context), 1);
+    const Tensor misses =
+        abs(cast(guesses, DType::float32) - cast(labels_of(samples), DType::float32));
+    EXPECT_EQ(result.samples, samples);
+    EXPECT_EQ(result.accuracy, static_cast<double>(std::ranges::count(values_of(misses), 0)) /
+                                   static_cast<double>(samples));
+    EXPECT_NEAR(result.loss, reference_loss(values_of(rig.model.weights()), all, samples), 1e-6);
+  }
+}
+
+LOCKSTEP_TEST(Trainer, StoppingEarlyLeavesTheScheduleAsItWas, 1) {
+  const TrainerOptions whole{
+      .batch_size = 10, .epochs = 3, .learning_rate = {0.1, nn::Schedule::Decay::cosine}};
+  TrainerOptions cut = whole;
+  cut.max_steps = 5;
+  Rig by_hand(world, 40, whole);
+  Rig stopped(world, 40, cut);
+  for (int step = 0; step < 5; ++step) by_hand.trainer.step();
+  EXPECT_EQ(stopped.trainer.fit().steps, 5);
+  EXPECT_EQ(stopped.trainer.digest(), by_hand.trainer.digest());
+}
+
+LOCKSTEP_TEST(Trainer, FitsARegressionWithAdamW, 2) {
+  const TensorDataset data(inputs_of(200), 3 * inputs_of(200).select(1, 0) - 1);
+  nn::Model model(nn::Linear(features, 1));
+  const nn::MeanSquaredError loss;
+  nn::AdamW optimizer({.weight_decay = 0});
+  Trainer trainer(world, model, loss, optimizer, data,
+                  {.batch_size = 50, .epochs = 40, .learning_rate = {0.2}});
+  trainer.fit();
+  EXPECT_THAT(values_of(model.weights()), near({3, 0, 0, 0, 0, -1}, 0.01));
+  EXPECT_EQ(trainer.evaluate(data).accuracy, std::nullopt);
+}
+
+LOCKSTEP_TEST(Trainer, AllRanksStopTogetherWhenTheLossIsNotFinite, 3) {
+  Rig rig(world, 40, {.batch_size = 8});
+  rig.trainer.step();
+  if (world.rank() == 1) fill(rig.model.weights(), std::nan(""));
+  const Tensor before = clone(rig.model.weights());
+  EXPECT_TRUE(
+      is_error(error_from([&] { rig.trainer.step(); }), ErrorKind::diverged, {"nan at step 2"}));
+  EXPECT_TRUE(world.rank() == 1 || equal(rig.model.weights(), before));
+}
+
+LOCKSTEP_TEST(Trainer, RefusesRanksThatDifferBeforeTheFirstStep, 3) {
+  const bool odd_one = world.rank() == 2;
+  const auto settings =
+      error_from([&] { const Rig rig(world, 40, {.batch_size = odd_one ? 8 : 16}); });
+  EXPECT_TRUE(is_error(settings, ErrorKind::mismatch,
+                       {"batch size", "ranks 0, 1 have 16", "rank 2 has 8"}));
+  const auto weights =
+      error_from([&] { const Rig rig(world, 40, {}, small_net(odd_one ? 1 : 0)); });
+  EXPECT_TRUE(is_error(weights, ErrorKind::mismatch, {"initial weights"}));
+
+  Rig rig(world, 40, {});
+  if (odd_one) rig.model.weights() *= 2;
+  const Error drift =
+      error_from([&] { rig.trainer.digest(); }).value_or(Error(ErrorKind::input, "none"));
+  EXPECT_TRUE(is_error(drift, ErrorKind::mismatch, {"the weights"}));
+  EXPECT_THAT(drift.ranks(), ElementsAre(2));
+}
+
+LOCKSTEP_TEST(Trainer, RefusesOptionsOutOfRange, 1) {
+  EXPECT_TRUE(
+      refuses([&] { const Rig rig(world, 9, {.batch_size = 0}); }, {"batch_size", "not 0"}));
+  EXPECT_TRUE(refuses([&] { const Rig rig(world, 9, {.micro_batches = -1}); }, {"micro_batches"}));
+  EXPECT_TRUE(
+      refuses([&] { const Rig rig(world, 9, {.sync = "gossip"}); }, {"'gossip'", "master-worker"}));
+  EXPECT_TRUE(refuses([&] { const Rig rig(world, 0, {}); }, {"data set"}));
+  EXPECT_TRUE(
+      refuses([] { const TensorDataset data(inputs_of(3), labels_of(2)); }, {"[3, 5]", "[2]"}));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
