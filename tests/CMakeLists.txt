@@ -1,6 +1,6 @@
 include(GoogleTest)
 
-add_library(test_support STATIC support/expect.cc)
+add_library(test_support STATIC support/by_hand.cc support/expect.cc support/two_hosts.cc)
 lockstep_configure(test_support)
 target_link_libraries(test_support PUBLIC lockstep::testing GTest::gmock)
 
@@ -19,7 +19,8 @@ function(lockstep_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX" "SOURCES;LIBRARIES;PROGRAMS")
   lockstep_test_program(${name} SOURCES ${arg_SOURCES}
                         LIBRARIES test_support GTest::gtest_main ${arg_LIBRARIES})
-  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+    UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
   foreach(program ${arg_PROGRAMS})
     string(MAKE_C_IDENTIFIER ${program} macro)
     string(TOUPPER ${macro} macro)
@@ -36,10 +37,27 @@ lockstep_test(comm_test
     comm/arguments_test.cc
     comm/buffer_test.cc
     comm/conformance_test.cc
+    comm/coordinator_test.cc
+    comm/faults_test.cc
     comm/launcher_test.cc
     comm/model.cc
+    comm/safety_test.cc
     comm/store_test.cc
+    comm/use_cases_test.cc
   PROGRAMS lockstep-run sample_program)
+
+add_library(mock_resolver MODULE cluster/mock_resolver.cc)
+lockstep_configure(mock_resolver)
+target_link_libraries(mock_resolver PRIVATE ${CMAKE_DL_LIBS})
+lockstep_test(cluster_test
+  SOURCES
+    cluster/by_hand_test.cc
+    cluster/launchers_test.cc
+    cluster/placement_test.cc
+    cluster/two_hosts_test.cc
+  PROGRAMS mock_resolver sample_program trainer)
+target_compile_definitions(cluster_test
+  PRIVATE ONE_NODE_SLURM_PATH="${CMAKE_CURRENT_SOURCE_DIR}/cluster/one_node_slurm.sh")
 
 lockstep_test_program(sample_tests
   SOURCES testing/sample_tests.cc

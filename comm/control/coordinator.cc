@@ -100,6 +100,9 @@ void Coordinator::receive(int rank, const Message& message) {
   ranks_[rank].last_heard = now_;
   if (const auto* failure = std::get_if<Failure>(&message)) {
     fail_for(rank, *failure);
+  } else if (std::holds_alternative<Ready>(message)) {
+    if (++ready_ < world_size() || failure_) return;
+    for (const int member : ranks_at(Stage::joined)) actions_.send(member, Ready{});
   } else if (std::holds_alternative<Alarm>(message)) {
     begin_survey();
   } else if (const auto* answer = std::get_if<Answer>(&message)) {

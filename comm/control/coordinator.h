@@ -83,6 +83,7 @@ class Coordinator {
   Seconds now_{};
   std::optional<Seconds> first_arrival_;
   bool started_ = false;
+  int ready_ = 0;
   bool warned_of_absence_ = false;
   std::optional<Failure> failure_;
 

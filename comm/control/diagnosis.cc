@@ -146,10 +146,33 @@ Difference difference_between(const Position& a, const Position& b, const Meetin
                            "there are gatherv, all_gatherv and the other forms that end in v."};
   }
   if (a.call.root != b.call.root) return {"root", "Pass the same root on every rank."};
-  if (a.call.reduction != b.call.reduction) {
-    return {"reduction", "Pass the same ReduceOp on every rank."};
+  return {"reduction", "Pass the same ReduceOp on every rank."};
+}
+
+std::string mismatch_headline(std::string_view what, const Meeting& meeting, int world_size) {
+  return fmt::format("mismatch: ranks differ in the {} of {}", what,
+                     name_meeting(meeting, world_size));
+}
+
+/// Among members that make the same call with parts of unequal length.
+std::optional<Failure> unbalanced_pair(const Positions& positions, int sender,
+                                       const Meeting& meeting) {
+  const auto place = static_cast<std::size_t>(std::ranges::find(meeting.members, sender) -
+                                              meeting.members.begin());
+  for (std::size_t i = 0; i < std::min(meeting.sends.size(), meeting.members.size()); ++i) {
+    const int receiver = meeting.members[i];
+    const Meeting* theirs = attendance(positions[receiver], meeting);
+    if (theirs == nullptr || place >= theirs->expects.size() ||
+        theirs->expects[place] == meeting.sends[i])
+      continue;
+    return report(ErrorKind::mismatch, {sender, receiver},
+                  mismatch_headline("lengths", meeting, size_of(positions)),
+                  table(positions, meeting.members),
+                  fmt::format("Here rank {} sends {} elements to rank {}, which expects {}. If a "
+                              "receiver cannot know the lengths, all_gather them first.",
+                              sender, meeting.sends[i], receiver, theirs->expects[place]));
   }
-  return {"lengths", "Each member must send as many elements as its receiver expects from it."};
+  return std::nullopt;
 }
 
 std::optional<Failure> mismatch_at(const Positions& positions, int witness,
@@ -160,25 +183,19 @@ std::optional<Failure> mismatch_at(const Positions& positions, int witness,
       camps[own->signature].push_back(member);
     }
   }
-  // Unequal lengths leave the signatures' hashes alike: only the members saw that.
-  const bool unbalanced =
-      positions[witness].condition == Condition::disagreed && !meeting.is_message;
-  if (camps.empty() || (camps.size() == 1 && !unbalanced)) return std::nullopt;
+  if (camps.size() < 2) return unbalanced_pair(positions, witness, meeting);
 
   // The minority is at fault. With no majority, all are.
   std::vector<int> at_fault;
   for (const auto& [signature, camp] : camps) {
-    if (camps.size() == 1 || 2 * camp.size() <= meeting.members.size()) {
+    if (2 * camp.size() <= meeting.members.size()) {
       at_fault.insert(at_fault.end(), camp.begin(), camp.end());
     }
   }
-  const Position& other = positions[std::ranges::find_if(camps, [&](const auto& camp) {
-                                      return camp.first != meeting.signature || camps.size() == 1;
-                                    })->second.front()];
+  camps.erase(meeting.signature);
+  const Position& other = positions[camps.begin()->second.front()];
   const auto [what, advice] = difference_between(positions[witness], other, meeting);
-  return report(ErrorKind::mismatch, at_fault,
-                fmt::format("mismatch: ranks differ in the {} of {}", what,
-                            name_meeting(meeting, size_of(positions))),
+  return report(ErrorKind::mismatch, at_fault, mismatch_headline(what, meeting, size_of(positions)),
                 table(positions, meeting.members), advice);
 }
 

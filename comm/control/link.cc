@@ -35,6 +35,13 @@ Started Link::await_start() {
   return *started_;
 }
 
+void Link::await_all_ready() {
+  post(Ready{});
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return all_ready_ || failure_; });
+  if (!all_ready_) throw deliver(failure_.value_or(Failure{}));
+}
+
 Reply Link::request(Request request, std::optional<Seconds> patience) {
   std::unique_lock lock(mutex_);
   const std::uint64_t id = request.id = ++requests_;
@@ -111,6 +118,7 @@ void Link::receive(std::string_view frame) {
     const std::scoped_lock lock(mutex_);
     if (auto* reply = std::get_if<Reply>(&message)) replies_[reply->id] = std::move(*reply);
     if (const auto* started = std::get_if<Started>(&message)) started_ = *started;
+    if (std::holds_alternative<Ready>(message)) all_ready_ = true;
     if (std::holds_alternative<Goodbye>(message)) dismissed_ = true;
     changed_.notify_all();
   }

@@ -38,6 +38,9 @@ class Link {
   /// Blocks until every rank has joined. Throws the job's Error if they cannot.
   Started await_start();
 
+  /// Blocks until every rank has called it. Either all return, or all throw the job's Error.
+  void await_all_ready();
+
   /// Blocks for the reply; a `get` is given up after `patience`. Throws the job's Error.
   Reply request(Request request, std::optional<Seconds> patience = {});
 
@@ -80,6 +83,7 @@ class Link {
   std::atomic<bool> failed_ = false;
   std::map<std::uint64_t, Reply> replies_;
   std::uint64_t requests_ = 0;
+  bool all_ready_ = false;
   bool noticed_ = false;
   bool dismissed_ = false;
   bool closed_ = false;

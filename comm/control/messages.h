@@ -26,7 +26,7 @@ inline constexpr std::size_t member_frame_limit = 3 * Store::max_value_bytes;
 struct Hello {
   std::string protocol{protocol_name};
   std::string token;
-  std::string job;  ///< The launcher's name for the job, if it has one.
+  std::string job;  ///< Tells jobs apart where the token does not.
   int rank = 0;
   int world_size = 0;
   std::string backend;  ///< Empty if the rank comes only to report bad input.
@@ -56,6 +56,9 @@ struct Started {
 
   static auto fields(auto& self) { return std::tie(self.public_address); }
 };
+
+/// From a rank: its backend is connected. From the server: every rank's is.
+struct Ready {};
 
 /// From a rank, its own failure. From the server, the job's.
 struct Failure {
@@ -120,8 +123,8 @@ struct Reply {
   static auto fields(auto& self) { return std::tie(self.id, self.ok, self.value); }
 };
 
-using Message = std::variant<Hello, Admitted, ComeBackLater, Started, Failure, Heartbeat, Alarm,
-                             Probe, Answer, Noticed, Leave, Goodbye, Request, Reply>;
+using Message = std::variant<Hello, Admitted, ComeBackLater, Started, Ready, Failure, Heartbeat,
+                             Alarm, Probe, Answer, Noticed, Leave, Goodbye, Request, Reply>;
 
 std::string encode_message(const Message& message);
 

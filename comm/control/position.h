@@ -26,9 +26,13 @@ struct Meeting {
   std::string dtype;
   std::string shape;  ///< Empty if shapes may differ.
 
+  /// If they may: how many elements this rank sends to each member, and expects from each.
+  std::vector<std::int64_t> sends;
+  std::vector<std::int64_t> expects;
+
   static auto fields(auto& self) {
     return std::tie(self.lane, self.number, self.signature, self.members, self.is_message,
-                    self.dtype, self.shape);
+                    self.dtype, self.shape, self.sends, self.expects);
   }
 };
 
@@ -46,14 +50,13 @@ struct CallText {
 };
 
 enum class Condition : std::uint8_t {
-  silent,     ///< Did not answer.
-  running,    ///< In its own code.
-  finished,   ///< Has left the job.
-  calling,    ///< In a call, as are all below.
-  stalled,    ///< For long enough to wonder, or with a broken connection.
-  slow,       ///< For long enough to warn.
-  overdue,    ///< For longer than its timeout.
-  disagreed,  ///< Has seen signatures differ.
+  silent,    ///< Did not answer.
+  running,   ///< In its own code.
+  finished,  ///< Has left the job.
+  calling,   ///< In a call, as are all below.
+  stalled,   ///< For long enough to wonder, or with a call that has gone wrong.
+  slow,      ///< For long enough to warn.
+  overdue,   ///< For longer than its timeout.
 };
 
 struct Position {

@@ -30,7 +30,8 @@ bool same_secret(std::string_view offered, std::string_view secret) {
 std::optional<std::string> why_foreign(const Hello& hello, const Server::Settings& settings) {
   if (hello.protocol != protocol_name) return "it runs another version of Lockstep";
   if (!same_secret(hello.token, settings.token)) return "its LOCKSTEP_TOKEN is another";
-  if (hello.job != settings.job) return "its launcher gave it another job id";
+  if (hello.job != settings.job)
+    return fmt::format("it is \"{}\", not \"{:.100}\"", settings.job, hello.job);
   return std::nullopt;
 }
 
@@ -129,11 +130,15 @@ void Server::greet(std::uint64_t id, const Hello& hello) {
       reason ? Failure{ErrorKind::startup,
                        fmt::format("rank {} reached a store that belongs to another job: {}. Give "
                                    "each job a MASTER_PORT of its own, and all ranks of one job "
-                                   "the same LOCKSTEP_TOKEN and program.",
+                                   "the same LOCKSTEP_TOKEN.",
                                    hello.rank, *reason)}
              : coordinator_.admit(hello);
   peer.connection->send(encode_message(answer));
   peer.refused = !std::holds_alternative<Admitted>(answer);
+  if (reason && !coordinator_.has_started() && !std::exchange(warned_of_stranger_, true)) {
+    events_.warn(
+        "turned away a rank of another job; if it is one of this job's, check its LOCKSTEP_TOKEN");
+  }
   if (peer.refused) return;
   peer.rank = hello.rank;
   peer_of_rank_[hello.rank] = id;

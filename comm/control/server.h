@@ -74,6 +74,7 @@ class Server {
   Coordinator coordinator_;
   KeyValues values_;
   Seconds since_failure_{};
+  bool warned_of_stranger_ = false;
 
   std::mutex mutex_;
   std::condition_variable changed_;

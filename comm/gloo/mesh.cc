@@ -1,5 +1,7 @@
 #include "comm/gloo/mesh.h"
 
+#include <pthread.h>
+
 #include <chrono>
 #include <csignal>
 #include <future>
@@ -53,11 +55,16 @@ void survive_broken_pipes() {
 }
 
 std::shared_ptr<gloo::Context> connect_full_mesh(const BackendSetup& setup) {
+  // Gloo's I/O thread spins while another thread holds a connection's lock, so it must not take
+  // that thread's core on waking. It inherits this policy.
+  const sched_param no_priority{};
+  pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
+
   // Always numeric: Gloo crashes on a name that does not resolve.
   auto device = gloo::transport::tcp::CreateDevice(setup.address.c_str());
   auto context = std::make_shared<gloo::rendezvous::Context>(setup.rank, setup.world_size);
   context->setTimeout(never);
-  const auto store = std::make_shared<StoreAdapter>(setup.store.prefix("mesh"));
+  const auto store = std::make_shared<StoreAdapter>(setup.store);
 #ifdef GLOO_SHARED_STORE
   context->connectFullMesh(store, device);
 #else
@@ -176,10 +183,6 @@ void Mesh::connect() {
   }
   thread.join();
   world_ = connected.get();
-
-  // A rank that finished now would break a connection that its peer is still confirming.
-  if (setup_.store.add("connected", 1) == setup_.world_size) setup_.store.set("all connected", "");
-  setup_.store.wait({"all connected"});
 }
 
 std::shared_ptr<gloo::Context> Mesh::view(const Membership& group) {

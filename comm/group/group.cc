@@ -74,7 +74,7 @@ void Group::run(Operation operation) const {
 
 Pending Group::start(Operation operation) const {
   prepare(operation);
-  return session_->start(operation);
+  return {session_->start(operation), session_};
 }
 
 Group Group::subgroup(const std::vector<int>& ranks, Where where) const {

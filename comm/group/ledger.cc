@@ -38,9 +38,9 @@ void Ledger::end() {
   condition_ = Condition::running;
 }
 
-void Ledger::mark(Condition trouble) {
+void Ledger::mark_stalled() {
   const std::scoped_lock lock(mutex_);
-  condition_ = std::max(condition_, trouble);
+  condition_ = std::max(condition_, Condition::stalled);
 }
 
 bool Ledger::watch(Seconds elapsed) {
@@ -85,6 +85,10 @@ Position Ledger::position() const {
                                  .members = ranks,
                                  .dtype = std::string(to_string(subject.dtype())),
                                  .shape = call_.uneven ? "" : to_string(subject.shape())});
+    for (int member = 0; call_.uneven && member < group.size(); ++member) {
+      position.meetings.back().sends.push_back(call_.outgoing(member).elements());
+      position.meetings.back().expects.push_back(call_.incoming(member).elements());
+    }
   }
   const int own = ranks[group.rank];
   if (call_.sends()) position.meetings.push_back(message_meeting(own, ranks[call_.to], call_.in));

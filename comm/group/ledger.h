@@ -24,8 +24,8 @@ class Ledger {
   Signature begin(const Operation& operation);
   void end();
 
-  /// Records what the backend ran into. The call stays open, so that the coordinator can see it.
-  void mark(Condition trouble);
+  /// The backend has thrown. The call stays open, so that the coordinator can see it.
+  void mark_stalled();
 
   /// Lets time pass, and returns whether to raise an alarm.
   bool watch(Seconds elapsed);

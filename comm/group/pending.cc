@@ -2,16 +2,25 @@
 
 #include <lockstep/comm/pending.h>
 
+#include "comm/group/session.h"
+
 namespace lockstep {
 
 Pending& Pending::operator=(Pending&& other) noexcept {
   if (outcome_.valid()) outcome_.wait();
   outcome_ = std::move(other.outcome_);
+  session_ = std::move(other.session_);
   return *this;
 }
 
 Pending::~Pending() {
-  if (outcome_.valid()) outcome_.wait();
+  if (!outcome_.valid()) return;
+  constexpr std::chrono::milliseconds patience(250);
+  if (std::uncaught_exceptions() > exceptions_at_start_ &&
+      outcome_.wait_for(patience) != std::future_status::ready) {
+    session_->abandon();
+  }
+  outcome_.wait();
 }
 
 void Pending::wait() const {

@@ -52,6 +52,15 @@ Failure failure_from(const std::exception_ptr& cause, int rank) {
   return failure;
 }
 
+Failure abandonment(int rank) {
+  return {ErrorKind::exception,
+          fmt::format(
+              "rank {} abandoned an operation in flight, because an exception dropped its handle. "
+              "To recover from an exception, catch it while the handle is still in scope.",
+              rank),
+          {rank}};
+}
+
 }  // namespace
 
 Session::Session(const Placement& placement, const JobOptions& options)
@@ -90,14 +99,36 @@ void Session::connect() {
     }
     link_->throw_if_failed();
     backend_->connect();
+    // A rank that finished at once would break a connection that its peer is still confirming.
+    link_->await_all_ready();
   } catch (const std::exception& error) {
     throw await_explanation(
         fmt::format("cannot connect to the other ranks from {}: {}", address_, error.what()));
   }
 }
 
+void Session::run(const Operation& operation) {
+  fail_if_abandoned();
+  executor_.run(operation);
+}
+
+std::shared_future<void> Session::start(const Operation& operation) {
+  fail_if_abandoned();
+  return executor_.start(operation);
+}
+
+void Session::abandon() {
+  abandoned_ = true;
+  abort_backend();
+}
+
+void Session::fail_if_abandoned() {
+  if (abandoned_) link_->fail(abandonment(rank_));
+}
+
 void Session::execute(const Operation& operation) {
   link_->throw_if_failed();
+  if (abandoned_) throw abandonment(rank_).error();
   if (operation.sends() && operation.to == operation.group->rank) {
     copy_bytes(operation.in, operation.out);
     return;
@@ -112,8 +143,8 @@ void Session::execute(const Operation& operation) {
       backend_->collective(operation, std::nullopt);
     }
   } catch (const std::exception& error) {
-    const bool disagreed = dynamic_cast<const Disagreement*>(&error) != nullptr;
-    ledger_.mark(disagreed ? Condition::disagreed : Condition::stalled);
+    if (abandoned_) throw abandonment(rank_).error();
+    ledger_.mark_stalled();
     link_->raise_alarm();
     throw await_explanation(fmt::format("failed in {}: {}", describe(operation), error.what()));
   }
@@ -142,6 +173,7 @@ Error Session::fail(const std::exception_ptr& cause) {
 
 std::optional<Error> Session::leave() {
   if (std::exchange(left_, true)) return outcome_;
+  fail_if_abandoned();
   executor_.stop();
   Position position = ledger_.position();
   position.condition = Condition::finished;

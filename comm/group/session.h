@@ -1,6 +1,8 @@
 #pragma once
 
+#include <atomic>
 #include <exception>
+#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -30,8 +32,12 @@ class Session {
   void connect();
 
   /// These take validated operations.
-  void run(const Operation& operation) { executor_.run(operation); }
-  Pending start(const Operation& operation) { return Pending(executor_.start(operation)); }
+  void run(const Operation& operation);
+  std::shared_future<void> start(const Operation& operation);
+
+  /// Makes all operations in flight end now, and tells nobody yet: an exception is on its way to
+  /// `fail`, and is the cause to report. If the rank goes on instead, its next call fails the job.
+  void abandon();
 
   /// The one Membership for `world_ranks`. If it is new and includes this rank, this blocks until
   /// the other members have asked for it too.
@@ -51,6 +57,7 @@ class Session {
  private:
   void execute(const Operation& operation);
   void abort_backend();
+  void fail_if_abandoned();
   void close();
   Error await_explanation(const std::string& symptom);
 
@@ -67,6 +74,7 @@ class Session {
   std::mutex backend_mutex_;  ///< Orders `abort` against the backend's making and unmaking.
   std::unique_ptr<Backend> backend_;
   Executor executor_;
+  std::atomic<bool> abandoned_ = false;
   bool left_ = false;
   std::optional<Error> outcome_;
 };

@@ -117,8 +117,10 @@ Placement from_slurm() {
 /// A batch script and an interactive shell have Slurm's variables too, but are not ranks.
 bool in_slurm_step() {
   const auto step = variable("SLURM_STEP_ID");
+  const bool typed_at_a_shell =
+      variable("SLURM_PTY_PORT") && variable("SLURM_TASK_PID") != std::to_string(getpid());
   // Slurm numbers its special steps at the top of the unsigned range.
-  return step && parse_number<int>(*step).value_or(-1) >= 0 && !variable("SLURM_PTY_PORT");
+  return step && parse_number<int>(*step).value_or(-1) >= 0 && !typed_at_a_shell;
 }
 
 }  // namespace

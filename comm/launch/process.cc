@@ -51,6 +51,7 @@ Process::Process(const Command& command, int in, int out, int err) {
   const std::vector<char*> argv = pointers_to(arguments);
   const std::vector<char*> envp = pointers_to(environment);
   const Descriptor nothing(open("/dev/null", O_RDONLY | O_CLOEXEC));
+  if (!nothing) cannot_start();
   const pid_t parent = getpid();
 
   // A successful exec closes this pipe; a failed one writes its errno there.

@@ -20,6 +20,12 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::seconds absence_warning{10};
 
+/// With no token and no launcher to name the job, the program is all that tells two jobs apart.
+std::string job_name(const Placement& placement) {
+  return placement.job.empty() && placement.token.empty() ? program_invocation_short_name
+                                                          : placement.job;
+}
+
 /// One rank's search for the server.
 class Search {
  public:
@@ -29,7 +35,7 @@ class Search {
         patience_(options.start_timeout),
         deadline_(Clock::now() + std::chrono::duration_cast<Clock::duration>(patience_)),
         hello_{.token = placement.token,
-               .job = placement.job,
+               .job = job_name(placement),
                .rank = placement.rank,
                .world_size = placement.world_size,
                .backend = options.backend,
@@ -50,7 +56,7 @@ class Search {
                                                           port, deadline_);
     send_hello(socket);
     auto server = std::make_unique<Server>(
-        std::move(listener), Server::Settings{placement_.world_size, hello_.token, placement_.job},
+        std::move(listener), Server::Settings{placement_.world_size, hello_.token, hello_.job},
         Server::Events{
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
             .warn = print_warning});

@@ -139,7 +139,7 @@ TEST_P(Conformance, AMeanDoesNotOverflowANarrowDtypeButASumWraps) {
 TEST_P(Conformance, AllMembersGetTheSameBitsOfAnInexactSum) {
   on_all_ranks([](Group& world) {
     std::vector<float> x(999);
-    for (std::size_t i = 0; i < x.size(); ++i)
+    for (int i = 0; i < 999; ++i)
       x[i] = std::exp(static_cast<float>((i * 7 + world.rank() * 13) % 31) - 15);
     world.all_reduce(x);
     std::vector<float> first = x;

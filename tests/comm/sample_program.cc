@@ -1,7 +1,7 @@
 // A user's program, for tests of how jobs start and end. Its first argument picks what it does.
 #include <unistd.h>
 
-#include <cstdio>
+#include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <map>
@@ -18,6 +18,22 @@ void sum(Group& world) {
   int total = world.rank();
   world.all_reduce(total);
   std::cout << "rank " << world.rank() << " of " << world.size() << " has " << total << '\n';
+}
+
+void hello(Group& world) { std::cout << "rank " << world.rank() << " of " << world.size() << '\n'; }
+
+/// Counts by all-reduce while the launcher, and so the coordinator, is frozen.
+void count(Group& world) {
+  world.barrier();
+  if (world.rank() == 0) kill(getppid(), SIGSTOP);
+  int total = 0;
+  for (int round = 0; round < 100; ++round) {
+    int one = 1;
+    world.all_reduce(one);
+    total += one;
+  }
+  if (world.rank() == 0) kill(getppid(), SIGCONT);
+  std::cout << "counted to " << total << '\n';
 }
 
 /// Long lines in many small pieces, on both streams.
@@ -69,9 +85,14 @@ void linger(Group& world, lockstep::Store& store) {
 
 // An exception that leaves main is one of the things under test.
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const std::map<std::string, void (*)(Group&)> bodies{
-      {"sum", sum},   {"chatter", chatter}, {"throw", throw_on_last_rank},
-      {"loop", loop}, {"echo", echo},       {"exit", exit_early}};
+  const std::map<std::string, void (*)(Group&)> bodies{{"sum", sum},
+                                                       {"hello", hello},
+                                                       {"count", count},
+                                                       {"chatter", chatter},
+                                                       {"throw", throw_on_last_rank},
+                                                       {"loop", loop},
+                                                       {"echo", echo},
+                                                       {"exit", exit_early}};
   const std::string what = argc > 1 ? argv[1] : "sum";
   if (what == "linger") return lockstep::run(argc, argv, linger);
   if (what == "job") {

@@ -2,24 +2,34 @@
 #pragma once
 
 #include <concepts>
+#include <exception>
 #include <future>
+#include <memory>
 #include <utility>
 
 #include <lockstep/comm/parts.h>
 
 namespace lockstep {
 
+namespace detail {
+class Session;
+}
+
 /// An operation in flight. Leave its buffers alone until `wait()` returns or the handle is dropped.
 class [[nodiscard]] Pending {
  public:
   /// A handle with nothing to wait for.
   Pending() = default;
-  explicit Pending(std::shared_future<void> outcome) : outcome_(std::move(outcome)) {}
+  Pending(std::shared_future<void> outcome, std::shared_ptr<detail::Session> session)
+      : outcome_(std::move(outcome)), session_(std::move(session)) {}
 
   Pending(Pending&&) noexcept = default;
   Pending& operator=(Pending&& other) noexcept;
 
   /// Waits, but never throws: a failure ends the job, so the rank's next call reports it.
+  ///
+  /// If an exception is passing, the other members may never come. So then it waits only briefly
+  /// before it abandons the operation, which ends the job even if the exception is caught.
   ~Pending();
 
   /// Blocks until the operation has ended. Throws Error if it failed.
@@ -30,6 +40,8 @@ class [[nodiscard]] Pending {
 
  private:
   std::shared_future<void> outcome_;
+  std::shared_ptr<detail::Session> session_;
+  int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
 /// A Buffer or Parts whose memory outlives the call. Passing a temporary vector, scalar or Tensor

@@ -1,0 +1,73 @@
+// Two hosts with two ranks each, in network namespaces.
+#include "tests/support/two_hosts.h"
+
+#include "tests/cluster/common.h"
+
+namespace lockstep::testing {
+namespace {
+
+class AcrossHosts : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (!TwoHosts::possible()) GTEST_SKIP() << "needs root and iproute2, for network namespaces";
+    hosts = std::make_unique<TwoHosts>();
+  }
+
+  void start_all(JobByHand& job, const Command& command) const {
+    for (int rank = 0; rank < 4; ++rank) job.start(rank, hosts->on(rank / 2, command));
+  }
+
+  std::unique_ptr<TwoHosts> hosts;
+};
+
+TEST_F(AcrossHosts, TrainsToTheSameDigest) {
+  JobByHand job(4, {{"MASTER_ADDR", TwoHosts::ipv4(0)}, {"LOCKSTEP_TOKEN", "a secret"}});
+  start_all(job, short_training());
+  const ProgramResult result = together(job.wait());
+  EXPECT_EQ(result.status, 0) << result.err;
+  EXPECT_EQ(result.out, expected_digest());
+}
+
+TEST_F(AcrossHosts, MeetsOverIpv6) {
+  if (!says(Program(hosts->on(0, {"ip", "address"})).wait().out, {TwoHosts::ipv6(0)}))
+    GTEST_SKIP() << "needs IPv6";
+  JobByHand job(4, {{"MASTER_ADDR", "[" + TwoHosts::ipv6(0) + "]"}});
+  start_all(job, sample("sum"));
+  EXPECT_TRUE(summed(together(job.wait()), 4));
+}
+
+TEST_F(AcrossHosts, TheMastersNameMayMeanLoopbackOnItsOwnHost) {
+  JobByHand job(4, {{"MASTER_ADDR", "host0"}, {"LD_PRELOAD", MOCK_RESOLVER_PATH}});
+  for (int rank = 0; rank < 4; ++rank) {
+    job.start(rank, hosts->on(rank / 2, sample("sum")),
+              {{"MOCK_HOST_ADDRESS", rank < 2 ? "127.0.1.1" : TwoHosts::ipv4(0)}});
+  }
+  const ProgramResult result = together(job.wait());
+  EXPECT_TRUE(summed(result, 4));
+  EXPECT_THAT(result.out, HasSubstr("looked up host0"));
+  EXPECT_THAT(result.out, Not(HasSubstr("looked up host1")));
+}
+
+TEST_F(AcrossHosts, BadInputOnOneHostNamesThatHost) {
+  JobByHand job(2, {{"MASTER_ADDR", TwoHosts::ipv4(0)}, {"LOCKSTEP_TOKEN", "one job"}});
+  job.start(0, hosts->on(0, short_training()));
+  job.start(1, hosts->on(1, short_training() + Command{"--data", "/no/such/folder"}));
+  EXPECT_TRUE(is_refusal(together(job.wait()), {"/no/such/folder", "(rank 1 on host1)"}));
+}
+
+TEST_F(AcrossHosts, WhenTheLinkIsCutEachSideNamesTheOther) {
+  JobByHand job(4, {{"MASTER_ADDR", TwoHosts::ipv4(0)}, {"LOCKSTEP_HEARTBEAT_LIMIT", "3"}});
+  start_all(job, sample("loop"));
+  job[0].await_output("looping");
+  hosts->cut_link();
+  const std::vector<ProgramResult> results = job.wait();
+  for (const ProgramResult& result : results) EXPECT_EQ(result.status, 1);
+  EXPECT_TRUE(says(results[0].err,
+                   {"rank 2 (pid", "on host1) and rank 3 (pid", "are unresponsive", "cut off"}));
+  EXPECT_EQ(results[1].err, "");
+  for (const int rank : {2, 3})
+    EXPECT_THAT(results[rank].err, HasSubstr("rank 0, which holds the store, is unresponsive"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,123 @@
+// The coordinator's decisions in races that real processes cannot be made to run on cue.
+#include "comm/control/coordinator.h"
+
+#include "comm/net/wire.h"
+#include "tests/support/expect.h"
+
+namespace lockstep::testing {
+namespace {
+
+using detail::Condition;
+using detail::Hello;
+using detail::Position;
+
+class CoordinatorOfTwo : public ::testing::Test {
+ protected:
+  static Hello hello(int rank, const std::string& backend = "gloo") {
+    return {.rank = rank,
+            .world_size = 2,
+            .backend = backend,
+            .host = "node" + std::to_string(rank),
+            .pid = 100 + rank,
+            .heartbeat_limit = 30,
+            .start_timeout = 60};
+  }
+
+  /// Rank `rank`, in its `calls`-th call, waits for a message from the other.
+  static Position receiving(int rank, std::uint64_t calls) {
+    const auto lane = static_cast<std::uint64_t>(rank);
+    return {
+        .condition = Condition::stalled,
+        .calls = calls,
+        .call = {.name = "recv"},
+        .meetings = {{.lane = lane, .number = 1, .members = {1 - rank, rank}, .is_message = true}},
+        .counts = {{lane, 1}}};
+  }
+
+  void start() {
+    for (const int rank : {0, 1}) coordinator.admit(hello(rank));
+    coordinator.start_if_complete();
+  }
+
+  void answer(const Position& first, const Position& second) {
+    const detail::Answer of_first{latest_survey, first};
+    const detail::Answer of_second{latest_survey, second};
+    coordinator.receive(0, of_first);
+    coordinator.receive(1, of_second);
+  }
+
+  std::uint64_t latest_survey = 0;
+  std::optional<Error> failure;
+  detail::Coordinator coordinator{
+      2,
+      true,
+      {.send =
+           [this](int, const detail::Message& message) {
+             if (const auto* probe = std::get_if<detail::Probe>(&message))
+               latest_survey = probe->survey;
+           },
+       .started = [] {},
+       .failed = [this](const detail::Failure& cause) { failure = cause.error(); },
+       .warn = [](const std::string&) {}}};
+};
+
+TEST_F(CoordinatorOfTwo, ACycleCountsOnlyIfASecondLookFindsItUnchanged) {
+  start();
+  coordinator.receive(0, detail::Alarm{});
+  answer(receiving(0, 1), receiving(1, 1));
+  EXPECT_FALSE(failure);
+  answer(receiving(0, 2), receiving(1, 1));
+  EXPECT_FALSE(failure);
+  answer(receiving(0, 2), receiving(1, 1));
+  EXPECT_TRUE(is_error(failure, ErrorKind::deadlock, {}));
+}
+
+TEST_F(CoordinatorOfTwo, ARankThatHasPassedAMeetingIsNotWaitedFor) {
+  start();
+  Position ahead = receiving(1, 2);
+  ahead.counts.push_back({0, 1});  // It has sent what rank 0 is still receiving.
+  for (int look = 0; look < 3; ++look) {
+    coordinator.receive(0, detail::Alarm{});
+    answer(receiving(0, 1), ahead);
+  }
+  EXPECT_FALSE(failure);
+}
+
+TEST_F(CoordinatorOfTwo, AClosedConnectionWaitsForTheLaunchersBetterExplanation) {
+  start();
+  coordinator.disconnected(1);
+  coordinator.tick(Seconds(0.5));
+  EXPECT_FALSE(failure);
+  coordinator.exited(1, SIGBUS);
+  EXPECT_TRUE(is_error(failure, ErrorKind::killed, {"rank 1 (pid 101 on node1)", "SIGBUS"}));
+}
+
+TEST_F(CoordinatorOfTwo, RanksThatDisagreeOnTheBackendAreRefused) {
+  coordinator.admit(hello(0));
+  EXPECT_TRUE(std::holds_alternative<detail::Failure>(coordinator.admit(hello(1, "nccl"))));
+  EXPECT_TRUE(is_error(failure, ErrorKind::startup,
+                       {"pid 101 on node1) says nccl", "pid 100 on node0) says gloo"}));
+}
+
+TEST(Wire, EveryTruncationOfAMessageIsMalformedAndNoDamageCrashes) {
+  const Position position{
+      .call = {.full = "barrier()"}, .meetings = {{.members = {0, 1}}}, .counts = {{1, 2}}};
+  const std::string good = detail::encode_message(detail::Answer{7, position});
+  EXPECT_EQ(detail::encode_message(detail::decode_message(good)), good);
+  EXPECT_THROW(detail::decode_message(good + "x"), detail::wire::Malformed);
+  int refused = 0;
+  for (std::size_t at = 0; at < good.size(); ++at) {
+    EXPECT_THROW(detail::decode_message(good.substr(0, at)), detail::wire::Malformed);
+    std::string damaged = good;
+    damaged[at] = '\xFF';
+    try {
+      detail::decode_message(damaged);
+    } catch (const detail::wire::Malformed&) {
+      ++refused;
+    }
+  }
+  EXPECT_GT(refused, 40);  // The kind, and every byte of every count.
+}
+
+}  // namespace
+}  // namespace lockstep::testing

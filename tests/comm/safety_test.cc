@@ -1,0 +1,121 @@
+// A local job's store: who can reach it, and what strangers can do to it.
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <random>
+#include <system_error>
+
+#include <fmt/format.h>
+
+#include "comm/control/messages.h"
+#include "comm/net/sockets.h"
+#include "comm/net/wire.h"
+#include "tests/comm/processes.h"
+#include "tests/support/expect.h"
+
+namespace lockstep::testing {
+namespace {
+
+std::string own_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+detail::Deadline in_half_a_minute() {
+  return std::chrono::steady_clock::now() + std::chrono::seconds(30);
+}
+
+/// A connection to this rank's own store that has sent `bytes`.
+detail::Descriptor call_store(const std::string& bytes) {
+  detail::Descriptor socket = detail::connect_tcp(
+      "127.0.0.1", std::stoi(own_variable("LOCKSTEP_PORT")), in_half_a_minute());
+  detail::send_all(socket, bytes, in_half_a_minute());
+  return socket;
+}
+
+bool is_dropped_unanswered(const detail::Descriptor& socket) {
+  try {
+    detail::receive_exactly(socket, 1, in_half_a_minute());
+    return false;
+  } catch (const std::system_error& error) {
+    return error.code() == std::errc::connection_reset;
+  }
+}
+
+std::string framed(const detail::Message& message) {
+  return detail::wire::encode(detail::encode_message(message));
+}
+
+LOCKSTEP_TEST(Safety, TheStoreListensOnLoopbackOnlyAndItsTokenIsOnNoCommandLine, 1) {
+  const int port = std::stoi(own_variable("LOCKSTEP_PORT"));
+  EXPECT_THAT(read_file("/proc/net/tcp"),
+              HasSubstr(fmt::format(" 0100007F:{:04X} 00000000:0000 0A", port)));
+  const std::string token = own_variable("LOCKSTEP_TOKEN");
+  EXPECT_EQ(token.size(), 32);
+  for (const int pid : {getpid(), getppid()})
+    EXPECT_THAT(read_file(fmt::format("/proc/{}/cmdline", pid)), Not(HasSubstr(token)));
+}
+
+TEST(Safety, EveryJobHasAnotherToken) {
+  const auto token = [] {
+    return run_job(1, [](Group&) { std::cout << own_variable("LOCKSTEP_TOKEN"); }).ranks.at(0).out;
+  };
+  const std::string first = token();
+  EXPECT_NE(token(), first);
+}
+
+TEST(Safety, StrangersAreDroppedAndTheJobGoesOn) {
+  on_ranks(2, [](Group& world, Store& store) {
+    if (world.rank() == 0) {
+      const detail::Descriptor silent = call_store("");
+      const detail::Descriptor half_a_frame = call_store(framed(detail::Hello{}).substr(0, 9));
+      EXPECT_TRUE(is_dropped_unanswered(call_store("GET / HTTP/1.1\r\n\r\n")));
+      EXPECT_TRUE(is_dropped_unanswered(call_store("\xFF\xFF\xFF\xFF")));
+      EXPECT_TRUE(is_dropped_unanswered(
+          call_store(framed(detail::Request{.op = detail::StoreOp::set, .key = "planted"}))));
+      EXPECT_TRUE(is_dropped_unanswered(call_store(framed(detail::Failure{.message = "forged"}))));
+      std::mt19937 random(1);
+      for (int round = 0; round < 100; ++round) {
+        std::string junk(1 + (random() % 200), '\0');
+        for (char& byte : junk) byte = static_cast<char>(random() % 16);
+        EXPECT_TRUE(is_dropped_unanswered(call_store(detail::wire::encode(junk))));
+      }
+
+      const detail::Descriptor guesser =
+          call_store(framed(detail::Hello{.token = std::string(32, '0'), .world_size = 2}));
+      EXPECT_THAT(detail::receive_exactly(guesser, 80, in_half_a_minute()),
+                  HasSubstr("belongs to another job"));
+      EXPECT_TRUE(is_dropped_unanswered(silent));
+      EXPECT_TRUE(is_dropped_unanswered(half_a_frame));
+
+      std::vector<detail::Descriptor> crowd(300);
+      for (detail::Descriptor& socket : crowd) socket = call_store("");
+      EXPECT_EQ(store.add("still working", 1), 1);
+    }
+    world.barrier();
+    EXPECT_FALSE(store.contains("planted"));
+  });
+}
+
+TEST(Safety, HealthyCollectivesNeedNoCoordinator) {
+  Program launcher({SAMPLE_PROGRAM_PATH, "count"});
+  EXPECT_EQ(launcher.wait().status, 0) << launcher.err();
+  EXPECT_THAT(launcher.out(), HasSubstr("counted to 300"));
+}
+
+TEST(Safety, AJobThatIsSuspendedAsAWholeCarriesOn) {
+  Program launcher({SAMPLE_PROGRAM_PATH, "loop"},
+                   {{"LOCKSTEP_HEARTBEAT_LIMIT", "2"}, {"LOCKSTEP_TIMEOUT", "2.5"}});
+  const std::map<int, int> pids = await_pids(launcher, 3);
+  for (const int signal : {SIGSTOP, SIGCONT}) {
+    launcher.signal(signal);
+    for (const auto& [rank, pid] : pids) kill(pid, signal);
+    sleep_for(signal == SIGSTOP ? 3 : 1);
+  }
+  launcher.signal(SIGTERM);
+  EXPECT_EQ(launcher.wait().err, "sample_program: stopped by SIGTERM (Terminated)\n");
+}
+
+}  // namespace
+}  // namespace lockstep::testing
