@@ -316,10 +316,11 @@ std::optional<Delay> find_delay(const Positions& positions) {
   std::vector<int> late = holding_up(positions, waiters);
   if (late.empty()) return std::nullopt;
   const Position& waiter = positions[waiters.front()];
+  const bool frozen = positions[late.front()].condition == Condition::silent;
   std::string warning =
-      fmt::format("{} {} slow: rank {} has waited {:.0f} s in {} at {}; the job goes on",
-                  name_ranks(late), verb_for(late, "is", "are"), waiters.front(), waiter.waited,
-                  waiter.call.name, waiter.call.place);
+      fmt::format("{} {} {}: rank {} has waited {:.0f} s in {} at {}; the job goes on",
+                  name_ranks(late), verb_for(late, "is", "are"), frozen ? "not answering" : "slow",
+                  waiters.front(), waiter.waited, waiter.call.name, waiter.call.place);
   return Delay{std::move(late), std::move(warning)};
 }
 

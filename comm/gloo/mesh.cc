@@ -13,6 +13,8 @@
 #include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 
+#include "comm/gloo/quiet_streams.h"
+
 namespace lockstep::detail {
 namespace {
 
@@ -66,6 +68,7 @@ std::shared_ptr<gloo::Context> connect_full_mesh(const BackendSetup& setup) {
   context->setTimeout(never);
   const auto store = std::make_shared<StoreAdapter>(setup.store);
 #ifdef GLOO_SHARED_STORE
+  QuietStreams::mute_this_thread();
   context->connectFullMesh(store, device);
 #else
   context->connectFullMesh(*store, device);
@@ -162,6 +165,9 @@ class Mesh::ViewContext : public gloo::Context {
 
 void Mesh::connect() {
   survive_broken_pipes();
+#ifdef GLOO_SHARED_STORE
+  const QuietStreams quiet;
+#endif
   // Nothing can wake Gloo while it waits for a dead peer to call, so it connects on a thread that
   // an abort abandons.
   std::packaged_task connecting([setup = setup_] { return connect_full_mesh(setup); });

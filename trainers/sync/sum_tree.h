@@ -4,8 +4,8 @@
 // 8 micro-batches and 3 ranks:
 //
 //     ((0 + 1) + (2 + 3)) + ((4 + 5) + (6 + 7))
-//      '-----'   '---------------' '----------'
-//      rank 0         rank 1          rank 2
+//      '-----'   '------------'   '-----------'
+//      rank 0        rank 1           rank 2
 //
 // A rank adds up the nodes that it owns whole, and sends only those: rank 1 sends (2 + 3) and 4.
 // Who owns what changes where an addition is done, but never which additions are done.
