@@ -32,4 +32,9 @@ void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape)
   }
 }
 
+Shape part_shape(const Shape& whole, int size) {
+  if (whole.axes() < 2 || whole[0] % size != 0) return {whole.elements() / size};
+  return whole[0] == size ? whole.without(0) : whole.with(0, whole[0] / size);
+}
+
 }  // namespace lockstep::detail

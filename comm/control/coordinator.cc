@@ -27,18 +27,21 @@ std::string name_origin(const Hello& hello) {
 
 }  // namespace
 
-Coordinator::Coordinator(int world_size, bool supervised, Actions actions)
+Coordinator::Coordinator(int world_size, bool supervised, std::string owner, Actions actions)
     : supervised_(supervised),
+      owner_(std::move(owner)),
       actions_(std::move(actions)),
       ranks_(world_size),
       positions_(world_size) {}
+
+bool Coordinator::is_over_for(int rank) const {
+  return started_ && rank >= 0 && rank < world_size() && ranks_[rank].stage != Stage::joined;
+}
 
 Message Coordinator::admit(const Hello& hello) {
   const bool in_range = hello.rank >= 0 && hello.rank < world_size();
   if (started_) {
     // A stray process must not bring down a job that is under way.
-    const bool is_over_for_it = in_range && ranks_[hello.rank].stage != Stage::joined;
-    if (is_over_for_it && !supervised_) return ComeBackLater{};
     return Failure{
         ErrorKind::startup,
         fmt::format("{} cannot join as rank {}: the job at that address has already started{}. {}",
@@ -65,8 +68,7 @@ std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello)
   const std::vector<int> joined = ranks_at(Stage::joined);
   if (hello.world_size != world_size() || hello.rank < 0 || hello.rank >= world_size()) {
     return fmt::format("ranks disagree on the world size: {} says {}, but {} says {}", newcomer,
-                       hello.world_size, supervised_ ? "the launcher" : name_process(0),
-                       world_size());
+                       hello.world_size, owner_, world_size());
   }
   if (ranks_[hello.rank].stage == Stage::joined) {
     return fmt::format(
@@ -93,6 +95,7 @@ std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello)
 void Coordinator::start_if_complete() {
   if (failure_ || std::ssize(ranks_at(Stage::joined)) < world_size()) return;
   started_ = true;
+  started_at_ = now_;
   actions_.started();
 }
 
@@ -101,7 +104,9 @@ void Coordinator::receive(int rank, const Message& message) {
   if (const auto* failure = std::get_if<Failure>(&message)) {
     fail_for(rank, *failure);
   } else if (std::holds_alternative<Ready>(message)) {
-    if (++ready_ < world_size() || failure_) return;
+    ranks_[rank].ready = true;
+    all_ready_ = std::ranges::all_of(ranks_, &Rank::ready);
+    if (!all_ready_ || failure_) return;
     for (const int member : ranks_at(Stage::joined)) actions_.send(member, Ready{});
   } else if (std::holds_alternative<Alarm>(message)) {
     begin_survey();
@@ -156,6 +161,7 @@ void Coordinator::exited(int rank, int wait_status) {
 void Coordinator::tick(Seconds elapsed) {
   now_ += elapsed;
   check_arrivals();
+  check_connections();
   check_heartbeats();
   if (survey_ && now_ - survey_->begun >= survey_patience) conclude_survey();
 }
@@ -194,6 +200,25 @@ void Coordinator::check_arrivals() {
   } else if (waited >= absence_warning && !std::exchange(warned_of_absence_, true)) {
     actions_.warn(
         fmt::format("still waiting for {} of {} to join", name_ranks(missing), world_size()));
+  }
+}
+
+void Coordinator::check_connections() {
+  if (!started_ || all_ready_ || failure_) return;
+  std::vector<int> stuck = ranks_at(Stage::joined);
+  std::erase_if(stuck, [&](int rank) { return ranks_[rank].ready; });
+  const Seconds limit(ranks_.front().hello.start_timeout);
+  const std::string_view advice =
+      "Ranks must be able to reach each other on any TCP port, not only on MASTER_PORT; check for "
+      "a firewall.";
+  if (now_ - started_at_ >= limit) {
+    fail({ErrorKind::startup,
+          fmt::format("all ranks joined, but {} could not connect to the others within {}. {}",
+                      name_ranks(stuck), name_duration(limit), advice),
+          stuck});
+  } else if (now_ - started_at_ >= absence_warning && !std::exchange(warned_of_connecting_, true)) {
+    actions_.warn(fmt::format("still waiting for {} to connect to the others. {}",
+                              name_ranks(stuck), advice));
   }
 }
 

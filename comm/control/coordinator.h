@@ -28,9 +28,13 @@ class Coordinator {
   };
 
   /// If `supervised`, it runs in the launcher, which will say how each rank's process ended.
-  Coordinator(int world_size, bool supervised, Actions actions);
+  /// `owner` names the process that it runs in.
+  Coordinator(int world_size, bool supervised, std::string owner, Actions actions);
 
-  /// Answers a newcomer of this job with Admitted, ComeBackLater or a Failure.
+  /// Whether `rank` has been in this job and has gone.
+  bool is_over_for(int rank) const;
+
+  /// Answers a newcomer of this job with Admitted or a Failure.
   Message admit(const Hello& hello);
 
   /// Call after an Admitted has been delivered.
@@ -55,6 +59,7 @@ class Coordinator {
     Hello hello;
     Seconds last_heard{};
     Seconds last_told{};
+    bool ready = false;
   };
 
   /// One round of asking every rank for its position.
@@ -66,6 +71,7 @@ class Coordinator {
   std::optional<std::string> conflict_with_others(const Hello& hello) const;
   void fail_for(int rank, Failure failure);
   void check_arrivals();
+  void check_connections();
   void check_heartbeats();
   void begin_survey();
   void record(int rank, const Position& position);
@@ -78,12 +84,15 @@ class Coordinator {
   std::string name_process(int rank) const;
 
   bool supervised_;
+  std::string owner_;
   Actions actions_;
   std::vector<Rank> ranks_;
   Seconds now_{};
   std::optional<Seconds> first_arrival_;
   bool started_ = false;
-  int ready_ = 0;
+  Seconds started_at_{};
+  bool all_ready_ = false;
+  bool warned_of_connecting_ = false;
   bool warned_of_absence_ = false;
   std::optional<Failure> failure_;
 

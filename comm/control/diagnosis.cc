@@ -178,9 +178,11 @@ std::optional<Failure> unbalanced_pair(const Positions& positions, int sender,
 std::optional<Failure> mismatch_at(const Positions& positions, int witness,
                                    const Meeting& meeting) {
   std::map<std::uint64_t, std::vector<int>> camps;
+  std::size_t present = 0;
   for (const int member : meeting.members) {
     if (const Meeting* own = attendance(positions[member], meeting)) {
       camps[own->signature].push_back(member);
+      ++present;
     }
   }
   if (camps.size() < 2) return unbalanced_pair(positions, witness, meeting);
@@ -188,7 +190,7 @@ std::optional<Failure> mismatch_at(const Positions& positions, int witness,
   // The minority is at fault. With no majority, all are.
   std::vector<int> at_fault;
   for (const auto& [signature, camp] : camps) {
-    if (2 * camp.size() <= meeting.members.size()) {
+    if (2 * camp.size() <= present) {
       at_fault.insert(at_fault.end(), camp.begin(), camp.end());
     }
   }

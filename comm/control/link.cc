@@ -1,5 +1,7 @@
 #include "comm/control/link.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <csignal>
 
@@ -17,10 +19,20 @@ Seconds bounded(Seconds patience) {
                                     : Seconds::zero();
 }
 
+// A forked child's copy would keep the connection open, and hide this process's death.
+std::atomic<int> socket_to_close_in_child = -1;
+
+void close_after_fork(int fd) {
+  static const int registered =
+      pthread_atfork(nullptr, nullptr, [] { ::close(socket_to_close_in_child.exchange(-1)); });
+  if (registered == 0) socket_to_close_in_child = fd;
+}
+
 }  // namespace
 
 Link::Link(Descriptor socket, const Settings& settings, Hooks hooks)
     : settings_(settings), hooks_(std::move(hooks)) {
+  close_after_fork(socket.get());
   connection_ = loop_.adopt(std::move(socket), member_frame_limit,
                             {.on_frame = [this](std::string_view frame) { receive(frame); },
                              .on_closed = [this] { lose_server(); }});
@@ -88,6 +100,7 @@ void Link::close() {
     if (std::exchange(closed_, true)) return;
     changed_.notify_all();
   }
+  close_after_fork(-1);
   // In turn, so that what was posted before is sent.
   loop_.post([this] {
     connection_->close();
@@ -142,6 +155,7 @@ void Link::tick(Seconds elapsed) {
 }
 
 void Link::lose_server() {
+  close_after_fork(-1);
   {
     const std::scoped_lock lock(mutex_);
     if (dismissed_) return;

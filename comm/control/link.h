@@ -20,7 +20,9 @@ namespace lockstep::detail {
 class Link {
  public:
   struct Settings {
+    int rank = 0;
     Seconds heartbeat_limit{};
+    Seconds slow_warning{};
     bool supervised = false;  ///< The server is in Lockstep's launcher, not in rank 0.
   };
 
@@ -43,6 +45,8 @@ class Link {
 
   /// Blocks for the reply; a `get` is given up after `patience`. Throws the job's Error.
   Reply request(Request request, std::optional<Seconds> patience = {});
+
+  const Settings& settings() const { return settings_; }
 
   void raise_alarm() { post(Alarm{}); }
 

@@ -42,6 +42,9 @@ Server::Server(Descriptor listener, const Settings& settings, Events events)
       events_(std::move(events)),
       listener_(std::move(listener)),
       coordinator_(settings.world_size, settings.supervised,
+                   settings.supervised
+                       ? "the launcher"
+                       : fmt::format("rank 0 (pid {} on {})", getpid(), host_name()),
                    {.send = [this](int rank, const Message& message) { send(rank, message); },
                     .started = [this] { announce_start(); },
                     .failed = events_.failed,
@@ -125,6 +128,13 @@ void Server::receive(std::uint64_t id, std::string_view frame) {
 
 void Server::greet(std::uint64_t id, const Hello& hello) {
   Peer& peer = peers_.at(id);
+  // A script's next program, which has got here before this job's rank 0 is done.
+  if (!settings_.supervised && hello.protocol == protocol_name &&
+      coordinator_.is_over_for(hello.rank)) {
+    peer.connection->send(encode_message(ComeBackLater{}));
+    peer.refused = true;
+    return;
+  }
   const std::optional<std::string> reason = why_foreign(hello, settings_);
   const Message answer =
       reason ? Failure{ErrorKind::startup,

@@ -4,6 +4,7 @@
 
 #include <lockstep/comm/store.h>
 
+#include "comm/console.h"
 #include "comm/control/link.h"
 #include "comm/errors.h"
 #include "comm/text.h"
@@ -38,7 +39,7 @@ void Store::set(std::string_view key, std::string_view value) const {
 }
 
 std::string Store::get(std::string_view key, std::optional<Seconds> timeout) const {
-  std::optional<std::string> value = lookup(key, timeout.value_or(timeout_));
+  std::optional<std::string> value = lookup(key, timeout.value_or(timeout_), !timeout);
   if (!value) throw_missing({full_key(key)}, timeout.value_or(timeout_));
   return std::move(*value);
 }
@@ -48,7 +49,7 @@ void Store::wait(const std::vector<std::string>& keys, std::optional<Seconds> ti
   std::vector<std::string> missing;
   for (const std::string& key : keys) {
     const Seconds left = timeout.value_or(timeout_) - (std::chrono::steady_clock::now() - start);
-    if (!lookup(key, left)) missing.push_back(full_key(key));
+    if (!lookup(key, left, !timeout)) missing.push_back(full_key(key));
   }
   if (!missing.empty()) throw_missing(missing, timeout.value_or(timeout_));
 }
@@ -86,7 +87,16 @@ std::string Store::full_key(std::string_view key) const {
   return prefix_ + std::string(key);
 }
 
-std::optional<std::string> Store::lookup(std::string_view key, Seconds patience) const {
+std::optional<std::string> Store::lookup(std::string_view key, Seconds patience, bool warn) const {
+  // The coordinator cannot know who will set a key, so a wait that may last says what it is for.
+  const Seconds quiet = link_->settings().slow_warning;
+  if (warn && quiet > Seconds::zero() && quiet < patience) {
+    if (auto value = lookup(key, quiet, false)) return value;
+    detail::print_warning(fmt::format("rank {} has waited {} for the store's key \"{}\"",
+                                      link_->settings().rank, detail::name_duration(quiet),
+                                      full_key(key)));
+    patience -= quiet;
+  }
   auto reply = link_->request({.op = StoreOp::get, .key = full_key(key)}, patience);
   if (!reply.ok) return std::nullopt;
   return std::move(reply.value);

@@ -1,10 +1,13 @@
 #include "comm/gloo/mesh.h"
 
+#include <fcntl.h>
 #include <pthread.h>
 
 #include <chrono>
 #include <csignal>
+#include <filesystem>
 #include <future>
+#include <set>
 #include <stdexcept>
 #include <thread>
 
@@ -33,12 +36,12 @@ class StoreAdapter : public gloo::rendezvous::Store {
     store_.set(key, {value.data(), value.size()});
   }
   std::vector<char> get(const std::string& key) override {
-    const std::string value = store_.get(key);
+    const std::string value = store_.get(key, never);
     return {value.begin(), value.end()};
   }
-  void wait(const std::vector<std::string>& keys) override { store_.wait(keys); }
+  void wait(const std::vector<std::string>& keys) override { store_.wait(keys, never); }
   void wait(const std::vector<std::string>& keys, const milliseconds& /*never*/) override {
-    store_.wait(keys);
+    store_.wait(keys, never);
   }
 
  private:
@@ -56,12 +59,25 @@ void survive_broken_pipes() {
   sigaction(SIGPIPE, &action, nullptr);
 }
 
+/// The process's sockets and epoll descriptors, each with what it refers to.
+std::set<std::pair<int, std::string>> network_descriptors() {
+  std::set<std::pair<int, std::string>> found;
+  std::error_code error;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd", error)) {
+    const std::string target = std::filesystem::read_symlink(entry, error);
+    if (target.starts_with("socket:") || target == "anon_inode:[eventpoll]")
+      found.emplace(std::stoi(entry.path().filename()), target);
+  }
+  return found;
+}
+
 std::shared_ptr<gloo::Context> connect_full_mesh(const BackendSetup& setup) {
   // Gloo's I/O thread spins while another thread holds a connection's lock, so it must not take
   // that thread's core on waking. It inherits this policy.
   const sched_param no_priority{};
   pthread_setschedparam(pthread_self(), SCHED_BATCH, &no_priority);
 
+  const auto descriptors_before = network_descriptors();
   // Always numeric: Gloo crashes on a name that does not resolve.
   auto device = gloo::transport::tcp::CreateDevice(setup.address.c_str());
   auto context = std::make_shared<gloo::rendezvous::Context>(setup.rank, setup.world_size);
@@ -73,6 +89,11 @@ std::shared_ptr<gloo::Context> connect_full_mesh(const BackendSetup& setup) {
 #else
   context->connectFullMesh(*store, device);
 #endif
+  // Gloo's descriptors would pass to programs that the rank starts, and it does not say which they
+  // are.
+  for (const auto& descriptor : network_descriptors()) {
+    if (!descriptors_before.contains(descriptor)) fcntl(descriptor.first, F_SETFD, FD_CLOEXEC);
+  }
   return context;
 }
 

@@ -94,10 +94,7 @@ Buffer Operation::incoming(int member) const {
 ConstBuffer Operation::subject() const {
   if (uses_in()) return in;
   if (uses_out()) return out;
-  if (!uses_in_parts()) return {};
-  // Flat or listed, [size, ...] or one axis: only the length of a part matters to an all-to-all.
-  const ConstBuffer own = in_part(group->rank);
-  return own.slice(0, own.elements());
+  return uses_in_parts() ? in_part(group->rank) : ConstBuffer();
 }
 
 std::string Operation::name() const {

@@ -24,7 +24,12 @@ Pending::~Pending() {
 }
 
 void Pending::wait() const {
-  if (outcome_.valid()) outcome_.get();
+  try {
+    if (outcome_.valid()) outcome_.get();
+  } catch (const Error&) {
+    session_->note_failure_seen();
+    throw;
+  }
 }
 
 bool Pending::done() const {

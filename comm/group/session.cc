@@ -20,6 +20,8 @@ constexpr Seconds explanation_patience{4};
 
 constexpr std::size_t longest_message = std::size_t{64} << 10;
 
+thread_local bool in_call = false;
+
 std::string type_of_current_exception() {
   const char* mangled = abi::__cxa_current_exception_type()->name();
   const std::unique_ptr<char, void (*)(void*)> name(
@@ -74,7 +76,8 @@ Session::Session(const Placement& placement, const JobOptions& options)
   server_ = std::move(met.server);
   address_ = local_address(met.socket);
   link_ = std::make_shared<Link>(
-      std::move(met.socket), Link::Settings{options.heartbeat_limit, placement.supervised()},
+      std::move(met.socket),
+      Link::Settings{rank_, options.heartbeat_limit, options.slow_warning, placement.supervised()},
       Link::Hooks{.position = [this] { return ledger_.position(); },
                   .needs_alarm = [this](Seconds elapsed) { return ledger_.watch(elapsed); },
                   .on_failure = [this] { abort_backend(); }});
@@ -109,13 +112,23 @@ void Session::connect() {
 
 void Session::run(const Operation& operation) {
   fail_if_abandoned();
-  executor_.run(operation);
+  in_call = true;
+  try {
+    executor_.run(operation);
+  } catch (...) {
+    in_call = false;
+    note_failure_seen();
+    throw;
+  }
+  in_call = false;
 }
 
 std::shared_future<void> Session::start(const Operation& operation) {
   fail_if_abandoned();
   return executor_.start(operation);
 }
+
+bool Session::thread_is_in_call() { return in_call; }
 
 void Session::abandon() {
   abandoned_ = true;
@@ -146,7 +159,10 @@ void Session::execute(const Operation& operation) {
     if (abandoned_) throw abandonment(rank_).error();
     ledger_.mark_stalled();
     link_->raise_alarm();
-    throw await_explanation(fmt::format("failed in {}: {}", describe(operation), error.what()));
+    const Error cause =
+        await_explanation(fmt::format("failed in {}: {}", describe(operation), error.what()));
+    drop_backend();  // Its threads may be spinning on the transfer that was cut off.
+    throw Error(cause);
   }
   ledger_.end();
 }
@@ -168,7 +184,17 @@ std::shared_ptr<const Membership> Session::group_of(std::vector<int> world_ranks
 }
 
 Error Session::fail(const std::exception_ptr& cause) {
-  return link_->fail(failure_from(cause, rank_));
+  note_failure_seen();
+  Failure failure = failure_from(cause, rank_);
+  // A backend that is sent more than it expects may throw on a thread of its own.
+  if (const Position position = ledger_.position();
+      position.in_call() && !options_.check_signatures) {
+    failure.message += fmt::format(
+        "\nIt was in {} at {}, unchecked. LOCKSTEP_CHECK=1 will show whether the ranks' calls "
+        "differ.",
+        position.call.full, position.call.place);
+  }
+  return link_->fail(failure);
 }
 
 std::optional<Error> Session::leave() {
@@ -189,9 +215,14 @@ void Session::abort_backend() {
   if (backend_) backend_->abort();
 }
 
+void Session::drop_backend() {
+  const std::scoped_lock lock(backend_mutex_);
+  backend_.reset();
+}
+
 void Session::close() {
   link_->close();
-  backend_.reset();
+  drop_backend();
   if (!server_) return;
   server_->wait_until_unneeded();
   if (const std::optional<Failure> failure = server_->failure()) outcome_ = failure->error();

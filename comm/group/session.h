@@ -54,9 +54,17 @@ class Session {
   /// Finishes queued operations and leaves the job. Returns its failure, as far as is known.
   std::optional<Error> leave();
 
+  /// Whether the rank's own code has been thrown an Error by a call. A dropped handle tells nobody.
+  bool failure_was_seen() const { return failure_seen_; }
+  void note_failure_seen() { failure_seen_ = true; }
+
+  /// Whether the calling thread is inside an operation, as a signal handler may be.
+  static bool thread_is_in_call();
+
  private:
   void execute(const Operation& operation);
   void abort_backend();
+  void drop_backend();
   void fail_if_abandoned();
   void close();
   Error await_explanation(const std::string& symptom);
@@ -75,6 +83,7 @@ class Session {
   std::unique_ptr<Backend> backend_;
   Executor executor_;
   std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> failure_seen_ = false;
   bool left_ = false;
   std::optional<Error> outcome_;
 };

@@ -47,6 +47,28 @@ void check_peers(const Operation& call) {
   }
 }
 
+/// Memory with one axis takes any shape. With more, a difference would scramble the elements.
+template <bool Writable>
+void check_part_shapes(const BasicParts<Writable>& parts, const ConstBuffer& subject, int size,
+                       std::string_view side) {
+  const Shape& wanted = subject.shape();
+  if (const auto* list = parts.list()) {
+    for (const auto& part : *list) {
+      if (wanted.axes() < 2 || part.shape().axes() < 2 || part.shape() == wanted) continue;
+      bad_argument("the {} lists {}, but this rank's own part is {}", side, describe(part),
+                   describe(subject));
+    }
+    return;
+  }
+  const Shape& whole = parts.flat().shape();
+  if (whole.axes() < 2) return;
+  if (whole[0] % size == 0 &&
+      (wanted.axes() < 2 || whole.without(0) == wanted || whole.with(0, whole[0] / size) == wanted))
+    return;
+  bad_argument("the {} is {}, which is not {} parts of {} along its first axis", side,
+               describe(parts.flat()), size, describe(subject));
+}
+
 /// Checks that `parts`, called `side`, has a part for each member that suits `subject`.
 template <bool Writable>
 void check_parts(const Operation& call, const BasicParts<Writable>& parts, std::string_view side) {
@@ -75,6 +97,7 @@ void check_parts(const Operation& call, const BasicParts<Writable>& parts, std::
     bad_argument("part {} of the {} is {}, but this rank's own part is {}", member, side,
                  describe(part), describe(subject));
   }
+  if (!call.uneven) check_part_shapes(parts, subject, size, side);
 }
 
 void check_outputs_are_apart(const Operation& call) {

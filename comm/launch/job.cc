@@ -29,7 +29,7 @@ Job::Job(std::shared_ptr<detail::Session> session)
 
 Job::~Job() {
   if (std::uncaught_exceptions() > exceptions_at_start_) session_->fail(nullptr);
-  session_->leave();
+  detail::leave(*session_);
 }
 
 Store Job::store() const { return session_->store(); }

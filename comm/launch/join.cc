@@ -16,6 +16,7 @@ namespace {
 struct Joined {
   pid_t pid = 0;  ///< A forked child has a copy of all this, but is no rank.
   std::weak_ptr<Session> session;
+  std::optional<Error> unseen_failure;
   std::terminate_handler earlier_handler = nullptr;
 };
 
@@ -28,15 +29,16 @@ std::shared_ptr<Session> current_session() {
   return joined().pid == getpid() ? joined().session.lock() : nullptr;
 }
 
-void handle_exit(int status, void* /*unused*/) {
-  const std::shared_ptr<Session> session = current_session();
-  if (session && status == 0) session->leave();
-}
-
 [[noreturn]] void exit_with(const Error& error) {
   print_failure_once(error);
   std::fflush(nullptr);
   std::_Exit(exit_status_for(error));
+}
+
+void handle_exit(int status, void* /*unused*/) {
+  if (status != 0 || joined().pid != getpid() || Session::thread_is_in_call()) return;
+  if (const std::shared_ptr<Session> session = current_session()) leave(*session);
+  if (const std::optional<Error>& failure = joined().unseen_failure) exit_with(*failure);
 }
 
 [[noreturn]] void handle_terminate() {
@@ -74,6 +76,11 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
   auto session = std::make_shared<Session>(placement, options);
   joined().session = session;
   return session;
+}
+
+void leave(Session& session) {
+  const std::optional<Error> failure = session.leave();
+  if (!session.failure_was_seen()) joined().unseen_failure = failure;
 }
 
 void check_not_joined() {

@@ -13,6 +13,10 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
 /// The part of that which is needed sooner: an uncaught Error is printed plainly, with its status.
 void watch_for_uncaught_exceptions();
 
+/// Leaves the job. If it has failed and the rank's code was never told, the process will not exit
+/// with status 0.
+void leave(Session& session);
+
 /// Throws if this process has called `join`.
 void check_not_joined();
 

@@ -123,17 +123,24 @@ bool in_slurm_step() {
   return step && parse_number<int>(*step).value_or(-1) >= 0 && !typed_at_a_shell;
 }
 
-}  // namespace
-
-std::optional<Placement> find_placement() {
-  if (variable("LOCKSTEP_RANK")) return from_lockstep();
-  if (variable("RANK") || variable("WORLD_SIZE")) return from_torchrun_or_person();
+std::optional<Placement> from_mpi_or_slurm() {
   if (variable("OMPI_COMM_WORLD_RANK") || variable("OMPI_COMM_WORLD_SIZE")) return from_open_mpi();
   // srun can set PMI_RANK as well, but only Hydra counts local ranks this way.
   const bool pmi = variable("PMI_RANK") || variable("PMI_ID");
   if (pmi && (variable("MPI_LOCALNRANKS") || !in_slurm_step())) return from_hydra();
   if (in_slurm_step()) return from_slurm();
   return std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Placement> find_placement() {
+  if (variable("LOCKSTEP_RANK")) return from_lockstep();
+  if (!variable("RANK") && !variable("WORLD_SIZE")) return from_mpi_or_slurm();
+  const Placement placement = from_torchrun_or_person();
+  // Containers often preset a world of one, which must not hide the launcher that is inside them.
+  if (placement.world_size > 1 || variable("TORCHELASTIC_RUN_ID")) return placement;
+  return from_mpi_or_slurm().value_or(placement);
 }
 
 std::string first_node(const std::string& list) {

@@ -50,7 +50,6 @@ class Search {
     if (through_agent && hello_.token.empty() && placement_.one_host) hello_.token = random_token();
     Descriptor listener = listen();
     const int port = uses_local_socket() ? 0 : local_port(listener);
-    // Rank 0 is in the queue before any other rank can be, so conflicts are told against it.
     Descriptor socket = uses_local_socket() ? connect_local(local_name())
                                             : connect_tcp(is_loopback(host_) ? host_ : "127.0.0.1",
                                                           port, deadline_);

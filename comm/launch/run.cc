@@ -37,6 +37,7 @@ int run_rank(const Placement& placement, const JobOptions& options,
     job.fail(std::current_exception());
   }
   const std::optional<Error> failure = session->leave();
+  session->note_failure_seen();  // In the status that is returned.
   return failure ? report(*failure) : 0;
 }
 

@@ -41,7 +41,8 @@ TEST(ByHand, RankZeroKeepsTheStoreUntilTheLastRankHasLeft) {
 
 TEST(ByHand, AScriptCanRunOneJobAfterAnotherOnOnePort) {
   JobByHand job(3);
-  job.start_all({"sh", "-c", "$0 linger && $0 sum", SAMPLE_PROGRAM_PATH});
+  job.start_all(
+      {"sh", "-c", "$0 linger && $1 --steps 1 && $0 sum", SAMPLE_PROGRAM_PATH, TRAINER_PATH});
   EXPECT_TRUE(summed(together(job.wait()), 3));
 }
 
@@ -163,6 +164,18 @@ TEST(ByHand, ARankWhoseSignalNobodySawHasVanished) {
   job[0].await_output("looping");
   job[2].signal(SIGKILL);
   expect_told({job[0].wait(), job[1].wait()}, 1, {"vanished", "rank 2 (" + pid_of(job[2])});
+}
+
+TEST(ByHand, AForkedChildDoesNotHideItsParentsDeath) {
+  JobByHand job(2, {{"LOCKSTEP_HEARTBEAT_LIMIT", "3"}});
+  job.start_all(sample("fork"));
+  expect_told({job[0].wait()}, 1, {"vanished", "rank 1"});
+}
+
+TEST(ByHand, AFailureThatNoCallThrewStillFailsTheProcess) {
+  JobByHand job(2);
+  job.start_all({SAMPLE_PROGRAM_PATH, "job", "drop"});
+  expect_told(job.wait(), 1, {"mismatch: "});
 }
 
 TEST(ByHand, WhenRankZeroIsLostEveryOtherRankNamesIt) {

@@ -57,6 +57,8 @@ TEST(Placement, TheInnermostLauncherWins) {
   EXPECT_EQ(placement_with(srun() | open_mpi() | torchrun() | own).world_size, 6);
   EXPECT_EQ(placement_with(srun() | open_mpi() | torchrun()).launcher, "torchrun");
   EXPECT_EQ(placement_with(srun() | open_mpi()).rank, 2);
+  EXPECT_EQ(placement_with(open_mpi() | Variables{{"RANK", "0"}, {"WORLD_SIZE", "1"}}).world_size,
+            3);
   EXPECT_EQ(placement_with(srun() | hydra()).rank, 3);
   EXPECT_EQ(placement_with(srun() | Variables{{"PMI_RANK", "4"}, {"PMI_SIZE", "5"}}).launcher,
             "srun");

@@ -56,6 +56,22 @@ LOCKSTEP_TEST(Arguments, PartsMustSuitTheGroupAndTheInput, 2) {
   EXPECT_TRUE(refuses([&] { world.gather(in, {}, world.rank()); }, {"float32[0]", "6 elements"}));
 }
 
+LOCKSTEP_TEST(Arguments, PartsLieAlongTheFirstAxis, 2) {
+  std::vector<float> in(6);
+  std::vector<float> out(12);
+  const ConstBuffer part(in.data(), DType::float32, {2, 3});
+  const auto whole = [&](const Shape& shape) { return Buffer(out.data(), DType::float32, shape); };
+  for (const Shape& shape : {Shape{12}, Shape{2, 2, 3}, Shape{4, 3}})
+    world.all_gather(part, whole(shape));
+  world.all_gather(in, whole({2, 3, 2}));
+  EXPECT_TRUE(
+      refuses([&] { world.all_gather(part, whole({2, 6})); }, {"[2, 6]", "[2, 3]", "first axis"}));
+  EXPECT_TRUE(refuses([&] { world.all_gather(in, whole({3, 4})); }, {"[3, 4]", "first axis"}));
+  EXPECT_TRUE(refuses(
+      [&] { world.all_gather(part, {whole({3, 2}), Buffer(&out[6], DType::float32, {6})}); },
+      {"[3, 2]", "[2, 3]"}));
+}
+
 LOCKSTEP_TEST(Arguments, AnOutputMayNotOverlapAnInput, 2) {
   std::vector<int> x(4);
   const std::span all(x);

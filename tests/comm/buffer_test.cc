@@ -23,6 +23,12 @@ static_assert(std::convertible_to<std::vector<Buffer>, Lasting<Parts>>);
 static_assert(!std::convertible_to<std::vector<float>, Lasting<ConstBuffer>>);
 static_assert(!std::convertible_to<int, Lasting<ConstBuffer>>);
 static_assert(!std::convertible_to<std::vector<std::vector<float>>, Lasting<ConstParts>>);
+template <class Whole>
+concept CanBeCut = requires { ConstParts::cut(std::declval<Whole>(), {}); };
+static_assert(CanBeCut<const std::vector<float>&> && !CanBeCut<std::vector<float>>);
+using MadeOnTheFly =
+    std::ranges::transform_view<std::ranges::iota_view<int, int>, std::vector<float> (*)(int)>;
+static_assert(!std::convertible_to<MadeOnTheFly, ConstParts>);
 static_assert(std::movable<Pending> && !std::copyable<Pending>);
 
 TEST(Buffer, TakesItsDtypeAndShapeFromWhatItWraps) {

@@ -38,6 +38,10 @@ class Conformance : public ::testing::TestWithParam<std::tuple<std::string, int>
              {.job = {.backend = backend, .check_signatures = check_signatures},
               .deadline = Seconds(200)});
   }
+  /// For messages, which need two.
+  static void on_one_more_rank(const Body& body) {
+    on_ranks(std::get<1>(GetParam()) + 1, body, {.job = {.backend = std::get<0>(GetParam())}});
+  }
 };
 
 INSTANTIATE_TEST_SUITE_P(Backends, Conformance,
@@ -182,8 +186,7 @@ TEST_P(Conformance, NobodyLeavesABarrierBeforeAllHaveComeToIt) {
 }
 
 TEST_P(Conformance, MessagesMatchInOrderAndASendWaitsForItsReceive) {
-  if (std::get<1>(GetParam()) == 1) GTEST_SKIP() << "a message needs two ranks";
-  on_all_ranks([](Group& world, Store& store) {
+  on_one_more_rank([](Group& world, Store& store) {
     const int last = world.size() - 1;
     for (int length = 0; length < 3; ++length) {
       std::vector<int> message(length, world.rank() == 0 ? length : -1);
@@ -201,8 +204,7 @@ TEST_P(Conformance, MessagesMatchInOrderAndASendWaitsForItsReceive) {
 }
 
 TEST_P(Conformance, NeitherHalfOfASendRecvHoldsUpTheOther) {
-  if (std::get<1>(GetParam()) == 1) GTEST_SKIP() << "a message needs two ranks";
-  on_all_ranks([](Group& world) {
+  on_one_more_rank([](Group& world) {
     // A token goes round the ring; only rank 0 does both halves at once.
     const int next = (world.rank() + 1) % world.size();
     const int previous = (world.rank() + world.size() - 1) % world.size();

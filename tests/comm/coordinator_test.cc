@@ -51,6 +51,7 @@ class CoordinatorOfTwo : public ::testing::Test {
   detail::Coordinator coordinator{
       2,
       true,
+      "the launcher",
       {.send =
            [this](int, const detail::Message& message) {
              if (const auto* probe = std::get_if<detail::Probe>(&message))
@@ -90,6 +91,18 @@ TEST_F(CoordinatorOfTwo, AClosedConnectionWaitsForTheLaunchersBetterExplanation)
   EXPECT_FALSE(failure);
   coordinator.exited(1, SIGBUS);
   EXPECT_TRUE(is_error(failure, ErrorKind::killed, {"rank 1 (pid 101 on node1)", "SIGBUS"}));
+}
+
+TEST_F(CoordinatorOfTwo, ARankThatJoinsButCannotConnectIsNamedAtTheStartTimeout) {
+  start();
+  coordinator.receive(0, detail::Ready{});
+  for (int second = 0; second < 60; ++second) {
+    EXPECT_FALSE(failure);
+    for (const int rank : {0, 1}) coordinator.receive(rank, detail::Heartbeat{});
+    coordinator.tick(Seconds(1));
+  }
+  EXPECT_TRUE(
+      is_error(failure, ErrorKind::startup, {"rank 1 could not connect", "60 s", "firewall"}));
 }
 
 TEST_F(CoordinatorOfTwo, RanksThatDisagreeOnTheBackendAreRefused) {

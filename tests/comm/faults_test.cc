@@ -1,10 +1,13 @@
 // Mistakes and faults that end a job. Every backend must name the same cause on every rank.
+#include <netinet/in.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #include <csignal>
 #include <thread>
 
+#include "comm/launch/settings.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {
@@ -109,6 +112,26 @@ TEST_P(Faults, RanksDifferInDtypeShapeReductionOrRoot) {
   expect_cause(
       with_odd_one([](Group& world, const Buffer& x, bool odd) { world.reduce(x, odd ? 2 : 0); }),
       {ErrorKind::mismatch, {2}, {"the root", "root 2", "root 0", "same root"}});
+}
+
+TEST_P(Faults, RanksDifferInTheShapeOfAnAllToAllsParts) {
+  const Outcome outcome = run(2, [](Group& world) {
+    std::vector<float> in(12);
+    std::vector<float> out(12);
+    world.all_to_all(
+        Buffer(in.data(), DType::float32, world.rank() == 0 ? Shape{2, 2, 3} : Shape{2, 3, 2}),
+        out);
+  });
+  expect_cause(outcome, {ErrorKind::mismatch, {0, 1}, {"the shape", "[2, 3] each", "[3, 2] each"}});
+}
+
+TEST_P(Faults, ALateRankDoesNotHideWhoIsInTheMinority) {
+  const Outcome outcome = run(4, [](Group& world, Store& store) {
+    if (world.rank() == 3) store.get("never set");
+    std::vector<float> x(world.rank() == 1 ? 5 : 4);
+    world.all_reduce(x);
+  });
+  expect_cause(outcome, {ErrorKind::mismatch, {1}, {"rank 3 ", "running"}});
 }
 
 TEST_P(Faults, ARankSkipsACollective) {
@@ -355,6 +378,19 @@ TEST_P(Faults, AReceiverIsKilledInMidTransfer) {
                {ErrorKind::killed, {1}, {"SIGKILL"}, {1}});
 }
 
+TEST_P(Faults, ASignalHandlerCallsExitInsideACall) {
+  const Outcome outcome = run(2, [](Group& world, Store& store) {
+    if (world.rank() == 0) store.get("never set");
+    std::signal(SIGUSR1, [](int) { std::exit(0); });  // NOLINT(bugprone-signal-handler): people do.
+    std::thread([caller = pthread_self()] {
+      sleep_for(0.5);
+      pthread_kill(caller, SIGUSR1);
+    }).detach();
+    world.barrier();
+  });
+  expect_cause(outcome, {ErrorKind::exited, {1}, {"exited in mid-job"}, {1}});
+}
+
 TEST_P(Faults, ASenderIsKilledInMidTransferAndTheBufferCanBeFreed) {
   const Outcome outcome = run(2, [](Group& world) {
     int sender = getpid();
@@ -401,6 +437,28 @@ TEST_P(Faults, WithTheLimitLiftedAStoppedRankIsWaitedFor) {
                               },
                               {.heartbeat_limit = Seconds(0)});
   EXPECT_EQ(outcome.status, 0) << outcome.log;
+}
+
+TEST(GlooFaults, AConnectionBreaksBetweenLiveRanks) {
+  const Outcome outcome =
+      run_job(2,
+              [](Group& world) {
+                // Every connection of this rank but the one to the store.
+                for (int fd = 3; fd < 100 && world.rank() == 1; ++fd) {
+                  sockaddr_in peer{};
+                  socklen_t size = sizeof(peer);
+                  if (getpeername(fd, reinterpret_cast<sockaddr*>(&peer), &size) == 0 &&
+                      peer.sin_family == AF_INET &&
+                      std::to_string(ntohs(peer.sin_port)) != detail::variable("LOCKSTEP_PORT")) {
+                    shutdown(fd, SHUT_RDWR);
+                  }
+                }
+                world.barrier();
+              },
+              {.job = {.backend = "gloo"}});
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::transport, {"failed in barrier()"}));
+  for (const RankOutcome& rank : outcome.ranks)
+    EXPECT_TRUE(is_error(rank.error, ErrorKind::transport, {}));
 }
 
 // What a rank can count on afterwards.

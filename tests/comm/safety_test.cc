@@ -57,6 +57,12 @@ LOCKSTEP_TEST(Safety, TheStoreListensOnLoopbackOnlyAndItsTokenIsOnNoCommandLine,
     EXPECT_THAT(read_file(fmt::format("/proc/{}/cmdline", pid)), Not(HasSubstr(token)));
 }
 
+LOCKSTEP_TEST(Safety, AProgramThatARankStartsInheritsNoSocket, 2) {
+  EXPECT_THAT(Program({"ls", "-l", "/proc/self/fd/"}).wait().out,
+              Not(::testing::ContainsRegex("socket:|eventpoll")));
+  world.barrier();
+}
+
 TEST(Safety, EveryJobHasAnotherToken) {
   const auto token = [] {
     return run_job(1, [](Group&) { std::cout << own_variable("LOCKSTEP_TOKEN"); }).ranks.at(0).out;

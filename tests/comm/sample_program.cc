@@ -74,6 +74,23 @@ void exit_early(Group& world) {
   std::exit(0);
 }
 
+void drop_a_failed_handle(Group& world) {
+  std::vector<int> x(1 + world.rank());
+  const lockstep::Pending dropped = world.all_reduce_async(x);
+}
+
+/// The last rank forks a helper, and is killed while that still lives.
+void fork_and_die(Group& world) {
+  if (world.rank() == world.size() - 1) {
+    if (fork() == 0) {
+      sleep(5);
+      _exit(0);
+    }
+    std::raise(SIGKILL);
+  }
+  world.barrier();
+}
+
 /// Every rank but the last leaves at once; that one then uses the store.
 void linger(Group& world, lockstep::Store& store) {
   if (world.rank() + 1 < world.size()) return;
@@ -86,6 +103,8 @@ void linger(Group& world, lockstep::Store& store) {
 // An exception that leaves main is one of the things under test.
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::map<std::string, void (*)(Group&)> bodies{{"sum", sum},
+                                                       {"drop", drop_a_failed_handle},
+                                                       {"fork", fork_and_die},
                                                        {"hello", hello},
                                                        {"count", count},
                                                        {"chatter", chatter},

@@ -56,7 +56,8 @@ class Job {
 
   /// Finishes queued operations and leaves, without waiting for other ranks. The one exception is
   /// rank 0 under a launcher that is not Lockstep's: it holds the store, so it stays to the end.
-  /// Leaving because of an exception fails the job.
+  /// Leaving because of an exception fails the job. If the job has failed and no call has thrown
+  /// that, the process will exit with status 1 instead of 0.
   ~Job();
 
   Job(const Job&) = delete;

@@ -25,11 +25,14 @@ concept OutlivesCall = std::is_lvalue_reference_v<T> || std::ranges::borrowed_ra
 
 void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape);
 
+/// [size, ...] gives [...], and [size * n, ...] gives [n, ...]. Any other shape gives one axis.
+Shape part_shape(const Shape& whole, int size);
+
 }  // namespace detail
 
 /// The many-part side of a gather, scatter or the like. It is one of:
 ///
-///   - a flat buffer, `[size, ...]`, which is cut into equal parts;
+///   - a flat buffer, `[size, ...]` or `[size * n, ...]`, which is cut into equal parts;
 ///   - a list with a buffer per member, such as `std::vector<std::vector<float>>` or `{a, b, c}`;
 ///   - `Parts::cut(flat, lengths)`, for parts of unequal length that lie end to end.
 ///
@@ -49,6 +52,7 @@ class BasicParts {
   template <std::ranges::forward_range List>
     requires(!Element<std::ranges::range_value_t<List>> &&
              std::convertible_to<std::ranges::range_reference_t<List>, Part> &&
+             detail::OutlivesCall<std::ranges::range_reference_t<List>> &&
              (!Writable || detail::OutlivesCall<List>))
   BasicParts(List&& list)
       : list_(std::make_shared<std::vector<Part>>(std::ranges::begin(list),
@@ -61,8 +65,12 @@ class BasicParts {
   BasicParts(const BasicParts<OtherWritable>& other)
       : BasicParts(other.list() ? BasicParts(*other.list()) : BasicParts(other.flat())) {}
 
-  /// Throws Error unless `lengths`, in elements, add up to the whole of `flat`.
-  static BasicParts cut(const Part& flat, const std::vector<std::int64_t>& lengths) {
+  /// Throws Error unless `lengths`, in elements, add up to the `whole`, which may not be a
+  /// temporary.
+  template <std::convertible_to<Part> Flat>
+    requires detail::OutlivesCall<Flat>
+  static BasicParts cut(Flat&& whole, const std::vector<std::int64_t>& lengths) {
+    const Part flat = std::forward<Flat>(whole);
     detail::check_lengths(lengths, flat.shape());
     std::vector<Part> list;
     std::int64_t begin = 0;
@@ -81,7 +89,8 @@ class BasicParts {
   Part part(int member, int size) const {
     if (list_) return list_->at(member);
     const std::int64_t length = flat_.elements() / size;
-    return flat_.slice(member * length, (member + 1) * length);
+    const Part slice = flat_.slice(member * length, (member + 1) * length);
+    return {slice.data(), slice.dtype(), detail::part_shape(flat_.shape(), size), slice.device()};
   }
 
  private:

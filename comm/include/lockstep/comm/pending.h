@@ -26,7 +26,8 @@ class [[nodiscard]] Pending {
   Pending(Pending&&) noexcept = default;
   Pending& operator=(Pending&& other) noexcept;
 
-  /// Waits, but never throws: a failure ends the job, so the rank's next call reports it.
+  /// Waits, but never throws: a failure is reported by the rank's next call, or by its exit status.
+  /// So call `wait()` before using a result.
   ///
   /// If an exception is passing, the other members may never come. So then it waits only briefly
   /// before it abandons the operation, which ends the job even if the exception is caught.

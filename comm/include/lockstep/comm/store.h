@@ -56,7 +56,7 @@ class Store {
 
  private:
   std::string full_key(std::string_view key) const;
-  std::optional<std::string> lookup(std::string_view key, Seconds patience) const;
+  std::optional<std::string> lookup(std::string_view key, Seconds patience, bool warn) const;
 
   std::shared_ptr<detail::Link> link_;
   std::string prefix_;
