@@ -25,6 +25,8 @@ function(lockstep_library name)
   add_library(lockstep_${name} STATIC ${ARGN})
   add_library(lockstep::${name} ALIAS lockstep_${name})
   target_include_directories(lockstep_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  # A project that chose no build type would otherwise train at a sixth of the speed.
+  target_compile_options(lockstep_${name} PRIVATE $<$<CONFIG:>:-O3>)
   set_target_properties(lockstep_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
   lockstep_configure(lockstep_${name})
 endfunction()

@@ -1,7 +1,10 @@
+#include <algorithm>
+
 #include <lockstep/nn/context.h>
 #include <lockstep/nn/layer.h>
 
 #include "comm/errors.h"
+#include "tensor/overlap.h"
 
 namespace lockstep::nn {
 
@@ -22,6 +25,11 @@ ConstView Context::restore() {
   return view;
 }
 
+bool Context::owns(const ConstView& view) const {
+  const auto holds = [&](const Tensor& tensor) { return detail::share_memory(tensor, view); };
+  return std::ranges::any_of(blocks_, holds) || std::ranges::any_of(kept_, holds);
+}
+
 View Context::uniform(const Layer& layer, const Shape& shape) {
   const RandomStream random{pass_.seed, RandomUse::layer, static_cast<std::uint64_t>(pass_.step),
                             layer.index_};
@@ -32,6 +40,11 @@ View Context::gradient(const Parameter& parameter) {
   if (parameter.index_ >= has_gradient_.size()) {
     bad_argument("the gradient of \"{}\" exists only in its model's backward pass",
                  parameter.name());
+  }
+  if (has_gradient_[parameter.index_]) {
+    bad_argument(
+        "the gradient of \"{}\" was asked for twice; a layer can be used only once in a pass",
+        parameter.name());
   }
   has_gradient_[parameter.index_] = true;
   return parameter.within(gradient_);

@@ -56,6 +56,16 @@ Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& tar
   return {sum(terms, 1, context.allocate({shape[0]})), gradient};
 }
 
+std::optional<std::int64_t> CrossEntropy::count_correct(const ConstView& output,
+                                                        const ConstView& target) const {
+  const Tensor guesses = argmax(output, 1);
+  std::int64_t correct = 0;
+  for (std::int64_t row = 0; row < guesses.elements(); ++row) {
+    if (guesses.at<std::int64_t>({row}) == target.at<std::int64_t>({row})) ++correct;
+  }
+  return correct;
+}
+
 Loss::Result MeanSquaredError::compute(const ConstView& output, const ConstView& target,
                                        Context& context) const {
   const Shape& shape = output.shape();

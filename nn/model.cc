@@ -52,15 +52,20 @@ const Parameter& Model::parameter(std::string_view name) const {
   return **found;
 }
 
-ConstView Model::forward(const ConstView& input, Context& context, const Pass& pass) const {
+ConstView Model::forward(const LastingView& input, Context& context, const Pass& pass) const {
+  if (context.owns(input))
+    bad_argument(
+        "this input lies in the Context that its pass would overwrite; use another Context, or "
+        "clone it");
   context.pass_ = pass;
+  context.kept_.clear();
   context.blocks_used_ = 0;
   context.saved_.clear();
   context.has_gradient_.clear();
-  context.awaits_backward_ = false;
+  context.awaits_backward_of_ = nullptr;
   const ConstView output = root_->forward(packed(input, context), context);
   context.output_shape_ = output.shape();
-  context.awaits_backward_ = true;
+  context.awaits_backward_of_ = root_.get();
   return output;
 }
 
@@ -80,8 +85,9 @@ ConstView Model::backward_to_input(const ConstView& output_gradient, Context& co
 
 ConstView Model::begin_backward(const ConstView& output_gradient, Context& context,
                                 const View& gradient) const {
-  if (!std::exchange(context.awaits_backward_, false)) {
-    bad_argument("each backward pass needs a forward pass before it, in the same Context");
+  if (std::exchange(context.awaits_backward_of_, nullptr) != root_.get()) {
+    bad_argument(
+        "each backward pass needs a forward pass of its model before it, in the same Context");
   }
   if (output_gradient.shape() != context.output_shape_) {
     bad_argument("the output has shape {}, but its gradient has shape {}",

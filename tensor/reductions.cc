@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include <Eigen/Core>
 
@@ -14,6 +13,8 @@ namespace {
 
 using detail::bad_argument;
 using Line = Eigen::Map<const Eigen::ArrayXf>;
+using Columns =
+    Eigen::Map<const Eigen::Array<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
 using WritableLine = Eigen::Map<Eigen::ArrayXf>;
 
 /// The sum of `term(element)`. Eigen's own `sum` starts its vectors at the first aligned address,
@@ -36,29 +37,47 @@ double add_up(const Line& line, Term term) {
   return total;
 }
 
-// A reduction says how to reduce one line, and how to fold a line into a line of results.
+// A reduction says how to reduce one line, and how to reduce each column of a matrix.
 
 struct Sum {
   static constexpr const char* name = "sum";
   static constexpr bool needs_elements = false;
-  static constexpr float identity = 0;
+
   static float of(const Line& line) {
     return static_cast<float>(add_up(line, [](const auto& x) { return x; }));
   }
-  static void fold(WritableLine& results, const Line& line) { results += line; }
+  static void of_columns(const Columns& x, WritableLine& results) {
+    // A strip of columns at a time, so that double totals fit on the stack. Rows go in blocks.
+    constexpr Eigen::Index strip = 256;
+    constexpr Eigen::Index block = 64;
+    for (Eigen::Index first = 0; first < x.cols(); first += strip) {
+      const Eigen::Index width = std::min(strip, x.cols() - first);
+      Eigen::Array<double, Eigen::Dynamic, 1, Eigen::ColMajor, strip> totals =
+          Eigen::ArrayXd::Zero(width);
+      auto partial = results.segment(first, width);
+      for (Eigen::Index begin = 0; begin < x.rows(); begin += block) {
+        partial = 0;
+        for (Eigen::Index row = begin; row < std::min(begin + block, x.rows()); ++row)
+          partial += x.row(row).segment(first, width).transpose();
+        totals += partial.cast<double>();
+      }
+      partial = totals.cast<float>();
+    }
+  }
 };
 
 template <bool Largest>
 struct Extreme {
   static constexpr const char* name = Largest ? "max" : "min";
   static constexpr bool needs_elements = true;
-  static constexpr float identity = (Largest ? -1 : 1) * std::numeric_limits<float>::infinity();
   static float pick(float a, float b) { return (Largest ? a > b : a < b) || std::isnan(a) ? a : b; }
   static float of(const Line& line) {
     return line.redux([](float a, float b) { return pick(a, b); });
   }
-  static void fold(WritableLine& results, const Line& line) {
-    results = results.binaryExpr(line, [](float a, float b) { return pick(a, b); });
+  static void of_columns(const Columns& x, WritableLine& results) {
+    results = x.row(0).transpose();
+    for (const auto& row : x.rowwise())
+      results = results.binaryExpr(row.transpose(), [](float a, float b) { return pick(a, b); });
   }
 };
 
@@ -112,7 +131,8 @@ View reduce(const ConstView& x, int axis, const View& out) {
   }
   auto* const results = out.data<float>();
   if (!out.packed() || detail::share_memory(x, out)) {
-    return copy(reduce<Reduction>(x, axis).reshape(out.shape()), out);
+    const Tensor apart = reduce<Reduction>(x, axis);
+    return copy(apart.reshape(out.shape()), out);
   }
   const auto [before, length, after] = Around(x.shape(), axis);
   check_length<Reduction>(length, x.shape());
@@ -123,10 +143,8 @@ View reduce(const ConstView& x, int axis, const View& out) {
       continue;
     }
     WritableLine line(results + (outer * after), after);
-    line = Reduction::identity;
-    for (std::int64_t i = 0; i < length; ++i) {
-      Reduction::fold(line, packed.line(((outer * length) + i) * after, after));
-    }
+    Reduction::of_columns(Columns(packed.line(outer * length * after, 0).data(), length, after),
+                          line);
   }
   return out;
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cmath>
 #include <limits>
@@ -48,34 +49,26 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   return options;
 }
 
-std::int64_t count_correct(const ConstView& scores, const ConstView& classes) {
-  const Tensor guesses = argmax(scores, 1);
-  std::int64_t correct = 0;
-  for (std::int64_t row = 0; row < guesses.elements(); ++row) {
-    if (guesses.at<std::int64_t>({row}) == classes.at<std::int64_t>({row})) ++correct;
-  }
-  return correct;
-}
-
 }  // namespace
 
 Trainer::Rows::Rows(const Dataset& data, std::int64_t capacity)
     : inputs(Tensor::empty(data.input_shape().with_leading(capacity))),
       targets(Tensor::empty(data.target_shape().with_leading(capacity), data.target_dtype())) {}
 
-Trainer::Trainer(Group group, nn::Model& model, const nn::Loss& loss, nn::Optimizer& optimizer,
-                 const Dataset& data, TrainerOptions options)
+Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
+                 nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
+                 TrainerOptions options)
     : group_(std::move(group)),
       model_(model),
       loss_(loss),
       optimizer_(optimizer),
       data_(data),
       options_(checked(std::move(options), data)),
-      steps_per_epoch_(divide_rounding_up(data.size(), options_.batch_size)),
+      steps_per_epoch_(divide_rounding_up(data_.size(), options_.batch_size)),
       // The loss rides behind the gradient, so it is summed in the same order and costs no call.
       sync_(make_gradient_sync(options_.sync, group_, model.weights().elements() + 1,
                                options_.micro_batches)),
-      order_(data.size()),
+      order_(data_.size()),
       rows_(data, divide_rounding_up(options_.batch_size, options_.micro_batches)) {
   const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
   progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
@@ -109,7 +102,12 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer) {
     if (observer != nullptr) observer->after_step(progress_);
     if (progress_.steps % steps_per_epoch_ != 0 && progress_.steps < progress_.total_steps)
       continue;
+    digest();
     if (test != nullptr) progress_.test = evaluate(*test);
+    if (progress_.test && !std::isfinite(progress_.test->loss)) {
+      diverged(fmt::format("the test loss is {} after step {}", std::abs(progress_.test->loss),
+                           progress_.steps));
+    }
     if (observer != nullptr) observer->after_epoch(progress_);
   }
   return progress_;
@@ -136,7 +134,10 @@ const Progress& Trainer::step() {
     diverged(fmt::format("the loss is {} at step {}", std::abs(loss_sum), progress_.steps + 1));
   }
   gradient_ = total.slice(0, 0, weights);
-  if (options_.clip_norm) nn::clip_by_global_norm(gradient_, *options_.clip_norm);
+  if (options_.clip_norm &&
+      !std::isfinite(nn::clip_by_global_norm(gradient_, *options_.clip_norm))) {
+    diverged(fmt::format("the gradient's norm is not finite at step {}", progress_.steps + 1));
+  }
   optimizer_.step(model_.weights(), gradient_,
                   options_.learning_rate.at(progress_.steps, options_.epochs * steps_per_epoch_));
 
@@ -183,13 +184,13 @@ Trainer::Scored Trainer::score(const Dataset& data, std::span<const std::int64_t
 
 Evaluation Trainer::evaluate(const Dataset& data) {
   if (data.size() < 1) bad_argument("there are no samples to evaluate on");
-  const bool has_classes = data.target_dtype() == DType::int64 && data.target_shape().axes() == 0;
   const std::int64_t blocks = divide_rounding_up(data.size(), evaluation_rows);
   const Range own = share_of(blocks, group_.size(), group_.rank());
 
   // A block's result is 0 on all members but one, so the all-reduce is exact in any order.
   std::vector<double> losses(blocks);
-  std::int64_t correct = 0;
+  std::array<std::int64_t, 2> counts{};
+  auto& [judged, correct] = counts;
   Rows rows(data, evaluation_rows);
   std::vector<std::int64_t> indices;
   for (std::int64_t block = own.begin; block < own.end; ++block) {
@@ -200,14 +201,17 @@ Evaluation Trainer::evaluate(const Dataset& data) {
         score(data, indices, rows,
               {.seed = options_.seed, .step = progress_.steps, .first_sample = first});
     losses[block] = sum(scored.loss.losses);
-    if (has_classes) correct += count_correct(scored.output, scored.targets);
+    if (const auto count = loss_.count_correct(scored.output, scored.targets)) {
+      judged += std::ssize(indices);
+      correct += *count;
+    }
   }
   group_.all_reduce(losses);
-  group_.all_reduce(correct);
+  group_.all_reduce(counts);
 
   const auto samples = static_cast<double>(data.size());
   Evaluation result{data.size(), std::accumulate(losses.begin(), losses.end(), 0.0) / samples};
-  if (has_classes) result.accuracy = static_cast<double>(correct) / samples;
+  if (judged > 0) result.accuracy = static_cast<double>(correct) / static_cast<double>(judged);
   return result;
 }
 

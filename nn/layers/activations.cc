@@ -59,32 +59,32 @@ ConstView apply_to_saved(const ConstView& output_gradient, Context& context) {
 
 }  // namespace
 
-ConstView ReLU::forward(const ConstView& input, Context& context) const {
+LastingView ReLU::forward(const ConstView& input, Context& context) const {
   return apply_and_save_output<ReluForward>(input, context);
 }
-ConstView ReLU::backward(const ConstView& output_gradient, Context& context) const {
+LastingView ReLU::backward(const ConstView& output_gradient, Context& context) const {
   return apply_to_saved<ReluBackward>(output_gradient, context);
 }
 
-ConstView GELU::forward(const ConstView& input, Context& context) const {
+LastingView GELU::forward(const ConstView& input, Context& context) const {
   context.save(input);
   return map(GeluForward{}, context.allocate(input.shape()), input);
 }
-ConstView GELU::backward(const ConstView& output_gradient, Context& context) const {
+LastingView GELU::backward(const ConstView& output_gradient, Context& context) const {
   return apply_to_saved<GeluBackward>(output_gradient, context);
 }
 
-ConstView Tanh::forward(const ConstView& input, Context& context) const {
+LastingView Tanh::forward(const ConstView& input, Context& context) const {
   return apply_and_save_output<TanhForward>(input, context);
 }
-ConstView Tanh::backward(const ConstView& output_gradient, Context& context) const {
+LastingView Tanh::backward(const ConstView& output_gradient, Context& context) const {
   return apply_to_saved<TanhBackward>(output_gradient, context);
 }
 
-ConstView Sigmoid::forward(const ConstView& input, Context& context) const {
+LastingView Sigmoid::forward(const ConstView& input, Context& context) const {
   return apply_and_save_output<SigmoidForward>(input, context);
 }
-ConstView Sigmoid::backward(const ConstView& output_gradient, Context& context) const {
+LastingView Sigmoid::backward(const ConstView& output_gradient, Context& context) const {
   return apply_to_saved<SigmoidBackward>(output_gradient, context);
 }
 

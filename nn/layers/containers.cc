@@ -17,13 +17,13 @@ ConstView add_branches(const ConstView& skip, const ConstView& body, Context& co
 
 }  // namespace
 
-ConstView Sequential::forward(const ConstView& input, Context& context) const {
+LastingView Sequential::forward(const ConstView& input, Context& context) const {
   ConstView x = input;
   for (const Layer* layer : layers_) x = layer->forward(x, context);
   return x;
 }
 
-ConstView Sequential::backward(const ConstView& output_gradient, Context& context) const {
+LastingView Sequential::backward(const ConstView& output_gradient, Context& context) const {
   return backward_down_to(0, output_gradient, context);
 }
 
@@ -40,15 +40,15 @@ ConstView Sequential::backward_down_to(std::size_t first, ConstView gradient,
   return gradient;
 }
 
-ConstView Residual::forward(const ConstView& input, Context& context) const {
+LastingView ResidualBlock::forward(const ConstView& input, Context& context) const {
   return add_branches(input, body_.forward(input, context), context);
 }
 
-ConstView Residual::backward(const ConstView& output_gradient, Context& context) const {
+LastingView ResidualBlock::backward(const ConstView& output_gradient, Context& context) const {
   return add_branches(output_gradient, body_.backward(output_gradient, context), context);
 }
 
-void Residual::backward_parameters(const ConstView& output_gradient, Context& context) const {
+void ResidualBlock::backward_parameters(const ConstView& output_gradient, Context& context) const {
   body_.backward_parameters(output_gradient, context);
 }
 

@@ -21,14 +21,14 @@ Dropout::Dropout(float probability) : probability_(probability) {
   }
 }
 
-ConstView Dropout::forward(const ConstView& input, Context& context) const {
+LastingView Dropout::forward(const ConstView& input, Context& context) const {
   if (!context.pass().training) return input;
   const ConstView draws = context.uniform(*this, input.shape());
   context.save(draws);
   return map(Drop{probability_}, context.allocate(input.shape()), input, draws);
 }
 
-ConstView Dropout::backward(const ConstView& output_gradient, Context& context) const {
+LastingView Dropout::backward(const ConstView& output_gradient, Context& context) const {
   if (!context.pass().training) return output_gradient;
   return map(Drop{probability_}, context.allocate(output_gradient.shape()), output_gradient,
              context.restore());

@@ -48,7 +48,7 @@ LayerNorm::LayerNorm(std::int64_t features, float epsilon)
   if (!(epsilon > 0)) detail::bad_argument("LayerNorm needs an epsilon above 0, not {}", epsilon);
 }
 
-ConstView LayerNorm::forward(const ConstView& input, Context& context) const {
+LastingView LayerNorm::forward(const ConstView& input, Context& context) const {
   check_features(input, weight_.shape(), "LayerNorm");
   const View z = context.allocate(input.shape());
   const View row_mean = mean_of_each_row(input, context);
@@ -60,7 +60,7 @@ ConstView LayerNorm::forward(const ConstView& input, Context& context) const {
   return map(Affine{}, context.allocate(input.shape()), z, weight_.value(), bias_.value());
 }
 
-ConstView LayerNorm::backward(const ConstView& output_gradient, Context& context) const {
+LastingView LayerNorm::backward(const ConstView& output_gradient, Context& context) const {
   const ConstView scale = context.restore();
   const ConstView z = context.restore();
   const View product = map(Product{}, context.allocate(z.shape()), output_gradient, z);

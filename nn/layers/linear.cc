@@ -20,7 +20,7 @@ Linear::Linear(std::int64_t inputs, std::int64_t outputs)
                             fan_in_uniform(inputs))),
       bias_(add_parameter("bias", {outputs}, fan_in_uniform(inputs))) {}
 
-ConstView Linear::forward(const ConstView& input, Context& context) const {
+LastingView Linear::forward(const ConstView& input, Context& context) const {
   check_features(input, weight_.shape(), "Linear");
   context.save(input);
   const View output = context.allocate(input.shape().with(-1, weight_.shape()[0]));
@@ -29,7 +29,7 @@ ConstView Linear::forward(const ConstView& input, Context& context) const {
   return output;
 }
 
-ConstView Linear::backward(const ConstView& output_gradient, Context& context) const {
+LastingView Linear::backward(const ConstView& output_gradient, Context& context) const {
   backward_parameters(output_gradient, context);
   const View input_gradient =
       context.allocate(output_gradient.shape().with(-1, weight_.shape()[1]));

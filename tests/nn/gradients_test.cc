@@ -117,13 +117,13 @@ class ScaledSquare : public nn::Layer {
   ScaledSquare(std::int64_t features, float factor)
       : gain_(add_parameter("gain", {features}, nn::constant(1))), factor_(factor) {}
 
-  ConstView forward(const ConstView& input, nn::Context& context) const override {
+  LastingView forward(const ConstView& input, nn::Context& context) const override {
     context.save(input);
     return map([](float x, float gain) { return gain * x * x; }, context.allocate(input.shape()),
                input, gain_.value());
   }
 
-  ConstView backward(const ConstView& output_gradient, nn::Context& context) const override {
+  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override {
     const ConstView input = context.restore();
     const View work = context.allocate(input.shape());
     sum(map([](float dy, float x) { return dy * x * x; }, work, output_gradient, input), 0,

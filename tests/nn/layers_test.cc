@@ -41,9 +41,9 @@ TEST(Layers, LinearHasPyTorchsLayout) {
   copy(Tensor::of({8}, {1, 2, 3, 4, 5, 6, 10, 20}), model.weights());
   EXPECT_EQ(model.parameter("weight").shape(), (Shape{2, 3}));
   nn::Context context;
-  EXPECT_THAT(values_of(model.forward(Tensor::of({1, 3}, {1, 0, -1}), context)),
-              ElementsAre(8, 18));
-  EXPECT_EQ(model.forward(Tensor::zeros({0, 3}), context).shape(), (Shape{0, 2}));
+  const Tensor x = Tensor::of({1, 3}, {1, 0, -1});
+  EXPECT_THAT(values_of(model.forward(x, context)), ElementsAre(8, 18));
+  EXPECT_EQ(model.forward(x.slice(0, 0, 0), context).shape(), (Shape{0, 2}));
 }
 
 TEST(Layers, LinearStartsUniformWithinOneOverRootFanIn) {
@@ -57,8 +57,9 @@ TEST(Layers, LinearStartsUniformWithinOneOverRootFanIn) {
 }
 
 TEST(Layers, ResidualAddsItsInput) {
-  EXPECT_THAT(values_of(output_of(nn::Residual(nn::ReLU()), Tensor::of({1, 2}, {-1, 2}))),
-              ElementsAre(-1, 4));
+  const Tensor x = Tensor::of({1, 2}, {-1, 2});
+  EXPECT_THAT(values_of(output_of(nn::Residual(nn::ReLU()), x)), ElementsAre(-1, 4));
+  EXPECT_THAT(values_of(output_of(nn::Residual(nn::Residual(nn::ReLU())), x)), ElementsAre(-2, 6));
 }
 
 TEST(Layers, DropoutDropsItsShareAndKeepsTheMeanInTrainingOnly) {

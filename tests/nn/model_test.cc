@@ -46,7 +46,8 @@ TEST(Model, SeveralPassesCanBeInFlight) {
   model.backward(upstream, first, alone);
 
   model.forward(input, first);
-  model.forward(random_tensor({9, 2}, 3), second);
+  const Tensor other = random_tensor({9, 2}, 3);
+  model.forward(other, second);
   model.backward(upstream, first, interleaved);
   EXPECT_TRUE(equal(interleaved, alone));
 }
@@ -78,17 +79,54 @@ TEST(Model, RefusesABackwardPassThatDoesNotFit) {
               {"[27]", "[5]"}));
 }
 
+TEST(Model, RefusesAContextThatAnotherPassStillNeeds) {
+  const nn::Model first(nn::Linear(2, 2));
+  const nn::Model second(nn::Linear(2, 2));
+  const Tensor x = Tensor::zeros({1, 2});
+  Tensor gradient = Tensor::empty({6});
+  nn::Context context;
+  const ConstView output = first.forward(x, context);
+  EXPECT_TRUE(refuses([&] { second.forward(output, context); }, {"another Context"}));
+  EXPECT_TRUE(
+      refuses([&] { second.backward(x, context, gradient); }, {"forward pass of its model"}));
+}
+
+/// y = 2 f(f(x)), which uses one child twice.
+class Twice : public nn::Layer {
+ public:
+  LastingView forward(const ConstView& input, nn::Context& context) const override {
+    return context.keep(2 * f_.forward(f_.forward(input, context), context));
+  }
+  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override {
+    return f_.backward(f_.backward(context.keep(2 * output_gradient), context), context);
+  }
+
+ private:
+  const nn::Layer& f_ = add_child("f", nn::Linear(1, 1));
+};
+
+TEST(Model, RefusesALayerThatIsUsedTwiceInAPass) {
+  nn::Model model{Twice()};
+  fill(model.weights(), 1);
+  const Tensor x = Tensor::ones({1, 1});
+  Tensor gradient = Tensor::empty({2});
+  nn::Context context;
+  EXPECT_THAT(values_of(model.forward(x, context)), ElementsAre(6));
+  EXPECT_TRUE(
+      refuses([&] { model.backward(x, context, gradient); }, {"\"f.weight\" was asked for twice"}));
+}
+
 /// Saves and restores as many views as it is told, and never writes its gradient.
 class Careless : public nn::Layer {
  public:
   Careless(int saves, int restores) : saves_(saves), restores_(restores) {
     add_parameter("forgotten", {1}, nn::constant(0));
   }
-  ConstView forward(const ConstView& input, nn::Context& context) const override {
+  LastingView forward(const ConstView& input, nn::Context& context) const override {
     for (int i = 0; i < saves_; ++i) context.save(input);
     return input;
   }
-  ConstView backward(const ConstView& output_gradient, nn::Context& context) const override {
+  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override {
     for (int i = 0; i < restores_; ++i) context.restore();
     return output_gradient;
   }

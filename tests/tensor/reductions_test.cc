@@ -56,6 +56,12 @@ TEST(Reductions, OfNoElements) {
   EXPECT_TRUE(refuses([&] { argmax(none, 0); }, {"[0, 2]"}));
 }
 
+TEST(Reductions, LongColumnsAreAccurate) {
+  EXPECT_THAT(values_of(mean(Tensor::full({300000, 2}, 0.1), 0)), near({0.1, 0.1}, 2e-7));
+  const Tensor wide = random_tensor({70, 515}, 1);
+  EXPECT_THAT(values_of(sum(wide, 0)), near(values_of(sum(wide.transpose(), 1)), 2e-5));
+}
+
 TEST(Reductions, ALongSumIsAccurateAndDoesNotDependOnAlignment) {
   const Tensor x = abs(random_tensor({200003}, 2));
   const std::vector<double> exact = values_of(x);

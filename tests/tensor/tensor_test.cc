@@ -12,9 +12,14 @@ static_assert(!std::convertible_to<Tensor, Buffer> && !std::convertible_to<Const
 static_assert(!std::convertible_to<Tensor, Lasting<ConstBuffer>>);
 static_assert(std::convertible_to<View, Lasting<Buffer>>);
 
-Tensor counting(const Shape& shape) {
-  return clone(Tensor::arange(shape.elements()).reshape(shape));
-}
+static_assert(std::convertible_to<const Tensor&, LastingView> &&
+              !std::convertible_to<Tensor, LastingView>);
+static_assert(std::is_assignable_v<View&, View> && !std::is_assignable_v<View, View>);
+template <class Owner>
+concept CanBeViewed = requires { std::declval<Owner>().transpose(); };
+static_assert(CanBeViewed<Tensor&> && !CanBeViewed<Tensor>);
+
+Tensor counting(const Shape& shape) { return Tensor::of(shape, Tensor::arange(shape.elements())); }
 
 TEST(Tensor, HoldsAndConvertsEveryDtype) {
   for (const DType dtype : {DType::uint8, DType::int8, DType::int32, DType::int64, DType::float16,
@@ -87,7 +92,8 @@ TEST(Tensor, TakesRowsAndEncodesClasses) {
   const Tensor bytes = cast(counting({3, 2}), DType::uint8);
   Tensor out = Tensor::empty({3, 2});
   EXPECT_THAT(values_of(take_rows(bytes, indices, out)), ElementsAre(4, 5, 0, 1, 4, 5));
-  EXPECT_THAT(values_of(take_rows(counting({2, 3}).transpose(), indices, out)),
+  const Tensor columns = counting({2, 3});
+  EXPECT_THAT(values_of(take_rows(columns.transpose(), indices, out)),
               ElementsAre(2, 5, 0, 3, 2, 5));
   EXPECT_TRUE(refuses([&] { take_rows(bytes.slice(0, 0, 2), indices, out); }, {"row 2"}));
   EXPECT_TRUE(refuses([&] { one_hot(indices, out); }, {"class 2"}));

@@ -34,7 +34,7 @@ class IdxFolder : public ::testing::Test {
     write(train_images, idx({3, 1, 2}, "\x00\xFF\x33\x66\x99\xCC"s));
     write(train_labels, idx({3}, "\x02\x00\x01"s));
     write(test_images, idx({1, 1, 2}, "\xFF\x00"s));
-    write(test_labels, idx({1}, "\x03"s));
+    write(test_labels, idx({1}, "\x01"s));
   }
 
   fs::path path(const std::string& name) const { return folder_.path() / name; }
@@ -53,7 +53,7 @@ class IdxFolder : public ::testing::Test {
 
   void expect_the_usual_data() const {
     const LabelledData data = read();
-    EXPECT_EQ(data.classes, 4);
+    EXPECT_EQ(data.classes, 3);
     EXPECT_EQ(data.test.size(), 1);
     ASSERT_EQ(data.train.size(), 3);
     Tensor inputs = Tensor::empty({3, 2});
@@ -93,10 +93,19 @@ TEST_F(IdxFolder, ReadsGzipWhateverTheNameSays) {
 TEST_F(IdxFolder, FindsFilesUnderTheirOtherCommonNames) {
   fs::rename(path(train_images), path("train-images.idx3-ubyte"));
   fs::create_directory(path(train_images));
-  fs::rename(path(test_labels), path("EMNIST-digits-test-labels-idx1-ubyte"));
+  fs::rename(path(test_labels), path("Test-Labels-idx1-int"));
   write("._"s + train_labels, "a resource fork");
   write("train-images.txt", "notes");
+  write(train_labels + ".md5"s, "a checksum");
   expect_the_usual_data();
+}
+
+TEST_F(IdxFolder, APrefixIsNotMistakenForASplit) {
+  for (const char* name : {train_images, train_labels, test_images, test_labels})
+    fs::rename(path(name), path("latest-pretrain-"s + name));
+  expect_the_usual_data();
+  fs::remove(path("latest-pretrain-"s + test_images));
+  EXPECT_TRUE(is_refused({"no test images"}));
 }
 
 TEST_F(IdxFolder, ReadsWideElementsAsBigEndian) {
@@ -143,7 +152,10 @@ TEST_F(IdxFolder, RefusesFilesThatDoNotBelongTogether) {
   EXPECT_TRUE(refuses_as(train_labels, idx({2}, "\x01\x02"), "2 labels"));
   EXPECT_TRUE(refuses_as(train_labels, read_file(path(train_images)), "a label is one"));
   EXPECT_TRUE(refuses_as(train_labels, idx({3}, "\x01\xFF\x01", 0x09), "item 2 the label -1"));
-  EXPECT_TRUE(refuses_as(test_images, idx({1, 3}, "abc"), "but 3 uint8 values"));
+  EXPECT_TRUE(refuses_as(test_images, idx({1, 2, 1}, "ab"), "but 2 x 1 uint8 values"));
+  EXPECT_TRUE(refuses_as(train_images, read_file(path(train_labels)), "holds no images"));
+  EXPECT_TRUE(refuses_as(train_labels, idx({3}, "\0\0\0"s), "nothing to tell apart"));
+  EXPECT_TRUE(refuses_as(test_labels, idx({1}, "\xFF"), "label 255"));
   EXPECT_TRUE(refuses_as(test_images, idx({1, 2}, "\x7F\xC0\0\0\0\0\0\0"s, 0x0D), "not finite"));
 }
 

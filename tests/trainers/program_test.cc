@@ -135,6 +135,8 @@ TEST(TrainerProgram, WarnsOnceOfRanksThatWouldIdle) {
       occurrences(result.err, "warning: only 2 of 3 ranks will have work; set --micro-batches 3"),
       1);
   EXPECT_EQ(result.out, trainer("--world-size 1 --micro-batches 2 --steps 2").out);
+  EXPECT_TRUE(says(trainer("--world-size 2 --batch-size 1 --warmup-steps 999999 --steps 2").err,
+                   {"raise --batch-size", "--warmup-steps 999999 outlasts"}));
 }
 
 TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
@@ -142,6 +144,9 @@ TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
       {"--epoch 3", {"no flag --epoch", "did you mean --epochs?"}},
       {"--batch_size=3", {"did you mean --batch-size?"}},
       {"-x", {"no flag -x"}},
+      {"-epochs 1", {"no flag -epochs", "did you mean --epochs?"}},
+      {"--wordl-size 1", {"did you mean --world-size?"}},
+      {"--learning-rate 1", {"did you mean --lr?"}},
       {"stray", {"'stray'"}},
       {"--lr", {"--lr needs a value"}},
       {"--lr --epochs 2", {"--lr needs a value"}},
@@ -177,6 +182,8 @@ TEST(TrainerProgram, SaysOnceThatTrainingDiverged) {
   EXPECT_EQ(result.status, 1);
   EXPECT_EQ(result.out, "");
   EXPECT_EQ(occurrences(result.err, "training diverged: the loss is"), 1) << result.err;
+  EXPECT_THAT(trainer("--world-size 1 --lr 1e30 --steps 1").err,
+              HasSubstr("training diverged: the test loss is"));
 }
 
 TEST(TrainerProgram, HelpGivesDefaultsAndExamples) {

@@ -15,7 +15,8 @@ constexpr std::int64_t classes = 3;
 
 Tensor inputs_of(std::int64_t samples) { return random_tensor({samples, features}, 11); }
 Tensor labels_of(std::int64_t samples) {
-  return argmax(inputs_of(samples).slice(1, 0, classes), 1);
+  const Tensor inputs = inputs_of(samples);
+  return argmax(inputs.slice(1, 0, classes), 1);
 }
 TensorDataset small_task(std::int64_t samples) { return {inputs_of(samples), labels_of(samples)}; }
 
@@ -182,7 +183,8 @@ LOCKSTEP_TEST(Trainer, EvaluationCountsEverySampleOnce, 3) {
     std::vector<std::int64_t> all(samples);
     std::iota(all.begin(), all.end(), 0);
     nn::Context context;
-    const Tensor guesses = argmax(rig.model.forward(inputs_of(samples), context), 1);
+    const Tensor inputs = inputs_of(samples);
+    const Tensor guesses = argmax(rig.model.forward(inputs, context), 1);
     const Tensor misses =
         abs(cast(guesses, DType::float32) - cast(labels_of(samples), DType::float32));
     EXPECT_EQ(result.samples, samples);
@@ -205,7 +207,8 @@ LOCKSTEP_TEST(Trainer, StoppingEarlyLeavesTheScheduleAsItWas, 1) {
 }
 
 LOCKSTEP_TEST(Trainer, FitsARegressionWithAdamW, 2) {
-  const TensorDataset data(inputs_of(200), 3 * inputs_of(200).select(1, 0) - 1);
+  const Tensor inputs = inputs_of(200);
+  const TensorDataset data(inputs.clone(), 3 * inputs.select(1, 0) - 1);
   nn::Model model(nn::Linear(features, 1));
   const nn::MeanSquaredError loss;
   nn::AdamW optimizer({.weight_decay = 0});
@@ -243,6 +246,21 @@ LOCKSTEP_TEST(Trainer, RefusesRanksThatDifferBeforeTheFirstStep, 3) {
   EXPECT_TRUE(is_error(drift, ErrorKind::mismatch, {"the weights"}));
   EXPECT_THAT(drift.ranks(), ElementsAre(2));
 }
+
+LOCKSTEP_TEST(Trainer, FitNoticesRanksWhoseOptimisersDiffer, 2) {
+  const TensorDataset data = small_task(40);
+  nn::Model model = small_net();
+  const nn::CrossEntropy loss;
+  nn::SGD optimizer({.momentum = 0.5 * world.rank()});
+  Trainer trainer(world, model, loss, optimizer, data, {.batch_size = 10});
+  EXPECT_TRUE(is_error(error_from([&] { trainer.fit(); }), ErrorKind::mismatch,
+                       {"the weights", "same optimiser"}));
+}
+
+static_assert(!std::constructible_from<Trainer, Group, nn::Model&, nn::CrossEntropy, nn::SGD&,
+                                       TensorDataset&, TrainerOptions>);
+static_assert(!std::constructible_from<Trainer, Group, nn::Model&, nn::CrossEntropy&, nn::SGD&,
+                                       TensorDataset, TrainerOptions>);
 
 LOCKSTEP_TEST(Trainer, RefusesOptionsOutOfRange, 1) {
   EXPECT_TRUE(

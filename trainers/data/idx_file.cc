@@ -58,7 +58,7 @@ Tensor allocate(const std::vector<std::uint32_t>& lengths, DType dtype, const In
 
 }  // namespace
 
-Tensor read_idx_file(const std::filesystem::path& path) {
+IdxArray read_idx_file(const std::filesystem::path& path) {
   InputFile file(path);
   std::array<std::uint8_t, 4> magic{};
   read_header(file, magic.data(), magic.size());
@@ -90,7 +90,7 @@ Tensor read_idx_file(const std::filesystem::path& path) {
     for (std::size_t at = 0; at < buffer.bytes(); at += width)
       std::reverse(bytes + at, bytes + at + width);
   }
-  return values;
+  return {std::move(values), {lengths.begin() + 1, lengths.end()}};
 }
 
 }  // namespace lockstep::detail

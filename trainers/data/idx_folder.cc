@@ -2,6 +2,8 @@
 #include <cctype>
 #include <cmath>
 #include <map>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,39 +40,70 @@ std::vector<fs::path> files_in(const fs::path& folder) {
   return files;
 }
 
-/// Names vary: "train-images-idx3-ubyte.gz", "train-images.idx3-ubyte",
-/// "emnist-digits-test-labels-idx1-ubyte".
-fs::path find_file(const fs::path& folder, const std::vector<fs::path>& files, bool training,
-                   const std::string& content) {
-  std::map<std::string, fs::path> found;
-  for (const fs::path& file : files) {
-    std::string name = file.filename().string();
-    for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-    if (name.ends_with(".gz")) name.resize(name.size() - 3);
-    const auto has = [&](std::string_view word) { return name.find(word) != std::string::npos; };
-    const bool is_idx = name.ends_with("ubyte") || name.ends_with(".idx") || name.ends_with("-int");
-    // Of a file and its gzipped original, the first in order is the one that is quicker to read.
-    if (is_idx && has(content) && (training ? has("train") : has("t10k") || has("test"))) {
-      found.emplace(name, file);
+/// The parts of a name like "emnist-digits-test-labels-idx1-ubyte.gz" or "train-images.idx3-ubyte".
+struct IdxName {
+  std::string prefix;
+  bool training;
+  std::string content;
+};
+
+std::optional<IdxName> parse_name(const fs::path& file) {
+  std::vector<std::string> words{""};
+  for (const unsigned char c : file.filename().string()) {
+    if (std::isalnum(c) != 0) {
+      words.back() += static_cast<char>(std::tolower(c));
+    } else {
+      words.emplace_back();
     }
   }
-  const std::string_view split = training ? "training" : "test";
-  if (found.empty()) {
-    bad_input("{} has no {} {}: expected a file like {}-{}-idx{}-ubyte, gzipped or not",
-              folder.string(), split, content, training ? "train" : "t10k", content,
-              content == "images" ? 3 : 1);
-  }
-  if (found.size() > 1) {
-    bad_input(
-        "{} has more than one file of {} {}, such as {} and {}; keep one data set in a folder",
-        folder.string(), split, content, found.begin()->second.filename().string(),
-        found.rbegin()->second.filename().string());
-  }
-  return found.begin()->second;
+  if (words.back() == "gz") words.pop_back();
+  if (!words.empty() &&
+      std::set<std::string>{"ubyte", "byte", "int", "float", "double"}.contains(words.back()))
+    words.pop_back();
+  if (words.size() < 3 || !words.back().starts_with("idx")) return std::nullopt;
+  const auto split = words.end() - 3;
+  if (*split != "train" && *split != "t10k" && *split != "test") return std::nullopt;
+  return IdxName{fmt::format("{}", fmt::join(words.begin(), split, "-")), *split == "train",
+                 split[1]};
 }
 
+/// A folder's IDX files, by whether they are for training and by what they hold.
+class IdxFiles {
+ public:
+  explicit IdxFiles(const fs::path& folder) : folder_(folder) {
+    std::map<std::string, fs::path> by_prefix;
+    for (const fs::path& file : files_in(folder)) {
+      const std::optional<IdxName> name = parse_name(file);
+      if (!name) continue;
+      by_prefix.emplace(name->prefix, file);
+      // Of a file and its gzipped original, the first in order is the one that is quicker to read.
+      const fs::path& first =
+          files_.emplace(std::pair(name->training, name->content), file).first->second;
+      if (by_prefix.size() > 1) refuse_both(by_prefix.begin()->second, by_prefix.rbegin()->second);
+      if (first != file && first != file.parent_path() / file.stem()) refuse_both(first, file);
+    }
+  }
+
+  fs::path find(bool training, const std::string& content) const {
+    if (const auto found = files_.find({training, content}); found != files_.end())
+      return found->second;
+    bad_input("{} has no {} {}: expected a file like {}-{}-idx{}-ubyte, gzipped or not",
+              folder_.string(), training ? "training" : "test", content,
+              training ? "train" : "t10k", content, content == "images" ? 3 : 1);
+  }
+
+ private:
+  [[noreturn]] void refuse_both(const fs::path& a, const fs::path& b) const {
+    bad_input("{} has files of more than one data set, such as {} and {}; keep one in a folder",
+              folder_.string(), a.filename().string(), b.filename().string());
+  }
+
+  fs::path folder_;
+  std::map<std::pair<bool, std::string>, fs::path> files_;
+};
+
 Tensor read_labels(const fs::path& path) {
-  const Tensor raw = detail::read_idx_file(path);
+  const Tensor raw = detail::read_idx_file(path).items;
   if (raw.shape()[1] != 1) {
     bad_input("{} has {} values for each item, but a label is one", path.string(), raw.shape()[1]);
   }
@@ -85,66 +118,72 @@ Tensor read_labels(const fs::path& path) {
   return cast(labels, DType::int64);
 }
 
-Tensor read_images(const fs::path& path) {
-  Tensor images = detail::read_idx_file(path);
-  if (images.dtype() == DType::float64) images = cast(images, DType::float32);
-  if (images.dtype() == DType::float32 &&
-      !(std::isfinite(min(images)) && std::isfinite(max(images)))) {
+detail::IdxArray read_images(const fs::path& path) {
+  detail::IdxArray images = detail::read_idx_file(path);
+  if (images.item_shape.empty())
+    bad_input("{} has one axis, as labels do, and so holds no images", path.string());
+  Tensor& values = images.items;
+  if (values.dtype() == DType::float64) values = cast(values, DType::float32);
+  if (values.dtype() == DType::float32 &&
+      !(std::isfinite(min(values)) && std::isfinite(max(values)))) {
     bad_input("{} holds values that are not finite", path.string());
   }
   return images;
 }
 
-struct SplitFiles {
-  fs::path images;
-  fs::path labels;
-};
-
 struct Split {
-  explicit Split(const SplitFiles& files)
-      : images(read_images(files.images)), labels(read_labels(files.labels)) {
-    if (images.shape()[0] != labels.shape()[0]) {
-      bad_input("{} has {} images, but {} has {} labels", files.images.string(), images.shape()[0],
-                files.labels.string(), labels.shape()[0]);
+  Split(const IdxFiles& files, bool training)
+      : images_file(files.find(training, "images")), labels_file(files.find(training, "labels")) {}
+
+  void read() {
+    images = read_images(images_file);
+    labels = read_labels(labels_file);
+    if (images.items.shape()[0] != labels.shape()[0]) {
+      bad_input("{} has {} images, but {} has {} labels", images_file.string(),
+                images.items.shape()[0], labels_file.string(), labels.shape()[0]);
     }
   }
 
-  std::int64_t classes() const {
-    return static_cast<std::int64_t>(max(cast(labels, DType::float32))) + 1;
+  std::string describe_image() const {
+    return fmt::format("{} {} values", fmt::join(images.item_shape, " x "),
+                       to_string(images.items.dtype()));
+  }
+  std::int64_t largest_label() const {
+    return static_cast<std::int64_t>(max(cast(labels, DType::float32)));
   }
 
   TensorDataset into_dataset() {
-    const float divisor = images.dtype() == DType::uint8 ? 255 : 1;
-    return {std::move(images), std::move(labels), divisor};
+    const float divisor = images.items.dtype() == DType::uint8 ? 255 : 1;
+    return {std::move(images.items), std::move(labels), divisor};
   }
 
-  Tensor images;
+  fs::path images_file;
+  fs::path labels_file;
+  detail::IdxArray images;
   Tensor labels;
 };
 
 }  // namespace
 
 LabelledData read_idx_folder(const fs::path& folder) {
-  const std::vector<fs::path> files = files_in(folder);
-  const auto files_of = [&](bool training) {
-    return SplitFiles{find_file(folder, files, training, "images"),
-                      find_file(folder, files, training, "labels")};
-  };
-  const SplitFiles train_files = files_of(true);
-  const SplitFiles test_files = files_of(false);
-  Split train(train_files);
-  Split test(test_files);
-  if (train.images.shape()[1] != test.images.shape()[1] ||
-      train.images.dtype() != test.images.dtype()) {
-    bad_input("an image is {} {} values in {}, but {} {} values in {}", train.images.shape()[1],
-              to_string(train.images.dtype()), train_files.images.string(), test.images.shape()[1],
-              to_string(test.images.dtype()), test_files.images.string());
+  const IdxFiles files(folder);
+  Split train(files, true);
+  Split test(files, false);
+  train.read();
+  test.read();
+  if (train.describe_image() != test.describe_image()) {
+    bad_input("an image is {} in {}, but {} in {}", train.describe_image(),
+              train.images_file.string(), test.describe_image(), test.images_file.string());
   }
-  const std::int64_t classes = std::max(train.classes(), test.classes());
-  if (classes < 2)
+  const std::int64_t largest = train.largest_label();
+  if (largest == 0)
     bad_input("every label in {} is 0, so there is nothing to tell apart",
-              train_files.labels.string());
-  return {train.into_dataset(), test.into_dataset(), classes};
+              train.labels_file.string());
+  if (test.largest_label() > largest) {
+    bad_input("{} has the label {}, but the training labels only go up to {}",
+              test.labels_file.string(), test.largest_label(), largest);
+  }
+  return {train.into_dataset(), test.into_dataset(), largest + 1};
 }
 
 }  // namespace lockstep

@@ -1,7 +1,10 @@
 #include "trainers/program/flags.h"
 
 #include <algorithm>
+#include <cctype>
 #include <limits>
+#include <numeric>
+#include <span>
 #include <type_traits>
 
 #include <cxxopts.hpp>
@@ -141,20 +144,43 @@ class Values {
   const cxxopts::ParseResult& parsed_;
 };
 
+std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), std::size_t{0});
+  for (const char letter : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 1; j < row.size(); ++j) {
+      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
+    }
+  }
+  return row.back();
+}
+
 [[noreturn]] void refuse_stray(const std::string& argument, const cxxopts::Options& options) {
   if (!argument.starts_with('-')) bad_input("'{}' belongs to no flag; see --help", argument);
   const std::string flag = argument.substr(0, argument.find('='));
   std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
-  std::ranges::replace(name, '_', '-');
+  if (name == "learning-rate") name = "lr";
   for (const std::string& group : options.groups()) {
     for (const cxxopts::HelpOptionDetails& known : options.group_help(group).options) {
       const std::string& other = known.l.front();
-      if (name.size() >= 4 && other.starts_with(name.substr(0, 4))) {
+      if (edit_distance(name, other) <= other.size() / 4 ||
+          (name.size() >= 4 && other.starts_with(name))) {
         bad_input("there is no flag {}; did you mean --{}?", flag, other);
       }
     }
   }
   bad_input("there is no flag {}; see --help", flag);
+}
+
+/// cxxopts would read "-epochs" as six letters, one of which asks for help.
+void refuse_single_dashes(std::span<const char* const> arguments, const cxxopts::Options& options) {
+  for (const std::string argument : arguments) {
+    const bool is_word = argument.size() > 2 && argument[0] == '-' &&
+                         std::isalpha(static_cast<unsigned char>(argument[1])) != 0;
+    if (is_word || argument == "--") refuse_stray(argument, options);
+  }
 }
 
 Flags read_flags(const Values& values) {
@@ -193,6 +219,7 @@ Flags read_flags(const Values& values) {
 
 Flags parse_flags(int argc, const char* const* argv) {
   cxxopts::Options options = describe_flags();
+  refuse_single_dashes(std::span(argv, argc).subspan(1), options);
   try {
     const cxxopts::ParseResult parsed = options.parse(argc, argv);
     if (parsed.count("help") > 0) {

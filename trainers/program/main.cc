@@ -1,6 +1,8 @@
 // trainer: a multi-layer perceptron, built from the flags and handed to lockstep::Trainer.
 #include <unistd.h>
 
+#include <algorithm>
+#include <bit>
 #include <cstdio>
 #include <memory>
 
@@ -10,6 +12,7 @@
 
 #include "comm/console.h"
 #include "comm/errors.h"
+#include "comm/launch/settings.h"
 #include "trainers/program/flags.h"
 #include "trainers/program/progress_display.h"
 #include "trainers/program/result.h"
@@ -25,24 +28,28 @@ std::vector<std::int64_t> layer_widths(const Flags& flags, const LabelledData& d
 }
 
 /// Linux grants memory that it does not have and kills whoever touches it, so ask first.
-void check_model_fits(const std::vector<std::int64_t>& widths) {
+void check_model_fits(const Flags& flags, const std::vector<std::int64_t>& widths, int world_size) {
   constexpr double gib = 1 << 30;
   double weights = 0;
   for (std::size_t i = 1; i < widths.size(); ++i) {
     weights += static_cast<double>(widths[i - 1] + 1) * static_cast<double>(widths[i]);
   }
-  const double needed = 3 * sizeof(float) * weights;  // With a gradient and an optimiser's state.
+  // At least the weights, the optimiser's state, and a gradient for each level of a rank's subtree.
+  const auto own = static_cast<unsigned>(std::max(flags.training.micro_batches / world_size, 1));
+  const int copies =
+      1 + (flags.optimizer == "adamw" ? 2 : 1) + static_cast<int>(std::bit_width(own));
+  const int ranks_here = detail::variable("LOCKSTEP_PORT") ? world_size : 1;
+  const double needed = sizeof(float) * weights * copies * ranks_here;
   const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (needed > memory) {
     detail::bad_input(
-        "a model of {} needs over {:.0f} GiB on each rank, but this host has {:.0f}; lower "
+        "a model of {} needs over {:.0f} GiB on this host, which has {:.0f}; lower "
         "--hidden",
         fmt::join(widths, "-"), needed / gib, memory / gib);
   }
 }
 
 nn::Model make_model(const Flags& flags, const std::vector<std::int64_t>& widths) {
-  check_model_fits(widths);
   nn::Sequential layers;
   for (std::size_t i = 1; i < widths.size(); ++i) {
     layers.add(nn::Linear(widths[i - 1], widths[i]));
@@ -71,22 +78,39 @@ void announce(const Group& world, const Flags& flags, const LabelledData& data,
              flags.hidden.empty() ? "linear" : flags.activation,
              with_commas(model.weights().elements()), flags.data.value_or("spirals"),
              with_commas(data.train.size()), with_commas(data.test.size()));
-  if (const int busy = flags.training.micro_batches; world.size() > busy) {
+}
+
+void warn_of_waste(int ranks, const TrainerOptions& options, std::int64_t samples) {
+  if (ranks > options.batch_size) {
     detail::print_warning(
-        fmt::format("only {} of {} ranks will have work; set --micro-batches {} to use them all",
-                    busy, world.size(), world.size()));
+        fmt::format("a batch of {} leaves some of the {} ranks idle; raise --batch-size",
+                    options.batch_size, ranks));
+  } else if (ranks > options.micro_batches) {
+    detail::print_warning(
+        fmt::format("only {0} of {1} ranks will have work; set --micro-batches {1} to use them all",
+                    options.micro_batches, ranks));
+  }
+  const std::int64_t steps =
+      options.epochs * ((samples + options.batch_size - 1) / options.batch_size);
+  if (options.learning_rate.warmup_steps > steps) {
+    detail::print_warning(fmt::format("--warmup-steps {} outlasts the {} steps of all epochs",
+                                      options.learning_rate.warmup_steps, steps));
   }
 }
 
 void train(const Group& world, const Flags& flags) {
   const LabelledData data = flags.data ? read_idx_folder(*flags.data) : make_spirals();
+  check_model_fits(flags, layer_widths(flags, data), world.size());
   nn::Model model = make_model(flags, layer_widths(flags, data));
   const nn::CrossEntropy loss;
   const std::unique_ptr<nn::Optimizer> optimizer = make_optimizer(flags);
   Trainer trainer(world, model, loss, *optimizer, data.train, flags.training);
 
   const bool speaks = world.rank() == 0;
-  if (speaks) announce(world, flags, data, model);
+  if (speaks) {
+    announce(world, flags, data, model);
+    warn_of_waste(world.size(), flags.training, data.train.size());
+  }
   ProgressDisplay display(flags.training.epochs);
   trainer.fit(&data.test, speaks ? &display : nullptr);
 

@@ -52,15 +52,21 @@ void ProgressDisplay::after_step(const Progress& progress) {
       static_cast<double>(progress.steps) / static_cast<double>(progress.total_steps);
   const double elapsed = std::chrono::duration<double>(now - start_).count();
   const std::string epoch = name_epoch(progress);
-  const std::string figures =
-      fmt::format("{:3.0f}%  loss {:.4f}  {}  {} left", std::floor(100 * done), progress.epoch_loss,
-                  name_speed(progress, at_last_epoch_), name_time(elapsed * (1 - done) / done));
+  const std::string percent = fmt::format("{:3.0f}%", std::floor(100 * done));
+  const std::string loss = fmt::format("loss {:.4f}", progress.epoch_loss);
+  const std::string left = name_time(elapsed * (1 - done) / done) + " left";
+  std::string figures =
+      fmt::format("{}  {}  {}  {}", percent, loss, name_speed(progress, at_last_epoch_), left);
   if (!on_terminal_) {
     fmt::print(stderr, "{}  step {}/{} {}\n", epoch, progress.steps, progress.total_steps, figures);
     return;
   }
-  // A line that wraps cannot be drawn over, so the bar gives way on a narrow terminal.
+  // A line that wraps cannot be drawn over, so on a narrow terminal the bar gives way, then
+  // figures.
   const std::size_t room = terminal_columns() - 1;
+  if (epoch.size() + 2 + figures.size() > room)
+    figures = fmt::format("{}  {}  {}", percent, loss, left);
+  if (epoch.size() + 2 + figures.size() > room) figures = fmt::format("{}  {}", percent, left);
   const std::size_t taken = epoch.size() + figures.size() + 5;
   const std::size_t width = room > taken ? std::min<std::size_t>(room - taken, 20) : 0;
   const auto filled = static_cast<std::size_t>(done * static_cast<double>(width));

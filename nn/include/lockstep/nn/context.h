@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include <lockstep/tensor/tensor.h>
@@ -30,8 +31,12 @@ class Context {
   /// Packed float32 memory with unspecified contents.
   View allocate(const Shape& shape);
 
+  /// Takes over a tensor, so that it can be returned or saved: `return context.keep(x * y);`. That
+  /// is the short way to write a layer; `allocate` is the one that costs no allocation.
+  View keep(Tensor tensor) { return kept_.emplace_back(std::move(tensor)); }
+
   /// Remembers a view, not its elements, for the backward pass, which restores them last first.
-  void save(const ConstView& view) { saved_.push_back(view); }
+  void save(const LastingView& view) { saved_.push_back(view); }
   ConstView restore();
 
   /// Numbers uniform in [0, 1), a row for each sample. A row depends on the pass's seed and step,
@@ -39,18 +44,22 @@ class Context {
   /// So a second call in one pass gives the same numbers.
   View uniform(const Layer& layer, const Shape& shape);
 
-  /// Where the backward pass puts the gradient of `parameter`.
+  /// Where the backward pass puts the gradient of `parameter`. Asking twice in one pass throws,
+  /// since a layer that is used twice would overwrite its own first gradient.
   View gradient(const Parameter& parameter);
 
  private:
   friend class Model;
 
+  bool owns(const ConstView& view) const;
+
   Pass pass_;
+  std::vector<Tensor> kept_;
   std::vector<Tensor> blocks_;
   std::size_t blocks_used_ = 0;
   std::vector<ConstView> saved_;
   Shape output_shape_;
-  bool awaits_backward_ = false;
+  const Layer* awaits_backward_of_ = nullptr;
   View gradient_;
   std::vector<bool> has_gradient_;  ///< By parameter. Empty outside a backward pass.
 };

@@ -59,12 +59,12 @@ class Layer {
  public:
   virtual ~Layer() = default;
 
-  /// Returns the output, and saves in `context` what `backward` will need.
-  virtual ConstView forward(const ConstView& input, Context& context) const = 0;
+  /// Returns the output, in memory from `context`, and saves there what `backward` will need.
+  virtual LastingView forward(const ConstView& input, Context& context) const = 0;
 
   /// Restores all that `forward` saved, overwrites `context.gradient(p)` for each of its
   /// parameters, and returns the gradient of the input.
-  virtual ConstView backward(const ConstView& output_gradient, Context& context) const = 0;
+  virtual LastingView backward(const ConstView& output_gradient, Context& context) const = 0;
 
   /// Called instead of `backward` on a model's first layer, whose input needs no gradient. Override
   /// it if that saves work.

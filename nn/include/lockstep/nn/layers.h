@@ -15,8 +15,8 @@ namespace lockstep::nn {
 class Linear : public Layer {
  public:
   Linear(std::int64_t inputs, std::int64_t outputs);
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
 
  private:
@@ -27,28 +27,28 @@ class Linear : public Layer {
 /// max(x, 0).
 class ReLU : public Layer {
  public:
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
 };
 
 /// x times the standard normal distribution function of x: the exact form, with erf.
 class GELU : public Layer {
  public:
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
 };
 
 class Tanh : public Layer {
  public:
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
 };
 
 /// 1 / (1 + exp(-x)).
 class Sigmoid : public Layer {
  public:
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
 };
 
 /// Gives the last axis mean 0 and variance 1, then scales by `weight` and shifts by `bias`, which
@@ -56,8 +56,8 @@ class Sigmoid : public Layer {
 class LayerNorm : public Layer {
  public:
   explicit LayerNorm(std::int64_t features, float epsilon = 1e-5F);
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
 
  private:
   const Parameter& weight_;
@@ -70,8 +70,8 @@ class LayerNorm : public Layer {
 class Dropout : public Layer {
  public:
   explicit Dropout(float probability);
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
 
  private:
   float probability_;
@@ -79,6 +79,7 @@ class Dropout : public Layer {
 
 /// One layer after another: `Sequential(Linear(2, 8), ReLU(), Linear(8, 1))`. Each is named by its
 /// position, so that model's parameters are "0.weight", "0.bias", "2.weight" and "2.bias".
+/// `Sequential(Sequential(...))` is a move; to nest just one in another, use `add`.
 class Sequential : public Layer {
  public:
   template <class... Layers>
@@ -92,8 +93,8 @@ class Sequential : public Layer {
     layers_.push_back(&add_child(std::to_string(layers_.size()), std::move(layer)));
   }
 
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
 
  private:
@@ -102,18 +103,30 @@ class Sequential : public Layer {
   std::vector<const Layer*> layers_;
 };
 
-/// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body".
-class Residual : public Layer {
+/// What every Residual is, whatever its body.
+class ResidualBlock : public Layer {
  public:
-  template <class Body>
-  explicit Residual(Body body) : body_(add_child("body", std::move(body))) {}
-
-  ConstView forward(const ConstView& input, Context& context) const override;
-  ConstView backward(const ConstView& output_gradient, Context& context) const override;
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+
+ protected:
+  template <class Body>
+  ResidualBlock(std::string name, Body body) : body_(add_child(std::move(name), std::move(body))) {}
 
  private:
   const Layer& body_;
 };
+
+/// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body".
+template <class Body>
+class Residual : public ResidualBlock {
+ public:
+  explicit Residual(Body body) : ResidualBlock("body", std::move(body)) {}
+};
+
+// So that Residual(Residual(f)) nests, where it would otherwise be a move.
+template <class Body>
+Residual(Residual<Body>) -> Residual<Residual<Body>>;
 
 }  // namespace lockstep::nn

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
+
 #include <lockstep/nn/context.h>
 
 namespace lockstep::nn {
@@ -9,8 +12,8 @@ namespace lockstep::nn {
 class Loss {
  public:
   struct Result {
-    ConstView losses;  ///< One for each row.
-    View gradient;     ///< Of their sum, with respect to the output.
+    LastingView losses;  ///< One for each row.
+    View gradient;       ///< Of their sum, with respect to the output.
   };
 
   virtual ~Loss() = default;
@@ -18,12 +21,20 @@ class Loss {
   /// Takes its memory from `context`. Throws Error if `target` does not suit `output`.
   virtual Result compute(const ConstView& output, const ConstView& target,
                          Context& context) const = 0;
+
+  /// How many rows are answered correctly, for a loss that has such a notion.
+  virtual std::optional<std::int64_t> count_correct(const ConstView& /*output*/,
+                                                    const ConstView& /*target*/) const {
+    return std::nullopt;
+  }
 };
 
 /// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n].
 class CrossEntropy : public Loss {
  public:
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
+  std::optional<std::int64_t> count_correct(const ConstView& output,
+                                            const ConstView& target) const override;
 };
 
 /// The mean of (output - target)^2 over a sample's elements. Both are float32 and of one shape,

@@ -32,7 +32,7 @@ class Model {
   const Parameter& parameter(std::string_view name) const;
 
   /// Starts a pass in `context`. `input` must stay as it is until the backward pass has ended.
-  ConstView forward(const ConstView& input, Context& context, const Pass& pass = {}) const;
+  ConstView forward(const LastingView& input, Context& context, const Pass& pass = {}) const;
 
   /// Ends the pass in `context`: overwrites `gradient`, which has the shape of `weights()`.
   void backward(const ConstView& output_gradient, Context& context, const View& gradient) const;

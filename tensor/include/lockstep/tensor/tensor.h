@@ -93,10 +93,27 @@ class Tensor {
   View reshape(const Shape& shape) & { return view_.reshape(shape); }
   ConstView reshape(const Shape& shape) const& { return view_.reshape(shape); }
 
+  // A view of a temporary would dangle.
+  void view() const&& = delete;
+  void slice(int, std::int64_t, std::int64_t) const&& = delete;
+  void select(int, std::int64_t) const&& = delete;
+  void transpose(int = 0, int = 1) const&& = delete;
+  void reshape(const Shape&) const&& = delete;
+
  private:
   explicit Tensor(const View& owned) : view_(owned) {}
 
   View view_;
+};
+
+/// A ConstView that is still needed after the statement that makes it, so a temporary Tensor does
+/// not convert to one.
+class LastingView : public ConstView {
+ public:
+  template <bool Writable>
+  LastingView(const BasicView<Writable>& view) : ConstView(view) {}
+  LastingView(const Tensor& tensor) : ConstView(tensor.view()) {}
+  LastingView(const Tensor&&) = delete;
 };
 
 /// Nested brackets, a row to a line. A large array shows only the ends of its axes.

@@ -39,6 +39,11 @@ class BasicView {
   BasicView(const BasicView<OtherWritable>& other)
       : BasicView(other.data(), other.dtype(), other.layout(), other.device()) {}
 
+  /// Assigning makes a named view look elsewhere. `x.select(0, 0) = y` does not compile: to write
+  /// elements, use `copy`.
+  BasicView(const BasicView&) = default;
+  BasicView& operator=(const BasicView&) & = default;
+
   /// A view of plain memory, such as a `std::vector`.
   static BasicView of(const BasicBuffer<Writable>& buffer) {
     return {buffer.data(), buffer.dtype(), Layout(buffer.shape()), buffer.device()};

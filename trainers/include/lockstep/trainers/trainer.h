@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -43,7 +44,7 @@ struct TrainerOptions {
 struct Evaluation {
   std::int64_t samples = 0;
   double loss = 0;                 ///< The mean over the samples.
-  std::optional<double> accuracy;  ///< From 0 to 1, if the targets are classes.
+  std::optional<double> accuracy;  ///< From 0 to 1, if the loss counts correct answers.
 };
 
 /// Where a run stands. All but the time is the same on every member.
@@ -75,12 +76,15 @@ class TrainingObserver {
 /// The constructor and the functions that say so are collectives.
 class Trainer {
  public:
-  /// Keeps references to the model, loss, optimiser and data. Throws Error if an option is out of
-  /// range, or if members differ in their options, their initial weights or their data's size.
-  Trainer(Group group, nn::Model& model, const nn::Loss& loss, nn::Optimizer& optimizer,
-          const Dataset& data, TrainerOptions options);
+  /// Keeps references to the model, loss, optimiser and data, so none may be a temporary. Throws
+  /// Error if an option is out of range, or if members differ in their options, their initial
+  /// weights or their data's size.
+  Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
+          nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
+          TrainerOptions options);
 
-  /// A collective. Takes all remaining steps, and evaluates on `test` after each epoch.
+  /// A collective. Takes all remaining steps. After each epoch it checks the weights, as `digest`
+  /// does, and evaluates on `test`.
   const Progress& fit(const Dataset* test = nullptr, TrainingObserver* observer = nullptr);
 
   /// A collective. Takes one step. Throws Error, before the weights change, if the loss is not
