@@ -137,7 +137,7 @@ std::optional<Placement> from_mpi_or_slurm() {
 std::optional<Placement> find_placement() {
   if (variable("LOCKSTEP_RANK")) return from_lockstep();
   if (!variable("RANK") && !variable("WORLD_SIZE")) return from_mpi_or_slurm();
-  const Placement placement = from_torchrun_or_person();
+  Placement placement = from_torchrun_or_person();
   // Containers often preset a world of one, which must not hide the launcher that is inside them.
   if (placement.world_size > 1 || variable("TORCHELASTIC_RUN_ID")) return placement;
   return from_mpi_or_slurm().value_or(placement);

@@ -165,6 +165,7 @@ Trial::Values Trial::reduced(int to) const {
 
 Trial::Side Trial::make_side(std::vector<Values> before, std::vector<Values> after) const {
   std::vector<std::int64_t> lengths;
+  lengths.reserve(before.size());
   for (const Values& part : before) lengths.push_back(std::ssize(part));
   if (!step_.listed) {
     before = {flattened(before)};
@@ -172,6 +173,7 @@ Trial::Side Trial::make_side(std::vector<Values> before, std::vector<Values> aft
   }
   Side side{.expected = std::move(after)};
   std::vector<Buffer> list;
+  list.reserve(before.size());
   side.arrays.reserve(before.size());
   for (const Values& part : before)
     list.push_back(side.arrays.emplace_back(step_.dtype, part).buffer());
