@@ -61,28 +61,24 @@ detail::Command command_for_ranks(const fs::path& directory) {
   return command;
 }
 
-struct Verdicts {
+/// Repeats the ranks' findings as this test's own. Returns whether one of them ended a body.
+bool replay_findings(const fs::path& directory, int world_size) {
   bool skipped = false;
-  bool ended_by_assertion = false;
-};
-
-/// Repeats the ranks' findings as this test's own.
-Verdicts replay_findings(const fs::path& directory, int world_size) {
-  Verdicts verdicts;
+  bool ended_a_body = false;
   for (int rank = 0; rank < world_size; ++rank) {
     for (const Finding& finding : read_records<Finding>(directory / findings_file(rank))) {
       using ::testing::TestPartResult;
       TestPartResult::Type type = TestPartResult::kNonFatalFailure;
       if (finding.kind == Finding::Kind::fatal_failure) type = TestPartResult::kFatalFailure;
       if (finding.kind == Finding::Kind::skip) type = TestPartResult::kSkip;
-      if (type == TestPartResult::kSkip && std::exchange(verdicts.skipped, true)) continue;
-      verdicts.ended_by_assertion |= type != TestPartResult::kNonFatalFailure;
+      if (type == TestPartResult::kSkip && std::exchange(skipped, true)) continue;
+      ended_a_body |= type != TestPartResult::kNonFatalFailure;
       const std::string message =
           fmt::format("On rank {} of {}: {}", rank, world_size, finding.message);
       GTEST_MESSAGE_AT_(finding.file.c_str(), finding.line, message.c_str(), type);
     }
   }
-  return verdicts;
+  return ended_a_body;
 }
 
 JobRecord launch_ranks(int world_size, const Options& options, const fs::path& directory) {
@@ -150,11 +146,11 @@ Outcome run_or_replay(int world_size, const Body& body, const Options& options, 
       outcome_of(history.emplace_back(launch_ranks(world_size, options, directory.path())));
   // Ctrl-C is meant for the test program, and not for this one job.
   if (outcome.status > 128) std::raise(outcome.status - 128);
-  const Verdicts verdicts = replay_findings(directory.path(), world_size);
+  const bool ended_by_assertion = replay_findings(directory.path(), world_size);
   if (must_succeed) {
     show_output(outcome);
-    const bool explained = verdicts.ended_by_assertion && outcome.failure &&
-                           outcome.failure->kind() == ErrorKind::stopped;
+    const bool explained =
+        ended_by_assertion && outcome.failure && outcome.failure->kind() == ErrorKind::stopped;
     if (outcome.failure && !explained) {
       ADD_FAILURE() << "The job of " << world_size << " ranks failed: " << outcome.failure->what();
     }

@@ -105,8 +105,7 @@ void Coordinator::receive(int rank, const Message& message) {
     fail_for(rank, *failure);
   } else if (std::holds_alternative<Ready>(message)) {
     ranks_[rank].ready = true;
-    all_ready_ = std::ranges::all_of(ranks_, &Rank::ready);
-    if (!all_ready_ || failure_) return;
+    if (!all_ready() || failure_) return;
     for (const int member : ranks_at(Stage::joined)) actions_.send(member, Ready{});
   } else if (std::holds_alternative<Alarm>(message)) {
     begin_survey();
@@ -204,7 +203,7 @@ void Coordinator::check_arrivals() {
 }
 
 void Coordinator::check_connections() {
-  if (!started_ || all_ready_ || failure_) return;
+  if (!started_ || all_ready() || failure_) return;
   std::vector<int> stuck = ranks_at(Stage::joined);
   std::erase_if(stuck, [&](int rank) { return ranks_[rank].ready; });
   const Seconds limit(ranks_.front().hello.start_timeout);
@@ -317,6 +316,8 @@ Coordinator::Standstill Coordinator::standstill_of(const std::vector<int>& ranks
   for (const int rank : ranks) standstill.emplace_back(rank, positions_[rank].calls);
   return standstill;
 }
+
+bool Coordinator::all_ready() const { return std::ranges::all_of(ranks_, &Rank::ready); }
 
 std::vector<int> Coordinator::ranks_at(Stage stage) const {
   std::vector<int> found;

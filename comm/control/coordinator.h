@@ -80,6 +80,7 @@ class Coordinator {
   void warn_of_delay();
 
   int world_size() const { return static_cast<int>(ranks_.size()); }
+  bool all_ready() const;
   std::vector<int> ranks_at(Stage stage) const;
   std::string name_process(int rank) const;
 
@@ -91,7 +92,6 @@ class Coordinator {
   std::optional<Seconds> first_arrival_;
   bool started_ = false;
   Seconds started_at_{};
-  bool all_ready_ = false;
   bool warned_of_connecting_ = false;
   bool warned_of_absence_ = false;
   std::optional<Failure> failure_;

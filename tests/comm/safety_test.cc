@@ -2,13 +2,13 @@
 #include <unistd.h>
 
 #include <csignal>
-#include <cstdlib>
 #include <random>
 #include <system_error>
 
 #include <fmt/format.h>
 
 #include "comm/control/messages.h"
+#include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
 #include "comm/net/wire.h"
 #include "tests/comm/processes.h"
@@ -17,10 +17,7 @@
 namespace lockstep::testing {
 namespace {
 
-std::string own_variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
+std::string own_variable(const char* name) { return detail::variable(name).value_or(""); }
 
 detail::Deadline in_half_a_minute() {
   return std::chrono::steady_clock::now() + std::chrono::seconds(30);
