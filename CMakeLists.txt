@@ -4,6 +4,7 @@ project(lockstep VERSION 0.1.0 LANGUAGES CXX)
 option(LOCKSTEP_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(LOCKSTEP_USE_ONEDNN "Use oneDNN's matrix product if it is found" ON)
+option(LOCKSTEP_USE_CUDA "Build for GPUs too if the CUDA Toolkit is found" ON)
 
 if(PROJECT_IS_TOP_LEVEL)
   if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -13,6 +14,7 @@ if(PROJECT_IS_TOP_LEVEL)
 endif()
 
 include(cmake/dependencies.cmake)
+include(cmake/cuda.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(comm)

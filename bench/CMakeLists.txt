@@ -1,2 +1,2 @@
 lockstep_program(fault-bench faults.cc)
-target_link_libraries(fault-bench PRIVATE test_support)
+target_link_libraries(fault-bench_objects PRIVATE test_support)

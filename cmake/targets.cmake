@@ -5,18 +5,25 @@ function(lockstep_configure target)
   # Internal headers are included by their path from the root, as "comm/errors.h".
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_link_libraries(${target} PRIVATE lockstep_fmt)
-  target_compile_options(${target} PRIVATE
+
+  set(warnings
     -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wnon-virtual-dtor
     -Wno-sign-conversion             # Ranks are ints, and index vectors everywhere.
     -Wno-missing-field-initializers  # Designated initialisers leave defaults out on purpose.
     $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:-Werror>)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     # GCC 12 sees an overlap in "literal" + std::string (its bug 105329).
-    target_compile_options(${target} PRIVATE -Wno-restrict)
+    list(APPEND warnings -Wno-restrict)
   endif()
   # No fused multiply-add, which could round a loop's vector body and its scalar tail apart. The
   # other two change no result, and let loops with sqrt or a comparison use vectors.
-  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings};${arithmetic}>")
+
+  list(TRANSFORM arithmetic PREPEND -Xcompiler=)
+  set(nvcc ${arithmetic} --fmad=false
+      $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc}>")
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
 endfunction()
 
@@ -31,9 +38,24 @@ function(lockstep_library name)
   lockstep_configure(lockstep_${name})
 endfunction()
 
-# A program in build/bin.
+# Adds to lockstep::<name> the sources whose formulas may run on a GPU. They are plain C++, which
+# nvcc compiles if the build has CUDA.
+function(lockstep_formula_sources name)
+  target_sources(lockstep_${name} PRIVATE ${ARGN})
+  if(NOT LOCKSTEP_HAS_CUDA)
+    return()
+  endif()
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
+  set_target_properties(lockstep_${name} PROPERTIES CUDA_ARCHITECTURES "${lockstep_architectures}")
+  list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
+  set_property(GLOBAL APPEND PROPERTY LOCKSTEP_FORMULA_SOURCES ${ARGN})
+endfunction()
+
+# A program in build/bin. Its code is the target <name>_objects, which tests can link another way.
 function(lockstep_program name)
-  add_executable(${name} ${ARGN})
+  add_library(${name}_objects OBJECT ${ARGN})
+  lockstep_configure(${name}_objects)
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${name}_objects)
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
-  lockstep_configure(${name})
 endfunction()

@@ -16,6 +16,10 @@ lockstep_library(comm
   gloo/collectives.cc
   gloo/gloo_backend.cc
   gloo/mesh.cc
+  gloo/signatures.cc
+  gpu/memory.cc
+  gpu/roll_call.cc
+  gpu/waiting.cc
   group/executor.cc
   group/group.cc
   group/ledger.cc
@@ -24,6 +28,7 @@ lockstep_library(comm
   group/reduction.cc
   group/session.cc
   group/signature.cc
+  group/staging.cc
   group/validate.cc
   launch/agent_store.cc
   launch/job.cc
@@ -42,5 +47,32 @@ target_link_libraries(lockstep_comm
   PUBLIC Threads::Threads
   PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_xxhash)
 
+if(LOCKSTEP_HAS_CUDA)
+  target_sources(lockstep_comm PRIVATE gpu/library.cc gpu/nvtx.cc gpu/runtime_cuda.cc)
+  target_link_libraries(lockstep_comm
+    PRIVATE lockstep_cuda_headers CUDA::cudart_static ${CMAKE_DL_LIBS})
+  # For every file that nvcc compiles, a user's too. CMake knows CUDA C++20 only from 3.25.2.
+  set(nvcc --expt-relaxed-constexpr --extended-lambda)
+  if(CMAKE_VERSION VERSION_LESS 3.25.2)
+    list(APPEND nvcc -std=c++20)
+  endif()
+  target_compile_options(lockstep_comm PUBLIC "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc}>")
+else()
+  target_sources(lockstep_comm PRIVATE gpu/runtime_absent.cc)
+endif()
+
+if(LOCKSTEP_HAS_NCCL)
+  target_sources(lockstep_comm PRIVATE
+    nccl/api.cc
+    nccl/collectives.cc
+    nccl/communicators.cc
+    nccl/nccl_backend.cc
+    nccl/sharing.cc
+    nccl/turns.cc)
+  lockstep_formula_sources(comm nccl/recoding.cc)
+else()
+  target_sources(lockstep_comm PRIVATE nccl/absent.cc)
+endif()
+
 lockstep_program(lockstep-run launch/lockstep_run.cc)
-target_link_libraries(lockstep-run PRIVATE lockstep::comm)
+target_link_libraries(lockstep-run_objects PRIVATE lockstep::comm)

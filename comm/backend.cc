@@ -1,51 +1,83 @@
 #include "comm/backend.h"
 
-#include <array>
-#include <string_view>
+#include <algorithm>
 
 #include <fmt/ranges.h>
 
-#include <lockstep/comm/job.h>
-
+#include "comm/console.h"
 #include "comm/errors.h"
 #include "comm/gloo/gloo_backend.h"
+#include "comm/gpu/roll_call.h"
+#include "comm/gpu/runtime.h"
+#include "comm/nccl/nccl_backend.h"
 
 namespace lockstep {
-namespace {
-
-struct BackendEntry {
-  std::string_view name;
-  std::unique_ptr<detail::Backend> (*make)(const detail::BackendSetup&);
-};
-
-// In the order that "auto" prefers them.
-constexpr std::array backends{BackendEntry{"gloo", detail::make_gloo_backend}};
-
-const BackendEntry& find_backend(const std::string& name) {
-  for (const BackendEntry& backend : backends) {
-    if (backend.name == name || name == "auto") return backend;
-  }
-  detail::bad_input("this build has no backend called '{}'; choose {} or auto", name,
-                    fmt::join(available_backends(), ", "));
-}
-
-}  // namespace
 
 std::vector<std::string> available_backends() {
-  std::vector<std::string> names;
-  names.reserve(backends.size());
-  for (const BackendEntry& backend : backends) names.emplace_back(backend.name);
+  std::vector<std::string> names{"gloo"};
+  if (detail::nccl_is_built_in) names.emplace_back("nccl");
   return names;
 }
 
 namespace detail {
+namespace {
 
-std::string resolve_backend(const std::string& name) {
-  return std::string(find_backend(name).name);
+bool nccl_suits(const BackendSetup& setup) {
+  if (count_gpus_of_job(setup) < setup.world_size) return false;
+  const std::optional<std::string> problem = why_no_nccl();
+  const int lacking = setup.count_ranks("without nccl", problem.has_value());
+  if (problem && setup.store.add("warned", 1) == 1) {
+    print_warning(fmt::format("every rank has a GPU, but {}", *problem));
+  }
+  return lacking == 0;
 }
 
-std::unique_ptr<Backend> make_backend(const std::string& resolved_name, const BackendSetup& setup) {
-  return find_backend(resolved_name).make(setup);
+}  // namespace
+
+// One counter holds both numbers, so that the last rank to add sees the whole answer.
+int BackendSetup::count_ranks(const std::string& question, bool yes) const {
+  constexpr std::int64_t one_yes = std::int64_t{1} << 32;
+  const std::int64_t total = store.add("asked/" + question, yes ? one_yes + 1 : 1);
+  if (total % one_yes == world_size)
+    store.set("answer/" + question, std::to_string(total / one_yes));
+  return std::stoi(store.get("answer/" + question, timeout));
+}
+
+void check_backend(const JobOptions& options) {
+  const std::string& name = options.backend;
+  if (name == "nccl") {
+    if (const auto reason = gpu::why_absent()) {
+      bad_input("--backend nccl needs a GPU, but {}. To run on the CPU, use --backend auto",
+                *reason);
+    }
+    if (const auto reason = why_no_nccl()) {
+      bad_input(
+          "--backend nccl cannot run: {}. Gloo takes GPU buffers too: run the trainer with "
+          "--backend gloo --device cuda",
+          *reason);
+    }
+  } else if (name != "auto" && std::ranges::count(available_backends(), name) == 0) {
+    bad_input("this build has no backend called '{}'; choose {} or auto", name,
+              fmt::join(available_backends(), ", "));
+  }
+  if (options.device != Device::cuda) return;
+  if (const auto reason = gpu::why_absent()) {
+    bad_input("--device cuda needs a GPU, but {}. To run on the CPU, use --device cpu", *reason);
+  }
+}
+
+std::string choose_backend(const JobOptions& options, const BackendSetup& setup) {
+  if (options.backend != "auto") return options.backend;
+  // A rank that wants no GPU still answers, but must not start CUDA.
+  if (setup.count_ranks("on the cpu", options.device == Device::cpu || gpu::why_absent()) == 0 &&
+      nccl_suits(setup)) {
+    return "nccl";
+  }
+  return "gloo";
+}
+
+std::unique_ptr<Backend> make_backend(const std::string& name, const BackendSetup& setup) {
+  return name == "nccl" ? make_nccl_backend(setup) : make_gloo_backend(setup);
 }
 
 }  // namespace detail

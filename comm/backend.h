@@ -1,10 +1,12 @@
 // The seam between Group and whatever moves the data. Each backend is a folder beside this file.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include <lockstep/comm/job.h>
 #include <lockstep/comm/store.h>
 
 #include "comm/group/operation.h"
@@ -21,6 +23,10 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  /// Where the buffers of its operations are; others are staged there. On a GPU an operation is
+  /// only queued, on the comm stream, and all come from one thread.
+  virtual Device device() const { return Device::cpu; }
+
   /// Meets the other ranks. Called once, before any operation.
   virtual void connect() = 0;
 
@@ -34,21 +40,34 @@ class Backend {
   /// ends before it takes the data, and neither half of a send_recv may hold up the other.
   virtual void point_to_point(const Operation& operation) = 0;
 
+  /// Blocks until all that was queued has ended. Called before the rank says that it has finished.
+  virtual void finish() {}
+
   /// Makes the running call, and any later one, throw. Safe from any thread.
-  virtual void abort() = 0;
+  virtual void abort(const Error& cause) = 0;
 };
 
 struct BackendSetup {
   int rank = 0;
   int world_size = 0;
+  int local_size = 0;   ///< How many ranks are on this host.
   std::string address;  ///< A numeric address at which the other ranks can reach this one.
   Store store;          ///< With keys of the backend's own.
+  Seconds timeout{};
+
+  /// For a failure that is found outside any call. It blocks until the job has failed.
+  std::function<void(ErrorKind kind, const std::string& symptom)> report;
+
+  /// Every rank calls this, once for each `question`. Returns how many of them said yes.
+  int count_ranks(const std::string& question, bool yes) const;
 };
 
-/// The backend that `name` stands for: itself, or the choice that "auto" makes. Throws an Error of
-/// kind `input` if this build or machine cannot run it.
-std::string resolve_backend(const std::string& name);
+/// Throws an Error of kind `input` if this build or machine lacks the backend or the device.
+void check_backend(const JobOptions& options);
 
-std::unique_ptr<Backend> make_backend(const std::string& resolved_name, const BackendSetup& setup);
+/// Every rank calls this. Returns the backend that was asked for, or the choice that "auto" makes.
+std::string choose_backend(const JobOptions& options, const BackendSetup& setup);
+
+std::unique_ptr<Backend> make_backend(const std::string& name, const BackendSetup& setup);
 
 }  // namespace lockstep::detail

@@ -5,6 +5,10 @@
 
 #include "comm/errors.h"
 
+std::string_view lockstep::to_string(Device device) {
+  return device == Device::cuda ? "cuda" : "cpu";
+}
+
 namespace lockstep::detail {
 
 void check_slice(std::int64_t begin, std::int64_t end, const Shape& shape) {

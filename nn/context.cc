@@ -14,7 +14,9 @@ using detail::bad_argument;
 View Context::allocate(const Shape& shape) {
   if (blocks_used_ == blocks_.size()) blocks_.emplace_back();
   Tensor& block = blocks_[blocks_used_++];
-  if (block.elements() < shape.elements()) block = Tensor::empty({shape.elements()});
+  if (block.elements() < shape.elements() || block.device() != device_) {
+    block = Tensor::empty({shape.elements()}, device_);
+  }
   return block.slice(0, 0, shape.elements()).reshape(shape);
 }
 

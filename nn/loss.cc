@@ -58,10 +58,11 @@ Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& tar
 
 std::optional<std::int64_t> CrossEntropy::count_correct(const ConstView& output,
                                                         const ConstView& target) const {
-  const Tensor guesses = argmax(output, 1);
+  const Tensor guesses = argmax(output, 1).to(Device::cpu);
+  const Tensor classes = to(target, Device::cpu);
   std::int64_t correct = 0;
   for (std::int64_t row = 0; row < guesses.elements(); ++row) {
-    if (guesses.at<std::int64_t>({row}) == target.at<std::int64_t>({row})) ++correct;
+    if (guesses.at<std::int64_t>({row}) == classes.at<std::int64_t>({row})) ++correct;
   }
   return correct;
 }

@@ -15,7 +15,8 @@ ConstView packed(const ConstView& x, Context& context) {
 
 }  // namespace
 
-Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed) : root_(std::move(root)) {
+Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
+    : root_(std::move(root)) {
   if (!root_) bad_argument("a model's layer is a null pointer");
   std::vector<Parameter*> found;
   enrol(*root_, "", found);
@@ -31,10 +32,12 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed) : root_(std::move(
     length += parameter->shape_.elements();
   }
   weights_ = Tensor::zeros({length});
-  for (Parameter* parameter : found) {
-    parameter->value_ = parameter->within(weights());
-    parameter->initializer_(parameter->value_, {seed, RandomUse::weights, 0, parameter->index_});
+  for (const Parameter* parameter : found) {
+    parameter->initializer_(parameter->within(weights()),
+                            {seed, RandomUse::weights, 0, parameter->index_});
   }
+  if (device != Device::cpu) weights_ = weights_.to(device);
+  for (Parameter* parameter : found) parameter->value_ = parameter->within(weights());
 }
 
 void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found) {
@@ -57,6 +60,11 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
     bad_argument(
         "this input lies in the Context that its pass would overwrite; use another Context, or "
         "clone it");
+  if (input.device() != device()) {
+    bad_argument("the model is on {}, but its input is on {}; move that with to()",
+                 to_string(device()), to_string(input.device()));
+  }
+  context.device_ = device();
   context.pass_ = pass;
   context.kept_.clear();
   context.blocks_used_ = 0;

@@ -42,6 +42,18 @@ struct AdamWUpdate {
   }
 };
 
+struct Clip {
+  float max_norm;
+
+  LOCKSTEP_FORMULA float scale(float norm) const {
+    const float ratio = max_norm / (norm + 1e-6F);
+    return ratio < 1 ? ratio : 1;
+  }
+  LOCKSTEP_FORMULA float operator()(float gradient, float norm) const {
+    return gradient * scale(norm);
+  }
+};
+
 constexpr double unbounded = std::numeric_limits<double>::infinity();
 
 void check_range(std::string_view name, double value, double below) {
@@ -59,7 +71,7 @@ void check_step(const View& weights, const ConstView& gradient, double learning_
 }
 
 View state_for(const View& weights, Tensor& state) {
-  if (state.elements() == 0) state = Tensor::zeros(weights.shape());
+  if (state.elements() == 0) state = Tensor::zeros(weights.shape(), weights.device());
   if (state.shape() != weights.shape()) {
     bad_argument("this optimiser has stepped weights of shape {}, and cannot go on with shape {}",
                  to_string(state.shape()), to_string(weights.shape()));
@@ -117,12 +129,21 @@ double Schedule::at(std::int64_t step, std::int64_t total_steps) const {
   return peak * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
-float clip_by_global_norm(const View& gradient, float max_norm) {
+void clip_by_global_norm(const View& gradient, float max_norm, const View& norm_before) {
   if (!(max_norm > 0)) bad_argument("the norm to clip to must be above 0, not {}", max_norm);
-  const float before = norm(gradient);
-  const float scale = max_norm / (before + 1e-6F);
-  if (scale < 1) gradient *= scale;
-  return before;
+  const Clip clip{max_norm};
+  const ConstView before = norm(gradient, norm_before).reshape({});
+  if (gradient.device() != Device::cpu) {
+    map(clip, gradient, gradient, before);
+  } else if (const float scale = clip.scale(before.at({})); scale < 1) {
+    gradient *= scale;
+  }
+}
+
+float clip_by_global_norm(const View& gradient, float max_norm) {
+  Tensor before = Tensor::empty({}, gradient.device());
+  clip_by_global_norm(gradient, max_norm, before);
+  return before.to(Device::cpu).at({});
 }
 
 }  // namespace lockstep::nn

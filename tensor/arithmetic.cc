@@ -50,14 +50,14 @@ struct WithRight {
 
 template <class Functor>
 Tensor mapped(Functor functor, const ConstView& x) {
-  Tensor out = Tensor::empty(x.shape());
+  Tensor out = Tensor::empty(x.shape(), x.device());
   map(functor, out, x);
   return out;
 }
 
 template <class Functor>
 Tensor mapped(Functor functor, const ConstView& a, const ConstView& b) {
-  Tensor out = Tensor::empty(broadcast_shape(a.shape(), b.shape()));
+  Tensor out = Tensor::empty(broadcast_shape(a.shape(), b.shape()), a.device());
   map(functor, out, a, b);
   return out;
 }

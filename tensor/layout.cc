@@ -108,6 +108,10 @@ Shape broadcast_shape(const Shape& a, const Shape& b) {
   return shape;
 }
 
+void detail::refuse_gpu_element() {
+  bad_argument("at() cannot reach an element on the GPU; bring it over with to(Device::cpu)");
+}
+
 void detail::check_packed(const Layout& layout) {
   if (!layout.packed()) {
     bad_argument(

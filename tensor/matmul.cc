@@ -3,7 +3,9 @@
 #include <lockstep/tensor/ops.h>
 
 #include "comm/errors.h"
+#include "tensor/devices.h"
 #include "tensor/gemm.h"
+#include "tensor/gpu/kernels.h"
 #include "tensor/overlap.h"
 
 namespace lockstep {
@@ -39,7 +41,7 @@ Shape product_shape(const Shape& a, const Shape& b) {
 }  // namespace
 
 Tensor matmul(const ConstView& a, const ConstView& b) {
-  Tensor out = Tensor::empty(product_shape(a.shape(), b.shape()));
+  Tensor out = Tensor::empty(product_shape(a.shape(), b.shape()), a.device());
   matmul(a, b, out);
   return out;
 }
@@ -53,14 +55,17 @@ View matmul(const ConstView& a, const ConstView& b, const View& out) {
   if (detail::share_memory(out, a) || detail::share_memory(out, b)) {
     bad_argument("matmul cannot work in place; give its output memory of its own");
   }
+  detail::check_same_device(a, b);
+  detail::check_same_device(a, out);
   if (a.elements() == 0 || b.elements() == 0) return fill(out, 0);
   const std::optional<std::int64_t> out_pitch = row_pitch(out);
   if (!out_pitch) return copy(matmul(a, b), out);
 
   Tensor spare_a;
   Tensor spare_b;
-  detail::gemm(shape[0], shape[1], a.shape()[1], as_matrix(a, spare_a), as_matrix(b, spare_b),
-               out.data<float>(), *out_pitch);
+  const auto gemm = out.device() == Device::cuda ? detail::gpu::gemm : detail::gemm;
+  gemm(shape[0], shape[1], a.shape()[1], as_matrix(a, spare_a), as_matrix(b, spare_b),
+       out.data<float>(), *out_pitch);
   return out;
 }
 

@@ -1,55 +1,35 @@
 // The operations that move elements without computing, and so take any dtype.
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
 #include <type_traits>
 #include <utility>
 
 #include <lockstep/tensor/ops.h>
 
 #include "comm/errors.h"
+#include "comm/gpu/memory.h"
+#include "comm/gpu/waiting.h"
+#include "tensor/devices.h"
+#include "tensor/gpu/kernels.h"
 #include "tensor/overlap.h"
+#include "tensor/rules.h"
 
 namespace lockstep {
 namespace {
 
+using detail::as_number;
 using detail::bad_argument;
 using detail::Walk;
-
-template <class T>
-auto as_number(T value) {
-  if constexpr (std::is_arithmetic_v<T>) {
-    return value;
-  } else {
-    return static_cast<float>(value);
-  }
-}
-
-template <class To, class From>
-bool fits(From value) {
-  if constexpr (std::is_integral_v<From>) {
-    return std::in_range<To>(value);
-  } else {
-    const double whole = std::trunc(value);
-    return whole >= static_cast<double>(std::numeric_limits<To>::min()) &&
-           whole < static_cast<double>(std::numeric_limits<To>::max()) + 1;
-  }
-}
 
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_same_v<To, From>) {
     return value;
-  } else if constexpr (!std::is_arithmetic_v<To>) {
-    return To(static_cast<float>(value));
   } else {
     const auto number = as_number(value);
-    if constexpr (std::is_integral_v<To>) {
-      if (!fits<To>(number))
-        bad_argument("{} does not fit in {}", +number, to_string(dtype_of<To>));
-    }
-    return static_cast<To>(number);
+    if (!detail::fits<To>(number))
+      bad_argument("{} does not fit in {}", +number, to_string(dtype_of<To>));
+    return detail::from_number<To>(number);
   }
 }
 
@@ -97,6 +77,8 @@ void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t lim
     bad_argument("expected a {} for each row, as int64[{}], but got {}{}", name, rows,
                  to_string(indices.dtype()), to_string(indices.shape()));
   }
+  if (rows > 0 && limit == 0) bad_argument("there is no {} to choose", name);
+  if (indices.device() == Device::cuda) return;  // The kernel looks.
   for (std::int64_t row = 0; row < rows; ++row) {
     const std::int64_t index = indices.at<std::int64_t>({row});
     if (index < 0 || index >= limit) {
@@ -105,11 +87,26 @@ void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t lim
   }
 }
 
+View copy_across(const ConstView& in, const View& out) {
+  if (!in.packed()) return copy(clone(in), out);
+  if (in.dtype() != out.dtype() || in.shape() != out.shape() || !out.packed()) {
+    return copy(to(in, out.device()), out);
+  }
+  detail::transfer(in, out, detail::gpu::Stream::compute);
+  if (out.device() == Device::cpu) detail::gpu::throw_if_complained();
+  return out;
+}
+
 }  // namespace
 
 View copy(const ConstView& in, const View& out) {
+  if (in.device() != out.device()) return copy_across(in, out);
   const std::array operands{Walk::Operand{out, true}, Walk::Operand{in, false}};
   const Walk walk(operands);
+  if (out.device() == Device::cuda) {
+    detail::gpu::convert(walk, out, in);
+    return out;
+  }
   const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
   for (std::int64_t row = 0; row < walk.rows(); ++row) {
     const Walk::PerOperand start = walk.row_start(row);
@@ -120,13 +117,24 @@ View copy(const ConstView& in, const View& out) {
 }
 
 View fill(const View& out, double value) {
-  return copy(ConstView(&value, DType::float64, Layout(Shape{})), out);
+  const ConstView given(&value, DType::float64, Layout(Shape{}));
+  if (out.device() == Device::cpu) return copy(given, out);
+  with_element_type(out.dtype(), [&](auto converted) {
+    detail::gpu::fill(out, copy(given, View(&converted, out.dtype(), Layout(Shape{}))));
+  });
+  return out;
 }
 
 Tensor clone(const ConstView& x) { return cast(x, x.dtype()); }
 
 Tensor cast(const ConstView& x, DType dtype) {
-  Tensor out = Tensor::empty(x.shape(), dtype);
+  Tensor out = Tensor::empty(x.shape(), {dtype, x.device()});
+  copy(x, out);
+  return out;
+}
+
+Tensor to(const ConstView& x, Device device) {
+  Tensor out = Tensor::empty(x.shape(), {x.dtype(), device});
   copy(x, out);
   return out;
 }
@@ -143,9 +151,10 @@ Tensor concatenate(const std::vector<ConstView>& parts, int axis) {
                    to_string(first.shape()), to_string(part.dtype()), to_string(part.shape()),
                    axis);
     }
+    detail::check_same_device(first, part);
     length += part.shape()[axis];
   }
-  Tensor out = Tensor::empty(others.with(axis, length), first.dtype());
+  Tensor out = Tensor::empty(others.with(axis, length), {first.dtype(), first.device()});
   std::int64_t begin = 0;
   for (const ConstView& part : parts) {
     copy(part, out.slice(axis, begin, begin + part.shape()[axis]));
@@ -161,6 +170,12 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
   }
   if (detail::share_memory(in, out)) bad_argument("take_rows cannot work in place");
   check_indices(indices, out.shape()[0], in.shape()[0], "row");
+  detail::check_same_device(in, out);
+  if (out.device() == Device::cuda) {
+    detail::gpu::take_rows(in, indices, out);
+    return out;
+  }
+  detail::check_same_device(in, indices);
   const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
   const bool packed = in.packed() && out.packed();
   const std::int64_t width = in.shape().without(0).elements();
@@ -180,6 +195,13 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
 
 View one_hot(const ConstView& labels, const View& out) {
   check_indices(labels, out.shape()[0], out.shape()[1], "class");
+  detail::check_same_device(labels, out);
+  if (out.shape().axes() != 2)
+    bad_argument("one_hot fills [n, classes], not {}", to_string(out.shape()));
+  if (out.device() == Device::cuda) {
+    detail::gpu::one_hot(labels, out);
+    return out;
+  }
   fill(out, 0);
   for (std::int64_t row = 0; row < out.shape()[0]; ++row) {
     out.at({row, labels.at<std::int64_t>({row})}) = 1;
@@ -189,6 +211,8 @@ View one_hot(const ConstView& labels, const View& out) {
 
 bool equal(const ConstView& a, const ConstView& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  if (a.device() != Device::cpu) return equal(to(a, Device::cpu), b);
+  if (b.device() != Device::cpu) return equal(a, to(b, Device::cpu));
   const std::array operands{Walk::Operand{a, false}, Walk::Operand{b, false}};
   bool same = true;
   with_element_type(a.dtype(), [&]<class T>(T) {

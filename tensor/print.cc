@@ -4,7 +4,7 @@
 
 #include <fmt/format.h>
 
-#include <lockstep/tensor/tensor.h>
+#include <lockstep/tensor/ops.h>
 
 namespace lockstep {
 namespace {
@@ -57,6 +57,7 @@ struct Printer {
 
 std::string to_string(const ConstView& x) {
   if (x.elements() == 0) return "[]";
+  if (x.device() != Device::cpu) return to_string(to(x, Device::cpu));
   Printer printer{x.elements() > most_shown_whole};
   printer.print(x, 0);  // Finds the width.
   return printer.print(x, 0);

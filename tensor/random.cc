@@ -2,6 +2,9 @@
 #include <numbers>
 #include <numeric>
 
+#include <lockstep/comm/kernel.h>
+
+#define R123_CUDA_DEVICE LOCKSTEP_FORMULA
 #include <Random123/philox.h>
 
 #include <lockstep/tensor/random.h>
@@ -14,15 +17,15 @@ namespace {
 /// A stream as 64-bit words, which Philox makes four at a time.
 class Words {
  public:
-  explicit Words(const RandomStream& stream) : stream_(stream) {}
+  LOCKSTEP_FORMULA explicit Words(const RandomStream& stream) : stream_(stream) {}
 
-  std::uint64_t at(std::uint64_t position) {
+  LOCKSTEP_FORMULA std::uint64_t at(std::uint64_t position) {
     if (position / 4 != block_number_) {
       block_number_ = position / 4;
       block_ = r123::Philox4x64()({{block_number_, stream_.step, stream_.index, 0}},
                                   {{stream_.seed, static_cast<std::uint64_t>(stream_.use)}});
     }
-    return block_[position % 4];
+    return block_.v[position % 4];
   }
 
  private:
@@ -32,35 +35,60 @@ class Words {
 };
 
 /// 24 bits of one half of `word`, which is all that a float in [0, 1) can hold evenly.
-float unit_interval(std::uint64_t word, std::uint64_t half) {
+LOCKSTEP_FORMULA float unit_interval(std::uint64_t word, std::uint64_t half) {
   return static_cast<float>((word >> (32 * half)) & 0xFFFFFF) * 0x1p-24F;
 }
 
-template <class Draw>
-View draw_all(const RandomStream& stream, const View& out, std::int64_t first, Draw draw) {
+struct Uniform {
+  LOCKSTEP_FORMULA static float at(Words& words, std::uint64_t position) {
+    return unit_interval(words.at(position / 2), position % 2);
+  }
+};
+
+/// Box and Muller's transform.
+struct Normal {
+  LOCKSTEP_FORMULA static float at(Words& words, std::uint64_t position) {
+    constexpr float turn = 2 * std::numbers::pi_v<float>;
+    const std::uint64_t word = words.at(position);
+    const float radius = std::sqrt(-2 * std::log(1 - unit_interval(word, 0)));
+    return radius * std::cos(turn * unit_interval(word, 1));
+  }
+};
+
+template <class Distribution>
+struct DrawOne {
+  RandomStream stream;
+  float* values;
+  std::int64_t first;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
+    Words words(stream);
+    values[i] = Distribution::at(words, first + i);
+  }
+};
+
+template <class Distribution>
+View draw_all(const RandomStream& stream, const View& out, std::int64_t first) {
   if (first < 0) detail::bad_argument("a random stream has no position {}", first);
   const Buffer packed = out;
   auto* const values = packed.data<float>();
+  if (out.device() == Device::cuda) {
+    detail::gpu::launch(out.elements(), DrawOne<Distribution>{stream, values, first});
+    return out;
+  }
   Words words(stream);
-  for (std::int64_t i = 0; i < packed.elements(); ++i) values[i] = draw(words, first + i);
+  for (std::int64_t i = 0; i < out.elements(); ++i) values[i] = Distribution::at(words, first + i);
   return out;
 }
 
 }  // namespace
 
 View RandomStream::uniform(const View& out, std::int64_t first) const {
-  return draw_all(*this, out, first, [](Words& words, std::uint64_t position) {
-    return unit_interval(words.at(position / 2), position % 2);
-  });
+  return draw_all<Uniform>(*this, out, first);
 }
 
 View RandomStream::normal(const View& out, std::int64_t first) const {
-  return draw_all(*this, out, first, [](Words& words, std::uint64_t position) {
-    // Box and Muller's transform.
-    const std::uint64_t word = words.at(position);
-    const float radius = std::sqrt(-2 * std::log(1 - unit_interval(word, 0)));
-    return radius * std::cos(2 * std::numbers::pi_v<float> * unit_interval(word, 1));
-  });
+  return draw_all<Normal>(*this, out, first);
 }
 
 // By hand, because std::shuffle differs between standard libraries.

@@ -6,12 +6,18 @@
 #include <lockstep/tensor/ops.h>
 
 #include "comm/errors.h"
+#include "tensor/around.h"
+#include "tensor/devices.h"
+#include "tensor/gpu/kernels.h"
 #include "tensor/overlap.h"
+#include "tensor/rules.h"
 
 namespace lockstep {
 namespace {
 
+using detail::Around;
 using detail::bad_argument;
+using detail::gpu::Fold;
 using Line = Eigen::Map<const Eigen::ArrayXf>;
 using Columns =
     Eigen::Map<const Eigen::Array<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
@@ -42,6 +48,7 @@ double add_up(const Line& line, Term term) {
 struct Sum {
   static constexpr const char* name = "sum";
   static constexpr bool needs_elements = false;
+  static constexpr Fold on_gpu = Fold::sum;
 
   static float of(const Line& line) {
     return static_cast<float>(add_up(line, [](const auto& x) { return x; }));
@@ -70,7 +77,8 @@ template <bool Largest>
 struct Extreme {
   static constexpr const char* name = Largest ? "max" : "min";
   static constexpr bool needs_elements = true;
-  static float pick(float a, float b) { return (Largest ? a > b : a < b) || std::isnan(a) ? a : b; }
+  static constexpr Fold on_gpu = Largest ? Fold::max : Fold::min;
+  static float pick(float a, float b) { return detail::extreme_of<Largest>(a, b); }
   static float of(const Line& line) {
     return line.redux([](float a, float b) { return pick(a, b); });
   }
@@ -87,24 +95,12 @@ class Packed {
   explicit Packed(const ConstView& x)
       : copy_(x.packed() ? Tensor() : clone(x)),
         data_(x.packed() ? x.data<float>() : copy_.data()) {}
+  const float* data() const { return data_; }
   Line line(std::int64_t begin, std::int64_t length) const { return {data_ + begin, length}; }
 
  private:
   Tensor copy_;
   const float* data_;
-};
-
-/// A packed array as [before, length, after], around one axis.
-struct Around {
-  Around(const Shape& shape, int axis) : length(shape[axis]) {
-    for (int other = 0; other < shape.axes(); ++other) {
-      if (other < shape.resolve(axis)) before *= shape[other];
-      if (other > shape.resolve(axis)) after *= shape[other];
-    }
-  }
-  std::int64_t before = 1;
-  std::int64_t length;
-  std::int64_t after = 1;
 };
 
 template <class Reduction>
@@ -114,9 +110,16 @@ void check_length(std::int64_t length, const Shape& shape) {
   }
 }
 
+float reduce_on_gpu(Fold fold, const ConstView& x) {
+  Tensor result = Tensor::empty({}, Device::cuda);
+  detail::gpu::reduce(fold, Packed(x).data(), Around::all(x.elements()), result.data());
+  return result.to(Device::cpu).at({});
+}
+
 template <class Reduction>
 float reduce(const ConstView& x) {
   check_length<Reduction>(x.elements(), x.shape());
+  if (x.device() == Device::cuda) return reduce_on_gpu(Reduction::on_gpu, x);
   return Reduction::of(Packed(x).line(0, x.elements()));
 }
 
@@ -129,14 +132,20 @@ View reduce(const ConstView& x, int axis, const View& out) {
     bad_argument("the {} of shape {} along axis {} does not fit shape {}", Reduction::name,
                  to_string(x.shape()), axis, to_string(out.shape()));
   }
+  detail::check_same_device(x, out);
   auto* const results = out.data<float>();
   if (!out.packed() || detail::share_memory(x, out)) {
     const Tensor apart = reduce<Reduction>(x, axis);
     return copy(apart.reshape(out.shape()), out);
   }
-  const auto [before, length, after] = Around(x.shape(), axis);
+  const Around around = Around::axis(x.shape(), axis);
+  const auto [before, length, after] = around;
   check_length<Reduction>(length, x.shape());
   const Packed packed(x);
+  if (out.device() == Device::cuda) {
+    detail::gpu::reduce(Reduction::on_gpu, packed.data(), around, results);
+    return out;
+  }
   for (std::int64_t outer = 0; outer < before; ++outer) {
     if (after == 1) {
       results[outer] = Reduction::of(packed.line(outer * length, length));
@@ -151,7 +160,7 @@ View reduce(const ConstView& x, int axis, const View& out) {
 
 template <class Reduction>
 Tensor reduce(const ConstView& x, int axis) {
-  Tensor out = Tensor::empty(x.shape().without(axis));
+  Tensor out = Tensor::empty(x.shape().without(axis), x.device());
   reduce<Reduction>(x, axis, out);
   return out;
 }
@@ -177,7 +186,7 @@ View max(const ConstView& x, int axis, const View& out) {
 float mean(const ConstView& x) { return sum(x) / static_cast<float>(x.elements()); }
 
 Tensor mean(const ConstView& x, int axis) {
-  Tensor out = Tensor::empty(x.shape().without(axis));
+  Tensor out = Tensor::empty(x.shape().without(axis), x.device());
   mean(x, axis, out);
   return out;
 }
@@ -188,24 +197,33 @@ View mean(const ConstView& x, int axis, const View& out) {
 }
 
 float norm(const ConstView& x) {
+  if (x.device() == Device::cuda) return reduce_on_gpu(Fold::norm, x);
   const auto square = [](const auto& value) { return value * value; };
   return static_cast<float>(std::sqrt(add_up(Packed(x).line(0, x.elements()), square)));
 }
 
+View norm(const ConstView& x, const View& out) {
+  if (out.elements() != 1) bad_argument("a norm does not fit shape {}", to_string(out.shape()));
+  detail::check_same_device(x, out);
+  if (out.device() == Device::cpu) return fill(out, norm(x));
+  detail::gpu::reduce(Fold::norm, Packed(x).data(), Around::all(x.elements()), out.data<float>());
+  return out;
+}
+
 Tensor argmax(const ConstView& x, int axis) {
-  const auto [before, length, after] = Around(x.shape(), axis);
+  const Around around = Around::axis(x.shape(), axis);
+  const auto [before, length, after] = around;
   check_length<Extreme<true>>(length, x.shape());
   const Packed packed(x);
-  Tensor out = Tensor::zeros(x.shape().without(axis), DType::int64);
-  for (std::int64_t outer = 0; outer < before; ++outer) {
-    const Line block = packed.line(outer * length * after, length * after);
-    for (std::int64_t inner = 0; inner < after; ++inner) {
-      std::int64_t& best = out.data<std::int64_t>()[(outer * after) + inner];
-      for (std::int64_t i = 1; i < length; ++i) {
-        const float leader = block[(best * after) + inner];
-        if (!std::isnan(leader) && !(block[(i * after) + inner] <= leader)) best = i;
-      }
-    }
+  Tensor out = Tensor::empty(x.shape().without(axis), {DType::int64, x.device()});
+  auto* const results = out.data<std::int64_t>();
+  if (x.device() == Device::cuda) {
+    detail::gpu::argmax(packed.data(), around, results);
+    return out;
+  }
+  for (std::int64_t i = 0; i < before * after; ++i) {
+    const float* const first = packed.data() + (i / after * length * after) + (i % after);
+    results[i] = detail::position_of_largest(first, length, after);
   }
   return out;
 }

@@ -1,6 +1,7 @@
 #include <lockstep/tensor/elementwise.h>
 
 #include "comm/errors.h"
+#include "tensor/devices.h"
 #include "tensor/overlap.h"
 
 namespace lockstep::detail {
@@ -18,7 +19,7 @@ bool same_elements(const ConstView& a, const ConstView& b) {
 void check_operands(std::span<const Walk::Operand> operands) {
   const Shape& shape = operands.front().view.shape();
   for (const auto& [view, written] : operands) {
-    if (view.device() != Device::cpu) bad_argument("this build cannot compute on a GPU");
+    check_same_device(operands.front().view, view);
     if (!written) continue;
     if (view.shape() != shape) {
       bad_argument("outputs must have one shape, not {} and {}", to_string(shape),

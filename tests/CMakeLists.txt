@@ -4,47 +4,69 @@ add_library(test_support STATIC support/by_hand.cc support/expect.cc support/two
 lockstep_configure(test_support)
 target_link_libraries(test_support PUBLIC lockstep::testing GTest::gmock)
 
-# A program in build/tests. Tests spend their time compiling and waiting, not computing.
-function(lockstep_test_program name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
-  add_executable(${name} ${arg_SOURCES})
+# The objects of a suite. Its sources compile, and are linted, as one unit, so GoogleTest's headers
+# are read once. Tests spend their time compiling and waiting, not computing.
+function(lockstep_suite name)
+  add_library(${name} OBJECT ${ARGN})
   lockstep_configure(${name})
   target_compile_options(${name} PRIVATE -O0)
-  target_link_libraries(${name} PRIVATE ${arg_LIBRARIES})
-endfunction()
-
-# A suite. Its sources compile, and are linted, as one unit, so GoogleTest's headers are read once.
-# For each of PROGRAMS it gets a macro with the path: lockstep-run gives LOCKSTEP_RUN_PATH.
-function(lockstep_test name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX" "SOURCES;LIBRARIES;PROGRAMS")
-  lockstep_test_program(${name} SOURCES ${arg_SOURCES}
-                        LIBRARIES test_support GTest::gtest_main ${arg_LIBRARIES})
+  target_link_libraries(${name} PUBLIC test_support)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
     UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
-  foreach(program ${arg_PROGRAMS})
-    string(MAKE_C_IDENTIFIER ${program} macro)
-    string(TOUPPER ${macro} macro)
-    target_compile_definitions(${name} PRIVATE ${macro}_PATH="$<TARGET_FILE:${program}>")
-    add_dependencies(${name} ${program})
-  endforeach()
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       TEST_PREFIX "${arg_PREFIX}" PROPERTIES TIMEOUT 300)
 endfunction()
 
-lockstep_test_program(sample_program SOURCES comm/sample_program.cc LIBRARIES lockstep::comm)
+# Gives ctest a program's tests. They see no GPU, unless GPUS lists some or is ALL.
+function(lockstep_discover program)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX;LABEL;GPUS" "")
+  set(properties TIMEOUT 300)
+  if(arg_LABEL)
+    list(APPEND properties LABELS ${arg_LABEL})
+  endif()
+  if(NOT arg_GPUS STREQUAL "ALL")
+    list(APPEND properties ENVIRONMENT CUDA_VISIBLE_DEVICES=${arg_GPUS})
+  endif()
+  gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+                       TEST_PREFIX "${arg_PREFIX}" PROPERTIES ${properties})
+endfunction()
+
+# A program of tests in build/tests, which run the PROGRAMS.
+function(lockstep_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX" "SOURCES;LIBRARIES;PROGRAMS")
+  lockstep_suite(${name}_objects ${arg_SOURCES})
+  target_link_libraries(${name}_objects PRIVATE ${arg_LIBRARIES})
+  add_executable(${name})
+  target_link_libraries(${name} PRIVATE ${name}_objects ${arg_LIBRARIES} GTest::gtest_main)
+  if(arg_PROGRAMS)
+    add_dependencies(${name} ${arg_PROGRAMS})
+  endif()
+  lockstep_discover(${name} PREFIX "${arg_PREFIX}")
+endfunction()
+
+add_library(sample_program_objects OBJECT comm/sample_program.cc)
+lockstep_configure(sample_program_objects)
+target_link_libraries(sample_program_objects PRIVATE lockstep::comm)
+add_executable(sample_program)
+target_link_libraries(sample_program PRIVATE sample_program_objects)
+
+# What every backend must pass. The program that links these says which backends they try.
+lockstep_suite(backend_suites
+  backends/conformance_test.cc
+  backends/deaths_test.cc
+  backends/mistakes_test.cc
+  backends/model.cc
+  backends/use_cases_test.cc)
+
 lockstep_test(comm_test
   SOURCES
     comm/arguments_test.cc
+    comm/backends_test.cc
     comm/buffer_test.cc
-    comm/conformance_test.cc
     comm/coordinator_test.cc
-    comm/faults_test.cc
     comm/launcher_test.cc
-    comm/model.cc
     comm/safety_test.cc
     comm/store_test.cc
-    comm/use_cases_test.cc
-  PROGRAMS lockstep-run sample_program)
+  LIBRARIES backend_suites
+  PROGRAMS lockstep-run sample_program trainer)
 
 add_library(mock_resolver MODULE cluster/mock_resolver.cc)
 lockstep_configure(mock_resolver)
@@ -56,12 +78,12 @@ lockstep_test(cluster_test
     cluster/placement_test.cc
     cluster/two_hosts_test.cc
   PROGRAMS mock_resolver sample_program trainer)
-target_compile_definitions(cluster_test
+target_compile_definitions(cluster_test_objects
   PRIVATE ONE_NODE_SLURM_PATH="${CMAKE_CURRENT_SOURCE_DIR}/cluster/one_node_slurm.sh")
 
-lockstep_test_program(sample_tests
-  SOURCES testing/sample_tests.cc
-  LIBRARIES lockstep::testing GTest::gtest_main)
+lockstep_suite(sample_tests_objects testing/sample_tests.cc)
+add_executable(sample_tests)
+target_link_libraries(sample_tests PRIVATE sample_tests_objects GTest::gtest_main)
 lockstep_test(testing_test SOURCES testing/ranks_test.cc PROGRAMS sample_tests)
 
 lockstep_test(tensor_test
@@ -100,3 +122,11 @@ lockstep_test(trainers_test
     trainers/trainer_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib rapidcheck
   PROGRAMS lockstep-run trainer)
+
+if(LOCKSTEP_HAS_NCCL)
+  add_subdirectory(gpu)
+  add_subdirectory(stand_in)
+else()
+  add_test(NAME GpuAndStandIn COMMAND sh -c "echo 'needs the CUDA Toolkit and nccl.h'; exit 77")
+  set_tests_properties(GpuAndStandIn PROPERTIES SKIP_RETURN_CODE 77 LABELS "gpu;stand-in")
+endif()

@@ -7,8 +7,8 @@ lockstep_library(trainers
   data/tensor_dataset.cc
   sync/gradient_sync.cc
   sync/master_worker.cc
-  sync/sum_tree.cc
   trainer.cc)
+lockstep_formula_sources(trainers sync/sum_tree.cc)
 target_link_libraries(lockstep_trainers
   PUBLIC lockstep::nn
   PRIVATE lockstep_xxhash lockstep_zlib)
@@ -18,6 +18,6 @@ lockstep_program(trainer
   program/main.cc
   program/progress_display.cc
   program/result.cc)
-target_link_libraries(trainer PRIVATE lockstep::trainers lockstep_cxxopts lockstep_json)
+target_link_libraries(trainer_objects PRIVATE lockstep::trainers lockstep_cxxopts lockstep_json)
 # Its regular expressions take long to compile, and run at every start of every rank.
-target_compile_definitions(trainer PRIVATE CXXOPTS_NO_REGEX)
+target_compile_definitions(trainer_objects PRIVATE CXXOPTS_NO_REGEX)

@@ -7,6 +7,7 @@
 #include <xxhash.h>
 
 #include <lockstep/comm/error.h>
+#include <lockstep/tensor/ops.h>
 
 #include "comm/text.h"
 
@@ -43,6 +44,7 @@ void check_agreement(const Group& group, const Facts& facts, std::string_view ad
 }
 
 std::string fingerprint(const ConstBuffer& buffer) {
+  if (buffer.device() != Device::cpu) return fingerprint(to(ConstView::of(buffer), Device::cpu));
   return fmt::format("{:016x}", XXH3_64bits(buffer.data(), buffer.bytes()));
 }
 

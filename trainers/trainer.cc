@@ -10,12 +10,14 @@
 #include <lockstep/trainers/trainer.h>
 
 #include "comm/errors.h"
+#include "comm/phase.h"
 #include "trainers/agreement.h"
 
 namespace lockstep {
 namespace {
 
 using detail::bad_argument;
+using detail::Phase;
 
 // Fixed, because the rounding of a matrix product depends on its number of rows.
 constexpr std::int64_t evaluation_rows = 256;
@@ -51,9 +53,15 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
 
 }  // namespace
 
-Trainer::Rows::Rows(const Dataset& data, std::int64_t capacity)
-    : inputs(Tensor::empty(data.input_shape().with_leading(capacity))),
-      targets(Tensor::empty(data.target_shape().with_leading(capacity), data.target_dtype())) {}
+Trainer::Rows::Rows(const Dataset& data, std::int64_t capacity, Device device)
+    : inputs(Tensor::empty(data.input_shape().with_leading(capacity), device)),
+      targets(Tensor::empty(data.target_shape().with_leading(capacity),
+                            {data.target_dtype(), device})) {}
+
+Trainer::Feed::Feed(const Dataset& data, std::int64_t capacity, Device model_device)
+    : fetched(data, capacity, data.device()) {
+  if (data.device() != model_device) moved.emplace(data, capacity, model_device);
+}
 
 Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
                  nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
@@ -67,9 +75,10 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
       steps_per_epoch_(divide_rounding_up(data_.size(), options_.batch_size)),
       // The loss rides behind the gradient, so it is summed in the same order and costs no call.
       sync_(make_gradient_sync(options_.sync, group_, model.weights().elements() + 1,
-                               options_.micro_batches)),
+                               options_.micro_batches, model.device())),
       order_(data_.size()),
-      rows_(data, divide_rounding_up(options_.batch_size, options_.micro_batches)) {
+      feed_(data, divide_rounding_up(options_.batch_size, options_.micro_batches), model.device()),
+      gradient_norm_(Tensor::empty({}, model.device())) {
   const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
   progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
   check_members_agree();
@@ -91,6 +100,7 @@ void Trainer::check_members_agree() const {
        {"norm to clip to", options_.clip_norm ? text(*options_.clip_norm) : "none"},
        {"seed", text(options_.seed)},
        {"sync strategy", options_.sync},
+       {"device", std::string(to_string(model_.device()))},
        {"number of weights", text(model_.weights().elements())},
        {"initial weights", detail::fingerprint(model_.weights())}},
       "Give every rank the same data, model, seed and settings.");
@@ -114,42 +124,68 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer) {
 }
 
 const Progress& Trainer::step() {
+  const Phase phase("step");
   const auto start = std::chrono::steady_clock::now();
-  const std::int64_t epoch = progress_.steps / steps_per_epoch_;
-  const std::int64_t first = progress_.steps % steps_per_epoch_ * options_.batch_size;
-  const std::int64_t samples = std::min(options_.batch_size, data_.size() - first);
-  if (first == 0) {
+  const std::int64_t step = progress_.steps;
+  const std::int64_t epoch = step / steps_per_epoch_;
+  const Range samples = samples_of(step);
+  if (samples.begin == 0) {
     RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(epoch)}.permute(
         order_);
-    epoch_loss_sum_ = 0;
   }
-  batch_ = std::span(order_).subspan(first, samples);
+  batch_ = std::span(order_).subspan(samples.begin, samples.size());
 
   const View total = View::of(sync_->sum([this](int micro_batch, const Buffer& out) {
     compute_gradient(micro_batch, View::of(out));
   }));
   const std::int64_t weights = model_.weights().elements();
-  const double loss_sum = total.at({weights});
-  if (!std::isfinite(loss_sum)) {
-    diverged(fmt::format("the loss is {} at step {}", std::abs(loss_sum), progress_.steps + 1));
-  }
   gradient_ = total.slice(0, 0, weights);
-  if (options_.clip_norm &&
-      !std::isfinite(nn::clip_by_global_norm(gradient_, *options_.clip_norm))) {
-    diverged(fmt::format("the gradient's norm is not finite at step {}", progress_.steps + 1));
+  Figures& figures = figures_[step % figures_.size()];
+  figures.loss_sum.start(total.select(0, weights));
+  if (options_.clip_norm) {
+    const Phase clipping("clip");
+    nn::clip_by_global_norm(gradient_, *options_.clip_norm, gradient_norm_);
+    figures.gradient_norm.start(gradient_norm_);
   }
-  optimizer_.step(model_.weights(), gradient_,
-                  options_.learning_rate.at(progress_.steps, options_.epochs * steps_per_epoch_));
 
-  epoch_loss_sum_ += loss_sum;
+  // A GPU would stand idle if the host waited for each loss. The lag is fixed, so that all ranks
+  // find a bad one in the same step.
+  const bool lags = model_.device() == Device::cuda && samples.end < data_.size() &&
+                    step + 1 != progress_.total_steps;
+  review_steps_before(step + 1 - (lags ? std::ssize(figures_) - 1 : 0));
+
+  const Phase updating("update");
+  optimizer_.step(model_.weights(), gradient_,
+                  options_.learning_rate.at(step, options_.epochs * steps_per_epoch_));
   ++progress_.steps;
   progress_.epoch = epoch + 1;
-  progress_.samples += samples;
-  progress_.batch_loss = loss_sum / static_cast<double>(samples);
-  progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(first + samples);
+  progress_.samples += samples.size();
   progress_.seconds +=
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return progress_;
+}
+
+/// Its batch's place in its epoch.
+Range Trainer::samples_of(std::int64_t step) const {
+  const std::int64_t first = step % steps_per_epoch_ * options_.batch_size;
+  return {first, std::min(first + options_.batch_size, data_.size())};
+}
+
+void Trainer::review_steps_before(std::int64_t end) {
+  for (; steps_reviewed_ < end; ++steps_reviewed_) {
+    const Figures& figures = figures_[steps_reviewed_ % figures_.size()];
+    const double loss_sum = figures.loss_sum.value();
+    if (!std::isfinite(loss_sum)) {
+      diverged(fmt::format("the loss is {} at step {}", std::abs(loss_sum), steps_reviewed_ + 1));
+    }
+    if (!std::isfinite(figures.gradient_norm.value())) {
+      diverged(fmt::format("the gradient's norm is not finite at step {}", steps_reviewed_ + 1));
+    }
+    const Range samples = samples_of(steps_reviewed_);
+    epoch_loss_sum_ = loss_sum + (samples.begin == 0 ? 0 : epoch_loss_sum_);
+    progress_.batch_loss = loss_sum / static_cast<double>(samples.size());
+    progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(samples.end);
+  }
 }
 
 // Nothing here depends on which rank runs it.
@@ -164,8 +200,9 @@ void Trainer::compute_gradient(int micro_batch, const View& out) {
                       .step = progress_.steps,
                       .first_sample = share.begin};
   const nn::Loss::Result loss =
-      score(data_, batch_.subspan(share.begin, share.size()), rows_, pass).loss;
+      score(data_, batch_.subspan(share.begin, share.size()), feed_, pass).loss;
 
+  const Phase phase("backward");
   // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
   loss.gradient /= static_cast<float>(batch_.size());
   const std::int64_t weights = model_.weights().elements();
@@ -174,15 +211,25 @@ void Trainer::compute_gradient(int micro_batch, const View& out) {
 }
 
 Trainer::Scored Trainer::score(const Dataset& data, std::span<const std::int64_t> indices,
-                               Rows& rows, const nn::Pass& pass) {
-  const View inputs = rows.inputs.slice(0, 0, std::ssize(indices));
-  const View targets = rows.targets.slice(0, 0, std::ssize(indices));
-  data.fetch(indices, inputs, targets);
+                               Feed& feed, const nn::Pass& pass) {
+  const auto filled = [&](Tensor& rows) { return rows.slice(0, 0, std::ssize(indices)); };
+  View inputs = filled(feed.fetched.inputs);
+  View targets = filled(feed.fetched.targets);
+  {
+    const Phase phase("fetch");
+    data.fetch(indices, inputs, targets);
+    if (feed.moved) {
+      inputs = copy(inputs, filled(feed.moved->inputs));
+      targets = copy(targets, filled(feed.moved->targets));
+    }
+  }
+  const Phase phase("forward");
   const ConstView output = model_.forward(inputs, context_, pass);
   return {output, targets, loss_.compute(output, targets, context_)};
 }
 
 Evaluation Trainer::evaluate(const Dataset& data) {
+  const Phase phase("evaluate");
   if (data.size() < 1) bad_argument("there are no samples to evaluate on");
   const std::int64_t blocks = divide_rounding_up(data.size(), evaluation_rows);
   const Range own = share_of(blocks, group_.size(), group_.rank());
@@ -191,14 +238,14 @@ Evaluation Trainer::evaluate(const Dataset& data) {
   std::vector<double> losses(blocks);
   std::array<std::int64_t, 2> counts{};
   auto& [judged, correct] = counts;
-  Rows rows(data, evaluation_rows);
+  Feed feed(data, evaluation_rows, model_.device());
   std::vector<std::int64_t> indices;
   for (std::int64_t block = own.begin; block < own.end; ++block) {
     const std::int64_t first = block * evaluation_rows;
     indices.resize(std::min(evaluation_rows, data.size() - first));
     std::iota(indices.begin(), indices.end(), first);
     const Scored scored =
-        score(data, indices, rows,
+        score(data, indices, feed,
               {.seed = options_.seed, .step = progress_.steps, .first_sample = first});
     losses[block] = sum(scored.loss.losses);
     if (const auto count = loss_.count_correct(scored.output, scored.targets)) {

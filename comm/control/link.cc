@@ -177,7 +177,7 @@ void Link::accept_failure(const Failure& failure) {
     failed_.store(true, std::memory_order_release);
     changed_.notify_all();
   }
-  hooks_.on_failure();
+  hooks_.on_failure(failure.error());
 }
 
 Error Link::deliver(const Failure& failure) {

@@ -30,7 +30,7 @@ class Link {
   struct Hooks {
     std::function<Position()> position;
     std::function<bool(Seconds elapsed)> needs_alarm;
-    std::function<void()> on_failure;
+    std::function<void(const Error&)> on_failure;
   };
 
   /// `socket` has been admitted by the server.

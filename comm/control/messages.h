@@ -54,7 +54,13 @@ struct Started {
   /// the whole job is on one host.
   std::string public_address;
 
-  static auto fields(auto& self) { return std::tie(self.public_address); }
+  /// The receiver's place among the ranks that gave its host's name, and their number.
+  int local_rank = 0;
+  int local_size = 1;
+
+  static auto fields(auto& self) {
+    return std::tie(self.public_address, self.local_rank, self.local_size);
+  }
 };
 
 /// From a rank: its backend is connected. From the server: every rank's is.

@@ -190,7 +190,16 @@ void Server::announce_start() {
     if (peer.rank && !is_loopback(peer.server_address))
       started.public_address = peer.server_address;
   }
-  for (const auto& [rank, id] : peer_of_rank_) send(rank, started);
+  std::map<std::string, std::vector<int>> hosts;
+  for (int rank = 0; rank < settings_.world_size; ++rank) {
+    hosts[coordinator_.host_of(rank)].push_back(rank);
+  }
+  for (const auto& [host, ranks] : hosts) {
+    started.local_size = static_cast<int>(ranks.size());
+    for (started.local_rank = 0; started.local_rank < started.local_size; ++started.local_rank) {
+      send(ranks[started.local_rank], started);
+    }
+  }
 }
 
 void Server::check_if_needed() {

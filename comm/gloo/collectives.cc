@@ -22,12 +22,6 @@ namespace {
 using Context = GlooCollectives::Context;
 constexpr auto bytes_of = Transfers::bytes_of;
 
-Buffer reserve(std::vector<std::byte>& scratch, DType dtype, std::int64_t elements) {
-  const std::size_t bytes = elements * size_of(dtype);
-  if (scratch.size() < bytes) scratch.resize(bytes);
-  return {scratch.data(), dtype, {elements}};
-}
-
 template <class Count, bool Writable>
 std::vector<Count> part_bytes(const BasicParts<Writable>& parts, int size) {
   std::vector<Count> counts(size);
@@ -163,7 +157,7 @@ void GlooCollectives::run(const Operation& call, const Context& context) {
       all_to_all(call, context);
       break;
     default:
-      throw std::logic_error(call.name() + " is not a collective");
+      throw std::logic_error(std::string(call.name()) + " is not a collective");
   }
 }
 
@@ -176,7 +170,7 @@ void GlooCollectives::reduce(const Operation& call, const Context& context) {
 
   // Gloo leaves partial sums on members that are not the root, so those work on a copy.
   const bool in_place = gets_result && dtype == x.dtype();
-  const Buffer work = in_place ? x : reserve(output_scratch_, dtype, x.elements());
+  const Buffer work = in_place ? x : output_scratch_.reserve(dtype, x.elements());
   dtype == x.dtype() ? copy_bytes(x, work) : widen(x, work);
 
   if (call.verb == Verb::all_reduce) {
@@ -197,13 +191,13 @@ void GlooCollectives::reduce(const Operation& call, const Context& context) {
 void GlooCollectives::reduce_scatter(const Operation& call, const Context& context) {
   const Buffer& out = call.out;
   const std::int64_t length = out.elements();
-  const Buffer all = reserve(input_scratch_, out.dtype(), context->size * length);
+  const Buffer all = input_scratch_.reserve(out.dtype(), context->size * length);
   const auto part = [&](int member) { return all.slice(member * length, (member + 1) * length); };
   exchange_parts(call, context, part);
 
   const bool mean = call.op == ReduceOp::mean;
   const DType dtype = mean ? dtype_for_mean(out.dtype()) : out.dtype();
-  const Buffer work = mean ? reserve(output_scratch_, dtype, 2 * length) : Buffer();
+  const Buffer work = mean ? output_scratch_.reserve(dtype, 2 * length) : Buffer();
   const Buffer total = mean ? work.slice(0, length) : out;
   mean ? widen(part(0), total) : copy_bytes(part(0), total);
   for (int member = 1; member < context->size; ++member) {
@@ -263,14 +257,14 @@ void GlooCollectives::all_to_all(const Operation& call, const Context& context) 
 Buffer GlooCollectives::packed_output(const Operation& call) {
   const int size = call.group->size();
   if (const auto whole = joined(call.out_parts, size)) return *whole;
-  return reserve(output_scratch_, call.subject().dtype(), total_elements(call.out_parts, size));
+  return output_scratch_.reserve(call.subject().dtype(), total_elements(call.out_parts, size));
 }
 
 ConstBuffer GlooCollectives::packed_input(const Operation& call) {
   const int size = call.group->size();
   if (const auto whole = joined(call.in_parts, size)) return *whole;
   const Buffer packed =
-      reserve(input_scratch_, call.subject().dtype(), total_elements(call.in_parts, size));
+      input_scratch_.reserve(call.subject().dtype(), total_elements(call.in_parts, size));
   for_each_slice(call.in_parts, size, packed,
                  [&](int member, const Buffer& slice) { copy_bytes(call.in_part(member), slice); });
   return packed;

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <cstddef>
 #include <memory>
-#include <vector>
 
 #include <gloo/context.h>
 
+#include "comm/gpu/memory.h"
 #include "comm/group/operation.h"
 
 namespace lockstep::detail {
@@ -30,9 +29,8 @@ class GlooCollectives {
   Buffer packed_output(const Operation& call);
   ConstBuffer packed_input(const Operation& call);
 
-  // Kept between calls, so that a warm loop allocates none.
-  std::vector<std::byte> input_scratch_;
-  std::vector<std::byte> output_scratch_;
+  Scratch input_scratch_;
+  Scratch output_scratch_;
 };
 
 }  // namespace lockstep::detail

@@ -1,11 +1,10 @@
 #include "comm/gloo/gloo_backend.h"
 
-#include <algorithm>
 #include <span>
-#include <unordered_map>
 
 #include "comm/gloo/collectives.h"
 #include "comm/gloo/mesh.h"
+#include "comm/gloo/signatures.h"
 #include "comm/gloo/transfers.h"
 
 namespace lockstep::detail {
@@ -22,12 +21,12 @@ class GlooBackend : public Backend {
       : mesh_(setup), world_(Membership::everyone(setup.world_size, setup.rank)) {}
 
   void connect() override { mesh_.connect(); }
-  void abort() override { mesh_.abort(); }
+  void abort(const Error& /*cause*/) override { mesh_.abort(); }
 
   void collective(const Operation& operation, const std::optional<Signature>& signature) override {
-    const auto& context = context_of(*operation.group);
+    const auto& context = mesh_.view(*operation.group);
     if (signature) {
-      compare(*signature, *context);
+      signatures_.compare(*signature, *context);
       // Having heard from every member is all that these ask for.
       if (operation.verb == Verb::barrier || operation.verb == Verb::subgroup) return;
     }
@@ -41,7 +40,7 @@ class GlooBackend : public Backend {
     const std::vector<int>& ranks = operation.group->world_ranks;
     std::uint64_t offered = 0;
     std::uint64_t received = 0;
-    Transfers transfers(*context_of(world_));
+    Transfers transfers(*mesh_.view(world_));
     if (operation.sends()) {
       offered = sign_message(operation.in);
       transfers.send(bytes_in(std::span(&offered, 1)), ranks[operation.to],
@@ -59,35 +58,10 @@ class GlooBackend : public Backend {
   }
 
  private:
-  const std::shared_ptr<gloo::Context>& context_of(const Membership& group) {
-    auto& context = contexts_[group.id];
-    if (!context) context = mesh_.view(group);
-    return context;
-  }
-
-  /// Bruck's all-gather: in each of log2(n) rounds a member passes all that it has to the member
-  /// that many places below, and so doubles what it has.
-  void compare(const Signature& own, gloo::Context& context) {
-    const int size = context.size;
-    signatures_.assign(size, own);
-    const std::span all(signatures_);
-    for (int have = 1; have < size; have *= 2) {
-      const int count = std::min(have, size - have);
-      Transfers transfers(context);
-      transfers.recv(bytes_in(all.subspan(have, count)), (context.rank + have) % size,
-                     Stream::signatures);
-      transfers.send(bytes_in(all.first(count)), (context.rank + size - have) % size,
-                     Stream::signatures);
-      transfers.wait();
-    }
-    if (!all_agree(all)) throw Disagreement();
-  }
-
   Mesh mesh_;
   Membership world_;
-  std::unordered_map<std::uint64_t, std::shared_ptr<gloo::Context>> contexts_;
   GlooCollectives collectives_;
-  std::vector<Signature> signatures_;
+  SignatureExchange signatures_;
 };
 
 }  // namespace

@@ -212,8 +212,10 @@ void Mesh::connect() {
   world_ = connected.get();
 }
 
-std::shared_ptr<gloo::Context> Mesh::view(const Membership& group) {
-  return std::make_shared<ViewContext>(*this, group);
+const std::shared_ptr<gloo::Context>& Mesh::view(const Membership& group) {
+  auto& view = views_[group.id];
+  if (!view) view = std::make_shared<ViewContext>(*this, group);
+  return view;
 }
 
 void Mesh::abort() {

@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <memory>
 #include <mutex>
+#include <unordered_map>
 
 #include <gloo/context.h>
 #include <gloo/transport/unbound_buffer.h>
@@ -23,8 +24,8 @@ class Mesh {
 
   void connect();
 
-  /// A context for Gloo's collectives among `group`. The mesh must outlive it.
-  std::shared_ptr<gloo::Context> view(const Membership& group);
+  /// A context for Gloo's collectives among `group`. It lasts as long as the mesh.
+  const std::shared_ptr<gloo::Context>& view(const Membership& group);
 
   /// Makes `connect` and every wait on a view's buffer throw, now and later. Safe from any thread.
   void abort();
@@ -48,6 +49,7 @@ class Mesh {
   BackendSetup setup_;
   std::shared_ptr<Waiter> waiter_ = std::make_shared<Waiter>();
   std::shared_ptr<gloo::Context> world_;
+  std::unordered_map<std::uint64_t, std::shared_ptr<gloo::Context>> views_;
 };
 
 }  // namespace lockstep::detail

@@ -13,7 +13,14 @@
 namespace lockstep::detail {
 
 /// Separate streams of messages between two ranks. Gloo's own collectives take 1 to 8.
-enum class Stream : std::uint8_t { signatures = 0x40, parts, message_signature, message };
+enum class Stream : std::uint8_t {
+  signatures = 0x40,
+  parts,
+  message_signature,
+  message,
+  from_sender,
+  from_receiver
+};
 
 /// Sends and receives that are in flight together. Gloo completes a send only after its receive is
 /// posted, so post all that belong to one step before waiting for any.
@@ -47,11 +54,11 @@ class Transfers {
     return static_cast<char*>(const_cast<void*>(data.data()));
   }
 
- private:
   static std::uint64_t slot(Stream stream) {
     return gloo::Slot::build(static_cast<std::uint8_t>(stream), 0);
   }
 
+ private:
   gloo::Context& context_;
   std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> sends_;
   std::vector<std::unique_ptr<gloo::transport::UnboundBuffer>> receives_;

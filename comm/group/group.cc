@@ -56,6 +56,7 @@ Group::Group(std::shared_ptr<detail::Session> session,
 int Group::rank() const { return members_->rank; }
 int Group::size() const { return members_->size(); }
 std::string_view Group::backend() const { return session_->backend_name(); }
+Device Group::device() const { return session_->device(); }
 
 int Group::world_rank(int rank) const {
   detail::check_rank(*members_, rank, "the argument of world_rank");
@@ -64,17 +65,21 @@ int Group::world_rank(int rank) const {
 
 void Group::prepare(Operation& operation) const {
   operation.group = members_.get();
-  detail::validate(operation);
+  if (detail::validate(operation) == Device::cuda) {
+    operation.handover = std::make_shared<detail::gpu::Event>();
+    operation.handover->record(detail::gpu::Stream::compute);
+  }
 }
 
 void Group::run(Operation operation) const {
   prepare(operation);
   session_->run(operation);
+  if (operation.handover) operation.handover->hold_up(detail::gpu::Stream::compute);
 }
 
 Pending Group::start(Operation operation) const {
   prepare(operation);
-  return {session_->start(operation), session_};
+  return {session_->start(operation), session_, operation.handover};
 }
 
 Group Group::subgroup(const std::vector<int>& ranks, Where where) const {

@@ -97,11 +97,14 @@ ConstBuffer Operation::subject() const {
   return uses_in_parts() ? in_part(group->rank) : ConstBuffer();
 }
 
-std::string Operation::name() const {
+const char* Operation::name() const {
   constexpr std::array names{"subgroup",   "split",  "barrier", "broadcast",  "all_reduce",
                              "reduce",     "gather", "scatter", "all_gather", "reduce_scatter",
                              "all_to_all", "send",   "recv",    "send_recv"};
-  return std::string(names.at(static_cast<std::size_t>(verb))) + (uneven ? "v" : "");
+  constexpr std::array uneven_names{"gatherv", "scatterv", "all_gatherv", "reduce_scatterv",
+                                    "all_to_allv"};
+  const auto index = static_cast<std::size_t>(verb);
+  return uneven ? uneven_names.at(index - static_cast<std::size_t>(Verb::gather)) : names.at(index);
 }
 
 std::string describe(const ConstBuffer& buffer) {

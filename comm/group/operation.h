@@ -2,11 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <source_location>
 #include <string>
 #include <vector>
 
 #include <lockstep/comm/group.h>
+
+#include "comm/gpu/runtime.h"
 
 namespace lockstep::detail {
 
@@ -53,6 +56,10 @@ struct Operation {
   std::source_location where;
   const Membership* group = nullptr;
 
+  /// Only if the buffers are on the GPU. It first marks where the compute stream has made the
+  /// inputs, and then where the comm stream has made the outputs.
+  std::shared_ptr<gpu::Event> handover;
+
   bool sends() const { return verb == Verb::send || verb == Verb::send_recv; }
   bool receives() const { return verb == Verb::recv || verb == Verb::send_recv; }
   bool is_collective() const { return !sends() && !receives(); }
@@ -78,7 +85,7 @@ struct Operation {
   ConstBuffer subject() const;
 
   /// The name of the Group function, such as "gatherv".
-  std::string name() const;
+  const char* name() const;
 };
 
 /// Such as "float32[2, 3]".

@@ -2,14 +2,16 @@
 
 #include <lockstep/comm/pending.h>
 
+#include "comm/gpu/runtime.h"
 #include "comm/group/session.h"
 
 namespace lockstep {
 
 Pending& Pending::operator=(Pending&& other) noexcept {
-  if (outcome_.valid()) outcome_.wait();
+  wait_quietly();
   outcome_ = std::move(other.outcome_);
   session_ = std::move(other.session_);
+  handover_ = std::move(other.handover_);
   return *this;
 }
 
@@ -20,7 +22,16 @@ Pending::~Pending() {
       outcome_.wait_for(patience) != std::future_status::ready) {
     session_->abandon();
   }
+  wait_quietly();
+}
+
+void Pending::wait_quietly() const noexcept {
+  if (!outcome_.valid()) return;
   outcome_.wait();
+  try {
+    if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA repeats it at the next call.
+  }
 }
 
 void Pending::wait() const {
@@ -30,6 +41,7 @@ void Pending::wait() const {
     session_->note_failure_seen();
     throw;
   }
+  if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
 }
 
 bool Pending::done() const {

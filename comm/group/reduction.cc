@@ -4,12 +4,10 @@
 #include <cstring>
 #include <type_traits>
 
+#include "comm/numbers.h"
+
 namespace lockstep::detail {
 namespace {
-
-template <class T>
-using Wide = std::conditional_t<std::is_integral_v<T>, std::int64_t,
-                                std::conditional_t<std::is_same_v<T, double>, double, float>>;
 
 template <ReduceOp Op, class T>
 T combine(T a, T b) {

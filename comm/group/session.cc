@@ -7,9 +7,9 @@
 
 #include <fmt/format.h>
 
-#include "comm/group/reduction.h"
 #include "comm/launch/rendezvous.h"
 #include "comm/net/sockets.h"
+#include "comm/phase.h"
 
 namespace lockstep::detail {
 namespace {
@@ -63,6 +63,14 @@ Failure abandonment(int rank) {
           {rank}};
 }
 
+/// The job's failure: the cause that the coordinator finds for `symptom`, or else that itself.
+Error await_explanation(Link& link, ErrorKind kind, const std::string& symptom) {
+  const Seconds patience = kind == ErrorKind::transport ? explanation_patience : Seconds::zero();
+  if (const std::optional<Error> cause = link.failure(patience)) return *cause;
+  const int rank = link.settings().rank;
+  return link.fail({kind, fmt::format("rank {} {}", rank, symptom), {rank}});
+}
+
 }  // namespace
 
 Session::Session(const Placement& placement, const JobOptions& options)
@@ -80,10 +88,11 @@ Session::Session(const Placement& placement, const JobOptions& options)
       Link::Settings{rank_, options.heartbeat_limit, options.slow_warning, placement.supervised()},
       Link::Hooks{.position = [this] { return ledger_.position(); },
                   .needs_alarm = [this](Seconds elapsed) { return ledger_.watch(elapsed); },
-                  .on_failure = [this] { abort_backend(); }});
+                  .on_failure = [this](const Error& cause) { abort_backend(cause); }});
   try {
-    const Started started = link_->await_start();
-    if (is_loopback(address_) && !started.public_address.empty()) address_ = started.public_address;
+    started_ = link_->await_start();
+    if (is_loopback(address_) && !started_.public_address.empty())
+      address_ = started_.public_address;
   } catch (const Error&) {
     close();
     throw;
@@ -94,8 +103,20 @@ Session::~Session() { leave(); }
 
 void Session::connect() {
   try {
-    const Store backend_store = store().prefix("lockstep").prefix(options_.backend);
-    auto backend = make_backend(options_.backend, {rank_, world_->size(), address_, backend_store});
+    gpu::set_local_rank(started_.local_rank);
+    BackendSetup setup{.rank = rank_,
+                       .world_size = world_->size(),
+                       .local_size = started_.local_size,
+                       .address = address_,
+                       .store = store().prefix("lockstep").prefix("choice"),
+                       .timeout = options_.timeout,
+                       .report = [link = link_](ErrorKind kind, const std::string& symptom) {
+                         await_explanation(*link, kind, symptom);
+                       }};
+    options_.backend = choose_backend(options_, setup);
+    setup.store = store().prefix("lockstep").prefix(options_.backend);
+    auto backend = make_backend(options_.backend, setup);
+    backend_device_ = backend->device();
     {
       const std::scoped_lock lock(backend_mutex_);
       backend_ = std::move(backend);
@@ -105,8 +126,7 @@ void Session::connect() {
     // A rank that finished at once would break a connection that its peer is still confirming.
     link_->await_all_ready();
   } catch (const std::exception& error) {
-    throw await_explanation(
-        fmt::format("cannot connect to the other ranks from {}: {}", address_, error.what()));
+    throw explain(error, "cannot connect to the other ranks from " + address_);
   }
 }
 
@@ -114,7 +134,7 @@ void Session::run(const Operation& operation) {
   fail_if_abandoned();
   in_call = true;
   try {
-    executor_.run(operation);
+    backend_device_ == Device::cuda ? executor_.start(operation).get() : executor_.run(operation);
   } catch (...) {
     in_call = false;
     note_failure_seen();
@@ -132,7 +152,7 @@ bool Session::thread_is_in_call() { return in_call; }
 
 void Session::abandon() {
   abandoned_ = true;
-  abort_backend();
+  abort_backend(abandonment(rank_).error());
 }
 
 void Session::fail_if_abandoned() {
@@ -142,34 +162,51 @@ void Session::fail_if_abandoned() {
 void Session::execute(const Operation& operation) {
   link_->throw_if_failed();
   if (abandoned_) throw abandonment(rank_).error();
+  const Phase phase(operation.name());
+  if (operation.handover) operation.handover->hold_up(gpu::Stream::comm);
   if (operation.sends() && operation.to == operation.group->rank) {
-    copy_bytes(operation.in, operation.out);
-    return;
-  }
-  const Signature signature = ledger_.begin(operation);
-  try {
-    if (!operation.is_collective()) {
-      backend_->point_to_point(operation);
-    } else if (options_.check_signatures) {
-      backend_->collective(operation, signature);
-    } else {
-      backend_->collective(operation, std::nullopt);
+    transfer(operation.in, operation.out, gpu::Stream::comm);
+  } else {
+    const Signature signature = ledger_.begin(operation);
+    try {
+      hand_to_backend(operation, signature);
+    } catch (const std::exception& error) {
+      if (abandoned_) throw abandonment(rank_).error();
+      ledger_.mark_stalled();
+      link_->raise_alarm();
+      const Error cause = explain(error, "failed in " + describe(operation));
+      drop_backend();  // Its threads may be spinning on the transfer that was cut off.
+      throw Error(cause);
     }
-  } catch (const std::exception& error) {
-    if (abandoned_) throw abandonment(rank_).error();
-    ledger_.mark_stalled();
-    link_->raise_alarm();
-    const Error cause =
-        await_explanation(fmt::format("failed in {}: {}", describe(operation), error.what()));
-    drop_backend();  // Its threads may be spinning on the transfer that was cut off.
-    throw Error(cause);
+    ledger_.end();
   }
-  ledger_.end();
+  if (operation.handover) operation.handover->record(gpu::Stream::comm);
 }
 
-Error Session::await_explanation(const std::string& symptom) {
-  if (const std::optional<Error> cause = link_->failure(explanation_patience)) return *cause;
-  return link_->fail({ErrorKind::transport, fmt::format("rank {} {}", rank_, symptom), {rank_}});
+void Session::hand_to_backend(const Operation& operation, const Signature& signature) {
+  const bool has_buffers = operation.verb != Verb::barrier && operation.verb != Verb::subgroup;
+  const bool staged =
+      has_buffers && (operation.handover ? Device::cuda : Device::cpu) != backend_device_;
+  const Operation& local = staged ? staging_.bring_to(backend_device_, operation) : operation;
+  if (!local.is_collective()) {
+    backend_->point_to_point(local);
+  } else if (options_.check_signatures) {
+    backend_->collective(local, signature);
+  } else {
+    backend_->collective(local, std::nullopt);
+  }
+  if (staged) staging_.bring_back(operation);
+}
+
+Error Session::explain(const std::exception& error, const std::string& activity) {
+  // An Error of this rank's own, such as CUDA's, is no symptom of another's fault.
+  const auto* own = dynamic_cast<const Error*>(&error);
+  Error cause = own != nullptr && own->kind() == ErrorKind::input
+                    ? link_->fail({own->kind(), own->what(), {rank_}})
+                    : await_explanation(*link_, own != nullptr ? own->kind() : ErrorKind::transport,
+                                        fmt::format("{}: {}", activity, error.what()));
+  abort_backend(cause);
+  return cause;
 }
 
 std::shared_ptr<const Membership> Session::group_of(std::vector<int> world_ranks,
@@ -201,6 +238,7 @@ std::optional<Error> Session::leave() {
   if (std::exchange(left_, true)) return outcome_;
   fail_if_abandoned();
   executor_.stop();
+  finish_backend();
   Position position = ledger_.position();
   position.condition = Condition::finished;
   position.meetings.clear();
@@ -210,14 +248,26 @@ std::optional<Error> Session::leave() {
   return outcome_;
 }
 
-void Session::abort_backend() {
+// Nobody is told that this rank has finished while its GPU still owes them data.
+void Session::finish_backend() {
+  if (!backend_) return;
+  try {
+    link_->throw_if_failed();
+    backend_->finish();
+  } catch (const std::exception& error) {
+    explain(error, "failed in its last operations");
+  }
+}
+
+void Session::abort_backend(const Error& cause) {
   const std::scoped_lock lock(backend_mutex_);
-  if (backend_) backend_->abort();
+  if (backend_) backend_->abort(cause);
 }
 
 void Session::drop_backend() {
-  const std::scoped_lock lock(backend_mutex_);
-  backend_.reset();
+  std::unique_lock lock(backend_mutex_);
+  const std::unique_ptr<Backend> dropped = std::move(backend_);
+  lock.unlock();  // The link's thread must not wait for a teardown.
 }
 
 void Session::close() {

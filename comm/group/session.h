@@ -17,6 +17,7 @@
 #include "comm/control/server.h"
 #include "comm/group/executor.h"
 #include "comm/group/ledger.h"
+#include "comm/group/staging.h"
 #include "comm/launch/placement.h"
 
 namespace lockstep::detail {
@@ -24,11 +25,11 @@ namespace lockstep::detail {
 /// All that a rank holds while it is in a job. Job, Group and Pending are handles to it.
 class Session {
  public:
-  /// Blocks until every rank has joined. `options` are final: no "auto", nothing left to override.
+  /// Blocks until every rank has joined. `options` have nothing left to override.
   Session(const Placement& placement, const JobOptions& options);
   ~Session();
 
-  /// Brings up the backend. Call it once, before any operation.
+  /// Chooses the backend and brings it up. Call it once, before any operation.
   void connect();
 
   /// These take validated operations.
@@ -47,6 +48,7 @@ class Session {
 
   Store store() const { return {link_, "", options_.timeout}; }
   const std::string& backend_name() const { return options_.backend; }
+  Device device() const { return options_.device.value_or(backend_device_); }
 
   /// Offers `cause` as the job's failure, and returns the one that came first.
   Error fail(const std::exception_ptr& cause);
@@ -63,11 +65,13 @@ class Session {
 
  private:
   void execute(const Operation& operation);
-  void abort_backend();
+  void hand_to_backend(const Operation& operation, const Signature& signature);
+  void finish_backend();
+  void abort_backend(const Error& cause);
   void drop_backend();
   void fail_if_abandoned();
   void close();
-  Error await_explanation(const std::string& symptom);
+  Error explain(const std::exception& error, const std::string& activity);
 
   int rank_;
   JobOptions options_;
@@ -79,8 +83,11 @@ class Session {
   std::unique_ptr<Server> server_;  ///< Only in rank 0, under a launcher that is not Lockstep's.
   std::shared_ptr<Link> link_;
   std::string address_;
+  Started started_;
   std::mutex backend_mutex_;  ///< Orders `abort` against the backend's making and unmaking.
   std::unique_ptr<Backend> backend_;
+  Device backend_device_ = Device::cpu;
+  Staging staging_;
   Executor executor_;
   std::atomic<bool> abandoned_ = false;
   std::atomic<bool> failure_seen_ = false;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <optional>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -26,10 +27,34 @@ void check_member(const Membership& group) {
 }
 
 void check_memory(const ConstBuffer& buffer) {
-  if (buffer.device() != Device::cpu) bad_argument("this build cannot move GPU memory");
   if (buffer.data() == nullptr && buffer.elements() > 0) {
     bad_argument("the buffer {} is a null pointer", describe(buffer));
   }
+}
+
+/// Buffers with no elements are on any device.
+Device common_device(const Operation& call) {
+  std::optional<Device> device;
+  const auto include = [&](const ConstBuffer& buffer) {
+    if (buffer.elements() == 0) return;
+    if (device && buffer.device() != device) {
+      bad_argument("one buffer is on the GPU and another on the host; put all on one device");
+    }
+    device = buffer.device();
+    if (device == Device::cuda && !gpu::holds(buffer.data())) {
+      bad_argument("the buffer {} is marked as cuda, but is not on this rank's GPU",
+                   describe(buffer));
+    }
+  };
+  const auto include_parts = [&](const auto& parts) {
+    if (parts.list() == nullptr) return include(parts.flat());
+    for (const auto& part : *parts.list()) include(part);
+  };
+  if (call.uses_in()) include(call.in);
+  if (call.uses_out()) include(call.out);
+  if (call.uses_in_parts()) include_parts(call.in_parts);
+  if (call.uses_out_parts()) include_parts(call.out_parts);
+  return device.value_or(call.subject().device());
 }
 
 void check_peers(const Operation& call) {
@@ -162,11 +187,13 @@ void check_operation(const Operation& call) {
 
 }  // namespace
 
-void validate(const Operation& operation) {
+Device validate(const Operation& operation) {
   try {
     check_operation(operation);
+    return common_device(operation);
   } catch (const Error& error) {
-    bad_argument("{} at {}: {}", operation.name(), name_place(operation.where), error.what());
+    throw_error(error.kind(), "{} at {}: {}", operation.name(), name_place(operation.where),
+                error.what());
   }
 }
 

@@ -7,8 +7,9 @@
 namespace lockstep::detail {
 
 /// Throws an Error of kind `argument`, with the caller's file and line, for anything that one
-/// member can see to be wrong by itself. Backends rely on this and check nothing.
-void validate(const Operation& operation);
+/// member can see to be wrong by itself. Backends rely on this and check nothing. Returns the
+/// device of the buffers.
+Device validate(const Operation& operation);
 
 /// The same for the member list of a subgroup of `parent`.
 void validate_subgroup(const Membership& parent, const std::vector<int>& ranks,

@@ -25,6 +25,7 @@ Job::Job(const JobOptions& defaults) : Job(join_launched_job(defaults)) {}
 Job::Job(std::shared_ptr<detail::Session> session)
     : session_(std::move(session)), world_(session_, session_->world()) {
   session_->connect();
+  detail::leave_at_exit();
 }
 
 Job::~Job() {

@@ -63,10 +63,12 @@ void watch_for_uncaught_exceptions() {
   }
 }
 
+void leave_at_exit() { on_exit(handle_exit, nullptr); }
+
 std::shared_ptr<Session> join(const Placement& placement, const JobOptions& options) {
   watch_for_uncaught_exceptions();
   joined().pid = getpid();
-  on_exit(handle_exit, nullptr);
+  leave_at_exit();
   // A Lockstep program that this rank starts is not this rank.
   unsetenv("LOCKSTEP_RANK");
   // Whole lines, and none held back when the rank is killed.

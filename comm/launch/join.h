@@ -13,6 +13,10 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
 /// The part of that which is needed sooner: an uncaught Error is printed plainly, with its status.
 void watch_for_uncaught_exceptions();
 
+/// Another part of it. Exit handlers run last first, so call it again once the backend's libraries
+/// have added theirs: leaving needs them alive.
+void leave_at_exit();
+
 /// Leaves the job. If it has failed and the rank's code was never told, the process will not exit
 /// with status 0.
 void leave(Session& session);

@@ -16,7 +16,7 @@ Usage:
   lockstep-run [OPTIONS] PROGRAM [ARGUMENTS...]
 
 Options:
-  -n, --world-size N  How many ranks (default: one for each core, up to 8)
+  -n, --world-size N  How many ranks (default: one for each GPU, or for each core up to 8)
       --backend NAME  What moves the data (default: the program's choice)
       --timeout S     The most seconds that one call may take (default: the program's choice)
   -h, --help          Show this
@@ -51,9 +51,8 @@ int run_program(int argc, char** argv) {
   }
   if (next == argc) bad_input("name a program to start, as in: lockstep-run -n 4 ./program");
 
-  const int world_size = resolve_options({}, flags).world_size;
   LaunchPlan plan{.command = {argv[next], {argv + next, argv + argc}},
-                  .world_size = world_size == 0 ? default_world_size() : world_size};
+                  .world_size = world_size_to_start(resolve_options({}, flags))};
   if (flags.backend) plan.command.environment["LOCKSTEP_BACKEND"] = *flags.backend;
   if (flags.timeout) plan.command.environment["LOCKSTEP_TIMEOUT"] = *flags.timeout;
   return launch(plan).status;

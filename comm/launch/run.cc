@@ -22,7 +22,7 @@ int report(const Error& error) {
 
 int launch_self(int argc, char** argv, const JobOptions& options) {
   return launch({.command = {own_executable(), {argv, argv + argc}},
-                 .world_size = options.world_size == 0 ? default_world_size() : options.world_size})
+                 .world_size = world_size_to_start(options)})
       .status;
 }
 

@@ -7,6 +7,8 @@
 #include <cstdlib>
 #include <limits>
 
+#include <lockstep/comm/gpu.h>
+
 #include "comm/backend.h"
 #include "comm/errors.h"
 #include "comm/text.h"
@@ -77,12 +79,16 @@ JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {
     options.world_size =
         parse_whole("--world-size", *flags.world_size, 1, std::numeric_limits<int>::max());
   }
-  options.backend = resolve_backend(
-      flags.backend.value_or(variable("LOCKSTEP_BACKEND").value_or(options.backend)));
+  options.backend = flags.backend.value_or(variable("LOCKSTEP_BACKEND").value_or(options.backend));
+  check_backend(options);
   return options;
 }
 
-int default_world_size() {
+int world_size_to_start(const JobOptions& options) {
+  if (options.world_size != 0) return options.world_size;
+  const bool may_use_gpus = options.device ? options.device == Device::cuda
+                                           : options.backend == "auto" || options.backend == "nccl";
+  if (may_use_gpus && gpu_count() > 0) return gpu_count();
   cpu_set_t cores;
   if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 8;  // Too many for the set.
   return std::clamp(CPU_COUNT(&cores), 1, 8);

@@ -26,11 +26,12 @@ struct JobFlags {
 /// Picks them out of a command line, up to a "--", and ignores the rest.
 JobFlags find_job_flags(int argc, const char* const* argv);
 
-/// In the result the backend is never "auto". The world size is 0 unless somebody chose one.
+/// Also checks that the backend can run here. The world size is 0 unless somebody chose one.
 JobOptions resolve_options(JobOptions defaults, const JobFlags& flags = {});
 
-/// One rank for each core that this process may use, up to 8.
-int default_world_size();
+/// The one that was chosen. Else a rank for each GPU, if the job is to use them. Else one for each
+/// core that this process may use, up to 8.
+int world_size_to_start(const JobOptions& options);
 
 /// An environment variable, unless it is unset or empty.
 std::optional<std::string> variable(const char* name);

@@ -41,8 +41,8 @@ TEST(ByHand, RankZeroKeepsTheStoreUntilTheLastRankHasLeft) {
 
 TEST(ByHand, AScriptCanRunOneJobAfterAnotherOnOnePort) {
   JobByHand job(3);
-  job.start_all(
-      {"sh", "-c", "$0 linger && $1 --steps 1 && $0 sum", SAMPLE_PROGRAM_PATH, TRAINER_PATH});
+  job.start_all({"sh", "-c", "$0 linger && $1 --steps 1 && $0 sum", built("tests/sample_program"),
+                 built("bin/trainer")});
   EXPECT_TRUE(summed(together(job.wait()), 3));
 }
 
@@ -60,12 +60,12 @@ TEST(ByHand, TheMasterAddressMayBeIpv6WithOrWithoutBrackets) {
 }
 
 TEST(ByHand, AJobOnOneHostLooksUpNoName) {
-  const Program::Environment no_names{{"LD_PRELOAD", MOCK_RESOLVER_PATH}};
+  const Program::Environment no_names{{"LD_PRELOAD", built("tests/libmock_resolver.so")}};
   ProgramResult result = Program(sample("sum"), no_names).wait();
   EXPECT_TRUE(summed(result, 3));
   EXPECT_THAT(result.out, Not(HasSubstr("looked up")));
 
-  JobByHand job(2, {{"LD_PRELOAD", MOCK_RESOLVER_PATH},
+  JobByHand job(2, {{"LD_PRELOAD", built("tests/libmock_resolver.so")},
                     {"MASTER_ADDR", "this-host.test"},
                     {"LOCAL_WORLD_SIZE", "2"}});
   job.start_all(sample("sum"));
@@ -75,7 +75,8 @@ TEST(ByHand, AJobOnOneHostLooksUpNoName) {
 }
 
 TEST(ByHand, AMasterThatCannotBeFoundIsNamed) {
-  JobByHand job(2, {{"LD_PRELOAD", MOCK_RESOLVER_PATH}, {"LOCKSTEP_START_TIMEOUT", "0.5"}});
+  JobByHand job(
+      2, {{"LD_PRELOAD", built("tests/libmock_resolver.so")}, {"LOCKSTEP_START_TIMEOUT", "0.5"}});
   EXPECT_TRUE(says(job.start(1, sample("sum"), {{"MASTER_ADDR", "typo.test"}}).wait().err,
                    {"typo.test", "does not resolve"}));
   expect_told({job.start(1, sample("sum")).wait()}, 1,
@@ -174,7 +175,7 @@ TEST(ByHand, AForkedChildDoesNotHideItsParentsDeath) {
 
 TEST(ByHand, AFailureThatNoCallThrewStillFailsTheProcess) {
   JobByHand job(2);
-  job.start_all({SAMPLE_PROGRAM_PATH, "job", "drop"});
+  job.start_all({built("tests/sample_program"), "job", "drop"});
   expect_told(job.wait(), 1, {"mismatch: "});
 }
 
@@ -194,7 +195,7 @@ TEST(ByHand, BadInputIsPrintedOnceWithStatusTwo) {
   for (const Command& flags : {Command{"--world-size", "2"}, Command{"--lr", "fast"},
                                Command{"--data", "/no/such/folder"}}) {
     JobByHand job(3);
-    job.start_all(Command{TRAINER_PATH} + flags);
+    job.start_all(Command{built("bin/trainer")} + flags);
     const std::vector<ProgramResult> results = job.wait();
     EXPECT_TRUE(is_refusal(together(results), {flags[1]}));
     for (const ProgramResult& result : results) EXPECT_EQ(result.status, 2);

@@ -10,7 +10,7 @@ namespace lockstep::testing {
 
 using Command = std::vector<std::string>;
 
-inline Command sample(const std::string& what) { return {SAMPLE_PROGRAM_PATH, what}; }
+inline Command sample(const std::string& what) { return {built("tests/sample_program"), what}; }
 
 inline Command operator+(Command first, const Command& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -18,7 +18,7 @@ inline Command operator+(Command first, const Command& second) {
 }
 
 inline Command short_training() {
-  return {TRAINER_PATH, "--steps", "20", "--dropout", "0.1", "--batch-size", "101"};
+  return {built("bin/trainer"), "--steps", "20", "--dropout", "0.1", "--batch-size", "101"};
 }
 
 /// What that prints under Lockstep's own launcher.

@@ -82,7 +82,7 @@ TEST_F(Torchrun, ARestartedJobFindsItsNewStoreDespiteTheAgentsOldKeys) {
   const ProgramResult result =
       Program({torchrun_path(), "--no-python", "--nproc-per-node", "3", "--max-restarts", "1",
                "--local-addr", "127.0.0.1", "--master-addr", "127.0.0.1", "--master-port",
-               std::to_string(port.number()), "sh", "-c", script, SAMPLE_PROGRAM_PATH})
+               std::to_string(port.number()), "sh", "-c", script, built("tests/sample_program")})
           .wait(Seconds(120));
   EXPECT_TRUE(summed(result, 3));
   EXPECT_THAT(result.err, HasSubstr("the shelf is empty"));

@@ -37,7 +37,7 @@ TEST_F(AcrossHosts, MeetsOverIpv6) {
 }
 
 TEST_F(AcrossHosts, TheMastersNameMayMeanLoopbackOnItsOwnHost) {
-  JobByHand job(4, {{"MASTER_ADDR", "host0"}, {"LD_PRELOAD", MOCK_RESOLVER_PATH}});
+  JobByHand job(4, {{"MASTER_ADDR", "host0"}, {"LD_PRELOAD", built("tests/libmock_resolver.so")}});
   for (int rank = 0; rank < 4; ++rank) {
     job.start(rank, hosts->on(rank / 2, sample("sum")),
               {{"MOCK_HOST_ADDRESS", rank < 2 ? "127.0.1.1" : TwoHosts::ipv4(0)}});

@@ -9,8 +9,8 @@ namespace {
 
 using ::testing::UnorderedElementsAre;
 
-constexpr const char* sample = SAMPLE_PROGRAM_PATH;
-constexpr const char* lockstep_run = LOCKSTEP_RUN_PATH;
+const std::string sample = built("tests/sample_program");
+const std::string lockstep_run = built("bin/lockstep-run");
 
 ProgramResult shell(const std::string& script) {
   return Program({"sh", "-c", script, sample, lockstep_run}).wait();

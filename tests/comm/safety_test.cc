@@ -102,13 +102,13 @@ TEST(Safety, StrangersAreDroppedAndTheJobGoesOn) {
 }
 
 TEST(Safety, HealthyCollectivesNeedNoCoordinator) {
-  Program launcher({SAMPLE_PROGRAM_PATH, "count"});
+  Program launcher({built("tests/sample_program"), "count"});
   EXPECT_EQ(launcher.wait().status, 0) << launcher.err();
   EXPECT_THAT(launcher.out(), HasSubstr("counted to 300"));
 }
 
 TEST(Safety, AJobThatIsSuspendedAsAWholeCarriesOn) {
-  Program launcher({SAMPLE_PROGRAM_PATH, "loop"},
+  Program launcher({built("tests/sample_program"), "loop"},
                    {{"LOCKSTEP_HEARTBEAT_LIMIT", "2"}, {"LOCKSTEP_TIMEOUT", "2.5"}});
   const std::map<int, int> pids = await_pids(launcher, 3);
   for (const int signal : {SIGSTOP, SIGCONT}) {

@@ -4,6 +4,8 @@
 #include <sstream>
 #include <thread>
 
+#include "comm/launch/process.h"
+
 namespace lockstep::testing {
 
 using ::testing::AssertionFailure;
@@ -47,6 +49,16 @@ AssertionResult is_refusal(const ProgramResult& result, const Phrases& phrases) 
                               << result.out << result.err;
   }
   return says(result.err, phrases);
+}
+
+std::string built(const std::string& file) {
+  return std::filesystem::path(detail::own_executable()).parent_path().parent_path() / file;
+}
+
+std::string without_sharing_notice(const std::string& text) {
+  const std::size_t end = text.find('\n');
+  return occurrences(text.substr(0, end), "that is for correctness") > 0 ? text.substr(end + 1)
+                                                                         : text;
 }
 
 std::size_t occurrences(std::string_view text, std::string_view phrase) {

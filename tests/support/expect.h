@@ -39,6 +39,12 @@ std::optional<Error> error_from(const std::function<void()>& action);
 /// Whether a program gave up on its input: status 2, and one line that has all of `phrases`.
 ::testing::AssertionResult is_refusal(const ProgramResult& result, const Phrases& phrases);
 
+/// The path of a file of the build that this program belongs to, such as "bin/trainer".
+std::string built(const std::string& file);
+
+/// `text` without the warning that ranks share a GPU, which depends on the machine.
+std::string without_sharing_notice(const std::string& text);
+
 std::size_t occurrences(std::string_view text, std::string_view phrase);
 std::vector<std::string> lines_of(const std::string& text);
 void sleep_for(double seconds);

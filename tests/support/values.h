@@ -13,7 +13,7 @@ namespace lockstep::testing {
 
 /// The elements in row-major order.
 inline std::vector<double> values_of(const ConstView& x) {
-  const Tensor doubles = cast(x, DType::float64);
+  const Tensor doubles = cast(to(x, Device::cpu), DType::float64);
   return {doubles.data<double>(), doubles.data<double>() + doubles.elements()};
 }
 

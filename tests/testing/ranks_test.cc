@@ -9,7 +9,8 @@ namespace lockstep::testing {
 namespace {
 
 ProgramResult run_sample(const std::string& name, const Program::Environment& environment = {}) {
-  return Program({SAMPLE_TESTS_PATH, "--gtest_filter=Sample." + name}, environment).wait();
+  return Program({built("tests/sample_tests"), "--gtest_filter=Sample." + name}, environment)
+      .wait();
 }
 
 TEST(Ranks, APassingTestRunsAloneAndShowsOutputByRank) {

@@ -32,7 +32,7 @@ void check_sync(const Group& group, const std::string& strategy, int micro_batch
   for (int round = 0; round < 2; ++round) {
     const Buffer total = sync->sum([&](int micro_batch, const Buffer& gradient) {
       ++computed.at(micro_batch);
-      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(gradient.data()) % 64, 0);
+      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(gradient.data()) % 256, 0);
       for (std::int64_t i = 0; i < gradient_length; ++i)
         gradient.data<float>()[i] = term(micro_batch, i);
     });

@@ -22,7 +22,7 @@ using ::testing::MatchesRegex;
 constexpr const char* fashion_mnist = "/usr/share/datasets/fashion-mnist";
 
 ProgramResult trainer(const std::string& flags) {
-  return Program({"sh", "-c", "exec $0 " + flags, TRAINER_PATH}).wait(Seconds(280));
+  return Program({"sh", "-c", "exec $0 " + flags, built("bin/trainer")}).wait(Seconds(280));
 }
 
 json result_of(const std::string& flags) {
@@ -93,9 +93,10 @@ TEST(TrainerProgram, SaysWhatWillRunAndThenALineForEachEpoch) {
   const std::vector<std::string> lines =
       lines_of(trainer("--world-size 2 --backend gloo --hidden 8 --epochs 2").err);
   ASSERT_EQ(lines.size(), 3);
-  EXPECT_EQ(lines[0],
-            "2 ranks on gloo, master-worker sync | 2-8-3 relu, 51 weights | spirals, 18,000 train "
-            "+ 3,000 test");
+  EXPECT_EQ(
+      lines[0],
+      "2 ranks on gloo, cpu, master-worker sync | 2-8-3 relu, 51 weights | spirals, 18,000 train "
+      "+ 3,000 test");
   EXPECT_THAT(
       lines[2],
       MatchesRegex(
@@ -108,7 +109,7 @@ TEST(TrainerProgram, DrawsABarThatFitsOnATerminal) {
   const winsize size{24, 76, 0, 0};
   ioctl(terminal.get(), TIOCSWINSZ, &size);
   const Program program({"sh", "-c", "exec $0 --world-size 2 --batch-size 1 --epochs 999 2>$1",
-                         TRAINER_PATH, ptsname(terminal.get())},
+                         built("bin/trainer"), ptsname(terminal.get())},
                         {{"TERM", "xterm"}});
 
   std::string screen;
@@ -174,7 +175,8 @@ TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
 
 TEST(TrainerProgram, RefusesOnceUnderALauncherToo) {
   EXPECT_TRUE(is_refusal(
-      Program({LOCKSTEP_RUN_PATH, "-n", "4", TRAINER_PATH, "--lr", "fast"}).wait(), {"'fast'"}));
+      Program({built("bin/lockstep-run"), "-n", "4", built("bin/trainer"), "--lr", "fast"}).wait(),
+      {"'fast'"}));
 }
 
 TEST(TrainerProgram, SaysOnceThatTrainingDiverged) {

@@ -28,6 +28,7 @@ constexpr std::int64_t most_micro_batches = 4096;
 constexpr const char* examples = R"(
 Examples:
   trainer --world-size 4
+  trainer --world-size 4 --backend nccl
   trainer --world-size 4 --data /usr/share/datasets/fashion-mnist --optimizer adamw --epochs 15
 
 Progress goes to standard error. The digest, a hash of the final weights, goes to standard
@@ -44,9 +45,10 @@ cxxopts::Options describe_flags() {
   options.set_width(100).allow_unrecognised_options();
   // clang-format off
   options.add_options("Job")
-      ("world-size", "How many ranks to start (default: one for each core, up to 8)", text(), "N")
+      ("world-size", "How many ranks to start (default: one for each GPU, or for each core up to 8)", text(), "N")
       ("backend", fmt::format("What moves the data: {} or auto (default: auto)",
                               fmt::join(available_backends(), ", ")), text(), "NAME")
+      ("device", "Where to compute: cpu or cuda (default: cuda under nccl, else cpu)", text(), "NAME")
       ("sync", fmt::format("How gradients are summed: {}", fmt::join(sync_strategies(), ", ")),
        text_or("master-worker"), "NAME")
       ("timeout", "The most seconds that one collective may take (default: 1800)", text(), "S");
@@ -185,6 +187,9 @@ void refuse_single_dashes(std::span<const char* const> arguments, const cxxopts:
 
 Flags read_flags(const Values& values) {
   Flags flags;
+  if (values.has("device")) {
+    flags.device = values.choice("device", {"cpu", "cuda"}) == "cuda" ? Device::cuda : Device::cpu;
+  }
   if (values.has("data")) flags.data = values.text("data");
   flags.hidden = values.widths("hidden");
   flags.activation = values.choice("activation", {"relu", "gelu", "tanh", "sigmoid"});

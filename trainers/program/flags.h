@@ -12,6 +12,7 @@ namespace lockstep::program {
 /// The trainer's command line, checked. The flags of the job itself are left to `lockstep::run`.
 struct Flags {
   std::optional<std::string> help;  ///< The text to show, if it was asked for.
+  std::optional<Device> device;
   std::optional<std::string> data;
   std::vector<std::int64_t> hidden;
   std::string activation;

@@ -12,6 +12,7 @@
 
 #include "comm/console.h"
 #include "comm/errors.h"
+#include "comm/gpu/runtime.h"
 #include "comm/launch/settings.h"
 #include "trainers/program/flags.h"
 #include "trainers/program/progress_display.h"
@@ -28,28 +29,30 @@ std::vector<std::int64_t> layer_widths(const Flags& flags, const LabelledData& d
 }
 
 /// Linux grants memory that it does not have and kills whoever touches it, so ask first.
-void check_model_fits(const Flags& flags, const std::vector<std::int64_t>& widths, int world_size) {
+void check_model_fits(const Flags& flags, const std::vector<std::int64_t>& widths,
+                      const Group& world) {
   constexpr double gib = 1 << 30;
   double weights = 0;
   for (std::size_t i = 1; i < widths.size(); ++i) {
     weights += static_cast<double>(widths[i - 1] + 1) * static_cast<double>(widths[i]);
   }
   // At least the weights, the optimiser's state, and a gradient for each level of a rank's subtree.
-  const auto own = static_cast<unsigned>(std::max(flags.training.micro_batches / world_size, 1));
+  const auto own = static_cast<unsigned>(std::max(flags.training.micro_batches / world.size(), 1));
   const int copies =
       1 + (flags.optimizer == "adamw" ? 2 : 1) + static_cast<int>(std::bit_width(own));
-  const int ranks_here = detail::variable("LOCKSTEP_PORT") ? world_size : 1;
+  const bool on_gpu = world.device() == Device::cuda;
+  const int ranks_here = !on_gpu && detail::variable("LOCKSTEP_PORT") ? world.size() : 1;
   const double needed = sizeof(float) * weights * copies * ranks_here;
-  const auto memory = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+  const auto memory = on_gpu ? static_cast<double>(detail::gpu::free_bytes())
+                             : static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
   if (needed > memory) {
     detail::bad_input(
-        "a model of {} needs over {:.0f} GiB on this host, which has {:.0f}; lower "
-        "--hidden",
-        fmt::join(widths, "-"), needed / gib, memory / gib);
+        "a model of {} needs over {:.0f} GiB on this {}, which has {:.0f}; lower --hidden",
+        fmt::join(widths, "-"), needed / gib, on_gpu ? "GPU" : "host", memory / gib);
   }
 }
 
-nn::Model make_model(const Flags& flags, const std::vector<std::int64_t>& widths) {
+nn::Model make_model(const Flags& flags, const std::vector<std::int64_t>& widths, Device device) {
   nn::Sequential layers;
   for (std::size_t i = 1; i < widths.size(); ++i) {
     layers.add(nn::Linear(widths[i - 1], widths[i]));
@@ -60,7 +63,7 @@ nn::Model make_model(const Flags& flags, const std::vector<std::int64_t>& widths
     if (flags.activation == "sigmoid") layers.add(nn::Sigmoid());
     if (flags.dropout > 0) layers.add(nn::Dropout(flags.dropout));
   }
-  return nn::Model(std::move(layers), flags.training.seed);
+  return nn::Model(std::move(layers), flags.training.seed, device);
 }
 
 std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags) {
@@ -72,9 +75,10 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags) {
 
 void announce(const Group& world, const Flags& flags, const LabelledData& data,
               const nn::Model& model) {
-  fmt::print(stderr, "{} {} on {}, {} sync | {} {}, {} weights | {}, {} train + {} test\n",
+  fmt::print(stderr, "{} {} on {}, {}, {} sync | {} {}, {} weights | {}, {} train + {} test\n",
              world.size(), world.size() == 1 ? "rank" : "ranks", world.backend(),
-             flags.training.sync, fmt::join(layer_widths(flags, data), "-"),
+             to_string(world.device()), flags.training.sync,
+             fmt::join(layer_widths(flags, data), "-"),
              flags.hidden.empty() ? "linear" : flags.activation,
              with_commas(model.weights().elements()), flags.data.value_or("spirals"),
              with_commas(data.train.size()), with_commas(data.test.size()));
@@ -99,9 +103,13 @@ void warn_of_waste(int ranks, const TrainerOptions& options, std::int64_t sample
 }
 
 void train(const Group& world, const Flags& flags) {
-  const LabelledData data = flags.data ? read_idx_folder(*flags.data) : make_spirals();
-  check_model_fits(flags, layer_widths(flags, data), world.size());
-  nn::Model model = make_model(flags, layer_widths(flags, data));
+  LabelledData data = flags.data ? read_idx_folder(*flags.data) : make_spirals();
+  check_model_fits(flags, layer_widths(flags, data), world);
+  nn::Model model = make_model(flags, layer_widths(flags, data), world.device());
+  if (world.device() == Device::cuda) {
+    data.train.move_to_gpu_if_it_fits();
+    data.test.move_to_gpu_if_it_fits();
+  }
   const nn::CrossEntropy loss;
   const std::unique_ptr<nn::Optimizer> optimizer = make_optimizer(flags);
   Trainer trainer(world, model, loss, *optimizer, data.train, flags.training);
@@ -114,9 +122,9 @@ void train(const Group& world, const Flags& flags) {
   ProgressDisplay display(flags.training.epochs);
   trainer.fit(&data.test, speaks ? &display : nullptr);
 
-  Result result{world.size(),       std::string(world.backend()), flags.training.sync,
-                trainer.progress(), display.samples_per_second(), peak_memory_mib(),
-                trainer.digest()};
+  Result result{
+      world.size(),       std::string(world.backend()), world.device(),    flags.training.sync,
+      trainer.progress(), display.samples_per_second(), peak_memory_mib(), trainer.digest()};
   world.reduce(result.peak_memory_mib, 0, ReduceOp::max);
   if (speaks) fmt::print("{}\n", flags.json ? to_json(result) : "digest " + result.digest);
 }
@@ -133,5 +141,6 @@ int main(int argc, char** argv) {
   }
   if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
   return lockstep::run(argc, argv,
-                       [&](lockstep::Group& world) { lockstep::program::train(world, flags); });
+                       [&](lockstep::Group& world) { lockstep::program::train(world, flags); },
+                       {.device = flags.device});
 }

@@ -14,6 +14,7 @@ std::string to_json(const Result& result) {
   nlohmann::ordered_json json;
   json["world_size"] = result.world_size;
   json["backend"] = result.backend;
+  json["device"] = to_string(result.device);
   json["sync"] = result.sync;
   json["steps"] = progress.steps;
   json["train_loss"] = progress.epoch_loss;

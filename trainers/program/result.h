@@ -10,6 +10,7 @@ namespace lockstep::program {
 struct Result {
   int world_size = 0;
   std::string backend;
+  Device device = Device::cpu;
   std::string sync;
   Progress progress;
   double samples_per_second = 0;

@@ -13,8 +13,11 @@ constexpr int master = 0;
 
 class MasterWorker : public GradientSync {
  public:
-  MasterWorker(Group group, std::int64_t length, int micro_batches)
-      : group_(std::move(group)), length_(length), root_{0, micro_batches}, summer_(length) {
+  MasterWorker(Group group, std::int64_t length, int micro_batches, Device device)
+      : group_(std::move(group)),
+        length_(length),
+        root_{0, micro_batches},
+        summer_(length, device) {
     // Every slot is aligned alike, so that no library can round by where a gradient lies.
     constexpr std::int64_t per_line = Tensor::alignment / sizeof(float);
     const std::int64_t pitch = (length + per_line - 1) / per_line * per_line;
@@ -30,7 +33,7 @@ class MasterWorker : public GradientSync {
         nodes_.insert(nodes_.end(), nodes.begin(), nodes.end());
       lengths.push_back(std::ssize(nodes) * pitch);
     }
-    slots_ = Tensor::zeros({std::max<std::int64_t>(std::ssize(nodes_), 1), pitch});
+    slots_ = Tensor::zeros({std::max<std::int64_t>(std::ssize(nodes_), 1), pitch}, device);
     if (is_master()) everyones_ = Parts::cut(slots_, lengths);
   }
 
@@ -69,8 +72,8 @@ class MasterWorker : public GradientSync {
 }  // namespace
 
 std::unique_ptr<GradientSync> make_master_worker(const Group& group, std::int64_t length,
-                                                 int micro_batches) {
-  return std::make_unique<MasterWorker>(group, length, micro_batches);
+                                                 int micro_batches, Device device) {
+  return std::make_unique<MasterWorker>(group, length, micro_batches, device);
 }
 
 }  // namespace lockstep::detail

@@ -55,7 +55,7 @@ void NodeSummer::sum(const Range& node, const GradientSync::Compute& compute, co
 }
 
 View NodeSummer::spare(std::size_t index) {
-  while (spares_.size() <= index) spares_.push_back(Tensor::empty({length_}));
+  while (spares_.size() <= index) spares_.push_back(Tensor::empty({length_}, device_));
   return spares_[index];
 }
 

@@ -31,7 +31,7 @@ std::vector<Range> whole_nodes(const Range& root, const Range& owned);
 /// Computes the value of a node from its micro-batches.
 class NodeSummer {
  public:
-  explicit NodeSummer(std::int64_t length) : length_(length) {}
+  NodeSummer(std::int64_t length, Device device) : length_(length), device_(device) {}
 
   /// The first `depth` spare buffers are in use further up the tree.
   void sum(const Range& node, const GradientSync::Compute& compute, const View& out,
@@ -41,6 +41,7 @@ class NodeSummer {
   View spare(std::size_t index);
 
   std::int64_t length_;
+  Device device_;
   std::vector<Tensor> spares_;  ///< About one for each level, made on first use.
 };
 

@@ -5,6 +5,7 @@
 #include <lockstep/nn/nn.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/random.h>
+#include <lockstep/tensor/readback.h>
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/dataset.h>
 #include <lockstep/trainers/gradient_sync.h>

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <ranges>
+#include <string_view>
 #include <type_traits>
 
 #include <lockstep/comm/dtype.h>
@@ -13,6 +14,9 @@ namespace lockstep {
 
 /// Where memory lives. A rank has at most one GPU.
 enum class Device : std::uint8_t { cpu, cuda };
+
+/// The enumerator's name, such as "cuda".
+std::string_view to_string(Device device);
 
 namespace detail {
 void check_slice(std::int64_t begin, std::int64_t end, const Shape& shape);

@@ -4,6 +4,7 @@
 #include <lockstep/comm/buffer.h>
 #include <lockstep/comm/dtype.h>
 #include <lockstep/comm/error.h>
+#include <lockstep/comm/gpu.h>
 #include <lockstep/comm/group.h>
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/parts.h>

@@ -14,6 +14,7 @@ enum class ErrorKind : std::uint8_t {
   argument,  ///< A call that breaks its contract, such as a root that is not a member.
   missing,   ///< A key did not appear in the store in time.
   diverged,  ///< A training run's loss or weights are not finite.
+  gpu,       ///< CUDA or cuBLAS failed.
 
   // These end the job, and every rank gets the same one.
   startup,       ///< The ranks could not be brought together.

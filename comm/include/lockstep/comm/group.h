@@ -39,6 +39,9 @@ std::string_view to_string(ReduceOp op);
 /// Memory: inputs are never modified. Outputs may not overlap each other or an input, except that
 /// in a gather, scatter or all-gather the single buffer may be the caller's own part.
 ///
+/// GPUs: every backend takes buffers on either device, but one call's are all on one. A call on GPU
+/// buffers is in order with the other work queued there, and need not wait for the GPU.
+///
 /// Failure: a bad argument throws Error at once, and the group stays usable. Any other Error means
 /// that the job has failed: outputs hold unspecified values, all buffers are safe to free, and
 /// every later call throws the same Error.
@@ -58,6 +61,9 @@ class Group {
 
   /// The backend that moves the data, such as "gloo". Never "auto".
   std::string_view backend() const;
+
+  /// Where to compute: the job's choice, or else the GPU under nccl and the CPU otherwise.
+  Device device() const;
 
   /// Returns once every member has called it.
   void barrier(Where where = Where::current()) const;

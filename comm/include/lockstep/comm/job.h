@@ -3,6 +3,7 @@
 #include <chrono>
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -19,11 +20,17 @@ struct JobAccess;
 /// A program's own defaults. The environment variable named beside each overrides it, and a flag
 /// overrides both. Times are in seconds.
 struct JobOptions {
-  /// `--world-size`: how many ranks `run` starts. 0 means one for each usable core, up to 8.
+  /// `--world-size`: how many ranks `run` starts. 0 means one for each GPU, if the job is to use
+  /// them, or else one for each usable core, up to 8.
   int world_size = 0;
 
-  /// `--backend`, LOCKSTEP_BACKEND: "auto", or one of `available_backends()`.
+  /// `--backend`, LOCKSTEP_BACKEND: "auto", or one of `available_backends()`. "auto" takes nccl
+  /// if every rank has a GPU of its own.
   std::string backend = "auto";
+
+  /// Where the program will compute, which `Group::device()` then tells it. If unset, that follows
+  /// the backend. `cpu` keeps "auto" away from GPUs, and `cuda` is refused if there is none.
+  std::optional<Device> device;
 
   /// `--timeout`, LOCKSTEP_TIMEOUT: the longest that one call may take. It is the last resort
   /// against a live rank that never arrives; no other fault waits for it.

@@ -13,15 +13,21 @@ namespace lockstep {
 
 namespace detail {
 class Session;
+namespace gpu {
+class Event;
 }
+}  // namespace detail
 
 /// An operation in flight. Leave its buffers alone until `wait()` returns or the handle is dropped.
 class [[nodiscard]] Pending {
  public:
   /// A handle with nothing to wait for.
   Pending() = default;
-  Pending(std::shared_future<void> outcome, std::shared_ptr<detail::Session> session)
-      : outcome_(std::move(outcome)), session_(std::move(session)) {}
+  Pending(std::shared_future<void> outcome, std::shared_ptr<detail::Session> session,
+          std::shared_ptr<detail::gpu::Event> handover)
+      : outcome_(std::move(outcome)),
+        session_(std::move(session)),
+        handover_(std::move(handover)) {}
 
   Pending(Pending&&) noexcept = default;
   Pending& operator=(Pending&& other) noexcept;
@@ -33,15 +39,19 @@ class [[nodiscard]] Pending {
   /// before it abandons the operation, which ends the job even if the exception is caught.
   ~Pending();
 
-  /// Blocks until the operation has ended. Throws Error if it failed.
+  /// Blocks until the operation has ended. Throws Error if it failed. For GPU buffers it blocks
+  /// only until the operation is queued, and puts the GPU's later work behind it.
   void wait() const;
 
   /// Whether `wait()` would return or throw without blocking.
   bool done() const;
 
  private:
+  void wait_quietly() const noexcept;
+
   std::shared_future<void> outcome_;
   std::shared_ptr<detail::Session> session_;
+  std::shared_ptr<detail::gpu::Event> handover_;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 

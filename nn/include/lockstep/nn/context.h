@@ -26,6 +26,9 @@ struct Pass {
 /// Views from it, a model's output among them, last until it is used for another forward pass.
 class Context {
  public:
+  /// A forward pass moves it to its model's device, so `device` matters only to a loss used alone.
+  explicit Context(Device device = Device::cpu) : device_(device) {}
+
   const Pass& pass() const { return pass_; }
 
   /// Packed float32 memory with unspecified contents.
@@ -53,6 +56,7 @@ class Context {
 
   bool owns(const ConstView& view) const;
 
+  Device device_;
   Pass pass_;
   std::vector<Tensor> kept_;
   std::vector<Tensor> blocks_;

@@ -15,7 +15,7 @@
 
 namespace lockstep::nn {
 
-/// Gives a parameter its first value. Any randomness must come from the stream.
+/// Gives a parameter its first value, on the CPU. Any randomness must come from the stream.
 using Initializer = std::function<void(const View& value, const RandomStream& random)>;
 
 Initializer constant(float value);

@@ -15,12 +15,14 @@ namespace lockstep::nn {
 /// is a second buffer of the same layout, so that it can be summed and sent without packing.
 class Model {
  public:
-  /// The initial weights depend on `seed` alone, so every rank gets the same.
-  explicit Model(std::unique_ptr<Layer> root, std::uint64_t seed = 0);
+  /// The initial weights depend on `seed` alone, so every rank gets the same, on any device.
+  explicit Model(std::unique_ptr<Layer> root, std::uint64_t seed = 0, Device device = Device::cpu);
 
   template <std::derived_from<Layer> Root>
-  explicit Model(Root root, std::uint64_t seed = 0)
-      : Model(std::make_unique<Root>(std::move(root)), seed) {}
+  explicit Model(Root root, std::uint64_t seed = 0, Device device = Device::cpu)
+      : Model(std::make_unique<Root>(std::move(root)), seed, device) {}
+
+  Device device() const { return weights_.device(); }
 
   View weights() { return weights_; }
   ConstView weights() const { return weights_; }

@@ -1,23 +1,21 @@
 // `map` and `for_each`: a formula, written once as a functor, applied to every element.
 //
 // A functor holds only plain values and is a pure function of its arguments. So an element's result
-// does not depend on where in an array it lies, or on which device computes it.
+// does not depend on where in an array it lies, or on which rank computes it.
+//
+// On GPU tensors a formula runs as a kernel. For that, mark its `operator()` with LOCKSTEP_FORMULA
+// and have nvcc compile the file that uses it.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 #include <utility>
 
+#include <lockstep/comm/kernel.h>
 #include <lockstep/tensor/view.h>
-
-/// Put this before a functor's `operator()`, and before the functions that it calls.
-#ifdef __CUDACC__
-#define LOCKSTEP_FORMULA __host__ __device__
-#else
-#define LOCKSTEP_FORMULA
-#endif
 
 namespace lockstep {
 namespace detail {
@@ -34,7 +32,7 @@ class Walk {
   };
 
   /// The first operand gives the shape. Throws Error if a written one has another, if a read one
-  /// does not broadcast to it, or if a written one partly overlaps any other.
+  /// does not broadcast to it, if a written one partly overlaps any other, or if devices differ.
   explicit Walk(std::span<const Operand> operands);
 
   std::int64_t rows() const { return rows_; }
@@ -42,6 +40,19 @@ class Walk {
   const PerOperand& steps() const { return strides_[0]; }  ///< Along a row.
   bool dense() const { return dense_; }                    ///< Every step is 1.
   PerOperand row_start(std::int64_t row) const;
+
+  /// Where the `index`-th position is in each of the first `Count` operands.
+  template <std::size_t Count>
+  LOCKSTEP_FORMULA std::array<std::int64_t, Count> offsets_of(std::int64_t index) const {
+    std::array<std::int64_t, Count> offsets{};
+    for (int axis = 0; axis < axes_; ++axis) {
+      const std::int64_t outer = axis + 1 < axes_ ? index / lengths_[axis] : 0;
+      const std::int64_t position = index - (outer * lengths_[axis]);
+      for (std::size_t k = 0; k < Count; ++k) offsets[k] += position * strides_[axis][k];
+      index = outer;
+    }
+    return offsets;
+  }
 
  private:
   // Innermost first, with neighbours merged where every operand allows it.
@@ -75,6 +86,23 @@ void visit(const Walk& walk, Functor functor, std::index_sequence<K...> /*operan
   }
 }
 
+/// What one thread of a kernel does.
+template <class Functor, class... T>
+struct VisitOne {
+  Walk walk;
+  Functor functor;
+  std::array<const void*, sizeof...(T)> data;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t index) const {
+    visit_at(walk.offsets_of<sizeof...(T)>(index), std::index_sequence_for<T...>());
+  }
+
+  template <class Offsets, std::size_t... K>
+  LOCKSTEP_FORMULA void visit_at(const Offsets& at, std::index_sequence<K...> /*operands*/) const {
+    functor(static_cast<T*>(const_cast<void*>(data[K]))[at[K]]...);
+  }
+};
+
 /// Runs `loop`, compiled a second time for wider vectors where the processor has them.
 #if defined(__x86_64__) && !defined(__AVX2__)
 template <class Loop>
@@ -93,27 +121,6 @@ void run_vectorised(const Loop& loop) {
 }
 #endif
 
-}  // namespace detail
-
-/// Calls `functor` with one float32 element of each view, for every position. It gets `float&` from
-/// a View and `const float&` from a ConstView, so it can update several arrays in one pass.
-///
-/// The first view gives the shape. Other Views must have that shape; ConstViews are broadcast to
-/// it. Two views may be the very same elements, but one that is written may not overlap another
-/// partly.
-template <class Functor, bool... Writable>
-void for_each(Functor functor, const BasicView<Writable>&... views) {
-  static_assert(sizeof...(views) <= detail::Walk::max_operands);
-  const std::array operands{detail::Walk::Operand{views, Writable}...};
-  const detail::Walk walk(operands);
-  detail::run_vectorised([&] {
-    detail::visit(walk, functor, std::make_index_sequence<sizeof...(views)>(),
-                  views.template data<float>()...);
-  });
-}
-
-namespace detail {
-
 template <class Functor>
 struct Assign {
   Functor functor;
@@ -126,6 +133,30 @@ struct Assign {
 
 }  // namespace detail
 
+inline namespace LOCKSTEP_KERNEL_ABI {
+
+/// Calls `functor` with one float32 element of each view, for every position. It gets `float&` from
+/// a View and `const float&` from a ConstView, so it can update several arrays in one pass.
+///
+/// The first view gives the shape. Other Views must have that shape; ConstViews are broadcast to
+/// it. Two views may be the very same elements, but one that is written may not overlap another
+/// partly.
+template <class Functor, bool... Writable>
+void for_each(Functor functor, const BasicView<Writable>&... views) {
+  static_assert(sizeof...(views) <= detail::Walk::max_operands);
+  const std::array operands{detail::Walk::Operand{views, Writable}...};
+  const detail::Walk walk(operands);
+  if (const ConstView& first = operands.front().view; first.device() == Device::cuda) {
+    using Work = detail::VisitOne<Functor, std::conditional_t<Writable, float, const float>...>;
+    detail::gpu::launch(first.elements(), Work{walk, functor, {views.template data<float>()...}});
+    return;
+  }
+  detail::run_vectorised([&] {
+    detail::visit(walk, functor, std::make_index_sequence<sizeof...(views)>(),
+                  views.template data<float>()...);
+  });
+}
+
 /// out = functor(in...), elementwise, with the inputs broadcast to `out`, which may be one of them.
 /// Returns `out`.
 template <class Functor, class... In>
@@ -134,4 +165,5 @@ View map(Functor functor, const View& out, const In&... in) {
   return out;
 }
 
+}  // namespace LOCKSTEP_KERNEL_ABI
 }  // namespace lockstep

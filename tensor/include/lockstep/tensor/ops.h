@@ -3,6 +3,10 @@
 //
 // A function that returns a Tensor allocates it. One that takes an `out` allocates nothing when its
 // arguments are packed, and returns `out`.
+//
+// Operands are all on one device, and so is the result; only `copy`, `to` and `equal` cross. On the
+// GPU a function only queues its work, unless it gives the host a result. A bad index or value that
+// is on the GPU is therefore thrown by the next function that does.
 #pragma once
 
 #include <cstdint>
@@ -21,11 +25,13 @@ View copy(const ConstView& in, const View& out);
 View fill(const View& out, double value);
 Tensor clone(const ConstView& x);
 Tensor cast(const ConstView& x, DType dtype);
+Tensor to(const ConstView& x, Device device);
 
 /// Joins arrays that have one dtype and differ in no axis but `axis`.
 Tensor concatenate(const std::vector<ConstView>& parts, int axis = 0);
 
-/// Row i of `out` becomes row `indices[i]` of `in`, converted. `indices` is int64, with one axis.
+/// Row i of `out` becomes row `indices[i]` of `in`, converted. `indices` is int64, with one axis,
+/// and may be on the CPU whatever the others' device.
 View take_rows(const ConstView& in, const ConstView& indices, const View& out);
 
 /// Row i of `out`, [n, classes], becomes 1 at `labels[i]` and 0 elsewhere. `labels` is int64, [n].
@@ -73,7 +79,8 @@ float sum(const ConstView& x);
 float mean(const ConstView& x);
 float min(const ConstView& x);
 float max(const ConstView& x);
-float norm(const ConstView& x);  ///< The square root of the sum of squares.
+float norm(const ConstView& x);                  ///< The square root of the sum of squares.
+View norm(const ConstView& x, const View& out);  ///< Into one element.
 
 Tensor sum(const ConstView& x, int axis);
 Tensor mean(const ConstView& x, int axis);

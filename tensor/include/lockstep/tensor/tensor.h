@@ -10,6 +10,16 @@
 
 namespace lockstep {
 
+/// What a new tensor holds, and where: a dtype, a device, or `{dtype, device}`.
+struct TensorOptions {
+  TensorOptions(DType element = DType::float32, Device where = Device::cpu)
+      : dtype(element), device(where) {}
+  TensorOptions(Device where) : device(where) {}
+
+  DType dtype = DType::float32;
+  Device device;
+};
+
 /// A packed, row-major array that owns its memory. It moves, and is copied only by `clone()`.
 ///
 /// It converts to a View for arithmetic and to a Buffer for a collective. Views of it stay valid
@@ -17,24 +27,24 @@ namespace lockstep {
 class Tensor {
  public:
   /// Its memory starts on a boundary of this many bytes.
-  static constexpr std::size_t alignment = 64;
+  static constexpr std::size_t alignment = 256;
 
   /// No elements.
   Tensor() = default;
 
   /// The elements of `empty` are unspecified until they are written.
-  static Tensor empty(const Shape& shape, DType dtype = DType::float32);
-  static Tensor full(const Shape& shape, double value, DType dtype = DType::float32);
-  static Tensor zeros(const Shape& shape, DType dtype = DType::float32);
-  static Tensor ones(const Shape& shape, DType dtype = DType::float32);
+  static Tensor empty(const Shape& shape, const TensorOptions& options = {});
+  static Tensor full(const Shape& shape, double value, const TensorOptions& options = {});
+  static Tensor zeros(const Shape& shape, const TensorOptions& options = {});
+  static Tensor ones(const Shape& shape, const TensorOptions& options = {});
 
   /// 0, 1, ..., count - 1.
-  static Tensor arange(std::int64_t count, DType dtype = DType::float32);
+  static Tensor arange(std::int64_t count, const TensorOptions& options = {});
 
   /// From values in row-major order: `Tensor::of({2, 2}, {1, 2, 3, 4})`, or a `std::vector`, whose
-  /// dtype it takes.
+  /// dtype and device it takes.
   static Tensor of(const Shape& shape, std::initializer_list<double> values,
-                   DType dtype = DType::float32);
+                   const TensorOptions& options = {});
   static Tensor of(const Shape& shape, const ConstBuffer& values);
 
   Tensor(Tensor&& other) noexcept : view_(std::exchange(other.view_, {})) {}
@@ -45,6 +55,9 @@ class Tensor {
   ~Tensor();
 
   Tensor clone() const;
+
+  /// A copy on `device`, even if this is there already.
+  Tensor to(Device device) const;
 
   View view() & { return view_; }
   ConstView view() const& { return view_; }

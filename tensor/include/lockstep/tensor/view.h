@@ -13,7 +13,8 @@ namespace lockstep {
 
 namespace detail {
 void check_packed(const Layout& layout);
-}
+[[noreturn]] void refuse_gpu_element();
+}  // namespace detail
 
 /// Copying a view, or taking one of another, copies no element and allocates nothing. Like a
 /// `std::span` it must not outlive its memory, and whether its elements can be written depends on
@@ -64,7 +65,8 @@ class BasicView {
   Device device() const { return device_; }
   bool packed() const { return layout_.packed(); }
 
-  /// The first element. The typed form throws Error unless T matches the dtype.
+  /// The first element, in its device's memory. The typed form throws Error unless T is the
+  /// dtype's.
   Qualified<void>* data() const { return data_; }
   template <Element T>
   Qualified<T>* data() const {
@@ -72,9 +74,10 @@ class BasicView {
     return static_cast<Qualified<T>*>(data_);
   }
 
-  /// One element, checked: `x.at({2, 0})`, or `labels.at<std::int64_t>({5})`.
+  /// One element on the CPU, checked: `x.at({2, 0})`, or `labels.at<std::int64_t>({5})`.
   template <Element T = float>
   Qualified<T>& at(std::initializer_list<std::int64_t> index) const {
+    if (device_ != Device::cpu) detail::refuse_gpu_element();
     return data<T>()[layout_.offset_of(index)];
   }
 

@@ -20,6 +20,9 @@ class Dataset {
   virtual Shape target_shape() const = 0;
   virtual DType target_dtype() const = 0;
 
+  /// Where `fetch` writes. The trainer takes the rows from there to its model's device.
+  virtual Device device() const { return Device::cpu; }
+
   /// Writes sample `indices[i]` to row i of `inputs` and of `targets`.
   virtual void fetch(std::span<const std::int64_t> indices, const View& inputs,
                      const View& targets) const = 0;
@@ -36,8 +39,13 @@ class TensorDataset : public Dataset {
   Shape input_shape() const override { return inputs_.shape().without(0); }
   Shape target_shape() const override { return targets_.shape().without(0); }
   DType target_dtype() const override;
+  Device device() const override { return inputs_.device(); }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;
+
+  /// Moves the samples to the GPU if they take at most half of its free memory, and returns whether
+  /// they are there. Call it before making a Trainer.
+  bool move_to_gpu_if_it_fits();
 
  private:
   Tensor inputs_;

@@ -30,7 +30,7 @@ Range share_of(std::int64_t count, std::int64_t parts, std::int64_t index);
 /// for every group size. It needs nothing of Lockstep's tensors or layers.
 class GradientSync {
  public:
-  /// Overwrites all of `gradient`, which is float32 and 64-byte aligned, with one micro-batch's.
+  /// Overwrites all of `gradient`, which is float32 and 256-byte aligned, with one micro-batch's.
   using Compute = std::function<void(int micro_batch, const Buffer& gradient)>;
 
   virtual ~GradientSync() = default;
@@ -44,9 +44,10 @@ class GradientSync {
 /// The names that `make_gradient_sync` takes.
 std::vector<std::string> sync_strategies();
 
-/// For gradients of `length` floats. Each member gets a contiguous run of the `micro_batches`;
-/// members beyond that number get none.
+/// For gradients of `length` floats on `device`. Each member gets a contiguous run of the
+/// `micro_batches`; members beyond that number get none.
 std::unique_ptr<GradientSync> make_gradient_sync(std::string_view strategy, const Group& group,
-                                                 std::int64_t length, int micro_batches);
+                                                 std::int64_t length, int micro_batches,
+                                                 Device device = Device::cpu);
 
 }  // namespace lockstep

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -11,6 +12,7 @@
 #include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/optimizer.h>
+#include <lockstep/tensor/readback.h>
 #include <lockstep/trainers/dataset.h>
 #include <lockstep/trainers/gradient_sync.h>
 
@@ -47,7 +49,8 @@ struct Evaluation {
   std::optional<double> accuracy;  ///< From 0 to 1, if the loss counts correct answers.
 };
 
-/// Where a run stands. All but the time is the same on every member.
+/// Where a run stands. All but the time is the same on every member. On a GPU the two losses lag a
+/// few steps behind, and catch up at the end of each epoch and of the run.
 struct Progress {
   std::int64_t steps = 0;          ///< Done so far.
   std::int64_t total_steps = 0;    ///< That `fit` will do.
@@ -71,7 +74,8 @@ class TrainingObserver {
 
 /// Synchronous data-parallel training. In a step each member computes the gradients of its own
 /// micro-batches, a GradientSync sums them, and every member applies that sum to its own copy of
-/// the weights. The weights have the same bits for any size of group.
+/// the weights. The weights have the same bits for any size of group. It computes on the model's
+/// device.
 ///
 /// The constructor and the functions that say so are collectives.
 class Trainer {
@@ -87,8 +91,8 @@ class Trainer {
   /// does, and evaluates on `test`.
   const Progress& fit(const Dataset* test = nullptr, TrainingObserver* observer = nullptr);
 
-  /// A collective. Takes one step. Throws Error, before the weights change, if the loss is not
-  /// finite.
+  /// A collective. Takes one step. Throws Error if a loss is not finite: on the CPU before the
+  /// weights change, and on a GPU a few steps late.
   const Progress& step();
 
   /// A collective. Counts every sample once.
@@ -107,9 +111,22 @@ class Trainer {
  private:
   /// Memory for the rows that are being worked on.
   struct Rows {
-    Rows(const Dataset& data, std::int64_t capacity);
+    Rows(const Dataset& data, std::int64_t capacity, Device device);
     Tensor inputs;
     Tensor targets;
+  };
+
+  /// Where the data set writes them and, if the model is on the other device, where it reads them.
+  struct Feed {
+    Feed(const Dataset& data, std::int64_t capacity, Device model_device);
+    Rows fetched;
+    std::optional<Rows> moved;
+  };
+
+  /// A step's figures, on their way to the host.
+  struct Figures {
+    Readback loss_sum;
+    Readback gradient_norm;
   };
 
   struct Scored {
@@ -118,10 +135,12 @@ class Trainer {
     nn::Loss::Result loss;
   };
 
-  Scored score(const Dataset& data, std::span<const std::int64_t> indices, Rows& rows,
+  Scored score(const Dataset& data, std::span<const std::int64_t> indices, Feed& feed,
                const nn::Pass& pass);
   void compute_gradient(int micro_batch, const View& out);
   void check_members_agree() const;
+  Range samples_of(std::int64_t step) const;
+  void review_steps_before(std::int64_t end);
 
   Group group_;
   nn::Model& model_;
@@ -134,9 +153,12 @@ class Trainer {
   std::unique_ptr<GradientSync> sync_;
   std::vector<std::int64_t> order_;      ///< Of this epoch's samples.
   std::span<const std::int64_t> batch_;  ///< This step's part of it.
-  Rows rows_;
+  Feed feed_;
   nn::Context context_;
   View gradient_;
+  Tensor gradient_norm_;
+  std::array<Figures, 5> figures_;  ///< Of the latest steps. The host runs at most this far ahead.
+  std::int64_t steps_reviewed_ = 0;
   double epoch_loss_sum_ = 0;
   Progress progress_;
 };

@@ -6,6 +6,7 @@
 #include <filesystem>
 #include <numeric>
 
+#include "tests/backends/setups.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {
@@ -16,7 +17,7 @@ class UseCases : public ::testing::TestWithParam<std::string> {
   static Options options() { return {.job = {.backend = GetParam()}, .deadline = Seconds(250)}; }
 };
 
-INSTANTIATE_TEST_SUITE_P(Backends, UseCases, ::testing::ValuesIn(available_backends()),
+INSTANTIATE_TEST_SUITE_P(Backends, UseCases, ::testing::ValuesIn(backends_under_test()),
                          [](const auto& test) { return test.param; });
 
 TEST_P(UseCases, EveryRankPassesAnOutputListToGather) {
@@ -47,11 +48,12 @@ TEST_P(UseCases, RanksPrintAndExit200TimesWithAnyOfThemLate) {
   const std::string script = R"([ "$LOCKSTEP_RANK" != "$1" ] || sleep "$2"; exec "$0" hello)";
   for (int round = 0; round < 200; ++round) {
     const ProgramResult result =
-        Program({LOCKSTEP_RUN_PATH, "-n", "4", "--backend", GetParam(), "sh", "-c", script,
-                 SAMPLE_PROGRAM_PATH, std::to_string(round % 4), "0.0" + std::to_string(round % 7)})
+        Program({built("bin/lockstep-run"), "-n", "4", "--backend", GetParam(), "sh", "-c", script,
+                 built("tests/sample_program"), std::to_string(round % 4),
+                 "0.0" + std::to_string(round % 7)})
             .wait();
     ASSERT_EQ(result.status, 0) << "round " << round << ": " << result.err;
-    ASSERT_EQ(result.err, "");
+    ASSERT_EQ(without_sharing_notice(result.err), "");
     ASSERT_THAT(lines_of(result.out),
                 ::testing::UnorderedElementsAre("rank 0 of 4", "rank 1 of 4", "rank 2 of 4",
                                                 "rank 3 of 4"));

@@ -11,6 +11,8 @@
 
 #include <lockstep/comm/group.h>
 
+#include "comm/gpu/memory.h"
+
 namespace lockstep::testing {
 
 enum class Call : std::uint8_t {
@@ -43,7 +45,7 @@ std::string to_string(const Step& step);
 /// Elements of any dtype, with guard bytes on both sides.
 class Array {
  public:
-  Array(DType dtype, const std::vector<double>& values);
+  Array(DType dtype, const std::vector<double>& values, Device device = Device::cpu);
   Buffer buffer();
 
   /// Throws if the guards were written to.
@@ -51,10 +53,11 @@ class Array {
 
  private:
   DType dtype_;
-  std::vector<std::byte> bytes_;
+  detail::Scratch memory_;
+  Buffer bytes_;  ///< With the guards.
 };
 
-/// One member's buffers for a Step, and what they must hold afterwards.
+/// One member's buffers for a Step, on the group's device, and what they must hold afterwards.
 class Trial {
  public:
   Trial(Group group, const Step& step);

@@ -1,4 +1,4 @@
-// What every backend must do. It runs on each backend in the build, at several world sizes.
+// What every backend must do. It runs on each, at several world sizes.
 #include <cmath>
 #include <deque>
 #include <limits>
@@ -8,7 +8,8 @@
 
 #include <fmt/format.h>
 
-#include "tests/comm/model.h"
+#include "tests/backends/model.h"
+#include "tests/backends/setups.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {
@@ -30,25 +31,29 @@ void check_step(const Group& group, const Step& step) {
   EXPECT_EQ(trial.complaint(), "");
 }
 
-class Conformance : public ::testing::TestWithParam<std::tuple<std::string, int>> {
+/// A Trial's buffers are on the setup's device, and plain variables on the host.
+class Conformance : public ::testing::TestWithParam<std::tuple<Arrangement, int>> {
  protected:
+  static Options options(bool check_signatures = true) {
+    const auto& [backend, device] = std::get<0>(GetParam());
+    return {.job = {.backend = backend, .device = device, .check_signatures = check_signatures},
+            .deadline = Seconds(200)};
+  }
   static void on_all_ranks(const Body& body, bool check_signatures = true) {
-    const auto& [backend, size] = GetParam();
-    on_ranks(size, body,
-             {.job = {.backend = backend, .check_signatures = check_signatures},
-              .deadline = Seconds(200)});
+    on_ranks(std::get<1>(GetParam()), body, options(check_signatures));
   }
   /// For messages, which need two.
   static void on_one_more_rank(const Body& body) {
-    on_ranks(std::get<1>(GetParam()) + 1, body, {.job = {.backend = std::get<0>(GetParam())}});
+    on_ranks(std::get<1>(GetParam()) + 1, body, options());
   }
 };
 
 INSTANTIATE_TEST_SUITE_P(Backends, Conformance,
-                         ::testing::Combine(::testing::ValuesIn(available_backends()),
+                         ::testing::Combine(::testing::ValuesIn(setups_under_test()),
                                             ::testing::Values(1, 2, 3, 5)),
                          [](const auto& test) {
-                           return fmt::format("{}_{}", std::get<0>(test.param),
+                           const auto& setup = std::get<0>(test.param);
+                           return fmt::format("{}_{}_{}", setup.backend, to_string(setup.device),
                                               std::get<1>(test.param));
                          });
 
@@ -113,7 +118,7 @@ TEST_P(Conformance, NanPropagatesThroughMinAndMaxFromAnyMember) {
         // Each member spoils every size-th element, but for the last.
         std::vector<double> values(41, world.rank());
         for (int i = world.rank(); i < 40; i += world.size()) values[i] = std::nan("");
-        Array x(dtype, values);
+        Array x(dtype, values, world.device());
         world.all_reduce(x.buffer(), op);
         values = x.values();
         EXPECT_EQ(values.back(), op == ReduceOp::min ? 0 : world.size() - 1);

@@ -1,4 +1,4 @@
-#include "tests/comm/model.h"
+#include "tests/backends/model.h"
 
 #include <algorithm>
 #include <array>
@@ -50,27 +50,31 @@ std::string to_string(const Step& step) {
                      step.root, lockstep::to_string(step.op), step.listed ? ", listed" : "");
 }
 
-Array::Array(DType dtype, const std::vector<double>& values)
-    : dtype_(dtype), bytes_((values.size() * size_of(dtype)) + (2 * guard_bytes), guard) {
+Array::Array(DType dtype, const std::vector<double>& values, Device device) : dtype_(dtype) {
+  std::vector<std::byte> bytes((values.size() * size_of(dtype)) + (2 * guard_bytes), guard);
   with_element_type(dtype, [&]<class T>(T) {
-    std::ranges::transform(values, buffer().data<T>(), from_double<T>);
+    std::ranges::transform(values, reinterpret_cast<T*>(&bytes[guard_bytes]), from_double<T>);
   });
+  bytes_ = memory_.reserve(DType::uint8, std::ssize(bytes), device);
+  detail::transfer(bytes, bytes_, detail::gpu::Stream::compute);
 }
 
 Buffer Array::buffer() {
   const auto elements =
-      static_cast<std::int64_t>((bytes_.size() - 2 * guard_bytes) / size_of(dtype_));
-  return {bytes_.data() + guard_bytes, dtype_, {elements}};
+      static_cast<std::int64_t>((bytes_.bytes() - 2 * guard_bytes) / size_of(dtype_));
+  return {bytes_.data<std::byte>() + guard_bytes, dtype_, {elements}, bytes_.device()};
 }
 
 std::vector<double> Array::values() const {
+  std::vector<std::byte> bytes(bytes_.bytes());
+  detail::transfer(bytes_, bytes, detail::gpu::Stream::compute);
   for (std::size_t i = 0; i < guard_bytes; ++i) {
-    if (bytes_[i] != guard || bytes_[bytes_.size() - 1 - i] != guard)
+    if (bytes[i] != guard || bytes[bytes.size() - 1 - i] != guard)
       throw std::runtime_error("written out of bounds");
   }
-  std::vector<double> values((bytes_.size() - 2 * guard_bytes) / size_of(dtype_));
+  std::vector<double> values((bytes.size() - 2 * guard_bytes) / size_of(dtype_));
   with_element_type(dtype_, [&]<class T>(T) {
-    const auto* first = reinterpret_cast<const T*>(bytes_.data() + guard_bytes);
+    const auto* first = reinterpret_cast<const T*>(&bytes[guard_bytes]);
     std::transform(first, first + values.size(), values.begin(), to_double<T>);
   });
   return values;
@@ -176,7 +180,7 @@ Trial::Side Trial::make_side(std::vector<Values> before, std::vector<Values> aft
   list.reserve(before.size());
   side.arrays.reserve(before.size());
   for (const Values& part : before)
-    list.push_back(side.arrays.emplace_back(step_.dtype, part).buffer());
+    list.push_back(side.arrays.emplace_back(step_.dtype, part, group_.device()).buffer());
   if (step_.listed) {
     side.parts = list;
   } else {

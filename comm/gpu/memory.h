@@ -1,0 +1,31 @@
+// Memory on either device, and copies between any two.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include <lockstep/comm/buffer.h>
+
+#include "comm/gpu/runtime.h"
+
+namespace lockstep::detail {
+
+/// Working memory that grows as needed and is kept, so that a warm loop allocates none.
+class Scratch {
+ public:
+  /// Its contents are unspecified. Memory from earlier calls is this same memory, or gone.
+  Buffer reserve(DType dtype, std::int64_t elements, Device device = Device::cpu);
+
+ private:
+  std::unique_ptr<void, void (*)(void*)> memory_{nullptr, nullptr};
+  std::size_t bytes_ = 0;
+  Device device_ = Device::cpu;
+};
+
+/// Copies the bytes of `in` to `out`, unless they are the same memory, in order with `stream`.
+///
+/// Only a copy from the GPU to the host waits for the GPU. Host memory is never touched after the
+/// call has returned.
+void transfer(const ConstBuffer& in, const Buffer& out, gpu::Stream stream);
+
+}  // namespace lockstep::detail

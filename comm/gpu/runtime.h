@@ -1,0 +1,64 @@
+// The CUDA runtime, with none of its types. The build picks runtime_cuda.cc or runtime_absent.cc.
+//
+// All of it is safe from any thread, and works on this rank's GPU. With no GPU a call throws an
+// Error of kind `input`, and if CUDA fails, one of kind `gpu`.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include <lockstep/comm/gpu.h>
+#include <lockstep/comm/kernel.h>
+
+namespace lockstep::detail::gpu {
+
+/// Why there is no GPU to use, such as "this machine has no NVIDIA driver".
+std::optional<std::string> why_absent();
+
+/// Decides which GPU is this rank's. Does not start CUDA.
+void set_local_rank(int local_rank);
+
+/// Where this rank's GPU is plugged in, which is how NCCL tells GPUs apart.
+std::string bus_id();
+
+/// Null if there is no room. The alignment is 256.
+void* allocate(std::size_t bytes);
+void release(void* memory) noexcept;  ///< Waits for the GPU.
+std::size_t free_bytes();
+
+/// Whether `memory` is this rank's GPU's.
+bool holds(const void* memory);
+
+/// Host memory that the GPU reads and writes in its own time.
+void* allocate_pinned(std::size_t bytes);
+void release_pinned(void* memory) noexcept;
+
+/// Between any two kinds of memory. With host memory that is not pinned, this may block.
+void queue_copy(void* to, const void* from, std::size_t bytes, Stream stream);
+
+bool is_idle(Stream stream);
+
+/// A point in a stream's work. Making one is cheap, since CUDA's are reused.
+class Event {
+ public:
+  Event();
+  ~Event();
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+
+  /// Moves the point to the end of what is queued on `stream`.
+  void record(Stream stream);
+
+  /// What is queued on `stream` from now on waits for the point, wherever it is moved later.
+  void hold_up(Stream stream) const;
+
+  /// True if it was never recorded.
+  bool is_reached() const;
+
+ private:
+  void* handle_ = nullptr;
+  bool recorded_ = false;
+};
+
+}  // namespace lockstep::detail::gpu

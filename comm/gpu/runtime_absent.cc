@@ -1,0 +1,49 @@
+// The runtime of a build without CUDA: there is no GPU, and every attempt to use one says so.
+#include "comm/errors.h"
+#include "comm/gpu/runtime.h"
+#include "comm/phase.h"
+
+namespace lockstep {
+namespace {
+
+constexpr const char* reason = "this build has no CUDA; install the CUDA Toolkit and build again";
+
+[[noreturn]] void refuse() { detail::bad_input("cannot use a GPU: {}", reason); }
+
+}  // namespace
+
+int gpu_count() { return 0; }
+int use_gpu() { refuse(); }
+
+detail::Phase::Phase(const char* /*name*/) {}
+detail::Phase::~Phase() = default;
+
+namespace detail::gpu {
+
+std::optional<std::string> why_absent() { return reason; }
+void set_local_rank(int /*local_rank*/) {}
+std::string bus_id() { refuse(); }
+
+void* allocate(std::size_t /*bytes*/) { refuse(); }
+void release(void* /*memory*/) noexcept {}
+std::size_t free_bytes() { refuse(); }
+bool holds(const void* /*memory*/) { refuse(); }
+void* allocate_pinned(std::size_t /*bytes*/) { refuse(); }
+void release_pinned(void* /*memory*/) noexcept {}
+
+void* handle_of(Stream /*stream*/) { refuse(); }
+void check_launch(int /*status*/) { refuse(); }
+void refuse_launch() { refuse(); }
+void queue_copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, Stream /*stream*/) {
+  refuse();
+}
+bool is_idle(Stream /*stream*/) { refuse(); }
+
+Event::Event() { refuse(); }
+Event::~Event() = default;
+void Event::record(Stream /*stream*/) { refuse(); }
+void Event::hold_up(Stream /*stream*/) const { refuse(); }
+bool Event::is_reached() const { refuse(); }
+
+}  // namespace detail::gpu
+}  // namespace lockstep

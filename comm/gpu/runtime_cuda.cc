@@ -1,0 +1,236 @@
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+#include <vector>
+
+#include <cuda_runtime_api.h>
+
+#include "comm/errors.h"
+#include "comm/gpu/runtime.h"
+
+namespace lockstep::detail::gpu {
+namespace {
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // So that the program's own CUDA code does not find it again.
+  throw_error(ErrorKind::gpu, "CUDA failed in {}: {} ({}){}", call, cudaGetErrorString(status),
+              cudaGetErrorName(status),
+              status == cudaErrorNoKernelImageForDevice
+                  ? ". This build is for another GPU; set LOCKSTEP_CUDA_ARCHITECTURES in cmake"
+                  : "");
+}
+
+bool is_ready(cudaError_t status, const char* call) {
+  if (status == cudaErrorNotReady) return false;
+  check(status, call);
+  return true;
+}
+
+std::string name_version(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+struct Census {
+  int count = 0;
+  std::string problem;
+};
+
+Census take_census() {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    return {.problem = "this machine has no NVIDIA driver"};
+  }
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return {.count = count};
+  if (status == cudaErrorInsufficientDriver) {
+    return {.problem = fmt::format("the NVIDIA driver is for CUDA {}, but this build needs {}",
+                                   name_version(driver), name_version(CUDART_VERSION))};
+  }
+  if (status != cudaSuccess && status != cudaErrorNoDevice) {
+    return {.problem = fmt::format("CUDA cannot start: {}", cudaGetErrorString(status))};
+  }
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return {.problem = visible == nullptr
+                         ? "the NVIDIA driver finds no GPU"
+                         : fmt::format("CUDA_VISIBLE_DEVICES='{}' leaves no GPU", visible)};
+}
+
+// Nothing here is ever destroyed, since a static Tensor or an exit handler may need it.
+const Census& census() {
+  static const Census& taken = *new Census(take_census());
+  return taken;
+}
+
+std::atomic<int> own_local_rank = 0;
+std::atomic<int> device_in_use = -1;
+
+struct SpareEvents {
+  std::mutex mutex;
+  std::vector<void*> handles;
+};
+
+SpareEvents& spare_events() {
+  static auto& spare = *new SpareEvents;
+  return spare;
+}
+
+cudaStream_t stream_of(Stream stream) { return static_cast<cudaStream_t>(handle_of(stream)); }
+
+}  // namespace
+
+std::optional<std::string> why_absent() {
+  if (census().count > 0) return std::nullopt;
+  return census().problem;
+}
+
+void set_local_rank(int local_rank) {
+  own_local_rank = local_rank;
+  if (device_in_use >= 0 && device_in_use != local_rank % census().count) {
+    bad_input(
+        "this rank's GPU is number {}, but it used GPU {} before it joined the job; make GPU "
+        "tensors inside lockstep::run, or after the Job",
+        local_rank % census().count, device_in_use.load());
+  }
+}
+
+std::string bus_id() {
+  std::array<char, 32> id{};
+  check(cudaDeviceGetPCIBusId(id.data(), id.size(), use_gpu()), "cudaDeviceGetPCIBusId");
+  return id.data();
+}
+
+void* allocate(std::size_t bytes) {
+  use_gpu();
+  void* memory = nullptr;
+  const cudaError_t status = cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, "cudaMalloc");
+  return memory;
+}
+
+// These fail after an earlier error, which has been thrown, and once the process is exiting.
+void release(void* memory) noexcept {
+  if (memory != nullptr && cudaSetDevice(device_in_use) == cudaSuccess) cudaFree(memory);
+}
+
+void release_pinned(void* memory) noexcept {
+  if (memory != nullptr && cudaSetDevice(device_in_use) == cudaSuccess) cudaFreeHost(memory);
+}
+
+std::size_t free_bytes() {
+  use_gpu();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return free;
+}
+
+bool holds(const void* memory) {
+  const int device = use_gpu();
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, memory), "cudaPointerGetAttributes");
+  return attributes.type == cudaMemoryTypeManaged ||
+         (attributes.type == cudaMemoryTypeDevice && attributes.device == device);
+}
+
+void* allocate_pinned(std::size_t bytes) {
+  use_gpu();
+  void* memory = nullptr;
+  // Addresses are unified on every 64-bit Linux, so a kernel can use this same pointer.
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "cudaHostAlloc");
+  return memory;
+}
+
+void* handle_of(Stream stream) {
+  use_gpu();
+  if (stream == Stream::compute) return cudaStreamLegacy;
+  // Not ordered against the default stream, and ahead of it: other ranks wait for this work.
+  static void* const comm = [] {
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
+    cudaStream_t made = nullptr;
+    check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, highest),
+          "cudaStreamCreateWithPriority");
+    return made;
+  }();
+  return comm;
+}
+
+void check_launch(int status) { check(static_cast<cudaError_t>(status), "cudaLaunchKernel"); }
+
+void refuse_launch() {
+  bad_argument(
+      "this formula is in a file that nvcc did not compile, so it cannot run on a GPU; give that "
+      "file the CMake property LANGUAGE CUDA");
+}
+
+void queue_copy(void* to, const void* from, std::size_t bytes, Stream stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(stream)), "cudaMemcpyAsync");
+}
+
+bool is_idle(Stream stream) {
+  return is_ready(cudaStreamQuery(stream_of(stream)), "cudaStreamQuery");
+}
+
+Event::Event() {
+  use_gpu();
+  SpareEvents& spare = spare_events();
+  const std::scoped_lock lock(spare.mutex);
+  if (!spare.handles.empty()) {
+    handle_ = spare.handles.back();
+    spare.handles.pop_back();
+    return;
+  }
+  cudaEvent_t made = nullptr;
+  check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+  handle_ = made;
+}
+
+Event::~Event() {
+  SpareEvents& spare = spare_events();
+  const std::scoped_lock lock(spare.mutex);
+  spare.handles.push_back(handle_);
+}
+
+void Event::record(Stream stream) {
+  check(cudaEventRecord(static_cast<cudaEvent_t>(handle_), stream_of(stream)), "cudaEventRecord");
+  recorded_ = true;
+}
+
+void Event::hold_up(Stream stream) const {
+  if (!recorded_) return;
+  check(cudaStreamWaitEvent(stream_of(stream), static_cast<cudaEvent_t>(handle_), 0),
+        "cudaStreamWaitEvent");
+}
+
+bool Event::is_reached() const {
+  use_gpu();
+  return !recorded_ ||
+         is_ready(cudaEventQuery(static_cast<cudaEvent_t>(handle_)), "cudaEventQuery");
+}
+
+}  // namespace lockstep::detail::gpu
+
+namespace lockstep {
+
+using namespace detail::gpu;
+
+int gpu_count() { return census().count; }
+
+int use_gpu() {
+  if (census().count == 0) detail::bad_input("cannot use a GPU: {}", census().problem);
+  const int device = own_local_rank % census().count;
+  // Every time, since the current GPU is the thread's, and the program may have changed it.
+  check(cudaSetDevice(device), "cudaSetDevice");
+  device_in_use = device;
+  return device;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,29 @@
+# Tests for a real GPU. ../stand_in runs the same objects without one.
+
+lockstep_suite(gpu_suites
+  collectives_test.cc
+  main.cc
+  tensor_test.cc
+  training_test.cc)
+target_link_libraries(gpu_suites PRIVATE lockstep::lockstep lockstep_json)
+
+# As a user's project would have it.
+add_executable(gpu_test user_layer.cc)
+set_source_files_properties(user_layer.cc PROPERTIES LANGUAGE CUDA)
+lockstep_configure(gpu_test)
+set_target_properties(gpu_test PROPERTIES
+  CUDA_ARCHITECTURES "${lockstep_architectures}" RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+target_link_libraries(gpu_test PRIVATE backend_suites gpu_suites lockstep::lockstep)
+add_dependencies(gpu_test trainer lockstep-run sample_program)
+lockstep_discover(gpu_test PREFIX Gpu. LABEL gpu GPUS ALL)
+
+# These need NVIDIA's libraries, but no GPU.
+add_library(nvtx_recorder MODULE nvtx_recorder.cc)
+lockstep_configure(nvtx_recorder)
+target_link_libraries(nvtx_recorder PRIVATE lockstep_cuda_headers)
+set_target_properties(nvtx_recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+lockstep_test(libraries_test
+  SOURCES libraries_test.cc
+  LIBRARIES lockstep_cuda_headers
+  PROGRAMS nvtx_recorder trainer)
+set_target_properties(libraries_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

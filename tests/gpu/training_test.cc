@@ -1,0 +1,150 @@
+// Layers, losses, optimisers and the trainer on the GPU, against the same on the CPU.
+#include <cmath>
+#include <filesystem>
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <lockstep/lockstep.h>
+
+#include "tests/gpu/user_layer.h"
+#include "tests/support/expect.h"
+#include "tests/support/values.h"
+
+namespace lockstep::testing {
+namespace {
+
+nn::Model model_of_every_layer(Device device) {
+  nn::Sequential layers(
+      nn::Linear(5, 20), nn::GELU(), nn::Dropout(0.2F),
+      nn::Residual(nn::Sequential(nn::LayerNorm(20), nn::Linear(20, 20), nn::Sigmoid())),
+      nn::Linear(20, 70), nn::ReLU(), nn::Linear(70, 9), nn::Tanh());
+  layers.add(make_cube_layer());
+  layers.add(nn::Linear(9, 3));
+  return nn::Model(std::move(layers), 3, device);
+}
+
+struct Trained {
+  std::vector<double> weights;
+  Progress progress;
+  std::string digest;
+};
+
+/// Classification with SGD and clipping, or regression with AdamW.
+Trained train_every_layer(const Group& group, bool classifies, Device device, Device data_device) {
+  const Tensor inputs = random_tensor({301, 5}, 1);
+  const ConstView scores = inputs.slice(1, 0, 3);
+  const TensorDataset data(inputs.to(data_device),
+                           (classifies ? argmax(scores, 1) : clone(scores)).to(data_device));
+  nn::Model model = model_of_every_layer(device);
+  const nn::CrossEntropy cross_entropy;
+  const nn::MeanSquaredError squared_error;
+  nn::SGD sgd({.momentum = 0.9, .weight_decay = 0.01});
+  nn::AdamW adam({.epsilon = 1e-3});
+  Trainer trainer(group, model,
+                  classifies ? static_cast<const nn::Loss&>(cross_entropy) : squared_error,
+                  classifies ? static_cast<nn::Optimizer&>(sgd) : adam, data,
+                  {.batch_size = 43,
+                   .epochs = 2,
+                   .clip_norm = classifies ? std::optional(0.05F) : std::nullopt});
+  const Progress progress = trainer.fit(&data);
+  return {values_of(model.weights()), progress, trainer.digest()};
+}
+
+TEST(Training, EveryLayerLossAndOptimiserFollowsTheCpu) {
+  on_ranks(1,
+           [](Group& world) {
+             for (const bool classifies : {true, false}) {
+               const Trained cpu = train_every_layer(world, classifies, Device::cpu, Device::cpu);
+               const Trained cuda =
+                   train_every_layer(world, classifies, Device::cuda, Device::cuda);
+               EXPECT_THAT(cuda.weights, near(cpu.weights, 1e-4));
+               EXPECT_THAT(cpu.weights,
+                           Not(near(values_of(model_of_every_layer(Device::cpu).weights()), 1e-3)));
+               EXPECT_NEAR(cuda.progress.batch_loss, cpu.progress.batch_loss, 1e-4);
+               EXPECT_NEAR(cuda.progress.epoch_loss, cpu.progress.epoch_loss, 1e-4);
+               EXPECT_NEAR(cuda.progress.test.value_or(Evaluation{}).loss,
+                           cpu.progress.test.value_or(Evaluation{}).loss, 1e-4);
+             }
+           },
+           {.job = {.backend = "nccl"}});
+}
+
+TEST(Training, TheBitsDependOnNeitherTheGroupNorWhereTheDataLies) {
+  for (const std::string backend : {"nccl", "gloo"}) {
+    on_ranks(3,
+             [](Group& world) {
+               const std::string alone = train_every_layer(world.subgroup({world.rank()}), true,
+                                                           Device::cuda, Device::cuda)
+                                             .digest;
+               const Device data_device = world.rank() == 1 ? Device::cpu : Device::cuda;
+               EXPECT_EQ(train_every_layer(world, true, Device::cuda, data_device).digest, alone);
+             },
+             {.job = {.backend = backend}});
+  }
+}
+
+ProgramResult gpu_trainer(const std::string& flags, const Program::Environment& environment = {}) {
+  return Program({"sh", "-c", "exec $0 " + flags, built("bin/trainer")}, environment)
+      .wait(Seconds(280));
+}
+
+nlohmann::json figures_of(const std::string& flags) {
+  const ProgramResult result = gpu_trainer(flags + " --json");
+  EXPECT_EQ(result.status, 0) << result.err;
+  return nlohmann::json::parse(result.out);
+}
+
+void expect_one_digest_and_the_cpus_loss(const std::string& task, double least_accuracy) {
+  const nlohmann::json cpu = figures_of("--world-size 1 --device cpu " + task);
+  const nlohmann::json cuda = figures_of("--world-size 4 --backend nccl " + task);
+  EXPECT_EQ(cuda.at("backend"), "nccl");
+  EXPECT_EQ(cuda.at("device"), "cuda");
+  EXPECT_GT(cuda.at("test_accuracy"), least_accuracy);
+  EXPECT_NEAR(cuda.at("train_loss"), cpu.at("train_loss"), 0.002);
+  EXPECT_NEAR(cuda.at("test_loss"), cpu.at("test_loss"), 0.01);
+  for (const char* job : {"1 --backend nccl", "2 --backend nccl", "3 --backend nccl",
+                          "2 --backend gloo --device cuda"}) {
+    EXPECT_EQ(figures_of(fmt::format("--world-size {} {}", job, task)).at("digest"),
+              cuda.at("digest"))
+        << job;
+  }
+}
+
+TEST(Training, TheProgramLearnsTheBuiltInTaskWithOneDigest) {
+  expect_one_digest_and_the_cpus_loss("--hidden 64,32 --activation tanh --dropout 0.01 --epochs 4",
+                                      0.9);
+}
+
+TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
+  const std::string data = "/usr/share/datasets/fashion-mnist";
+  if (!std::filesystem::exists(data)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";
+  expect_one_digest_and_the_cpus_loss("--hidden 32 --epochs 1 --data " + data, 0.8);
+}
+
+TEST(Training, FourRanksShareOneGpuAndSayOnceWhatThatIsFor) {
+  const char* const visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  const std::string all = visible == nullptr ? "0" : visible;
+  const std::string flags = " --backend nccl --hidden 16 --steps 9";
+  const ProgramResult shared = gpu_trainer(
+      "--world-size 4" + flags, {{"CUDA_VISIBLE_DEVICES", all.substr(0, all.find(','))}});
+  EXPECT_EQ(occurrences(shared.err, "4 ranks share 1 GPU; that is for correctness, not for speed"),
+            1)
+      << shared.err;
+  const ProgramResult apart = gpu_trainer(flags);
+  EXPECT_THAT(apart.err, Not(HasSubstr("share")));
+  EXPECT_THAT(apart.err, ::testing::StartsWith(std::to_string(gpu_count()) + " rank"));
+  EXPECT_EQ(shared.out, apart.out);
+}
+
+TEST(Training, AllRanksStopAtTheStepWhoseLossIsNotFinite) {
+  const auto complaint = [](const std::string& job) {
+    const ProgramResult result = gpu_trainer("--hidden 16,16 --lr 1e20 --world-size 2 " + job);
+    EXPECT_EQ(result.status, 1);
+    return result.err.substr(result.err.rfind(" at step"));
+  };
+  EXPECT_EQ(complaint("--backend nccl"), complaint("--device cpu"));
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include <lockstep/nn/layer.h>
+
+namespace lockstep::testing {
+
+/// y = x^3, with formulas of its own in a file that nvcc compiles.
+std::unique_ptr<nn::Layer> make_cube_layer();
+
+}  // namespace lockstep::testing

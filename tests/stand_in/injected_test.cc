@@ -1,0 +1,230 @@
+// The product, with errors injected or its calls counted.
+#include <unistd.h>
+
+#include <lockstep/lockstep.h>
+
+#include "tests/backends/causes.h"
+#include "tests/stand_in/stand_in.h"
+#include "tests/support/values.h"
+
+namespace lockstep::testing {
+namespace {
+
+const Options with_nccl{.job = {.backend = "nccl"}};
+
+ProgramResult trainer_without(const std::string& part, const std::string& flags,
+                              const std::string& gpus = "0,1,2,3") {
+  return Program({"sh", "-c", "exec $0 --world-size 4 --hidden 8 --steps 2 " + flags,
+                  built("bin/trainer")},
+                 {{"STAND_IN_FAIL", part}, {"CUDA_VISIBLE_DEVICES", gpus}})
+      .wait();
+}
+
+TEST(Missing, EachPartIsNamedWithWhatToRunInstead) {
+  const std::string nccl = "--backend nccl";
+  EXPECT_TRUE(is_refusal(trainer_without("driver", nccl), {"no NVIDIA driver", "--backend auto"}));
+  EXPECT_TRUE(is_refusal(trainer_without("old driver", nccl), {"driver is for CUDA 11.4"}));
+  EXPECT_TRUE(
+      is_refusal(trainer_without("", nccl, "-1"), {"CUDA_VISIBLE_DEVICES='-1' leaves no GPU"}));
+  EXPECT_TRUE(is_refusal(trainer_without("libnccl", nccl),
+                         {"NCCL cannot be loaded", "--backend gloo --device cuda"}));
+  EXPECT_TRUE(is_refusal(trainer_without("old nccl", nccl), {"version 2.18", "2.22"}));
+  const ProgramResult no_cublas = trainer_without("libcublas", nccl);
+  EXPECT_EQ(no_cublas.status, 2);
+  EXPECT_EQ(occurrences(no_cublas.err, "cuBLAS cannot be loaded"), 1) << no_cublas.err;
+}
+
+TEST(Missing, WithoutNcclAutoSaysSoOnceAndGlooStillTakesTheGpus) {
+  const ProgramResult automatic = trainer_without("libnccl", "");
+  EXPECT_EQ(occurrences(automatic.err, "every rank has a GPU, but NCCL cannot be loaded"), 1)
+      << automatic.err;
+  EXPECT_EQ(automatic.status, 0);
+  EXPECT_EQ(trainer_without("libnccl", "--backend gloo --device cuda").out,
+            trainer_without("", "--backend nccl").out);
+}
+
+TEST(Injected, AFailureWhileSharingPointsToGlooAndOtherwiseDoesNot) {
+  for (const std::string part : {"ncclCommInitRankConfig", "network"}) {
+    const ProgramResult shared = trainer_without(part, "--backend nccl", "2");
+    EXPECT_EQ(shared.status, 1);
+    EXPECT_TRUE(says(shared.err, {"NCCL: an injected error", "--backend gloo --device cuda"}));
+  }
+  EXPECT_THAT(trainer_without("ncclCommInitRankConfig", "--backend nccl").err,
+              Not(HasSubstr("gloo")));
+}
+
+/// Rank 1's second operation meets the error. All then wait for a result, outside any call.
+Outcome sum_twice_with(const std::string& what, Options options = with_nccl) {
+  return run_job(
+      3,
+      [&](Group& world) {
+        Tensor x = Tensor::ones({4}, Device::cuda);
+        const Group other = world.subgroup({2, 1, 0});
+        other.all_reduce(x);
+        world.all_reduce(x);
+        wait_for_gpu();
+        if (world.rank() == 1) stand_in::fail(what);
+        world.all_reduce(x);
+        other.all_reduce(x);
+        ADD_FAILURE() << "a spoiled result reached the host: " << sum(x);
+      },
+      options);
+}
+
+TEST(Injected, ACallOfNcclFails) {
+  expect_cause(sum_twice_with("ncclAllReduce"),
+               {ErrorKind::transport,
+                {1},
+                {"rank 1 failed in all_reduce(float32[4], sum)", "NCCL: an injected"}});
+}
+
+TEST(Injected, QueuedWorkFailsAfterItsCallHasReturned) {
+  expect_cause(sum_twice_with("network"),
+               {ErrorKind::transport, {1}, {"rank 1 failed in all_reduce at injected_test.cc:"}});
+}
+
+TEST(Injected, QueuedWorkNeverEnds) {
+  const Outcome outcome =
+      sum_twice_with("silently", {.job = {.backend = "nccl", .timeout = Seconds(3)}});
+  EXPECT_TRUE(
+      is_error(outcome.failure, ErrorKind::timeout, {"for its GPU to finish all_reduce at"}));
+  for (const RankOutcome& rank : outcome.ranks)
+    EXPECT_TRUE(is_error(rank.error, ErrorKind::timeout, {}));
+}
+
+TEST(Injected, CudaOrCublasFails) {
+  for (const std::string call :
+       {"cudaMalloc", "cudaLaunchKernel", "cublasSgemm_v2", "cudaStreamQuery"}) {
+    const Outcome outcome = run_job(
+        2,
+        [&](Group& world) {
+          if (world.rank() == 1) stand_in::fail(call);
+          const Tensor x = Tensor::ones({2, 2}, Device::cuda);
+          float total = sum(matmul(x, x));
+          world.all_reduce(total);
+        },
+        with_nccl);
+    expect_cause(
+        outcome,
+        {ErrorKind::gpu, {1}, {"rank 1: ", "failed in " + call.substr(0, call.find('_'))}});
+  }
+}
+
+TEST(Lifetime, CommunicatorsAreMadeAtFirstUseAndEndedCleanly) {
+  on_ranks(
+      3,
+      [](Group& world) {
+        const auto made = [] { return stand_in::calls_of("ncclCommInitRankConfig"); };
+        const Group pair = world.subgroup({0, 1});
+        world.barrier();
+        EXPECT_EQ(made(), 0);
+        int x = 0;
+        for (int round = 0; round < 2; ++round) {
+          world.all_reduce(x);
+          if (world.rank() == 0) world.send(x, 1);
+          if (world.rank() == 1) world.recv(x, 0);
+          if (pair.is_member()) pair.all_reduce(x);
+        }
+        EXPECT_EQ(made(), pair.is_member() ? 2 : 1);
+        std::atexit([] {
+          const bool clean =
+              stand_in::calls_of("ncclCommAbort") == 0 &&
+              stand_in::calls_of("ncclCommDestroy") == stand_in::calls_of("ncclCommInitRankConfig");
+          if (!clean) _exit(3);
+        });
+      },
+      with_nccl);
+}
+
+TEST(Lifetime, ARankThatFinishesLongBeforeTheOthersExitsAtTheDeadline) {
+  on_ranks(
+      3,
+      [](Group& world) {
+        int pid = getpid();
+        world.broadcast(pid, 0);
+        if (world.rank() == 0) return;
+        while (std::filesystem::exists("/proc/" + std::to_string(pid))) sleep_for(0.05);
+        int one = 1;
+        world.subgroup({1, 2}).all_reduce(one);
+        EXPECT_EQ(one, 2);
+      },
+      with_nccl);
+}
+
+TEST(Lifetime, VariablesThatWouldBreakNcclAreOverridden) {
+  setenv("NCCL_COMM_ID", "127.0.0.1:1", 1);
+  setenv("NCCL_COMM_BLOCKING", "1", 1);
+  for (const int ranks : {4, 5}) {
+    on_ranks(
+        ranks,
+        [](Group& world) {
+          int one = 1;
+          world.all_reduce(one);
+          for (const char* name :
+               {"NCCL_HOSTID", "NCCL_NET", "NCCL_SOCKET_IFNAME", "NCCL_MNNVL_ENABLE"}) {
+            EXPECT_EQ(getenv(name) != nullptr, world.size() > gpu_count()) << name;
+          }
+        },
+        with_nccl);
+  }
+}
+
+TEST(Lifetime, ACpuJobOnAMachineWithGpusLoadsNothing) {
+  for (const JobOptions& job : {JobOptions{.backend = "gloo"}, JobOptions{.device = Device::cpu}}) {
+    on_ranks(2,
+             [](Group& world) {
+               Tensor x = matmul(Tensor::ones({2, 2}), Tensor::ones({2, 2}));
+               world.all_reduce(x);
+               for (const char* what : {"libnccl", "libcublas", "cudaGetDeviceCount"})
+                 EXPECT_EQ(stand_in::calls_of(what), 0) << what;
+             },
+             {job});
+  }
+}
+
+TEST(Lifetime, AGpuThatWasUsedBeforeJoiningIsRefusedIfItIsTheWrongOne) {
+  const Tensor early = Tensor::ones({1}, Device::cuda);
+  const Outcome outcome = run_job(2, [](Group&) {}, with_nccl);
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::input, {"used GPU 0 before it joined"}));
+}
+
+TEST(Steps, AWarmStepNeitherAllocatesNorLetsTheGpuRunDry) {
+  for (const bool data_fits : {true, false}) {
+    on_ranks(
+        2,
+        [&](Group& world) {
+          LabelledData data = make_spirals();
+          if (!data_fits) stand_in::set_memory(400'000);
+          ASSERT_EQ(data.train.move_to_gpu_if_it_fits(), data_fits);
+          nn::Model model(nn::Sequential(nn::Linear(2, 90), nn::LayerNorm(90), nn::Dropout(0.1F),
+                                         nn::Linear(90, 3)),
+                          0, Device::cuda);
+          const nn::CrossEntropy loss;
+          nn::AdamW optimizer;
+          Trainer trainer(world, model, loss, optimizer, data.train,
+                          {.batch_size = 64, .clip_norm = 1.0F});
+          for (int step = 0; step < 6; ++step) trainer.step();
+
+          const auto costly_calls = [] {
+            int calls = 0;
+            for (const char* name :
+                 {"cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaStreamQuery", "pageable copy"})
+              calls += stand_in::calls_of(name);
+            return calls;
+          };
+          const int before = costly_calls();
+          const double early_loss = trainer.progress().batch_loss;
+          stand_in::run_only_when_awaited();
+          for (int step = 0; step < 20; ++step) {
+            trainer.step();
+            EXPECT_GT(stand_in::queued_work(), 0);
+          }
+          EXPECT_EQ(costly_calls(), before);
+          EXPECT_NE(trainer.progress().batch_loss, early_loss);
+        },
+        with_nccl);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing

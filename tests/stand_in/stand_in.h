@@ -1,0 +1,31 @@
+// A stand-in for the CUDA runtime, cuBLAS and NCCL, for machines with no GPU. Tests link it in
+// their place, and it runs the product's own kernels on the CPU. Where the real libraries forbid
+// something it prints "stand-in: " and the rule, and aborts. It knows nothing of speed.
+//
+// It has four GPUs, of which CUDA_VISIBLE_DEVICES may leave fewer. This header is what a test can
+// ask of it.
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace stand_in {
+
+/// From now on `what` fails, once it has worked `successes` more times. STAND_IN_FAIL=what does the
+/// same from the start. It is the name of a function, or one of:
+///
+///   driver, old driver, old nccl, libnccl, libcublas    is missing, or too old
+///   network                                             NCCL's work stops, with an error
+///   silently                                            NCCL's work stops, with none
+void fail(const std::string& what, int successes = 0);
+
+/// How often a function has been called.
+int calls_of(const std::string& function);
+
+/// Work runs only when the host waits for it, instead of also after a moment.
+void run_only_when_awaited();
+
+std::size_t queued_work();
+void set_memory(std::size_t bytes);
+
+}  // namespace stand_in
