@@ -22,8 +22,15 @@ add_library(nvtx_recorder MODULE nvtx_recorder.cc)
 lockstep_configure(nvtx_recorder)
 target_link_libraries(nvtx_recorder PRIVATE lockstep_cuda_headers)
 set_target_properties(nvtx_recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+# What a build without CUDA has instead. Linked first, it takes the place of the libraries' own.
+add_executable(trainer_without_cuda
+  ../../comm/gpu/runtime_absent.cc ../../comm/nccl/absent.cc ../../tensor/gpu/gemm_absent.cc)
+lockstep_configure(trainer_without_cuda)
+target_link_libraries(trainer_without_cuda PRIVATE trainer_objects lockstep::lockstep)
+set_target_properties(trainer_without_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 lockstep_test(libraries_test
   SOURCES libraries_test.cc
   LIBRARIES lockstep_cuda_headers
-  PROGRAMS nvtx_recorder trainer)
+  PROGRAMS nvtx_recorder trainer trainer_without_cuda)
 set_target_properties(libraries_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

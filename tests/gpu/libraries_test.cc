@@ -41,6 +41,14 @@ TEST(NvidiasLibraries, ACpuRunLoadsNeitherCublasNorNccl) {
   EXPECT_EQ(occurrences(result.err, "libcublas") + occurrences(result.err, "libnccl"), 0);
 }
 
+TEST(NvidiasLibraries, ABuildWithoutThemSaysSoAndTrainsOnTheCpu) {
+  const std::string trainer = built("tests/trainer_without_cuda");
+  EXPECT_TRUE(is_refusal(Program({trainer, "--backend", "nccl"}).wait(),
+                         {"this build has no CUDA", "--backend auto"}));
+  EXPECT_EQ(Program({trainer, "--steps", "2"}).wait().out,
+            Program({built("bin/trainer"), "--steps", "2"}).wait().out);
+}
+
 TEST(NvidiasLibraries, NvtxRangesNameEachPhaseAndCollective) {
   const ProgramResult result =
       Program({built("bin/trainer"), "--world-size", "2", "--steps", "1", "--clip-norm", "1"},
