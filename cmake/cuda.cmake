@@ -41,8 +41,6 @@ endif()
 
 add_library(lockstep_cuda_headers INTERFACE IMPORTED)
 target_include_directories(lockstep_cuda_headers INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
-target_compile_definitions(lockstep_cuda_headers
-  INTERFACE LOCKSTEP_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}")
 
 find_path(LOCKSTEP_NCCL_INCLUDE_DIR nccl.h HINTS ${CUDAToolkit_INCLUDE_DIRS} ENV NCCL_ROOT
           PATH_SUFFIXES include)
@@ -52,3 +50,7 @@ if(LOCKSTEP_NCCL_INCLUDE_DIR)
 else()
   message(STATUS "Lockstep: no nccl.h (libnccl-dev, or set NCCL_ROOT), so no nccl backend")
 endif()
+
+target_compile_definitions(lockstep_cuda_headers INTERFACE
+  LOCKSTEP_CUDA_LIBRARY_DIR="${CUDAToolkit_LIBRARY_DIR}"
+  LOCKSTEP_NCCL_LIBRARY_DIR="${LOCKSTEP_NCCL_INCLUDE_DIR}/../lib")

@@ -64,6 +64,7 @@ endif()
 if(LOCKSTEP_HAS_NCCL)
   target_sources(lockstep_comm PRIVATE
     nccl/api.cc
+    nccl/backlog.cc
     nccl/collectives.cc
     nccl/communicators.cc
     nccl/nccl_backend.cc

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <lockstep/tensor/elementwise.h>
 
 #include "comm/errors.h"
@@ -57,7 +59,7 @@ Walk::Walk(std::span<const Operand> operands) {
       lengths_[axes_ - 1] *= shape[axis];
     } else {
       lengths_[axes_] = shape[axis];
-      strides_[axes_++] = strides[axis];
+      std::ranges::copy(strides[axis], strides_[axes_++]);
     }
   }
   if (axes_ == 0) lengths_[0] = 1;

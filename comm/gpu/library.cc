@@ -7,7 +7,9 @@ namespace lockstep::detail::gpu {
 Library::Library(const std::string& file) : handle_(dlopen(file.c_str(), RTLD_NOW)) {
   if (handle_ != nullptr) return;
   const std::string complaint = dlerror();
-  handle_ = dlopen((LOCKSTEP_CUDA_LIBRARY_DIR "/" + file).c_str(), RTLD_NOW);
+  for (const char* folder : {LOCKSTEP_CUDA_LIBRARY_DIR "/", LOCKSTEP_NCCL_LIBRARY_DIR "/"}) {
+    if (handle_ == nullptr) handle_ = dlopen((folder + file).c_str(), RTLD_NOW);
+  }
   if (handle_ == nullptr) problem_ = complaint;
 }
 

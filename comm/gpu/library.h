@@ -8,7 +8,7 @@ namespace lockstep::detail::gpu {
 /// One of NVIDIA's libraries, loaded now rather than at the program's start, and for good.
 class Library {
  public:
-  /// Looks for `file` where the system looks, and then in the Toolkit of the build.
+  /// Looks for `file` where the system looks, and then where the build found NVIDIA's headers.
   explicit Library(const std::string& file);
 
   /// Null if it is missing, or the library is.

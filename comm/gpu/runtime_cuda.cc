@@ -12,14 +12,19 @@
 namespace lockstep::detail::gpu {
 namespace {
 
+const char* advice_for(cudaError_t status) {
+  if (status == cudaErrorNoKernelImageForDevice)
+    return ". This build is for another GPU; set LOCKSTEP_CUDA_ARCHITECTURES in cmake";
+  if (status == cudaErrorDevicesUnavailable)
+    return ". A GPU in exclusive mode takes one rank, and no other program";
+  return "";
+}
+
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // So that the program's own CUDA code does not find it again.
   throw_error(ErrorKind::gpu, "CUDA failed in {}: {} ({}){}", call, cudaGetErrorString(status),
-              cudaGetErrorName(status),
-              status == cudaErrorNoKernelImageForDevice
-                  ? ". This build is for another GPU; set LOCKSTEP_CUDA_ARCHITECTURES in cmake"
-                  : "");
+              cudaGetErrorName(status), advice_for(status));
 }
 
 bool is_ready(cudaError_t status, const char* call) {

@@ -16,11 +16,11 @@ std::optional<std::string> why_no_nccl() {
     return fmt::format(
         "NCCL cannot be loaded ({}); install it, or add its folder to LD_LIBRARY_PATH", *problem);
   }
-  // The first that can abort several communicators together.
-  constexpr int oldest = NCCL_VERSION(2, 22, 0);
+  // Earlier ones keep a call's state in its thread, which is gone when the watchdog finalizes.
+  constexpr int oldest = NCCL_VERSION(2, 26, 0);
   int version = 0;
   if (nccl().ncclGetVersion(&version) == ncclSuccess && version >= oldest) return std::nullopt;
-  return fmt::format("this NCCL is version {}.{}, and 2.22 or later is needed", version / 10000,
+  return fmt::format("this NCCL is version {}.{}, and 2.26 or later is needed", version / 10000,
                      version % 10000 / 100);
 }
 

@@ -1,5 +1,6 @@
 #include "comm/nccl/communicators.h"
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -9,6 +10,7 @@
 
 #include "comm/gpu/waiting.h"
 #include "comm/group/validate.h"
+#include "comm/nccl/backlog.h"
 #include "comm/text.h"
 
 namespace lockstep::detail {
@@ -18,9 +20,12 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::chrono::milliseconds watch_interval(20);
 
-// For finalizing, which waits for members that may still have hours of other work. As long again is
-// allowed for the abort that follows.
+// Finalizing and destroying may wait for members that still have hours of other work. The first is
+// given up after this long. The second cannot be, so after as long again the watchdog is abandoned.
 constexpr std::chrono::seconds teardown_patience(10);
+
+// Before an abort, for work that has in fact ended to be seen to have.
+constexpr Seconds retiring_patience(0.1);
 
 // CUDA blocks a launch when its queue is full. That must not happen under the watchdog's lock.
 constexpr std::size_t most_in_flight = 64;
@@ -36,16 +41,6 @@ ncclResult_t state_of(ncclComm_t communicator) {
   const ncclResult_t result = nccl().ncclCommGetAsyncError(communicator, &state);
   return result == ncclSuccess ? state : result;
 }
-
-struct Work {
-  explicit Work(const Operation& operation) : name(operation.name()), where(operation.where) {
-    end.record(gpu::Stream::comm);
-  }
-
-  const char* name;
-  std::source_location where;
-  gpu::Event end;
-};
 
 struct Trouble {
   ErrorKind kind;
@@ -82,9 +77,8 @@ class Communicators::State {
 
   void submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {
     gpu::poll_until([&] {
-      const auto lock = enter();
-      retire_finished_work();
-      return in_flight_.size() < most_in_flight;
+      throw_if_aborted();
+      return backlog_.refresh() < most_in_flight;
     });
     {
       const auto lock = enter();
@@ -99,8 +93,8 @@ class Communicators::State {
   }
 
   void watch(const Operation& operation) {
+    backlog_.add(operation);
     const auto lock = enter();
-    in_flight_.emplace_back(operation);
     unwatched_work_ = false;
   }
 
@@ -139,13 +133,16 @@ class Communicators::State {
     return abort_cause_;
   }
 
+  void throw_if_aborted() {
+    if (abort_cause()) throw NcclFailure("aborted");
+  }
+
   /// The right to call NCCL.
   std::unique_lock<std::mutex> enter() {
-    // Also before the lock, which the watchdog may hold for long.
-    if (abort_cause()) throw NcclFailure("aborted");
-    std::unique_lock lock(nccl_mutex_);
-    if (abort_cause()) throw NcclFailure("aborted");
+    throw_if_aborted();  // Also before the lock, which the watchdog may hold for long.
     use_gpu();
+    std::unique_lock lock(nccl_mutex_);
+    throw_if_aborted();
     return lock;
   }
 
@@ -159,13 +156,6 @@ class Communicators::State {
     });
   }
 
-  void retire_finished_work() {
-    while (!in_flight_.empty() && in_flight_.front().end.is_reached()) {
-      in_flight_.pop_front();
-      oldest_has_taken_ = {};
-    }
-  }
-
   /// Returns whether there are any.
   bool await_orders() {
     std::unique_lock lock(orders_mutex_);
@@ -174,17 +164,15 @@ class Communicators::State {
   }
 
   std::optional<Trouble> look_for_trouble() {
-    const std::scoped_lock lock(nccl_mutex_);
+    const std::optional<Backlog::Oldest> oldest = backlog_.oldest();
+    if (!oldest) return std::nullopt;
     const auto in_oldest = [&](std::string_view verb, const std::string& detail) {
-      const Work& work = in_flight_.front();
-      return fmt::format("{} {} at {}{}", verb, work.name, name_place(work.where), detail);
+      return fmt::format("{} {} at {}{}", verb, oldest->name, name_place(oldest->where), detail);
     };
-    try {
-      retire_finished_work();
-    } catch (const Error& error) {
-      return Trouble{error.kind(), in_oldest("failed in or before", ": ") + error.what()};
+    if (const std::optional<Error>& error = oldest->failure) {
+      return Trouble{error->kind(), in_oldest("failed in or before", ": ") + error->what()};
     }
-    if (in_flight_.empty()) return std::nullopt;
+    const std::scoped_lock lock(nccl_mutex_);
     for (ncclComm_t communicator : live_) {
       const ncclResult_t state = state_of(communicator);
       if (state == ncclSuccess || state == ncclInProgress) continue;
@@ -192,6 +180,7 @@ class Communicators::State {
                      in_oldest("failed in", ": " + describe_nccl_error(state))};
     }
     // Counted in looks, so that a job which was suspended is not found to be late.
+    if (std::exchange(oldest_number_, oldest->number) != oldest->number) oldest_has_taken_ = {};
     oldest_has_taken_ += watch_interval;
     if (oldest_has_taken_ < timeout_) return std::nullopt;
     return Trouble{ErrorKind::timeout, in_oldest(fmt::format("has waited {} for its GPU to finish",
@@ -202,7 +191,7 @@ class Communicators::State {
   void end_communicators() {
     const std::scoped_lock lock(nccl_mutex_);
     if (live_.empty()) return;
-    const bool unfinished = has_unfinished_work();
+    const bool unfinished = unwatched_work_ || !backlog_.empties_within(retiring_patience);
     if (const std::optional<Error> cause = abort_cause()) {
       if (unfinished) gpu::spoil(*cause);
     } else if (!unfinished) {
@@ -213,21 +202,14 @@ class Communicators::State {
       }
     }
     if (live_.empty()) return;
+    // An abort at once joins its communicator's launch, which may be stuck behind the others' work.
+    std::ranges::stable_partition(live_,
+                                  [](ncclComm_t each) { return state_of(each) != ncclInProgress; });
     // As one group: an abort waits for the GPU, where another communicator's kernel may be stuck.
     nccl().ncclGroupStart();
     for (ncclComm_t communicator : live_) nccl().ncclCommAbort(communicator);
     nccl().ncclGroupEnd();
     live_.clear();
-  }
-
-  bool has_unfinished_work() {
-    try {
-      use_gpu();
-      retire_finished_work();
-    } catch (const Error&) {
-      return true;
-    }
-    return unwatched_work_ || !in_flight_.empty();
   }
 
   static bool finalize(ncclComm_t communicator, Clock::time_point deadline) {
@@ -243,11 +225,13 @@ class Communicators::State {
   Seconds timeout_;
   Report report_;
 
-  std::mutex nccl_mutex_;  ///< For every call into NCCL, and the four below.
-  std::deque<ncclComm_t> live_;
-  std::deque<Work> in_flight_;
-  bool unwatched_work_ = false;
+  Backlog backlog_;
+  std::uint64_t oldest_number_ = 0;
   Seconds oldest_has_taken_{};
+
+  std::mutex nccl_mutex_;  ///< For every call into NCCL, and the two below.
+  std::deque<ncclComm_t> live_;
+  bool unwatched_work_ = false;
 
   std::mutex orders_mutex_;  ///< Never held for long, so that `abort` does not block.
   std::condition_variable orders_changed_;

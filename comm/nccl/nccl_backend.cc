@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <map>
 
 #include <fmt/ranges.h>
@@ -14,13 +15,25 @@
 #include "comm/gloo/mesh.h"
 #include "comm/gloo/signatures.h"
 #include "comm/gpu/waiting.h"
+#include "comm/launch/join.h"
 #include "comm/nccl/collectives.h"
 #include "comm/nccl/communicators.h"
 #include "comm/nccl/sharing.h"
 #include "comm/nccl/turns.h"
+#include "comm/net/sockets.h"
 
 namespace lockstep::detail {
 namespace {
+
+/// NCCL can take about 32 MiB of /dev/shm for each rank and communicator, and Docker gives 64.
+std::string advise_on_shared_memory(int local_ranks) {
+  std::error_code error;
+  const std::uintmax_t mib = std::filesystem::space("/dev/shm", error).available >> 20;
+  if (error || mib >= std::uintmax_t{64} * local_ranks) return "";
+  return fmt::format(
+      "\n/dev/shm has only {} MiB free, and NCCL may need more. In Docker, pass --shm-size=1g.",
+      mib);
+}
 
 class NcclBackend : public Backend {
  public:
@@ -38,7 +51,9 @@ class NcclBackend : public Backend {
     // The first would give every communicator one id, and the second overrides our own choice.
     unsetenv("NCCL_COMM_ID");
     setenv("NCCL_COMM_BLOCKING", "0", 1);
-    advice_ = share_gpus_if_needed(setup_);
+    // NCCL would prefer an outside interface, which a firewall may block.
+    if (is_loopback(setup_.address)) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
+    advice_ = advise_on_shared_memory(setup_.local_size) + share_gpus_if_needed(setup_);
     mesh_.connect();
   }
 
@@ -94,6 +109,7 @@ class NcclBackend : public Backend {
     signatures_.compare({}, *mesh_.view(group));
     setup_.store.get(key).copy(id.internal, sizeof(id.internal));
     ncclComm_t communicator = communicators_.create(id, group.size(), group.rank);
+    leave_at_exit();  // NCCL's own copy of the CUDA runtime has just added its exit handler.
     // The id's maker must live until every member has used it.
     signatures_.compare({}, *mesh_.view(group));
     return by_group_[group.id] = communicator;

@@ -16,7 +16,6 @@ std::string share_gpus_if_needed(const BackendSetup& setup) {
   setenv("NCCL_HOSTID", fmt::format("lockstep-rank-{}", setup.rank).c_str(), 1);
   setenv("NCCL_NET", "Socket", 1);
   setenv("NCCL_MNNVL_ENABLE", "0", 1);  // Several hosts would start a search for NVLink among them.
-  if (setup.local_size == setup.world_size) setenv("NCCL_SOCKET_IFNAME", "lo", 1);
 
   const std::string situation =
       fmt::format("{} ranks share {} {}", setup.world_size, gpus, gpus == 1 ? "GPU" : "GPUs");

@@ -19,6 +19,7 @@ struct Control {
   }
 
   std::mutex mutex;
+  bool context_is_locked = false;
   std::map<std::string, int> successes_left;
   std::map<std::string, int, std::less<>> calls;
 };
@@ -46,6 +47,13 @@ bool fails(const std::string& what) {
 
 Call::Call(const char* function) : lock_(control().mutex), fails_(stand_in::fails(function)) {
   ++control().calls[function];
+  while (control().context_is_locked && std::string_view(function).starts_with("cuda")) pause();
+}
+
+void drain_device_exclusively(Call& call) {
+  control().context_is_locked = true;
+  drain_device(call);
+  control().context_is_locked = false;
 }
 
 void Call::pause() {

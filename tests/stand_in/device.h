@@ -46,6 +46,7 @@ class Call {
 
 /// A process keeps to one GPU. Fails if the calling thread's current one, at first 0, is another.
 void use_device();
+void adopt_device();  ///< Makes it the current one.
 int physical_device();
 
 // The addresses that the host is given cannot be read or written. The bytes lie elsewhere.
@@ -84,5 +85,8 @@ bool query(const Point& point);
 
 /// Runs all queued work to its end.
 void drain_device(Call& call);
+
+/// The same, while other threads' calls into the CUDA runtime block.
+void drain_device_exclusively(Call& call);
 
 }  // namespace stand_in

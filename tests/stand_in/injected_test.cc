@@ -1,6 +1,8 @@
 // The product, with errors injected or its calls counted.
 #include <unistd.h>
 
+#include <csignal>
+
 #include <lockstep/lockstep.h>
 
 #include "tests/backends/causes.h"
@@ -28,7 +30,7 @@ TEST(Missing, EachPartIsNamedWithWhatToRunInstead) {
       is_refusal(trainer_without("", nccl, "-1"), {"CUDA_VISIBLE_DEVICES='-1' leaves no GPU"}));
   EXPECT_TRUE(is_refusal(trainer_without("libnccl", nccl),
                          {"NCCL cannot be loaded", "--backend gloo --device cuda"}));
-  EXPECT_TRUE(is_refusal(trainer_without("old nccl", nccl), {"version 2.18", "2.22"}));
+  EXPECT_TRUE(is_refusal(trainer_without("old nccl", nccl), {"version 2.18", "2.26"}));
   const ProgramResult no_cublas = trainer_without("libcublas", nccl);
   EXPECT_EQ(no_cublas.status, 2);
   EXPECT_EQ(occurrences(no_cublas.err, "cuBLAS cannot be loaded"), 1) << no_cublas.err;
@@ -92,6 +94,25 @@ TEST(Injected, QueuedWorkNeverEnds) {
     EXPECT_TRUE(is_error(rank.error, ErrorKind::timeout, {}));
 }
 
+TEST(Injected, TheWatchdogAbortsWhileAllOfCudaIsBlockedBehindTheStuckWork) {
+  const Outcome outcome = run_job(
+      2,
+      [](Group& world) {
+        Tensor x = Tensor::ones({4}, Device::cuda);
+        stand_in::fail("slow loading");
+        stand_in::fail("silently");
+        world.all_reduce(x);
+        world.barrier();
+        if (world.rank() == 1) {
+          sleep_for(0.2);
+          std::raise(SIGKILL);
+        }
+        sum(x * x);
+      },
+      with_nccl);
+  expect_cause(outcome, {ErrorKind::killed, {1}, {"SIGKILL"}, {1}});
+}
+
 TEST(Injected, CudaOrCublasFails) {
   for (const std::string call :
        {"cudaMalloc", "cudaLaunchKernel", "cublasSgemm_v2", "cudaStreamQuery"}) {
@@ -106,7 +127,7 @@ TEST(Injected, CudaOrCublasFails) {
         with_nccl);
     expect_cause(
         outcome,
-        {ErrorKind::gpu, {1}, {"rank 1: ", "failed in " + call.substr(0, call.find('_'))}});
+        {ErrorKind::gpu, {1}, {"rank 1: ", "failed in " + call.substr(0, call.find('_'))}, {1}});
   }
 }
 
@@ -160,8 +181,8 @@ TEST(Lifetime, VariablesThatWouldBreakNcclAreOverridden) {
         [](Group& world) {
           int one = 1;
           world.all_reduce(one);
-          for (const char* name :
-               {"NCCL_HOSTID", "NCCL_NET", "NCCL_SOCKET_IFNAME", "NCCL_MNNVL_ENABLE"}) {
+          EXPECT_STREQ(getenv("NCCL_SOCKET_IFNAME"), "lo");
+          for (const char* name : {"NCCL_HOSTID", "NCCL_NET", "NCCL_MNNVL_ENABLE"}) {
             EXPECT_EQ(getenv(name) != nullptr, world.size() > gpu_count()) << name;
           }
         },

@@ -92,6 +92,7 @@ ncclResult_t end_group(Call& call) {
   return begin(communicator, [launch] {
     if (!std::ranges::all_of(launch->transfers, Wires::is_open)) return ncclInProgress;
     release_stream(launch->communicator);
+    adopt_device();  // NCCL launches from a thread of its own, whoever polls.
     queue_kernel(launch);
     return ncclSuccess;
   });

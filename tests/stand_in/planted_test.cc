@@ -146,6 +146,7 @@ TEST(Planted, TheOrderAcrossCommunicatorsDiffers) {
         for (ncclComm_t communicator : communicators) queue_sum(x, communicator);
         queue_sum(x, communicators.at(world.rank()));
         queue_sum(x, communicators.at(1 - world.rank()));
+        sleep_for(60);  // Until the launcher ends it: the stuck work would keep it from leaving.
       },
       "ranks differ in the order of their calls across communicators"));
 }

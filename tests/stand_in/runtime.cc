@@ -4,6 +4,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <set>
 #include <sstream>
 #include <vector>
 
@@ -61,12 +62,17 @@ void use_device() {
   require(current_device == device_in_use, "a thread's current GPU is not its rank's");
 }
 
+void adopt_device() { current_device = device_in_use; }
+
 int physical_device() { return visible().at(current_device); }
 
 // Any word of the argument that points into device memory is turned to where the bytes are.
 cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::int64_t count, const void* work,
                    std::size_t work_bytes, cudaStream_t stream) {
-  const Call call("cudaLaunchKernel");
+  Call call("cudaLaunchKernel");
+  // CUDA loads a kernel at its first launch, which can wait for all that the GPU has queued.
+  static auto& loaded = *new std::set<Kernel>;
+  if (loaded.insert(kernel).second && fails("slow loading")) drain_device_exclusively(call);
   if (call.fails()) return cudaErrorNoKernelImageForDevice;
   if (grid.x == 0 || block.x == 0 || block.x > 1024) return cudaErrorInvalidConfiguration;
   std::vector<std::byte*> words((work_bytes + sizeof(void*) - 1) / sizeof(void*));
@@ -135,7 +141,7 @@ cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
 cudaError_t cudaFree(void* memory) {
   Call call(__func__);
   use_device();
-  drain_device(call);
+  drain_device_exclusively(call);
   release(memory);
   return cudaSuccess;
 }

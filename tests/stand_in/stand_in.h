@@ -17,6 +17,7 @@ namespace stand_in {
 ///   driver, old driver, old nccl, libnccl, libcublas    is missing, or too old
 ///   network                                             NCCL's work stops, with an error
 ///   silently                                            NCCL's work stops, with none
+///   slow loading                                        a kernel's first launch blocks all of CUDA
 void fail(const std::string& what, int successes = 0);
 
 /// How often a function has been called.

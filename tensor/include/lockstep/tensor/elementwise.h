@@ -37,8 +37,8 @@ class Walk {
 
   std::int64_t rows() const { return rows_; }
   std::int64_t row_length() const { return lengths_[0]; }
-  const PerOperand& steps() const { return strides_[0]; }  ///< Along a row.
-  bool dense() const { return dense_; }                    ///< Every step is 1.
+  PerOperand steps() const { return std::to_array(strides_[0]); }  ///< Along a row.
+  bool dense() const { return dense_; }                            ///< Every step is 1.
   PerOperand row_start(std::int64_t row) const;
 
   /// Where the `index`-th position is in each of the first `Count` operands.
@@ -57,7 +57,8 @@ class Walk {
  private:
   // Innermost first, with neighbours merged where every operand allows it.
   std::array<std::int64_t, Shape::max_axes> lengths_{};
-  std::array<PerOperand, Shape::max_axes> strides_{};
+  // Not nested std::arrays, in which GCC 12 misplaces the padding (its bug 115527).
+  std::int64_t strides_[Shape::max_axes][max_operands]{};
   int axes_ = 0;
   std::int64_t rows_ = 0;
   bool dense_ = true;
