@@ -1,2 +1,26 @@
+add_subdirectory(collectives)
+if(NOT TARGET test_support)
+  return()
+endif()
+
 lockstep_program(fault-bench faults.cc)
 target_link_libraries(fault-bench_objects PRIVATE test_support)
+
+# What run.py starts, in build/bench.
+add_custom_target(benchmarks DEPENDS trainer lockstep-bench)
+function(lockstep_benchmark name source)
+  add_executable(${name} ${source})
+  lockstep_configure(${name})
+  target_link_libraries(${name} PRIVATE ${ARGN})
+  add_dependencies(benchmarks ${name})
+endfunction()
+
+lockstep_benchmark(barrier barrier.cc lockstep::comm)
+lockstep_benchmark(peak peak.cc)
+lockstep_benchmark(gloo_all_reduce peers/gloo_all_reduce.cc lockstep_gloo Threads::Threads)
+
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI QUIET COMPONENTS CXX)
+if(MPI_FOUND)
+  lockstep_benchmark(mpi_all_reduce peers/mpi_all_reduce.cc MPI::MPI_CXX)
+endif()

@@ -1,79 +1,69 @@
-"""Times the trainer on Fashion-MNIST, in turn with PyTorch DDP if this Python has PyTorch."""
+"""The trainer on Fashion-MNIST, beside PyTorch."""
 
-import argparse
-import importlib.util
 import json
 import os
-import statistics
-import subprocess
-import sys
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise, product
+from statistics import median
 
-Run = dict[str, float]
+from common import HAS_PYTORCH, Setup, heading, median_ratio, note_absent, output_of, row, torchrun
 
-
-def measure(command: list[str], environment: dict[str, str]) -> Run:
-    done = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, check=False
-    )
-    if done.returncode != 0:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
-    run: Run = json.loads(done.stdout)
-    return run
+SYNCS = ("master-worker", "all-reduce", "sharded")
+EPOCHS = 3
 
 
-def run_lockstep(args: argparse.Namespace, ranks: int) -> Run:
-    flags = ["--world-size", str(ranks), "--data", args.data, "--hidden", args.hidden]
-    flags += ["--batch-size", args.batch_size, "--epochs", args.epochs, "--json"]
-    return measure([args.trainer, *flags], {})
+class Task:
+    def __init__(self, setup: Setup, hidden: str, batch_size: int) -> None:
+        self.setup = setup
+        self.hidden = hidden
+        self.batch_size = batch_size
+
+    def flops_per_sample(self) -> int:
+        """Each layer has three products, but for the first, whose input needs no gradient."""
+        weights = [a * b for a, b in pairwise([784, *map(int, self.hidden.split(",")), 10])]
+        return 2 * (3 * sum(weights) - weights[0])
+
+    def lockstep(self, ranks: int, backend: str, sync: str) -> float:
+        result = output_of(
+            *(self.setup.build / "bin/trainer", "--data", self.setup.data, "--json"),
+            *("--world-size", ranks, "--backend", backend, "--sync", sync),
+            *("--hidden", self.hidden, "--batch-size", self.batch_size, "--epochs", EPOCHS),
+        )
+        return float(json.loads(result)["samples_per_second"])
+
+    def pytorch(self, ranks: int, threads: int) -> float:
+        arguments = (self.setup.data, self.hidden, self.batch_size, EPOCHS)
+        result = torchrun(ranks, "pytorch_training.py", *arguments, threads=threads)
+        return float(json.loads(result)["samples_per_second"])
+
+    def compare(self, ranks: int, backends: list[str], peak_flops: float) -> None:
+        ours = {
+            f"{backend}, {sync}": partial(self.lockstep, ranks, backend, sync)
+            for backend, sync in product(backends, SYNCS)
+        }
+        peers: dict[str, Callable[[], float]] = {}
+        if HAS_PYTORCH:
+            peers["PyTorch DDP"] = partial(self.pytorch, ranks, 1)
+        if HAS_PYTORCH and ranks == 2:
+            peers["PyTorch, one process on two threads"] = partial(self.pytorch, 1, 2)
+        speeds = self.setup.alternate({**ours, **peers})
+
+        title = f"hidden {self.hidden}, batch {self.batch_size}, world size {ranks}"
+        heading(title, "samples/s", "of peak", *["x DDP", "x threads"][: len(peers)])
+        ceiling = peak_flops * min(ranks, len(os.sched_getaffinity(0))) / self.flops_per_sample()
+        for name, runs in speeds.items():
+            share = f"{median(runs) / ceiling:.0%}" if ceiling else "-"
+            ratios = [f"{median_ratio(runs, speeds[peer]):.2f}" for peer in peers if name in ours]
+            row(name, f"{median(runs):,.0f}", share, *ratios)
 
 
-def run_pytorch(args: argparse.Namespace, ranks: int) -> Run:
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone"]
-    torchrun += ["--local-addr", "127.0.0.1", "--nproc-per-node", str(ranks)]
-    script = str(Path(__file__).with_name("pytorch_training.py"))
-    return measure(
-        [*torchrun, script, args.data, args.hidden, args.batch_size, args.epochs],
-        {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"},
-    )
-
-
-def summary(runs: list[Run]) -> str:
-    speed = statistics.median(run["samples_per_second"] for run in runs)
-    return f"{speed:>9,.0f} samples/s {max(run['peak_memory_mib'] for run in runs):>4.0f} MiB"
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trainer", required=True)
-    parser.add_argument("--data", default="/usr/share/datasets/fashion-mnist")
-    parser.add_argument("--hidden", default="256,128")
-    parser.add_argument("--batch-size", default="256")
-    parser.add_argument("--epochs", default="3")
-    parser.add_argument("--ranks", type=int, nargs="+", default=[1, 2, 4])
-    parser.add_argument("--rounds", type=int, default=5)
-    args = parser.parse_args()
-
-    has_pytorch = importlib.util.find_spec("torch") is not None
-    if not has_pytorch:
-        print(f"{sys.executable} has no PyTorch, so there is no comparison", file=sys.stderr)
-    for ranks in args.ranks:
-        ours: list[Run] = []
-        theirs: list[Run] = []
-        for _ in range(args.rounds):
-            ours.append(run_lockstep(args, ranks))
-            if has_pytorch:
-                theirs.append(run_pytorch(args, ranks))
-        line = f"world size {ranks}   Lockstep {summary(ours)}"
-        if has_pytorch:
-            # Neighbours in time share the machine's mood, so ratios are taken pair by pair.
-            ratio = statistics.median(
-                a["samples_per_second"] / b["samples_per_second"]
-                for a, b in zip(ours, theirs, strict=True)
-            )
-            line += f"   PyTorch {summary(theirs)}   ratio {ratio:.2f}"
-        print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main()
+def compare(setup: Setup) -> None:
+    if not HAS_PYTORCH:
+        note_absent("PyTorch")
+    peak = float(output_of(setup.build / "bench/peak"))
+    print(f"One core's multiply-add peak is {peak:.0f} GFLOP/s.")
+    for ranks in (1, 2, 4):
+        backends = ["shm"] if ranks == 1 else ["shm", "gloo"]
+        Task(setup, "256,128", 256).compare(ranks, backends, peak * 1e9)
+    Task(setup, "1024,1024", 1024).compare(2, ["shm"], peak * 1e9)

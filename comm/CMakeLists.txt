@@ -2,6 +2,7 @@ lockstep_library(comm
   backend.cc
   buffer.cc
   console.cc
+  cores.cc
   dtype.cc
   error.cc
   shape.cc
@@ -24,6 +25,7 @@ lockstep_library(comm
   group/group.cc
   group/ledger.cc
   group/operation.cc
+  group/parcels.cc
   group/pending.cc
   group/reduction.cc
   group/session.cc
@@ -42,6 +44,14 @@ lockstep_library(comm
   launch/settings.cc
   net/event_loop.cc
   net/sockets.cc
+  shm/collectives.cc
+  shm/messages.cc
+  shm/region.cc
+  shm/rounds.cc
+  shm/seating.cc
+  shm/sharing.cc
+  shm/shm_backend.cc
+  shm/waiter.cc
 )
 target_link_libraries(lockstep_comm
   PUBLIC Threads::Threads

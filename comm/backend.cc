@@ -10,11 +10,12 @@
 #include "comm/gpu/roll_call.h"
 #include "comm/gpu/runtime.h"
 #include "comm/nccl/nccl_backend.h"
+#include "comm/shm/shm_backend.h"
 
 namespace lockstep {
 
 std::vector<std::string> available_backends() {
-  std::vector<std::string> names{"gloo"};
+  std::vector<std::string> names{"shm", "gloo"};
   if (detail::nccl_is_built_in) names.emplace_back("nccl");
   return names;
 }
@@ -22,7 +23,11 @@ std::vector<std::string> available_backends() {
 namespace detail {
 namespace {
 
-bool nccl_suits(const BackendSetup& setup) {
+bool nccl_suits(const JobOptions& options, BackendSetup setup) {
+  setup.store = setup.store.prefix("choice");
+  // A rank that wants no GPU still answers, but must not start CUDA.
+  if (setup.count_ranks("on the cpu", options.device == Device::cpu || gpu::why_absent()) > 0)
+    return false;
   if (count_gpus_of_job(setup) < setup.world_size) return false;
   const std::optional<std::string> problem = why_no_nccl();
   const int lacking = setup.count_ranks("without nccl", problem.has_value());
@@ -66,18 +71,19 @@ void check_backend(const JobOptions& options) {
   }
 }
 
-std::string choose_backend(const JobOptions& options, const BackendSetup& setup) {
-  if (options.backend != "auto") return options.backend;
-  // A rank that wants no GPU still answers, but must not start CUDA.
-  if (setup.count_ranks("on the cpu", options.device == Device::cpu || gpu::why_absent()) == 0 &&
-      nccl_suits(setup)) {
-    return "nccl";
+std::unique_ptr<Backend> make_backend(const JobOptions& options, const BackendSetup& setup) {
+  const bool automatic = options.backend == "auto";
+  if (options.backend == "nccl" || (automatic && nccl_suits(options, setup)))
+    return make_nccl_backend(setup);
+  if (options.backend == "shm" || (automatic && setup.local_size == setup.world_size)) {
+    std::string problem;
+    if (auto backend = make_shm_backend(setup, problem)) return backend;
+    if (!automatic)
+      bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo",
+                problem);
+    if (setup.rank == 0) print_warning(fmt::format("using gloo and not shm, because {}", problem));
   }
-  return "gloo";
-}
-
-std::unique_ptr<Backend> make_backend(const std::string& name, const BackendSetup& setup) {
-  return name == "nccl" ? make_nccl_backend(setup) : make_gloo_backend(setup);
+  return make_gloo_backend(setup);
 }
 
 }  // namespace detail

@@ -3,7 +3,6 @@
 
 #include <functional>
 #include <memory>
-#include <optional>
 #include <string>
 
 #include <lockstep/comm/job.h>
@@ -23,6 +22,8 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
+  virtual std::string_view name() const = 0;
+
   /// Where the buffers of its operations are; others are staged there. On a GPU an operation is
   /// only queued, on the comm stream, and all come from one thread.
   virtual Device device() const { return Device::cpu; }
@@ -30,11 +31,10 @@ class Backend {
   /// Meets the other ranks. Called once, before any operation.
   virtual void connect() = 0;
 
-  /// Runs a collective. If there is a signature, the members compare theirs before any result is
-  /// written; how it travels is up to the backend. A group's first operation is Verb::subgroup,
-  /// except for the group of all ranks.
-  virtual void collective(const Operation& operation,
-                          const std::optional<Signature>& signature) = 0;
+  /// Runs a collective. The members compare their signatures before any result is written, though
+  /// with the check off they need not. A group's first operation is Verb::subgroup, except for the
+  /// group of all ranks.
+  virtual void collective(const Operation& operation, const Signature& signature) = 0;
 
   /// Runs a send, a receive or both, with other ranks. The receiver compares `sign_message` of both
   /// ends before it takes the data, and neither half of a send_recv may hold up the other.
@@ -54,6 +54,8 @@ struct BackendSetup {
   std::string address;  ///< A numeric address at which the other ranks can reach this one.
   Store store;          ///< With keys of the backend's own.
   Seconds timeout{};
+  bool check_signatures = true;
+  bool may_pin = true;
 
   /// For a failure that is found outside any call. It blocks until the job has failed.
   std::function<void(ErrorKind kind, const std::string& symptom)> report;
@@ -66,8 +68,6 @@ struct BackendSetup {
 void check_backend(const JobOptions& options);
 
 /// Every rank calls this. Returns the backend that was asked for, or the choice that "auto" makes.
-std::string choose_backend(const JobOptions& options, const BackendSetup& setup);
-
-std::unique_ptr<Backend> make_backend(const std::string& name, const BackendSetup& setup);
+std::unique_ptr<Backend> make_backend(const JobOptions& options, const BackendSetup& setup);
 
 }  // namespace lockstep::detail

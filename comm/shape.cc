@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 #include <ostream>
 
 #include <fmt/ranges.h>
@@ -12,20 +11,16 @@ namespace lockstep {
 
 using detail::bad_argument;
 
-Shape::Shape(std::initializer_list<std::int64_t> lengths)
-    : Shape(std::span(lengths.begin(), lengths.size())) {}
-
 Shape::Shape(std::span<const std::int64_t> lengths) : axes_(static_cast<int>(lengths.size())) {
   if (lengths.size() > max_axes) {
     bad_argument("shape [{}] has more than {} axes", fmt::join(lengths, ", "), max_axes);
   }
-  // The bound leaves room to count bytes, and covers the strides of an empty array too.
-  constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max() / 16;
+  // The bound covers the strides of an empty array too.
   std::int64_t extent = 1;
   for (const std::int64_t length : lengths) {
     if (length < 0) bad_argument("shape [{}] has a negative length", fmt::join(lengths, ", "));
     if (__builtin_mul_overflow(extent, std::max<std::int64_t>(length, 1), &extent) ||
-        extent > most) {
+        extent > most_elements) {
       bad_argument("shape [{}] has too many elements", fmt::join(lengths, ", "));
     }
     elements_ *= length;

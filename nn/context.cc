@@ -38,6 +38,12 @@ View Context::uniform(const Layer& layer, const Shape& shape) {
   return random.uniform(allocate(shape), pass_.first_sample * shape.without(0).elements());
 }
 
+void Context::note_done(const Layer& child) {
+  if (child.first_weight_ >= final_from_ || child.end_weight_ < final_from_) return;
+  final_from_ = child.first_weight_;
+  if (progress_ != nullptr) (*progress_)(final_from_);
+}
+
 View Context::gradient(const Parameter& parameter) {
   if (parameter.index_ >= has_gradient_.size()) {
     bad_argument("the gradient of \"{}\" exists only in its model's backward pass",

@@ -21,17 +21,14 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
   std::vector<Parameter*> found;
   enrol(*root_, "", found);
 
-  std::int64_t length = 0;
   for (Parameter* parameter : found) {
     if (std::ranges::count(parameters_, parameter->name_, &Parameter::name) > 0) {
       bad_argument("two parameters are named \"{}\"", parameter->name_);
     }
     parameter->index_ = parameters_.size();
-    parameter->offset_ = length;
     parameters_.push_back(parameter);
-    length += parameter->shape_.elements();
   }
-  weights_ = Tensor::zeros({length});
+  weights_ = Tensor::zeros({length_});
   for (const Parameter* parameter : found) {
     parameter->initializer_(parameter->within(weights()),
                             {seed, RandomUse::weights, 0, parameter->index_});
@@ -42,11 +39,15 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
 
 void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found) {
   layer.index_ = layers_++;
+  layer.first_weight_ = length_;
   for (const auto& parameter : layer.parameters_) {
     parameter->name_.insert(0, prefix);
+    parameter->offset_ = length_;
+    length_ += parameter->shape_.elements();
     found.push_back(parameter.get());
   }
   for (const auto& [name, child] : layer.children_) enrol(*child, prefix + name + ".", found);
+  layer.end_weight_ = length_;
 }
 
 const Parameter& Model::parameter(std::string_view name) const {
@@ -77,9 +78,11 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
   return output;
 }
 
-void Model::backward(const ConstView& output_gradient, Context& context,
-                     const View& gradient) const {
-  root_->backward_parameters(begin_backward(output_gradient, context, gradient), context);
+void Model::backward(const ConstView& output_gradient, Context& context, const View& gradient,
+                     const BackwardProgress& progress) const {
+  const ConstView start = begin_backward(output_gradient, context, gradient);
+  if (progress) context.progress_ = &progress;
+  root_->backward_parameters(start, context);
   end_backward(context);
 }
 
@@ -106,6 +109,8 @@ ConstView Model::begin_backward(const ConstView& output_gradient, Context& conte
                  to_string(weights_.shape()), to_string(gradient.shape()));
   }
   context.gradient_ = gradient;
+  context.final_from_ = length_;
+  context.progress_ = nullptr;
   context.has_gradient_.assign(parameters_.size(), false);
   return packed(output_gradient, context);
 }

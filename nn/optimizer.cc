@@ -129,10 +129,10 @@ double Schedule::at(std::int64_t step, std::int64_t total_steps) const {
   return peak * (1 + std::cos(std::numbers::pi * progress)) / 2;
 }
 
-void clip_by_global_norm(const View& gradient, float max_norm, const View& norm_before) {
+void clip_by_global_norm(const View& gradient, float max_norm, const ConstView& norm) {
   if (!(max_norm > 0)) bad_argument("the norm to clip to must be above 0, not {}", max_norm);
   const Clip clip{max_norm};
-  const ConstView before = norm(gradient, norm_before).reshape({});
+  const ConstView before = norm.reshape({});
   if (gradient.device() != Device::cpu) {
     map(clip, gradient, gradient, before);
   } else if (const float scale = clip.scale(before.at({})); scale < 1) {
@@ -142,7 +142,7 @@ void clip_by_global_norm(const View& gradient, float max_norm, const View& norm_
 
 float clip_by_global_norm(const View& gradient, float max_norm) {
   Tensor before = Tensor::empty({}, gradient.device());
-  clip_by_global_norm(gradient, max_norm, before);
+  clip_by_global_norm(gradient, max_norm, norm(gradient, before));
   return before.to(Device::cpu).at({});
 }
 

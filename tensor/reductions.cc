@@ -73,6 +73,23 @@ struct Sum {
   }
 };
 
+struct Norm {
+  static constexpr const char* name = "norm";
+  static constexpr bool needs_elements = false;
+  static constexpr Fold on_gpu = Fold::norm;
+
+  static float of(const Line& line) {
+    return static_cast<float>(std::sqrt(add_up(line, [](const auto& x) { return x * x; })));
+  }
+  static void of_columns(const Columns& x, WritableLine& results) {
+    for (Eigen::Index column = 0; column < x.cols(); ++column) {
+      double total = 0;
+      for (const float value : x.col(column)) total += value * value;
+      results[column] = static_cast<float>(std::sqrt(total));
+    }
+  }
+};
+
 template <bool Largest>
 struct Extreme {
   static constexpr const char* name = Largest ? "max" : "min";
@@ -196,11 +213,8 @@ View mean(const ConstView& x, int axis, const View& out) {
   return out;
 }
 
-float norm(const ConstView& x) {
-  if (x.device() == Device::cuda) return reduce_on_gpu(Fold::norm, x);
-  const auto square = [](const auto& value) { return value * value; };
-  return static_cast<float>(std::sqrt(add_up(Packed(x).line(0, x.elements()), square)));
-}
+float norm(const ConstView& x) { return reduce<Norm>(x); }
+View norm(const ConstView& x, int axis, const View& out) { return reduce<Norm>(x, axis, out); }
 
 View norm(const ConstView& x, const View& out) {
   if (out.elements() != 1) bad_argument("a norm does not fit shape {}", to_string(out.shape()));

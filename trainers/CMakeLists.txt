@@ -5,8 +5,14 @@ lockstep_library(trainers
   data/input_file.cc
   data/spirals.cc
   data/tensor_dataset.cc
+  sync/all_reduce.cc
   sync/gradient_sync.cc
+  sync/local_sums.cc
   sync/master_worker.cc
+  sync/plan.cc
+  sync/sharded.cc
+  sync/slice_sum.cc
+  sync/strategy.cc
   trainer.cc)
 lockstep_formula_sources(trainers sync/sum_tree.cc)
 target_link_libraries(lockstep_trainers

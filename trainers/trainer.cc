@@ -40,7 +40,7 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   };
   at_least("a data set with a size", data.size(), 1);
   at_least("a batch_size", options.batch_size, 1);
-  at_least("micro_batches", options.micro_batches, 1);
+
   at_least("epochs", options.epochs, 1);
   at_least("max_steps", options.max_steps.value_or(0), 0);
   at_least("warmup_steps", options.learning_rate.warmup_steps, 0);
@@ -73,11 +73,15 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
       data_(data),
       options_(checked(std::move(options), data)),
       steps_per_epoch_(divide_rounding_up(data_.size(), options_.batch_size)),
-      // The loss rides behind the gradient, so it is summed in the same order and costs no call.
-      sync_(make_gradient_sync(options_.sync, group_, model.weights().elements() + 1,
-                               options_.micro_batches, model.device())),
+      // The loss rides behind the gradient, so it is summed in the same order.
+      sync_(make_gradient_sync(group_, model.weights().elements(),
+                               {.strategy = options_.sync,
+                                .order = options_.sum_order,
+                                .micro_batches = options_.micro_batches,
+                                .extras = 1,
+                                .device = model.device()})),
       order_(data_.size()),
-      feed_(data, divide_rounding_up(options_.batch_size, options_.micro_batches), model.device()),
+      feed_(data, divide_rounding_up(options_.batch_size, sync_->micro_batches()), model.device()),
       gradient_norm_(Tensor::empty({}, model.device())) {
   const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
   progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
@@ -91,7 +95,7 @@ void Trainer::check_members_agree() const {
       group_,
       {{"number of training samples", text(data_.size())},
        {"batch size", text(options_.batch_size)},
-       {"number of micro-batches", text(options_.micro_batches)},
+       {"number of micro-batches", text(sync_->micro_batches())},
        {"number of epochs", text(options_.epochs)},
        {"number of steps", text(progress_.total_steps)},
        {"learning rate", text(rate.peak)},
@@ -100,6 +104,7 @@ void Trainer::check_members_agree() const {
        {"norm to clip to", options_.clip_norm ? text(*options_.clip_norm) : "none"},
        {"seed", text(options_.seed)},
        {"sync strategy", options_.sync},
+       {"sum order", std::string(to_string(options_.sum_order))},
        {"device", std::string(to_string(model_.device()))},
        {"number of weights", text(model_.weights().elements())},
        {"initial weights", detail::fingerprint(model_.weights())}},
@@ -135,15 +140,14 @@ const Progress& Trainer::step() {
   }
   batch_ = std::span(order_).subspan(samples.begin, samples.size());
 
-  const View total = View::of(sync_->sum([this](int micro_batch, const Buffer& out) {
-    compute_gradient(micro_batch, View::of(out));
-  }));
-  const std::int64_t weights = model_.weights().elements();
-  gradient_ = total.slice(0, 0, weights);
+  const auto [gradient, loss_sum] = sync_->sum(
+      [this](int micro_batch, const Buffer& out) { compute_gradient(micro_batch, View::of(out)); });
+  gradient_ = View::of(gradient);
   Figures& figures = figures_[step % figures_.size()];
-  figures.loss_sum.start(total.select(0, weights));
+  figures.loss_sum.start(View::of(loss_sum));
   if (options_.clip_norm) {
     const Phase clipping("clip");
+    sync_->norm(gradient_norm_);
     nn::clip_by_global_norm(gradient_, *options_.clip_norm, gradient_norm_);
     figures.gradient_norm.start(gradient_norm_);
   }
@@ -155,8 +159,11 @@ const Progress& Trainer::step() {
   review_steps_before(step + 1 - (lags ? std::ssize(figures_) - 1 : 0));
 
   const Phase updating("update");
-  optimizer_.step(model_.weights(), gradient_,
-                  options_.learning_rate.at(step, options_.epochs * steps_per_epoch_));
+  if (const Range own = sync_->owned(); own.size() > 0) {
+    optimizer_.step(model_.weights().slice(0, own.begin, own.end), gradient_,
+                    options_.learning_rate.at(step, options_.epochs * steps_per_epoch_));
+  }
+  sync_->share(model_.weights());
   ++progress_.steps;
   progress_.epoch = epoch + 1;
   progress_.samples += samples.size();
@@ -190,7 +197,7 @@ void Trainer::review_steps_before(std::int64_t end) {
 
 // Nothing here depends on which rank runs it.
 void Trainer::compute_gradient(int micro_batch, const View& out) {
-  const Range share = share_of(std::ssize(batch_), options_.micro_batches, micro_batch);
+  const Range share = share_of(std::ssize(batch_), sync_->micro_batches(), micro_batch);
   if (share.size() == 0) {
     fill(out, 0);
     return;
@@ -206,8 +213,9 @@ void Trainer::compute_gradient(int micro_batch, const View& out) {
   // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
   loss.gradient /= static_cast<float>(batch_.size());
   const std::int64_t weights = model_.weights().elements();
-  model_.backward(loss.gradient, context_, out.slice(0, 0, weights));
   sum(loss.losses, 0, out.select(0, weights));
+  model_.backward(loss.gradient, context_, out.slice(0, 0, weights),
+                  [this](std::int64_t first) { sync_->done_from(first); });
 }
 
 Trainer::Scored Trainer::score(const Dataset& data, std::span<const std::int64_t> indices,

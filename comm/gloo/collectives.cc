@@ -5,9 +5,6 @@
 #include <gloo/allgather.h>
 #include <gloo/allgatherv.h>
 #include <gloo/allreduce.h>
-#include <gloo/alltoall.h>
-#include <gloo/alltoallv.h>
-#include <gloo/barrier.h>
 #include <gloo/broadcast.h>
 #include <gloo/gather.h>
 #include <gloo/reduce.h>
@@ -70,7 +67,8 @@ void unpack_output(const Operation& call, const Buffer& packed) {
 }
 
 /// Every member sends each other member its part directly: one round, each byte sent once. This
-/// stands in for gatherv and scatterv, which Debian's Gloo lacks, and carries reduce_scatter.
+/// stands in for gatherv and scatterv, which Debian's Gloo lacks, and is its all-to-all without the
+/// need to pack parts.
 template <class Incoming>
 void exchange_parts(const Operation& call, const Context& context, Incoming incoming) {
   Transfers transfers(*context);
@@ -87,11 +85,6 @@ void exchange_parts(const Operation& call, const Context& context, Incoming inco
 
 void exchange_parts(const Operation& call, const Context& context) {
   exchange_parts(call, context, [&](int member) { return call.incoming(member); });
-}
-
-void barrier(const Context& context) {
-  gloo::BarrierOptions options(context);
-  gloo::barrier(options);
 }
 
 void broadcast(const Operation& call, const Context& context) {
@@ -125,13 +118,6 @@ void set_reduction(Options& options, const Buffer& x, ReduceOp op) {
 }  // namespace
 
 void GlooCollectives::run(const Operation& call, const Context& context) {
-  if (call.verb == Verb::barrier || call.verb == Verb::subgroup) {
-    barrier(context);
-    return;
-  }
-  // Every member has nothing to move, and Gloo's all-gather would divide by zero.
-  if (!call.uneven && call.subject().elements() == 0) return;
-
   switch (call.verb) {
     case Verb::broadcast:
       broadcast(call, context);
@@ -154,7 +140,7 @@ void GlooCollectives::run(const Operation& call, const Context& context) {
       reduce_scatter(call, context);
       break;
     case Verb::all_to_all:
-      all_to_all(call, context);
+      exchange_parts(call, context);
       break;
     default:
       throw std::logic_error(std::string(call.name()) + " is not a collective");
@@ -163,7 +149,6 @@ void GlooCollectives::run(const Operation& call, const Context& context) {
 
 /// A ring: each member sends about 2(n-1)/n of the buffer.
 void GlooCollectives::reduce(const Operation& call, const Context& context) {
-  if (context->size == 1) return;
   const Buffer& x = call.out;
   const bool gets_result = call.verb == Verb::all_reduce || context->rank == call.root;
   const DType dtype = call.op == ReduceOp::mean ? dtype_for_mean(x.dtype()) : x.dtype();
@@ -195,17 +180,10 @@ void GlooCollectives::reduce_scatter(const Operation& call, const Context& conte
   const auto part = [&](int member) { return all.slice(member * length, (member + 1) * length); };
   exchange_parts(call, context, part);
 
-  const bool mean = call.op == ReduceOp::mean;
-  const DType dtype = mean ? dtype_for_mean(out.dtype()) : out.dtype();
-  const Buffer work = mean ? output_scratch_.reserve(dtype, 2 * length) : Buffer();
-  const Buffer total = mean ? work.slice(0, length) : out;
-  mean ? widen(part(0), total) : copy_bytes(part(0), total);
-  for (int member = 1; member < context->size; ++member) {
-    const Buffer term = mean ? work.slice(length, 2 * length) : part(member);
-    if (mean) widen(part(member), term);
-    combiner_for(dtype, call.op)(total.data(), total.data(), term.data(), length);
-  }
-  if (mean) divide(total, context->size, out);
+  std::vector<const std::byte*> terms(context->size);
+  for (int member = 0; member < context->size; ++member)
+    terms[member] = static_cast<std::byte*>(part(member).data());
+  reduce_terms(terms, out.dtype(), call.op, {static_cast<std::byte*>(out.data()), out.bytes()});
 }
 
 void GlooCollectives::gather(const Operation& call, const Context& context) {
@@ -237,37 +215,10 @@ void GlooCollectives::all_gather(const Operation& call, const Context& context) 
   unpack_output(call, out);
 }
 
-void GlooCollectives::all_to_all(const Operation& call, const Context& context) {
-  const ConstBuffer in = packed_input(call);
-  const Buffer out = packed_output(call);
-  if (call.uneven) {
-    gloo::AlltoallvOptions options(context);
-    options.setInput(bytes_of(in), part_bytes<std::int64_t>(call.in_parts, context->size));
-    options.setOutput(bytes_of(out), part_bytes<std::int64_t>(call.out_parts, context->size));
-    gloo::alltoallv(options);
-  } else {
-    gloo::AlltoallOptions options(context);
-    options.setInput(bytes_of(in), in.bytes());
-    options.setOutput(bytes_of(out), out.bytes());
-    gloo::alltoall(options);
-  }
-  unpack_output(call, out);
-}
-
 Buffer GlooCollectives::packed_output(const Operation& call) {
   const int size = call.group->size();
   if (const auto whole = joined(call.out_parts, size)) return *whole;
   return output_scratch_.reserve(call.subject().dtype(), total_elements(call.out_parts, size));
-}
-
-ConstBuffer GlooCollectives::packed_input(const Operation& call) {
-  const int size = call.group->size();
-  if (const auto whole = joined(call.in_parts, size)) return *whole;
-  const Buffer packed =
-      input_scratch_.reserve(call.subject().dtype(), total_elements(call.in_parts, size));
-  for_each_slice(call.in_parts, size, packed,
-                 [&](int member, const Buffer& slice) { copy_bytes(call.in_part(member), slice); });
-  return packed;
 }
 
 }  // namespace lockstep::detail

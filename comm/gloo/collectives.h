@@ -14,7 +14,8 @@ class GlooCollectives {
  public:
   using Context = std::shared_ptr<gloo::Context>;
 
-  /// `context` is that of `call.group`.
+  /// `context` is that of `call.group`, which has at least two members. Parts of equal length may
+  /// not be empty.
   void run(const Operation& call, const Context& context);
 
  private:
@@ -22,12 +23,10 @@ class GlooCollectives {
   void reduce_scatter(const Operation& call, const Context& context);
   void gather(const Operation& call, const Context& context);
   void all_gather(const Operation& call, const Context& context);
-  void all_to_all(const Operation& call, const Context& context);
 
   /// Where Gloo can write `call.out_parts`: there if they lie end to end, else in scratch memory,
   /// from which `unpack_output` moves them.
   Buffer packed_output(const Operation& call);
-  ConstBuffer packed_input(const Operation& call);
 
   Scratch input_scratch_;
   Scratch output_scratch_;

@@ -6,6 +6,7 @@
 #include "comm/gloo/mesh.h"
 #include "comm/gloo/signatures.h"
 #include "comm/gloo/transfers.h"
+#include "comm/group/parcels.h"
 
 namespace lockstep::detail {
 namespace {
@@ -18,19 +19,34 @@ Buffer bytes_in(std::span<T> values) {
 class GlooBackend : public Backend {
  public:
   explicit GlooBackend(const BackendSetup& setup)
-      : mesh_(setup), world_(Membership::everyone(setup.world_size, setup.rank)) {}
+      : mesh_(setup),
+        world_(Membership::everyone(setup.world_size, setup.rank)),
+        checks_(setup.check_signatures) {}
+
+  std::string_view name() const override { return "gloo"; }
 
   void connect() override { mesh_.connect(); }
   void abort(const Error& /*cause*/) override { mesh_.abort(); }
 
-  void collective(const Operation& operation, const std::optional<Signature>& signature) override {
+  void collective(const Operation& operation, const Signature& signature) override {
     const auto& context = mesh_.view(*operation.group);
-    if (signature) {
-      signatures_.compare(*signature, *context);
-      // Having heard from every member is all that these ask for.
-      if (operation.verb == Verb::barrier || operation.verb == Verb::subgroup) return;
+    const std::size_t lanes = Parcels::lanes_of(operation);
+    const std::size_t lane_bytes = operation.subject().bytes();
+    const bool is_small =
+        !operation.uneven && lanes * lane_bytes <= SignatureExchange::room(context->size);
+    if (!is_small && context->size > 1) {
+      if (checks_) signatures_.compare(signature, *context);
+      collectives_.run(operation, context);
+      return;
     }
-    collectives_.run(operation, context);
+    // The data rides with the signatures, and that is all there is to do.
+    parcels_.plan(operation);
+    if (context->size > 1) {
+      parcels_.pack(0, lane_bytes, signatures_.payload(context->size));
+      signatures_.compare(signature, *context, lanes * lane_bytes);
+      parcels_.unpack(0, lane_bytes, signatures_.payloads());
+    }
+    parcels_.keep_own();
   }
 
   /// The sender offers its signature and its data together. Gloo moves nothing before the receive
@@ -60,6 +76,8 @@ class GlooBackend : public Backend {
  private:
   Mesh mesh_;
   Membership world_;
+  bool checks_;
+  Parcels parcels_;
   GlooCollectives collectives_;
   SignatureExchange signatures_;
 };

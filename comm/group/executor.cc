@@ -8,27 +8,34 @@ void Executor::run(const Operation& operation) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return queue_.empty() && !busy_; });
   check_not_stopped();
-  busy_ = true;
-  lock.unlock();
-  std::exception_ptr failure;
-  try {
-    execute_(operation);
-  } catch (...) {
-    failure = std::current_exception();
-  }
-  lock.lock();
-  busy_ = false;
-  changed_.notify_all();
-  if (failure) std::rethrow_exception(failure);
+  if (const std::exception_ptr failure = execute_unlocked(operation, lock))
+    std::rethrow_exception(failure);
 }
 
-std::shared_future<void> Executor::start(const Operation& operation) {
+Executor::Ticket Executor::start(const Operation& operation) {
   const std::scoped_lock lock(mutex_);
   check_not_stopped();
-  if (!worker_.joinable()) worker_ = std::thread([this] { work(); });
-  queue_.emplace_back([this, operation] { execute_(operation); });
+  if (!worker_.joinable()) {
+    spare_.resize(64);  // So that whether a step allocates does not depend on its timing.
+    worker_ = std::thread([this] { work(); });
+  }
+  if (spare_.empty()) spare_.emplace_back();
+  spare_.front() = operation;
+  queue_.splice(queue_.end(), spare_, spare_.begin());
   changed_.notify_all();
-  return queue_.back().get_future();
+  return ++started_;
+}
+
+std::exception_ptr Executor::wait(Ticket ticket) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [&] { return ended_ >= ticket; });
+  const auto failure = failures_.find(ticket);
+  return failure == failures_.end() ? nullptr : failure->second;
+}
+
+bool Executor::ends_within(Ticket ticket, Seconds patience) {
+  std::unique_lock lock(mutex_);
+  return changed_.wait_for(lock, patience, [&] { return ended_ >= ticket; });
 }
 
 void Executor::stop() {
@@ -40,6 +47,22 @@ void Executor::stop() {
   if (worker_.joinable()) worker_.join();
 }
 
+std::exception_ptr Executor::execute_unlocked(const Operation& operation,
+                                              std::unique_lock<std::mutex>& lock) {
+  busy_ = true;
+  lock.unlock();
+  std::exception_ptr failure;
+  try {
+    execute_(operation);
+  } catch (...) {
+    failure = std::current_exception();
+  }
+  lock.lock();
+  busy_ = false;
+  changed_.notify_all();
+  return failure;
+}
+
 void Executor::check_not_stopped() const {
   if (stopped_) bad_argument("this group's job has ended; a Group works only while its Job lives");
 }
@@ -49,14 +72,11 @@ void Executor::work() {
   while (true) {
     changed_.wait(lock, [this] { return queue_.empty() ? stopped_ : !busy_; });
     if (queue_.empty()) return;
-    std::packaged_task<void()> task = std::move(queue_.front());
-    queue_.pop_front();
-    busy_ = true;
-    lock.unlock();
-    task();
-    lock.lock();
-    busy_ = false;
-    changed_.notify_all();
+    const std::exception_ptr failure = execute_unlocked(queue_.front(), lock);
+    ++ended_;
+    if (failure) failures_[ended_] = failure;
+    queue_.front() = {};
+    spare_.splice(spare_.begin(), queue_, queue_.begin());
   }
 }
 

@@ -1,39 +1,56 @@
 #pragma once
 
 #include <condition_variable>
-#include <deque>
+#include <cstdint>
+#include <exception>
 #include <functional>
-#include <future>
+#include <list>
+#include <map>
 #include <mutex>
 #include <thread>
+
+#include <lockstep/comm/store.h>
 
 #include "comm/group/operation.h"
 
 namespace lockstep::detail {
 
-/// Runs a rank's operations one at a time, in the order issued.
+/// Runs a rank's operations one at a time, in the order issued. A warm loop allocates nothing.
 ///
 /// A blocking call runs on the caller's own thread once the queue is empty, so a program without
 /// asynchronous calls pays for no hand-over and starts no thread.
 class Executor {
  public:
+  /// Counts the operations that were started, from 1.
+  using Ticket = std::uint64_t;
+
   explicit Executor(std::function<void(const Operation&)> execute) : execute_(std::move(execute)) {}
   ~Executor() { stop(); }
 
   void run(const Operation& operation);
-  std::shared_future<void> start(const Operation& operation);
+  Ticket start(const Operation& operation);
+
+  /// Blocks until that operation has ended, and returns what it threw.
+  std::exception_ptr wait(Ticket ticket);
+  bool ends_within(Ticket ticket, Seconds patience);
 
   /// Finishes what was issued. Later calls throw.
   void stop();
 
  private:
+  std::exception_ptr execute_unlocked(const Operation& operation,
+                                      std::unique_lock<std::mutex>& lock);
   void check_not_stopped() const;
   void work();
 
   std::function<void(const Operation&)> execute_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<std::packaged_task<void()>> queue_;
+  std::list<Operation> queue_;  ///< The first may be running.
+  std::list<Operation> spare_;  ///< Nodes for it.
+  Ticket started_ = 0;
+  Ticket ended_ = 0;
+  std::map<Ticket, std::exception_ptr> failures_;
   bool busy_ = false;
   bool stopped_ = false;
   std::thread worker_;

@@ -14,28 +14,48 @@ using detail::Operation;
 using detail::Verb;
 using Where = Group::Where;
 
-// Each kind of call is spelled out once, for its blocking and its asynchronous form.
+// Each kind of call is spelled out once, for its blocking and its asynchronous form. They assign
+// fields, since GCC would clear a braced Operation in a way that takes as long as a small
+// collective.
 
 Operation in_place(Verb verb, const Buffer& x, int root, ReduceOp op, Where where) {
-  return {.verb = verb, .out = x, .root = root, .op = op, .where = where};
+  Operation call(verb, where);
+  call.out = x;
+  call.root = root;
+  call.op = op;
+  return call;
 }
 
 Operation collect(Verb verb, const ConstBuffer& in, const Parts& out, int root, Where where) {
-  return {.verb = verb, .in = in, .out_parts = out, .root = root, .where = where};
+  Operation call(verb, where);
+  call.in = in;
+  call.out_parts = out;
+  call.root = root;
+  return call;
 }
 
 Operation deal(Verb verb, const ConstParts& in, const Buffer& out, int root, ReduceOp op,
                Where where) {
-  return {.verb = verb, .in_parts = in, .out = out, .root = root, .op = op, .where = where};
+  Operation call = in_place(verb, out, root, op, where);
+  call.in_parts = in;
+  return call;
 }
 
 Operation exchange(const ConstParts& in, const Parts& out, Where where) {
-  return {.verb = Verb::all_to_all, .in_parts = in, .out_parts = out, .where = where};
+  Operation call(Verb::all_to_all, where);
+  call.in_parts = in;
+  call.out_parts = out;
+  return call;
 }
 
 Operation message(Verb verb, const ConstBuffer& in, int to, const Buffer& out, int from,
                   Where where) {
-  return {.verb = verb, .in = in, .out = out, .to = to, .from = from, .where = where};
+  Operation call(verb, where);
+  call.in = in;
+  call.out = out;
+  call.to = to;
+  call.from = from;
+  return call;
 }
 
 Operation uneven(Operation operation) {
@@ -79,7 +99,7 @@ void Group::run(Operation operation) const {
 
 Pending Group::start(Operation operation) const {
   prepare(operation);
-  return {session_->start(operation), session_, operation.handover};
+  return {session_, session_->start(operation), operation.handover};
 }
 
 Group Group::subgroup(const std::vector<int>& ranks, Where where) const {
@@ -103,7 +123,7 @@ Group Group::split(int color, int key, Where where) const {
   return {session_, session_->group_of(std::move(world_ranks), where)};
 }
 
-void Group::barrier(Where where) const { run({.verb = Verb::barrier, .where = where}); }
+void Group::barrier(Where where) const { run({Verb::barrier, where}); }
 
 void Group::broadcast(const Buffer& x, int root, Where where) const {
   run(in_place(Verb::broadcast, x, root, no_op, where));
@@ -172,9 +192,7 @@ void Group::send_recv(const ConstBuffer& in, int to, const Buffer& out, int from
   run(message(Verb::send_recv, in, to, out, from, where));
 }
 
-Pending Group::barrier_async(Where where) const {
-  return start({.verb = Verb::barrier, .where = where});
-}
+Pending Group::barrier_async(Where where) const { return start({Verb::barrier, where}); }
 
 Pending Group::broadcast_async(const Lasting<Buffer>& x, int root, Where where) const {
   return start(in_place(Verb::broadcast, x.get(), root, no_op, where));

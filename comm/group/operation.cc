@@ -19,10 +19,6 @@ std::string_view to_string(ReduceOp op) {
 namespace detail {
 namespace {
 
-bool is_one_of(Verb verb, std::initializer_list<Verb> verbs) {
-  return std::ranges::find(verbs, verb) != verbs.end();
-}
-
 template <bool Writable>
 std::string describe_lengths(const BasicParts<Writable>& parts, int size) {
   std::vector<std::int64_t> lengths(size);
@@ -55,32 +51,6 @@ Membership Membership::everyone(int world_size, int own_world_rank) {
   return {std::move(members), own_world_rank};
 }
 
-bool Operation::has_root() const {
-  return is_one_of(verb, {Verb::broadcast, Verb::reduce, Verb::gather, Verb::scatter});
-}
-
-bool Operation::reduces() const {
-  return is_one_of(verb, {Verb::all_reduce, Verb::reduce, Verb::reduce_scatter});
-}
-
-bool Operation::uses_in() const {
-  return sends() || is_one_of(verb, {Verb::gather, Verb::all_gather, Verb::split});
-}
-
-bool Operation::uses_in_parts() const {
-  return is_one_of(verb, {Verb::reduce_scatter, Verb::all_to_all}) ||
-         (verb == Verb::scatter && group->rank == root);
-}
-
-bool Operation::uses_out() const {
-  return receives() || reduces() || is_one_of(verb, {Verb::broadcast, Verb::scatter});
-}
-
-bool Operation::uses_out_parts() const {
-  return is_one_of(verb, {Verb::all_gather, Verb::all_to_all, Verb::split}) ||
-         (verb == Verb::gather && group->rank == root);
-}
-
 ConstBuffer Operation::outgoing(int member) const {
   if (uses_in_parts()) return in_part(member);
   return uses_in() && (!has_root() || member == root) ? in : ConstBuffer();
@@ -91,18 +61,13 @@ Buffer Operation::incoming(int member) const {
   return uses_out() && (!has_root() || member == root) ? out : Buffer();
 }
 
-ConstBuffer Operation::subject() const {
-  if (uses_in()) return in;
-  if (uses_out()) return out;
-  return uses_in_parts() ? in_part(group->rank) : ConstBuffer();
-}
-
 const char* Operation::name() const {
-  constexpr std::array names{"subgroup",   "split",  "barrier", "broadcast",  "all_reduce",
-                             "reduce",     "gather", "scatter", "all_gather", "reduce_scatter",
-                             "all_to_all", "send",   "recv",    "send_recv"};
-  constexpr std::array uneven_names{"gatherv", "scatterv", "all_gatherv", "reduce_scatterv",
-                                    "all_to_allv"};
+  static constexpr std::array names{"subgroup",   "split",          "barrier",    "broadcast",
+                                    "all_reduce", "reduce",         "gather",     "scatter",
+                                    "all_gather", "reduce_scatter", "all_to_all", "send",
+                                    "recv",       "send_recv"};
+  static constexpr std::array uneven_names{"gatherv", "scatterv", "all_gatherv", "reduce_scatterv",
+                                           "all_to_allv"};
   const auto index = static_cast<std::size_t>(verb);
   return uneven ? uneven_names.at(index - static_cast<std::size_t>(Verb::gather)) : names.at(index);
 }

@@ -43,6 +43,9 @@ enum class Verb : std::uint8_t {
 };
 
 struct Operation {
+  Operation() = default;
+  Operation(Verb what, std::source_location place) : verb(what), where(place) {}
+
   Verb verb = Verb::barrier;
   bool uneven = false;  ///< One of the forms for parts of unequal length.
   ConstBuffer in;
@@ -60,17 +63,28 @@ struct Operation {
   /// inputs, and then where the comm stream has made the outputs.
   std::shared_ptr<gpu::Event> handover;
 
+  template <Verb... Any>
+  bool is() const {
+    return ((verb == Any) || ...);
+  }
+
   bool sends() const { return verb == Verb::send || verb == Verb::send_recv; }
   bool receives() const { return verb == Verb::recv || verb == Verb::send_recv; }
   bool is_collective() const { return !sends() && !receives(); }
-  bool has_root() const;
-  bool reduces() const;
+  bool has_root() const { return is<Verb::broadcast, Verb::reduce, Verb::gather, Verb::scatter>(); }
+  bool reduces() const { return is<Verb::all_reduce, Verb::reduce, Verb::reduce_scatter>(); }
 
   /// Which of the four buffers this member uses.
-  bool uses_in() const;
-  bool uses_in_parts() const;
-  bool uses_out() const;
-  bool uses_out_parts() const;
+  bool uses_in() const { return sends() || is<Verb::gather, Verb::all_gather, Verb::split>(); }
+  bool uses_in_parts() const {
+    return is<Verb::reduce_scatter, Verb::all_to_all>() ||
+           (verb == Verb::scatter && group->rank == root);
+  }
+  bool uses_out() const { return receives() || reduces() || is<Verb::broadcast, Verb::scatter>(); }
+  bool uses_out_parts() const {
+    return is<Verb::all_gather, Verb::all_to_all, Verb::split>() ||
+           (verb == Verb::gather && group->rank == root);
+  }
 
   ConstBuffer in_part(int member) const { return in_parts.part(member, group->size()); }
   Buffer out_part(int member) const { return out_parts.part(member, group->size()); }
@@ -82,7 +96,11 @@ struct Operation {
   Buffer incoming(int member) const;
 
   /// The buffer whose dtype and shape stand for a collective on every member.
-  ConstBuffer subject() const;
+  ConstBuffer subject() const {
+    if (uses_in()) return in;
+    if (uses_out()) return out;
+    return uses_in_parts() ? in_part(group->rank) : ConstBuffer();
+  }
 
   /// The name of the Group function, such as "gatherv".
   const char* name() const;

@@ -1,5 +1,3 @@
-#include <chrono>
-
 #include <lockstep/comm/pending.h>
 
 #include "comm/gpu/runtime.h"
@@ -9,25 +7,23 @@ namespace lockstep {
 
 Pending& Pending::operator=(Pending&& other) noexcept {
   wait_quietly();
-  outcome_ = std::move(other.outcome_);
   session_ = std::move(other.session_);
+  ticket_ = other.ticket_;
   handover_ = std::move(other.handover_);
   return *this;
 }
 
 Pending::~Pending() {
-  if (!outcome_.valid()) return;
-  constexpr std::chrono::milliseconds patience(250);
-  if (std::uncaught_exceptions() > exceptions_at_start_ &&
-      outcome_.wait_for(patience) != std::future_status::ready) {
+  if (session_ && std::uncaught_exceptions() > exceptions_at_start_ &&
+      !session_->executor().ends_within(ticket_, Seconds(0.25))) {
     session_->abandon();
   }
   wait_quietly();
 }
 
 void Pending::wait_quietly() const noexcept {
-  if (!outcome_.valid()) return;
-  outcome_.wait();
+  if (!session_) return;
+  session_->executor().wait(ticket_);
   try {
     if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA repeats it at the next call.
@@ -35,18 +31,11 @@ void Pending::wait_quietly() const noexcept {
 }
 
 void Pending::wait() const {
-  try {
-    if (outcome_.valid()) outcome_.get();
-  } catch (const Error&) {
-    session_->note_failure_seen();
-    throw;
-  }
+  if (!session_) return;
+  session_->wait(ticket_);
   if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
 }
 
-bool Pending::done() const {
-  return !outcome_.valid() ||
-         outcome_.wait_for(std::chrono::seconds(0)) == std::future_status::ready;
-}
+bool Pending::done() const { return !session_ || session_->executor().ends_within(ticket_, {}); }
 
 }  // namespace lockstep

@@ -1,8 +1,12 @@
 #include "comm/group/reduction.h"
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
 #include <type_traits>
+
+#include <lockstep/comm/vectorised.h>
 
 #include "comm/numbers.h"
 
@@ -28,9 +32,11 @@ T combine(T a, T b) {
 
 template <ReduceOp Op, class T>
 void combine_all(void* out, const void* a, const void* b, std::size_t elements) {
-  for (std::size_t i = 0; i < elements; ++i) {
-    static_cast<T*>(out)[i] = combine<Op>(static_cast<const T*>(a)[i], static_cast<const T*>(b)[i]);
-  }
+  run_vectorised([=] {
+    visit_dense_row([](T& result, T x, T y) { result = combine<Op>(x, y); },
+                    static_cast<std::int64_t>(elements), static_cast<T*>(out),
+                    static_cast<const T*>(a), static_cast<const T*>(b));
+  });
 }
 
 }  // namespace
@@ -63,6 +69,58 @@ void divide(const ConstBuffer& sum, int count, const Buffer& out) {
     const auto divisor = static_cast<Wide<T>>(count);
     for (std::int64_t i = 0; i < out.elements(); ++i) to[i] = static_cast<T>(from[i] / divisor);
   });
+}
+
+// A block at a time, so that the running total stays in the nearest cache.
+void reduce_terms(std::span<const std::byte* const> terms, DType dtype, ReduceOp op,
+                  std::span<std::byte> out) {
+  constexpr std::size_t block = 1024;
+  alignas(64) std::array<double, block> total;
+  alignas(64) std::array<double, block> widened;
+  const DType wide = op == ReduceOp::mean ? dtype_for_mean(dtype) : dtype;
+  const Combiner combine_into = combiner_for(wide, op);
+  const std::size_t width = size_of(dtype);
+
+  for (std::size_t at = 0; at < out.size(); at += block * width) {
+    const std::size_t count = std::min(block, (out.size() - at) / width);
+    const auto shape = [&] { return Shape{static_cast<std::int64_t>(count)}; };
+    const auto term = [&](std::size_t member, void* room) -> const void* {
+      if (wide == dtype) return terms[member] + at;
+      widen({terms[member] + at, dtype, shape()}, {room, wide, shape()});
+      return room;
+    };
+    const void* so_far = term(0, total.data());
+    for (std::size_t member = 1; member < terms.size(); ++member) {
+      const bool is_result = member + 1 == terms.size() && op != ReduceOp::mean;
+      combine_into(is_result ? static_cast<void*>(&out[at]) : total.data(), so_far,
+                   term(member, widened.data()), count);
+      so_far = total.data();
+    }
+    if (op == ReduceOp::mean)
+      divide({so_far, wide, shape()}, static_cast<int>(terms.size()), {&out[at], dtype, shape()});
+  }
+}
+
+void copy_bytes(const std::byte* in, std::size_t bytes, std::byte* out) {
+  using Vector = char __attribute__((vector_size(32), aligned(1), may_alias));
+  constexpr std::size_t step = 4 * sizeof(Vector);
+  const std::size_t whole = bytes / step * step;
+  if (whole > 0)
+    run_vectorised([=] {
+      for (std::size_t at = 0; at < whole; at += step) {
+        const auto* from = reinterpret_cast<const Vector*>(in + at);
+        auto* to = reinterpret_cast<Vector*>(out + at);
+        const Vector a = from[0];
+        const Vector b = from[1];
+        const Vector c = from[2];
+        const Vector d = from[3];
+        to[0] = a;
+        to[1] = b;
+        to[2] = c;
+        to[3] = d;
+      }
+    });
+  std::copy(in + whole, in + bytes, out + whole);
 }
 
 void copy_bytes(const ConstBuffer& in, const Buffer& out) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include <lockstep/comm/group.h>
 
@@ -22,6 +23,14 @@ void widen(const ConstBuffer& in, const Buffer& wide);
 
 /// out[i] = sum[i] / count, where `sum` has the dtype `dtype_for_mean(out.dtype())`.
 void divide(const ConstBuffer& sum, int count, const Buffer& out);
+
+/// Reduces one term from each of at least two members, in the order given. `out` may be a term.
+void reduce_terms(std::span<const std::byte* const> terms, DType dtype, ReduceOp op,
+                  std::span<std::byte> out);
+
+/// As memcpy, which on some processors is five times slower if the two addresses differ by just
+/// over a multiple of 4096. An outbox and a large vector do.
+void copy_bytes(const std::byte* in, std::size_t bytes, std::byte* out);
 
 /// Copies the bytes of `in` to `out`, unless they are the same memory.
 void copy_bytes(const ConstBuffer& in, const Buffer& out);

@@ -104,18 +104,19 @@ Session::~Session() { leave(); }
 void Session::connect() {
   try {
     gpu::set_local_rank(started_.local_rank);
-    BackendSetup setup{.rank = rank_,
-                       .world_size = world_->size(),
-                       .local_size = started_.local_size,
-                       .address = address_,
-                       .store = store().prefix("lockstep").prefix("choice"),
-                       .timeout = options_.timeout,
-                       .report = [link = link_](ErrorKind kind, const std::string& symptom) {
-                         await_explanation(*link, kind, symptom);
-                       }};
-    options_.backend = choose_backend(options_, setup);
-    setup.store = store().prefix("lockstep").prefix(options_.backend);
-    auto backend = make_backend(options_.backend, setup);
+    const BackendSetup setup{.rank = rank_,
+                             .world_size = world_->size(),
+                             .local_size = started_.local_size,
+                             .address = address_,
+                             .store = store().prefix("lockstep"),
+                             .timeout = options_.timeout,
+                             .check_signatures = options_.check_signatures,
+                             .may_pin = options_.pin_to_cores && options_.device != Device::cuda,
+                             .report = [link = link_](ErrorKind kind, const std::string& symptom) {
+                               await_explanation(*link, kind, symptom);
+                             }};
+    auto backend = make_backend(options_, setup);
+    options_.backend = backend->name();
     backend_device_ = backend->device();
     {
       const std::scoped_lock lock(backend_mutex_);
@@ -134,7 +135,7 @@ void Session::run(const Operation& operation) {
   fail_if_abandoned();
   in_call = true;
   try {
-    backend_device_ == Device::cuda ? executor_.start(operation).get() : executor_.run(operation);
+    backend_device_ == Device::cuda ? wait(executor_.start(operation)) : executor_.run(operation);
   } catch (...) {
     in_call = false;
     note_failure_seen();
@@ -143,9 +144,16 @@ void Session::run(const Operation& operation) {
   in_call = false;
 }
 
-std::shared_future<void> Session::start(const Operation& operation) {
+Executor::Ticket Session::start(const Operation& operation) {
   fail_if_abandoned();
   return executor_.start(operation);
+}
+
+void Session::wait(Executor::Ticket ticket) {
+  if (const std::exception_ptr failure = executor_.wait(ticket)) {
+    note_failure_seen();
+    std::rethrow_exception(failure);
+  }
 }
 
 bool Session::thread_is_in_call() { return in_call; }
@@ -188,13 +196,7 @@ void Session::hand_to_backend(const Operation& operation, const Signature& signa
   const bool staged =
       has_buffers && (operation.handover ? Device::cuda : Device::cpu) != backend_device_;
   const Operation& local = staged ? staging_.bring_to(backend_device_, operation) : operation;
-  if (!local.is_collective()) {
-    backend_->point_to_point(local);
-  } else if (options_.check_signatures) {
-    backend_->collective(local, signature);
-  } else {
-    backend_->collective(local, std::nullopt);
-  }
+  local.is_collective() ? backend_->collective(local, signature) : backend_->point_to_point(local);
   if (staged) staging_.bring_back(operation);
 }
 
@@ -216,7 +218,9 @@ std::shared_ptr<const Membership> Session::group_of(std::vector<int> world_ranks
   auto group = std::make_shared<const Membership>(world_ranks, rank_);
   if (group->rank < 0) return group;
   groups_.emplace(std::move(world_ranks), group);
-  run({.verb = Verb::subgroup, .where = where, .group = group.get()});
+  Operation forming(Verb::subgroup, where);
+  forming.group = group.get();
+  run(forming);
   return group;
 }
 

@@ -2,7 +2,6 @@
 
 #include <atomic>
 #include <exception>
-#include <future>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -34,7 +33,11 @@ class Session {
 
   /// These take validated operations.
   void run(const Operation& operation);
-  std::shared_future<void> start(const Operation& operation);
+  Executor::Ticket start(const Operation& operation);
+
+  /// Throws what that operation threw.
+  void wait(Executor::Ticket ticket);
+  Executor& executor() { return executor_; }
 
   /// Makes all operations in flight end now, and tells nobody yet: an exception is on its way to
   /// `fail`, and is the cause to report. If the rank goes on instead, its next call fails the job.

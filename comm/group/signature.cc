@@ -2,6 +2,7 @@
 
 #include <array>
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 namespace lockstep::detail {
@@ -26,15 +27,18 @@ std::uint64_t balance_of(const Operation& operation) {
 }  // namespace
 
 std::uint64_t sign_message(const ConstBuffer& buffer) {
-  const Shape& shape = buffer.shape();
-  return hash_of(buffer.dtype(), XXH3_64bits(shape.begin(), shape.axes() * sizeof(std::int64_t)));
+  std::uint64_t hash = hash_of(buffer.dtype());
+  for (const std::int64_t length : buffer.shape()) hash = hash_of(hash, length);
+  return hash;
 }
 
 Signature sign_collective(const Operation& operation, std::uint64_t number) {
   const ConstBuffer subject = operation.subject();
   const std::uint64_t payload = operation.uneven ? hash_of(subject.dtype()) : sign_message(subject);
-  return {.hash = hash_of(operation.group->id, number, operation.verb, operation.uneven,
-                          operation.root, operation.op, payload),
+  const std::uint64_t call = std::uint64_t(operation.root) << 32 |
+                             std::uint64_t(operation.verb) << 16 |
+                             std::uint64_t(operation.op) << 8 | std::uint64_t(operation.uneven);
+  return {.hash = hash_of(operation.group->id, number, call, payload),
           .balance = operation.uneven ? balance_of(operation) : 0};
 }
 

@@ -1,7 +1,5 @@
 #include "comm/launch/settings.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -10,6 +8,7 @@
 #include <lockstep/comm/gpu.h>
 
 #include "comm/backend.h"
+#include "comm/cores.h"
 #include "comm/errors.h"
 #include "comm/text.h"
 
@@ -38,6 +37,10 @@ Seconds parse_time(std::string_view name, std::string_view text, const TimeSetti
   }
   bad_input("{} must be {}a number of seconds from {} to {}, not '{}'", name,
             setting.zero_lifts ? "0 or " : "", setting.least, most, text);
+}
+
+void override_switch(const char* name, bool& value) {
+  if (const auto text = variable(name)) value = parse_whole(name, *text, 0, 1) == 1;
 }
 
 }  // namespace
@@ -70,9 +73,8 @@ JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {
     const std::string text = variable(setting.variable).value_or(fmt::format("{}", value.count()));
     value = parse_time(setting.variable, text, setting);
   }
-  if (const auto check = variable("LOCKSTEP_CHECK")) {
-    options.check_signatures = parse_whole("LOCKSTEP_CHECK", *check, 0, 1) == 1;
-  }
+  override_switch("LOCKSTEP_CHECK", options.check_signatures);
+  override_switch("LOCKSTEP_PIN", options.pin_to_cores);
   if (flags.timeout) options.timeout = parse_time("--timeout", *flags.timeout, time_settings[0]);
   options.start_timeout = std::min(options.start_timeout, options.timeout);
   if (flags.world_size) {
@@ -89,9 +91,7 @@ int world_size_to_start(const JobOptions& options) {
   const bool may_use_gpus = options.device ? options.device == Device::cuda
                                            : options.backend == "auto" || options.backend == "nccl";
   if (may_use_gpus && gpu_count() > 0) return gpu_count();
-  cpu_set_t cores;
-  if (sched_getaffinity(0, sizeof(cores), &cores) != 0) return 8;  // Too many for the set.
-  return std::clamp(CPU_COUNT(&cores), 1, 8);
+  return std::min(usable_cores(), 8);
 }
 
 std::optional<std::string> variable(const char* name) {

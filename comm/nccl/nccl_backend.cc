@@ -45,6 +45,7 @@ class NcclBackend : public Backend {
           setup_.report(kind, symptom + advice_);
         }) {}
 
+  std::string_view name() const override { return "nccl"; }
   Device device() const override { return Device::cuda; }
 
   void connect() override {
@@ -57,12 +58,10 @@ class NcclBackend : public Backend {
     mesh_.connect();
   }
 
-  void collective(const Operation& operation, const std::optional<Signature>& signature) override {
+  void collective(const Operation& operation, const Signature& signature) override {
     const Membership& group = *operation.group;
     const bool only_meets = operation.verb == Verb::barrier || operation.verb == Verb::subgroup;
-    if (signature || only_meets) {
-      signatures_.compare(signature.value_or(Signature()), *mesh_.view(group));
-    }
+    if (setup_.check_signatures || only_meets) signatures_.compare(signature, *mesh_.view(group));
     if (only_meets) return;
     if (group.size() == 1) {
       transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);

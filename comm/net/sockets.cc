@@ -5,6 +5,8 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <array>
+#include <cstring>
 #include <system_error>
 #include <vector>
 
@@ -91,6 +93,17 @@ int family_of(const Descriptor& socket) {
   return family;
 }
 
+/// One byte, with room for one descriptor.
+struct DescriptorMessage {
+  char byte = 0;
+  iovec data{&byte, 1};
+  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
+  msghdr header{.msg_iov = &data,
+                .msg_iovlen = 1,
+                .msg_control = control.data(),
+                .msg_controllen = control.size()};
+};
+
 TcpEndpoint local_endpoint(const Descriptor& socket) {
   TcpEndpoint endpoint;
   auto size = static_cast<socklen_t>(endpoint.capacity());
@@ -147,6 +160,25 @@ bool peer_may_be_trusted(const Descriptor& socket) {
   socklen_t size = sizeof(peer);
   return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
          peer.uid == geteuid();
+}
+
+void send_descriptor(const Descriptor& socket, const Descriptor& file) {
+  DescriptorMessage message;
+  auto* const rights = reinterpret_cast<cmsghdr*>(message.control.data());
+  *rights = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
+  const int fd = file.get();
+  std::memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
+  check(sendmsg(socket.get(), &message.header, MSG_NOSIGNAL));
+}
+
+Descriptor receive_descriptor(const Descriptor& socket) {
+  DescriptorMessage message;
+  check(recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC));
+  const cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
+  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) fail(EBADMSG);
+  int fd = -1;
+  std::memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
+  return Descriptor(fd);
 }
 
 std::string local_address(const Descriptor& socket) {

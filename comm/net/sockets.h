@@ -28,6 +28,10 @@ Descriptor accept_connection(const Descriptor& listener);
 /// False for a Unix socket whose other end belongs to another user.
 bool peer_may_be_trusted(const Descriptor& socket);
 
+/// Passes an open file over a Unix socket. Neither waits.
+void send_descriptor(const Descriptor& socket, const Descriptor& file);
+Descriptor receive_descriptor(const Descriptor& socket);
+
 /// The numeric address and the port of this end. A Unix socket counts as 127.0.0.1.
 std::string local_address(const Descriptor& socket);
 int local_port(const Descriptor& socket);

@@ -36,6 +36,7 @@ ConstView Sequential::backward_down_to(std::size_t first, ConstView gradient,
                                        Context& context) const {
   for (std::size_t i = layers_.size(); i > first; --i) {
     gradient = layers_[i - 1]->backward(gradient, context);
+    context.note_done(*layers_[i - 1]);
   }
   return gradient;
 }

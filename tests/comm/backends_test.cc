@@ -8,7 +8,9 @@
 
 namespace lockstep::testing {
 
-std::vector<Arrangement> setups_under_test() { return {{"gloo", Device::cpu}}; }
+std::vector<Arrangement> setups_under_test() {
+  return {{"shm", Device::cpu}, {"gloo", Device::cpu}};
+}
 
 namespace {
 

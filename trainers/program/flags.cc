@@ -51,6 +51,8 @@ cxxopts::Options describe_flags() {
       ("device", "Where to compute: cpu or cuda (default: cuda under nccl, else cpu)", text(), "NAME")
       ("sync", fmt::format("How gradients are summed: {}", fmt::join(sync_strategies(), ", ")),
        text_or("master-worker"), "NAME")
+      ("sum-order", "fixed, for the same bits at any world size; or any, the backend's own, for large jobs",
+       text_or("fixed"), "NAME")
       ("timeout", "The most seconds that one collective may take (default: 1800)", text(), "S");
   options.add_options("Data and model")
       ("data", "A folder of MNIST-style IDX files, gzipped or not (default: generated spirals)",
@@ -69,7 +71,7 @@ cxxopts::Options describe_flags() {
   options.add_options("Run")
       ("batch-size", "Samples in a step, over all ranks", text_or("256"), "N")
       ("micro-batches", "Pieces that each batch is cut into, whatever the world size; ranks beyond "
-                        "this number idle", text_or("8"), "N")
+                        "this number idle (default: 8, or one a rank under --sum-order any)", text(), "N")
       ("epochs", "Passes over the training data", text_or("5"), "N")
       ("steps", "Stop after this many steps; the schedule still spans --epochs", text(), "N")
       ("seed", "For initial weights, shuffling and dropout", text_or("0"), "N")
@@ -212,11 +214,13 @@ Flags read_flags(const Values& values) {
   if (values.has("clip-norm"))
     training.clip_norm = static_cast<float>(values.positive("clip-norm"));
   training.batch_size = values.whole("batch-size", 1, most_count);
-  training.micro_batches = values.whole<int>("micro-batches", 1, most_micro_batches);
+  if (values.has("micro-batches"))
+    training.micro_batches = values.whole<int>("micro-batches", 1, most_micro_batches);
   training.epochs = values.whole("epochs", 1, most_count);
   if (values.has("steps")) training.max_steps = values.whole("steps", 1, most_count);
   training.seed = values.whole<std::uint64_t>("seed", 0, std::numeric_limits<std::uint64_t>::max());
   training.sync = values.choice("sync", sync_strategies());
+  if (values.choice("sum-order", {"fixed", "any"}) == "any") training.sum_order = SumOrder::any;
   return flags;
 }
 

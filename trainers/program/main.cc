@@ -37,9 +37,12 @@ void check_model_fits(const Flags& flags, const std::vector<std::int64_t>& width
     weights += static_cast<double>(widths[i - 1] + 1) * static_cast<double>(widths[i]);
   }
   // At least the weights, the optimiser's state, and a gradient for each level of a rank's subtree.
-  const auto own = static_cast<unsigned>(std::max(flags.training.micro_batches / world.size(), 1));
-  const int copies =
-      1 + (flags.optimizer == "adamw" ? 2 : 1) + static_cast<int>(std::bit_width(own));
+  const int micro_batches =
+      flags.training.micro_batches.value_or(flags.training.sum_order == SumOrder::any ? 1 : 8);
+  const auto own = static_cast<unsigned>(std::max(micro_batches / world.size(), 1));
+  const double state = (flags.optimizer == "adamw" ? 2.0 : 1.0) /
+                       (flags.training.sync == "sharded" ? world.size() : 1);
+  const double copies = 1 + state + static_cast<int>(std::bit_width(own));
   const bool on_gpu = world.device() == Device::cuda;
   const int ranks_here = !on_gpu && detail::variable("LOCKSTEP_PORT") ? world.size() : 1;
   const double needed = sizeof(float) * weights * copies * ranks_here;
@@ -75,24 +78,26 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags) {
 
 void announce(const Group& world, const Flags& flags, const LabelledData& data,
               const nn::Model& model) {
-  fmt::print(stderr, "{} {} on {}, {}, {} sync | {} {}, {} weights | {}, {} train + {} test\n",
+  fmt::print(stderr, "{} {} on {}, {}, {} sync{} | {} {}, {} weights | {}, {} train + {} test\n",
              world.size(), world.size() == 1 ? "rank" : "ranks", world.backend(),
              to_string(world.device()), flags.training.sync,
+             flags.training.sum_order == SumOrder::any ? " in any order" : "",
              fmt::join(layer_widths(flags, data), "-"),
              flags.hidden.empty() ? "linear" : flags.activation,
              with_commas(model.weights().elements()), flags.data.value_or("spirals"),
              with_commas(data.train.size()), with_commas(data.test.size()));
 }
 
-void warn_of_waste(int ranks, const TrainerOptions& options, std::int64_t samples) {
+void warn_of_waste(int ranks, int micro_batches, const TrainerOptions& options,
+                   std::int64_t samples) {
   if (ranks > options.batch_size) {
     detail::print_warning(
         fmt::format("a batch of {} leaves some of the {} ranks idle; raise --batch-size",
                     options.batch_size, ranks));
-  } else if (ranks > options.micro_batches) {
+  } else if (ranks > micro_batches) {
     detail::print_warning(
         fmt::format("only {0} of {1} ranks will have work; set --micro-batches {1} to use them all",
-                    options.micro_batches, ranks));
+                    micro_batches, ranks));
   }
   const std::int64_t steps =
       options.epochs * ((samples + options.batch_size - 1) / options.batch_size);
@@ -117,14 +122,20 @@ void train(const Group& world, const Flags& flags) {
   const bool speaks = world.rank() == 0;
   if (speaks) {
     announce(world, flags, data, model);
-    warn_of_waste(world.size(), flags.training, data.train.size());
+    warn_of_waste(world.size(), trainer.sync().micro_batches(), flags.training, data.train.size());
   }
   ProgressDisplay display(flags.training.epochs);
   trainer.fit(&data.test, speaks ? &display : nullptr);
 
-  Result result{
-      world.size(),       std::string(world.backend()), world.device(),    flags.training.sync,
-      trainer.progress(), display.samples_per_second(), peak_memory_mib(), trainer.digest()};
+  Result result{world.size(),
+                std::string(world.backend()),
+                world.device(),
+                flags.training.sync,
+                flags.training.sum_order,
+                trainer.progress(),
+                display.samples_per_second(),
+                peak_memory_mib(),
+                trainer.digest()};
   world.reduce(result.peak_memory_mib, 0, ReduceOp::max);
   if (speaks) fmt::print("{}\n", flags.json ? to_json(result) : "digest " + result.digest);
 }

@@ -16,6 +16,7 @@ std::string to_json(const Result& result) {
   json["backend"] = result.backend;
   json["device"] = to_string(result.device);
   json["sync"] = result.sync;
+  json["sum_order"] = to_string(result.sum_order);
   json["steps"] = progress.steps;
   json["train_loss"] = progress.epoch_loss;
   json["test_samples"] = test.samples;

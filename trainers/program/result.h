@@ -12,6 +12,7 @@ struct Result {
   std::string backend;
   Device device = Device::cpu;
   std::string sync;
+  SumOrder sum_order = SumOrder::fixed;
   Progress progress;
   double samples_per_second = 0;
   std::int64_t peak_memory_mib = 0;  ///< Of the rank that took the most.

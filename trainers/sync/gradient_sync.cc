@@ -3,7 +3,7 @@
 #include <lockstep/trainers/gradient_sync.h>
 
 #include "comm/errors.h"
-#include "trainers/sync/master_worker.h"
+#include "trainers/sync/strategy.h"
 
 namespace lockstep {
 
@@ -20,18 +20,29 @@ Range share_of(std::int64_t count, std::int64_t parts, std::int64_t index) {
   return {boundary(index), boundary(index + 1)};
 }
 
-std::vector<std::string> sync_strategies() { return {"master-worker"}; }
+std::string_view to_string(SumOrder order) { return order == SumOrder::any ? "any" : "fixed"; }
 
-std::unique_ptr<GradientSync> make_gradient_sync(std::string_view strategy, const Group& group,
-                                                 std::int64_t length, int micro_batches,
-                                                 Device device) {
+std::vector<std::string> sync_strategies() { return {"master-worker", "all-reduce", "sharded"}; }
+
+std::unique_ptr<GradientSync> make_gradient_sync(const Group& group, std::int64_t length,
+                                                 const SyncOptions& options) {
   if (!group.is_member()) bad_argument("this rank is not a member of the group that is to sync");
-  if (length < 0) bad_argument("a gradient cannot have a length of {}", length);
-  if (micro_batches < 1)
-    bad_argument("there must be at least 1 micro-batch, not {}", micro_batches);
-  if (strategy == "master-worker")
-    return detail::make_master_worker(group, length, micro_batches, device);
-  bad_argument("there is no sync strategy called '{}'; choose {}", strategy,
+  const auto at_least = [](std::string_view name, std::int64_t value, std::int64_t least) {
+    if (value < least) bad_argument("a sync needs {} of at least {}, not {}", name, least, value);
+  };
+  const int micro_batches =
+      options.micro_batches.value_or(options.order == SumOrder::any ? group.size() : 8);
+  at_least("a length", length, 0);
+  at_least("extras", options.extras, 0);
+  at_least("micro_batches", micro_batches, 1);
+  at_least("a bucket_length", options.bucket_length.value_or(1), 1);
+
+  const detail::SyncPlan plan{group,         length,        options.extras,
+                              options.order, micro_batches, options.device};
+  if (options.strategy == "master-worker") return detail::make_master_worker(plan);
+  if (options.strategy == "all-reduce") return detail::make_all_reduce(plan, options.bucket_length);
+  if (options.strategy == "sharded") return detail::make_sharded(plan);
+  bad_argument("there is no sync strategy called '{}'; choose {}", options.strategy,
                fmt::join(sync_strategies(), ", "));
 }
 

@@ -1,17 +1,49 @@
 #include "trainers/sync/sum_tree.h"
 
 #include <algorithm>
-#include <array>
+#include <optional>
 
 #include <lockstep/tensor/ops.h>
 
 namespace lockstep::detail {
 namespace {
 
-struct SumOfFour {
+struct Sum {
+  LOCKSTEP_FORMULA float operator()(float a, float b) const { return a + b; }
   LOCKSTEP_FORMULA float operator()(float a, float b, float c, float d) const {
     return (a + b) + (c + d);
   }
+};
+
+class Planner {
+ public:
+  explicit Planner(const std::vector<Term>& terms) : terms_(terms) {}
+
+  /// Returns where the value of `node` will be.
+  View plan(const Range& node) {
+    if (const std::optional<View> known = find(node)) return *known;
+    const auto [left, right] = halves(node);
+    std::vector<View> values;
+    if (find(left) || find(right)) {
+      values = {plan(left), plan(right)};
+    } else {
+      const auto [a, b] = halves(left);
+      const auto [c, d] = halves(right);
+      values = {plan(a), plan(b), plan(c), plan(d)};
+    }
+    additions.push_back({values.front(), values});
+    return values.front();
+  }
+
+  std::vector<Addition> additions;
+
+ private:
+  std::optional<View> find(const Range& node) const {
+    const auto term = std::ranges::find(terms_, node, &Term::node);
+    return term == terms_.end() ? std::nullopt : std::optional(term->value);
+  }
+
+  const std::vector<Term>& terms_;
 };
 
 }  // namespace
@@ -35,28 +67,21 @@ std::vector<Range> whole_nodes(const Range& root, const Range& owned) {
   return nodes;
 }
 
-void NodeSummer::sum(const Range& node, const GradientSync::Compute& compute, const View& out,
-                     std::size_t depth) {
-  if (node.size() == 1) {
-    compute(static_cast<int>(node.begin), out);
-    return;
-  }
-  if (node.size() == 4) {
-    // The same three additions as below, in one pass over memory instead of three.
-    const std::array terms{out, spare(depth), spare(depth + 1), spare(depth + 2)};
-    for (int i = 0; i < 4; ++i) compute(static_cast<int>(node.begin) + i, terms.at(i));
-    map(SumOfFour{}, out, terms[0], terms[1], terms[2], terms[3]);
-    return;
-  }
-  const auto [left, right] = halves(node);
-  sum(left, compute, out, depth);
-  sum(right, compute, spare(depth), depth + 1);
-  out += spare(depth);
+void Addition::run(const Range& elements) const {
+  const auto part = [&](const View& whole) { return whole.slice(0, elements.begin, elements.end); };
+  if (terms.size() == 1) copy(part(terms[0]), part(out));
+  if (terms.size() == 2) map(Sum{}, part(out), part(terms[0]), part(terms[1]));
+  if (terms.size() == 4)
+    map(Sum{}, part(out), part(terms[0]), part(terms[1]), part(terms[2]), part(terms[3]));
 }
 
-View NodeSummer::spare(std::size_t index) {
-  while (spares_.size() <= index) spares_.push_back(Tensor::empty({length_}, device_));
-  return spares_[index];
+std::vector<Addition> plan_additions(const Range& root, const std::vector<Term>& terms,
+                                     const View& out) {
+  Planner planner(terms);
+  const View value = planner.plan(root);
+  if (planner.additions.empty() && value.data() != out.data()) return {{out, {value}}};
+  if (!planner.additions.empty()) planner.additions.back().out = out;
+  return planner.additions;
 }
 
 }  // namespace lockstep::detail

@@ -28,21 +28,24 @@ Range micro_batches_of(int micro_batches, int size, int member);
 /// The largest nodes under `root` that lie within `owned`, from left to right.
 std::vector<Range> whole_nodes(const Range& root, const Range& owned);
 
-/// Computes the value of a node from its micro-batches.
-class NodeSummer {
- public:
-  NodeSummer(std::int64_t length, Device device) : length_(length), device_(device) {}
+/// out = a, or a + b, or (a + b) + (c + d), which is three of the tree's additions in one pass over
+/// memory. `out` may be a term.
+struct Addition {
+  View out;
+  std::vector<View> terms;
 
-  /// The first `depth` spare buffers are in use further up the tree.
-  void sum(const Range& node, const GradientSync::Compute& compute, const View& out,
-           std::size_t depth = 0);
-
- private:
-  View spare(std::size_t index);
-
-  std::int64_t length_;
-  Device device_;
-  std::vector<Tensor> spares_;  ///< About one for each level, made on first use.
+  void run(const Range& elements) const;
+  void run() const { run({0, out.elements()}); }
 };
+
+/// A node whose value will be known.
+struct Term {
+  Range node;
+  View value;
+};
+
+/// What puts the value of `root` into `out`, from `terms` that cover it. It overwrites them.
+std::vector<Addition> plan_additions(const Range& root, const std::vector<Term>& terms,
+                                     const View& out);
 
 }  // namespace lockstep::detail

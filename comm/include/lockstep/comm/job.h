@@ -25,7 +25,7 @@ struct JobOptions {
   int world_size = 0;
 
   /// `--backend`, LOCKSTEP_BACKEND: "auto", or one of `available_backends()`. "auto" takes nccl
-  /// if every rank has a GPU of its own.
+  /// if every rank has a GPU of its own, else shm if all are on one host, else gloo.
   std::string backend = "auto";
 
   /// Where the program will compute, which `Group::device()` then tells it. If unset, that follows
@@ -47,8 +47,12 @@ struct JobOptions {
   /// 0 means never.
   Seconds slow_warning = std::chrono::seconds(10);
 
-  /// LOCKSTEP_CHECK (1 or 0): whether members compare their calls before each collective.
+  /// LOCKSTEP_CHECK (1 or 0): whether members compare their calls even where that costs a message.
   bool check_signatures = true;
+
+  /// LOCKSTEP_PIN (1 or 0): whether shm may keep each rank on one core. Threads and programs that a
+  /// rank then starts are kept there too, so turn it off if a rank computes on several.
+  bool pin_to_cores = true;
 };
 
 /// The backends in this build.

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <concepts>
+#include <cstdint>
 #include <exception>
-#include <future>
 #include <memory>
 #include <utility>
 
@@ -23,11 +23,6 @@ class [[nodiscard]] Pending {
  public:
   /// A handle with nothing to wait for.
   Pending() = default;
-  Pending(std::shared_future<void> outcome, std::shared_ptr<detail::Session> session,
-          std::shared_ptr<detail::gpu::Event> handover)
-      : outcome_(std::move(outcome)),
-        session_(std::move(session)),
-        handover_(std::move(handover)) {}
 
   Pending(Pending&&) noexcept = default;
   Pending& operator=(Pending&& other) noexcept;
@@ -47,10 +42,15 @@ class [[nodiscard]] Pending {
   bool done() const;
 
  private:
+  friend class Group;
+  Pending(std::shared_ptr<detail::Session> session, std::uint64_t ticket,
+          std::shared_ptr<detail::gpu::Event> handover)
+      : session_(std::move(session)), ticket_(ticket), handover_(std::move(handover)) {}
+
   void wait_quietly() const noexcept;
 
-  std::shared_future<void> outcome_;
   std::shared_ptr<detail::Session> session_;
+  std::uint64_t ticket_ = 0;
   std::shared_ptr<detail::gpu::Event> handover_;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };

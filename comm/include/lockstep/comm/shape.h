@@ -18,7 +18,15 @@ class Shape {
   static constexpr int max_axes = 6;
 
   Shape() = default;
-  Shape(std::initializer_list<std::int64_t> lengths);
+  Shape(std::initializer_list<std::int64_t> lengths) {
+    // Inline for one axis, since every Buffer makes such a shape.
+    if (lengths.size() == 1 && *lengths.begin() >= 0 && *lengths.begin() <= most_elements) {
+      elements_ = lengths_[0] = *lengths.begin();
+      axes_ = 1;
+    } else {
+      *this = Shape(std::span(lengths.begin(), lengths.size()));
+    }
+  }
   explicit Shape(std::span<const std::int64_t> lengths);
 
   int axes() const { return axes_; }
@@ -43,6 +51,9 @@ class Shape {
   bool operator==(const Shape&) const = default;
 
  private:
+  /// Leaves room to count bytes.
+  static constexpr std::int64_t most_elements = INT64_MAX / 16;
+
   [[noreturn]] void throw_no_such(int axis) const;
 
   std::array<std::int64_t, max_axes> lengths_{};

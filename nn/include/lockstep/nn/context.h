@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,9 @@ struct Pass {
   std::int64_t step = 0;
   std::int64_t first_sample = 0;  ///< The position of the first row in the step's whole batch.
 };
+
+/// Is told, during a backward pass, that the flat gradient is final from element `first` on.
+using BackwardProgress = std::function<void(std::int64_t first)>;
 
 /// The memory of one forward pass and its backward pass. The caller owns it, so one model can have
 /// several passes in flight. It keeps its memory for the next pass, which then allocates nothing.
@@ -51,6 +55,10 @@ class Context {
   /// since a layer that is used twice would overwrite its own first gradient.
   View gradient(const Parameter& parameter);
 
+  /// A layer that holds others may call this when one's backward has returned. Its gradients can
+  /// then travel while the pass goes on.
+  void note_done(const Layer& child);
+
  private:
   friend class Model;
 
@@ -65,6 +73,8 @@ class Context {
   Shape output_shape_;
   const Layer* awaits_backward_of_ = nullptr;
   View gradient_;
+  std::int64_t final_from_ = 0;
+  const BackwardProgress* progress_ = nullptr;
   std::vector<bool> has_gradient_;  ///< By parameter. Empty outside a backward pass.
 };
 

@@ -91,7 +91,9 @@ class Layer {
 
   std::vector<std::unique_ptr<Parameter>> parameters_;
   std::vector<std::pair<std::string, std::unique_ptr<Layer>>> children_;
-  std::uint64_t index_ = 0;  ///< Its place in its Model, which picks its random stream.
+  std::uint64_t index_ = 0;        ///< Its place in its Model, which picks its random stream.
+  std::int64_t first_weight_ = 0;  ///< Its own and its children's lie from here up to the next.
+  std::int64_t end_weight_ = 0;
 };
 
 }  // namespace lockstep::nn

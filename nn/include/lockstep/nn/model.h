@@ -37,7 +37,8 @@ class Model {
   ConstView forward(const LastingView& input, Context& context, const Pass& pass = {}) const;
 
   /// Ends the pass in `context`: overwrites `gradient`, which has the shape of `weights()`.
-  void backward(const ConstView& output_gradient, Context& context, const View& gradient) const;
+  void backward(const ConstView& output_gradient, Context& context, const View& gradient,
+                const BackwardProgress& progress = {}) const;
 
   /// The same, and also returns the gradient of the input.
   ConstView backward_to_input(const ConstView& output_gradient, Context& context,
@@ -51,6 +52,7 @@ class Model {
 
   std::unique_ptr<Layer> root_;
   std::uint64_t layers_ = 0;
+  std::int64_t length_ = 0;
   std::vector<const Parameter*> parameters_;
   Tensor weights_;
 };

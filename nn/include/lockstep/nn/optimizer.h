@@ -68,7 +68,8 @@ struct Schedule {
 /// that it had. In data-parallel training, call it once, after the sum.
 float clip_by_global_norm(const View& gradient, float max_norm);
 
-/// The same, leaving that norm in one element on the gradient's device, so that a GPU never stalls.
-void clip_by_global_norm(const View& gradient, float max_norm, const View& norm_before);
+/// The same for a part of a gradient whose whole `norm` is known: one element on the gradient's
+/// device, so that a GPU never stalls.
+void clip_by_global_norm(const View& gradient, float max_norm, const ConstView& norm);
 
 }  // namespace lockstep::nn

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include <lockstep/comm/kernel.h>
+#include <lockstep/comm/vectorised.h>
 #include <lockstep/tensor/view.h>
 
 namespace lockstep {
@@ -64,15 +65,6 @@ class Walk {
   bool dense_ = true;
 };
 
-template <class Functor, class... T>
-void visit_dense_row(Functor functor, std::int64_t length, T*... row) {
-  // Walk has seen to it that operands are either the same elements or apart.
-#ifndef __clang__
-#pragma GCC ivdep
-#endif
-  for (std::int64_t i = 0; i < length; ++i) functor(row[i]...);
-}
-
 template <class Functor, std::size_t... K, class... T>
 void visit(const Walk& walk, Functor functor, std::index_sequence<K...> /*operands*/, T*... data) {
   const Walk::PerOperand steps = walk.steps();
@@ -103,24 +95,6 @@ struct VisitOne {
     functor(static_cast<T*>(const_cast<void*>(data[K]))[at[K]]...);
   }
 };
-
-/// Runs `loop`, compiled a second time for wider vectors where the processor has them.
-#if defined(__x86_64__) && !defined(__AVX2__)
-template <class Loop>
-[[gnu::target("avx2"), gnu::flatten]] void run_with_avx2(const Loop& loop) {
-  loop();
-}
-
-template <class Loop>
-void run_vectorised(const Loop& loop) {
-  __builtin_cpu_supports("avx2") ? run_with_avx2(loop) : loop();
-}
-#else
-template <class Loop>
-void run_vectorised(const Loop& loop) {
-  loop();
-}
-#endif
 
 template <class Functor>
 struct Assign {

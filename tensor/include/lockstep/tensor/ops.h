@@ -90,6 +90,7 @@ View sum(const ConstView& x, int axis, const View& out);
 View mean(const ConstView& x, int axis, const View& out);
 View min(const ConstView& x, int axis, const View& out);
 View max(const ConstView& x, int axis, const View& out);
+View norm(const ConstView& x, int axis, const View& out);
 
 /// The int64 position of the first largest element, or of the first NaN.
 Tensor argmax(const ConstView& x, int axis);

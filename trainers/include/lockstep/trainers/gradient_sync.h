@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -23,31 +24,85 @@ struct Range {
 /// Part `index` when `count` things are cut into `parts` runs that differ in size by at most one.
 Range share_of(std::int64_t count, std::int64_t parts, std::int64_t index);
 
-/// Adds up the gradients of a step's micro-batches across a group.
+/// Float addition is not associative, so a sum depends on its order.
+enum class SumOrder : std::uint8_t {
+  /// One binary tree over the micro-batches, whoever computes them. The sum has the same bits for
+  /// every group size, strategy and CPU backend.
+  fixed,
+
+  /// The backend's own reductions, which move less. All members still get the same bits.
+  any,
+};
+
+/// The enumerator's name, such as "fixed".
+std::string_view to_string(SumOrder order);
+
+/// The names of the strategies: "master-worker", "all-reduce" and "sharded".
+std::vector<std::string> sync_strategies();
+
+/// The same on every member.
+struct SyncOptions {
+  std::string strategy = "master-worker";
+  SumOrder order = SumOrder::fixed;
+
+  /// Each member gets a contiguous run of them; members beyond this number get none. If unset, 8
+  /// in the fixed order, and else one for each member.
+  std::optional<int> micro_batches;
+
+  /// Floats behind the gradient, such as a loss, whose sums every member gets.
+  std::int64_t extras = 0;
+
+  Device device = Device::cpu;
+
+  /// How many floats "all-reduce" sends at once. If unset, an eighth of the gradient, but from 1 to
+  /// 25 MiB.
+  std::optional<std::int64_t> bucket_length;
+};
+
+/// Adds up the gradients of a step's micro-batches across a group. It works on plain float32
+/// buffers, and needs nothing of Lockstep's tensors or layers. With any strategy, a step is:
 ///
-/// Float addition is not associative, so a sum depends on its order. Here the order is one fixed
-/// binary tree over the micro-batches, whoever computes them. The sum therefore has the same bits
-/// for every group size. It needs nothing of Lockstep's tensors or layers.
+///     const auto [gradient, extras] = sync->sum(compute);
+///     update(weights.slice(sync->owned().begin, sync->owned().end), gradient);
+///     sync->share(weights);
 class GradientSync {
  public:
-  /// Overwrites all of `gradient`, which is float32 and 256-byte aligned, with one micro-batch's.
-  using Compute = std::function<void(int micro_batch, const Buffer& gradient)>;
+  /// Overwrites all of `out`, which is 256-byte aligned, with one micro-batch's gradient and
+  /// extras.
+  using Compute = std::function<void(int micro_batch, const Buffer& out)>;
+
+  /// Over all members' micro-batches. The caller may change them. They last until the next `sum`.
+  struct Sums {
+    Buffer gradient;  ///< Its `owned()` part.
+    Buffer extras;
+  };
 
   virtual ~GradientSync() = default;
 
-  /// A collective. Calls `compute` for each of this member's micro-batches, in order, and returns
-  /// the sum over all members' micro-batches. The caller may change it; it lasts until the next
-  /// call.
-  virtual Buffer sum(const Compute& compute) = 0;
+  /// How many a step has, over all members.
+  virtual int micro_batches() const = 0;
+
+  /// The weights that this member updates: all of them or, under "sharded", a slice that may be
+  /// empty.
+  virtual Range owned() const = 0;
+
+  /// A collective. Calls `compute` for each of this member's micro-batches, in order.
+  virtual Sums sum(const Compute& compute) = 0;
+
+  /// `compute` may call this to say that `out` is final from element `first` to its end. That part
+  /// can then travel while the rest is computed.
+  virtual void done_from(std::int64_t first) = 0;
+
+  /// A collective. Puts the norm of the latest sum's whole gradient into one float, with the same
+  /// bits under every strategy.
+  virtual void norm(const Buffer& out) = 0;
+
+  /// A collective. Gives every member what the others have updated.
+  virtual void share(const Buffer& weights) = 0;
 };
 
-/// The names that `make_gradient_sync` takes.
-std::vector<std::string> sync_strategies();
-
-/// For gradients of `length` floats on `device`. Each member gets a contiguous run of the
-/// `micro_batches`; members beyond that number get none.
-std::unique_ptr<GradientSync> make_gradient_sync(std::string_view strategy, const Group& group,
-                                                 std::int64_t length, int micro_batches,
-                                                 Device device = Device::cpu);
+/// For gradients of `length` floats. Throws Error if an option is out of range.
+std::unique_ptr<GradientSync> make_gradient_sync(const Group& group, std::int64_t length,
+                                                 const SyncOptions& options = {});
 
 }  // namespace lockstep

@@ -23,8 +23,8 @@ struct TrainerOptions {
   std::int64_t batch_size = 256;
 
   /// How many pieces each batch is cut into. The result depends on this and not on the group's
-  /// size; members beyond this number idle.
-  int micro_batches = 8;
+  /// size; members beyond this number idle. If unset, 8, or one a member under SumOrder::any.
+  std::optional<int> micro_batches;
 
   std::int64_t epochs = 1;
 
@@ -39,8 +39,10 @@ struct TrainerOptions {
   /// For shuffling and dropout. The initial weights have the Model's seed.
   std::uint64_t seed = 0;
 
-  /// One of `sync_strategies()`.
+  /// One of `sync_strategies()`. Under "sharded" the optimiser gets a slice of the weights.
   std::string sync = "master-worker";
+
+  SumOrder sum_order = SumOrder::fixed;
 };
 
 struct Evaluation {
@@ -74,8 +76,8 @@ class TrainingObserver {
 
 /// Synchronous data-parallel training. In a step each member computes the gradients of its own
 /// micro-batches, a GradientSync sums them, and every member applies that sum to its own copy of
-/// the weights. The weights have the same bits for any size of group. It computes on the model's
-/// device.
+/// the weights, or to its share of them. The weights have the same bits for any size of group. It
+/// computes on the model's device.
 ///
 /// The constructor and the functions that say so are collectives.
 class Trainer {
@@ -103,9 +105,10 @@ class Trainer {
   std::string digest() const;
 
   const Progress& progress() const { return progress_; }
+  const GradientSync& sync() const { return *sync_; }
 
   /// What the latest step gave the optimiser: the gradient of the batch's mean loss, after
-  /// clipping.
+  /// clipping. Under "sharded" that is this member's slice.
   ConstView gradient() const { return gradient_; }
 
  private:

@@ -1,4 +1,4 @@
-"""The trainer's job in PyTorch DDP, as a baseline. training.py starts it under torchrun.
+"""The trainer's job in PyTorch DDP, as a baseline. ../training.py starts it under torchrun.
 
 It is as fast as plain PyTorch gets on a CPU: all data as floats in memory, no DataLoader, the
 fused optimiser, and no DDP wrapper when there is one rank.

@@ -1,0 +1,37 @@
+"""Times Lockstep in turn with whichever peers are installed, and prints median ratios."""
+
+import argparse
+from pathlib import Path
+
+import all_reduce
+import scaling
+import startup
+import training
+from common import Setup
+
+PARTS = {
+    "training": training.compare,
+    "all-reduce": all_reduce.compare,
+    "start": startup.compare,
+    "scaling": scaling.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
+    parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
+    parser.add_argument("--rounds", type=int, default=5, help="runs of each side (default: 5)")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part called {', '.join(sorted(unknown))}")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
+
+    for part in args.parts or PARTS:
+        PARTS[part](Setup(args.build, args.data, args.rounds))
+
+
+if __name__ == "__main__":
+    main()

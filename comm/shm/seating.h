@@ -1,0 +1,21 @@
+#pragma once
+
+#include "comm/backend.h"
+#include "comm/cores.h"
+
+namespace lockstep::detail::shm {
+
+/// Which core each rank of a job runs on.
+struct Seating {
+  bool crowded = true;  ///< There are more ranks than cores.
+  CoreClaim claim;      ///< Only on rank 0.
+};
+
+/// Every rank calls this, on the thread that computes.
+///
+/// Two ranks that wait for each other look idle enough for the scheduler to put them on one core.
+/// So each is pinned, unless another launcher has placed them, another job has the cores, or the
+/// ranks do not divide evenly among them.
+Seating take_seats(const BackendSetup& setup);
+
+}  // namespace lockstep::detail::shm

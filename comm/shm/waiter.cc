@@ -1,0 +1,37 @@
+#include "comm/shm/waiter.h"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <stdexcept>
+
+namespace lockstep::detail::shm {
+
+void Waiter::throw_if_aborted() const {
+  if (aborted_) throw std::runtime_error("aborted");
+}
+
+void Waiter::abort() {
+  aborted_ = true;
+  ring(rank_);
+}
+
+void Waiter::announce_sleep(int writer) const {
+  region_.bell(rank_).awaited = code_for(writer);
+  publish();
+}
+
+void Waiter::sleep(int writer) const {
+  throw_if_aborted();
+  const timespec nap{.tv_nsec = 1'000'000};
+  syscall(SYS_futex, &region_.bell(rank_).awaited, FUTEX_WAIT, code_for(writer),
+          writer == nobody ? &nap : nullptr, nullptr, 0);
+}
+
+void Waiter::ring(int rank) const {
+  region_.bell(rank).awaited = awake;
+  syscall(SYS_futex, &region_.bell(rank).awaited, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+}
+
+}  // namespace lockstep::detail::shm

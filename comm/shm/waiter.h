@@ -1,0 +1,78 @@
+#pragma once
+
+#include <sched.h>
+
+#include <atomic>
+#include <chrono>
+
+#include "comm/shm/region.h"
+
+namespace lockstep::detail::shm {
+
+/// How a rank waits for others' writes, and tells them of its own.
+///
+/// Waking a sleeper costs tens of microseconds, so a rank first looks again and again: by spinning,
+/// if it has a core to itself, and then by giving its core to whoever else wants it.
+class Waiter {
+ public:
+  static constexpr int anyone = -2;
+  static constexpr int nobody = -3;  ///< No wake will come, so a sleep is short.
+
+  Waiter(const Region& region, int rank) : region_(region), rank_(rank) {}
+
+  void allow_spinning() { spins_ = 1000; }
+
+  /// Blocks until `ready()`, which `writer` will bring about. Throws after `abort`.
+  template <class Ready>
+  void await(int writer, Ready ready) {
+    for (int spin = 0; spin <= spins_; ++spin) {
+      if (ready()) return;
+      relax();
+    }
+    const auto until = std::chrono::steady_clock::now() + wakefulness;
+    while (std::chrono::steady_clock::now() < until) {
+      sched_yield();
+      if (ready()) return;
+    }
+    // Either the writer sees that we sleep, or we see what it wrote.
+    for (announce_sleep(writer); !ready(); announce_sleep(writer)) sleep(writer);
+    region_.bell(rank_).awaited.store(awake, std::memory_order_relaxed);
+  }
+
+  /// Call `publish` after writing, and then `wake` for each rank that may wait for that.
+  static void publish() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+  void wake(int rank) const {
+    const int awaited = region_.bell(rank).awaited.load(std::memory_order_relaxed);
+    if (awaited == code_for(rank_) || awaited == code_for(anyone)) ring(rank);
+  }
+
+  void throw_if_aborted() const;
+
+  /// Safe from any thread.
+  void abort();
+
+ private:
+  static constexpr int awake = 0;
+  static constexpr std::chrono::microseconds wakefulness{1000};
+
+  static int code_for(int writer) { return writer + 1; }
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  void announce_sleep(int writer) const;
+  void sleep(int writer) const;
+  void ring(int rank) const;
+
+  const Region& region_;
+  int rank_;
+  int spins_ = 0;
+  std::atomic<bool> aborted_ = false;
+};
+
+}  // namespace lockstep::detail::shm

@@ -1,0 +1,79 @@
+// The gradient is cut into buckets, and each sets off as soon as the backward pass is done with it.
+// Each member adds up one slice of a bucket, and all then gather the sums, so that a member sends
+// about 2(n-1)/n of a gradient.
+#include <algorithm>
+
+#include "trainers/sync/slice_sum.h"
+#include "trainers/sync/strategy.h"
+
+namespace lockstep::detail {
+namespace {
+
+class AllReduce : public Strategy {
+ public:
+  AllReduce(const SyncPlan& plan, std::int64_t bucket_length) : Strategy(plan) {
+    // From the end, as a backward pass goes.
+    for (std::int64_t end = plan.whole().end; end > 0; end -= bucket_length) {
+      const Range range{std::max<std::int64_t>(end - bucket_length, 0), end};
+      Bucket& bucket = buckets_.emplace_back(Bucket{range});
+      if (plan.order == SumOrder::any) continue;
+      bucket.slice_sum.emplace(plan, local_, range);
+      bucket.slices = parts_of(total(), cut_into_slices(range, plan.group.size()));
+    }
+  }
+
+  // When a bucket sets off differs between members, but the order of their calls never does.
+  Sums sum(const Compute& compute) override {
+    const Group& group = plan_.group;
+    started_ = 0;
+    local_.compute(compute);
+    for (; started_ < buckets_.size(); ++started_) {
+      Bucket& bucket = buckets_[started_];
+      bucket.slice_sum ? bucket.slice_sum->exchange()
+                       : group.all_reduce(part_of(total(), bucket.range));
+    }
+    for (Bucket& bucket : buckets_) {
+      std::exchange(bucket.pending, {}).wait();
+      if (!bucket.slice_sum) continue;
+      bucket.slice_sum->add_up();
+      group.all_gatherv(bucket.slices.part(group.rank(), group.size()), bucket.slices);
+    }
+    return whole_sums();
+  }
+
+  // The last bucket has nothing left to overlap with, so it is spared the hand-over to a thread.
+  void done_from(std::int64_t first) override {
+    const std::int64_t final_from = local_.done_from(first);
+    for (; started_ + 1 < buckets_.size() && buckets_[started_].range.begin >= final_from;
+         ++started_) {
+      Bucket& bucket = buckets_[started_];
+      if (bucket.slice_sum) {
+        bucket.slice_sum->start_exchange();
+      } else {
+        bucket.pending = plan_.group.all_reduce_async(part_of(total(), bucket.range));
+      }
+    }
+  }
+
+ private:
+  struct Bucket {
+    Range range;
+    std::optional<SliceSum> slice_sum;  ///< This and the next are for the fixed order.
+    Parts slices;
+    Pending pending;
+  };
+
+  std::vector<Bucket> buckets_;
+  std::size_t started_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<GradientSync> make_all_reduce(const SyncPlan& plan,
+                                              std::optional<std::int64_t> bucket_length) {
+  constexpr std::int64_t mib = (1 << 20) / sizeof(float);
+  return std::make_unique<AllReduce>(
+      plan, bucket_length.value_or(std::clamp(plan.length / 8, mib, 25 * mib)));
+}
+
+}  // namespace lockstep::detail

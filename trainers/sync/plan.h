@@ -1,0 +1,46 @@
+#pragma once
+
+#include <vector>
+
+#include <lockstep/tensor/tensor.h>
+#include <lockstep/trainers/gradient_sync.h>
+
+namespace lockstep::detail {
+
+/// A sync's options, checked and with their defaults filled in.
+struct SyncPlan {
+  Group group;
+  std::int64_t length;
+  std::int64_t extras;
+  SumOrder order;
+  int micro_batches;
+  Device device;
+
+  /// A gradient with its extras.
+  Range whole() const { return {0, length + extras}; }
+
+  /// The sums that `member` makes alone and sends, as runs of micro-batches.
+  std::vector<Range> nodes_of(int member) const;
+};
+
+/// Slices are whole blocks of this many floats, and a norm is the norm of its blocks' norms.
+inline constexpr std::int64_t block_length = 256;
+
+/// How many of them hold `length` floats.
+inline std::int64_t blocks_in(std::int64_t length) {
+  return (length + block_length - 1) / block_length;
+}
+
+/// A slice of `range` for each of `size` members. All have `slice_length`, until `range` runs out.
+std::vector<Range> cut_into_slices(const Range& range, int size);
+std::int64_t slice_length(const Range& range, int size);
+
+/// The numbers that are in both, or else none, at the nearer end of `bounds`.
+Range clamp(const Range& range, const Range& bounds);
+
+inline View part_of(const View& flat, const Range& range) {
+  return flat.slice(0, range.begin, range.end);
+}
+Parts parts_of(const View& flat, const std::vector<Range>& ranges);
+
+}  // namespace lockstep::detail

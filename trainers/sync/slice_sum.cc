@@ -1,0 +1,53 @@
+#include "trainers/sync/slice_sum.h"
+
+#include <algorithm>
+
+namespace lockstep::detail {
+
+SliceSum::SliceSum(const SyncPlan& plan, LocalSums& local, const Range& range)
+    : group_(plan.group) {
+  const int rank = group_.rank();
+  const int size = group_.size();
+  const std::vector<Range> slices = cut_into_slices(range, size);
+  std::vector<std::vector<Range>> nodes(size);
+  std::int64_t incoming = 0;
+  for (int member = 0; member < size; ++member) {
+    nodes[member] = plan.nodes_of(member);
+    if (member != rank) incoming += std::ssize(nodes[member]);
+  }
+  inbox_ = Tensor::empty({incoming, slices[rank].size()}, plan.device);
+
+  const Buffer nothing(nullptr, DType::float32, {0}, plan.device);
+  const auto most_nodes = std::ranges::max(nodes, {}, &std::vector<Range>::size).size();
+  std::vector<Term> terms;
+  for (std::size_t i = 0; i < most_nodes; ++i) {
+    std::vector<Buffer> out(size, nothing);
+    std::vector<Buffer> in(size, nothing);
+    for (int member = 0; member < size; ++member) {
+      if (member != rank && i < nodes[rank].size())
+        out[member] = part_of(local.slot(std::ssize(rounds_)), slices[member]);
+      if (i >= nodes[member].size()) continue;
+      const View term = member == rank ? part_of(local.slot(std::ssize(rounds_)), slices[rank])
+                                       : inbox_.select(0, --incoming);
+      terms.push_back({nodes[member][i], term});
+      if (member != rank) in[member] = term;
+    }
+    rounds_.push_back({out, in});
+  }
+  additions_ = plan_additions({0, plan.micro_batches}, terms, part_of(local.slot(0), slices[rank]));
+}
+
+void SliceSum::exchange() {
+  for (const Round& round : rounds_) group_.all_to_allv(round.out, round.in);
+}
+
+void SliceSum::start_exchange() {
+  for (Round& round : rounds_) round.pending = group_.all_to_allv_async(round.out, round.in);
+}
+
+void SliceSum::add_up() {
+  for (Round& round : rounds_) std::exchange(round.pending, {}).wait();
+  for (const Addition& addition : additions_) addition.run();
+}
+
+}  // namespace lockstep::detail
