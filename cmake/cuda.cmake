@@ -39,6 +39,8 @@ if(NOT lockstep_architectures)
   endif()
 endif()
 
+set_property(GLOBAL PROPERTY LOCKSTEP_ARCHITECTURES ${lockstep_architectures})
+
 add_library(lockstep_cuda_headers INTERFACE IMPORTED)
 target_include_directories(lockstep_cuda_headers INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 

@@ -1,5 +1,29 @@
 # How the project's own targets are made. Nothing here changes a global flag.
 
+# Adds to any target, a user's too, sources whose formulas may run on a GPU. They are plain C++,
+# which nvcc compiles if the build has CUDA. The whole target rounds as Lockstep does.
+function(lockstep_formulas target)
+  # No fused multiply-add, which could round a loop's vector body and its scalar tail apart. The
+  # other two change no result, and let loops with sqrt or a comparison use vectors.
+  set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${arithmetic}>")
+  if(NOT ARGN)
+    return()
+  endif()
+  target_sources(${target} PRIVATE ${ARGN})
+  get_property(architectures GLOBAL PROPERTY LOCKSTEP_ARCHITECTURES)
+  if(NOT architectures)
+    return()
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER_LOADED)
+    message(FATAL_ERROR "Before lockstep_formulas(${target}), call enable_language(CUDA)")
+  endif()
+  list(TRANSFORM arithmetic PREPEND -Xcompiler=)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${arithmetic};--fmad=false>")
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+endfunction()
+
 function(lockstep_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   # Internal headers are included by their path from the root, as "comm/errors.h".
@@ -15,15 +39,10 @@ function(lockstep_configure target)
     # GCC 12 sees an overlap in "literal" + std::string (its bug 105329).
     list(APPEND warnings -Wno-restrict)
   endif()
-  # No fused multiply-add, which could round a loop's vector body and its scalar tail apart. The
-  # other two change no result, and let loops with sqrt or a comparison use vectors.
-  set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings};${arithmetic}>")
-
-  list(TRANSFORM arithmetic PREPEND -Xcompiler=)
-  set(nvcc ${arithmetic} --fmad=false
-      $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${nvcc}>")
+  set(fatal $<$<BOOL:${LOCKSTEP_WARNINGS_AS_ERRORS}>:--Werror=all-warnings>)
+  target_compile_options(${target}
+    PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${warnings}>" "$<$<COMPILE_LANGUAGE:CUDA>:${fatal}>")
+  lockstep_formulas(${target})
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF CXX_SCAN_FOR_MODULES OFF)
 endfunction()
 
@@ -38,15 +57,9 @@ function(lockstep_library name)
   lockstep_configure(lockstep_${name})
 endfunction()
 
-# Adds to lockstep::<name> the sources whose formulas may run on a GPU. They are plain C++, which
-# nvcc compiles if the build has CUDA.
+# Adds such sources to lockstep::<name>, and lists them for the tests.
 function(lockstep_formula_sources name)
-  target_sources(lockstep_${name} PRIVATE ${ARGN})
-  if(NOT LOCKSTEP_HAS_CUDA)
-    return()
-  endif()
-  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
-  set_target_properties(lockstep_${name} PROPERTIES CUDA_ARCHITECTURES "${lockstep_architectures}")
+  lockstep_formulas(lockstep_${name} ${ARGN})
   list(TRANSFORM ARGN PREPEND ${CMAKE_CURRENT_SOURCE_DIR}/)
   set_property(GLOBAL APPEND PROPERTY LOCKSTEP_FORMULA_SOURCES ${ARGN})
 endfunction()

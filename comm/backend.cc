@@ -1,6 +1,7 @@
 #include "comm/backend.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include <fmt/ranges.h>
 
@@ -23,18 +24,30 @@ std::vector<std::string> available_backends() {
 namespace detail {
 namespace {
 
+/// Every rank calls this. If there are GPUs but the answer is no, one rank says why.
 bool nccl_suits(const JobOptions& options, BackendSetup setup) {
   setup.store = setup.store.prefix("choice");
+  const auto warn_once = [&](const std::string& warning) {
+    if (!options.device && setup.store.add("warned", 1) == 1) print_warning(warning);
+  };
   // A rank that wants no GPU still answers, but must not start CUDA.
-  if (setup.count_ranks("on the cpu", options.device == Device::cpu || gpu::why_absent()) > 0)
-    return false;
-  if (count_gpus_of_job(setup) < setup.world_size) return false;
-  const std::optional<std::string> problem = why_no_nccl();
-  const int lacking = setup.count_ranks("without nccl", problem.has_value());
-  if (problem && setup.store.add("warned", 1) == 1) {
-    print_warning(fmt::format("every rank has a GPU, but {}", *problem));
+  const bool has_none = options.device == Device::cpu || gpu::why_absent();
+  if (has_none && options.device != Device::cpu && gpu::has_driver() &&
+      std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) {
+    warn_once(fmt::format("computing on CPUs, since {}", gpu::why_absent().value_or("")));
   }
-  return lacking == 0;
+  if (setup.count_ranks("on the cpu", has_none) > 0) return false;
+  if (const int gpus = count_gpus_of_job(setup); gpus < setup.world_size) {
+    warn_once(
+        fmt::format("computing on CPUs, since {} ranks have only {} {}; --backend nccl would share",
+                    setup.world_size, gpus, gpus == 1 ? "GPU" : "GPUs"));
+    return false;
+  }
+  const std::optional<std::string> problem = why_no_nccl();
+  if (problem)
+    warn_once(fmt::format("every rank has a GPU, but {}. The trainer's --device cuda needs no NCCL",
+                          *problem));
+  return setup.count_ranks("without nccl", problem.has_value()) == 0;
 }
 
 }  // namespace
@@ -52,8 +65,8 @@ void check_backend(const JobOptions& options) {
   const std::string& name = options.backend;
   if (name == "nccl") {
     if (const auto reason = gpu::why_absent()) {
-      bad_input("--backend nccl needs a GPU, but {}. To run on the CPU, use --backend auto",
-                *reason);
+      bad_input("--backend nccl needs a GPU, but {}. To run on the CPU, use --backend auto{}",
+                *reason, options.device == Device::cuda ? " --device cpu" : "");
     }
     if (const auto reason = why_no_nccl()) {
       bad_input(

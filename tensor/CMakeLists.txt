@@ -18,7 +18,7 @@ target_link_libraries(lockstep_tensor
   PRIVATE lockstep_eigen lockstep_random123)
 
 if(TARGET lockstep_onednn)
-  target_sources(lockstep_tensor PRIVATE gemm_onednn.cc)
+  target_sources(lockstep_tensor PRIVATE gemm_onednn.cc transpose.cc)
   target_link_libraries(lockstep_tensor PRIVATE lockstep_onednn ${CMAKE_DL_LIBS})
 else()
   message(STATUS "Lockstep: no oneDNN, so matrix products use Eigen at about a third of the speed")

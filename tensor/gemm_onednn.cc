@@ -1,13 +1,14 @@
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <stdexcept>
 
-#include <Eigen/Core>
 #include <dnnl.h>
 
 #include <lockstep/tensor/tensor.h>
 
 #include "tensor/gemm.h"
+#include "tensor/transpose.h"
 
 static_assert(DNNL_CPU_RUNTIME == DNNL_RUNTIME_OMP || DNNL_CPU_RUNTIME == DNNL_RUNTIME_SEQ,
               "this oneDNN cannot be held to one thread; configure with -DLOCKSTEP_USE_ONEDNN=OFF");
@@ -46,23 +47,46 @@ void sgemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, cons
   }
 }
 
+float* room_in(Tensor& scratch, std::int64_t elements) {
+  if (scratch.elements() < elements) scratch = Tensor::empty({elements});
+  return scratch.data();
+}
+
+/// The rows of `b` would all fall into a few sets of the cache, and halve the speed. So it is
+/// copied, a strip of columns at a time.
+void sgemm_in_strips(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a,
+                     const Matrix& b, float* out, std::int64_t out_pitch) {
+  constexpr std::int64_t strip = 112;  // An odd number of cache lines.
+  thread_local Tensor scratch;
+  float* const copy = room_in(scratch, k * strip);
+  for (std::int64_t first = 0; first < n; first += strip) {
+    const std::int64_t width = std::min(strip, n - first);
+    for (std::int64_t row = 0; row < k; ++row)
+      std::copy_n(b.data + (row * b.pitch) + first, width, copy + (row * strip));
+    sgemm(m, width, k, a, {copy, strip, false}, out + first, out_pitch);
+  }
+}
+
 }  // namespace
 
+// oneDNN would spend up to half of a micro-batch's products on unlucky layouts, so it is handed
+// better ones. The choice rests on shapes and pitches alone.
 void gemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, const Matrix& b,
           float* out, std::int64_t out_pitch) {
-  const bool few_rows_times_wide_layer =
-      !a.transposed && b.transposed && m >= 16 && m <= 64 && n >= 2 * m && k >= 256;
-  if (!few_rows_times_wide_layer) {
+  thread_local Tensor turned;
+  if (!a.transposed && b.transposed && m >= 8 && m <= 64 && k >= 64) {
+    // Forward, as out' = b' a', so that it rearranges the few samples and not the weights.
+    sgemm(n, m, k, {b.data, b.pitch, false}, {a.data, a.pitch, true}, room_in(turned, n * m), m);
+    transpose(turned.data(), m, n, m, out, out_pitch);
+  } else if (a.transposed && !b.transposed && k <= 256 && n >= 512) {
+    // The gradient of a wide layer's weights.
+    transpose(a.data, a.pitch, k, m, room_in(turned, m * k), k);
+    gemm(m, n, k, {turned.data(), k, false}, b, out, out_pitch);
+  } else if (!b.transposed && b.pitch % 512 == 0 && m >= 16 && k >= 64) {
+    sgemm_in_strips(m, n, k, a, b, out, out_pitch);
+  } else {
     sgemm(m, n, k, a, b, out, out_pitch);
-    return;
   }
-  // This is a micro-batch's forward pass. oneDNN would spend a fifth of it rearranging the weights,
-  // so ask for the transposed product, in which it rearranges the few rows.
-  thread_local Tensor scratch;
-  if (scratch.elements() < m * n) scratch = Tensor::empty({m * n});
-  sgemm(n, m, k, {b.data, b.pitch, false}, {a.data, a.pitch, true}, scratch.data(), m);
-  Eigen::Map<Eigen::MatrixXf, Eigen::Unaligned, Eigen::OuterStride<>>(out, n, m, out_pitch) =
-      Eigen::Map<const Eigen::MatrixXf>(scratch.data(), m, n).transpose();
 }
 
 }  // namespace lockstep::detail

@@ -71,6 +71,10 @@ void prefetch(const std::byte* row, std::size_t bytes) {
     __builtin_prefetch(row + at);
 }
 
+std::int64_t index_at(const ConstView& indices, std::int64_t row) {
+  return static_cast<const std::int64_t*>(indices.data())[row * indices.layout().stride(0)];
+}
+
 void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
                    std::string_view name) {
   if (indices.shape() != Shape{rows} || indices.dtype() != DType::int64) {
@@ -80,7 +84,7 @@ void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t lim
   if (rows > 0 && limit == 0) bad_argument("there is no {} to choose", name);
   if (indices.device() == Device::cuda) return;  // The kernel looks.
   for (std::int64_t row = 0; row < rows; ++row) {
-    const std::int64_t index = indices.at<std::int64_t>({row});
+    const std::int64_t index = index_at(indices, row);
     if (index < 0 || index >= limit) {
       bad_argument("{} {} is not among the {} that there are, counting from 0", name, index, limit);
     }
@@ -179,12 +183,14 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
   const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
   const bool packed = in.packed() && out.packed();
   const std::int64_t width = in.shape().without(0).elements();
+  constexpr std::int64_t rows_ahead = 4;
+  std::int64_t fetched = 0;
   for (std::int64_t row = 0; row < out.shape()[0]; ++row) {
-    const std::int64_t source = indices.at<std::int64_t>({row});
+    const std::int64_t source = index_at(indices, row);
     if (packed) {
-      if (row + 1 < out.shape()[0])
-        prefetch(element(in, indices.at<std::int64_t>({row + 1}) * width),
-                 width * size_of(in.dtype()));
+      for (; fetched < std::min(row + rows_ahead, out.shape()[0]); ++fetched) {
+        prefetch(element(in, index_at(indices, fetched) * width), width * size_of(in.dtype()));
+      }
       convert_one_row(element(out, row * width), 1, element(in, source * width), 1, width);
     } else {
       copy(in.select(0, source), out.select(0, row));

@@ -64,6 +64,7 @@ lockstep_test(comm_test
     comm/coordinator_test.cc
     comm/launcher_test.cc
     comm/safety_test.cc
+    comm/shm_test.cc
     comm/store_test.cc
   LIBRARIES backend_suites
   PROGRAMS lockstep-run sample_program trainer)
@@ -116,12 +117,18 @@ lockstep_test(nn_test
 
 lockstep_test(trainers_test
   SOURCES
+    bench/collectives_test.cc
     trainers/gradient_sync_test.cc
     trainers/idx_test.cc
     trainers/program_test.cc
     trainers/trainer_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib rapidcheck
-  PROGRAMS lockstep-run trainer)
+  PROGRAMS lockstep-bench lockstep-run trainer)
+
+lockstep_test(allocation_test
+  SOURCES trainers/allocation_test.cc
+  LIBRARIES lockstep::lockstep ${CMAKE_DL_LIBS})
+target_link_options(allocation_test PRIVATE -Wl,--wrap=malloc)
 
 if(LOCKSTEP_HAS_NCCL)
   add_subdirectory(gpu)

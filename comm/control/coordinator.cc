@@ -119,6 +119,12 @@ void Coordinator::receive(int rank, const Message& message) {
 }
 
 void Coordinator::fail_for(int rank, Failure failure) {
+  // A rank whose GPU is stuck cannot see whom it waits for, but a survey may.
+  if (failure.kind == ErrorKind::timeout) {
+    if (!reported_timeout_) reported_timeout_ = std::move(failure);
+    begin_survey();
+    return;
+  }
   // Bad input is usually every rank's, so it names no rank unless hosts may see different files.
   const bool many_hosts = std::ranges::any_of(
       ranks_, [&](const Rank& other) { return other.hello.host != ranks_[rank].hello.host; });
@@ -285,6 +291,7 @@ void Coordinator::conclude_survey() {
   for (const auto find : {find_mismatch, find_deserter}) {
     if (auto failure = find(positions_)) fail(std::move(*failure));
   }
+  if (reported_timeout_) fail(blame_silent_ranks(*reported_timeout_, positions_));
   look_for_deadlock();
   if (auto failure = find_timeout(positions_); failure && suspected_cycle_.empty()) {
     fail(std::move(*failure));

@@ -306,6 +306,15 @@ std::optional<Failure> find_timeout(const Positions& positions) {
       "If that is only slow, raise --timeout. If it is stuck, a debugger will show where.");
 }
 
+Failure blame_silent_ranks(Failure failure, const Positions& positions) {
+  const std::vector<int> silent = ranks_in(positions, Condition::silent);
+  if (silent.empty()) return failure;
+  failure.message +=
+      fmt::format("\nBut {} did not answer, and may be frozen or cut off.", name_ranks(silent));
+  failure.ranks = silent;
+  return failure;
+}
+
 std::string explain_silence(std::string_view processes, std::string_view verb, Seconds limit) {
   return fmt::format(
       "{} {} unresponsive: no heartbeat for {}. The process is frozen, or its host is down or cut "

@@ -27,6 +27,9 @@ Failure explain_deadlock(const Positions& positions, const std::vector<int>& cyc
 /// A call that has outlasted its timeout.
 std::optional<Failure> find_timeout(const Positions& positions);
 
+/// `failure`, with the ranks that did not answer as those at fault, if there are any.
+Failure blame_silent_ranks(Failure failure, const Positions& positions);
+
 /// The report on `processes` that sent no heartbeat for `limit`. `verb` is "is" or "are".
 std::string explain_silence(std::string_view processes, std::string_view verb, Seconds limit);
 

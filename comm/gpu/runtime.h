@@ -16,6 +16,8 @@ namespace lockstep::detail::gpu {
 /// Why there is no GPU to use, such as "this machine has no NVIDIA driver".
 std::optional<std::string> why_absent();
 
+bool has_driver();
+
 /// Decides which GPU is this rank's. Does not start CUDA.
 void set_local_rank(int local_rank);
 

@@ -6,7 +6,8 @@
 namespace lockstep {
 namespace {
 
-constexpr const char* reason = "this build has no CUDA; install the CUDA Toolkit and build again";
+constexpr const char* reason =
+    "this build has no CUDA; build again with the CUDA Toolkit and LOCKSTEP_USE_CUDA=ON";
 
 [[noreturn]] void refuse() { detail::bad_input("cannot use a GPU: {}", reason); }
 
@@ -21,6 +22,7 @@ detail::Phase::~Phase() = default;
 namespace detail::gpu {
 
 std::optional<std::string> why_absent() { return reason; }
+bool has_driver() { return false; }
 void set_local_rank(int /*local_rank*/) {}
 std::string bus_id() { refuse(); }
 

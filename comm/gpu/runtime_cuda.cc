@@ -91,6 +91,11 @@ std::optional<std::string> why_absent() {
   return census().problem;
 }
 
+bool has_driver() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
+}
+
 void set_local_rank(int local_rank) {
   own_local_rank = local_rank;
   if (device_in_use >= 0 && device_in_use != local_rank % census().count) {

@@ -18,7 +18,7 @@ std::size_t lane_within(std::size_t bytes) {
 
 }  // namespace
 
-void Collectives::run(const Operation& call, const Signature& signature, std::size_t piece_bytes) {
+void Collectives::run(const Operation& call, const Signature& signature) {
   rounds_.begin(*call.group, signature);
 
   const int size = call.group->size();
@@ -26,21 +26,21 @@ void Collectives::run(const Operation& call, const Signature& signature, std::si
     rounds_.meet(false);
   } else if (call.verb == Verb::all_reduce && size > 2 &&
              call.out.bytes() * (size - 2) > cheap_to_read) {
-    all_reduce_in_slices(call, piece_bytes);
+    all_reduce_in_slices(call);
   } else {
-    exchange(call, piece_bytes);
+    exchange(call);
   }
   rounds_.end();
 }
 
 /// Each byte is copied once into an outbox, and once out of it by each member that wants it.
-void Collectives::exchange(const Operation& call, std::size_t piece_bytes) {
+void Collectives::exchange(const Operation& call) {
   parcels_.plan(call);
   const std::size_t lanes = Parcels::lanes_of(call);
   const std::size_t bytes = call.subject().bytes();
   // Tiny data saves a trip between cores by riding in the notes.
   const bool rides = !call.uneven && lanes * bytes <= sizeof(Note::data);
-  const std::size_t lane_bytes = rides ? bytes : lane_within(piece_bytes / lanes);
+  const std::size_t lane_bytes = rides ? bytes : lane_within(piece_bytes_ / lanes);
   bool more = true;
   for (std::size_t offset = 0; more; offset += lane_bytes) {
     more = rounds_.meet(
@@ -52,10 +52,10 @@ void Collectives::exchange(const Operation& call, std::size_t piece_bytes) {
 
 /// Two rounds a piece: each member reduces one slice, and then all copy the results. A member reads
 /// 2(n-1)/n of the buffer, where `exchange` would have it read n-1 whole ones.
-void Collectives::all_reduce_in_slices(const Operation& call, std::size_t piece_bytes) {
+void Collectives::all_reduce_in_slices(const Operation& call) {
   const int rank = call.group->rank;
   const int size = call.group->size();
-  const std::size_t full_piece = lane_within(piece_bytes / size) * size;
+  const std::size_t full_piece = lane_within(piece_bytes_ / size) * size;
   terms_.resize(size);
 
   std::span rest(static_cast<std::byte*>(call.out.data()), call.out.bytes());

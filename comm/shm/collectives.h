@@ -10,16 +10,17 @@ namespace lockstep::detail::shm {
 /// Moves the data of a collective through the outboxes, up to `piece_bytes` a member in a round.
 class Collectives {
  public:
-  explicit Collectives(Rounds& rounds) : rounds_(rounds) {}
+  Collectives(Rounds& rounds, std::size_t piece_bytes)
+      : rounds_(rounds), piece_bytes_(piece_bytes) {}
 
-  /// `piece_bytes` is the same on every member.
-  void run(const Operation& call, const Signature& signature, std::size_t piece_bytes);
+  void run(const Operation& call, const Signature& signature);
 
  private:
-  void exchange(const Operation& call, std::size_t piece_bytes);
-  void all_reduce_in_slices(const Operation& call, std::size_t piece_bytes);
+  void exchange(const Operation& call);
+  void all_reduce_in_slices(const Operation& call);
 
   Rounds& rounds_;
+  std::size_t piece_bytes_;
   Parcels parcels_;
   std::vector<const std::byte*> terms_;
 };

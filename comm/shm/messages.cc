@@ -13,18 +13,17 @@ using std::memory_order_release;
 /// One end of a message. Pieces are numbered along their channel, and an empty message has one.
 class End {
  public:
-  End(const Region& region, int from, int to, const ConstBuffer& buffer, std::size_t piece_bytes,
-      bool used)
+  End(const Region& region, int from, int to, const ConstBuffer& buffer, bool used)
       : region_(region),
         channel_(region.channel(from, to)),
         sender_(from),
         signature_(sign_message(buffer)),
         bytes_(buffer.bytes()),
-        piece_bytes_(piece_bytes),
+        piece_bytes_(region.outbox_bytes()),
         first_(channel_.pieces_read.load(memory_order_acquire)),
         next_(first_),
         end_(first_ +
-             (used ? std::max<std::size_t>((bytes_ + piece_bytes - 1) / piece_bytes, 1) : 0)) {}
+             (used ? std::max<std::size_t>((bytes_ + piece_bytes_ - 1) / piece_bytes_, 1) : 0)) {}
 
   bool has_pieces_left() const { return next_ < end_; }
   bool is_all_read() const {
@@ -68,14 +67,13 @@ class End {
 
 }  // namespace
 
-void pass_messages(const Operation& call, const Region& region, Waiter& waiter,
-                   std::size_t piece_bytes) {
+void pass_messages(const Operation& call, const Region& region, Waiter& waiter) {
   const std::vector<int>& ranks = call.group->world_ranks;
   const int own = ranks[call.group->rank];
   const int to = ranks[call.to];
   const int from = ranks[call.from];
-  End sending(region, own, to, call.in, piece_bytes, call.sends());
-  End receiving(region, from, own, call.out, piece_bytes, call.receives());
+  End sending(region, own, to, call.in, call.sends());
+  End receiving(region, from, own, call.out, call.receives());
   const auto done = [&] { return !receiving.has_pieces_left() && sending.is_all_read(); };
 
   while (!done()) {

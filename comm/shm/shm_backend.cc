@@ -1,7 +1,5 @@
 #include "comm/shm/shm_backend.h"
 
-#include <algorithm>
-
 #include "comm/shm/collectives.h"
 #include "comm/shm/messages.h"
 #include "comm/shm/seating.h"
@@ -17,24 +15,23 @@ class ShmBackend : public Backend {
         region_(std::move(region)),
         waiter_(*region_, setup.rank),
         rounds_(*region_, waiter_, setup.rank),
-        collectives_(rounds_),
-        piece_bytes_(region_->outbox_bytes()) {}
+        collectives_(rounds_, region_->outbox_bytes()) {}
 
   std::string_view name() const override { return "shm"; }
 
   void connect() override {
     seating_ = shm::take_seats(setup_);
-    if (const char* p = getenv("PIECE")) piece_bytes_ = atol(p) << 10;
+
     if (!seating_.crowded) waiter_.allow_spinning();
   }
 
   void collective(const Operation& operation, const Signature& signature) override {
-    collectives_.run(operation, signature, piece_bytes_);
+    collectives_.run(operation, signature);
   }
 
   void point_to_point(const Operation& operation) override {
     if (operation.sends()) rounds_.await_readers();
-    shm::pass_messages(operation, *region_, waiter_, piece_bytes_);
+    shm::pass_messages(operation, *region_, waiter_);
   }
 
   void abort(const Error& /*cause*/) override { waiter_.abort(); }
@@ -46,7 +43,6 @@ class ShmBackend : public Backend {
   shm::Rounds rounds_;
   shm::Collectives collectives_;
   shm::Seating seating_;
-  std::size_t piece_bytes_;
 };
 
 }  // namespace

@@ -28,6 +28,13 @@ TEST_F(AcrossHosts, TrainsToTheSameDigest) {
   EXPECT_EQ(result.out, expected_digest());
 }
 
+TEST_F(AcrossHosts, ShmIsRefused) {
+  JobByHand job(4, {{"MASTER_ADDR", TwoHosts::ipv4(0)}, {"LOCKSTEP_BACKEND", "shm"}});
+  start_all(job, sample("sum"));
+  EXPECT_TRUE(is_refusal(together(job.wait()),
+                         {"on host1 could not reach rank 0's local socket", "--backend gloo"}));
+}
+
 TEST_F(AcrossHosts, MeetsOverIpv6) {
   if (!says(Program(hosts->on(0, {"ip", "address"})).wait().out, {TwoHosts::ipv6(0)}))
     GTEST_SKIP() << "needs IPv6";

@@ -8,13 +8,12 @@ lockstep_suite(gpu_suites
 target_link_libraries(gpu_suites PRIVATE lockstep::lockstep lockstep_json)
 
 # As a user's project would have it.
-add_executable(gpu_test user_layer.cc)
-set_source_files_properties(user_layer.cc PROPERTIES LANGUAGE CUDA)
-lockstep_configure(gpu_test)
-set_target_properties(gpu_test PROPERTIES
-  CUDA_ARCHITECTURES "${lockstep_architectures}" RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+add_executable(gpu_test)
+lockstep_formulas(gpu_test user_layer.cc)
+target_include_directories(gpu_test PRIVATE ${PROJECT_SOURCE_DIR})
+set_target_properties(gpu_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(gpu_test PRIVATE backend_suites gpu_suites lockstep::lockstep)
-add_dependencies(gpu_test trainer lockstep-run sample_program)
+add_dependencies(gpu_test trainer lockstep-bench lockstep-run sample_program)
 lockstep_discover(gpu_test PREFIX Gpu. LABEL gpu GPUS ALL)
 
 # These need NVIDIA's libraries, but no GPU.

@@ -16,7 +16,7 @@ class OnGpu : public ::testing::TestWithParam<std::string> {
   static Options options() { return {.job = {.backend = GetParam(), .device = Device::cuda}}; }
 };
 
-INSTANTIATE_TEST_SUITE_P(Backends, OnGpu, ::testing::Values("nccl", "gloo"),
+INSTANTIATE_TEST_SUITE_P(Backends, OnGpu, ::testing::Values("nccl", "gloo", "shm"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(OnGpu, EachRankAddsATensorOfOnesToItselfOnTheGpuOfItsLocalRank) {
@@ -165,6 +165,15 @@ TEST_P(OnGpu, ARankIsKilledWithWorkQueuedOnTwoGroups) {
       },
       options());
   expect_cause(outcome, {ErrorKind::killed, {1}, {"SIGKILL"}, {1}});
+}
+
+TEST_P(OnGpu, TheBenchmarkFindsEveryCollectiveRight) {
+  const ProgramResult result =
+      Program({built("bin/lockstep-bench"), "--world-size", "2", "--device", "cuda", "--bytes",
+               "4K", "--backend", GetParam()})
+          .wait();
+  EXPECT_EQ(result.status, 0) << result.err;
+  EXPECT_EQ(lines_of(result.out).size(), 12);
 }
 
 TEST(Choice, AutoTakesNcclOnlyIfEveryRankHasAGpuOfItsOwn) {

@@ -6,7 +6,7 @@ set -euo pipefail
 
 readonly build=$1 archive=$2
 readonly most_mib=50
-readonly programs=(bin/trainer bin/lockstep-run tests/gpu_test tests/sample_program)
+readonly programs=(bin/{trainer,lockstep-run,lockstep-bench} tests/gpu_test tests/sample_program)
 # The host has NVIDIA's libraries, and those must find the host's own C and C++ runtimes.
 readonly left_to_the_host='/(ld-linux.*|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cu[a-zA-Z]*|nccl))\.so'
 

@@ -7,6 +7,7 @@
 
 #include <lockstep/lockstep.h>
 
+#include "comm/launch/settings.h"
 #include "tests/gpu/user_layer.h"
 #include "tests/support/expect.h"
 #include "tests/support/values.h"
@@ -104,7 +105,8 @@ void expect_one_digest_and_the_cpus_loss(const std::string& task, double least_a
   EXPECT_NEAR(cuda.at("train_loss"), cpu.at("train_loss"), 0.002);
   EXPECT_NEAR(cuda.at("test_loss"), cpu.at("test_loss"), 0.01);
   for (const char* job : {"1 --backend nccl", "2 --backend nccl", "3 --backend nccl",
-                          "2 --backend gloo --device cuda"}) {
+                          "2 --backend gloo --device cuda", "3 --backend nccl --sync all-reduce",
+                          "4 --backend nccl --sync sharded"}) {
     EXPECT_EQ(figures_of(fmt::format("--world-size {} {}", job, task)).at("digest"),
               cuda.at("digest"))
         << job;
@@ -117,9 +119,22 @@ TEST(Training, TheProgramLearnsTheBuiltInTaskWithOneDigest) {
 }
 
 TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
-  const std::string data = "/usr/share/datasets/fashion-mnist";
+  const std::string data =
+      detail::variable("LOCKSTEP_TEST_FASHION_MNIST").value_or("/usr/share/datasets/fashion-mnist");
   if (!std::filesystem::exists(data)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";
   expect_one_digest_and_the_cpus_loss("--hidden 32 --epochs 1 --data " + data, 0.8);
+}
+
+TEST(Training, StrategiesAgreeOverSeveralBucketsWithClipping) {
+  const std::string task =
+      "--backend nccl --hidden 600,600 --batch-size 16 --steps 3 --clip-norm 0.1 ";
+  const nlohmann::json alone = figures_of(task + "--world-size 1");
+  for (const std::string& sync : sync_strategies()) {
+    const std::string job = fmt::format("{} --world-size 3 --sync {}", task, sync);
+    EXPECT_EQ(figures_of(job).at("digest"), alone.at("digest")) << sync;
+    EXPECT_NEAR(figures_of(job + " --sum-order any").at("test_loss"), alone.at("test_loss"), 1e-5)
+        << sync;
+  }
 }
 
 TEST(Training, FourRanksShareOneGpuAndSayOnceWhatThatIsFor) {

@@ -1,3 +1,5 @@
+#include <cmath>
+
 #include <lockstep/nn/nn.h>
 
 #include "tests/support/expect.h"
@@ -32,6 +34,21 @@ TEST(Model, InitialWeightsFollowTheSeed) {
   EXPECT_FALSE(equal(small_model(1).weights(), small_model(2).weights()));
   const nn::Model twins(nn::Sequential(nn::Linear(3, 3), nn::Linear(3, 3)));
   EXPECT_FALSE(equal(twins.parameter("0.weight").value(), twins.parameter("1.weight").value()));
+}
+
+TEST(Model, ABackwardPassSaysFromWhereItsGradientIsFinal) {
+  const nn::Model model = small_model();
+  const Tensor input = random_tensor({4, 2}, 1);
+  Tensor gradient = Tensor::full(model.weights().shape(), std::nan(""));
+  nn::Context context;
+  model.forward(input, context);
+  std::vector<std::int64_t> firsts;
+  model.backward(random_tensor({4, 3}, 2), context, gradient, [&](std::int64_t first) {
+    firsts.push_back(first);
+    EXPECT_FALSE(std::isnan(sum(gradient.slice(0, first, gradient.elements()))));
+    EXPECT_TRUE(std::isnan(gradient.at({first - 1})));
+  });
+  EXPECT_THAT(firsts, ElementsAre(15, 9));
 }
 
 TEST(Model, SeveralPassesCanBeInFlight) {

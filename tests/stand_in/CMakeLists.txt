@@ -25,10 +25,12 @@ endfunction()
 
 stand_in_program(bin/trainer trainer_objects)
 stand_in_program(bin/lockstep-run lockstep-run_objects)
+stand_in_program(bin/lockstep-bench lockstep-bench_objects)
 stand_in_program(tests/sample_program sample_program_objects)
 
 stand_in_program(tests/gpu_test backend_suites gpu_suites test_support)
-add_dependencies(stand_in_gpu_test stand_in_trainer stand_in_lockstep-run stand_in_sample_program)
+add_dependencies(stand_in_gpu_test
+  stand_in_trainer stand_in_lockstep-bench stand_in_lockstep-run stand_in_sample_program)
 lockstep_discover(stand_in_gpu_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3)
 
 # What only a stand-in can show: that it catches mistakes, and what injected errors lead to.

@@ -45,6 +45,32 @@ TEST(Missing, WithoutNcclAutoSaysSoOnceAndGlooStillTakesTheGpus) {
             trainer_without("", "--backend nccl").out);
 }
 
+TEST(Missing, AutoSaysOnceWhyItLeavesGpusUnused) {
+  EXPECT_EQ(occurrences(trainer_without("", "", "0").err, "CPUs, since 4 ranks have only 1 GPU"),
+            1);
+  EXPECT_EQ(occurrences(trainer_without("old driver", "", "").err,
+                        "CPUs, since the NVIDIA driver is for"),
+            1);
+  EXPECT_THAT(trainer_without("", "--device cpu", "0").err + trainer_without("", "", "-1").err +
+                  trainer_without("driver", "", "").err,
+              Not(HasSubstr("warning")));
+}
+
+TEST(Injected, ATimeoutOnTheGpuNamesAFrozenRank) {
+  const Outcome outcome = run_job(3,
+                                  [](Group& world) {
+                                    Tensor x = Tensor::ones({4}, Device::cuda);
+                                    world.all_reduce(x);
+                                    wait_for_gpu();
+                                    stand_in::run_only_when_awaited();
+                                    world.all_reduce(x);
+                                    if (world.rank() == 1) std::raise(SIGSTOP);
+                                    wait_for_gpu();
+                                  },
+                                  {.job = {.backend = "nccl", .timeout = Seconds(2)}});
+  expect_cause(outcome, {ErrorKind::timeout, {1}, {"for its GPU", "rank 1 did not answer"}, {1}});
+}
+
 TEST(Injected, AFailureWhileSharingPointsToGlooAndOtherwiseDoesNot) {
   for (const std::string part : {"ncclCommInitRankConfig", "network"}) {
     const ProgramResult shared = trainer_without(part, "--backend nccl", "2");

@@ -51,11 +51,23 @@ TEST(Matmul, MatchesFloat64InEveryLayout) {
 
 TEST(Matmul, MatchesFloat64ForAFewRowsTimesAWideLayer) {
   const Tensor weights = random_tensor({131, 300}, 1);
-  for (const std::int64_t rows : {15, 16, 33, 64, 65}) {
+  for (const std::int64_t rows : {7, 8, 33, 64, 65}) {
     std::array<Tensor, 2> room;
     const View x = laid_out(room[0], rows, 300, 2);
     const View out = laid_out(room[1], rows, 131, 2);
     EXPECT_LT(worst_error(x, weights.transpose(), matmul(x, weights.transpose(), out)), 1e-4);
+  }
+}
+
+TEST(Matmul, MatchesFloat64InTheBackwardPassOfAWideLayer) {
+  const Tensor wide = random_tensor({67, 512}, 1);
+  for (const int layout : {0, 1, 2}) {
+    for (const std::int64_t columns : {512, 500}) {
+      std::array<Tensor, 2> room;
+      const View a = laid_out(room[0], 19, 67, layout);
+      const ConstView b = wide.slice(1, 0, columns);
+      EXPECT_LT(worst_error(a, b, matmul(a, b, laid_out(room[1], 19, columns, 2))), 1e-4);
+    }
   }
 }
 

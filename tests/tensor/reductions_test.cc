@@ -29,6 +29,14 @@ TEST(Reductions, AlongEachAxis) {
   EXPECT_THAT(values_of(argmax(Tensor::of({3}, {1, 5, 5}), 0)), ElementsAre(1));
 }
 
+TEST(Reductions, NormsOfRowsAndOfColumns) {
+  const Tensor x = Tensor::of({2, 2}, {3, 4, 4, 0});
+  Tensor out = Tensor::empty({2});
+  EXPECT_THAT(values_of(norm(x, 1, out)), ElementsAre(5, 4));
+  EXPECT_THAT(values_of(norm(x.slice(1, 0, 1), 0, out.slice(0, 0, 1))), ElementsAre(5));
+  EXPECT_THAT(values_of(norm(x, 0, out)), ElementsAre(5, 4));
+}
+
 TEST(Reductions, IntoAStridedOrOverlappingOutput) {
   Tensor x = Tensor::of({2, 2}, {1, 2, 3, 4});
   sum(x, 0, x.select(0, 0));

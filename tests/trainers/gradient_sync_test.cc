@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include <fmt/format.h>
 #include <rapidcheck.h>
 
 #include <lockstep/trainers/gradient_sync.h>
@@ -10,7 +11,7 @@
 namespace lockstep::testing {
 namespace {
 
-constexpr std::int64_t gradient_length = 37;
+constexpr std::int64_t gradient_length = 767;  // Its two extras lie in two blocks.
 
 /// Of such different sizes that the order of adding them shows.
 float term(int micro_batch, std::int64_t element) {
@@ -25,35 +26,120 @@ float tree_sum(int begin, int end, std::int64_t element) {
   return tree_sum(begin, middle, element) + tree_sum(middle, end, element);
 }
 
-void check_sync(const Group& group, const std::string& strategy, int micro_batches) {
-  SCOPED_TRACE(std::to_string(micro_batches) + " micro-batches on " + std::to_string(group.size()));
-  const auto sync = make_gradient_sync(strategy, group, gradient_length, micro_batches);
+/// Two steps, one of which says when parts are done. Returns the norm.
+float check_sync(const Group& group, SyncOptions options) {
+  options.extras = 2;
+  options.bucket_length = 300;
+  const auto sync = make_gradient_sync(group, gradient_length, options);
+  const int micro_batches = sync->micro_batches();
+  SCOPED_TRACE(
+      fmt::format("{}, {} micro-batches on {}", options.strategy, micro_batches, group.size()));
+  const double tolerance = options.order == SumOrder::fixed ? 0 : 1e-3;
+  const Range own = sync->owned();
   std::vector<int> computed(micro_batches);
-  for (int round = 0; round < 2; ++round) {
-    const Buffer total = sync->sum([&](int micro_batch, const Buffer& gradient) {
+  float norm = 0;
+  for (const bool reports : {true, false}) {
+    const auto [gradient, extras] = sync->sum([&](int micro_batch, const Buffer& out) {
       ++computed.at(micro_batch);
-      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(gradient.data()) % 256, 0);
-      for (std::int64_t i = 0; i < gradient_length; ++i)
-        gradient.data<float>()[i] = term(micro_batch, i);
+      EXPECT_EQ(reinterpret_cast<std::uintptr_t>(out.data()) % 256, 0);
+      for (std::int64_t i = out.elements() - 1; i >= 0; --i) {
+        out.data<float>()[i] = term(micro_batch, i);
+        if (reports && i % (100 + group.rank()) == 0) sync->done_from(i);
+      }
     });
-    ASSERT_EQ(total.elements(), gradient_length);
-    for (std::int64_t i = 0; i < gradient_length; ++i)
-      ASSERT_EQ(total.data<float>()[i], tree_sum(0, micro_batches, i));
+    sync->norm(norm);
+    std::vector<float> weights(gradient_length);
+    EXPECT_EQ(gradient.elements(), own.size());
+    std::copy_n(gradient.data<float>(), own.size(), weights.begin() + own.begin);
+    sync->share(weights);
+    weights.insert(weights.end(), extras.data<float>(), extras.data<float>() + 2);
+    double worst = 0;
+    for (std::int64_t i = 0; i < std::ssize(weights); ++i)
+      worst = std::max<double>(std::abs(weights[i] - tree_sum(0, micro_batches, i)), worst);
+    EXPECT_LE(worst, tolerance);
   }
   group.all_reduce(computed);
   EXPECT_THAT(computed, Each(2));
+  return norm;
 }
 
-LOCKSTEP_TEST(GradientSync, AddsInTheOrderOfTheTreeInAGroupOfAnySize, 6) {
-  for (int size = 1; size <= world.size(); ++size) {
-    // The highest ranks, so that the master is not world rank 0.
-    const Group group = world.split(world.rank() >= world.size() - size ? 0 : -1);
-    if (!group.is_member()) continue;
-    for (const std::string& strategy : sync_strategies()) {
-      for (const int micro_batches : {1, 2, 3, 5, 8, 13, 16})
-        check_sync(group, strategy, micro_batches);
-    }
+void in_groups_of_every_size(const std::function<void(const Group&)>& body) {
+  for (const char* backend : {"shm", "gloo"}) {
+    on_ranks(6,
+             [&](Group& world) {
+               for (int size = 1; size <= world.size(); ++size) {
+                 // The highest ranks, so that the master is not world rank 0.
+                 const Group group = world.split(world.rank() >= world.size() - size ? 0 : -1);
+                 if (group.is_member()) body(group);
+               }
+             },
+             {.job = {.backend = backend}});
   }
+}
+
+TEST(GradientSync, AddsInTheOrderOfTheTreeInAGroupOfAnySize) {
+  in_groups_of_every_size([](const Group& group) {
+    for (const int micro_batches : {1, 2, 3, 5, 8, 13, 16}) {
+      const float norm =
+          check_sync(group.subgroup({group.rank()}), {.micro_batches = micro_batches});
+      double squares = 0;
+      for (std::int64_t i = 0; i < gradient_length; ++i)
+        squares += std::pow(tree_sum(0, micro_batches, i), 2);
+      EXPECT_NEAR(norm / std::sqrt(squares), 1, 1e-6);
+      for (const std::string& strategy : sync_strategies()) {
+        EXPECT_EQ(check_sync(group, {.strategy = strategy, .micro_batches = micro_batches}), norm);
+      }
+    }
+  });
+}
+
+TEST(GradientSync, InAnyOrderTheSumIsCloseAndEachMemberHasOneMicroBatch) {
+  in_groups_of_every_size([](const Group& group) {
+    for (const std::string& strategy : sync_strategies()) {
+      EXPECT_EQ(make_gradient_sync(group, 0, {strategy, SumOrder::any})->micro_batches(),
+                group.size());
+      for (const std::optional<int> micro_batches : {std::optional<int>(), {2}, {13}}) {
+        check_sync(group, {strategy, SumOrder::any, micro_batches});
+      }
+    }
+  });
+}
+
+LOCKSTEP_TEST(GradientSync, ShardsCoverTheWeightsOnceAndEvenly, 3) {
+  const Range own = make_gradient_sync(world, 30000, {.strategy = "sharded"})->owned();
+  std::vector<std::int64_t> ends(3);
+  world.all_gather(own.end, ends);
+  EXPECT_EQ(own.begin, world.rank() == 0 ? 0 : ends[world.rank() - 1]);
+  EXPECT_EQ(ends.back(), 30000);
+  EXPECT_LT(std::abs(own.size() - 10000), 512);
+}
+
+// The backward pass ends only once the first bucket's sum has come back.
+TEST(GradientSync, ABucketTravelsWhileTheRestIsComputed) {
+  on_ranks(2, [](Group& world) {
+    const auto sync =
+        make_gradient_sync(world, 200, {"all-reduce", SumOrder::any, 2, 0, Device::cpu, 100});
+    const Buffer total = sync->sum([&](int, const Buffer& out) {
+                               std::fill_n(out.data<float>() + 100, 100, 1.0F);
+                               sync->done_from(100);
+                               const volatile float* last = out.data<float>() + 199;
+                               while (*last != 2) sleep_for(0.001);
+                               std::fill_n(out.data<float>(), 100, 1.0F);
+                             })
+                             .gradient;
+    EXPECT_EQ(std::count(total.data<float>(), total.data<float>() + 200, 2), 200);
+  });
+}
+
+LOCKSTEP_TEST(GradientSync, RefusesMisuse, 1) {
+  EXPECT_TRUE(
+      refuses([&] { make_gradient_sync(world, 4, {.bucket_length = 0}); }, {"bucket_length"}));
+  const auto sync = make_gradient_sync(world, 4);
+  std::vector<float> weights(5);
+  EXPECT_TRUE(refuses([&] { sync->share(weights); }, {"4 float32", "[5]"}));
+  EXPECT_TRUE(refuses([&] { sync->done_from(0); }, {"only while"}));
+  EXPECT_TRUE(
+      refuses([&] { sync->sum([&](int, const Buffer&) { sync->done_from(5); }); }, {"outside"}));
 }
 
 TEST(GradientSync, ThoseTermsWouldShowAnotherOrder) {

@@ -5,10 +5,13 @@
 
 #include <array>
 #include <filesystem>
+#include <map>
 #include <set>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include <lockstep/trainers/gradient_sync.h>
 
 #include "comm/net/descriptor.h"
 #include "tests/support/expect.h"
@@ -49,28 +52,43 @@ TEST(TrainerProgram, ReachesThePublishedAccuracyOnFashionMnist) {
   if (!std::filesystem::exists(fashion_mnist))
     GTEST_SKIP() << "needs the package dataset-fashion-mnist";
   const json result =
-      result_of(fmt::format("--world-size 4 --backend gloo --data {} --hidden 256,128,100 "
+      result_of(fmt::format("--world-size 4 --data {} --hidden 256,128,100 "
                             "--optimizer adamw --lr 0.002 --schedule cosine --epochs 15",
                             fashion_mnist));
   EXPECT_GE(result.at("test_accuracy"), 0.8833);
   EXPECT_EQ(result.at("test_samples"), 10000);
 }
 
-TEST(TrainerProgram, PrintsOneDigestAtEveryWorldSize) {
-  // The first is wide enough for every path of the matrix product. The second passes an epoch's
-  // end.
-  for (const char* flags : {"--hidden 300,70 --steps 12",
-                            "--hidden 33,17 --dropout 0.2 --clip-norm 0.1 --batch-size 997 --steps "
-                            "22 --optimizer adamw "
-                            "--activation gelu --schedule cosine --warmup-steps 3"}) {
-    json expected;
-    for (const int world_size : {1, 2, 3, 4, 5, 8}) {
-      const json result = result_of(fmt::format("--world-size {} {}", world_size, flags));
-      const json figures{result.at("digest"), result.at("train_loss"), result.at("test_loss"),
-                         result.at("test_accuracy")};
-      if (world_size == 1) expected = figures;
-      EXPECT_EQ(figures, expected) << world_size << " ranks, " << flags;
+TEST(TrainerProgram, PrintsOneDigestAtEveryWorldSizeOnEveryBackendWithEveryStrategy) {
+  // The first is wide enough for several buckets, and every path of the matrix product. The second
+  // passes an epoch's end.
+  for (const char* flags :
+       {"--hidden 512,520,70 --steps 6",
+        "--hidden 33,17 --dropout 0.2 --clip-norm 0.1 --batch-size 997 --steps 22 "
+        "--optimizer adamw --activation gelu --schedule cosine --warmup-steps 3"}) {
+    std::map<json, std::string> jobs_by_figures;
+    for (const char* backend : {"shm", "gloo"}) {
+      for (const std::string& sync : sync_strategies()) {
+        for (const int world_size : {1, 2, 3, 4, 5, 8}) {
+          const std::string job =
+              fmt::format("--world-size {} --backend {} --sync {} ", world_size, backend, sync);
+          const json result = result_of(job + flags);
+          jobs_by_figures[{result.at("digest"), result.at("train_loss"), result.at("test_loss"),
+                           result.at("test_accuracy")}] += job;
+        }
+      }
     }
+    EXPECT_THAT(jobs_by_figures, ::testing::SizeIs(1)) << flags;
+  }
+}
+
+TEST(TrainerProgram, InAnySumOrderTheLossIsClose) {
+  const std::string task = "--world-size 3 --hidden 40 --steps 30 --clip-norm 0.5";
+  const double expected = result_of(task).at("train_loss");
+  for (const std::string& sync : sync_strategies()) {
+    const json result = result_of(fmt::format("{} --sum-order any --sync {}", task, sync));
+    EXPECT_EQ(result.at("sum_order"), "any");
+    EXPECT_NEAR(result.at("train_loss"), expected, 1e-5) << sync;
   }
 }
 

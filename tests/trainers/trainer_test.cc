@@ -165,6 +165,22 @@ LOCKSTEP_TEST(Trainer, GivesTheSameBitsInAGroupOfAnySizeWithEveryLayer, 5) {
   }
 }
 
+LOCKSTEP_TEST(Trainer, WhenShardedEachOptimiserGetsAShareOfTheWeights, 4) {
+  struct Measuring : nn::Optimizer {
+    void step(const View& weights, const ConstView& /*gradient*/, double /*rate*/) override {
+      length = weights.elements();
+    }
+    std::int64_t length = 0;
+  } optimizer;
+  const TensorDataset data = small_task(40);
+  nn::Model model(nn::Sequential(nn::Linear(features, 2000), nn::Linear(2000, classes)));
+  const nn::CrossEntropy loss;
+  Trainer(world, model, loss, optimizer, data, {.sync = "sharded"}).step();
+  EXPECT_LT(optimizer.length, (model.weights().elements() / 4) + 257);
+  world.all_reduce(optimizer.length);
+  EXPECT_EQ(optimizer.length, model.weights().elements());
+}
+
 LOCKSTEP_TEST(Trainer, ClipsOnceAfterTheSum, 2) {
   Rig plain(world, 40, {});
   Rig clipped(world, 40, {.clip_norm = 0.01F});

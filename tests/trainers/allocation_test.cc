@@ -1,0 +1,96 @@
+// A program of its own, since it replaces operator new and is linked with malloc wrapped.
+#include <dlfcn.h>
+
+#include <atomic>
+#include <csignal>
+#include <cstring>
+
+#include <lockstep/lockstep.h>
+
+#include "tests/support/expect.h"
+
+namespace {
+
+std::atomic<int> allocations = 0;
+
+/// Leaves out oneDNN, and the heartbeat's thread, which is the one with signals blocked.
+void count_allocation(const void* caller) {
+  sigset_t blocked;
+  pthread_sigmask(SIG_SETMASK, nullptr, &blocked);
+  Dl_info place{};
+  const bool in_onednn =
+      dladdr(caller, &place) != 0 && std::strstr(place.dli_fname, "libdnnl") != nullptr;
+  if (!in_onednn && sigismember(&blocked, SIGINT) == 0) ++allocations;
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names, for --wrap.
+extern "C" void* __real_malloc(std::size_t bytes);
+
+extern "C" void* __wrap_malloc(std::size_t bytes) {
+  count_allocation(nullptr);
+  return __real_malloc(bytes);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+// The other forms of new call these two, and every delete calls free.
+void* operator new(std::size_t bytes) {
+  count_allocation(__builtin_return_address(0));
+  return __real_malloc(bytes);
+}
+
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  count_allocation(__builtin_return_address(0));
+  void* memory = nullptr;
+  return posix_memalign(&memory, static_cast<std::size_t>(alignment), bytes) == 0 ? memory
+                                                                                  : nullptr;
+}
+
+namespace lockstep::testing {
+namespace {
+
+int allocations_in(const std::function<void()>& action) {
+  const int before = allocations;
+  action();
+  return allocations - before;
+}
+
+TEST(Allocation, TheCountSeesTensorsStringsAndMalloc) {
+  EXPECT_EQ(allocations_in([] { Tensor::empty({3}); }), 1);
+  EXPECT_GE(allocations_in([] { to_string(Shape{100000, 100000, 100000}); }), 1);
+  EXPECT_EQ(allocations_in([] { std::free(std::malloc(1)); }), 1);
+}
+
+TEST(Allocation, AWarmStepOnShmMakesNoneUnderAnyStrategy) {
+  on_ranks(3,
+           [](Group& world) {
+             const LabelledData data = make_spirals();
+             for (const std::string& sync : sync_strategies()) {
+               for (const SumOrder order : {SumOrder::fixed, SumOrder::any}) {
+                 // Wide enough for several buckets, and for every path of the matrix product.
+                 nn::Model model(nn::Sequential(
+                     nn::Linear(2, 512), nn::ReLU(), nn::Linear(512, 512), nn::LayerNorm(512),
+                     nn::Dropout(0.1F), nn::Residual(nn::Linear(512, 512)), nn::GELU(),
+                     nn::Linear(512, 3)));
+                 const nn::CrossEntropy loss;
+                 nn::AdamW optimizer;
+                 Trainer trainer(world, model, loss, optimizer, data.train,
+                                 {.batch_size = 128,
+                                  .learning_rate = {0.001},
+                                  .clip_norm = 0.5F,
+                                  .sync = sync,
+                                  .sum_order = order});
+                 trainer.step();
+                 const int made = allocations_in([&] {
+                   for (int step = 0; step < 4; ++step) trainer.step();
+                 });
+                 EXPECT_EQ(made, 0) << sync << ", " << to_string(order);
+               }
+             }
+           },
+           {.job = {.backend = "shm"}});
+}
+
+}  // namespace
+}  // namespace lockstep::testing
