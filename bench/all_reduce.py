@@ -29,6 +29,8 @@ def lockstep(setup: Setup, ranks: int, backend: str) -> list[float]:
 
 def open_mpi(setup: Setup, ranks: int) -> list[float]:
     flags = ["--oversubscribe", "--mca", "btl", "self,vader", "--mca", "oob_tcp_if_include", "lo"]
+    if ranks > len(os.sched_getaffinity(0)):
+        flags += ["--mca", "mpi_yield_when_idle", "1"]
     if os.geteuid() == 0:
         flags.append("--allow-run-as-root")
     program = setup.build / "bench/mpi_all_reduce"

@@ -5,6 +5,7 @@ lockstep_library(comm
   cores.cc
   dtype.cc
   error.cc
+  output_file.cc
   shape.cc
   text.cc
   control/coordinator.cc
@@ -42,6 +43,7 @@ lockstep_library(comm
   launch/rendezvous.cc
   launch/run.cc
   launch/settings.cc
+  launch/stop_signal.cc
   net/event_loop.cc
   net/sockets.cc
   shm/collectives.cc
@@ -52,6 +54,8 @@ lockstep_library(comm
   shm/sharing.cc
   shm/shm_backend.cc
   shm/waiter.cc
+  trace/recorder.cc
+  trace/recording.cc
 )
 target_link_libraries(lockstep_comm
   PUBLIC Threads::Threads

@@ -29,7 +29,10 @@ void print_failure_once(const Error& error) {
 
 void note_failure_printed() { failure_printed = true; }
 
-int exit_status_for(const Error& error) { return error.kind() == ErrorKind::input ? 2 : 1; }
+int exit_status_for(const Error& error) {
+  if (error.signal() != 0) return 128 + error.signal();
+  return error.kind() == ErrorKind::input ? 2 : 1;
+}
 
 bool write_fully(int fd, std::string_view text) {
   while (!text.empty()) {

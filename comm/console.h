@@ -19,7 +19,7 @@ void print_failure_once(const Error& error);
 /// Another process prints it.
 void note_failure_printed();
 
-/// 2 for bad input, else 1.
+/// 2 for bad input, 128+N for a stop on signal N, else 1.
 int exit_status_for(const Error& error);
 
 /// Writes all of `text`, and returns whether that worked.

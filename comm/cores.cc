@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <fstream>
 #include <system_error>
 
@@ -20,6 +21,12 @@ namespace fs = std::filesystem;
 struct Mask {
   std::array<cpu_set_t, 8> sets{};
 };
+
+void set_cores(int thread, const std::vector<int>& cores) {
+  Mask mask;
+  for (const int core : cores) CPU_SET_S(core, sizeof(mask), mask.sets.data());
+  sched_setaffinity(thread, sizeof(mask), mask.sets.data());
+}
 
 /// In cores, or 0 for none. Version 2 has "max" or a quota, and a period, in one file. Version 1
 /// has a file for each, and -1 for none.
@@ -78,10 +85,9 @@ int usable_cores() {
   return std::min(allowed, core_quota().value_or(allowed));
 }
 
-void pin_to(int core) {
-  Mask mask;
-  CPU_SET_S(core, sizeof(mask), mask.sets.data());
-  sched_setaffinity(0, sizeof(mask), mask.sets.data());
+Pin::Pin(int core) : thread_(gettid()), before_(allowed_cores()) { set_cores(thread_, {core}); }
+Pin::~Pin() {
+  if (tgkill(getpid(), thread_, 0) == 0) set_cores(thread_, before_);
 }
 
 CoreClaim::CoreClaim(std::vector<int> candidates, int count, const std::string& name) {

@@ -20,8 +20,18 @@ std::optional<int> core_quota(const std::filesystem::path& root = "/");
 /// How many cores it can keep busy.
 int usable_cores();
 
-/// Keeps the calling thread, and those that it starts, on one core.
-void pin_to(int core);
+/// While it lives, keeps the thread that made it, and those which that starts, on one core.
+class Pin {
+ public:
+  explicit Pin(int core);
+  ~Pin();
+  Pin(const Pin&) = delete;
+  Pin& operator=(const Pin&) = delete;
+
+ private:
+  int thread_;
+  std::vector<int> before_;
+};
 
 /// Cores that no other Lockstep job will take while this lives. A claim is a name in the abstract
 /// socket namespace, so it ends with its process, however that ends.

@@ -39,7 +39,13 @@ View Context::uniform(const Layer& layer, const Shape& shape) {
 }
 
 void Context::note_done(const Layer& child) {
-  if (child.first_weight_ >= final_from_ || child.end_weight_ < final_from_) return;
+  if (has_gradient_.empty() || child.first_weight_ >= final_from_ ||
+      child.end_weight_ < final_from_)
+    return;
+  // A layer further back may still write it, as with tied weights.
+  for (const Parameter* parameter : *parameters_) {
+    if (parameter->offset_ >= child.first_weight_ && !has_gradient_[parameter->index_]) return;
+  }
   final_from_ = child.first_weight_;
   if (progress_ != nullptr) (*progress_)(final_from_);
 }

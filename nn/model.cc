@@ -109,6 +109,7 @@ ConstView Model::begin_backward(const ConstView& output_gradient, Context& conte
                  to_string(weights_.shape()), to_string(gradient.shape()));
   }
   context.gradient_ = gradient;
+  context.parameters_ = &parameters_;
   context.final_from_ = length_;
   context.progress_ = nullptr;
   context.has_gradient_.assign(parameters_.size(), false);

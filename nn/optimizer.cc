@@ -81,6 +81,10 @@ View state_for(const View& weights, Tensor& state) {
 
 }  // namespace
 
+std::map<std::string, View> Optimizer::state(const View& /*weights*/) {
+  bad_argument("this optimiser cannot be saved or restored, since it does not override state()");
+}
+
 SGD::SGD(const SGDOptions& options) : options_(options) {
   check_range("SGD's momentum", options.momentum, 1);
   check_range("SGD's weight decay", options.weight_decay, unbounded);
@@ -95,6 +99,11 @@ void SGD::step(const View& weights, const ConstView& gradient, double learning_r
   } else {
     for_each(update, weights, gradient, state_for(weights, velocity_));
   }
+}
+
+std::map<std::string, View> SGD::state(const View& weights) {
+  if (options_.momentum == 0) return {};
+  return {{"velocity", state_for(weights, velocity_)}};
 }
 
 AdamW::AdamW(const AdamWOptions& options) : options_(options) {
@@ -117,6 +126,10 @@ void AdamW::step(const View& weights, const ConstView& gradient, double learning
       .square_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, steps))),
       .epsilon = static_cast<float>(options_.epsilon)};
   for_each(update, weights, gradient, mean, mean_square);
+}
+
+std::map<std::string, View> AdamW::state(const View& weights) {
+  return {{"mean", state_for(weights, mean_)}, {"mean_square", state_for(weights, mean_square_)}};
 }
 
 double Schedule::at(std::int64_t step, std::int64_t total_steps) const {

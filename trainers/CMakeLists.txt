@@ -1,10 +1,30 @@
 lockstep_library(trainers
   agreement.cc
+  data/array.cc
+  data/array_data.cc
+  data/array_set.cc
+  data/categories.cc
+  data/cells.cc
+  data/column_roles.cc
+  data/csv_reader.cc
+  data/data_request.cc
+  data/encoding.cc
   data/idx_file.cc
-  data/idx_folder.cc
   data/input_file.cc
+  data/npy_file.cc
+  data/schema.cc
+  data/shared_data.cc
+  data/source.cc
   data/spirals.cc
+  data/table.cc
+  data/table_data.cc
+  data/table_file.cc
+  data/table_layout.cc
+  data/targets.cc
   data/tensor_dataset.cc
+  data/zip_archive.cc
+  files/safetensors.cc
+  files/tensorboard.cc
   sync/all_reduce.cc
   sync/gradient_sync.cc
   sync/local_sums.cc
@@ -17,13 +37,27 @@ lockstep_library(trainers
 lockstep_formula_sources(trainers sync/sum_tree.cc)
 target_link_libraries(lockstep_trainers
   PUBLIC lockstep::nn
-  PRIVATE lockstep_xxhash lockstep_zlib)
+  PRIVATE lockstep_csv lockstep_json lockstep_xxhash lockstep_zip lockstep_zlib)
 
 lockstep_program(trainer
+  program/announce.cc
+  program/checkpoint_file.cc
   program/flags.cc
   program/main.cc
+  program/metrics.cc
+  program/model_file.cc
+  program/network.cc
+  program/predict.cc
   program/progress_display.cc
-  program/result.cc)
+  program/result.cc
+  program/run_folder.cc
+  program/run_keeper.cc
+  program/settings.cc
+  program/train.cc
+  report/chart.cc
+  report/html.cc
+  report/report.cc
+  report/timing.cc)
 target_link_libraries(trainer_objects PRIVATE lockstep::trainers lockstep_cxxopts lockstep_json)
 # Its regular expressions take long to compile, and run at every start of every rank.
 target_compile_definitions(trainer_objects PRIVATE CXXOPTS_NO_REGEX)

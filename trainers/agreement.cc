@@ -16,7 +16,13 @@ namespace lockstep::detail {
 void check_agreement(const Group& group, const Facts& facts, std::string_view advice) {
   constexpr std::size_t width = 64;
   std::string own;
-  for (const auto& [name, value] : facts) own += fmt::format("{:<{}.{}}", value, width, width);
+  for (const auto& [name, value] : facts) {
+    // A long value ends in its hash, so that all of it counts.
+    own += fmt::format(
+        "{:<{}}",
+        value.size() <= width ? value : fmt::format("{:.40}... {}", value, fingerprint(value)),
+        width);
+  }
   std::string everyones(own.size() * group.size(), ' ');
   group.all_gather(own, everyones);
 
@@ -37,7 +43,8 @@ void check_agreement(const Group& group, const Facts& facts, std::string_view ad
     }
     std::ranges::sort(at_fault);
     throw Error(ErrorKind::mismatch,
-                fmt::format("ranks differ in the {}: {}. {}", facts[fact].first,
+                fmt::format("ranks differ in {}{}: {}. {}",
+                            facts[fact].first.starts_with("--") ? "" : "the ", facts[fact].first,
                             fmt::join(claims, "; "), advice),
                 at_fault);
   }

@@ -11,6 +11,7 @@
 
 #include "comm/errors.h"
 #include "comm/phase.h"
+#include "comm/text.h"
 #include "trainers/agreement.h"
 
 namespace lockstep {
@@ -19,14 +20,17 @@ namespace {
 using detail::bad_argument;
 using detail::Phase;
 
-// Fixed, because the rounding of a matrix product depends on its number of rows.
-constexpr std::int64_t evaluation_rows = 256;
+[[noreturn]] void diverged(const std::string& finding, std::vector<int> ranks = {}) {
+  throw Error(
+      ErrorKind::diverged,
+      fmt::format("training diverged: {}. Try a lower learning rate or clipping, and check the "
+                  "data for values that are not finite.",
+                  finding),
+      std::move(ranks));
+}
 
-[[noreturn]] void diverged(const std::string& finding) {
-  detail::throw_error(ErrorKind::diverged,
-                      "training diverged: {}. Try a lower learning rate or clipping, and check the "
-                      "data for values that are not finite.",
-                      finding);
+bool is_finite(const ConstView& x) {
+  return x.elements() == 0 || (std::isfinite(min(x)) && std::isfinite(max(x)));
 }
 
 std::int64_t divide_rounding_up(std::int64_t a, std::int64_t b) {
@@ -82,7 +86,8 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
                                 .device = model.device()})),
       order_(data_.size()),
       feed_(data, divide_rounding_up(options_.batch_size, sync_->micro_batches()), model.device()),
-      gradient_norm_(Tensor::empty({}, model.device())) {
+      gradient_norm_(Tensor::empty({}, model.device())),
+      own_losses_(Tensor::zeros({std::ssize(figures_), sync_->micro_batches()}, model.device())) {
   const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
   progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
   check_members_agree();
@@ -134,7 +139,7 @@ const Progress& Trainer::step() {
   const std::int64_t step = progress_.steps;
   const std::int64_t epoch = step / steps_per_epoch_;
   const Range samples = samples_of(step);
-  if (samples.begin == 0) {
+  if (std::exchange(epoch_in_order_, epoch) != epoch) {
     RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(epoch)}.permute(
         order_);
   }
@@ -159,8 +164,8 @@ const Progress& Trainer::step() {
   review_steps_before(step + 1 - (lags ? std::ssize(figures_) - 1 : 0));
 
   const Phase updating("update");
-  if (const Range own = sync_->owned(); own.size() > 0) {
-    optimizer_.step(model_.weights().slice(0, own.begin, own.end), gradient_,
+  if (sync_->owned().size() > 0) {
+    optimizer_.step(owned_weights(), gradient_,
                     options_.learning_rate.at(step, options_.epochs * steps_per_epoch_));
   }
   sync_->share(model_.weights());
@@ -182,9 +187,7 @@ void Trainer::review_steps_before(std::int64_t end) {
   for (; steps_reviewed_ < end; ++steps_reviewed_) {
     const Figures& figures = figures_[steps_reviewed_ % figures_.size()];
     const double loss_sum = figures.loss_sum.value();
-    if (!std::isfinite(loss_sum)) {
-      diverged(fmt::format("the loss is {} at step {}", std::abs(loss_sum), steps_reviewed_ + 1));
-    }
+    if (!std::isfinite(loss_sum)) blame_loss(loss_sum, steps_reviewed_);
     if (!std::isfinite(figures.gradient_norm.value())) {
       diverged(fmt::format("the gradient's norm is not finite at step {}", steps_reviewed_ + 1));
     }
@@ -193,6 +196,70 @@ void Trainer::review_steps_before(std::int64_t end) {
     progress_.batch_loss = loss_sum / static_cast<double>(samples.size());
     progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(samples.end);
   }
+}
+
+// Every member has the same sum, so all come here in the same step.
+void Trainer::blame_loss(double loss_sum, std::int64_t step) const {
+  std::vector<int> is_bad(group_.size());
+  group_.all_gather(is_finite(own_losses_.select(0, step % std::ssize(figures_))) ? 0 : 1, is_bad);
+  std::vector<int> ranks;
+  for (int member = 0; member < group_.size(); ++member) {
+    if (is_bad[member] != 0) ranks.push_back(group_.world_rank(member));
+  }
+  std::ranges::sort(ranks);
+  diverged(fmt::format("the loss is {} at step {}{}", std::abs(loss_sum), step + 1,
+                       ranks.empty() ? "" : ", on " + detail::name_ranks(ranks)),
+           ranks);
+}
+
+View Trainer::owned_weights() const {
+  return model_.weights().slice(0, sync_->owned().begin, sync_->owned().end);
+}
+
+TrainerState Trainer::save() {
+  review_steps_before(progress_.steps);
+  digest();
+  TrainerState state{progress_.steps, epoch_loss_sum_, progress_.batch_loss, progress_.seconds,
+                     to(model_.weights(), Device::cpu)};
+  for (const auto& [name, own] : optimizer_.state(owned_weights())) {
+    Tensor& whole = state.optimizer[name] = Tensor::empty(state.weights.shape());
+    copy(own, whole.slice(0, sync_->owned().begin, sync_->owned().end));
+    sync_->share(whole);
+    if (!is_finite(whole))
+      diverged(
+          fmt::format("the optimiser's {} is not finite after step {}", name, progress_.steps));
+  }
+  return state;
+}
+
+void Trainer::restore(const TrainerState& state) {
+  const std::map<std::string, View> arrays = optimizer_.state(owned_weights());
+  const auto fits = [&](const auto& named) {
+    const auto saved = state.optimizer.find(named.first);
+    return saved != state.optimizer.end() && saved->second.shape() == state.weights.shape();
+  };
+  if (state.steps < 0 || state.steps > options_.epochs * steps_per_epoch_ ||
+      state.weights.shape() != model_.weights().shape() ||
+      state.optimizer.size() != arrays.size() || !std::ranges::all_of(arrays, fits)) {
+    bad_argument("a state of {} steps and {} weights is not one of this model, optimiser and run",
+                 state.steps, state.weights.elements());
+  }
+  copy(state.weights, model_.weights());
+  for (const auto& [name, own] : arrays)
+    copy(state.optimizer.at(name).slice(0, sync_->owned().begin, sync_->owned().end), own);
+  optimizer_.resume_after(state.steps);
+
+  steps_reviewed_ = state.steps;
+  epoch_loss_sum_ = state.epoch_loss_sum;
+  progress_ = {.steps = state.steps,
+               .total_steps = progress_.total_steps,
+               .batch_loss = state.batch_loss,
+               .seconds = state.seconds};
+  if (state.steps == 0) return;
+  const std::int64_t in_epoch = samples_of(state.steps - 1).end;
+  progress_.epoch = divide_rounding_up(state.steps, steps_per_epoch_);
+  progress_.samples = ((progress_.epoch - 1) * data_.size()) + in_epoch;
+  progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(in_epoch);
 }
 
 // Nothing here depends on which rank runs it.
@@ -213,7 +280,9 @@ void Trainer::compute_gradient(int micro_batch, const View& out) {
   // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
   loss.gradient /= static_cast<float>(batch_.size());
   const std::int64_t weights = model_.weights().elements();
-  sum(loss.losses, 0, out.select(0, weights));
+  const View own_loss =
+      own_losses_.select(0, progress_.steps % std::ssize(figures_)).select(0, micro_batch);
+  copy(sum(loss.losses, 0, own_loss), out.select(0, weights));
   model_.backward(loss.gradient, context_, out.slice(0, 0, weights),
                   [this](std::int64_t first) { sync_->done_from(first); });
 }
@@ -272,7 +341,7 @@ Evaluation Trainer::evaluate(const Dataset& data) {
 
 std::string Trainer::digest() const {
   const ConstView weights = model_.weights();
-  if (weights.elements() > 0 && !(std::isfinite(min(weights)) && std::isfinite(max(weights)))) {
+  if (!is_finite(weights)) {
     diverged(fmt::format("a weight is not finite after step {}", progress_.steps));
   }
   std::string hash = detail::fingerprint(weights);

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "comm/console.h"
 #include "comm/control/diagnosis.h"
@@ -102,11 +103,19 @@ void Link::close() {
   }
   close_after_fork(-1);
   // In turn, so that what was posted before is sent.
-  loop_.post([this] {
-    connection_->close();
-    loop_.stop();
-  });
+  loop_.post(
+      [this] { close_once_sent(std::chrono::steady_clock::now() + std::chrono::seconds(1)); });
   loop_.join();
+}
+
+void Link::close_once_sent(std::chrono::steady_clock::time_point deadline) {
+  if (connection_->has_unsent() && std::chrono::steady_clock::now() < deadline) {
+    std::this_thread::yield();
+    loop_.post([this, deadline] { close_once_sent(deadline); });
+    return;
+  }
+  connection_->close();
+  loop_.stop();
 }
 
 void Link::post(Message message) {

@@ -48,7 +48,8 @@ class Link {
 
   const Settings& settings() const { return settings_; }
 
-  void raise_alarm() { post(Alarm{}); }
+  /// Sends it, and waits for nothing.
+  void post(Message message);
 
   /// Offers this rank's failure, and returns the one that the coordinator chose.
   Error fail(const Failure& failure);
@@ -66,9 +67,9 @@ class Link {
   void close();
 
  private:
-  void post(Message message);
   void receive(std::string_view frame);
   void tick(Seconds elapsed);
+  void close_once_sent(std::chrono::steady_clock::time_point deadline);
   void lose_server();
   void accept_failure(const Failure& failure);
   Error deliver(const Failure& failure);

@@ -12,6 +12,7 @@
 #include <lockstep/comm/store.h>
 
 #include "comm/control/position.h"
+#include "comm/trace/recording.h"
 
 namespace lockstep::detail {
 
@@ -72,10 +73,11 @@ struct Failure {
   std::string message;
   std::vector<int> ranks;
   bool printed = false;  ///< The server's side prints it, so the rank need not.
+  int signal = 0;
 
-  Error error() const { return {kind, message, ranks}; }
+  Error error() const { return {kind, message, ranks, signal}; }
   static auto fields(auto& self) {
-    return std::tie(self.kind, self.message, self.ranks, self.printed);
+    return std::tie(self.kind, self.message, self.ranks, self.printed, self.signal);
   }
 };
 
@@ -106,6 +108,12 @@ struct Leave {
 
 struct Goodbye {};
 
+/// Whether the rank will stop by itself on a signal, after saving its work.
+struct StopPromise {
+  bool holds = false;
+  static auto fields(auto& self) { return std::tie(self.holds); }
+};
+
 /// `get` is answered when the key appears, or when a `cancel` with the same id arrives.
 enum class StoreOp : std::uint8_t { set, get, cancel, contains, add, compare_and_set };
 
@@ -129,8 +137,9 @@ struct Reply {
   static auto fields(auto& self) { return std::tie(self.id, self.ok, self.value); }
 };
 
-using Message = std::variant<Hello, Admitted, ComeBackLater, Started, Ready, Failure, Heartbeat,
-                             Alarm, Probe, Answer, Noticed, Leave, Goodbye, Request, Reply>;
+using Message =
+    std::variant<Hello, Admitted, ComeBackLater, Started, Ready, Failure, Heartbeat, Alarm, Probe,
+                 Answer, Noticed, Leave, Goodbye, Request, Reply, StopPromise, trace::Recording>;
 
 std::string encode_message(const Message& message);
 

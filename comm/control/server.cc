@@ -6,8 +6,10 @@
 
 #include <fmt/format.h>
 
+#include "comm/console.h"
 #include "comm/net/sockets.h"
 #include "comm/net/wire.h"
+#include "comm/output_file.h"
 
 namespace lockstep::detail {
 namespace {
@@ -82,6 +84,14 @@ void Server::wait_until_unneeded() {
   changed_.wait(lock, [this] { return !needed_; });
 }
 
+void Server::write_trace() try {
+  const std::scoped_lock lock(mutex_);
+  if (!recordings_.empty())
+    replace_file(recordings_.begin()->second.file, to_perfetto(recordings_));
+} catch (const Error& error) {
+  print_warning(error.what());
+}
+
 void Server::accept() {
   Descriptor socket = accept_connection(listener_);
   const bool out_of_descriptors = !socket && (errno == EMFILE || errno == ENFILE);
@@ -118,6 +128,14 @@ void Server::receive(std::uint64_t id, std::string_view frame) {
   if (const std::optional<int> rank = peer.rank) {
     if (const auto* request = std::get_if<Request>(&message)) values_.handle(*rank, *request);
     if (std::holds_alternative<Noticed>(message) && events_.noticed) events_.noticed(*rank);
+    if (const auto* promise = std::get_if<StopPromise>(&message);
+        promise != nullptr && events_.promised_to_stop) {
+      events_.promised_to_stop(*rank, promise->holds);
+    }
+    if (const auto* recording = std::get_if<trace::Recording>(&message)) {
+      const std::scoped_lock lock(mutex_);
+      recordings_[*rank] = *recording;
+    }
     coordinator_.receive(*rank, message);
   } else if (const auto* hello = std::get_if<Hello>(&message); hello != nullptr && !peer.refused) {
     greet(id, *hello);

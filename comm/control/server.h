@@ -31,6 +31,7 @@ class Server {
     std::function<void(const Failure&)> failed;
     std::function<void(const std::string&)> warn;
     std::function<void(int rank)> noticed;
+    std::function<void(int rank, bool holds)> promised_to_stop;
   };
 
   Server(Descriptor listener, const Settings& settings, Events events);
@@ -45,6 +46,9 @@ class Server {
 
   /// Blocks until every rank has gone or, after a failure, has had time to hear of it.
   void wait_until_unneeded();
+
+  /// Writes what the ranks have recorded, if they asked for that. A failure is only a warning.
+  void write_trace();
 
  private:
   struct Peer {
@@ -79,6 +83,7 @@ class Server {
   std::mutex mutex_;
   std::condition_variable changed_;
   bool needed_ = true;
+  std::map<int, trace::Recording> recordings_;
 };
 
 }  // namespace lockstep::detail

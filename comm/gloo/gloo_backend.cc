@@ -7,6 +7,7 @@
 #include "comm/gloo/signatures.h"
 #include "comm/gloo/transfers.h"
 #include "comm/group/parcels.h"
+#include "comm/trace/recorder.h"
 
 namespace lockstep::detail {
 namespace {
@@ -30,23 +31,16 @@ class GlooBackend : public Backend {
 
   void collective(const Operation& operation, const Signature& signature) override {
     const auto& context = mesh_.view(*operation.group);
-    const std::size_t lanes = Parcels::lanes_of(operation);
-    const std::size_t lane_bytes = operation.subject().bytes();
-    const bool is_small =
-        !operation.uneven && lanes * lane_bytes <= SignatureExchange::room(context->size);
-    if (!is_small && context->size > 1) {
+    if (context->size == 1) {
+      parcels_.plan(operation);
+      parcels_.keep_own();
+    } else if (!operation.uneven && lanes_of(operation) * operation.subject().bytes() <=
+                                        SignatureExchange::room(context->size)) {
+      ride_with_signatures(operation, signature, *context);
+    } else {
       if (checks_) signatures_.compare(signature, *context);
       collectives_.run(operation, context);
-      return;
     }
-    // The data rides with the signatures, and that is all there is to do.
-    parcels_.plan(operation);
-    if (context->size > 1) {
-      parcels_.pack(0, lane_bytes, signatures_.payload(context->size));
-      signatures_.compare(signature, *context, lanes * lane_bytes);
-      parcels_.unpack(0, lane_bytes, signatures_.payloads());
-    }
-    parcels_.keep_own();
   }
 
   /// The sender offers its signature and its data together. Gloo moves nothing before the receive
@@ -66,7 +60,10 @@ class GlooBackend : public Backend {
     if (operation.receives()) {
       transfers.recv(bytes_in(std::span(&received, 1)), ranks[operation.from],
                      Stream::message_signature);
-      transfers.wait_for_receives();
+      {
+        const trace::Span span("waiting", trace::Lane::waiting);
+        transfers.wait_for_receives();
+      }
       if (received != sign_message(operation.out)) throw Disagreement();
       transfers.recv(operation.out, ranks[operation.from], Stream::message);
     }
@@ -74,6 +71,28 @@ class GlooBackend : public Backend {
   }
 
  private:
+  /// A payload has a lane for each member if they get different bytes, and else one for all.
+  static std::size_t lanes_of(const Operation& call) {
+    return call.is<Verb::scatter, Verb::reduce_scatter, Verb::all_to_all>() ? call.group->size()
+                                                                            : 1;
+  }
+
+  void ride_with_signatures(const Operation& call, const Signature& signature,
+                            gloo::Context& context) {
+    const std::size_t lanes = lanes_of(call);
+    const std::size_t bytes = call.subject().bytes();
+    parcels_.plan(call);
+    for (std::size_t lane = 0; lane < lanes; ++lane) {
+      // In a call with one lane, the root gets whatever anyone does.
+      const auto sent = parcels_.sent_to(lanes == 1 ? call.root : static_cast<int>(lane));
+      std::ranges::copy(sent, signatures_.payload(context.size) + (lane * bytes));
+    }
+    signatures_.compare(signature, context, lanes * bytes);
+    for (const std::byte*& payload : signatures_.payloads())
+      payload += lanes == 1 ? 0 : context.rank * bytes;
+    parcels_.unpack(0, bytes, signatures_.payloads());
+    parcels_.keep_own();
+  }
   Mesh mesh_;
   Membership world_;
   bool checks_;

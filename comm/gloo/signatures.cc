@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "comm/gloo/transfers.h"
+#include "comm/trace/recorder.h"
 
 namespace lockstep::detail {
 namespace {
@@ -20,8 +21,8 @@ std::size_t SignatureExchange::room(int size) {
 }
 
 std::byte* SignatureExchange::payload(int size) {
-  const auto bytes = static_cast<std::int64_t>(all_payloads_bytes + (size * sizeof(Signature)));
-  return records_.reserve(DType::uint8, bytes).data<std::byte>() + sizeof(Signature);
+  records_.resize(std::max(records_.size(), all_payloads_bytes + (size * sizeof(Signature))));
+  return &records_[sizeof(Signature)];
 }
 
 /// Bruck's all-gather: in each of log2(n) rounds a member passes all that it has to the member that
@@ -37,6 +38,7 @@ void SignatureExchange::compare(const Signature& own, gloo::Context& context,
       sizeof(own) + ((payload_bytes + alignment - 1) / alignment * alignment);
   const std::size_t longest = sizeof(own) + room(size);
   std::byte* const records = payload(size) - sizeof(own);
+  const trace::Span span("waiting", trace::Lane::waiting);
   std::memcpy(records, &own, sizeof(own));
   for (int have = 1; have < size; have *= 2) {
     const int count = std::min(have, size - have);

@@ -6,7 +6,6 @@
 
 #include <gloo/context.h>
 
-#include "comm/gpu/memory.h"
 #include "comm/group/signature.h"
 
 namespace lockstep::detail {
@@ -25,10 +24,10 @@ class SignatureExchange {
   void compare(const Signature& own, gloo::Context& context, std::size_t payload_bytes = 0);
 
   /// By member, until the next comparison.
-  std::span<const std::byte* const> payloads() const { return payloads_; }
+  std::span<const std::byte*> payloads() { return payloads_; }
 
  private:
-  Scratch records_;
+  std::vector<std::byte> records_;
   std::vector<Signature> signatures_;
   std::vector<const std::byte*> payloads_;
 };

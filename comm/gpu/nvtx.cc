@@ -1,11 +1,11 @@
 #include <nvtx3/nvToolsExt.h>
 
-#include "comm/phase.h"
+#include "comm/gpu/runtime.h"
 
-namespace lockstep::detail {
+namespace lockstep::detail::gpu {
 
 // With no profiler attached, each is one test of a pointer.
-Phase::Phase(const char* name) { nvtxRangePushA(name); }
-Phase::~Phase() { nvtxRangePop(); }
+void push_range(const char* name) { nvtxRangePushA(name); }
+void pop_range() { nvtxRangePop(); }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep::detail::gpu

@@ -41,6 +41,10 @@ void queue_copy(void* to, const void* from, std::size_t bytes, Stream stream);
 
 bool is_idle(Stream stream);
 
+/// NVTX ranges, which need no GPU.
+void push_range(const char* name);
+void pop_range();
+
 /// A point in a stream's work. Making one is cheap, since CUDA's are reused.
 class Event {
  public:

@@ -1,7 +1,6 @@
 // The runtime of a build without CUDA: there is no GPU, and every attempt to use one says so.
 #include "comm/errors.h"
 #include "comm/gpu/runtime.h"
-#include "comm/phase.h"
 
 namespace lockstep {
 namespace {
@@ -15,9 +14,6 @@ constexpr const char* reason =
 
 int gpu_count() { return 0; }
 int use_gpu() { refuse(); }
-
-detail::Phase::Phase(const char* /*name*/) {}
-detail::Phase::~Phase() = default;
 
 namespace detail::gpu {
 
@@ -40,6 +36,9 @@ void queue_copy(void* /*to*/, const void* /*from*/, std::size_t /*bytes*/, Strea
   refuse();
 }
 bool is_idle(Stream /*stream*/) { refuse(); }
+
+void push_range(const char* /*name*/) {}
+void pop_range() {}
 
 Event::Event() { refuse(); }
 Event::~Event() = default;

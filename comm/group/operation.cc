@@ -72,6 +72,25 @@ const char* Operation::name() const {
   return uneven ? uneven_names.at(index - static_cast<std::size_t>(Verb::gather)) : names.at(index);
 }
 
+trace::Traffic traffic_of(const Operation& call) {
+  const auto bytes = [](const ConstBuffer& buffer) {
+    return static_cast<std::int64_t>(buffer.bytes());
+  };
+  if (!call.is_collective()) return {bytes(call.in), bytes(call.out)};
+  const int size = call.group->size();
+  const std::int64_t from_each = (size - 1) * bytes(call.out);
+  const bool is_root = call.group->rank == call.root;
+  if (call.verb == Verb::all_reduce) return {2 * from_each / size, 2 * from_each / size};
+  if (call.verb == Verb::broadcast) return {is_root ? from_each : 0, is_root ? 0 : bytes(call.out)};
+  if (call.verb == Verb::reduce) return {is_root ? 0 : bytes(call.out), is_root ? from_each : 0};
+  trace::Traffic traffic;
+  for (int member = 0; member < size; ++member) {
+    if (member != call.group->rank)
+      traffic += {bytes(call.outgoing(member)), bytes(call.incoming(member))};
+  }
+  return traffic;
+}
+
 std::string describe(const ConstBuffer& buffer) {
   return fmt::format("{}{}", to_string(buffer.dtype()), to_string(buffer.shape()));
 }

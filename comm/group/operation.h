@@ -10,6 +10,7 @@
 #include <lockstep/comm/group.h>
 
 #include "comm/gpu/runtime.h"
+#include "comm/trace/recording.h"
 
 namespace lockstep::detail {
 
@@ -105,6 +106,9 @@ struct Operation {
   /// The name of the Group function, such as "gatherv".
   const char* name() const;
 };
+
+/// As if each part went straight to its receiver, and an all-reduce in slices.
+trace::Traffic traffic_of(const Operation& call);
 
 /// Such as "float32[2, 3]".
 std::string describe(const ConstBuffer& buffer);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <span>
 #include <vector>
@@ -8,45 +9,35 @@
 
 namespace lockstep::detail {
 
-/// Any collective on host memory, done by having each member put its input in an outbox that all
-/// the others can read. A long input goes in pieces, which start at `offset` bytes.
-///
-/// An outbox has one lane if all readers want the same bytes, and else one for each other member.
+/// Up to `length` bytes from `offset`, which may be past the end.
+template <class Byte>
+std::span<Byte> piece_of(std::span<Byte> whole, std::size_t offset, std::size_t length) {
+  return offset < whole.size() ? whole.subspan(offset, std::min(length, whole.size() - offset))
+                               : std::span<Byte>();
+}
+
+/// Any collective on host memory, as bytes that each member sends straight to each other. The
+/// backend carries them, whole or in pieces.
 class Parcels {
  public:
-  /// The same on every member.
-  static std::size_t lanes_of(const Operation& call);
-
   void plan(const Operation& call);
 
-  /// Fills this member's outbox. Returns whether it has more to send.
-  bool pack(std::size_t offset, std::size_t lane_bytes, std::byte* outbox) const;
+  std::span<const std::byte> sent_to(int member) const { return sent_[member]; }
 
-  /// Writes the results of that piece. Reductions go in rank order. `outboxes` is by member.
-  void unpack(std::size_t offset, std::size_t lane_bytes,
-              std::span<const std::byte* const> outboxes);
+  /// Writes the results of one piece, given where each other member's is. Reductions go in rank
+  /// order. This member's own entry in `arrivals` is overwritten.
+  void unpack(std::size_t offset, std::size_t length, std::span<const std::byte*> arrivals) const;
 
   /// Copies what this member sends to itself.
   void keep_own() const;
 
  private:
-  using Input = std::span<const std::byte>;
-  using Output = std::span<std::byte>;
-
-  std::size_t lane(int from, int to) const {
-    return lanes_ == 1 ? 0 : (to + size_ - from - 1) % size_;
-  }
-
   int rank_ = 0;
-  int size_ = 0;
-  std::size_t lanes_ = 0;
   bool reduces_ = false;
   DType dtype_ = DType::float32;
   ReduceOp op_ = ReduceOp::sum;
-  Input own_;
-  std::vector<Input> sent_;       ///< By lane.
-  std::vector<Output> received_;  ///< By member. A reduction has only this member's.
-  std::vector<const std::byte*> terms_;
+  std::vector<std::span<const std::byte>> sent_;
+  std::vector<std::span<std::byte>> received_;  ///< In a reduction, all are the one result.
 };
 
 }  // namespace lockstep::detail

@@ -101,7 +101,7 @@ void reduce_terms(std::span<const std::byte* const> terms, DType dtype, ReduceOp
   }
 }
 
-void copy_bytes(const std::byte* in, std::size_t bytes, std::byte* out) {
+void stream_bytes(const std::byte* in, std::size_t bytes, std::byte* out) {
   using Vector = char __attribute__((vector_size(32), aligned(1), may_alias));
   constexpr std::size_t step = 4 * sizeof(Vector);
   const std::size_t whole = bytes / step * step;

@@ -8,6 +8,7 @@
 #include <fmt/format.h>
 
 #include "comm/launch/rendezvous.h"
+#include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
 #include "comm/phase.h"
 
@@ -36,9 +37,11 @@ Failure failure_from(const std::exception_ptr& cause, int rank) {
     failure.message = fmt::format("rank {} left the job because of an exception", rank);
   } catch (const Error& error) {
     failure.kind = error.kind();
-    // Bad input and divergence are every rank's, and an error with ranks has said who is at fault.
-    const bool speaks_for_itself = error.kind() == ErrorKind::input ||
-                                   error.kind() == ErrorKind::diverged || !error.ranks().empty();
+    failure.signal = error.signal();
+    // These are the whole job's, and an error with ranks has said who is at fault.
+    const bool speaks_for_itself =
+        error.kind() == ErrorKind::input || error.kind() == ErrorKind::diverged ||
+        error.kind() == ErrorKind::storage || error.signal() != 0 || !error.ranks().empty();
     if (!error.ranks().empty()) failure.ranks = error.ranks();
     failure.message =
         speaks_for_itself ? error.what() : fmt::format("rank {}: {}", rank, error.what());
@@ -126,6 +129,7 @@ void Session::connect() {
     backend_->connect();
     // A rank that finished at once would break a connection that its peer is still confirming.
     link_->await_all_ready();
+    if (const auto file = variable("LOCKSTEP_TRACE")) trace::start(world_->size(), *file);
   } catch (const std::exception& error) {
     throw explain(error, "cannot connect to the other ranks from " + address_);
   }
@@ -150,6 +154,7 @@ Executor::Ticket Session::start(const Operation& operation) {
 }
 
 void Session::wait(Executor::Ticket ticket) {
+  const trace::Span span("await", trace::Lane::compute);
   if (const std::exception_ptr failure = executor_.wait(ticket)) {
     note_failure_seen();
     std::rethrow_exception(failure);
@@ -170,7 +175,8 @@ void Session::fail_if_abandoned() {
 void Session::execute(const Operation& operation) {
   link_->throw_if_failed();
   if (abandoned_) throw abandonment(rank_).error();
-  const Phase phase(operation.name());
+  Phase phase(operation.name(), trace::Lane::collectives);
+  if (phase.is_recorded()) phase.set_traffic(traffic_of(operation));
   if (operation.handover) operation.handover->hold_up(gpu::Stream::comm);
   if (operation.sends() && operation.to == operation.group->rank) {
     transfer(operation.in, operation.out, gpu::Stream::comm);
@@ -181,7 +187,7 @@ void Session::execute(const Operation& operation) {
     } catch (const std::exception& error) {
       if (abandoned_) throw abandonment(rank_).error();
       ledger_.mark_stalled();
-      link_->raise_alarm();
+      link_->post(Alarm{});
       const Error cause = explain(error, "failed in " + describe(operation));
       drop_backend();  // Its threads may be spinning on the transfer that was cut off.
       throw Error(cause);
@@ -243,6 +249,7 @@ std::optional<Error> Session::leave() {
   fail_if_abandoned();
   executor_.stop();
   finish_backend();
+  send_trace();
   Position position = ledger_.position();
   position.condition = Condition::finished;
   position.meetings.clear();
@@ -250,6 +257,12 @@ std::optional<Error> Session::leave() {
   outcome_ = link_->failure();
   close();
   return outcome_;
+}
+
+// The holder of the store writes it, since that outlives every rank.
+void Session::send_trace() {
+  std::optional<trace::Recording> recording = trace::snapshot();
+  if (recording && !recording->file.empty()) link_->post(std::move(*recording));
 }
 
 // Nobody is told that this rank has finished while its GPU still owes them data.
@@ -279,6 +292,7 @@ void Session::close() {
   drop_backend();
   if (!server_) return;
   server_->wait_until_unneeded();
+  server_->write_trace();
   if (const std::optional<Failure> failure = server_->failure()) outcome_ = failure->error();
   server_.reset();
 }

@@ -63,12 +63,15 @@ class Session {
   bool failure_was_seen() const { return failure_seen_; }
   void note_failure_seen() { failure_seen_ = true; }
 
+  void promise_to_stop(bool holds) { link_->post(StopPromise{holds}); }
+
   /// Whether the calling thread is inside an operation, as a signal handler may be.
   static bool thread_is_in_call();
 
  private:
   void execute(const Operation& operation);
   void hand_to_backend(const Operation& operation, const Signature& signature);
+  void send_trace();
   void finish_backend();
   void abort_backend(const Error& cause);
   void drop_backend();

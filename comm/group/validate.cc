@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <set>
+#include <utility>
 
 #include <fmt/ranges.h>
 
@@ -129,11 +130,12 @@ void check_outputs_are_apart(const Operation& call) {
   const std::vector<Buffer>* list = call.out_parts.list();
   if (list == nullptr) return;
   // Ascending parts, as from Parts::cut, are seen to be apart in one pass.
-  const auto descends = [](const Buffer& a, const Buffer& b) {
-    return reinterpret_cast<std::uintptr_t>(a.data()) + a.bytes() >
-           reinterpret_cast<std::uintptr_t>(b.data());
+  std::uintptr_t end = 0;
+  const auto ascends = [&](const Buffer& part) {
+    const auto begin = reinterpret_cast<std::uintptr_t>(part.data());
+    return part.bytes() == 0 || std::exchange(end, begin + part.bytes()) <= begin;
   };
-  if (std::ranges::adjacent_find(*list, descends) == list->end()) return;
+  if (std::ranges::all_of(*list, ascends)) return;
 
   std::set<std::size_t> clashing;
   for (std::size_t a = 0; a < list->size(); ++a) {
@@ -149,7 +151,24 @@ void check_outputs_are_apart(const Operation& call) {
   }
 }
 
+/// From the first byte of any part to the last.
+template <bool Writable>
+ConstBuffer hull_of(const BasicParts<Writable>& parts) {
+  if (parts.list() == nullptr) return parts.flat();
+  const std::byte* first = nullptr;
+  const std::byte* last = nullptr;
+  for (const auto& part : *parts.list()) {
+    if (part.bytes() == 0) continue;
+    const auto* begin = static_cast<const std::byte*>(part.data());
+    first = first == nullptr ? begin : std::min(first, begin, std::less());
+    last = std::max(last, begin + part.bytes(), std::less());
+  }
+  return {first, DType::uint8, {last - first}};
+}
+
 void check_inputs_survive(const Operation& call) {
+  if (call.verb == Verb::all_to_all && !overlap(hull_of(call.in_parts), hull_of(call.out_parts)))
+    return;
   const int size = call.group->size();
   const int rank = call.group->rank;
   const int inputs = call.uses_in_parts() ? size : static_cast<int>(call.uses_in());

@@ -85,8 +85,10 @@ void leave(Session& session) {
   if (!session.failure_was_seen()) joined().unseen_failure = failure;
 }
 
+bool has_joined() { return joined().pid != 0; }
+
 void check_not_joined() {
-  if (joined().pid != 0) {
+  if (has_joined()) {
     bad_argument("this process has already joined a job; use lockstep::run or Job once");
   }
 }

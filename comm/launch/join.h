@@ -21,7 +21,9 @@ void leave_at_exit();
 /// with status 0.
 void leave(Session& session);
 
-/// Throws if this process has called `join`.
+bool has_joined();
+
+/// Throws if it has.
 void check_not_joined();
 
 }  // namespace lockstep::detail

@@ -68,6 +68,7 @@ class Launcher {
     loop_.run();
 
     if (!failure_) failure_ = server_->failure();
+    server_->write_trace();
     report();
     LaunchResult result{.failure = failure_};
     if (failure_)
@@ -82,6 +83,7 @@ class Launcher {
     std::unique_ptr<Process> process;
     std::optional<int> status;
     bool noticed = false;
+    bool promised_to_stop = false;
   };
 
   /// The server has its own thread, so that a reader who pauses our output stalls no heartbeat.
@@ -93,7 +95,11 @@ class Launcher {
             [this](const std::string& warning) {
               loop_.post([this, warning] { say("warning: " + warning); });
             },
-        .noticed = [this](int rank) { loop_.post([this, rank] { ranks_[rank].noticed = true; }); }};
+        .noticed = [this](int rank) { loop_.post([this, rank] { ranks_[rank].noticed = true; }); },
+        .promised_to_stop =
+            [this](int rank, bool holds) {
+              loop_.post([this, rank, holds] { ranks_[rank].promised_to_stop = holds; });
+            }};
   }
 
   void start(int index, Command& command) {
@@ -144,10 +150,10 @@ class Launcher {
 
   void stop(int signal) {
     const bool insists = stop_signal_.has_value();
-    if (!insists) {
+    if (!insists) stop_signal_ = signal;
+    if (insists || !std::ranges::all_of(ranks_, &Rank::promised_to_stop)) {
       // Ctrl-C reaches the ranks too, and their deaths may have been seen first. The signal is the
       // true cause of those.
-      stop_signal_ = signal;
       const Failure stopped{ErrorKind::stopped, "stopped by " + name_signal(signal)};
       if (!failure_ || failure_->kind == ErrorKind::killed) failure_ = stopped;
       server_->fail(stopped);

@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <array>
+
 #include <lockstep/comm/run.h>
 
 #include "comm/console.h"
@@ -5,6 +8,7 @@
 #include "comm/launch/join.h"
 #include "comm/launch/launcher.h"
 #include "comm/launch/settings.h"
+#include "comm/text.h"
 
 namespace lockstep {
 namespace detail {
@@ -20,10 +24,24 @@ int report(const Error& error) {
   return exit_status_for(error);
 }
 
+/// Any other cause would come again.
+bool is_worth_a_restart(const LaunchResult& result) {
+  constexpr std::array kinds{ErrorKind::killed,       ErrorKind::exited,    ErrorKind::vanished,
+                             ErrorKind::unresponsive, ErrorKind::transport, ErrorKind::gpu};
+  return result.status == 1 && result.failure &&
+         std::ranges::count(kinds, result.failure->kind) > 0;
+}
+
 int launch_self(int argc, char** argv, const JobOptions& options) {
-  return launch({.command = {own_executable(), {argv, argv + argc}},
-                 .world_size = world_size_to_start(options)})
-      .status;
+  LaunchPlan plan{.command = {own_executable(), {argv, argv + argc}},
+                  .world_size = world_size_to_start(options)};
+  for (int restarts = 0;; ++restarts) {
+    plan.command.environment["LOCKSTEP_RESTARTS"] = std::to_string(restarts);
+    const LaunchResult result = launch(plan);
+    if (restarts >= options.max_restarts || !is_worth_a_restart(result)) return result.status;
+    write_fully(STDERR_FILENO, signed_line(fmt::format("restart {} of at most {}", restarts + 1,
+                                                       options.max_restarts)));
+  }
 }
 
 int run_rank(const Placement& placement, const JobOptions& options,
@@ -57,6 +75,12 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
       detail::bad_input("--world-size {} conflicts with the world size of {} from {}; leave it out",
                         options.world_size, placement->world_size, placement->launcher);
     }
+    if (placement && options.max_restarts > 0 &&
+        !(placement->supervised() && detail::variable("LOCKSTEP_RESTARTS"))) {
+      detail::bad_input(
+          "--max-restarts cannot work under {}; have that start the job again, with --resume",
+          placement->launcher);
+    }
   } catch (const Error& error) {
     return refuse(error);
   }
@@ -71,6 +95,13 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
 int run(int argc, char** argv, const std::function<void(Group&)>& body,
         const JobOptions& defaults) {
   return run(argc, argv, [&](Group& world, Store&) { body(world); }, defaults);
+}
+
+int restarts_so_far() {
+  const bool is_rank = detail::variable("LOCKSTEP_RANK") || detail::has_joined();
+  return is_rank ? detail::parse_number<int>(detail::variable("LOCKSTEP_RESTARTS").value_or(""))
+                       .value_or(0)
+                 : 0;
 }
 
 int refuse(const Error& error) {

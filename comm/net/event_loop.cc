@@ -39,6 +39,8 @@ class FramedSocket : public Connection, public std::enable_shared_from_this<Fram
 
   void set_frame_limit(std::size_t bytes) override { frame_limit_ = bytes; }
 
+  bool has_unsent() const override { return !unsent_.empty(); }
+
   void close() override {
     std::error_code ignored;
     std::ignore = socket_.close(ignored);

@@ -27,6 +27,8 @@ class Connection {
   virtual void send(const std::string& frame) = 0;
   virtual void set_frame_limit(std::size_t bytes) = 0;
 
+  virtual bool has_unsent() const = 0;
+
   /// Drops what is unsent. No handler runs afterwards.
   virtual void close() = 0;
 };

@@ -39,13 +39,13 @@ class End {
 
   void write(const ConstBuffer& in) {
     if (next_ == first_) channel_.message_signature = signature_;
-    copy_bytes(static_cast<const std::byte*>(in.data()) + offset(), length(), outbox());
+    stream_bytes(static_cast<const std::byte*>(in.data()) + offset(), length(), outbox());
     channel_.pieces_sent.store(++next_, memory_order_release);
   }
 
   void read(const Buffer& out) {
     if (next_ == first_ && channel_.message_signature != signature_) throw Disagreement();
-    copy_bytes(outbox(), length(), static_cast<std::byte*>(out.data()) + offset());
+    stream_bytes(outbox(), length(), static_cast<std::byte*>(out.data()) + offset());
     channel_.pieces_read.store(++next_, memory_order_release);
   }
 

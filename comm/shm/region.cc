@@ -11,13 +11,20 @@
 namespace lockstep::detail::shm {
 namespace {
 
+constexpr std::size_t kib = 1024;
+
+std::size_t tray_bytes_for(std::size_t ranks) {
+  if (getenv("TRAY")) return atol(getenv("TRAY")) * kib;
+  return std::clamp<std::size_t>(std::bit_floor(16 * kib * kib / ranks / ranks), 256, 512 * kib);
+}
+
 std::size_t outbox_bytes_for(std::size_t ranks) {
-  constexpr std::size_t mib = 1 << 20;
-  return std::min(mib, std::bit_floor(16 * mib / ranks));
+  return std::min(std::bit_floor(4 * kib * kib / ranks), 256 * kib);
 }
 
 std::size_t bytes_for(std::size_t ranks) {
-  return ranks * (2 * outbox_bytes_for(ranks) + ranks * sizeof(Channel) + sizeof(Bell));
+  return ranks * (2 * outbox_bytes_for(ranks) + (ranks - 1) * tray_bytes_for(ranks) +
+                  ranks * sizeof(Channel) + sizeof(Bell));
 }
 
 [[noreturn]] void fail(int error, int ranks) {
@@ -41,12 +48,13 @@ Descriptor Region::create(int ranks) {
 }
 
 Region::Region(const Descriptor& memory, int ranks)
-    : ranks_(ranks), outbox_bytes_(outbox_bytes_for(ranks)) {
+    : ranks_(ranks), tray_bytes_(tray_bytes_for(ranks)), outbox_bytes_(outbox_bytes_for(ranks)) {
   void* const start =
       mmap(nullptr, bytes_for(ranks), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
   if (start == MAP_FAILED) fail(errno, ranks);
   outboxes_ = static_cast<std::byte*>(start);
-  channels_ = reinterpret_cast<Channel*>(outbox(ranks, 0));
+  trays_ = outbox(ranks, 0);
+  channels_ = reinterpret_cast<Channel*>(tray(ranks, 0));
   bells_ = reinterpret_cast<Bell*>(&channel(ranks, 0));
 }
 

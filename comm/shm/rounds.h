@@ -8,53 +8,53 @@
 
 namespace lockstep::detail::shm {
 
-/// A collective is a series of rounds. In each, a member fills an outbox, leaves a note for every
-/// other member, waits for theirs, and reads their outboxes. Every note carries the signature.
+/// A collective is a series of rounds. In each, a member fills a tray for every other member,
+/// leaves each a note with the signature, waits for their notes, and reads their trays.
 ///
-/// A member's note also shows that it has done with the round before, so two outboxes in turn are
-/// enough. Only on turning to other members must a rank wait to hear that the last have read.
+/// Two ranks have two trays between them, and swap them in a round. So nobody waits for a tray to
+/// be free, and each writes to memory that it has just read, which its cache owns. Between cores
+/// that share no cache, that is three times as fast as writing to a tray of one's own.
 class Rounds {
  public:
   Rounds(const Region& region, Waiter& waiter, int rank)
-      : region_(region), waiter_(waiter), rank_(rank), notes_with_(region.ranks()) {}
+      : region_(region), waiter_(waiter), rank_(rank), pairs_(region.ranks()) {}
+
+  /// The most that `put` takes. It is a whole number of cache lines.
+  std::size_t tray_bytes() const { return region_.tray_bytes(); }
 
   void begin(const Membership& group, const Signature& signature);
 
-  /// This member's, for the coming round.
-  std::byte* outbox() const { return region_.outbox(rank_, rounds_); }
-
-  /// Stands in for it, in that round.
-  std::byte* room_in_notes() {
-    rides_ = true;
-    return riding_.data();
-  }
+  /// For another member, in the coming round. This ends the life of what arrived from it.
+  void put(int member, std::span<const std::byte> data);
 
   /// Returns whether any member needs `more`. Throws Disagreement if the signatures differ.
   bool meet(bool more);
 
-  /// By member, until the next meeting.
-  std::span<const std::byte* const> outboxes() const { return outboxes_; }
-
-  /// This member has read all that it needs.
-  void end();
-
-  /// Blocks until nobody reads this rank's outboxes.
-  void await_readers();
+  /// What each other member put, by member. The caller may set its own entry.
+  std::span<const std::byte*> arrivals() { return arrivals_; }
 
  private:
+  /// This rank's dealings with another.
+  struct Pair {
+    std::uint64_t notes = 0;  ///< As many go each way.
+    bool swapped = false;     ///< Each holds the tray that the other began with.
+    bool filled = false;      ///< For the coming round.
+  };
+
+  Note& next_note(int peer) const {
+    return region_.channel(rank_, peer).notes[(pairs_[peer].notes + 1) % 2];
+  }
+  std::byte* tray(int peer, bool own) const {
+    return own == pairs_[peer].swapped ? region_.tray(peer, rank_) : region_.tray(rank_, peer);
+  }
+
   const Region& region_;
   Waiter& waiter_;
   int rank_;
-  std::uint64_t rounds_ = 0;
-  std::vector<std::uint64_t> notes_with_;  ///< By world rank. As many go each way.
-
-  std::uint64_t group_id_ = 0;
-  std::vector<int> members_;
-  std::vector<int> peers_;  ///< The members but for this one.
+  std::vector<Pair> pairs_;       ///< By world rank.
+  std::span<const int> members_;  ///< Their world ranks.
   Signature signature_;
-  bool rides_ = false;
-  decltype(Note::data) riding_{};
-  std::vector<const std::byte*> outboxes_;
+  std::vector<const std::byte*> arrivals_;
 };
 
 }  // namespace lockstep::detail::shm

@@ -1,14 +1,18 @@
 #pragma once
 
+#include <memory>
+
 #include "comm/backend.h"
 #include "comm/cores.h"
+#include "comm/shm/waiter.h"
 
 namespace lockstep::detail::shm {
 
 /// Which core each rank of a job runs on.
 struct Seating {
-  bool crowded = true;  ///< There are more ranks than cores.
-  CoreClaim claim;      ///< Only on rank 0.
+  Patience patience = Patience::none;
+  CoreClaim claim;  ///< Only on rank 0.
+  std::unique_ptr<Pin> pin;
 };
 
 /// Every rank calls this, on the thread that computes.

@@ -14,15 +14,14 @@ class ShmBackend : public Backend {
       : setup_(setup),
         region_(std::move(region)),
         waiter_(*region_, setup.rank),
-        rounds_(*region_, waiter_, setup.rank),
-        collectives_(rounds_, region_->outbox_bytes()) {}
+        collectives_(*region_, waiter_, setup.rank) {}
 
   std::string_view name() const override { return "shm"; }
 
   void connect() override {
     seating_ = shm::take_seats(setup_);
 
-    if (!seating_.crowded) waiter_.allow_spinning();
+    waiter_.set_patience(seating_.patience);
   }
 
   void collective(const Operation& operation, const Signature& signature) override {
@@ -30,7 +29,6 @@ class ShmBackend : public Backend {
   }
 
   void point_to_point(const Operation& operation) override {
-    if (operation.sends()) rounds_.await_readers();
     shm::pass_messages(operation, *region_, waiter_);
   }
 
@@ -40,7 +38,7 @@ class ShmBackend : public Backend {
   BackendSetup setup_;
   std::unique_ptr<shm::Region> region_;
   shm::Waiter waiter_;
-  shm::Rounds rounds_;
+
   shm::Collectives collectives_;
   shm::Seating seating_;
 };

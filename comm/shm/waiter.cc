@@ -24,9 +24,9 @@ void Waiter::announce_sleep(int writer) const {
 
 void Waiter::sleep(int writer) const {
   throw_if_aborted();
-  const timespec nap{.tv_nsec = 1'000'000};
-  syscall(SYS_futex, &region_.bell(rank_).awaited, FUTEX_WAIT, code_for(writer),
-          writer == nobody ? &nap : nullptr, nullptr, 0);
+
+  syscall(SYS_futex, &region_.bell(rank_).awaited, FUTEX_WAIT, code_for(writer), nullptr, nullptr,
+          0);
 }
 
 void Waiter::ring(int rank) const {

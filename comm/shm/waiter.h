@@ -6,31 +6,37 @@
 #include <chrono>
 
 #include "comm/shm/region.h"
+#include "comm/trace/recorder.h"
 
 namespace lockstep::detail::shm {
 
+/// Waking a sleeper costs tens of microseconds, so a rank may first look again and again.
+enum class Patience : std::uint8_t {
+  none,   ///< Looking would spend a quota that other ranks need.
+  yield,  ///< Between looks it gives its core to whoever else wants it.
+  spin,   ///< It has a core to itself, so it spins for a moment even before that.
+};
+
 /// How a rank waits for others' writes, and tells them of its own.
-///
-/// Waking a sleeper costs tens of microseconds, so a rank first looks again and again: by spinning,
-/// if it has a core to itself, and then by giving its core to whoever else wants it.
 class Waiter {
  public:
   static constexpr int anyone = -2;
-  static constexpr int nobody = -3;  ///< No wake will come, so a sleep is short.
 
   Waiter(const Region& region, int rank) : region_(region), rank_(rank) {}
 
-  void allow_spinning() { spins_ = 1000; }
+  void set_patience(Patience patience) { patience_ = patience; }
 
   /// Blocks until `ready()`, which `writer` will bring about. Throws after `abort`.
   template <class Ready>
   void await(int writer, Ready ready) {
-    for (int spin = 0; spin <= spins_; ++spin) {
+    if (ready()) return;
+    const trace::Span span("waiting", trace::Lane::waiting);
+    for (int spins = patience_ == Patience::spin ? 1000 : 0; spins > 0; --spins) {
       if (ready()) return;
       relax();
     }
     const auto until = std::chrono::steady_clock::now() + wakefulness;
-    while (std::chrono::steady_clock::now() < until) {
+    while (patience_ != Patience::none && std::chrono::steady_clock::now() < until) {
       sched_yield();
       if (ready()) return;
     }
@@ -55,6 +61,7 @@ class Waiter {
   static constexpr int awake = 0;
   static constexpr std::chrono::microseconds wakefulness{1000};
 
+  /// What the bell holds. It is never `awake`.
   static int code_for(int writer) { return writer + 1; }
 
   static void relax() {
@@ -71,7 +78,7 @@ class Waiter {
 
   const Region& region_;
   int rank_;
-  int spins_ = 0;
+  Patience patience_ = Patience::none;
   std::atomic<bool> aborted_ = false;
 };
 

@@ -80,7 +80,7 @@ TEST(Shm, ARankThatWaitsLongFallsAsleepAndIsWoken) {
       with_shm);
 }
 
-TEST(Shm, AnOutboxIsNotReusedWhileAnotherGroupStillReadsIt) {
+TEST(Shm, NothingIsOverwrittenWhileAnotherGroupStillReadsIt) {
   on_ranks(
       3,
       [](Group& world) {

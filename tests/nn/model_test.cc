@@ -51,6 +51,32 @@ TEST(Model, ABackwardPassSaysFromWhereItsGradientIsFinal) {
   EXPECT_THAT(firsts, ElementsAre(15, 9));
 }
 
+TEST(Model, AGradientThatAnEarlierLayerWritesIsNotFinalBeforeThat) {
+  struct Owner : nn::Layer {
+    const nn::Parameter& shared = add_parameter("shared", {2}, nn::constant(1));
+    LastingView forward(const ConstView& x, nn::Context& /*context*/) const override { return x; }
+    LastingView backward(const ConstView& dy, nn::Context& /*context*/) const override {
+      return dy;
+    }
+  } owner;
+  struct Borrower : nn::Layer {
+    explicit Borrower(const nn::Parameter& others) : shared(others) {}
+    const nn::Parameter& shared;
+    LastingView forward(const ConstView& x, nn::Context& /*context*/) const override { return x; }
+    LastingView backward(const ConstView& dy, nn::Context& context) const override {
+      fill(context.gradient(shared), 1);
+      return dy;
+    }
+  } borrower(owner.shared);
+  const nn::Model model(nn::Sequential(std::move(borrower), std::move(owner)));
+  const Tensor x = Tensor::ones({1, 2});
+  Tensor gradient = Tensor::zeros({2});
+  nn::Context context;
+  model.forward(x, context);
+  model.backward(x, context, gradient, [](std::int64_t first) { ADD_FAILURE() << first; });
+  EXPECT_EQ(sum(gradient), 2);
+}
+
 TEST(Model, SeveralPassesCanBeInFlight) {
   const nn::Model model = small_model();
   const Tensor input = random_tensor({4, 2}, 1);

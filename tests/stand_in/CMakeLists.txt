@@ -20,7 +20,10 @@ function(stand_in_program path)
   add_executable(stand_in_${name})
   target_link_libraries(stand_in_${name} PRIVATE ${ARGN} stand_in stand_in_kernels lockstep::lockstep)
   set_target_properties(stand_in_${name} PROPERTIES
-    OUTPUT_NAME ${name} RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in/${folder})
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in/${folder})
+  # A link, since Ninja would take a file of that name for the real program's target.
+  add_custom_command(TARGET stand_in_${name} POST_BUILD
+    COMMAND ${CMAKE_COMMAND} -E create_symlink stand_in_${name} ${PROJECT_BINARY_DIR}/stand_in/${path})
 endfunction()
 
 stand_in_program(bin/trainer trainer_objects)

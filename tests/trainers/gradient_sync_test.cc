@@ -131,6 +131,23 @@ TEST(GradientSync, ABucketTravelsWhileTheRestIsComputed) {
   });
 }
 
+LOCKSTEP_TEST(GradientSync, NoBucketStaysInFlightAfterAnException, 2) {
+  const auto sync =
+      make_gradient_sync(world, 200, {"all-reduce", SumOrder::any, 2, 0, Device::cpu, 100});
+  const auto sum_of = [&](float value, bool gives_up) {
+    return sync
+        ->sum([&](int, const Buffer& out) {
+          if (gives_up && world.rank() == 1) sleep_for(0.02);
+          std::fill_n(out.data<float>(), 200, value);
+          sync->done_from(100);
+          if (gives_up) throw std::runtime_error("a bad batch");
+        })
+        .gradient.data<float>()[199];
+  };
+  EXPECT_THROW(sum_of(1, true), std::runtime_error);
+  EXPECT_EQ(sum_of(10, false), 20);
+}
+
 LOCKSTEP_TEST(GradientSync, RefusesMisuse, 1) {
   EXPECT_TRUE(
       refuses([&] { make_gradient_sync(world, 4, {.bucket_length = 0}); }, {"bucket_length"}));

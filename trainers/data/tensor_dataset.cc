@@ -9,8 +9,15 @@
 
 namespace lockstep {
 
+// The views are taken before the tensors move, and stay valid.
 TensorDataset::TensorDataset(Tensor inputs, Tensor targets, float input_divisor)
-    : inputs_(std::move(inputs)), targets_(std::move(targets)), input_divisor_(input_divisor) {
+    : TensorDataset(inputs, targets, input_divisor, nullptr) {
+  owner_ = std::make_shared<std::pair<Tensor, Tensor>>(std::move(inputs), std::move(targets));
+}
+
+TensorDataset::TensorDataset(const ConstView& inputs, const ConstView& targets, float input_divisor,
+                             std::shared_ptr<const void> owner)
+    : inputs_(inputs), targets_(targets), input_divisor_(input_divisor), owner_(std::move(owner)) {
   if (inputs_.shape()[0] != targets_.shape()[0]) {
     detail::bad_argument("a data set needs a target for each input, but they have shapes {} and {}",
                          to_string(inputs_.shape()), to_string(targets_.shape()));
@@ -26,12 +33,10 @@ DType TensorDataset::target_dtype() const {
 
 bool TensorDataset::move_to_gpu_if_it_fits() {
   if (device() == Device::cuda) return true;
-  if (ConstBuffer(inputs_).bytes() + ConstBuffer(targets_).bytes() > detail::gpu::free_bytes() / 2)
-    return false;
+  const auto bytes = [](const ConstView& x) { return x.elements() * size_of(x.dtype()); };
+  if (bytes(inputs_) + bytes(targets_) > detail::gpu::free_bytes() / 2) return false;
   try {
-    Tensor inputs = inputs_.to(Device::cuda);
-    targets_ = targets_.to(Device::cuda);
-    inputs_ = std::move(inputs);
+    *this = {to(inputs_, Device::cuda), to(targets_, Device::cuda), input_divisor_};
     return true;
   } catch (const Error& error) {
     // A rank that shares the GPU took the room first.

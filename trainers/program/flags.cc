@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 #include <span>
+#include <sstream>
 #include <type_traits>
 
 #include <cxxopts.hpp>
@@ -30,6 +31,8 @@ Examples:
   trainer --world-size 4
   trainer --world-size 4 --backend nccl
   trainer --world-size 4 --data /usr/share/datasets/fashion-mnist --optimizer adamw --epochs 15
+  trainer --data houses.csv --target price --epochs 100 --out run
+  trainer --init run/model.safetensors --predict new-houses.csv > prices.csv
 
 Progress goes to standard error. The digest, a hash of the final weights, goes to standard
 output, and is the same at every world size.
@@ -54,12 +57,23 @@ cxxopts::Options describe_flags() {
       ("sum-order", "fixed, for the same bits at any world size; or any, the backend's own, for large jobs",
        text_or("fixed"), "NAME")
       ("timeout", "The most seconds that one collective may take (default: 1800)", text(), "S");
-  options.add_options("Data and model")
-      ("data", "A folder of MNIST-style IDX files, gzipped or not (default: generated spirals)",
-       text(), "DIR")
+  options.add_options("Data")
+      ("data", "A CSV, TSV or .npz file, or a folder of .npy or IDX files (default: generated spirals)",
+       text(), "PATH")
+      ("test-data", "The same, to test on (default: that of --data, or a seeded tenth of it)", text(), "PATH")
+      ("task", "classification or regression (default: inferred from the target)", text(), "NAME")
+      ("target", "The column to predict, by name or position from 1 (default: one called target, label, "
+                 "class or y, else the last)", text(), "COLUMN")
+      ("ignore", "Columns to leave out", text(), "A,B")
+      ("categorical", "Columns to one-hot encode whatever they hold", text(), "A,B")
+      ("missing", "What to do with empty cells: refuse, fill, or drop their rows (default: refuse)", text(), "HOW")
+      ("header", "Whether the first row names the columns: yes or no (default: inferred)", text(), "WORD");
+  options.add_options("Model")
       ("hidden", "Widths of the hidden layers, or none", text_or("256,128"), "N,N")
       ("activation", "relu, gelu, tanh or sigmoid", text_or("relu"), "NAME")
-      ("dropout", "Chance of dropping each hidden unit in training", text_or("0"), "P");
+      ("dropout", "Chance of dropping each hidden unit in training", text_or("0"), "P")
+      ("init", "Start from this model.safetensors, or from Linear layers that PyTorch saved", text(), "FILE")
+      ("predict", "Do not train, but print the predictions of --init for these samples, as CSV", text(), "PATH");
   options.add_options("Optimisation")
       ("optimizer", "sgd or adamw", text_or("sgd"), "NAME")
       ("lr", "Learning rate (default: 0.05 for sgd, 0.001 for adamw)", text(), "X")
@@ -74,7 +88,13 @@ cxxopts::Options describe_flags() {
                         "this number idle (default: 8, or one a rank under --sum-order any)", text(), "N")
       ("epochs", "Passes over the training data", text_or("5"), "N")
       ("steps", "Stop after this many steps; the schedule still spans --epochs", text(), "N")
-      ("seed", "For initial weights, shuffling and dropout", text_or("0"), "N")
+      ("seed", "For initial weights, shuffling and dropout", text_or("0"), "N");
+  options.add_options("Output")
+      ("out", "A folder for the model, checkpoints, metrics and report", text(), "DIR")
+      ("checkpoint-every", "Also save every N steps, and not only after each epoch", text(), "N")
+      ("resume", "Go on from the newest checkpoint in --out; give the run's other flags again")
+      ("max-restarts", "Resume by itself this many times when a rank dies", text_or("0"), "N")
+      ("trace", "Write trace.json for Perfetto, in --out or else here")
       ("json", "Print the result as one line of JSON")
       ("h,help", "Show this");
   // clang-format on
@@ -124,6 +144,29 @@ class Values {
     if (std::ranges::count(choices, text(flag)) > 0) return text(flag);
     refuse(flag,
            fmt::format("{}{}", choices.size() > 1 ? "one of " : "", fmt::join(choices, ", ")));
+  }
+
+  std::optional<std::string> path(const std::string& flag) const {
+    if (has(flag) && text(flag).empty()) refuse(flag, "a path");
+    return has(flag) ? std::optional(text(flag)) : std::nullopt;
+  }
+
+  /// Between commas, and over every use of the flag.
+  std::vector<std::string> names(const std::string& flag) const {
+    std::vector<std::string> names;
+    for (const cxxopts::KeyValue& given : parsed_.arguments()) {
+      std::istringstream list(given.key() == flag ? given.value() : "");
+      for (std::string name; std::getline(list, name, ',');) names.push_back(name);
+    }
+    return names;
+  }
+
+  bool is_on(const std::string& flag) const { return parsed_[flag].as<bool>(); }
+
+  void require(const std::string& needed, std::initializer_list<const char*> by) const {
+    for (const char* flag : by) {
+      if (has(flag) && !has(needed)) bad_input("--{} needs --{}", flag, needed);
+    }
   }
 
   std::vector<std::int64_t> widths(const std::string& flag) const {
@@ -187,15 +230,53 @@ void refuse_single_dashes(std::span<const char* const> arguments, const cxxopts:
   }
 }
 
+void read_data_flags(const Values& values, detail::DataRequest& data) {
+  if (!values.has("predict"))
+    values.require("data",
+                   {"test-data", "task", "target", "ignore", "categorical", "missing", "header"});
+  data.path = values.path("data").value_or("");
+  data.test_path = values.path("test-data");
+  if (values.has("task"))
+    data.classifies = values.choice("task", {"classification", "regression"}) == "classification";
+  if (values.has("target")) data.target = values.text("target");
+  data.ignored = values.names("ignore");
+  data.categorical = values.names("categorical");
+  if (values.has("missing")) {
+    const std::string how = values.choice("missing", {"refuse", "fill", "drop"});
+    data.missing = how == "fill"   ? detail::Missing::fill
+                   : how == "drop" ? detail::Missing::drop
+                                   : detail::Missing::refuse;
+  }
+  if (values.has("header")) data.has_header = values.choice("header", {"yes", "no"}) == "yes";
+}
+
+void read_file_flags(const Values& values, Flags& flags) {
+  values.require("init", {"predict"});
+  values.require("out", {"checkpoint-every", "resume", "max-restarts"});
+  for (const char* flag : {"out", "json", "trace"}) {
+    if (values.has("predict") && values.has(flag))
+      bad_input("--{} is for training; --predict prints CSV", flag);
+  }
+  flags.init = values.path("init");
+  flags.predict = values.path("predict");
+  flags.out = values.path("out");
+  if (values.has("checkpoint-every"))
+    flags.checkpoint_every = values.whole("checkpoint-every", 1, most_count);
+  flags.max_restarts = values.whole<int>("max-restarts", 0, 1'000'000);
+  flags.resume = values.is_on("resume") || (flags.out && restarts_so_far() > 0);
+  flags.trace = values.is_on("trace");
+  flags.json = values.is_on("json");
+}
+
 Flags read_flags(const Values& values) {
   Flags flags;
   if (values.has("device")) {
     flags.device = values.choice("device", {"cpu", "cuda"}) == "cuda" ? Device::cuda : Device::cpu;
   }
-  if (values.has("data")) flags.data = values.text("data");
-  flags.hidden = values.widths("hidden");
-  flags.activation = values.choice("activation", {"relu", "gelu", "tanh", "sigmoid"});
-  flags.dropout = static_cast<float>(values.fraction("dropout"));
+  if (values.has("hidden")) flags.hidden = values.widths("hidden");
+  if (values.has("activation"))
+    flags.activation = values.choice("activation", {activations.begin(), activations.end()});
+  if (values.has("dropout")) flags.dropout = static_cast<float>(values.fraction("dropout"));
 
   flags.optimizer = values.choice("optimizer", {"sgd", "adamw"});
   const bool sgd = flags.optimizer == "sgd";
@@ -232,19 +313,23 @@ Flags parse_flags(int argc, const char* const* argv) {
   try {
     const cxxopts::ParseResult parsed = options.parse(argc, argv);
     if (parsed.count("help") > 0) {
-      return {.help = options.help({"Job", "Data and model", "Optimisation", "Run"}) + examples};
+      return {.help = options.help({"Job", "Data", "Model", "Optimisation", "Run", "Output"}) +
+                      examples};
     }
     for (const cxxopts::KeyValue& given : parsed.arguments()) {
       if (given.value().starts_with("--")) bad_input("--{} needs a value", given.key());
     }
     if (!parsed.unmatched().empty()) refuse_stray(parsed.unmatched().front(), options);
     Flags flags = read_flags(Values(parsed));
-    flags.json = parsed["json"].as<bool>();
+    read_data_flags(Values(parsed), flags.data);
+    read_file_flags(Values(parsed), flags);
+    flags.data.seed = flags.training.seed;
+    flags.command_line = fmt::format("{}", fmt::join(argv, argv + argc, "\n"));
     return flags;
   } catch (const cxxopts::exceptions::missing_argument&) {
     bad_input("{} needs a value", argv[argc - 1]);
   } catch (const cxxopts::exceptions::incorrect_argument_type&) {
-    bad_input("--json and --help take no value");
+    bad_input("--json, --resume, --trace and --help take no value");
   } catch (const cxxopts::exceptions::exception& error) {
     bad_input("{}; see --help", error.what());
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -7,21 +8,33 @@
 
 #include <lockstep/trainers/trainer.h>
 
+#include "trainers/data/data_request.h"
+
 namespace lockstep::program {
+
+inline constexpr std::array<std::string_view, 4> activations{"relu", "gelu", "tanh", "sigmoid"};
 
 /// The trainer's command line, checked. The flags of the job itself are left to `lockstep::run`.
 struct Flags {
   std::optional<std::string> help;  ///< The text to show, if it was asked for.
   std::optional<Device> device;
-  std::optional<std::string> data;
-  std::vector<std::int64_t> hidden;
-  std::string activation;
-  float dropout = 0;
+  detail::DataRequest data;  ///< With no path, the generated task.
+  std::optional<std::vector<std::int64_t>> hidden;
+  std::optional<std::string> activation;
+  std::optional<float> dropout;
   std::string optimizer;
   double momentum = 0;
   double weight_decay = 0;
   TrainerOptions training;
+  std::optional<std::string> init;
+  std::optional<std::string> predict;
+  std::optional<std::string> out;
+  std::int64_t checkpoint_every = 0;
+  bool resume = false;
+  int max_restarts = 0;
+  bool trace = false;
   bool json = false;
+  std::string command_line;
 };
 
 /// Throws an Error of kind `input` that names the flag, and quotes the value.

@@ -39,9 +39,12 @@ std::string name_speed(const Progress& now, const Progress& before) {
 
 }  // namespace
 
-ProgressDisplay::ProgressDisplay(std::int64_t epochs)
+ProgressDisplay::ProgressDisplay(std::int64_t epochs, const Progress& start, double target_scale)
     : epochs_(epochs),
-      on_terminal_(isatty(STDERR_FILENO) != 0 && detail::variable("TERM") != "dumb") {}
+      first_step_(start.steps),
+      target_scale_(target_scale),
+      on_terminal_(isatty(STDERR_FILENO) != 0 && detail::variable("TERM") != "dumb"),
+      at_last_epoch_(start) {}
 
 void ProgressDisplay::after_step(const Progress& progress) {
   const Clock::time_point now = Clock::now();
@@ -54,7 +57,10 @@ void ProgressDisplay::after_step(const Progress& progress) {
   const std::string epoch = name_epoch(progress);
   const std::string percent = fmt::format("{:3.0f}%", std::floor(100 * done));
   const std::string loss = fmt::format("loss {:.4f}", progress.epoch_loss);
-  const std::string left = name_time(elapsed * (1 - done) / done) + " left";
+  const std::string left =
+      name_time(elapsed * static_cast<double>(progress.total_steps - progress.steps) /
+                static_cast<double>(progress.steps - first_step_)) +
+      " left";
   std::string figures =
       fmt::format("{}  {}  {}  {}", percent, loss, name_speed(progress, at_last_epoch_), left);
   if (!on_terminal_) {
@@ -77,11 +83,11 @@ void ProgressDisplay::after_step(const Progress& progress) {
 }
 
 void ProgressDisplay::after_epoch(const Progress& progress) {
-  const Evaluation test = progress.test.value_or(Evaluation{});
-  fmt::print(stderr, "{}{}  loss {:.4f}  test loss {:.4f}  test accuracy {:.2f}%  {}\n",
-             on_terminal_ ? erase_to_end : "", name_epoch(progress), progress.epoch_loss, test.loss,
-             100 * test.accuracy.value_or(0), name_speed(progress, at_last_epoch_));
-  epoch_speeds_.push_back(speed_between(at_last_epoch_, progress));
+  figures_ = figures_of(progress, target_scale_);
+  fmt::print(stderr, "{}{}  {}  {}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
+             describe(figures_), name_speed(progress, at_last_epoch_));
+  figures_["samples_per_second"] =
+      std::round(epoch_speeds_.emplace_back(speed_between(at_last_epoch_, progress)));
   at_last_epoch_ = progress;
   last_shown_ = Clock::now();
 }

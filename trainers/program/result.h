@@ -1,11 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 
 #include <lockstep/trainers/trainer.h>
 
 namespace lockstep::program {
+
+/// train_loss, test_loss, and test_accuracy or test_rmse.
+using Figures = std::map<std::string, double>;
+
+/// A regression's losses are of scaled targets. `target_scale` brings its RMSE back to their unit.
+Figures figures_of(const Progress& progress, double target_scale);
+std::string describe(const Figures& figures);
 
 struct Result {
   int world_size = 0;
@@ -14,6 +22,7 @@ struct Result {
   std::string sync;
   SumOrder sum_order = SumOrder::fixed;
   Progress progress;
+  Figures figures;
   double samples_per_second = 0;
   std::int64_t peak_memory_mib = 0;  ///< Of the rank that took the most.
   std::string digest;

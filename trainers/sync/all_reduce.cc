@@ -26,14 +26,19 @@ class AllReduce : public Strategy {
   Sums sum(const Compute& compute) override {
     const Group& group = plan_.group;
     started_ = 0;
+    // Here, so that an exception from `compute` drops the handles, and no bucket stays in flight.
+    struct Dropper {
+      std::vector<Pending>& handles;
+      ~Dropper() { handles.clear(); }
+    } const dropper{in_flight_};
     local_.compute(compute);
     for (; started_ < buckets_.size(); ++started_) {
       Bucket& bucket = buckets_[started_];
       bucket.slice_sum ? bucket.slice_sum->exchange()
                        : group.all_reduce(part_of(total(), bucket.range));
     }
-    for (Bucket& bucket : buckets_) {
-      std::exchange(bucket.pending, {}).wait();
+    for (const Pending& pending : in_flight_) pending.wait();
+    for (const Bucket& bucket : buckets_) {
       if (!bucket.slice_sum) continue;
       bucket.slice_sum->add_up();
       group.all_gatherv(bucket.slices.part(group.rank(), group.size()), bucket.slices);
@@ -48,9 +53,9 @@ class AllReduce : public Strategy {
          ++started_) {
       Bucket& bucket = buckets_[started_];
       if (bucket.slice_sum) {
-        bucket.slice_sum->start_exchange();
+        bucket.slice_sum->start_exchange(in_flight_);
       } else {
-        bucket.pending = plan_.group.all_reduce_async(part_of(total(), bucket.range));
+        in_flight_.push_back(plan_.group.all_reduce_async(part_of(total(), bucket.range)));
       }
     }
   }
@@ -60,11 +65,11 @@ class AllReduce : public Strategy {
     Range range;
     std::optional<SliceSum> slice_sum;  ///< This and the next are for the fixed order.
     Parts slices;
-    Pending pending;
   };
 
   std::vector<Bucket> buckets_;
   std::size_t started_ = 0;
+  std::vector<Pending> in_flight_;
 };
 
 }  // namespace
@@ -73,7 +78,7 @@ std::unique_ptr<GradientSync> make_all_reduce(const SyncPlan& plan,
                                               std::optional<std::int64_t> bucket_length) {
   constexpr std::int64_t mib = (1 << 20) / sizeof(float);
   return std::make_unique<AllReduce>(
-      plan, bucket_length.value_or(std::clamp(plan.length / 8, mib, 25 * mib)));
+      plan, bucket_length.value_or(std::clamp((plan.whole().end + 7) / 8, mib, 25 * mib)));
 }
 
 }  // namespace lockstep::detail

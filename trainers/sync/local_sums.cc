@@ -44,7 +44,12 @@ void LocalSums::compute(const GradientSync::Compute& compute) {
   for (const Step& step : steps_) {
     current_ = &step;
     added_from_ = length_;
-    compute(step.micro_batch, step.out);
+    try {
+      compute(step.micro_batch, step.out);
+    } catch (...) {
+      current_ = nullptr;
+      throw;
+    }
     done_from(0);
   }
   current_ = nullptr;

@@ -18,17 +18,18 @@ SliceSum::SliceSum(const SyncPlan& plan, LocalSums& local, const Range& range)
   inbox_ = Tensor::empty({incoming, slices[rank].size()}, plan.device);
 
   const Buffer nothing(nullptr, DType::float32, {0}, plan.device);
-  const auto most_nodes = std::ranges::max(nodes, {}, &std::vector<Range>::size).size();
+  const auto most_nodes = std::ssize(std::ranges::max(nodes, {}, &std::vector<Range>::size));
   std::vector<Term> terms;
-  for (std::size_t i = 0; i < most_nodes; ++i) {
+  std::int64_t rows_used = 0;
+  for (std::int64_t i = 0; i < most_nodes; ++i) {
     std::vector<Buffer> out(size, nothing);
     std::vector<Buffer> in(size, nothing);
     for (int member = 0; member < size; ++member) {
-      if (member != rank && i < nodes[rank].size())
-        out[member] = part_of(local.slot(std::ssize(rounds_)), slices[member]);
-      if (i >= nodes[member].size()) continue;
-      const View term = member == rank ? part_of(local.slot(std::ssize(rounds_)), slices[rank])
-                                       : inbox_.select(0, --incoming);
+      if (member != rank && i < std::ssize(nodes[rank]))
+        out[member] = part_of(local.slot(i), slices[member]);
+      if (i >= std::ssize(nodes[member])) continue;
+      const View term =
+          member == rank ? part_of(local.slot(i), slices[rank]) : inbox_.select(0, rows_used++);
       terms.push_back({nodes[member][i], term});
       if (member != rank) in[member] = term;
     }
@@ -37,16 +38,16 @@ SliceSum::SliceSum(const SyncPlan& plan, LocalSums& local, const Range& range)
   additions_ = plan_additions({0, plan.micro_batches}, terms, part_of(local.slot(0), slices[rank]));
 }
 
-void SliceSum::exchange() {
+void SliceSum::exchange() const {
   for (const Round& round : rounds_) group_.all_to_allv(round.out, round.in);
 }
 
-void SliceSum::start_exchange() {
-  for (Round& round : rounds_) round.pending = group_.all_to_allv_async(round.out, round.in);
+void SliceSum::start_exchange(std::vector<Pending>& in_flight) const {
+  for (const Round& round : rounds_)
+    in_flight.push_back(group_.all_to_allv_async(round.out, round.in));
 }
 
-void SliceSum::add_up() {
-  for (Round& round : rounds_) std::exchange(round.pending, {}).wait();
+void SliceSum::add_up() const {
   for (const Addition& addition : additions_) addition.run();
 }
 

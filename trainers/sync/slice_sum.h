@@ -14,18 +14,17 @@ class SliceSum {
   SliceSum(const SyncPlan& plan, LocalSums& local, const Range& range);
 
   /// A collective, once the local sums are final within the range.
-  void exchange();
-  void start_exchange();
+  void exchange() const;
+  void start_exchange(std::vector<Pending>& in_flight) const;
 
-  /// After either. Leaves this member's slice of the total in its place in slot 0.
-  void add_up();
+  /// After either has ended. Leaves this member's slice of the total in its place in slot 0.
+  void add_up() const;
 
  private:
   /// Every member's first node, or second, and so on.
   struct Round {
     ConstParts out;
     Parts in;
-    Pending pending;
   };
 
   Group group_;

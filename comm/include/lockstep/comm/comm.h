@@ -11,4 +11,5 @@
 #include <lockstep/comm/pending.h>
 #include <lockstep/comm/run.h>
 #include <lockstep/comm/shape.h>
+#include <lockstep/comm/stop_signal.h>
 #include <lockstep/comm/store.h>

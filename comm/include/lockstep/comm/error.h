@@ -15,6 +15,7 @@ enum class ErrorKind : std::uint8_t {
   missing,   ///< A key did not appear in the store in time.
   diverged,  ///< A training run's loss or weights are not finite.
   gpu,       ///< CUDA or cuBLAS failed.
+  storage,   ///< A file could not be written.
 
   // These end the job, and every rank gets the same one.
   startup,       ///< The ranks could not be brought together.
@@ -37,8 +38,8 @@ std::string_view to_string(ErrorKind kind);
 /// Every failure in Lockstep. `what()` is a whole report, written for a person.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorKind kind, const std::string& message, std::vector<int> ranks = {})
-      : std::runtime_error(message), kind_(kind), ranks_(std::move(ranks)) {}
+  Error(ErrorKind kind, const std::string& message, std::vector<int> ranks = {}, int signal = 0)
+      : std::runtime_error(message), kind_(kind), ranks_(std::move(ranks)), signal_(signal) {}
 
   ErrorKind kind() const { return kind_; }
 
@@ -46,9 +47,13 @@ class Error : public std::runtime_error {
   /// no rank is to blame.
   const std::vector<int>& ranks() const { return ranks_; }
 
+  /// The signal on which a job stopped itself, or 0. See StopSignal.
+  int signal() const { return signal_; }
+
  private:
   ErrorKind kind_;
   std::vector<int> ranks_;
+  int signal_;
 };
 
 }  // namespace lockstep

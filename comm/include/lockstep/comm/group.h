@@ -161,6 +161,7 @@ class Group {
 
  private:
   friend class Job;
+  friend class StopSignal;
   Group(std::shared_ptr<detail::Session> session,
         std::shared_ptr<const detail::Membership> members);
 

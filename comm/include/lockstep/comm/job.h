@@ -53,7 +53,14 @@ struct JobOptions {
   /// LOCKSTEP_PIN (1 or 0): whether shm may keep each rank on one core. Threads and programs that a
   /// rank then starts are kept there too, so turn it off if a rank computes on several.
   bool pin_to_cores = true;
+
+  /// How many times `run` starts all ranks again after one has died or frozen. It is for programs
+  /// that save their work; see `restarts_so_far`. Under another launcher, only 0 is taken.
+  int max_restarts = 0;
 };
+
+/// In a rank, how many times its job has been started again.
+int restarts_so_far();
 
 /// The backends in this build.
 std::vector<std::string> available_backends();

@@ -51,8 +51,9 @@ class Context {
   /// So a second call in one pass gives the same numbers.
   View uniform(const Layer& layer, const Shape& shape);
 
-  /// Where the backward pass puts the gradient of `parameter`. Asking twice in one pass throws,
-  /// since a layer that is used twice would overwrite its own first gradient.
+  /// Where the backward pass puts the gradient of `parameter`, before the layer that asks returns.
+  /// Asking twice in one pass throws, since a layer that is used twice would overwrite its own
+  /// first gradient.
   View gradient(const Parameter& parameter);
 
   /// A layer that holds others may call this when one's backward has returned. Its gradients can
@@ -73,6 +74,7 @@ class Context {
   Shape output_shape_;
   const Layer* awaits_backward_of_ = nullptr;
   View gradient_;
+  const std::vector<const Parameter*>* parameters_ = nullptr;
   std::int64_t final_from_ = 0;
   const BackwardProgress* progress_ = nullptr;
   std::vector<bool> has_gradient_;  ///< By parameter. Empty outside a backward pass.

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <string>
 
 #include <lockstep/tensor/tensor.h>
 
@@ -13,6 +15,13 @@ class Optimizer {
  public:
   virtual ~Optimizer() = default;
   virtual void step(const View& weights, const ConstView& gradient, double learning_rate) = 0;
+
+  /// For saving and restoring: its arrays by name, each of the shape of `weights`. An optimiser
+  /// that does not override this cannot be saved, and throws Error.
+  virtual std::map<std::string, View> state(const View& weights);
+
+  /// Is told how many steps lie behind a state that has been restored.
+  virtual void resume_after(std::int64_t /*steps*/) {}
 };
 
 struct SGDOptions {
@@ -25,6 +34,7 @@ class SGD : public Optimizer {
  public:
   explicit SGD(const SGDOptions& options = {});
   void step(const View& weights, const ConstView& gradient, double learning_rate) override;
+  std::map<std::string, View> state(const View& weights) override;
 
  private:
   SGDOptions options_;
@@ -43,6 +53,8 @@ class AdamW : public Optimizer {
  public:
   explicit AdamW(const AdamWOptions& options = {});
   void step(const View& weights, const ConstView& gradient, double learning_rate) override;
+  std::map<std::string, View> state(const View& weights) override;
+  void resume_after(std::int64_t steps) override { steps_ = steps; }
 
  private:
   AdamWOptions options_;

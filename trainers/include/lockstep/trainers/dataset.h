@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 
 #include <lockstep/tensor/tensor.h>
@@ -35,6 +36,10 @@ class TensorDataset : public Dataset {
  public:
   TensorDataset(Tensor inputs, Tensor targets, float input_divisor = 1);
 
+  /// The same for memory that lives as long as `owner`.
+  TensorDataset(const ConstView& inputs, const ConstView& targets, float input_divisor,
+                std::shared_ptr<const void> owner);
+
   std::int64_t size() const override { return inputs_.shape()[0]; }
   Shape input_shape() const override { return inputs_.shape().without(0); }
   Shape target_shape() const override { return targets_.shape().without(0); }
@@ -48,9 +53,10 @@ class TensorDataset : public Dataset {
   bool move_to_gpu_if_it_fits();
 
  private:
-  Tensor inputs_;
-  Tensor targets_;
+  ConstView inputs_;
+  ConstView targets_;
   float input_divisor_;
+  std::shared_ptr<const void> owner_;
 };
 
 /// A classification task whose inputs have one axis.
@@ -61,8 +67,8 @@ struct LabelledData {
 };
 
 /// Reads a folder laid out like MNIST's: training and test images and labels in four IDX files,
-/// each gzipped or not. Images are flattened, and bytes are scaled to 0..1. Throws an Error of kind
-/// `input` that names the file and what is wrong with it.
+/// each gzipped or not. Images are flattened and scaled, and labels numbered, as the trainer
+/// program does. Throws an Error of kind `input` that names the file and what is wrong with it.
 LabelledData read_idx_folder(const std::filesystem::path& folder);
 
 /// Points on three interleaved spiral arms, labelled by arm: a task that no linear model can solve,

@@ -59,6 +59,9 @@ struct SyncOptions {
   std::optional<std::int64_t> bucket_length;
 };
 
+/// The number of micro-batches that `options` come to, in a group of `size`.
+int micro_batches_for(const SyncOptions& options, int size);
+
 /// Adds up the gradients of a step's micro-batches across a group. It works on plain float32
 /// buffers, and needs nothing of Lockstep's tensors or layers. With any strategy, a step is:
 ///
@@ -90,7 +93,7 @@ class GradientSync {
   virtual Sums sum(const Compute& compute) = 0;
 
   /// `compute` may call this to say that `out` is final from element `first` to its end. That part
-  /// can then travel while the rest is computed.
+  /// can then travel while the rest is computed, so neither read nor write it again.
   virtual void done_from(std::int64_t first) = 0;
 
   /// A collective. Puts the norm of the latest sum's whole gradient into one float, with the same

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -64,6 +65,17 @@ struct Progress {
   std::optional<Evaluation> test;  ///< The latest.
 };
 
+/// All that a run needs to go on, on the host. It is the same whatever the group's size and
+/// strategy.
+struct TrainerState {
+  std::int64_t steps = 0;
+  double epoch_loss_sum = 0;
+  double batch_loss = 0;
+  double seconds = 0;
+  Tensor weights;
+  std::map<std::string, Tensor> optimizer;  ///< Each is as long as the weights.
+};
+
 /// Is told how `Trainer::fit` is going, on each member that passes one.
 class TrainingObserver {
  public:
@@ -82,6 +94,9 @@ class TrainingObserver {
 /// The constructor and the functions that say so are collectives.
 class Trainer {
  public:
+  /// Fixed, because the rounding of a matrix product depends on its number of rows.
+  static constexpr std::int64_t evaluation_rows = 256;
+
   /// Keeps references to the model, loss, optimiser and data, so none may be a temporary. Throws
   /// Error if an option is out of range, or if members differ in their options, their initial
   /// weights or their data's size.
@@ -104,6 +119,14 @@ class Trainer {
   /// a weight is not finite.
   std::string digest() const;
 
+  /// A collective, which gives every member the whole state. Throws Error if any of it is not
+  /// finite.
+  TrainerState save();
+
+  /// Goes on from there. Give every member the same state, and the data and options of its run.
+  void restore(const TrainerState& state);
+
+  std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
   const Progress& progress() const { return progress_; }
   const GradientSync& sync() const { return *sync_; }
 
@@ -144,6 +167,8 @@ class Trainer {
   void check_members_agree() const;
   Range samples_of(std::int64_t step) const;
   void review_steps_before(std::int64_t end);
+  [[noreturn]] void blame_loss(double loss_sum, std::int64_t step) const;
+  View owned_weights() const;
 
   Group group_;
   nn::Model& model_;
@@ -154,13 +179,15 @@ class Trainer {
 
   std::int64_t steps_per_epoch_;
   std::unique_ptr<GradientSync> sync_;
-  std::vector<std::int64_t> order_;      ///< Of this epoch's samples.
+  std::vector<std::int64_t> order_;  ///< Of this epoch's samples.
+  std::int64_t epoch_in_order_ = -1;
   std::span<const std::int64_t> batch_;  ///< This step's part of it.
   Feed feed_;
   nn::Context context_;
   View gradient_;
   Tensor gradient_norm_;
   std::array<Figures, 5> figures_;  ///< Of the latest steps. The host runs at most this far ahead.
+  Tensor own_losses_;               ///< For the same steps, those of this member's micro-batches.
   std::int64_t steps_reviewed_ = 0;
   double epoch_loss_sum_ = 0;
   Progress progress_;

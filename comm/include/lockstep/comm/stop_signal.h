@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <lockstep/comm/group.h>
+
+namespace lockstep {
+
+/// While every rank holds one, the first SIGINT, SIGTERM or SIGHUP does not end the job, but is
+/// noted, so that the ranks can save their work. A second one ends it. A rank holds one at a time.
+class StopSignal {
+ public:
+  explicit StopSignal(Group world);
+  ~StopSignal();
+  StopSignal(const StopSignal&) = delete;
+  StopSignal& operator=(const StopSignal&) = delete;
+
+  /// A collective, to call once in each step. Returns the signal that any rank got, or 0, and the
+  /// same on all. It communicates only about ten times a second.
+  int poll();
+
+  /// Throws the Error, of kind `stopped`, that makes the job exit with 128 plus that signal.
+  /// `note` says what was saved.
+  [[noreturn]] void stop(const std::string& note) const;
+
+ private:
+  Group world_;
+  int agreed_ = 0;
+  std::int64_t polls_between_looks_ = 1;
+  std::int64_t polls_since_look_ = 0;
+  double last_look_ = 0;
+};
+
+}  // namespace lockstep

@@ -1,0 +1,77 @@
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <chrono>
+#include <csignal>
+
+#include <lockstep/comm/stop_signal.h>
+
+#include "comm/errors.h"
+#include "comm/group/session.h"
+#include "comm/text.h"
+
+namespace lockstep {
+namespace {
+
+constexpr std::array signals{SIGINT, SIGTERM, SIGHUP};
+
+std::array<struct sigaction, signals.size()> earlier_actions;
+bool is_held = false;
+std::atomic<int> noted = 0;
+std::atomic<double> noted_at = 0;
+
+double now() { return Seconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
+
+// One Ctrl-C comes twice, from the terminal and from the launcher. A later one insists.
+void note(int signal) {
+  if (noted == 0) {
+    noted_at = now();
+    noted = signal;
+  } else if (now() - noted_at > 1) {
+    std::signal(signal, SIG_DFL);
+    std::raise(signal);
+  }
+}
+
+}  // namespace
+
+StopSignal::StopSignal(Group world) : world_(std::move(world)), last_look_(now()) {
+  if (std::exchange(is_held, true)) detail::bad_argument("this rank already holds a StopSignal");
+  noted = 0;
+  struct sigaction action{};
+  action.sa_handler = note;
+  action.sa_flags = SA_RESTART;
+  for (std::size_t i = 0; i < signals.size(); ++i) {
+    sigaction(signals.at(i), nullptr, &earlier_actions.at(i));
+    if (earlier_actions.at(i).sa_handler != SIG_IGN) sigaction(signals.at(i), &action, nullptr);
+  }
+  world_.session_->promise_to_stop(true);
+}
+
+// After a signal the handler stays, since that signal's twin may still be on its way.
+StopSignal::~StopSignal() {
+  is_held = false;
+  if (noted != 0 || agreed_ != 0) return;
+  world_.session_->promise_to_stop(false);
+  for (std::size_t i = 0; i < signals.size(); ++i)
+    sigaction(signals.at(i), &earlier_actions.at(i), nullptr);
+}
+
+int StopSignal::poll() {
+  if (agreed_ != 0 || ++polls_since_look_ < polls_between_looks_) return agreed_;
+  std::array<double, 2> news{static_cast<double>(noted), now() - last_look_};
+  world_.all_reduce(news, ReduceOp::max);
+  const double polls = static_cast<double>(std::exchange(polls_since_look_, 0));
+  polls_between_looks_ =
+      static_cast<std::int64_t>(std::clamp(polls * 0.1 / news[1], 1.0, 2 * polls));
+  last_look_ = now();
+  return agreed_ = static_cast<int>(news[0]);
+}
+
+void StopSignal::stop(const std::string& note) const {
+  const int signal = agreed_ != 0 ? agreed_ : SIGTERM;
+  throw Error(ErrorKind::stopped,
+              fmt::format("stopped by {}. {}", detail::name_signal(signal), note), {}, signal);
+}
+
+}  // namespace lockstep

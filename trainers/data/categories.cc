@@ -1,0 +1,55 @@
+#include "trainers/data/categories.h"
+
+#include <algorithm>
+
+#include <fmt/format.h>
+
+#include "trainers/data/encoding.h"
+
+namespace lockstep::detail {
+
+std::optional<std::vector<std::string>> distinct_values(const Column& column, const RowList& rows,
+                                                        std::size_t most) {
+  struct Seen {
+    std::int64_t count = 0;
+    std::int64_t first_row = 0;
+  };
+  std::unordered_map<std::uint64_t, Seen> spellings;
+  std::map<Identity, Seen> values;
+  for (const std::int64_t row : rows) {
+    Seen& spelling = spellings.try_emplace(column.bits(row), Seen{0, row}).first->second;
+    if (++spelling.count == 1) values.try_emplace(column.identity(row));
+    if (values.size() > most) return std::nullopt;
+  }
+  for (const auto& [bits, spelling] : spellings) {
+    Seen& best = values.at(column.identity(spelling.first_row));
+    if (std::pair(spelling.count, -spelling.first_row) > std::pair(best.count, -best.first_row))
+      best = spelling;
+  }
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const auto& [identity, best] : values) names.push_back(column.spelling(best.first_row));
+  return names;
+}
+
+CategoryIndex::CategoryIndex(const std::vector<std::string>& values, const Column& column)
+    : column_(column) {
+  for (std::int64_t i = 0; i < std::ssize(values); ++i)
+    by_identity_.emplace(Identity(values[i]), i);
+}
+
+std::int64_t CategoryIndex::find(std::int64_t row) {
+  const auto [entry, is_new] = by_bits_.try_emplace(column_.bits(row), -1);
+  if (!is_new) return entry->second;
+  const auto found = by_identity_.find(column_.identity(row));
+  return entry->second = found == by_identity_.end() ? -1 : found->second;
+}
+
+std::string list_some(const std::vector<std::string>& values, std::size_t most) {
+  std::string list;
+  for (std::size_t i = 0; i < std::min(values.size(), most); ++i)
+    list += (i == 0 ? "" : ", ") + quote(values[i]);
+  return values.size() > most ? fmt::format("{} and {} more", list, values.size() - most) : list;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,35 @@
+// The distinct values of a column, as labels or as categories.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "trainers/data/table.h"
+
+namespace lockstep::detail {
+
+/// In order, each in its commonest spelling. Nothing if there are more than `most`.
+std::optional<std::vector<std::string>> distinct_values(const Column& column, const RowList& rows,
+                                                        std::size_t most);
+
+/// Finds a column's cells among such values.
+class CategoryIndex {
+ public:
+  CategoryIndex(const std::vector<std::string>& values, const Column& column);
+
+  /// -1 if it is none of them.
+  std::int64_t find(std::int64_t row);
+
+ private:
+  const Column& column_;
+  std::map<Identity, std::int64_t> by_identity_;
+  std::unordered_map<std::uint64_t, std::int64_t> by_bits_;
+};
+
+/// Such as "'cat', 'dog', 'eel' and 7 more".
+std::string list_some(const std::vector<std::string>& values, std::size_t most = 6);
+
+}  // namespace lockstep::detail

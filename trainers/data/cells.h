@@ -1,0 +1,34 @@
+// What the text of one cell means.
+#pragma once
+
+#include <compare>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace lockstep::detail {
+
+/// A finite number, with a point or a comma before its decimals.
+std::optional<double> read_number(std::string_view cell);
+
+/// Whether its comma could as well separate thousands, as in "1,234".
+bool may_be_thousands(std::string_view number);
+
+/// Such as "NA" or "?", among numbers. Among words only an empty cell is missing.
+bool means_missing(std::string_view cell);
+
+/// Such as "$12", "5%" or "1,234.5": meant as a number, but not read as one.
+bool is_formatted_number(std::string_view cell);
+
+/// A label or category, apart from how it is spelled. Numbers come first, in order.
+struct Identity {
+  explicit Identity(double value) : number(value) {}
+  explicit Identity(std::string_view spelling);
+
+  std::string word;  ///< Empty for a number.
+  double number = 0;
+
+  auto operator<=>(const Identity&) const = default;
+};
+
+}  // namespace lockstep::detail

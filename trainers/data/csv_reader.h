@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+struct csv_parser;
+
+namespace lockstep::detail {
+
+/// Cuts text into rows of trimmed cells, with libcsv. Rows with no text at all are left out.
+class CsvReader {
+ public:
+  static constexpr std::size_t longest_row = std::size_t{16} << 20;
+
+  /// `number` counts from 1, as a spreadsheet does.
+  using OnRow = std::function<void(std::int64_t number, std::span<const std::string_view> cells)>;
+
+  CsvReader(char separator, OnRow on_row);
+  ~CsvReader();
+
+  /// Both return false if the row at `next_row()` does not end, as after a quote that is not
+  /// closed.
+  bool feed(std::string_view text);
+  bool finish();
+
+  std::int64_t next_row() const { return rows_ + 1; }
+
+ private:
+  // libcsv's callbacks only collect, since no exception may pass through it.
+  static void add_cell(void* text, std::size_t length, void* self);
+  static void end_row(int ending, void* self);
+  void deliver();
+
+  std::unique_ptr<csv_parser> parser_;
+  OnRow on_row_;
+  std::string text_;
+  std::vector<std::size_t> cell_ends_;  ///< In `text_`.
+  std::vector<std::size_t> row_ends_;   ///< In `cell_ends_`.
+  std::vector<std::string_view> cells_;
+  bool row_has_cells_ = false;
+  int last_ending_ = 0;
+  std::int64_t rows_ = 0;
+};
+
+}  // namespace lockstep::detail

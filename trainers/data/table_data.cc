@@ -1,0 +1,241 @@
+#include "trainers/data/table_data.h"
+
+#include <algorithm>
+
+#include "comm/errors.h"
+#include "trainers/data/categories.h"
+#include "trainers/data/column_roles.h"
+#include "trainers/data/encoding.h"
+#include "trainers/data/source.h"
+#include "trainers/data/table_file.h"
+#include "trainers/data/targets.h"
+
+namespace lockstep::detail {
+namespace {
+
+using Role = Field::Role;
+
+/// A table, with its columns matched to a schema's fields.
+class Sheet {
+ public:
+  Sheet(const Table& table, const std::vector<Field>& fields, std::vector<const Column*> columns)
+      : table_(table), fields_(fields), columns_(std::move(columns)) {}
+
+  const Column& column(std::size_t field) const { return *columns_[field]; }
+  Targets targets() const {
+    return {
+        table_,
+        {columns_[std::ranges::find(fields_, Role::target, &Field::role) - fields_.begin()], 1}};
+  }
+
+  /// Throws for the first cell that cannot be used.
+  RowList usable_rows(Missing policy, bool predicting, Notes& notes) const {
+    std::vector<bool> dropped(table_.size());
+    std::int64_t filled = 0;
+    for (std::size_t i = 0; i < fields_.size(); ++i) {
+      const Role role = fields_[i].role;
+      if (columns_[i] == nullptr || (role == Role::target && predicting) ||
+          column(i).words().empty())
+        continue;
+      const bool among_numbers =
+          role == Role::number || (role == Role::target && is_mostly_numbers(column(i)));
+      for (std::int64_t row = 0; row < table_.size(); ++row) {
+        if (column(i).is_number(row)) continue;
+        const std::string& text = column(i).word(row).text;
+        if (among_numbers ? !means_missing(text) : !text.empty()) {
+          if (role == Role::number) refuse_word(row, column(i), predicting);
+        } else if (policy == Missing::refuse) {
+          refuse_missing(row, column(i), role, predicting);
+        } else if (policy == Missing::drop || role == Role::target) {
+          dropped[row] = true;
+        } else {
+          ++filled;
+        }
+      }
+    }
+    RowList rows = all_rows(table_.size());
+    const auto lost = std::erase_if(rows, [&](std::int64_t row) { return dropped[row]; });
+    if (rows.empty())
+      bad_input("every row of {} has a missing value; leave out the emptiest columns with --ignore",
+                table_.name);
+    if (lost > 0)
+      notes.push_back(fmt::format("{}: dropped {} of {} rows for missing values", table_.name, lost,
+                                  table_.size()));
+    if (filled > 0)
+      notes.push_back(fmt::format("{}: filled {} missing {}", table_.name, filled,
+                                  filled == 1 ? "value" : "values"));
+    return rows;
+  }
+
+  Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Notes& notes) const {
+    if (rows.size() * inputs * sizeof(float) > most_data_bytes()) {
+      bad_input(
+          "{} rows of {} inputs take over a third of this host's memory; leave columns of {} out "
+          "with --ignore",
+          rows.size(), inputs, table_.name);
+    }
+    Tensor encoded = Tensor::zeros({std::ssize(rows), inputs});
+    float* first = encoded.data();
+    for (std::size_t i = 0; i < fields_.size(); first += fields_[i++].inputs()) {
+      if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs);
+      if (fields_[i].role == Role::category) encode_categories(i, rows, first, inputs, notes);
+    }
+    return encoded;
+  }
+
+ private:
+  static bool is_mostly_numbers(const Column& column) {
+    std::int64_t numbers = column.size();
+    std::int64_t words = 0;
+    for (const Column::Word& word : column.words()) {
+      numbers -= word.count;
+      if (!means_missing(word.text)) words += word.count;
+    }
+    return numbers > words;
+  }
+
+  [[noreturn]] void refuse_word(std::int64_t row, const Column& column, bool predicting) const {
+    const std::string& text = column.word(row).text;
+    table_.refuse_cell(
+        row, column,
+        fmt::format("is {}, which is not a {}. {}{}", quote(text),
+                    is_formatted_number(text) ? "plain number" : "finite number",
+                    is_formatted_number(text)
+                        ? "Save the column without units and thousands separators"
+                        : "Correct it",
+                    predicting ? "" : ", or name the column in --categorical or --ignore"));
+  }
+
+  [[noreturn]] void refuse_missing(std::int64_t row, const Column& column, Role role,
+                                   bool predicting) const {
+    const std::string& text = column.word(row).text;
+    const std::string_view advice = predicting ? "Pass --missing fill to fill such cells"
+                                    : role == Role::target
+                                        ? "Pass --missing drop to leave such rows out"
+                                        : "Pass --missing fill to fill such cells, --missing drop "
+                                          "to leave their rows out, or --ignore with the column";
+    table_.refuse_cell(
+        row, column,
+        fmt::format("is {}. {}", text.empty() ? "empty" : "missing (" + quote(text) + ")", advice));
+  }
+
+  // A missing number stays 0, which is the training rows' mean.
+  void encode_numbers(std::size_t field, const RowList& rows, float* out,
+                      std::int64_t pitch) const {
+    const Column& cells = column(field);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (!cells.is_number(rows[i])) continue;
+      const float value = out[i * pitch] = fields_[field].scaling.apply(cells.number(rows[i]));
+      if (!std::isfinite(value)) table_.refuse_cell(rows[i], cells, "is too large");
+    }
+  }
+
+  void encode_categories(std::size_t field, const RowList& rows, float* out, std::int64_t pitch,
+                         Notes& notes) const {
+    CategoryIndex index(fields_[field].categories, column(field));
+    RowList unknown;
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const std::int64_t category = index.find(rows[i]);
+      category < 0 ? unknown.push_back(rows[i]) : void(out[(i * pitch) + category] = 1);
+    }
+    if (unknown.empty()) return;
+    notes.push_back(fmt::format(
+        "{}: column {} has values that training did not, such as {} in row {}; in {} {} it counts "
+        "as no category",
+        table_.name, quote(column(field).name), quote(column(field).spelling(unknown.front())),
+        table_.row_numbers[unknown.front()], unknown.size(), unknown.size() == 1 ? "row" : "rows"));
+  }
+
+  const Table& table_;
+  const std::vector<Field>& fields_;
+  std::vector<const Column*> columns_;
+};
+
+void fit_field(Field& field, const Column& column, const RowList& rows, const RowList& training,
+               const std::string& file) {
+  if (field.role == Role::category) {
+    auto categories = distinct_values(column, rows, most_categories);
+    if (!categories)
+      bad_input("column {} of {} has over {} categories; leave it out with --ignore",
+                quote(field.name), file, most_categories);
+    field.categories = std::move(*categories);
+    return;
+  }
+  Spread spread;
+  for (const std::int64_t row : training) {
+    if (column.is_number(row)) spread.add(column.number(row));
+  }
+  field.scaling = spread.scaling();
+  if (spread.count() == 0 || !std::isfinite(field.scaling.scale)) {
+    bad_input("column {} of {} has {}; leave it out with --ignore", quote(field.name), file,
+              spread.count() == 0 ? "no value in any training row" : "values too large to scale");
+  }
+}
+
+HeaderHint hint_for(const DataRequest& request, const std::vector<Field>& fields) {
+  HeaderHint hint{request.has_header};
+  for (const Field& field : fields) hint.known_names.push_back(field.name);
+  return hint;
+}
+
+Missing policy_for(const DataRequest& request) {
+  return request.missing.value_or(
+      request.schema && request.schema->fills_missing ? Missing::fill : Missing::refuse);
+}
+
+}  // namespace
+
+Data read_table_data(const DataRequest& request) {
+  Data data{request.schema.value_or(Schema{})};
+  Schema& schema = data.schema;
+  const Missing policy = policy_for(request);
+  const auto encode = [&](const Sheet& sheet, const RowList& rows) {
+    return Samples{sheet.encode_inputs(schema.inputs, rows, data.notes),
+                   encode_targets(schema, sheet.targets(), rows)};
+  };
+
+  Table table = read_table(request.path, hint_for(request, schema.fields), data.notes);
+  if (!request.schema) schema.fields = assign_roles(table, request, data.notes);
+  const Sheet sheet(table, schema.fields, find_columns(schema.fields, table, true));
+  const RowList rows = sheet.usable_rows(policy, false, data.notes);
+  RowList training = rows;
+  const RowList held = request.test_path ? RowList() : hold_out(training, request.seed, table.name);
+  if (!request.schema) {
+    for (std::size_t i = 0; i < schema.fields.size(); ++i) {
+      Field& field = schema.fields[i];
+      if (field.role == Role::target) schema.target = field.name;
+      if (field.role == Role::number || field.role == Role::category)
+        fit_field(field, sheet.column(i), rows, training, table.name);
+      schema.inputs += field.inputs();
+    }
+    schema.fills_missing = policy == Missing::fill;
+    fit_targets(schema, sheet.targets(), rows, training, request.classifies);
+  }
+  data.train = encode(sheet, training);
+  if (!request.test_path) {
+    data.test = encode(sheet, held);
+    return data;
+  }
+  table = read_table(*request.test_path, hint_for(request, schema.fields), data.notes);
+  const Sheet test_sheet(table, schema.fields, find_columns(schema.fields, table, true));
+  data.test = encode(test_sheet, test_sheet.usable_rows(policy, false, data.notes));
+  return data;
+}
+
+Data read_table_inputs(const DataRequest& request) {
+  if (request.missing == Missing::drop)
+    bad_input("--missing drop would put predictions out of step with their rows; use fill");
+  Data data{request.schema.value_or(Schema{})};
+  Schema& schema = data.schema;
+  const Table table = read_table(request.path, hint_for(request, schema.fields), data.notes);
+  if (!request.schema) {
+    for (const Column& column : table.columns) schema.fields.push_back({column.name});
+    schema.inputs = std::ssize(schema.fields);
+  }
+  const Sheet sheet(table, schema.fields, find_columns(schema.fields, table, false));
+  data.test.inputs = sheet.encode_inputs(
+      schema.inputs, sheet.usable_rows(policy_for(request), true, data.notes), data.notes);
+  return data;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,78 @@
+#include "trainers/program/announce.h"
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include "trainers/data/categories.h"
+#include "trainers/data/encoding.h"
+#include "trainers/program/progress_display.h"
+
+namespace lockstep::program {
+namespace {
+
+using detail::Field;
+using detail::Schema;
+
+std::string describe_target(const Schema& schema) {
+  const std::string target = schema.fields.empty() ? "" : " of " + detail::quote(schema.target);
+  if (!schema.classifies())
+    return fmt::format("regression{}, mean {:.4g}", target, schema.target_scaling.mean);
+  return fmt::format("classification{} into {} classes: {}", target, schema.labels.size(),
+                     detail::list_some(schema.labels, 4));
+}
+
+std::string describe_inputs(const Schema& schema) {
+  if (!schema.fields.empty()) {
+    const auto count = [&](Field::Role role) {
+      return std::ranges::count(schema.fields, role, &Field::role);
+    };
+    return fmt::format("columns: {} standardised, {} one-hot, {} left out",
+                       count(Field::Role::number), count(Field::Role::category),
+                       count(Field::Role::ignored));
+  }
+  const detail::Scaling& first = schema.scalings.front();
+  if (schema.scalings.size() > 1 || first.mean != 0) return "inputs standardised";
+  return first.scale == 1 ? "inputs taken as they are"
+                          : fmt::format("inputs divided by {:g}", first.scale);
+}
+
+}  // namespace
+
+std::vector<std::string> describe_run(const Group& world, const Flags& flags,
+                                      const Architecture& architecture, std::int64_t weights,
+                                      const detail::SharedData& data) {
+  const bool is_generated = flags.data.path.empty();
+  std::vector lines{fmt::format(
+      "{} {} on {}, {}, {} sync{} | {} {}, {} weights | {}, {} train + {} test", world.size(),
+      world.size() == 1 ? "rank" : "ranks", world.backend(), to_string(world.device()),
+      flags.training.sync, flags.training.sum_order == SumOrder::any ? " in any order" : "",
+      fmt::join(architecture.widths, "-"),
+      architecture.widths.size() == 2 ? "linear" : architecture.activation, with_commas(weights),
+      is_generated ? "spirals" : flags.data.path, with_commas(data.train.size()),
+      with_commas(data.test.size()))};
+  if (!is_generated)
+    lines.push_back(describe_target(data.schema) + " | " + describe_inputs(data.schema));
+  return lines;
+}
+
+detail::Notes find_waste(int ranks, const Trainer& trainer, const TrainerOptions& options) {
+  detail::Notes notes;
+  if (ranks > options.batch_size) {
+    notes.push_back(
+        fmt::format("a batch of {} leaves some of the {} ranks idle; raise --batch-size",
+                    options.batch_size, ranks));
+  } else if (ranks > trainer.sync().micro_batches()) {
+    notes.push_back(
+        fmt::format("only {0} of {1} ranks will have work; set --micro-batches {1} to use them all",
+                    trainer.sync().micro_batches(), ranks));
+  }
+  const std::int64_t steps = options.epochs * trainer.steps_per_epoch();
+  if (options.learning_rate.warmup_steps > steps) {
+    notes.push_back(fmt::format("--warmup-steps {} outlasts the {} steps of all epochs",
+                                options.learning_rate.warmup_steps, steps));
+  }
+  return notes;
+}
+
+}  // namespace lockstep::program

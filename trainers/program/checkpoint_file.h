@@ -1,0 +1,31 @@
+// docs/files.md describes the format. Every later release must open every version of it.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include <lockstep/trainers/trainer.h>
+
+namespace lockstep::program {
+
+/// All that decides a run's result, by the flag that sets it, such as {"--lr", "0.05"}.
+using Settings = std::map<std::string, std::string>;
+
+struct Checkpoint {
+  TrainerState state;
+  Settings settings;
+};
+
+void save_checkpoint(const std::filesystem::path& path, const TrainerState& state,
+                     const Settings& settings);
+
+/// Throws an Error of kind `input` unless the bytes are a checkpoint, of any version, that matches
+/// its checksum.
+void check_intact(const std::string& file, std::string_view bytes);
+
+/// For intact bytes. Throws the same kind if a newer Lockstep wrote them.
+Checkpoint parse_checkpoint(const std::string& file, std::string_view bytes);
+
+}  // namespace lockstep::program

@@ -1,0 +1,134 @@
+// docs/files.md describes the format. Every later release must open every version of it.
+#include <algorithm>
+#include <cmath>
+#include <map>
+
+#include <fmt/ranges.h>
+
+#include "comm/text.h"
+#include "trainers/data/encoding.h"
+#include "trainers/files/safetensors.h"
+#include "trainers/program/network.h"
+
+namespace lockstep::program {
+namespace {
+
+using detail::quote;
+using detail::Safetensors;
+
+constexpr const char* version = "1";
+
+/// Sorts "net.10" after "net.2".
+std::string numeric_key(std::string_view name) {
+  std::string key;
+  while (!name.empty()) {
+    const std::size_t digits = std::min(name.find_first_not_of("0123456789"), name.size());
+    key +=
+        digits == 0 ? std::string(1, name.front()) : fmt::format("{:0>20}", name.substr(0, digits));
+    name.remove_prefix(std::max<std::size_t>(digits, 1));
+  }
+  return key;
+}
+
+/// What comes before "weight" in each Linear's names, in order.
+std::vector<std::string> layers_in(const Safetensors& file) {
+  std::vector<std::string> layers;
+  for (const auto& [name, entry] : file.entries()) {
+    const bool is_weight =
+        name.ends_with("weight") && entry.shape.axes() == 2 && entry.shape.elements() > 0;
+    const bool is_bias = name.ends_with("bias") &&
+                         file.entries().contains(name.substr(0, name.size() - 4) + "weight");
+    if (!is_weight && !is_bias) {
+      file.refuse(
+          fmt::format("holds {} of shape {}, but the trainer's models have only Linear layers",
+                      quote(name), to_string(entry.shape)));
+    }
+    if (is_weight) layers.push_back(name.substr(0, name.size() - 6));
+  }
+  if (layers.empty()) file.refuse("holds no layer");
+  std::ranges::sort(layers, {}, numeric_key);
+  return layers;
+}
+
+void read_layers(const Safetensors& file, SavedModel& saved) {
+  std::vector<Tensor> arrays;
+  for (const std::string& layer : layers_in(file)) {
+    const Shape shape = arrays.emplace_back(file.copy_as_float(layer + "weight")).shape();
+    if (saved.widths.empty()) saved.widths.push_back(shape[1]);
+    if (shape[1] != saved.widths.back()) {
+      file.refuse(
+          fmt::format("has layers that do not fit: {} takes {} inputs, but the one before it in "
+                      "numeric order gives {}",
+                      quote(layer + "weight"), shape[1], saved.widths.back()));
+    }
+    saved.widths.push_back(shape[0]);
+    const bool has_bias = file.entries().contains(layer + "bias");
+    arrays.push_back(has_bias ? file.copy_as_float(layer + "bias") : Tensor::zeros({shape[0]}));
+    if (arrays.back().shape() != Shape{shape[0]})
+      file.refuse(fmt::format("has a {} that does not fit its weight", quote(layer + "bias")));
+  }
+  std::vector<ConstView> flat;
+  flat.reserve(arrays.size());
+  for (const Tensor& array : arrays) flat.push_back(array.reshape({array.elements()}));
+  saved.weights = concatenate(flat);
+  if (!std::isfinite(min(saved.weights)) || !std::isfinite(max(saved.weights)))
+    file.refuse("holds weights that are not finite");
+}
+
+void read_description(const Safetensors& file, SavedModel& saved) {
+  const float dropout = detail::parse_number<float>(file.metadata("dropout")).value_or(-1);
+  if (std::ranges::count(activations, file.metadata("activation")) == 0 ||
+      !(dropout >= 0 && dropout < 1)) {
+    file.refuse("is damaged: it has no valid activation or dropout");
+  }
+  saved.architecture = {saved.widths, file.metadata("activation"), dropout};
+  try {
+    saved.schema = detail::schema_from_json(file.metadata("preprocessing"));
+  } catch (const std::invalid_argument& error) {
+    file.refuse(fmt::format("is damaged: in its preprocessing, {}", error.what()));
+  }
+  if (saved.schema->inputs != saved.widths.front() ||
+      saved.schema->outputs != saved.widths.back()) {
+    file.refuse("is damaged: its preprocessing does not fit its layers");
+  }
+}
+
+}  // namespace
+
+SavedModel read_model(const std::filesystem::path& path) {
+  if (std::error_code ignored; is_directory(path, ignored))
+    return read_model(path / "model.safetensors");
+  const std::string bytes = detail::read_safetensors_bytes(path);
+  const Safetensors file(path, bytes);
+  if (file.metadata().contains("lockstep_checkpoint")) {
+    file.refuse(
+        "is a checkpoint, not a model. Go on with its run by --resume, or name the run's "
+        "model.safetensors");
+  }
+  const bool is_ours = file.metadata().contains("lockstep_model");
+  if (is_ours && file.metadata("lockstep_model") != version) {
+    file.refuse(fmt::format("is in version {} of the model format, and needs a newer Lockstep",
+                            quote(file.metadata("lockstep_model"))));
+  }
+  SavedModel saved{path};
+  read_layers(file, saved);
+  if (is_ours) read_description(file, saved);
+  return saved;
+}
+
+void save_model(const std::filesystem::path& path, const nn::Model& model,
+                const Architecture& architecture, const detail::Schema& schema) {
+  const Tensor weights = to(model.weights(), Device::cpu);
+  detail::NamedArrays arrays;
+  for (const nn::Parameter* parameter : model.parameters())
+    arrays.emplace_back(parameter->name(), parameter->within(weights.view()));
+  detail::save_safetensors(path, arrays,
+                           {{"lockstep_model", version},
+                            {"format", "pt"},
+                            {"widths", fmt::format("{}", fmt::join(architecture.widths, ","))},
+                            {"activation", architecture.activation},
+                            {"dropout", fmt::format("{}", architecture.dropout)},
+                            {"preprocessing", to_json(schema)}});
+}
+
+}  // namespace lockstep::program

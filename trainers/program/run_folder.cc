@@ -1,0 +1,110 @@
+#include "trainers/program/run_folder.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+
+#include "comm/console.h"
+#include "comm/errors.h"
+#include "comm/text.h"
+#include "trainers/files/safetensors.h"
+
+namespace lockstep::program {
+namespace {
+
+namespace fs = std::filesystem;
+using detail::bad_input;
+
+constexpr std::string_view prefix = "checkpoint-";
+constexpr std::string_view suffix = ".safetensors";
+
+bool is_there(const fs::path& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+}  // namespace
+
+RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
+  std::error_code error;
+  fs::create_directories(path_, error);
+  if (error) bad_input("--out {} cannot be made: {}", path_.string(), error.message());
+  lock_ = detail::Descriptor(open((path_ / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  if (!lock_)
+    bad_input("--out {} cannot be written to: {}", path_.string(), detail::last_system_error());
+  if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno == EWOULDBLOCK)
+      bad_input("another job is using {}; wait for it, or choose another --out", path_.string());
+    detail::print_warning(
+        fmt::format("{} cannot be locked, so keep other jobs out of it yourself", path_.string()));
+  }
+
+  std::optional<fs::path> found;
+  for (const char* name : {"trace.json", "report.html", "metrics.jsonl", "model.safetensors"}) {
+    if (is_there(path_ / name)) found = name;
+  }
+  if (!checkpoints().empty()) found = checkpoints().rbegin()->second.filename();
+  if (found && !resumes) {
+    bad_input(
+        "{} already holds a run, with {}. Pass --resume to go on with it, or choose another --out",
+        path_.string(), found->string());
+  }
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(".checkpoint-") && name.ends_with(".partial")) fs::remove(entry, error);
+  }
+}
+
+std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
+  const auto all = checkpoints();
+  std::vector<std::string> problems;
+  for (auto newest = all.rbegin(); newest != all.rend(); ++newest) {
+    try {
+      File file{newest->second, detail::read_safetensors_bytes(newest->second)};
+      check_intact(file.name, file.bytes);
+      for (const std::string& problem : problems)
+        detail::print_warning(problem + "; falling back to the checkpoint before");
+      last_intact_ = newest->first;
+      return file;
+    } catch (const Error& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+  if (!problems.empty())
+    bad_input("no checkpoint is intact: {}. To start afresh, choose another --out",
+              problems.front());
+  if (is_there(path_ / "model.safetensors")) {
+    bad_input(
+        "{} has a model but no checkpoint, and starting afresh would overwrite it. To train it "
+        "further, pass it to "
+        "--init with another --out",
+        path_.string());
+  }
+  return std::nullopt;
+}
+
+void RunFolder::add_checkpoint(const TrainerState& state, const Settings& settings) {
+  if (last_intact_ == state.steps) return;
+  save_checkpoint(path_ / fmt::format("{}{:09}{}", prefix, state.steps, suffix), state, settings);
+  for (const auto& [steps, file] : checkpoints()) {
+    std::error_code ignored;
+    if (steps != state.steps && steps != last_intact_) fs::remove(file, ignored);
+  }
+  last_intact_ = state.steps;
+}
+
+std::map<std::int64_t, fs::path> RunFolder::checkpoints() const {
+  std::map<std::int64_t, fs::path> found;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
+    const std::string digits =
+        name.substr(prefix.size(), name.size() - prefix.size() - suffix.size());
+    if (const auto steps = detail::parse_number<std::int64_t>(digits); steps && digits.size() >= 9)
+      found[*steps] = entry;
+  }
+  if (error) bad_input("--out {} cannot be read: {}", path_.string(), error.message());
+  return found;
+}
+
+}  // namespace lockstep::program

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "comm/net/descriptor.h"
+#include "trainers/program/checkpoint_file.h"
+
+namespace lockstep::program {
+
+/// The folder of `--out`, which only rank 0 sees. No other job can take it while this lives.
+class RunFolder {
+ public:
+  /// Makes it if need be. Throws an Error of kind `input` if it holds a run, unless that is to be
+  /// resumed.
+  RunFolder(std::filesystem::path path, bool resumes);
+
+  const std::filesystem::path& path() const { return path_; }
+
+  struct File {
+    std::string name;
+    std::string bytes;
+  };
+
+  /// The newest checkpoint that is intact, with a warning for each that is not. Nothing if there is
+  /// none yet. Throws if starting afresh would lose something.
+  std::optional<File> newest_checkpoint();
+
+  /// Keeps the one before too, and removes older ones.
+  void add_checkpoint(const TrainerState& state, const Settings& settings);
+
+ private:
+  std::map<std::int64_t, std::filesystem::path> checkpoints() const;
+
+  std::filesystem::path path_;
+  detail::Descriptor lock_;
+  std::optional<std::int64_t> last_intact_;
+};
+
+}  // namespace lockstep::program
