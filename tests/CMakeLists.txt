@@ -3,6 +3,7 @@ include(GoogleTest)
 add_library(test_support STATIC support/by_hand.cc support/expect.cc support/two_hosts.cc)
 lockstep_configure(test_support)
 target_link_libraries(test_support PUBLIC lockstep::testing GTest::gmock)
+target_compile_definitions(test_support PUBLIC LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 # The objects of a suite. Its sources compile, and are linted, as one unit, so GoogleTest's headers
 # are read once. Tests spend their time compiling and waiting, not computing.
@@ -117,13 +118,29 @@ lockstep_test(nn_test
 
 lockstep_test(trainers_test
   SOURCES
-    bench/collectives_test.cc
     trainers/gradient_sync_test.cc
     trainers/idx_test.cc
-    trainers/program_test.cc
+    trainers/numpy_test.cc
+    trainers/table_test.cc
     trainers/trainer_test.cc
-  LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib rapidcheck
+  LIBRARIES lockstep::lockstep lockstep_zip lockstep_zlib rapidcheck)
+
+lockstep_test(programs_test
+  SOURCES
+    bench/collectives_test.cc
+    trainers/outputs_test.cc
+    trainers/program_test.cc
+    trainers/resume_test.cc
+  LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib
   PROGRAMS lockstep-bench lockstep-run trainer)
+
+foreach(peer pytorch tensorboard)
+  add_test(NAME Python.${peer}
+    COMMAND sh -c [[p=$(command -v "${LOCKSTEP_TEST_PYTHON:-python3}") || exit 77; exec "$p" -B "$@"]]
+            sh ${CMAKE_CURRENT_SOURCE_DIR}/python/${peer}_test.py $<TARGET_FILE:trainer>)
+  set_tests_properties(Python.${peer}
+    PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+endforeach()
 
 lockstep_test(allocation_test
   SOURCES trainers/allocation_test.cc

@@ -1,12 +1,9 @@
 #include <filesystem>
-#include <fstream>
-
-#include <zlib.h>
 
 #include <lockstep/trainers/dataset.h>
 
-#include "tests/support/expect.h"
 #include "tests/support/values.h"
+#include "tests/trainers/files.h"
 
 namespace lockstep::testing {
 namespace {
@@ -23,7 +20,7 @@ std::string idx(const std::vector<std::uint32_t>& lengths, const std::string& bo
   return bytes + body;
 }
 
-class IdxFolder : public ::testing::Test {
+class IdxFolder : public WithFiles {
  protected:
   static constexpr const char* train_images = "train-images-idx3-ubyte";
   static constexpr const char* train_labels = "train-labels-idx1-ubyte";
@@ -37,19 +34,7 @@ class IdxFolder : public ::testing::Test {
     write(test_labels, idx({1}, "\x01"s));
   }
 
-  fs::path path(const std::string& name) const { return folder_.path() / name; }
-  void write(const std::string& name, const std::string& bytes) const {
-    std::ofstream(path(name), std::ios::binary) << bytes;
-  }
-
-  std::string gzipped(const std::string& bytes) const {
-    gzFile file = gzopen(path(".scratch").c_str(), "wb");
-    gzfwrite(bytes.data(), 1, bytes.size(), file);
-    gzclose(file);
-    return read_file(path(".scratch"));
-  }
-
-  LabelledData read() const { return read_idx_folder(folder_.path()); }
+  LabelledData read() const { return read_idx_folder(path()); }
 
   void expect_the_usual_data() const {
     const LabelledData data = read();
@@ -76,9 +61,6 @@ class IdxFolder : public ::testing::Test {
     write(name, original);
     return result;
   }
-
- private:
-  TemporaryDirectory folder_;
 };
 
 TEST_F(IdxFolder, ScalesImagesToTheUnitInterval) { expect_the_usual_data(); }
@@ -105,11 +87,17 @@ TEST_F(IdxFolder, APrefixIsNotMistakenForASplit) {
     fs::rename(path(name), path("latest-pretrain-"s + name));
   expect_the_usual_data();
   fs::remove(path("latest-pretrain-"s + test_images));
-  EXPECT_TRUE(is_refused({"no test images"}));
+  EXPECT_TRUE(is_refused({"no test inputs"}));
 }
 
 TEST_F(IdxFolder, ReadsWideElementsAsBigEndian) {
   write(train_labels, idx({3}, "\0\0\0\x02\0\0\0\0\0\0\0\x01"s, 0x0C));
+  expect_the_usual_data();
+}
+
+TEST_F(IdxFolder, LabelsNeedNotStartAtZero) {
+  write(train_labels, idx({3}, "\x1A\x01\x05"));
+  write(test_labels, idx({1}, "\x05"));
   expect_the_usual_data();
 }
 
@@ -118,7 +106,8 @@ TEST_F(IdxFolder, NamesWhatIsMissingOrAmbiguous) {
     return error_from([&] { read_idx_folder(folder); });
   };
   EXPECT_TRUE(is_error(refusal(path("nowhere")), ErrorKind::input, {"nowhere", "No such file"}));
-  EXPECT_TRUE(is_error(refusal(path(train_images)), ErrorKind::input, {"is a file", "folder"}));
+  EXPECT_TRUE(
+      is_error(refusal(path(train_images)), ErrorKind::input, {"is a single array", "folder"}));
   write("other-"s + train_images, "");
   EXPECT_TRUE(is_refused({"more than one", "other-train-images"}));
   fs::remove(path("other-"s + train_images));
@@ -139,7 +128,7 @@ TEST_F(IdxFolder, RefusesDamagedFilesByName) {
   EXPECT_TRUE(refuses_as(train_images, flipped, "damaged"));
   EXPECT_TRUE(refuses_as(train_images, gzipped(gzipped(good)), "gzipped twice"));
   EXPECT_TRUE(refuses_as(train_images, idx({0, 2}, ""), "is empty"));
-  EXPECT_TRUE(refuses_as(train_images, idx({3, 2}, "123456789012", 0x0B), "element type 0x0b"));
+  EXPECT_TRUE(refuses_as(train_images, idx({3, 2}, "123456789012", 0x0A), "element type 0x0a"));
 }
 
 TEST_F(IdxFolder, RefusesAHeaderThatClaimsTerabytes) {
@@ -151,11 +140,11 @@ TEST_F(IdxFolder, RefusesAHeaderThatClaimsTerabytes) {
 TEST_F(IdxFolder, RefusesFilesThatDoNotBelongTogether) {
   EXPECT_TRUE(refuses_as(train_labels, idx({2}, "\x01\x02"), "2 labels"));
   EXPECT_TRUE(refuses_as(train_labels, read_file(path(train_images)), "a label is one"));
-  EXPECT_TRUE(refuses_as(train_labels, idx({3}, "\x01\xFF\x01", 0x09), "item 2 the label -1"));
-  EXPECT_TRUE(refuses_as(test_images, idx({1, 2, 1}, "ab"), "but 2 x 1 uint8 values"));
+
+  EXPECT_TRUE(refuses_as(test_images, idx({1, 2, 1}, "ab"), "but 2 x 1 in"));
   EXPECT_TRUE(refuses_as(train_images, read_file(path(train_labels)), "holds no images"));
   EXPECT_TRUE(refuses_as(train_labels, idx({3}, "\0\0\0"s), "nothing to tell apart"));
-  EXPECT_TRUE(refuses_as(test_labels, idx({1}, "\xFF"), "label 255"));
+  EXPECT_TRUE(refuses_as(test_labels, idx({1}, "\xFF"), "label '255'"));
   EXPECT_TRUE(refuses_as(test_images, idx({1, 2}, "\x7F\xC0\0\0\0\0\0\0"s, 0x0D), "not finite"));
 }
 

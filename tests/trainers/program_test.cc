@@ -1,4 +1,6 @@
 // The trainer program, as a user runs it.
+#include "tests/trainers/program.h"
+
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/ioctl.h>
@@ -9,31 +11,17 @@
 #include <set>
 
 #include <fmt/format.h>
-#include <nlohmann/json.hpp>
 
 #include <lockstep/trainers/gradient_sync.h>
 
 #include "comm/net/descriptor.h"
-#include "tests/support/expect.h"
 
 namespace lockstep::testing {
 namespace {
 
-using nlohmann::json;
 using ::testing::MatchesRegex;
 
 constexpr const char* fashion_mnist = "/usr/share/datasets/fashion-mnist";
-
-ProgramResult trainer(const std::string& flags) {
-  return Program({"sh", "-c", "exec $0 " + flags, built("bin/trainer")}).wait(Seconds(280));
-}
-
-json result_of(const std::string& flags) {
-  const ProgramResult result = trainer(flags + " --json");
-  EXPECT_EQ(result.status, 0) << result.err;
-  EXPECT_EQ(lines_of(result.out).size(), 1);
-  return json::parse(result.out);
-}
 
 TEST(TrainerProgram, LearnsTheBuiltInTaskWhichALinearModelCannot) {
   const json result = result_of("--world-size 2");
@@ -186,7 +174,10 @@ TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
       {"--json=maybe", {"--json"}},
       {"--backend mpi", {"'mpi'", "gloo"}},
       {"--data /no/such/folder", {"/no/such/folder", "No such file"}},
-      {"--data /", {"no training images"}}};
+      {"--data /", {"no training inputs"}},
+      {"--target 1", {"--target needs --data"}},
+      {"--resume", {"--resume needs --out"}},
+      {"--predict x.csv", {"--predict needs --init"}}};
   for (const auto& [flags, phrases] : cases)
     EXPECT_TRUE(is_refusal(trainer("--world-size 4 " + flags), phrases)) << flags;
 }

@@ -1,0 +1,39 @@
+"""Each test here is a program that takes the trainer's path, and exits with 77 if it must skip."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+PLANTS = ROOT / "tests/trainers/samples/plants.csv"
+
+
+def need(*modules):
+    missing = [name for name in modules if importlib.util.find_spec(name) is None]
+    if missing:
+        print(f"skipped: {sys.executable} lacks {', '.join(missing)}; set LOCKSTEP_TEST_PYTHON")
+        sys.exit(77)
+
+
+def trainer(flags):
+    command = [sys.argv[1], *flags.split()]
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=120).stdout
+
+
+def train(flags):
+    return json.loads(trainer(f"{flags} --json"))
+
+
+class WithFolder(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+
+
+def main():
+    unittest.main(argv=sys.argv[:1], verbosity=2)

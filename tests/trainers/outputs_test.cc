@@ -1,0 +1,174 @@
+// What a run leaves: its model and that model's predictions, its metrics, report and trace.
+#include <regex>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "tests/trainers/files.h"
+#include "tests/trainers/program.h"
+#include "trainers/files/safetensors.h"
+
+namespace lockstep::testing {
+namespace {
+
+class Outputs : public WithFiles {
+ protected:
+  const std::string plants = read_file(sample("plants.csv"));
+  const std::string model = path("run/model.safetensors");
+
+  json train(const std::string& table, const std::string& flags = "") const {
+    return result_of(fmt::format(
+        "--data {0} --test-data {0} --hidden 16 --batch-size 32 --epochs 20 --out {1} {2}",
+        write("table.csv", table), path("run"), flags));
+  }
+
+  ProgramResult predict(const std::string& table) const {
+    return trainer(fmt::format("--init {} --predict {}", model, write("new.csv", table)));
+  }
+
+  static std::string last_cell(const std::string& line) { return line.substr(line.rfind(',') + 1); }
+};
+
+TEST_F(Outputs, PredictionsComeInOrderWithTheirLabelsAndTheTestAccuracy) {
+  const double accuracy = train(plants).at("test_accuracy");
+  EXPECT_GT(accuracy, 0.85);
+  const std::vector<std::string> rows = lines_of(plants);
+  const std::vector<std::string> lines = lines_of(predict(plants).out);
+  ASSERT_EQ(lines.size(), rows.size());
+  EXPECT_EQ(lines[0], "species,probability");
+  double right = 0;
+  for (std::size_t i = 1; i < rows.size(); ++i)
+    right += lines[i].starts_with(last_cell(rows[i]) + ",") ? 1 : 0;
+  EXPECT_DOUBLE_EQ(right / static_cast<double>(rows.size() - 1), accuracy);
+}
+
+TEST_F(Outputs, ARegressionSpeaksInTheTargetsOwnUnits) {
+  std::string table = "x,price\n";
+  for (int i = 0; i < 200; ++i) table += fmt::format("{},{}\n", i % 50, 90000 + (1000 * (i % 50)));
+  const json result = train(table);
+  EXPECT_LT(result.at("test_rmse"), 1000);
+  EXPECT_GT(result.at("test_rmse"), 1);
+  EXPECT_FALSE(result.contains("test_accuracy"));
+  const std::vector<std::string> lines = lines_of(predict("x\n30\n").out);
+  ASSERT_EQ(lines.size(), 2);
+  EXPECT_NEAR(std::stod(lines[1]), 120000, 1500);
+}
+
+TEST_F(Outputs, TheModelsKeysArePositionsInASequential) {
+  for (const auto& [flags, last] : {std::pair{"", "2"}, {"--dropout 0.1", "3"}}) {
+    std::filesystem::remove_all(path("run"));
+    train(plants, flags);
+    const std::string bytes = read_file(model);
+    const detail::Safetensors file(model, bytes);
+    EXPECT_EQ(file.entries().size(), 4);
+    EXPECT_EQ(file.buffer("0.weight").shape(), (Shape{16, 4}));
+    EXPECT_EQ(file.buffer(fmt::format("{}.bias", last)).shape(), Shape{3});
+    EXPECT_EQ(json::parse(file.metadata("preprocessing")).at("labels"),
+              json({"fern", "moss", "reed"}));
+  }
+}
+
+TEST_F(Outputs, InitGoesOnFromAModelAndRefusesWhatDoesNotFit) {
+  const double loss = train(plants).at("test_loss");
+  const std::string data = fmt::format(" --data {0} --test-data {0}", path("table.csv"));
+  EXPECT_NEAR(result_of("--steps 1 --lr 1e-20 --init " + model + data).at("test_loss"), loss, 1e-9);
+  EXPECT_TRUE(is_refusal(trainer("--hidden 9 --init " + model + data), {"4-16-3", "--hidden"}));
+  EXPECT_TRUE(is_refusal(trainer("--init " + model), {"4 inputs", "needs 2"}));
+
+  const std::string good = read_file(model);
+  for (const auto& [bytes, reason] : std::map<std::string, std::string>{
+           {good.substr(0, good.size() - 1), "cut short"},
+           {"PK\x03\x04 as torch.save writes", "save_file"},
+           {std::string(8, '\x7F') + "{}", "header is longer"},
+           {replaced(good, R"("lockstep_model":"1")", R"("lockstep_model":"9")"), "newer Lockstep"},
+           {good.substr(0, good.size() - 4) + bytes_of<float>({NAN}), "not finite"},
+           {read_file(sample("format-1/checkpoint-000000023.safetensors")), "--resume"}}) {
+    EXPECT_TRUE(is_refusal(trainer("--init " + write("bad", bytes) + data), {"bad ", reason}));
+  }
+}
+
+TEST_F(Outputs, AModelOfFormatOneStillPredictsTheSame) {
+  const ProgramResult result = trainer(fmt::format(
+      "--init {} --predict {}", sample("format-1/model.safetensors"), sample("plants.csv")));
+  const std::vector<std::string> lines = lines_of(result.out);
+  const std::vector<std::string> expected = lines_of(read_file(sample("format-1/predictions.csv")));
+  ASSERT_EQ(lines.size(), expected.size()) << result.err;
+  for (std::size_t i = 1; i < lines.size(); ++i) {
+    EXPECT_EQ(lines[i].substr(0, 5), expected[i].substr(0, 5));
+    EXPECT_NEAR(std::stod(last_cell(lines[i])), std::stod(last_cell(expected[i])), 1e-5);
+  }
+}
+
+TEST_F(Outputs, UsersTextStaysText) {
+  const std::string table = replaced(replaced(plants, "fern", "<script>alert(1)</script>"), "moss",
+                                     R"x("=SUM(1,""2"")")x");
+  train(table);
+  const std::string page = read_file(path("run/report.html"));
+  EXPECT_THAT(page, Not(HasSubstr("<script")));
+  EXPECT_TRUE(says(page, {"&#60;script&#62;alert(1)"}));
+  EXPECT_TRUE(
+      says(predict(table).out, {"\n<script>alert(1)</script>,", "\n\"'=SUM(1,\"\"2\"\")\","}));
+}
+
+TEST_F(Outputs, TheMetricsAndTheReportTellTheRun) {
+  const json result = train(plants, "--world-size 2");
+  const json last = json::parse(lines_of(read_file(path("run/metrics.jsonl"))).back());
+  EXPECT_EQ(last.at("step"), result.at("steps"));
+  EXPECT_EQ(last.at("epoch"), 20);
+  for (const char* figure : {"train_loss", "test_loss", "test_accuracy"})
+    EXPECT_EQ(last.at(figure), result.at(figure));
+  const std::string page = read_file(path("run/report.html"));
+  EXPECT_TRUE(says(
+      page, {result.at("digest"), "<svg", "Confusion", "reed", "rank 1", "backward", "broadcast"}));
+  EXPECT_FALSE(std::regex_search(page, std::regex("src=|href=\"[^d#]|url\\(|@import")));
+}
+
+TEST_F(Outputs, TheTraceHasThreeLanesForEachRank) {
+  result_of("--world-size 3 --steps 5 --trace --out " + path("run"));
+  std::map<int, std::string> names;
+  std::map<std::string, std::multiset<std::string>> lanes;
+  const json trace = json::parse(read_file(path("run/trace.json")));
+  for (const json& event : trace.at("traceEvents")) {
+    if (event.at("ph") == "M") {
+      names[event.value("tid", event.at("pid").get<int>())] = event.at("args").at("name");
+    } else {
+      lanes[names.at(event.at("pid")) + " " + names.at(event.at("tid"))].insert(
+          event.at("name").get<std::string>());
+    }
+  }
+  for (const std::string rank : {"rank 0", "rank 1", "rank 2"}) {
+    EXPECT_EQ(lanes[rank + " compute"].count("step"), 5);
+    EXPECT_GE(lanes[rank + " collectives"].count("broadcast"), 5);
+  }
+  EXPECT_FALSE(lanes["rank 1 waiting"].empty());
+}
+
+TEST_F(Outputs, AnyProgramCanBeTracedAndALongTraceIsBounded) {
+  const ProgramResult result =
+      Program(trainer_command("--world-size 2 --hidden none --batch-size 8 --epochs 6"),
+              {{"LOCKSTEP_TRACE", path("t.json")}})
+          .wait();
+  ASSERT_EQ(result.status, 0) << result.err;
+  const std::string trace = read_file(path("t.json"));
+  EXPECT_EQ(occurrences(trace, R"("ph":"X")"), 250'000);
+  EXPECT_EQ(occurrences(trace, "later events left out"), 2);
+}
+
+TEST_F(Outputs, RanksOfAHostMapOneCopyOfTheData) {
+  Program program(
+      trainer_command("--world-size 3 --epochs 100000000 --data " + sample("plants.csv")));
+  program.await_output("epoch");
+  std::ifstream children(fmt::format("/proc/{0}/task/{0}/children", program.pid()));
+  std::multiset<std::string> inodes;
+  for (int rank = 0; children >> rank;) {
+    std::smatch found;
+    const std::string maps = read_file(fmt::format("/proc/{}/maps", rank));
+    if (std::regex_search(maps, found, std::regex(R"((\d+) +/memfd:lockstep-data)")))
+      inodes.insert(found[1]);
+  }
+  ASSERT_EQ(inodes.size(), 3);
+  EXPECT_EQ(inodes.count(*inodes.begin()), 3);
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,269 @@
+// Runs that are killed, stopped, starved of disk, and resumed.
+#include <sys/mount.h>
+
+#include <csignal>
+#include <random>
+
+#include <fmt/format.h>
+
+#include <lockstep/trainers/gradient_sync.h>
+
+#include "tests/support/by_hand.h"
+#include "tests/trainers/files.h"
+#include "tests/trainers/program.h"
+
+namespace lockstep::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+class Resume : public WithFiles {
+ protected:
+  // Everything that has state or depends on the step. An epoch is 71 steps.
+  const std::string task =
+      "--hidden 24,16 --dropout 0.1 --optimizer adamw --schedule cosine --warmup-steps 9 "
+      "--clip-norm 1 ";
+  const std::string run = task + "--out " + path("run") + " ";
+  const std::string endless = run + "--epochs 100000 ";
+
+  std::vector<fs::path> checkpoints() const {
+    std::vector<fs::path> found;
+    std::error_code ignored;
+    for (const auto& entry : fs::directory_iterator(path("run"), ignored)) {
+      if (entry.path().filename().string().starts_with("checkpoint-")) found.push_back(entry);
+    }
+    std::ranges::sort(found);
+    return found;
+  }
+
+  std::int64_t steps_saved() const {
+    const std::vector<fs::path> found = checkpoints();
+    return found.empty() ? 0 : std::stoll(found.back().filename().string().substr(11));
+  }
+
+  void await_a_checkpoint_after(std::int64_t steps) const {
+    for (int look = 0; look < 60'000 && steps_saved() <= steps; ++look) sleep_for(0.001);
+    ASSERT_GT(steps_saved(), steps);
+  }
+
+  /// Resumes for a few steps, and compares with a run that nothing disturbed.
+  void expect_to_go_on_unchanged(const std::string& flags) const {
+    const std::string end = fmt::format("--epochs 100000 --steps {} ", steps_saved() + 30);
+    const json resumed = result_of(run + end + "--resume " + flags);
+    const json straight = result_of(task + end + "--world-size 1");
+    for (const char* field : {"digest", "steps", "train_loss", "test_loss"})
+      EXPECT_EQ(resumed.at(field), straight.at(field));
+  }
+
+  static std::vector<int> ranks_of(const Program& launcher) {
+    std::ifstream children(fmt::format("/proc/{0}/task/{0}/children", launcher.pid()));
+    return {std::istream_iterator<int>(children), {}};
+  }
+};
+
+TEST_F(Resume, TwentyKillsAtRandomMomentsAndWorldSizesChangeNothing) {
+  std::mt19937 random(6);
+  const auto job = [&] {
+    return fmt::format("--world-size {} --backend {} --sync {} ", 1 + (random() % 5),
+                       random() % 2 == 0 ? "shm" : "gloo", sync_strategies()[random() % 3]);
+  };
+  for (int kills = 0; kills < 20; ++kills) {
+    const std::int64_t before = steps_saved();
+    // It saves so often that most kills come in the middle of that.
+    Program program(trainer_command(endless + job() + "--resume --checkpoint-every 2"));
+    if (kills % 4 != 0) await_a_checkpoint_after(before);
+    sleep_for(0.0001 * static_cast<double>(random() % 500));
+    const std::vector<int> ranks = ranks_of(program);
+    kill(kills % 2 == 0 || ranks.empty() ? program.pid() : ranks[random() % ranks.size()], SIGKILL);
+    const ProgramResult result = program.wait();
+    ASSERT_TRUE(result.status == 128 + SIGKILL || says(result.err, {"SIGKILL"})) << result.err;
+    EXPECT_THAT(result.err, Not(HasSubstr("damaged")));
+  }
+  expect_to_go_on_unchanged(job());
+
+  std::int64_t last = 0;
+  for (const std::string& line : lines_of(read_file(path("run/metrics.jsonl")))) {
+    const json metric = json::parse(line);
+    if (metric.contains("batch_loss")) {
+      EXPECT_EQ(metric.at("step"), last += 3);
+    }
+  }
+  EXPECT_GT(last, 30);
+}
+
+TEST_F(Resume, TheFirstSignalSavesTheStepThatAllAgreeOn) {
+  for (const int signal : {SIGINT, SIGTERM}) {
+    Program program(trainer_command(endless + "--world-size 3 --sync sharded --resume"));
+    await_a_checkpoint_after(steps_saved());
+    // A scheduler signals the launcher; somebody with `kill` may pick any one rank.
+    kill(signal == SIGINT ? program.pid() : ranks_of(program).back(), signal);
+    const ProgramResult result = program.wait();
+    EXPECT_EQ(result.status, 128 + signal);
+    EXPECT_EQ(occurrences(result.err,
+                          fmt::format("Step {} of 7100000 is saved; add --resume", steps_saved())),
+              1)
+        << result.err;
+  }
+  expect_to_go_on_unchanged("--world-size 2");
+}
+
+TEST_F(Resume, MaxRestartsResumesByItselfUntilTheyAreSpent) {
+  Program program(trainer_command(endless + "--world-size 2 --max-restarts 2"));
+  for (int deaths = 0; deaths < 3; ++deaths) {
+    if (deaths > 0) program.await_output(fmt::format("restart {} of at most 2", deaths));
+    await_a_checkpoint_after(steps_saved());
+    kill(ranks_of(program).at(deaths % 2), SIGKILL);
+  }
+  const ProgramResult result = program.wait();
+  EXPECT_EQ(result.status, 1);
+  EXPECT_EQ(occurrences(result.err, "resuming after step"), 2) << result.err;
+  expect_to_go_on_unchanged("--world-size 3");
+}
+
+TEST_F(Resume, WithNoCheckpointItStartsAfreshAndAFinishedRunStaysAsItIs) {
+  const ProgramResult first = trainer(run + "--epochs 1 --resume");
+  EXPECT_TRUE(says(first.err, {"no checkpoint yet"}));
+  EXPECT_EQ(first.out, trainer(task + "--epochs 1").out);
+  const std::string model = read_file(path("run/model.safetensors"));
+  EXPECT_EQ(trainer(run + "--epochs 1 --resume").out, first.out);
+  EXPECT_EQ(read_file(path("run/model.safetensors")), model);
+}
+
+TEST_F(Resume, TheMicroBatchCountComesFromTheCheckpoint) {
+  result_of(run + "--micro-batches 3 --steps 5");
+  EXPECT_EQ(trainer(run + "--resume --steps 9").out,
+            trainer(task + "--micro-batches 3 --steps 9").out);
+}
+
+TEST_F(Resume, WhatWouldChangeTheResultIsRefusedByName) {
+  result_of(run + "--steps 5");
+  for (const auto& [flags, phrases] : std::map<std::string, Phrases>{
+           {"--lr 0.5 --seed 3", {"--lr was 0.001 and is now 0.5", "--seed was 0 and is now 3"}},
+           {"--epochs 4", {"--epochs was 5"}},
+           {"--hidden 24", {"--hidden was 24,16"}},
+           {"--micro-batches 4", {"--micro-batches was 8"}},
+           {"--data " + sample("plants.csv"), {"data was 18000 + 3000 samples"}}}) {
+    EXPECT_TRUE(is_refusal(trainer(fmt::format("{} --resume {}", run, flags)), phrases));
+  }
+  EXPECT_TRUE(says(trainer(run + "--resume --epochs 6 --steps 9").err,
+                   {"--epochs 6 stretches", "after step 5"}));
+}
+
+TEST_F(Resume, ADamagedCheckpointFallsBackToTheOneBefore) {
+  result_of(endless + "--steps 30 --checkpoint-every 10");
+  ASSERT_EQ(checkpoints().size(), 2);
+  const std::string good = read_file(checkpoints().back());
+  std::string flipped = good;
+  flipped[good.size() - 99] ^= 1;
+  const std::string expected = trainer(task + "--epochs 100000 --steps 30").out;
+  for (const std::string& damaged : {flipped, good.substr(0, good.size() / 2), std::string(),
+                                     replaced(good, R"("steps":"30")", R"("steps":"20")")}) {
+    write(checkpoints().back(), damaged);
+    const ProgramResult result = trainer(endless + "--steps 30 --resume");
+    EXPECT_TRUE(
+        says(result.err, {"warning:", "checkpoint-000000030", "falling back", "after step 20"}));
+    EXPECT_EQ(result.out, expected);
+  }
+  for (const fs::path& file : checkpoints()) write(file, flipped);
+  EXPECT_TRUE(is_refusal(trainer(endless + "--resume"), {"no checkpoint is intact"}));
+  EXPECT_EQ(checkpoints().size(), 2);
+}
+
+TEST_F(Resume, AFileSizeLimitLosesNothing) {
+  result_of(endless + "--steps 10");
+  const ProgramResult result =
+      Program({"sh", "-c", "ulimit -f 8; exec $0 --resume --world-size 2 " + endless,
+               built("bin/trainer")})
+          .wait();
+  EXPECT_EQ(result.status, 1);
+  EXPECT_TRUE(says(result.err, {"cannot write", "checkpoint-000000071", "File too large"}));
+  expect_to_go_on_unchanged("");
+}
+
+TEST_F(Resume, AFullDiskLosesNothing) {
+  fs::create_directory(path("run"));
+  if (unshare(CLONE_NEWNS) != 0 ||
+      mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+      mount("tmpfs", path("run").c_str(), "tmpfs", 0, "size=1m") != 0) {
+    GTEST_SKIP() << "needs to mount a small disk, as root";
+  }
+  result_of(endless + "--steps 10");
+  for (const int room : {0, 8192, 16384}) {
+    const std::string filler = write("run/filler", std::string(1 << 20, 'x'));
+    fs::resize_file(filler, fs::file_size(filler) - room);
+    const ProgramResult result = trainer(endless + "--resume");
+    EXPECT_EQ(result.status, 1);
+    EXPECT_TRUE(says(result.err, {"cannot write", "No space left"}));
+    EXPECT_THAT(read_file(path("run/metrics.jsonl")), HasSubstr("test_loss"));
+  }
+  fs::remove(path("run/filler"));
+  expect_to_go_on_unchanged("");
+  umount(path("run").c_str());
+}
+
+TEST_F(Resume, ARunIsNeverOverwrittenOrShared) {
+  {
+    const Program first(trainer_command(endless + "--world-size 1"));
+    await_a_checkpoint_after(0);
+    EXPECT_TRUE(is_refusal(trainer(endless + "--resume"), {"another job is using"}));
+  }
+  expect_to_go_on_unchanged("");
+  EXPECT_TRUE(is_refusal(trainer(endless), {"already holds a run", "--resume"}));
+  for (const fs::path& file : checkpoints()) fs::remove(file);
+  EXPECT_TRUE(is_refusal(trainer(endless + "--resume"), {"a model but no checkpoint"}));
+  EXPECT_TRUE(is_refusal(trainer("--out " + write("file", "mine")), {"cannot be made"}));
+}
+
+TEST_F(Resume, ADivergedRunKeepsItsLastGoodCheckpoint) {
+  const std::string flags =
+      "--hidden 8 --lr 1000 --checkpoint-every 1 --world-size 2 --out " + path("run");
+  const ProgramResult result = trainer(flags);
+  EXPECT_EQ(result.status, 1);
+  EXPECT_TRUE(says(result.err, {"diverged"}));
+  ASSERT_GT(steps_saved(), 0);
+  EXPECT_FALSE(fs::exists(path("run/model.safetensors")));
+  EXPECT_TRUE(says(trainer(flags + " --resume").err,
+                   {fmt::format("resuming after step {}", steps_saved())}));
+}
+
+TEST_F(Resume, OnlyRankZeroNeedsTheFolder) {
+  result_of(run + "--steps 10");
+  JobByHand job(2);
+  job.start(0, trainer_command(run + "--steps 20 --resume"));
+  job.start(1, trainer_command(task + "--steps 20 --resume --out " + path("elsewhere")));
+  EXPECT_EQ(job.wait().front().out, trainer(task + "--steps 20").out);
+  EXPECT_FALSE(fs::exists(path("elsewhere")));
+}
+
+TEST_F(Resume, RanksWithOtherDataOrSettingsAreRefusedBeforeTheFirstStep) {
+  const std::string flags = "--data " + sample("plants.csv");
+  const std::string edited =
+      write("edited.csv", replaced(read_file(sample("plants.csv")), "shade", "sun"));
+  for (const auto& [other, difference] :
+       std::map<std::string, std::string>{{"--data " + edited, "data"},
+                                          {flags + " --momentum 0.5", "--momentum"},
+                                          {flags + " --out x", "--out"}}) {
+    JobByHand job(3);
+    for (int rank = 0; rank < 3; ++rank)
+      job.start(rank, trainer_command(rank == 1 ? other : flags));
+    const std::vector<ProgramResult> results = job.wait();
+    for (const ProgramResult& result : results) EXPECT_NE(result.status, 0);
+    EXPECT_TRUE(says(results[0].err, {difference, "rank 1"}));
+    EXPECT_THAT(results[0].err, Not(HasSubstr("epoch 1")));
+  }
+}
+
+TEST_F(Resume, ACheckpointOfFormatOneStillOpens) {
+  fs::copy(sample("format-1"), path("run"));
+  fs::remove(path("run/model.safetensors"));
+  const std::string flags =
+      "--data " + sample("plants.csv") +
+      " --hidden 8 --dropout 0.1 --optimizer adamw --lr 0.02 --batch-size 32 --epochs 10 ";
+  const ProgramResult resumed = trainer(flags + "--json --resume --out " + path("run"));
+  EXPECT_TRUE(says(resumed.err, {"resuming after step 23"}));
+  // Close, and not equal, since another processor rounds otherwise.
+  EXPECT_NEAR(json::parse(resumed.out).at("test_loss"), result_of(flags).at("test_loss"), 1e-5);
+}
+
+}  // namespace
+}  // namespace lockstep::testing

@@ -1,0 +1,218 @@
+#include <fmt/format.h>
+
+#include "tests/support/values.h"
+#include "tests/trainers/files.h"
+#include "trainers/data/data_request.h"
+
+namespace lockstep::testing {
+namespace {
+
+using detail::DataRequest;
+using detail::Missing;
+using detail::read_data;
+using detail::read_inputs;
+
+class Tables : public WithFiles {
+ protected:
+  static constexpr const char* header = "size,colour,kind\n";
+  static constexpr const char* rows = "1.5,red,cat\n3.5,blue,dog\n1.5,blue,cat\n3.5,red,dog\n";
+  const std::string clean = std::string(header) + rows;
+
+  /// With the same file as test data, so that every row trains.
+  detail::Data read(const std::string& text, DataRequest request = {}) const {
+    request.path = write("table.csv", text);
+    request.test_path = request.path;
+    return read_data(request);
+  }
+
+  static void expect_the_clean_values(const detail::Data& data) {
+    EXPECT_THAT(values_of(data.train.inputs), ElementsAre(-1, 0, 1, 1, 1, 0, -1, 1, 0, 1, 0, 1));
+    EXPECT_THAT(values_of(data.train.targets), ElementsAre(0, 1, 0, 1));
+    EXPECT_EQ(data.schema.fields.front().scaling.mean, 2.5);
+  }
+
+  ::testing::AssertionResult is_refused(const std::string& text, const Phrases& phrases,
+                                        const DataRequest& request = {}) const {
+    return is_error(error_from([&] { read(text, request); }), ErrorKind::input, phrases);
+  }
+
+  static std::string table_of(int count, const std::string& names,
+                              const std::function<std::string(int)>& row) {
+    std::string text = names + "\n";
+    for (int i = 0; i < count; ++i) text += row(i) + "\n";
+    return text;
+  }
+};
+
+std::string as_utf16(const std::string& ascii, bool big_endian) {
+  std::string wide;
+  for (const char c : ascii) wide += big_endian ? std::string{0, c} : std::string{c, 0};
+  return wide;
+}
+
+TEST_F(Tables, NumbersAreStandardisedAndWordsOneHot) {
+  const detail::Data data = read(clean);
+  expect_the_clean_values(data);
+  EXPECT_THAT(data.schema.labels, ElementsAre("cat", "dog"));
+  EXPECT_EQ(data.schema.target, "kind");
+  EXPECT_THAT(data.notes, ElementsAre());
+}
+
+TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
+  const std::string semicolons = replaced(clean, ",", ";");
+  for (const std::string& text : {"\xEF\xBB\xBF" + clean,
+                                  "\xFF\xFE" + as_utf16(clean, false),
+                                  "\xFE\xFF" + as_utf16(clean, true),
+                                  as_utf16(clean, false),
+                                  replaced(clean, "\n", "\r\n"),
+                                  replaced(clean, "\n", "\r"),
+                                  replaced(clean, ",", "\t"),
+                                  replaced(clean, ",", " | "),
+                                  semicolons,
+                                  replaced(semicolons, ".", ","),
+                                  replaced(replaced(clean, "1.5", "\"1,5\""), "3.5", "\"3,5\""),
+                                  replaced(clean, "red", "\"red\""),
+                                  replaced(clean, ",", " , "),
+                                  replaced(clean, "red", "red\u00A0"),
+                                  replaced(clean, "blue,cat", "BLUE,Cat"),
+                                  replaced(clean, "\n", "\n\n"),
+                                  clean + ",,\n,,\n",
+                                  replaced(clean, "\n", ",\n"),
+                                  clean.substr(0, clean.size() - 1),
+                                  "Pets of the street\n\n" + clean,
+                                  "Pets,,\n,,\n" + clean,
+                                  "sep=;\n" + semicolons,
+                                  std::string(rows),
+                                  replaced(clean, "1.5", "+15E-1"),
+                                  gzipped(clean)}) {
+    SCOPED_TRACE(text);
+    expect_the_clean_values(read(text));
+  }
+}
+
+TEST_F(Tables, LabelsKeepTheirSpellingInAnyEncoding) {
+  EXPECT_THAT(read(replaced(clean, "cat", "b\xEAte")).schema.labels, ElementsAre("bête", "dog"));
+  EXPECT_THAT(read(replaced(clean, "cat", "\"a \"\"cat\"\",\nsort of\"")).schema.labels,
+              ElementsAre("a \"cat\",\nsort of", "dog"));
+  EXPECT_THAT(read(replaced(replaced(clean, "cat", "010"), "dog", "9")).schema.labels,
+              ElementsAre("9", "010"));
+}
+
+TEST_F(Tables, TheTargetIsChosenByNamePositionOrCustom) {
+  for (const char* target : {"colour", " Colour", "2", "-2"})
+    EXPECT_EQ(read(clean, {.target = target}).schema.target, "colour");
+  EXPECT_EQ(read(replaced(clean, "colour", "Label")).schema.target, "Label");
+  EXPECT_TRUE(
+      is_refused(clean, {"--target 'color'", "'size', 'colour', 'kind'"}, {.target = "color"}));
+  EXPECT_TRUE(is_refused(clean, {"from 1 to 3"}, {.target = "0"}));
+}
+
+TEST_F(Tables, ColumnsCanBeIgnoredOrMadeCategories) {
+  EXPECT_THAT(values_of(read(clean, {.ignored = {"colour"}}).train.inputs),
+              ElementsAre(-1, 1, -1, 1));
+  EXPECT_EQ(read(clean, {.categorical = {"size"}}).schema.inputs, 4);
+  EXPECT_TRUE(is_refused(clean, {"no column to learn from"}, {.ignored = {"1", "2"}}));
+}
+
+TEST_F(Tables, TheTaskIsInferredAndCanBeOverridden) {
+  const std::string prices =
+      table_of(40, "x,price", [](int i) { return fmt::format("{},{}", i % 7, 100 + (i * i)); });
+  const std::string grades =
+      table_of(40, "x,grade", [](int i) { return fmt::format("{},{}", i % 7, 3 + (i % 4)); });
+  EXPECT_FALSE(read(prices).schema.classifies());
+  EXPECT_THAT(read(grades).schema.labels, ElementsAre("3", "4", "5", "6"));
+  EXPECT_EQ(read(prices, {.classifies = true}).schema.outputs, 40);
+  EXPECT_DOUBLE_EQ(read(grades, {.classifies = false}).schema.target_scaling.mean, 4.5);
+  EXPECT_TRUE(
+      is_refused(clean, {"row 2", "'cat'", "--task classification"}, {.classifies = false}));
+}
+
+TEST_F(Tables, ASeededTenthIsHeldOutAndDoesNotShapeTheScaling) {
+  const std::string file =
+      write("t.csv", table_of(50, "x,y", [](int i) { return fmt::format("{},{}", i * i, i % 2); }));
+  const detail::Data data = read_data({.path = file});
+  EXPECT_EQ(data.test.inputs.shape()[0], 5);
+  EXPECT_EQ(data.train.inputs.shape()[0], 45);
+  EXPECT_NEAR(sum(data.train.inputs), 0, 1e-4);
+  EXPECT_EQ(values_of(data.test.inputs), values_of(read_data({.path = file}).test.inputs));
+  EXPECT_NE(values_of(data.test.inputs),
+            values_of(read_data({.path = file, .seed = 1}).test.inputs));
+}
+
+TEST_F(Tables, AMissingValueIsNamedFilledOrDropped) {
+  const std::string gap = clean + "\n,red,cat\n";
+  EXPECT_TRUE(
+      is_refused(gap, {"row 7, column 'size' is empty", "--missing fill", "--missing drop"}));
+  EXPECT_TRUE(is_refused(clean + "N/A,red,cat\n", {"row 6", "'N/A'", "--missing"}));
+  expect_the_clean_values(read(gap, {.missing = Missing::drop}));
+  const detail::Data filled = read(gap, {.missing = Missing::fill});
+  EXPECT_THAT(values_of(filled.train.inputs.select(0, 4)), ElementsAre(0, 0, 1));  // The mean.
+  EXPECT_THAT(filled.notes.front(), HasSubstr("filled 1 missing value"));
+  expect_the_clean_values(
+      read(clean + "9,red,\n", {.missing = Missing::fill}));  // No label is made up.
+}
+
+TEST_F(Tables, NothingIsSilentlyReadAsANumber) {
+  for (const std::string cell :
+       {"1.5kg", "$3", "12%", "inf", "1e999", "0x10", "1.2.3", "#DIV/0!", "1 000"})
+    EXPECT_TRUE(is_refused(clean + cell + ",red,cat\n", {"row 6, column 'size'", cell})) << cell;
+  EXPECT_TRUE(is_refused(clean + "\"1,234\",red,cat\n", {"'1,234' in row 6", "'1.5' in row 2"}));
+  EXPECT_TRUE(is_refused("x,y\n\"1,234\",a\n\"2,500\",b\n", {"decimals or thousands"}));
+}
+
+TEST_F(Tables, IdentifiersAreLeftOutWithAWarning) {
+  const detail::Data data = read(table_of(100, "id,name,x,y", [](int i) {
+    return fmt::format("{},pet {},{},{}", i * 37 % 101, i, i % 7, i % 2);
+  }));
+  EXPECT_EQ(data.schema.inputs, 1);
+  EXPECT_THAT(data.notes,
+              ElementsAre(HasSubstr("'id' is left out"), HasSubstr("'name' is left out")));
+}
+
+TEST_F(Tables, LaterTablesAreMatchedByNameOrElseByPosition) {
+  const detail::Schema schema = read(clean).schema;
+  const auto inputs = [&](const std::string& text) {
+    return read_inputs({.path = write("new.csv", text), .schema = schema});
+  };
+  for (const char* text : {"note,COLOUR,Size\nhello,Red,4.5\n", "4.5,red\n", "4.5,red,dog\n",
+                           "size,kind,colour\n4.5,,red\n"})
+    EXPECT_THAT(values_of(inputs(text).test.inputs), ElementsAre(2, 0, 1)) << text;
+  const detail::Data unknown = inputs("size,colour\n2.5,green\n");
+  EXPECT_THAT(values_of(unknown.test.inputs), ElementsAre(0, 0, 0));
+  EXPECT_THAT(unknown.notes, ElementsAre(HasSubstr("'green' in row 2")));
+  EXPECT_TRUE(is_error(error_from([&] { inputs("size,kind\n1,cat\n"); }), ErrorKind::input,
+                       {"lacks the column 'colour'"}));
+}
+
+TEST_F(Tables, ADamagedFileIsRefusedByName) {
+  const std::vector<std::pair<std::string, std::string>> cases{
+      {"", "no rows"},
+      {header, "no rows"},
+      {clean + "1.5,re", "row 6 has 2 cells"},
+      {clean + "1.5,dark, red,cat\n", "quotes"},
+      {clean + "1.5,\"red,cat\n", "quote is left open"},
+      {replaced(clean, "colour", "Size"), "two columns called"},
+      {"x\n1\n2\n", "one column"},
+      {replaced(clean, "dog", "cat"), "nothing to tell apart"},
+      {gzipped(clean).substr(0, 30), "cut short"},
+      {"\xFF\xFE" + as_utf16(clean, false) + "x", "cut short"},
+      {std::string("\x7F"
+                   "ELF\x02\x01\x01\0\0",
+                   9),
+       "not text"},
+      {"\xD0\xCF\x11\xE0", "Excel"}};
+  for (const auto& [text, reason] : cases)
+    EXPECT_TRUE(is_refused(text, {"table.csv", reason})) << reason;
+}
+
+TEST_F(Tables, RowsSurviveTheBoundsBetweenPiecesOfALargeFile) {
+  const int count = 300'000;
+  const detail::Data data = read(table_of(
+      count, "x,y\r", [](int i) { return fmt::format("{},\"label {}\"\r", i % 2, i % 3); }));
+  EXPECT_EQ(data.train.inputs.shape()[0], count);
+  EXPECT_EQ(data.schema.outputs, 3);
+  EXPECT_NEAR(data.schema.fields.front().scaling.mean, 0.5, 1e-9);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
