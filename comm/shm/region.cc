@@ -14,7 +14,6 @@ namespace {
 constexpr std::size_t kib = 1024;
 
 std::size_t tray_bytes_for(std::size_t ranks) {
-  if (getenv("TRAY")) return atol(getenv("TRAY")) * kib;
   return std::clamp<std::size_t>(std::bit_floor(16 * kib * kib / ranks / ranks), 256, 512 * kib);
 }
 

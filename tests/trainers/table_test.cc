@@ -169,6 +169,14 @@ TEST_F(Tables, IdentifiersAreLeftOutWithAWarning) {
               ElementsAre(HasSubstr("'id' is left out"), HasSubstr("'name' is left out")));
 }
 
+TEST_F(Tables, ALoneSpellingGetsAWarning) {
+  const std::string many =
+      table_of(40, "x,y", [](int i) { return i % 2 == 0 ? "red,cat" : "blue,dog"; });
+  EXPECT_THAT(
+      read(many + "red.,cat\nred,cta\n").notes,
+      ElementsAre(HasSubstr("row 42, column 'x': no other row has 'red.'"), HasSubstr("'cta'")));
+}
+
 TEST_F(Tables, LaterTablesAreMatchedByNameOrElseByPosition) {
   const detail::Schema schema = read(clean).schema;
   const auto inputs = [&](const std::string& text) {

@@ -172,6 +172,22 @@ void fit_field(Field& field, const Column& column, const RowList& rows, const Ro
   }
 }
 
+/// "fern." among many of "fern" would otherwise become a class of its own without a word.
+void warn_of_lone_value(const Table& table, const Column& column,
+                        const std::vector<std::string>& values, const RowList& rows, Notes& notes) {
+  if (values.empty() || rows.size() < 10 * values.size()) return;
+  CategoryIndex index(values, column);
+  std::vector<std::int64_t> counts(values.size());
+  for (const std::int64_t row : rows) ++counts.at(index.find(row));
+  const auto lone = std::ranges::find_if(rows, [&](std::int64_t row) {
+    return counts.at(index.find(row)) == 1 && !column.is_empty(row);
+  });
+  if (lone == rows.end()) return;
+  notes.push_back(fmt::format("{}, row {}, column {}: no other row has {}; check its spelling",
+                              table.name, table.row_numbers[*lone], quote(column.name),
+                              quote(column.spelling(*lone))));
+}
+
 HeaderHint hint_for(const DataRequest& request, const std::vector<Field>& fields) {
   HeaderHint hint{request.has_header};
   for (const Field& field : fields) hint.known_names.push_back(field.name);
@@ -206,10 +222,13 @@ Data read_table_data(const DataRequest& request) {
       if (field.role == Role::target) schema.target = field.name;
       if (field.role == Role::number || field.role == Role::category)
         fit_field(field, sheet.column(i), rows, training, table.name);
+      if (field.role == Role::category)
+        warn_of_lone_value(table, sheet.column(i), field.categories, rows, data.notes);
       schema.inputs += field.inputs();
     }
     schema.fills_missing = policy == Missing::fill;
     fit_targets(schema, sheet.targets(), rows, training, request.classifies);
+    warn_of_lone_value(table, sheet.targets().columns.front(), schema.labels, rows, data.notes);
   }
   data.train = encode(sheet, training);
   if (!request.test_path) {

@@ -56,8 +56,11 @@ void fit_labels(Schema& schema, const Targets& targets, const RowList& rows, boo
         quote(schema.target), file, most, rows.size(), quote(column.spelling(rows.front())));
   }
   if (labels->size() < 2)
-    bad_input("every label in {} is {}, so there is nothing to tell apart", file,
-              quote(labels->front()));
+    bad_input("every label in {} is {}, so there is nothing to tell apart{}", file,
+              quote(labels->front()),
+              column.name.empty() ? ""
+                                  : fmt::format(". Choose another column than {} with --target",
+                                                quote(column.name)));
   schema.labels = std::move(*labels);
   schema.outputs = std::ssize(schema.labels);
 }

@@ -23,8 +23,9 @@ svg.wide { min-width: 40rem; }
 svg text { fill: currentColor; }
 svg line { stroke: #8884; }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin-top: .5rem; }
-th, td { padding: .2rem .6rem; text-align: right; border-bottom: 1px solid #8883; }
+th, td { padding: .2rem .45rem; font-size: .9rem; text-align: right; border-bottom: 1px solid #8883; }
 th:first-child { text-align: left; }
+td { white-space: nowrap; }
 .legend span { margin-right: 1rem; white-space: nowrap; display: inline-block; font-size: .9rem; }
 .legend i { display: inline-block; width: .75em; height: .75em; margin-right: .35em; }
 )";
