@@ -1,7 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 LANGUAGES CXX)
+project(lockstep VERSION 0.1.0 DESCRIPTION "Synchronous distributed training in C++" LANGUAGES CXX)
 
 option(LOCKSTEP_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_BUILD_LESSONS "Build the lessons in examples/" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(LOCKSTEP_USE_ONEDNN "Use oneDNN's matrix product if it is found" ON)
 option(LOCKSTEP_USE_CUDA "Build for GPUs too if the CUDA Toolkit is found" ON)
@@ -13,8 +15,12 @@ if(PROJECT_IS_TOP_LEVEL)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 endif()
 
+if(LOCKSTEP_INSTALL)
+  include(GNUInstallDirs)
+endif()
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
+include(cmake/formulas.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(comm)
@@ -27,8 +33,14 @@ add_library(lockstep::lockstep ALIAS lockstep)
 target_link_libraries(lockstep INTERFACE lockstep::trainers)
 
 find_package(GTest CONFIG QUIET)
-if(TARGET GTest::gtest)
+if(TARGET GTest::gtest AND LOCKSTEP_INSTALL)
+  add_subdirectory(testing)
+elseif(TARGET GTest::gtest)
   add_subdirectory(testing EXCLUDE_FROM_ALL)
+endif()
+
+if(LOCKSTEP_BUILD_LESSONS OR LOCKSTEP_BUILD_TESTS)
+  add_subdirectory(examples)
 endif()
 
 if(LOCKSTEP_BUILD_TESTS)
@@ -42,3 +54,7 @@ if(LOCKSTEP_BUILD_TESTS)
 endif()
 
 add_subdirectory(bench)
+
+if(LOCKSTEP_INSTALL)
+  include(cmake/install.cmake)
+endif()

@@ -41,6 +41,8 @@ endif()
 
 set_property(GLOBAL PROPERTY LOCKSTEP_ARCHITECTURES ${lockstep_architectures})
 
+add_library(lockstep_cudart INTERFACE IMPORTED)
+target_link_libraries(lockstep_cudart INTERFACE CUDA::cudart_static)
 add_library(lockstep_cuda_headers INTERFACE IMPORTED)
 target_include_directories(lockstep_cuda_headers INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
 

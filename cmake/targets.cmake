@@ -1,29 +1,5 @@
 # How the project's own targets are made. Nothing here changes a global flag.
 
-# Adds to any target, a user's too, sources whose formulas may run on a GPU. They are plain C++,
-# which nvcc compiles if the build has CUDA. The whole target rounds as Lockstep does.
-function(lockstep_formulas target)
-  # No fused multiply-add, which could round a loop's vector body and its scalar tail apart. The
-  # other two change no result, and let loops with sqrt or a comparison use vectors.
-  set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${arithmetic}>")
-  if(NOT ARGN)
-    return()
-  endif()
-  target_sources(${target} PRIVATE ${ARGN})
-  get_property(architectures GLOBAL PROPERTY LOCKSTEP_ARCHITECTURES)
-  if(NOT architectures)
-    return()
-  endif()
-  if(NOT CMAKE_CUDA_COMPILER_LOADED)
-    message(FATAL_ERROR "Before lockstep_formulas(${target}), call enable_language(CUDA)")
-  endif()
-  list(TRANSFORM arithmetic PREPEND -Xcompiler=)
-  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${arithmetic};--fmad=false>")
-  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
-  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
-endfunction()
-
 function(lockstep_configure target)
   target_compile_features(${target} PUBLIC cxx_std_20)
   # Internal headers are included by their path from the root, as "comm/errors.h".
@@ -50,10 +26,12 @@ endfunction()
 function(lockstep_library name)
   add_library(lockstep_${name} STATIC ${ARGN})
   add_library(lockstep::${name} ALIAS lockstep_${name})
-  target_include_directories(lockstep_${name} PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/include)
+  target_include_directories(lockstep_${name} PUBLIC
+    $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
   # A project that chose no build type would otherwise train at a sixth of the speed.
   target_compile_options(lockstep_${name} PRIVATE $<$<CONFIG:>:-O3>)
-  set_target_properties(lockstep_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  set_target_properties(lockstep_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON EXPORT_NAME ${name})
   lockstep_configure(lockstep_${name})
 endfunction()
 

@@ -6,8 +6,10 @@ lockstep_library(comm
   dtype.cc
   error.cc
   output_file.cc
+  range.cc
   shape.cc
   text.cc
+  version.cc
   control/coordinator.cc
   control/diagnosis.cc
   control/key_values.cc
@@ -56,15 +58,19 @@ lockstep_library(comm
   shm/waiter.cc
   trace/recorder.cc
   trace/recording.cc
+  trace/trace_range.cc
 )
 target_link_libraries(lockstep_comm
   PUBLIC Threads::Threads
   PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_xxhash)
 
+set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS
+  "LOCKSTEP_VERSION=\"${PROJECT_VERSION}\";LOCKSTEP_DEVICES=\"cpu$<$<BOOL:${LOCKSTEP_HAS_CUDA}>:, cuda>\"")
+
 if(LOCKSTEP_HAS_CUDA)
   target_sources(lockstep_comm PRIVATE gpu/library.cc gpu/nvtx.cc gpu/runtime_cuda.cc)
   target_link_libraries(lockstep_comm
-    PRIVATE lockstep_cuda_headers CUDA::cudart_static ${CMAKE_DL_LIBS})
+    PRIVATE lockstep_cuda_headers lockstep_cudart ${CMAKE_DL_LIBS})
   # For every file that nvcc compiles, a user's too. CMake knows CUDA C++20 only from 3.25.2.
   set(nvcc --expt-relaxed-constexpr --extended-lambda)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)

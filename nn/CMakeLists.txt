@@ -3,6 +3,7 @@ lockstep_library(nn
   layer.cc
   layers/containers.cc
   layers/linear.cc
+  layers/parallel.cc
   model.cc)
 lockstep_formula_sources(nn
   layers/activations.cc

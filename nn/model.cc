@@ -39,6 +39,7 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
 
 void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found) {
   layer.index_ = layers_++;
+  communicates_ = communicates_ || layer.communicates();
   layer.first_weight_ = length_;
   for (const auto& parameter : layer.parameters_) {
     parameter->name_.insert(0, prefix);

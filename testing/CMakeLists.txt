@@ -1,5 +1,9 @@
 lockstep_library(testing
+  faults.cc
+  gradients.cc
   program.cc
   rank_side.cc
-  ranks.cc)
-target_link_libraries(lockstep_testing PUBLIC lockstep::comm GTest::gtest)
+  ranks.cc
+  sync.cc
+  sync_diagnosis.cc)
+target_link_libraries(lockstep_testing PUBLIC lockstep::nn GTest::gtest)

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "comm/launch/settings.h"
+#include "testing/faults.h"
 #include "testing/records.h"
 
 namespace lockstep::testing {
@@ -49,7 +50,9 @@ void be_a_rank(const std::filesystem::path& directory, const Body& body, const O
 
   const auto watched_body = [&](Group& world, Store& store) {
     try {
+      FaultInjector faults(world, options.faults);
       body(world, store);
+      if (!recorder->body_was_cut_short()) faults.expect_all_came();
     } catch (const Error& error) {
       append_record(directory / error_file(rank),
                     detail::Failure{error.kind(), error.what(), error.ranks()});

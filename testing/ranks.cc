@@ -9,6 +9,7 @@
 
 #include <lockstep/testing/ranks.h>
 
+#include "comm/errors.h"
 #include "comm/launch/launcher.h"
 #include "comm/launch/settings.h"
 #include "testing/rank_side.h"
@@ -134,6 +135,12 @@ void show_output(const Outcome& outcome) {
 }
 
 Outcome run_or_replay(int world_size, const Body& body, const Options& options, bool must_succeed) {
+  for (const Fault& fault : options.faults) {
+    if (fault.rank < 0 || fault.rank >= world_size || fault.call < 1)
+      detail::bad_argument(
+          "a fault needs a rank below {} and a call from 1, not rank {} and call {}", world_size,
+          fault.rank, fault.call);
+  }
   std::vector<JobRecord>& history = History::of_current_test();
   if (const auto directory = detail::variable(directory_variable)) {
     const auto earlier = read_records<JobRecord>(fs::path(*directory) / earlier_jobs_file());

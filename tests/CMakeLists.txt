@@ -86,7 +86,10 @@ target_compile_definitions(cluster_test_objects
 lockstep_suite(sample_tests_objects testing/sample_tests.cc)
 add_executable(sample_tests)
 target_link_libraries(sample_tests PRIVATE sample_tests_objects GTest::gtest_main)
-lockstep_test(testing_test SOURCES testing/ranks_test.cc PROGRAMS sample_tests)
+lockstep_test(testing_test
+  SOURCES testing/faults_test.cc testing/ranks_test.cc testing/sync_test.cc
+  LIBRARIES lockstep::lockstep
+  PROGRAMS sample_tests)
 
 lockstep_test(tensor_test
   SOURCES
@@ -114,6 +117,7 @@ lockstep_test(nn_test
     nn/layers_test.cc
     nn/model_test.cc
     nn/optimizer_test.cc
+    nn/parallel_test.cc
   LIBRARIES lockstep::nn)
 
 lockstep_test(trainers_test
@@ -133,6 +137,18 @@ lockstep_test(programs_test
     trainers/resume_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib
   PROGRAMS lockstep-bench lockstep-run trainer)
+
+lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
+add_subdirectory(docs)
+
+if(LOCKSTEP_INSTALL)
+  foreach(route install deb fetch)
+    add_test(NAME Package.${route}
+      COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/route.sh ${route} ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
+    set_tests_properties(Package.${route} PROPERTIES
+      LABELS package RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1800 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+  endforeach()
+endif()
 
 foreach(peer pytorch tensorboard)
   add_test(NAME Python.${peer}

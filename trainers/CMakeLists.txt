@@ -8,6 +8,7 @@ lockstep_library(trainers
   data/column_roles.cc
   data/csv_reader.cc
   data/data_request.cc
+  data/decimal_marks.cc
   data/encoding.cc
   data/idx_file.cc
   data/input_file.cc
@@ -33,7 +34,8 @@ lockstep_library(trainers
   sync/sharded.cc
   sync/slice_sum.cc
   sync/strategy.cc
-  trainer.cc)
+  trainer.cc
+  verifier.cc)
 lockstep_formula_sources(trainers sync/sum_tree.cc)
 target_link_libraries(lockstep_trainers
   PUBLIC lockstep::nn

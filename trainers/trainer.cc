@@ -13,6 +13,7 @@
 #include "comm/phase.h"
 #include "comm/text.h"
 #include "trainers/agreement.h"
+#include "trainers/verifier.h"
 
 namespace lockstep {
 namespace {
@@ -88,6 +89,11 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
       feed_(data, divide_rounding_up(options_.batch_size, sync_->micro_batches()), model.device()),
       gradient_norm_(Tensor::empty({}, model.device())),
       own_losses_(Tensor::zeros({std::ssize(figures_), sync_->micro_batches()}, model.device())) {
+  if (model.communicates()) {
+    bad_argument(
+        "the trainer cannot take a layer that communicates, since ranks run unequal numbers of "
+        "micro-batches; write the loop yourself");
+  }
   const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
   progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
   check_members_agree();
@@ -110,6 +116,7 @@ void Trainer::check_members_agree() const {
        {"seed", text(options_.seed)},
        {"sync strategy", options_.sync},
        {"sum order", std::string(to_string(options_.sum_order))},
+       {"choice to verify", options_.verify ? "yes" : "no"},
        {"device", std::string(to_string(model_.device()))},
        {"number of weights", text(model_.weights().elements())},
        {"initial weights", detail::fingerprint(model_.weights())}},
@@ -145,9 +152,13 @@ const Progress& Trainer::step() {
   }
   batch_ = std::span(order_).subspan(samples.begin, samples.size());
 
-  const auto [gradient, loss_sum] = sync_->sum(
-      [this](int micro_batch, const Buffer& out) { compute_gradient(micro_batch, View::of(out)); });
+  const auto [gradient, loss_sum] = sync_->sum([this](int micro_batch, const Buffer& out) {
+    const View losses = own_losses_.select(0, progress_.steps % std::ssize(figures_));
+    compute_gradient(micro_batch, View::of(out), losses.select(0, micro_batch),
+                     [this](std::int64_t first) { sync_->done_from(first); });
+  });
   gradient_ = View::of(gradient);
+  if (options_.verify) verify_gradient();
   Figures& figures = figures_[step % figures_.size()];
   figures.loss_sum.start(View::of(loss_sum));
   if (options_.clip_norm) {
@@ -263,7 +274,8 @@ void Trainer::restore(const TrainerState& state) {
 }
 
 // Nothing here depends on which rank runs it.
-void Trainer::compute_gradient(int micro_batch, const View& out) {
+void Trainer::compute_gradient(int micro_batch, const View& out, const View& own_loss,
+                               const nn::BackwardProgress& progress) {
   const Range share = share_of(std::ssize(batch_), sync_->micro_batches(), micro_batch);
   if (share.size() == 0) {
     fill(out, 0);
@@ -280,11 +292,17 @@ void Trainer::compute_gradient(int micro_batch, const View& out) {
   // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
   loss.gradient /= static_cast<float>(batch_.size());
   const std::int64_t weights = model_.weights().elements();
-  const View own_loss =
-      own_losses_.select(0, progress_.steps % std::ssize(figures_)).select(0, micro_batch);
   copy(sum(loss.losses, 0, own_loss), out.select(0, weights));
-  model_.backward(loss.gradient, context_, out.slice(0, 0, weights),
-                  [this](std::int64_t first) { sync_->done_from(first); });
+  model_.backward(loss.gradient, context_, out.slice(0, 0, weights), progress);
+}
+
+void Trainer::verify_gradient() {
+  const Phase phase("verify");
+  Tensor unused_loss = Tensor::empty({}, model_.device());
+  detail::verify_gradient(group_, model_, *sync_, options_.sum_order, gradient_,
+                          progress_.steps + 1, [&](int micro_batch, const View& out) {
+                            compute_gradient(micro_batch, out, unused_loss, {});
+                          });
 }
 
 Trainer::Scored Trainer::score(const Dataset& data, std::span<const std::int64_t> indices,

@@ -9,6 +9,7 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/comm/comm.h>
+#include <lockstep/comm/version.h>
 
 #include "bench/collectives/cases.h"
 #include "comm/errors.h"
@@ -71,9 +72,11 @@ Flags parse_flags(int argc, char** argv) try {
       ("ops", "Some of " + names_of_cases() + " (default: all)", list(), "NAME,NAME")
       ("bytes", "Sizes of the larger buffer", list()->default_value("4,64,1K,16K,256K,4M,64M"), "N,N")
       ("json", "Print a line of JSON for each result")
+      ("version", "Show the version, and the backends that are built in")
       ("h,help", "Show this");
   // clang-format on
   const cxxopts::ParseResult parsed = options.parse(argc, argv);
+  if (parsed.count("version") > 0) return {.help = describe_build()};
   if (parsed.count("help") > 0) return {.help = options.help()};
   if (!parsed.unmatched().empty())
     bad_input("'{}' belongs to no flag; see --help", parsed.unmatched().front());

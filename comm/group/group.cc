@@ -69,6 +69,8 @@ constexpr ReduceOp no_op = ReduceOp::sum;
 
 }  // namespace
 
+detail::Session& detail::session_of(const Group& group) { return *group.session_; }
+
 Group::Group(std::shared_ptr<detail::Session> session,
              std::shared_ptr<const detail::Membership> members)
     : session_(std::move(session)), members_(std::move(members)) {}

@@ -136,6 +136,7 @@ void Session::connect() {
 }
 
 void Session::run(const Operation& operation) {
+  if (before_call_) before_call_();
   fail_if_abandoned();
   in_call = true;
   try {
@@ -149,6 +150,7 @@ void Session::run(const Operation& operation) {
 }
 
 Executor::Ticket Session::start(const Operation& operation) {
+  if (before_call_) before_call_();
   fail_if_abandoned();
   return executor_.start(operation);
 }

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <exception>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -63,6 +64,9 @@ class Session {
   bool failure_was_seen() const { return failure_seen_; }
   void note_failure_seen() { failure_seen_ = true; }
 
+  /// For tests that inject faults. Set it while no other thread makes calls.
+  void before_each_call(std::function<void()> action) { before_call_ = std::move(action); }
+
   void promise_to_stop(bool holds) { link_->post(StopPromise{holds}); }
 
   /// Whether the calling thread is inside an operation, as a signal handler may be.
@@ -85,6 +89,7 @@ class Session {
   std::mutex groups_mutex_;
   std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
 
+  std::function<void()> before_call_;
   Ledger ledger_;
   std::unique_ptr<Server> server_;  ///< Only in rank 0, under a launcher that is not Lockstep's.
   std::shared_ptr<Link> link_;

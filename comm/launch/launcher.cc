@@ -150,8 +150,14 @@ class Launcher {
 
   void stop(int signal) {
     const bool insists = stop_signal_.has_value();
-    if (!insists) stop_signal_ = signal;
-    if (insists || !std::ranges::all_of(ranks_, &Rank::promised_to_stop)) {
+    // One request can come twice, as from `timeout`, and must not cut short the ranks' saving.
+    if (insists && is_saving_ && running_for_ - stopped_at_ < Seconds(1)) return;
+    if (!insists) {
+      stop_signal_ = signal;
+      stopped_at_ = running_for_;
+      is_saving_ = std::ranges::all_of(ranks_, &Rank::promised_to_stop);
+    }
+    if (insists || !is_saving_) {
       // Ctrl-C reaches the ranks too, and their deaths may have been seen first. The signal is the
       // true cause of those.
       const Failure stopped{ErrorKind::stopped, "stopped by " + name_signal(signal)};
@@ -199,6 +205,8 @@ class Launcher {
   std::optional<Failure> failure_;
   std::optional<int> stop_signal_;
   Seconds running_for_{};
+  Seconds stopped_at_{};
+  bool is_saving_ = false;
   Seconds failed_for_{};
   bool reported_ = false;
 };

@@ -2,6 +2,8 @@
 #include <cstdio>
 #include <string_view>
 
+#include <lockstep/comm/version.h>
+
 #include "comm/console.h"
 #include "comm/errors.h"
 #include "comm/launch/launcher.h"
@@ -19,6 +21,7 @@ Options:
   -n, --world-size N  How many ranks (default: one for each GPU, or for each core up to 8)
       --backend NAME  What moves the data (default: the program's choice)
       --timeout S     The most seconds that one call may take (default: the program's choice)
+      --version       Show the version, and the backends that are built in
   -h, --help          Show this
 
 Each rank finds its number in LOCKSTEP_RANK, and their count in LOCKSTEP_WORLD_SIZE.
@@ -37,6 +40,7 @@ int run_program(int argc, char** argv) {
       break;
     }
     if (argument == "-h" || argument == "--help") return std::fputs(help, stdout) < 0 ? 1 : 0;
+    if (argument == "--version") return std::fputs(describe_build().c_str(), stdout) < 0 ? 1 : 0;
     const std::size_t name_end = argument.starts_with("--") ? argument.find('=') : 2;
     const std::string name = argument.substr(0, name_end);
     auto* flag = name == "-n" ? &flags.world_size : flags.find(name);

@@ -45,14 +45,14 @@ StopSignal::StopSignal(Group world) : world_(std::move(world)), last_look_(now()
     sigaction(signals.at(i), nullptr, &earlier_actions.at(i));
     if (earlier_actions.at(i).sa_handler != SIG_IGN) sigaction(signals.at(i), &action, nullptr);
   }
-  world_.session_->promise_to_stop(true);
+  detail::session_of(world_).promise_to_stop(true);
 }
 
 // After a signal the handler stays, since that signal's twin may still be on its way.
 StopSignal::~StopSignal() {
   is_held = false;
   if (noted != 0 || agreed_ != 0) return;
-  world_.session_->promise_to_stop(false);
+  detail::session_of(world_).promise_to_stop(false);
   for (std::size_t i = 0; i < signals.size(); ++i)
     sigaction(signals.at(i), &earlier_actions.at(i), nullptr);
 }

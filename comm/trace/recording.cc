@@ -23,9 +23,16 @@ std::vector<Event> gaps_between_calls(const Recording& recording) {
   return gaps;
 }
 
+std::string as_json(std::string_view text) {
+  std::string escaped;
+  for (const unsigned char c : text)
+    escaped += c < ' ' || c == '"' || c == '\\' ? fmt::format("\\u{:04x}", c)
+                                                : std::string(1, static_cast<char>(c));
+  return escaped;
+}
+
 }  // namespace
 
-// Names are Lockstep's own, so none needs escaping.
 std::string to_perfetto(const std::map<int, Recording>& recordings) {
   std::int64_t origin = std::numeric_limits<std::int64_t>::max();
   for (const auto& [rank, recording] : recordings) {
@@ -54,7 +61,7 @@ std::string to_perfetto(const std::map<int, Recording>& recordings) {
       fmt::format_to(out,
                      ",\n"
                      R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f})",
-                     name, process, process + 1 + static_cast<int>(event.lane),
+                     as_json(name), process, process + 1 + static_cast<int>(event.lane),
                      static_cast<double>(event.start - origin) / 1000,
                      static_cast<double>(event.length) / 1000);
       if (event.lane == Lane::collectives) {

@@ -1,6 +1,7 @@
 // For layers that work along the last axis, and take all the others as rows.
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <string_view>
 
@@ -14,6 +15,9 @@ inline std::int64_t checked_width(std::int64_t width, std::string_view layer) {
   if (width < 1) detail::bad_argument("{} needs a width of at least 1, not {}", layer, width);
   return width;
 }
+
+/// A Linear starts within this of 0.
+inline float fan_in_bound(std::int64_t inputs) { return 1 / std::sqrt(static_cast<float>(inputs)); }
 
 /// Throws unless `input` is [samples, ..., n], with n the last length of `weight`.
 inline void check_features(const ConstView& input, const Shape& weight, std::string_view layer) {

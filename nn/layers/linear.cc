@@ -1,4 +1,3 @@
-#include <cmath>
 
 #include <lockstep/nn/layers.h>
 
@@ -8,24 +7,31 @@ namespace lockstep::nn {
 namespace {
 
 Initializer fan_in_uniform(std::int64_t inputs) {
-  const float bound = 1 / std::sqrt(static_cast<float>(inputs));
-  return uniform(-bound, bound);
+  return uniform(-fan_in_bound(inputs), fan_in_bound(inputs));
 }
 
 }  // namespace
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs)
+    : Linear(inputs, outputs, fan_in_uniform(inputs), fan_in_uniform(inputs)) {}
+
+Linear::Linear(std::int64_t inputs, std::int64_t outputs, Initializer weight, Initializer bias)
     : weight_(add_parameter("weight",
                             {checked_width(outputs, "Linear"), checked_width(inputs, "Linear")},
-                            fan_in_uniform(inputs))),
-      bias_(add_parameter("bias", {outputs}, fan_in_uniform(inputs))) {}
+                            std::move(weight))),
+      bias_(add_parameter("bias", {outputs}, std::move(bias))) {}
 
 LastingView Linear::forward(const ConstView& input, Context& context) const {
+  const View output = multiply(input, context);
+  output += bias_.value();
+  return output;
+}
+
+View Linear::multiply(const ConstView& input, Context& context) const {
   check_features(input, weight_.shape(), "Linear");
   context.save(input);
   const View output = context.allocate(input.shape().with(-1, weight_.shape()[0]));
   matmul(as_rows(input), weight_.value().transpose(), as_rows(output));
-  output += bias_.value();
   return output;
 }
 

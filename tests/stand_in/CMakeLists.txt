@@ -42,3 +42,11 @@ target_link_libraries(stand_in_suites PRIVATE lockstep::lockstep lockstep_cuda_h
 stand_in_program(tests/own_test stand_in_suites test_support GTest::gtest_main)
 add_dependencies(stand_in_own_test stand_in_trainer)
 lockstep_discover(stand_in_own_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3)
+
+get_property(lessons GLOBAL PROPERTY LOCKSTEP_LESSONS)
+stand_in_program(tests/course_test course_test_objects test_support GTest::gtest_main)
+foreach(lesson ${lessons})
+  stand_in_program(examples/${lesson} ${lesson}_objects)
+  add_dependencies(stand_in_course_test stand_in_${lesson})
+endforeach()
+lockstep_discover(stand_in_course_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3)

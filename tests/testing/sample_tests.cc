@@ -9,6 +9,11 @@
 using lockstep::Group;
 using lockstep::testing::on_ranks;
 
+TEST(Sample, AFaultNeverComes) {
+  lockstep::testing::on_ranks(2, [](lockstep::Group& world) { world.barrier(); },
+                              {.faults = {lockstep::testing::Fault::kill(1, 9)}});
+}
+
 LOCKSTEP_TEST(Sample, Passes, 3) {
   int x = world.rank();
   world.all_reduce(x);

@@ -86,7 +86,9 @@ TEST_F(NumPy, SeveralTargetsMakeARegression) {
   const detail::Data data = detail::read_data({.path = npz(both(x, x))});
   EXPECT_FALSE(data.schema.classifies());
   EXPECT_EQ(data.train.targets.shape(), (Shape{3, 2}));
-  EXPECT_NEAR(data.schema.target_scaling.undo(data.train.targets.data()[1]), 4, 1e-6);
+  EXPECT_NEAR(data.schema.target_scalings[1].undo(data.train.targets.data()[1]), 4, 1e-6);
+  EXPECT_THAT(values_of(mean(data.train.targets, 0)),
+              near({0, 0}, 1e-6));  // Each by its own scale.
 }
 
 TEST_F(NumPy, AFolderAndTheOtherCommonNamesWorkToo) {
@@ -141,6 +143,18 @@ TEST_F(NumPy, AnyDamageToAnArchiveIsRefusedOrHarmless) {
       }
     }
   }
+}
+
+TEST_F(NumPy, ArraysThatGoUnusedAreNamed) {
+  const detail::Data data = detail::read_data(
+      {.path = npz({{"x_train.npy", x}, {"y_train.npy", y}, {"x_test.npy", x}, {"x_val.npy", x}})});
+  EXPECT_TRUE(says(data.notes.at(0), {"a tenth is held out", "x_val.npy"}));
+}
+
+TEST_F(NumPy, WithNoSchemaOnlyBytesAreScaled) {
+  const detail::Data data = detail::read_inputs({.path = write("x.npy", x)});
+  EXPECT_THAT(values_of(data.test.inputs), ElementsAre(0, 4, 1, 2, 3, 4));
+  EXPECT_EQ(divisor_of(data.schema, data.test.inputs.dtype()), 1);
 }
 
 }  // namespace

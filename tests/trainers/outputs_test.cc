@@ -170,5 +170,37 @@ TEST_F(Outputs, RanksOfAHostMapOneCopyOfTheData) {
   EXPECT_EQ(inodes.count(*inodes.begin()), 3);
 }
 
+TEST_F(Outputs, ARowOfEmptyCellsKeepsItsPlaceAmongPredictions) {
+  train(plants);
+  const std::vector<std::string> lines =
+      lines_of(predict("height,leaf width,light\n8,1,shade\n,,\n\n140,1.5,sun\n,,\n").out);
+  EXPECT_THAT(lines, ElementsAre("species,probability", HasSubstr("moss"), ",", HasSubstr("reed")));
+}
+
+TEST_F(Outputs, NamedLayersAreOrderedByTheirShapesOrRefused) {
+  const auto predict_with = [&](const detail::NamedArrays& layers, const std::string& flags) {
+    detail::save_safetensors(path("m"), layers, {});
+    return trainer(fmt::format("--init {} --predict {} --ignore note {}", path("m"),
+                               write("x.csv", "a,b,note\n1,2,hi\n"), flags));
+  };
+  const Tensor square = Tensor::of({2, 2}, {1, 0, 0, 2});
+  const Tensor head = Tensor::of({1, 2}, {1, -1});
+  EXPECT_EQ(predict_with({{"trunk.weight", square}, {"head.weight", head}}, "").out, "y\n-3\n");
+  EXPECT_EQ(predict_with({{"weight", head}}, "--task classification").out,
+            "label,probability\n0,0.731059\n");
+  EXPECT_TRUE(is_refusal(predict_with({{"input.weight", square}, {"hidden.weight", square}}, ""),
+                         {"one order"}));
+}
+
+TEST_F(Outputs, ARegressionOfFormatOneStillPredictsTheSame) {
+  const std::string inputs = write("x.npy", npy("<f4", "1, 2", bytes_of<float>({300, -40})));
+  const std::string line = lines_of(trainer("--init " + sample("format-1/regression.safetensors") +
+                                            " --predict " + inputs)
+                                        .out)
+                               .at(1);
+  EXPECT_NEAR(std::stod(line), 1894.146, 0.01);
+  EXPECT_NEAR(std::stod(last_cell(line)), -0.0407203, 1e-6);
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -204,5 +204,27 @@ TEST(TrainerProgram, HelpGivesDefaultsAndExamples) {
       says(result.out, {"--world-size N", "(default: 256,128)", "Examples:", "Exit status"}));
 }
 
+TEST(TrainerProgram, VerifyPassesEveryStrategyAndChangesNothing) {
+  const std::string task =
+      "--world-size 3 --hidden 40,30 --dropout 0.1 --clip-norm 0.1 --batch-size 997 --steps 22";
+  for (const std::string& sync : sync_strategies()) {
+    const ProgramResult result = trainer(fmt::format("{} --verify --sync {}", task, sync));
+    EXPECT_TRUE(says(result.err, {"verified 22 steps", "bit for bit"}));
+    EXPECT_EQ(result.out, trainer(task).out);
+    EXPECT_TRUE(says(trainer(fmt::format("{} --verify --sum-order any --sync {}", task, sync)).err,
+                     {"verified 22 steps", "but for rounding"}));
+  }
+}
+
+TEST(TrainerProgram, EveryProgramsVersionListsTheBackends) {
+  for (const char* program : {"bin/trainer", "bin/lockstep-run", "bin/lockstep-bench"}) {
+    const ProgramResult result = Program({built(program), "--version"}).wait();
+    EXPECT_THAT(
+        result.out,
+        MatchesRegex("Lockstep [0-9.]+\nbackends: shm, gloo(, nccl)?\ndevices: cpu(, cuda)?\n"));
+    EXPECT_EQ(result.out.find("nccl") != std::string::npos, available_backends().size() == 3);
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -97,6 +97,10 @@ TEST_F(Resume, TheFirstSignalSavesTheStepThatAllAgreeOn) {
     await_a_checkpoint_after(steps_saved());
     // A scheduler signals the launcher; somebody with `kill` may pick any one rank.
     kill(signal == SIGINT ? program.pid() : ranks_of(program).back(), signal);
+    if (signal == SIGINT) {
+      sleep_for(0.002);
+      program.signal(signal);  // As `timeout` does.
+    }
     const ProgramResult result = program.wait();
     EXPECT_EQ(result.status, 128 + signal);
     EXPECT_EQ(occurrences(result.err,
@@ -125,8 +129,10 @@ TEST_F(Resume, WithNoCheckpointItStartsAfreshAndAFinishedRunStaysAsItIs) {
   EXPECT_TRUE(says(first.err, {"no checkpoint yet"}));
   EXPECT_EQ(first.out, trainer(task + "--epochs 1").out);
   const std::string model = read_file(path("run/model.safetensors"));
+  const std::string report = read_file(path("run/report.html"));
   EXPECT_EQ(trainer(run + "--epochs 1 --resume").out, first.out);
   EXPECT_EQ(read_file(path("run/model.safetensors")), model);
+  EXPECT_EQ(read_file(path("run/report.html")), report);
 }
 
 TEST_F(Resume, TheMicroBatchCountComesFromTheCheckpoint) {

@@ -1,4 +1,5 @@
-#include <fmt/format.h>
+
+#include <fmt/ranges.h>
 
 #include "tests/support/values.h"
 #include "tests/trainers/files.h"
@@ -67,6 +68,7 @@ TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
                                   replaced(clean, "\n", "\r\n"),
                                   replaced(clean, "\n", "\r"),
                                   replaced(clean, ",", "\t"),
+                                  replaced(clean, ",", " "),
                                   replaced(clean, ",", " | "),
                                   semicolons,
                                   replaced(semicolons, ".", ","),
@@ -122,7 +124,7 @@ TEST_F(Tables, TheTaskIsInferredAndCanBeOverridden) {
   EXPECT_FALSE(read(prices).schema.classifies());
   EXPECT_THAT(read(grades).schema.labels, ElementsAre("3", "4", "5", "6"));
   EXPECT_EQ(read(prices, {.classifies = true}).schema.outputs, 40);
-  EXPECT_DOUBLE_EQ(read(grades, {.classifies = false}).schema.target_scaling.mean, 4.5);
+  EXPECT_DOUBLE_EQ(read(grades, {.classifies = false}).schema.target_scalings.front().mean, 4.5);
   EXPECT_TRUE(
       is_refused(clean, {"row 2", "'cat'", "--task classification"}, {.classifies = false}));
 }
@@ -172,9 +174,8 @@ TEST_F(Tables, IdentifiersAreLeftOutWithAWarning) {
 TEST_F(Tables, ALoneSpellingGetsAWarning) {
   const std::string many =
       table_of(40, "x,y", [](int i) { return i % 2 == 0 ? "red,cat" : "blue,dog"; });
-  EXPECT_THAT(
-      read(many + "red.,cat\nred,cta\n").notes,
-      ElementsAre(HasSubstr("row 42, column 'x': no other row has 'red.'"), HasSubstr("'cta'")));
+  EXPECT_THAT(read(many + "red.,cat\nred,cta\n").notes,
+              ElementsAre(HasSubstr("column 'x': only row 42 has 'red.'"), HasSubstr("'cta'")));
 }
 
 TEST_F(Tables, LaterTablesAreMatchedByNameOrElseByPosition) {
@@ -220,6 +221,47 @@ TEST_F(Tables, RowsSurviveTheBoundsBetweenPiecesOfALargeFile) {
   EXPECT_EQ(data.train.inputs.shape()[0], count);
   EXPECT_EQ(data.schema.outputs, 3);
   EXPECT_NEAR(data.schema.fields.front().scaling.mean, 0.5, 1e-9);
+}
+
+TEST_F(Tables, WhatMayNotBeMeantGetsAWarning) {
+  const auto notes = [&](const std::string& text, const DataRequest& request = {}) {
+    return fmt::format("{}", fmt::join(read(text, request).notes, "\n"));
+  };
+  EXPECT_TRUE(says(notes(clean + "1.5,red,NA\n"), {"'NA' counts as a value", "--missing drop"}));
+  expect_the_clean_values(read(clean + "1.5,red,NA\n", {.missing = Missing::drop}));
+  EXPECT_TRUE(says(notes("x,y\n1,1.1\n2,1.10\n3,2\n"), {"'1.1' and '1.10' are one number"}));
+  EXPECT_TRUE(says(notes("x;y\n2,590;a\n800;b\n"), {"'2,590' in row 2", "not as thousands"}));
+  EXPECT_TRUE(
+      says(notes(table_of(60, "area,PassengerId,y",
+                          [](int i) { return fmt::format("{} m2,{},{}", i % 15, i * i, i % 2); })),
+           {"15 values", "unrelated words", "'PassengerId' is left out"}));
+}
+
+TEST_F(Tables, WhatCouldBeMisreadIsRefused) {
+  EXPECT_TRUE(is_refused("x;y\n2.590;a\n800;b\n", {"'2.590' in row 2", "decimals or thousands"}));
+  EXPECT_TRUE(is_refused("x,y\n1,1\n2,2\n3,1\n4,#DIV/0!\n5,2\n6,1\n", {"row 5", "among numbers"}));
+  EXPECT_TRUE(is_refused(clean + "1.5,red,\"cat\n3.5,red,dog\n1.5,red,\"cat\"\n",
+                         {"row 6", "quote is left open"}));
+  EXPECT_THAT(read(replaced(clean, "cat", "5\" cat")).schema.labels, ElementsAre("5\" cat", "dog"));
+
+  const detail::Schema one_input = read("x,y\n0.5,a\n1.5,b\n").schema;
+  for (const char* text : {"0,1\n0,5\n", "x\n0,1\n0,5\n"}) {
+    EXPECT_TRUE(is_error(
+        error_from([&] { read_inputs({.path = write("new.csv", text), .schema = one_input}); }),
+        ErrorKind::input, {"new.csv"}))
+        << text;
+  }
+}
+
+TEST_F(Tables, AHeaderOfNumbersAsPandasWritesIsAHeader) {
+  const detail::Data data = read(table_of(12, ",0,1,2", [](int i) {
+    return fmt::format("{},{},{},{}", i, i % 2 * 2, i % 2 * 20, i % 2);
+  }));
+  EXPECT_EQ(data.train.inputs.shape(), (Shape{12, 2}));
+  EXPECT_THAT(
+      values_of(read_inputs({.path = write("new.csv", "1,0\n40,0\n"), .schema = data.schema})
+                    .test.inputs),
+      near({-1, 3}, 1e-6));
 }
 
 }  // namespace

@@ -289,5 +289,44 @@ LOCKSTEP_TEST(Trainer, RefusesOptionsOutOfRange, 1) {
       refuses([] { const TensorDataset data(inputs_of(3), labels_of(2)); }, {"[3, 5]", "[2]"}));
 }
 
+/// Passes its input on, but from its `from`-th step on scales the gradient by `factor`.
+class Drift : public nn::Layer {
+ public:
+  Drift(std::int64_t from, float factor) : from_(from), factor_(factor) {}
+  LastingView forward(const ConstView& input, nn::Context& /*context*/) const override {
+    return input;
+  }
+  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override {
+    return context.keep(output_gradient * (context.pass().step + 1 >= from_ ? factor_ : 1));
+  }
+
+ private:
+  std::int64_t from_;
+  float factor_;
+};
+
+LOCKSTEP_TEST(Verify, NamesTheStepAndElementAtWhichARankGoesItsOwnWay, 3) {
+  for (const std::string& sync : sync_strategies()) {
+    for (const SumOrder order : {SumOrder::fixed, SumOrder::any}) {
+      Rig rig(world, 100, {.batch_size = 30, .sync = sync, .sum_order = order, .verify = true},
+              nn::Model(nn::Sequential(nn::Linear(features, 200),
+                                       Drift(3, world.rank() == 1 ? 1.001F : 1),
+                                       nn::Linear(200, classes))));
+      EXPECT_TRUE(is_error(error_from([&] { rig.trainer.fit(); }), ErrorKind::mismatch,
+                           {"step 3", "0.weight[0, 0]"}))
+          << sync;
+    }
+  }
+}
+
+LOCKSTEP_TEST(TrainerLayers, OneThatCommunicatesIsRefused, 2) {
+  EXPECT_TRUE(refuses(
+      [&] {
+        Rig(world, 10, {},
+            nn::Model(nn::Sequential(nn::AllGather(world), nn::Linear(features, classes))));
+      },
+      {"communicates"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

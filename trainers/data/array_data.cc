@@ -9,6 +9,7 @@
 #include "comm/errors.h"
 #include "comm/numbers.h"
 #include "trainers/data/array_set.h"
+#include "trainers/data/categories.h"
 #include "trainers/data/encoding.h"
 #include "trainers/data/targets.h"
 
@@ -19,7 +20,7 @@ namespace {
 constexpr float tame = 10;
 
 /// As bytes if they are all whole numbers from 0 to 255, else as float32.
-Array read_x(const ArraySet& set, Split split) {
+Array read_x(const ArraySet& set, Split split, bool may_become_bytes = true) {
   Array x = set.read(split, Content::inputs);
   if (!x.texts.empty()) bad_input("{} holds strings, but inputs must be numbers", x.name);
   if (set.is_idx() && x.shape.size() == 1)
@@ -34,7 +35,8 @@ Array read_x(const ArraySet& set, Split split) {
     bad_input("{} holds a value that is not finite as a float32, at [{}, {}]; fill or drop it",
               x.name, at / width, at % width);
   }
-  if (std::ranges::all_of(values, [](float v) { return v >= 0 && v <= 255 && v == std::floor(v); }))
+  if (may_become_bytes &&
+      std::ranges::all_of(values, [](float v) { return v >= 0 && v <= 255 && v == std::floor(v); }))
     x.values = cast(x.values, DType::uint8);
   return x;
 }
@@ -117,8 +119,8 @@ Tensor rows_of(const Tensor& x, const RowList& rows) {
 Tensor encode_inputs(const Schema& schema, Tensor x, const std::string& name) {
   const std::int64_t width = x.shape()[1];
   if (width != schema.inputs)
-    bad_input("{} has {} values in each sample, but the model takes {}", name, width,
-              schema.inputs);
+    bad_input("{} has {} samples of {} values, but the model takes {} values", name, x.shape()[0],
+              width, schema.inputs);
   const std::vector<Scaling>& scalings = schema.scalings;
   if (x.dtype() == DType::uint8 && scalings.size() == 1 && scalings.front().mean == 0) return x;
   if (x.dtype() != DType::float32) x = cast(x, DType::float32);
@@ -154,13 +156,19 @@ Data read_array_data(const DataRequest& request) {
       request.schema ? request.schema->classifies() : request.classifies.value_or(true);
   Array x = read_x(set, split);
   const Table y = read_y(set, split, x, may_classify);
-  const bool has_test = request.test_path || set.has(Split::test, Content::inputs) ||
-                        set.has(Split::test, Content::targets);
+  // Test inputs with no labels are for --predict, but MNIST's four files belong together.
+  const bool has_test = request.test_path || set.has(Split::test, Content::targets) ||
+                        (set.is_idx() && set.has(Split::test, Content::inputs));
   RowList training = all_rows(x.items());
   const RowList held = has_test ? RowList() : hold_out(training, request.seed, x.name);
 
   Data data{request.schema.value_or(Schema{})};
   Schema& schema = data.schema;
+  if (!has_test && (!set.other_arrays().empty() || set.has(Split::test, Content::inputs))) {
+    data.notes.push_back(fmt::format(
+        "{} has no x_test with a y_test, so a tenth is held out{}", request.path,
+        set.other_arrays().empty() ? "" : "; not used: " + list_some(set.other_arrays())));
+  }
   if (!request.schema) {
     schema.inputs = x.values.shape()[1];
     schema.scalings = fit_scalings(x.values, training);
@@ -200,7 +208,9 @@ Data read_array_data(const DataRequest& request) {
 
 Data read_array_inputs(const DataRequest& request) {
   const ArraySet set(request.path);
-  Array x = read_x(set, set.first_of({Split::test, Split::unnamed, Split::train}));
+  // With no schema the dtype decides, so that no sample's prediction depends on the others.
+  Array x = read_x(set, set.first_of({Split::test, Split::unnamed, Split::train}),
+                   request.schema.has_value());
   const Scaling plain{0, x.values.dtype() == DType::uint8 ? 255.0 : 1.0};
   Data data{request.schema.value_or(Schema{.inputs = x.values.shape()[1], .scalings = {plain}})};
   warn_of_other_range(data.schema, x, data.notes);

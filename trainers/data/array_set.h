@@ -29,6 +29,9 @@ class ArraySet {
   /// Throws if it is not there.
   Array read(Split split, Content content) const;
 
+  /// Those whose names say neither inputs nor targets of a split.
+  const std::vector<std::string>& other_arrays() const { return other_arrays_; }
+
   bool is_idx() const { return is_idx_; }
 
  private:

@@ -45,6 +45,39 @@ std::int64_t CategoryIndex::find(std::int64_t row) {
   return entry->second = found == by_identity_.end() ? -1 : found->second;
 }
 
+void warn_of_odd_categories(const Table& table, const Column& column,
+                            const std::vector<std::string>& values, const RowList& rows,
+                            Notes& notes) {
+  if (values.empty()) return;
+  const auto warn = [&](const std::string& oddity) {
+    notes.push_back(fmt::format("{}, column {}: {}", table.name, quote(column.name), oddity));
+  };
+  if (!column.merged_spellings().empty())
+    warn(column.merged_spellings() + " are one number, and so count as one value");
+  if (const auto mark = std::ranges::find_if(values, marks_missing_word); mark != values.end())
+    warn(quote(*mark) +
+         " counts as a value of its own; if it marks missing ones, pass --missing drop");
+  const auto is_amount = [](const std::string& value) {
+    return value[0] >= '0' && value[0] <= '9' && !read_number(value);
+  };
+  if (values.size() > 10 && 2 * std::ranges::count_if(values, is_amount) > std::ssize(values))
+    warn(
+        fmt::format("its {} values, such as {}, count as unrelated words; save dates and amounts "
+                    "as plain numbers",
+                    values.size(), quote(values.back())));
+
+  if (rows.size() < 10 * values.size()) return;
+  CategoryIndex index(values, column);
+  std::vector<std::int64_t> counts(values.size());
+  for (const std::int64_t row : rows) ++counts.at(index.find(row));
+  const auto lone = std::ranges::find_if(rows, [&](std::int64_t row) {
+    return counts.at(index.find(row)) == 1 && !column.is_empty(row);
+  });
+  if (lone != rows.end())
+    warn(fmt::format("only row {} has {}; check its spelling", table.row_numbers[*lone],
+                     quote(column.spelling(*lone))));
+}
+
 std::string list_some(const std::vector<std::string>& values, std::size_t most) {
   std::string list;
   for (std::size_t i = 0; i < std::min(values.size(), most); ++i)

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "trainers/data/notes.h"
 #include "trainers/data/table.h"
 
 namespace lockstep::detail {
@@ -28,6 +29,12 @@ class CategoryIndex {
   std::map<Identity, std::int64_t> by_identity_;
   std::unordered_map<std::uint64_t, std::int64_t> by_bits_;
 };
+
+/// Warns of what was probably not meant as one of the column's `values`: a typo, a mark for a
+/// missing value, a date.
+void warn_of_odd_categories(const Table& table, const Column& column,
+                            const std::vector<std::string>& values, const RowList& rows,
+                            Notes& notes);
 
 /// Such as "'cat', 'dog', 'eel' and 7 more".
 std::string list_some(const std::vector<std::string>& values, std::size_t most = 6);

@@ -60,13 +60,18 @@ std::optional<double> read_number(std::string_view cell) {
 
 bool may_be_thousands(std::string_view number) {
   const std::string_view digits = without_sign(number);
-  return !digits.starts_with('0') && has_groups(digits) && digits[digits.size() - 4] == ',';
+  return !digits.starts_with('0') && has_groups(digits) &&
+         (digits[digits.size() - 4] == ',' || digits[digits.size() - 4] == '.');
 }
 
 bool means_missing(std::string_view cell) {
   constexpr std::array<std::string_view, 10> marks{"",     "na",   "n/a", "#n/a", "nan",
                                                    "null", "none", "?",   "-",    "."};
   return cell.size() <= 4 && std::ranges::count(marks, fold_case(cell)) > 0;
+}
+
+bool marks_missing_word(std::string_view cell) {
+  return cell == "?" || (cell.size() > 1 && means_missing(cell) && fold_case(cell) != "none");
 }
 
 bool is_formatted_number(std::string_view cell) {

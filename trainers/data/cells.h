@@ -11,11 +11,14 @@ namespace lockstep::detail {
 /// A finite number, with a point or a comma before its decimals.
 std::optional<double> read_number(std::string_view cell);
 
-/// Whether its comma could as well separate thousands, as in "1,234".
+/// Whether its comma or point could as well separate thousands, as in "1,234".
 bool may_be_thousands(std::string_view number);
 
-/// Such as "NA" or "?", among numbers. Among words only an empty cell is missing.
+/// Such as "NA" or "?", among numbers.
 bool means_missing(std::string_view cell);
+
+/// The few of those, such as "NA", that are seldom meant as a word either.
+bool marks_missing_word(std::string_view cell);
 
 /// Such as "$12", "5%" or "1,234.5": meant as a number, but not read as one.
 bool is_formatted_number(std::string_view cell);

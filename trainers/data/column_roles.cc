@@ -56,8 +56,9 @@ std::size_t default_target(const std::vector<Field>& fields, const std::string& 
 bool numbers_the_rows(const Column& column) {
   if (!column.words().empty() || column.size() < 10) return false;
   const std::string key = " " + key_of(column.name);
-  const bool is_so_named =
-      key == " " || key.ends_with(" id") || key == " index" || key.starts_with(" unnamed");
+  const bool is_so_named = key == " " || key.ends_with(" id") || column.name.ends_with("Id") ||
+                           column.name.ends_with("ID") || key == " index" ||
+                           key.starts_with(" unnamed");
   std::set<double> seen;
   for (std::int64_t row = 0; row < column.size(); ++row) {
     const double value = column.number(row);
@@ -112,15 +113,14 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request, 
   if (table.columns.size() < 2) {
     bad_input(
         "{} has one column, {}, but needs inputs and a target. Cells are separated by commas, "
-        "semicolons, tabs or bars",
+        "semicolons, tabs, bars or spaces",
         table.name, quote(table.columns.front().name));
   }
-  std::vector<Field> fields;
-  for (const Column& column : table.columns) fields.push_back({column.name});
-  for (const std::string& name : request.categorical)
-    fields[position_of(table, name, "--categorical")].role = Role::category;
-  for (const std::string& name : request.ignored)
-    fields[position_of(table, name, "--ignore")].role = Role::ignored;
+  std::vector<Field> fields = fields_as_numbers(table, request);
+  for (const std::string& name : request.categorical) {
+    Role& role = fields[position_of(table, name, "--categorical")].role;
+    if (role != Role::ignored) role = Role::category;
+  }
   Field& target = fields[request.target ? position_of(table, *request.target, "--target")
                                         : default_target(fields, table.name)];
   if (target.role == Role::ignored)
@@ -144,6 +144,15 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request, 
   if (inputs() == 0)
     bad_input("{} has no column to learn from, once identifiers and those in --ignore are left out",
               table.name);
+  return fields;
+}
+
+std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& request) {
+  std::vector<Field> fields;
+  fields.reserve(table.columns.size());
+  for (const Column& column : table.columns) fields.push_back({column.name});
+  for (const std::string& name : request.ignored)
+    fields[position_of(table, name, "--ignore")].role = Role::ignored;
   return fields;
 }
 

@@ -7,6 +7,9 @@
 
 namespace lockstep::detail {
 
+/// Every column is a number that is taken as it is, unless the request ignores it.
+std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& request);
+
 inline constexpr std::size_t most_categories = 1000;
 
 /// A field for each column, with its name and role.

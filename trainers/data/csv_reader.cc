@@ -10,7 +10,7 @@ namespace lockstep::detail {
 
 CsvReader::CsvReader(char separator, OnRow on_row)
     : parser_(std::make_unique<csv_parser>()), on_row_(std::move(on_row)) {
-  csv_init(parser_.get(), CSV_REPALL_NL);
+  csv_init(parser_.get(), CSV_REPALL_NL | CSV_STRICT | CSV_STRICT_FINI);
   csv_set_delim(parser_.get(), separator);
   csv_set_blk_size(parser_.get(), 1 << 16);
 }
@@ -18,16 +18,25 @@ CsvReader::CsvReader(char separator, OnRow on_row)
 CsvReader::~CsvReader() { csv_free(parser_.get()); }
 
 bool CsvReader::feed(std::string_view text) {
-  const std::size_t taken =
-      csv_parse(parser_.get(), text.data(), text.size(), add_cell, end_row, this);
+  const auto parse = [&](std::size_t length) {
+    text.remove_prefix(csv_parse(parser_.get(), text.data(), length, add_cell, end_row, this));
+  };
+  // A stray quote is text, as in 5". But in a quoted cell of several lines it means that an earlier
+  // one was never closed, and has swallowed rows.
+  for (parse(text.size()); !text.empty(); parse(text.size())) {
+    const std::span cell(parser_->entry_buf, parser_->entry_pos);
+    if (csv_error(parser_.get()) != CSV_EPARSE || std::ranges::count(cell, '\n') > 0) break;
+    const auto strict = static_cast<unsigned char>(csv_get_opts(parser_.get()));
+    csv_set_opts(parser_.get(), CSV_REPALL_NL);
+    parse(1);
+    csv_set_opts(parser_.get(), strict);
+  }
   deliver();
-  return taken == text.size() &&
+  return text.empty() &&
          csv_get_buffer_size(parser_.get()) + text_.size() + cell_ends_.size() <= longest_row;
 }
 
-// Strict only now: a quote inside a cell is text, as in 5", but one that is still open is a fault.
 bool CsvReader::finish() {
-  csv_set_opts(parser_.get(), CSV_STRICT | CSV_STRICT_FINI);
   const bool ended = csv_fini(parser_.get(), add_cell, end_row, this) == 0;
   deliver();
   return ended;
@@ -58,7 +67,7 @@ void CsvReader::deliver() {
       cells_.push_back(trim(std::string_view(text_).substr(begin, cell_ends_[cell] - begin)));
     }
     ++rows_;
-    if (!std::ranges::all_of(cells_, &std::string_view::empty)) on_row_(rows_, cells_);
+    if (!cells_.empty()) on_row_(rows_, cells_);
   }
   row_ends_.clear();
   text_.erase(0, begin);

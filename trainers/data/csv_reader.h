@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -12,7 +13,12 @@ struct csv_parser;
 
 namespace lockstep::detail {
 
-/// Cuts text into rows of trimmed cells, with libcsv. Rows with no text at all are left out.
+/// Whether a row is only separators, or `""`.
+inline bool is_blank(std::span<const std::string_view> cells) {
+  return std::ranges::all_of(cells, &std::string_view::empty);
+}
+
+/// Cuts text into rows of trimmed cells, with libcsv. Empty lines are left out.
 class CsvReader {
  public:
   static constexpr std::size_t longest_row = std::size_t{16} << 20;

@@ -45,6 +45,7 @@ struct Data {
   Samples train;
   Samples test;
   Notes notes;
+  std::vector<std::int64_t> blanks;  ///< From `read_inputs`: as a Table's.
 };
 
 /// Reads training and test samples from tables or arrays.

@@ -24,6 +24,20 @@ Scaling scaling_from(const json& mean, const json& scale) {
   return scaling;
 }
 
+void add_scalings(json& all, const std::string& prefix, const std::vector<Scaling>& scalings) {
+  for (const Scaling& scaling : scalings) {
+    all[prefix + "mean"].push_back(scaling.mean);
+    all[prefix + "scale"].push_back(scaling.scale);
+  }
+}
+
+std::vector<Scaling> scalings_from(const json& all, const std::string& prefix) {
+  std::vector<Scaling> scalings(all.at(prefix + "mean").size());
+  for (std::size_t i = 0; i < scalings.size(); ++i)
+    scalings[i] = scaling_from(all.at(prefix + "mean").at(i), all.at(prefix + "scale").at(i));
+  return scalings;
+}
+
 json json_of(const Field& field) {
   json entry{{"name", field.name}, {"role", role_names.at(static_cast<std::size_t>(field.role))}};
   if (field.role == Field::Role::number)
@@ -59,18 +73,11 @@ std::string to_json(const Schema& schema) {
            {"target", schema.target},
            {"inputs", schema.inputs},
            {"outputs", schema.outputs}};
-  if (schema.classifies()) {
-    all["labels"] = schema.labels;
-  } else {
-    all.update({{"target_mean", schema.target_scaling.mean},
-                {"target_scale", schema.target_scaling.scale}});
-  }
+  if (schema.classifies()) all["labels"] = schema.labels;
+  add_scalings(all, "target_", schema.target_scalings);
   for (const Field& field : schema.fields) all["columns"].push_back(json_of(field));
   if (!schema.fields.empty()) all["fills_missing"] = schema.fills_missing;
-  for (const Scaling& scaling : schema.scalings) {
-    all["mean"].push_back(scaling.mean);
-    all["scale"].push_back(scaling.scale);
-  }
+  add_scalings(all, "", schema.scalings);
   return all.dump();
 }
 
@@ -83,7 +90,9 @@ Schema schema_from_json(const std::string& text) try {
     require(schema.classifies() && std::ssize(schema.labels) == schema.outputs,
             "there is not a label for each output");
   } else {
-    schema.target_scaling = scaling_from(all.at("target_mean"), all.at("target_scale"));
+    schema.target_scalings = scalings_from(all, "target_");
+    require(std::ssize(schema.target_scalings) == schema.outputs,
+            "there is not a scale for each output");
   }
   if (all.contains("columns")) {
     std::int64_t inputs = 0;
@@ -95,8 +104,7 @@ Schema schema_from_json(const std::string& text) try {
                 (schema.classifies() || schema.outputs == 1),
             "it does not have one target");
   } else {
-    for (std::size_t i = 0; i < all.at("mean").size(); ++i)
-      schema.scalings.push_back(scaling_from(all.at("mean").at(i), all.at("scale").at(i)));
+    schema.scalings = scalings_from(all, "");
     require(schema.scalings.size() == 1 || std::ssize(schema.scalings) == schema.inputs,
             "there is not a scale for each input");
   }

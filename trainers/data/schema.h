@@ -44,8 +44,8 @@ struct Field {
 
 struct Schema {
   std::string target = "label";
-  std::vector<std::string> labels;  ///< By class. With none, the task is regression.
-  Scaling target_scaling;
+  std::vector<std::string> labels;       ///< By class. With none, the task is regression.
+  std::vector<Scaling> target_scalings;  ///< Of a regression, by output.
   std::int64_t inputs = 0;
   std::int64_t outputs = 0;
 
@@ -54,6 +54,12 @@ struct Schema {
   std::vector<Scaling> scalings;  ///< For arrays: one for all inputs, or one for each.
 
   bool classifies() const { return !labels.empty(); }
+
+  /// The unit of a regression's error. Several outputs have none in common, and so stay
+  /// standardised.
+  double error_unit() const {
+    return target_scalings.size() == 1 ? target_scalings.front().scale : 1;
+  }
 };
 
 std::string to_json(const Schema& schema);

@@ -9,7 +9,9 @@ namespace lockstep::detail {
 
 void Column::add_number(double value, std::string_view spelling) {
   cells_.push_back(value + 0.0);  // No negative zero.
-  if (!spelling.empty() && spellings_.size() < 200) spellings_.try_emplace(value, spelling);
+  if (spelling.empty() || spellings_.size() >= 200) return;
+  const std::string& first = spellings_.try_emplace(value, spelling).first->second;
+  if (first != spelling && merged_.empty()) merged_ = quote(first) + " and " + quote(spelling);
 }
 
 void Column::add_word(std::string_view bytes) {
@@ -23,7 +25,8 @@ void Column::add_word(std::string_view bytes) {
 std::string Column::spelling(std::int64_t row) const {
   if (!is_number(row)) return word(row).text;
   const auto known = spellings_.find(number(row));
-  return known != spellings_.end() ? known->second : fmt::format("{}", number(row));
+  const bool is_plain = known != spellings_.end() && known->second.find("e+") == std::string::npos;
+  return is_plain ? known->second : fmt::format("{}", number(row));
 }
 
 void Table::refuse_cell(std::int64_t row, const Column& column, std::string_view problem) const {

@@ -42,9 +42,13 @@ class Column {
   }
   std::string spelling(std::int64_t row) const;
 
+  /// Two spellings of one number, such as "'1.1' and '1.10'", or else nothing.
+  const std::string& merged_spellings() const { return merged_; }
+
   std::string name;
 
  private:
+  std::string merged_;
   std::vector<double> cells_;
   std::vector<Word> words_;
   std::unordered_map<std::string, std::uint32_t> index_of_word_;
@@ -56,7 +60,9 @@ struct Table {
   std::string name;
   std::vector<Column> columns;
   std::vector<std::int64_t> row_numbers;  ///< As a spreadsheet shows them.
+  std::vector<std::int64_t> blanks;  ///< For each row of empty cells, how many rows came before it.
   bool has_header = false;
+  char separator = ',';
 
   std::int64_t size() const { return std::ssize(row_numbers); }
 

@@ -42,7 +42,11 @@ class Sheet {
       for (std::int64_t row = 0; row < table_.size(); ++row) {
         if (column(i).is_number(row)) continue;
         const std::string& text = column(i).word(row).text;
-        if (among_numbers ? !means_missing(text) : !text.empty()) {
+        // "NA" may be a word that is meant, so it takes --missing to say otherwise.
+        const bool may_be_marked =
+            policy == Missing::drop || (policy == Missing::fill && role == Role::target);
+        if (among_numbers ? !means_missing(text)
+                          : !text.empty() && !(may_be_marked && marks_missing_word(text))) {
           if (role == Role::number) refuse_word(row, column(i), predicting);
         } else if (policy == Missing::refuse) {
           refuse_missing(row, column(i), role, predicting);
@@ -172,20 +176,14 @@ void fit_field(Field& field, const Column& column, const RowList& rows, const Ro
   }
 }
 
-/// "fern." among many of "fern" would otherwise become a class of its own without a word.
-void warn_of_lone_value(const Table& table, const Column& column,
-                        const std::vector<std::string>& values, const RowList& rows, Notes& notes) {
-  if (values.empty() || rows.size() < 10 * values.size()) return;
-  CategoryIndex index(values, column);
-  std::vector<std::int64_t> counts(values.size());
-  for (const std::int64_t row : rows) ++counts.at(index.find(row));
-  const auto lone = std::ranges::find_if(rows, [&](std::int64_t row) {
-    return counts.at(index.find(row)) == 1 && !column.is_empty(row);
-  });
-  if (lone == rows.end()) return;
-  notes.push_back(fmt::format("{}, row {}, column {}: no other row has {}; check its spelling",
-                              table.name, table.row_numbers[*lone], quote(column.name),
-                              quote(column.spelling(*lone))));
+bool may_be_one_column(const Table& table) {
+  const auto is_whole = [](const Column& column) {
+    return std::ranges::all_of(all_rows(column.size()), [&](std::int64_t row) {
+      return column.is_number(row) && column.number(row) == std::floor(column.number(row));
+    });
+  };
+  return table.separator == ',' && table.columns.size() == 2 &&
+         std::ranges::all_of(table.columns, is_whole);
 }
 
 HeaderHint hint_for(const DataRequest& request, const std::vector<Field>& fields) {
@@ -223,12 +221,12 @@ Data read_table_data(const DataRequest& request) {
       if (field.role == Role::number || field.role == Role::category)
         fit_field(field, sheet.column(i), rows, training, table.name);
       if (field.role == Role::category)
-        warn_of_lone_value(table, sheet.column(i), field.categories, rows, data.notes);
+        warn_of_odd_categories(table, sheet.column(i), field.categories, rows, data.notes);
       schema.inputs += field.inputs();
     }
     schema.fills_missing = policy == Missing::fill;
     fit_targets(schema, sheet.targets(), rows, training, request.classifies);
-    warn_of_lone_value(table, sheet.targets().columns.front(), schema.labels, rows, data.notes);
+    warn_of_odd_categories(table, sheet.targets().columns.front(), schema.labels, rows, data.notes);
   }
   data.train = encode(sheet, training);
   if (!request.test_path) {
@@ -248,9 +246,17 @@ Data read_table_inputs(const DataRequest& request) {
   Schema& schema = data.schema;
   const Table table = read_table(request.path, hint_for(request, schema.fields), data.notes);
   if (!request.schema) {
-    for (const Column& column : table.columns) schema.fields.push_back({column.name});
-    schema.inputs = std::ssize(schema.fields);
+    schema.fields = fields_as_numbers(table, request);
+    schema.inputs = std::ranges::count(schema.fields, Role::number, &Field::role);
+  } else if (table.has_header && schema.fields.front().name == "column 1") {
+    data.notes.push_back(
+        fmt::format("the training table had no header, so the columns of {} are taken in order, "
+                    "whatever their names",
+                    table.name));
+  } else if (!table.has_header && schema.fields.size() == 2 && may_be_one_column(table)) {
+    bad_input("{} may be two columns, or one with decimal commas; give it a header", table.name);
   }
+  data.blanks = table.blanks;
   const Sheet sheet(table, schema.fields, find_columns(schema.fields, table, false));
   data.test.inputs = sheet.encode_inputs(
       schema.inputs, sheet.usable_rows(policy_for(request), true, data.notes), data.notes);

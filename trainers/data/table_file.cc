@@ -6,6 +6,7 @@
 
 #include "comm/errors.h"
 #include "trainers/data/csv_reader.h"
+#include "trainers/data/decimal_marks.h"
 #include "trainers/data/encoding.h"
 #include "trainers/data/input_file.h"
 
@@ -46,39 +47,6 @@ class TextFile {
   std::optional<Decoder> decoder_;
   bool is_at_start_ = true;
   bool is_at_end_ = false;
-};
-
-/// A comma in a number is read as a decimal one. This checks that the file bears that out.
-class DecimalMarks {
- public:
-  void see(std::string_view number, std::int64_t row) {
-    const auto mark = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
-    if (mark == number.end()) return;
-    std::string& example = *mark == '.' ? point_ : comma_;
-    if (example.empty()) example = fmt::format("{} in row {}", quote(number), row);
-    if (*mark == ',' && !comma_is_proven_) comma_is_proven_ = !may_be_thousands(number);
-  }
-
-  void check(const std::string& file, char separator) const {
-    if (!comma_.empty() && !point_.empty()) {
-      bad_input(
-          "{} has numbers with a comma, such as {}, and with a point, such as {}. Save it with one "
-          "decimal mark and no thousands separators",
-          file, comma_, point_);
-    }
-    if (!comma_.empty() && !comma_is_proven_ && separator != ';') {
-      bad_input(
-          "{} has {}, whose comma may mark decimals or thousands. Save it with decimal points and "
-          "no "
-          "thousands separators",
-          file, comma_);
-    }
-  }
-
- private:
-  std::string point_;
-  std::string comma_;
-  bool comma_is_proven_ = false;
 };
 
 void add_row(Table& table, std::int64_t number, std::span<const std::string_view> cells,
@@ -146,10 +114,11 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Note
   }
 
   DecimalMarks marks;
-  CsvReader reader(layout.separator,
-                   [&](std::int64_t number, std::span<const std::string_view> cells) {
-                     if (number >= layout.first_row) add_row(table, number, cells, marks);
-                   });
+  CsvReader reader(layout.separator, [&](std::int64_t number,
+                                         std::span<const std::string_view> cells) {
+    if (number < layout.first_row) return;
+    is_blank(cells) ? table.blanks.push_back(table.size()) : add_row(table, number, cells, marks);
+  });
   const auto check_ends = [&](bool ends) {
     if (!ends)
       bad_input("{}, row {} does not end: a quote is left open, or the file is cut short",
@@ -166,8 +135,12 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Note
     }
   }
   check_ends(reader.finish());
-  if (table.size() == 0) bad_input("{} has no rows of data", table.name);
-  marks.check(table.name, layout.separator);
+  if (table.size() == 0)
+    bad_input("{} has no rows of data{}", table.name,
+              table.has_header ? "; pass --header no if its one row is data" : "");
+  marks.check(table.name, layout.separator, notes);
+  std::erase(table.blanks, table.size());
+  table.separator = layout.separator;
   drop_blank_columns(table);
   check_names_differ(table);
   return table;

@@ -10,7 +10,7 @@ namespace lockstep::detail {
 
 inline constexpr std::size_t most_columns = 100'000;
 
-/// Reads text whose cells are separated by commas, semicolons, tabs or bars.
+/// Reads text whose cells are separated by commas, semicolons, tabs, bars or spaces.
 Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Notes& notes);
 
 }  // namespace lockstep::detail

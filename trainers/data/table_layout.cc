@@ -33,7 +33,7 @@ std::vector<Row> first_rows(std::string_view head, bool all, char separator) {
   constexpr std::size_t enough = 300;
   std::vector<Row> rows;
   CsvReader reader(separator, [&](std::int64_t number, std::span<const std::string_view> cells) {
-    if (rows.size() >= enough) return;
+    if (rows.size() >= enough || is_blank(cells)) return;
     std::ranges::transform(cells, std::back_inserter(rows.emplace_back(Row{number}).cells),
                            as_utf8);
   });
@@ -53,16 +53,19 @@ std::pair<std::size_t, std::size_t> commonest(Rows rows, Measure measure) {
 
 std::size_t width_of(const Row& row) { return row.cells.size(); }
 
-/// The first that cuts most rows alike. A comma comes last, since it may be a decimal one.
+/// The first that cuts most rows alike. A comma comes late, since it may be a decimal one, and a
+/// space last.
 char guess_separator(std::string_view head, bool all) {
   char best = ',';
-  double best_share = 0.3;
-  for (const char separator : {'\t', ';', '|', ','}) {
+  constexpr double least_share = 0.3;
+  double best_share = least_share;
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    if (separator == ' ' && best_share > least_share) break;
     const std::vector<Row> rows = first_rows(head, all, separator);
     const auto [width, count] = commonest(rows, width_of);
     const double share =
         width < 2 ? 0 : static_cast<double>(count) / static_cast<double>(rows.size());
-    if (share <= best_share) continue;
+    if (share <= best_share || (separator == ' ' && !rows.back().has_number())) continue;
     best = separator;
     best_share = share + 0.2;
   }
@@ -97,7 +100,9 @@ bool is_header(Rows rows) {
   for (std::size_t column = 0; column < first.cells.size(); ++column) {
     const std::string& cell = first.cells[column];
     const std::optional<double> number = read_number(cell);
-    counts_columns = counts_columns && cell == std::to_string(column);
+    counts_columns = counts_columns && cell == (!first.cells[0].empty() ? std::to_string(column)
+                                                : column == 0           ? ""
+                                                              : std::to_string(column - 1));
     has_plain_number =
         has_plain_number || (number && !(cell.size() == 4 && *number >= 1800 && *number <= 2200));
     if (number || means_missing(cell)) continue;
@@ -116,13 +121,17 @@ bool is_header(Rows rows) {
   return counts_columns || (stands_out && !has_plain_number);
 }
 
+/// A name that is a number could be data, so those count only if they are all there.
 bool has_known_name(const Row& row, const HeaderHint& hint) {
-  std::set<std::string> known;
+  std::set<std::string> cells;
+  for (const std::string& cell : row.cells) cells.insert(fold_case(cell));
+  std::size_t numbers = 0;
   for (const std::string& name : hint.known_names) {
-    if (!name.empty() && !read_number(name)) known.insert(fold_case(name));
+    if (name.empty() || !cells.contains(fold_case(name))) continue;
+    if (!read_number(name)) return true;
+    ++numbers;
   }
-  return std::ranges::any_of(
-      row.cells, [&](const std::string& cell) { return known.contains(fold_case(cell)); });
+  return numbers > 1 && numbers == row.filled();
 }
 
 }  // namespace
@@ -135,7 +144,12 @@ TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint
   const std::size_t width = commonest(rows, width_of).first;
   const std::size_t usually_filled =
       commonest(rows, [](const Row& row) { return row.filled(); }).first;
-  for (; is_title(rows, width, usually_filled); rows = rows.subspan(1)) {
+  // The header of a model's only input looks like a title.
+  const auto is_the_only_input = [&](const Row& row) {
+    return row.filled() == 1 && hint.known_names.size() == 2 && has_known_name(row, hint);
+  };
+  for (; is_title(rows, width, usually_filled) && !is_the_only_input(rows.front());
+       rows = rows.subspan(1)) {
     const std::vector<std::string>& cells = rows.front().cells;
     layout.titles.push_back(*std::ranges::find_if_not(cells, &std::string::empty));
   }

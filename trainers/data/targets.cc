@@ -45,6 +45,16 @@ void fit_labels(Schema& schema, const Targets& targets, const RowList& rows, boo
   if (targets.columns.size() != 1)
     bad_input("{} has {} values for each sample, but a label is one", file, targets.columns.size());
   const Column& column = targets.columns.front();
+  const auto is_word = [&](std::int64_t row) { return !column.is_number(row); };
+  if (const auto words = std::ranges::count_if(rows, is_word);
+      !was_told && words > 0 && 2 * words < std::ssize(rows)) {
+    const std::int64_t row = *std::ranges::find_if(rows, is_word);
+    targets.table.refuse_cell(
+        row, column,
+        fmt::format(
+            "is {}, among numbers. Correct it or, if it is a label, pass --task classification",
+            quote(column.spelling(row))));
+  }
   const std::size_t most =
       was_told ? most_classes : std::clamp<std::size_t>(rows.size() / 2, 20, most_classes);
   std::optional<std::vector<std::string>> labels = distinct_values(column, rows, most);
@@ -74,13 +84,12 @@ void fit_targets(Schema& schema, const Targets& targets, const RowList& rows,
     fit_labels(schema, targets, rows, classifies.has_value());
     return;
   }
-  Spread spread;
   for (const Column& column : targets.columns) {
+    Spread spread;
     for (const std::int64_t row : training) spread.add(number_at(targets.table, column, row));
+    if (!std::isfinite(schema.target_scalings.emplace_back(spread.scaling()).scale))
+      bad_input("the targets in {} are too large to scale", targets.table.name);
   }
-  schema.target_scaling = spread.scaling();
-  if (!std::isfinite(schema.target_scaling.scale))
-    bad_input("the targets in {} are too large to scale", targets.table.name);
   schema.outputs = std::ssize(targets.columns);
 }
 
@@ -94,8 +103,8 @@ Tensor encode_targets(const Schema& schema, const Targets& targets, const RowLis
     Tensor values = Tensor::empty({std::ssize(rows), width});
     float* out = values.data();
     for (const std::int64_t row : rows) {
-      for (const Column& column : targets.columns)
-        *out++ = schema.target_scaling.apply(number_at(targets.table, column, row));
+      for (std::int64_t i = 0; i < width; ++i)
+        *out++ = schema.target_scalings[i].apply(number_at(targets.table, targets.columns[i], row));
     }
     return values;
   }

@@ -16,8 +16,10 @@ using detail::Schema;
 
 std::string describe_target(const Schema& schema) {
   const std::string target = schema.fields.empty() ? "" : " of " + detail::quote(schema.target);
+  if (schema.target_scalings.size() > 1)
+    return fmt::format("regression of {} values", schema.outputs);
   if (!schema.classifies())
-    return fmt::format("regression{}, mean {:.4g}", target, schema.target_scaling.mean);
+    return fmt::format("regression{}, mean {:.4g}", target, schema.target_scalings.front().mean);
   return fmt::format("classification{} into {} classes: {}", target, schema.labels.size(),
                      detail::list_some(schema.labels, 4));
 }

@@ -12,6 +12,7 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/comm/job.h>
+#include <lockstep/comm/version.h>
 
 #include "comm/errors.h"
 #include "comm/text.h"
@@ -88,6 +89,7 @@ cxxopts::Options describe_flags() {
                         "this number idle (default: 8, or one a rank under --sum-order any)", text(), "N")
       ("epochs", "Passes over the training data", text_or("5"), "N")
       ("steps", "Stop after this many steps; the schedule still spans --epochs", text(), "N")
+      ("verify", "Check each step's synced gradient against one that every rank computes alone")
       ("seed", "For initial weights, shuffling and dropout", text_or("0"), "N");
   options.add_options("Output")
       ("out", "A folder for the model, checkpoints, metrics and report", text(), "DIR")
@@ -96,6 +98,7 @@ cxxopts::Options describe_flags() {
       ("max-restarts", "Resume by itself this many times when a rank dies", text_or("0"), "N")
       ("trace", "Write trace.json for Perfetto, in --out or else here")
       ("json", "Print the result as one line of JSON")
+      ("version", "Show the version, and the backends that are built in")
       ("h,help", "Show this");
   // clang-format on
   return options;
@@ -253,7 +256,7 @@ void read_data_flags(const Values& values, detail::DataRequest& data) {
 void read_file_flags(const Values& values, Flags& flags) {
   values.require("init", {"predict"});
   values.require("out", {"checkpoint-every", "resume", "max-restarts"});
-  for (const char* flag : {"out", "json", "trace"}) {
+  for (const char* flag : {"out", "json", "trace", "verify"}) {
     if (values.has("predict") && values.has(flag))
       bad_input("--{} is for training; --predict prints CSV", flag);
   }
@@ -300,6 +303,7 @@ Flags read_flags(const Values& values) {
   training.epochs = values.whole("epochs", 1, most_count);
   if (values.has("steps")) training.max_steps = values.whole("steps", 1, most_count);
   training.seed = values.whole<std::uint64_t>("seed", 0, std::numeric_limits<std::uint64_t>::max());
+  training.verify = values.is_on("verify");
   training.sync = values.choice("sync", sync_strategies());
   if (values.choice("sum-order", {"fixed", "any"}) == "any") training.sum_order = SumOrder::any;
   return flags;
@@ -312,6 +316,7 @@ Flags parse_flags(int argc, const char* const* argv) {
   refuse_single_dashes(std::span(argv, argc).subspan(1), options);
   try {
     const cxxopts::ParseResult parsed = options.parse(argc, argv);
+    if (parsed.count("version") > 0) return {.help = describe_build()};
     if (parsed.count("help") > 0) {
       return {.help = options.help({"Job", "Data", "Model", "Optimisation", "Run", "Output"}) +
                       examples};
@@ -329,7 +334,7 @@ Flags parse_flags(int argc, const char* const* argv) {
   } catch (const cxxopts::exceptions::missing_argument&) {
     bad_input("{} needs a value", argv[argc - 1]);
   } catch (const cxxopts::exceptions::incorrect_argument_type&) {
-    bad_input("--json, --resume, --trace and --help take no value");
+    bad_input("--json, --resume, --trace, --verify, --version and --help take no value");
   } catch (const cxxopts::exceptions::exception& error) {
     bad_input("{}; see --help", error.what());
   }

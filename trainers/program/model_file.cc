@@ -6,6 +6,7 @@
 #include <fmt/ranges.h>
 
 #include "comm/text.h"
+#include "trainers/data/categories.h"
 #include "trainers/data/encoding.h"
 #include "trainers/files/safetensors.h"
 #include "trainers/program/network.h"
@@ -30,6 +31,38 @@ std::string numeric_key(std::string_view name) {
   return key;
 }
 
+/// Numbers order "fc1" and "fc2", but only their shapes can tell where "input" and "head" go.
+std::vector<std::string> in_order(const Safetensors& file, std::vector<std::string> layers) {
+  std::ranges::sort(layers, {}, numeric_key);
+  std::map<std::string, std::vector<std::string>> families;
+  for (const std::string& layer : layers) {
+    std::string family = layer;
+    std::erase_if(family, [](char c) { return c >= '0' && c <= '9'; });
+    families[family].push_back(layer);
+  }
+  if (families.size() == 1) return layers;
+
+  std::vector<std::vector<std::string>> runs;
+  runs.reserve(families.size());
+  for (const auto& [family, run] : families) runs.push_back(run);
+  std::ranges::sort(runs);
+  const auto does_not_feed = [&](const std::string& a, const std::string& b) {
+    return file.entries().at(a + "weight").shape[0] != file.entries().at(b + "weight").shape[1];
+  };
+  std::vector<std::vector<std::string>> fitting;
+  for (bool more = runs.size() <= 8; more; more = std::ranges::next_permutation(runs).found) {
+    std::vector<std::string> order;
+    for (const std::vector<std::string>& run : runs)
+      order.insert(order.end(), run.begin(), run.end());
+    if (std::ranges::adjacent_find(order, does_not_feed) == order.end()) fitting.push_back(order);
+  }
+  if (fitting.size() == 1) return fitting.front();
+  file.refuse(
+      fmt::format("has the layers {}, whose names and shapes do not give one order; save them as a "
+                  "torch.nn.Sequential",
+                  detail::list_some(layers)));
+}
+
 /// What comes before "weight" in each Linear's names, in order.
 std::vector<std::string> layers_in(const Safetensors& file) {
   std::vector<std::string> layers;
@@ -46,8 +79,7 @@ std::vector<std::string> layers_in(const Safetensors& file) {
     if (is_weight) layers.push_back(name.substr(0, name.size() - 6));
   }
   if (layers.empty()) file.refuse("holds no layer");
-  std::ranges::sort(layers, {}, numeric_key);
-  return layers;
+  return in_order(file, layers);
 }
 
 void read_layers(const Safetensors& file, SavedModel& saved) {
@@ -102,8 +134,8 @@ SavedModel read_model(const std::filesystem::path& path) {
   const Safetensors file(path, bytes);
   if (file.metadata().contains("lockstep_checkpoint")) {
     file.refuse(
-        "is a checkpoint, not a model. Go on with its run by --resume, or name the run's "
-        "model.safetensors");
+        "is a checkpoint, not a model. Go on with its run by --resume; with --steps 1 too, that "
+        "only writes its model.safetensors");
   }
   const bool is_ours = file.metadata().contains("lockstep_model");
   if (is_ours && file.metadata("lockstep_model") != version) {

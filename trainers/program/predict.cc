@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "comm/console.h"
@@ -39,14 +40,16 @@ std::string heading_for(const Schema& schema) {
 
 std::string line_for(const Schema& schema, std::span<const float> outputs) {
   if (schema.classifies()) {
+    const std::array<float, 2> binary{0, outputs[0]};  // One output is the log of the odds.
+    if (outputs.size() == 1) outputs = binary;
     const auto best = std::ranges::max_element(outputs);
     double total = 0;
     for (const float score : outputs) total += std::exp(score - *best);
     return fmt::format("{},{:.6f}\n", csv_cell(schema.labels[best - outputs.begin()]), 1 / total);
   }
   std::string line;
-  for (const float output : outputs)
-    line += fmt::format("{:.9g},", schema.target_scaling.undo(output));
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    line += fmt::format("{:.9g},", schema.target_scalings[i].undo(outputs[i]));
   line.back() = '\n';
   return line;
 }
@@ -65,9 +68,13 @@ detail::Data read_samples(const Flags& flags, const SavedModel& saved) {
       "by 255. Pass its training data as --data to have the trainer's",
       saved.file));
   data.schema.outputs = saved.widths.back();
-  if (!flags.data.classifies.value_or(data.schema.outputs > 1)) data.schema.target = "y";
-  for (int i = 0; data.schema.target != "y" && i < data.schema.outputs; ++i)
-    data.schema.labels.push_back(std::to_string(i));
+  if (flags.data.classifies.value_or(data.schema.outputs > 1)) {
+    for (int i = 0; i < std::max<std::int64_t>(data.schema.outputs, 2); ++i)
+      data.schema.labels.push_back(std::to_string(i));
+  } else {
+    data.schema.target = "y";
+    data.schema.target_scalings.resize(data.schema.outputs);
+  }
   return data;
 }
 
@@ -90,11 +97,20 @@ void predict(const Flags& flags, Device device) {
   const std::int64_t samples = data.test.inputs.shape()[0];
   const float divisor = divisor_of(schema, data.test.inputs.dtype());
   print(heading_for(schema));
+  // A row of empty cells gets one too, so that the two files stay side by side.
+  const std::string blank_line = schema.classifies() ? ",\n"
+                                 : schema.outputs == 1
+                                     ? "\"\"\n"
+                                     : std::string(schema.outputs - 1, ',') + "\n";
+  auto next_blank = data.blanks.begin();
+  std::int64_t done = 0;
   for_each_output(
       model, TensorDataset(std::move(data.test.inputs), Tensor::zeros({samples}), divisor),
       [&](const Tensor& outputs, const Tensor& /*targets*/) {
         std::string lines;
-        for (std::int64_t row = 0; row < outputs.shape()[0]; ++row) {
+        for (std::int64_t row = 0; row < outputs.shape()[0]; ++row, ++done) {
+          for (; next_blank != data.blanks.end() && *next_blank == done; ++next_blank)
+            lines += blank_line;
           lines +=
               line_for(schema, std::span(outputs.data() + (row * schema.outputs), schema.outputs));
         }

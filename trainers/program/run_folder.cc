@@ -79,6 +79,8 @@ std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
         "--init with another --out",
         path_.string());
   }
+  if (is_there(path_ / "report.html"))
+    bad_input("{} has a report.html but no checkpoint; choose another --out", path_.string());
   return std::nullopt;
 }
 

@@ -166,25 +166,38 @@ void train(const Group& world, const Store& store, const Flags& flags) {
     tell({}, find_waste(world.size(), trainer, options));
     const std::int64_t done = trainer.progress().steps;
     if (flags.resume)
-      tell({done > 0 ? fmt::format("resuming after step {}", done)
-                     : "there is no checkpoint yet, so the run starts afresh"},
+      tell({done > 0
+                ? fmt::format(
+                      "resuming after step {}{}", done,
+                      done < trainer.progress().total_steps ? "" : ", so no step is left to take")
+                : "there is no checkpoint yet, so the run starts afresh"},
            resume_notes);
   }
-  if (flags.out || flags.trace) {
+  // A finished run that is resumed keeps its trace and its report.
+  const bool has_steps_left = trainer.progress().steps < trainer.progress().total_steps;
+  if ((flags.out || flags.trace) && has_steps_left) {
     detail::trace::start(
         world.size(),
         flags.trace ? std::filesystem::path(flags.out.value_or(".")) / "trace.json" : "");
   }
-  ProgressDisplay display(options.epochs, trainer.progress(), data.schema.target_scaling.scale);
+  ProgressDisplay display(options.epochs, trainer.progress(), data.schema.error_unit());
   ProgressDisplay* const own_display = leads ? &display : nullptr;
   std::optional<RunKeeper> keeper;
   if (flags.out)
     keeper.emplace(world, trainer, settings, flags.checkpoint_every, folder ? &*folder : nullptr,
                    own_display);
+  const std::int64_t steps_before = trainer.progress().steps;
   Progress progress =
       trainer.fit(&data.test, keeper ? static_cast<TrainingObserver*>(&*keeper) : own_display);
   if (!progress.test)
     progress.test = trainer.evaluate(data.test);  // A finished run that was resumed.
+
+  if (leads && options.verify) {
+    tell({fmt::format("verified {} steps: each synced gradient is a single process's, {}",
+                      progress.steps - steps_before,
+                      options.sum_order == SumOrder::fixed ? "bit for bit" : "but for rounding")},
+         {});
+  }
 
   Result result{world.size(),
                 std::string(world.backend()),
@@ -192,7 +205,7 @@ void train(const Group& world, const Store& store, const Flags& flags) {
                 options.sync,
                 options.sum_order,
                 progress,
-                figures_of(progress, data.schema.target_scaling.scale),
+                figures_of(progress, data.schema.error_unit()),
                 display.samples_per_second(),
                 peak_memory_mib(),
                 trainer.digest()};
@@ -202,9 +215,10 @@ void train(const Group& world, const Store& store, const Flags& flags) {
     save_model(folder->path() / "model.safetensors", model, architecture, data.schema);
     summary.push_back(fmt::format("{} steps  {}  digest {}", progress.steps,
                                   describe(result.figures), result.digest));
-    detail::replace_file(folder->path() / "report.html",
-                         report::to_html({folder->path(), summary, settings, keeper->history(),
-                                          data.schema, model, data.test, std::move(recordings)}));
+    if (std::error_code ignored; has_steps_left || !exists(folder->path() / "report.html", ignored))
+      detail::replace_file(folder->path() / "report.html",
+                           report::to_html({folder->path(), summary, settings, keeper->history(),
+                                            data.schema, model, data.test, std::move(recordings)}));
     tell({fmt::format("saved model.safetensors and report.html in {}", folder->path().string())},
          {});
   }

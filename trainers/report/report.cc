@@ -81,8 +81,8 @@ std::string predictions_against_truth(const Run& run) {
   const std::int64_t stride = (run.test.size() * run.schema.outputs / 1000) + 1;
   std::int64_t seen = 0;
   program::for_each_output(run.model, run.test, [&](const Tensor& outputs, const Tensor& targets) {
-    const detail::Scaling& scaling = run.schema.target_scaling;
     for (std::int64_t i = 0; i < outputs.elements(); ++i) {
+      const detail::Scaling& scaling = run.schema.target_scalings[i % run.schema.outputs];
       if (seen++ % stride == 0)
         dots.points.emplace_back(scaling.undo(targets.data()[i]), scaling.undo(outputs.data()[i]));
     }

@@ -9,7 +9,10 @@
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/parts.h>
 #include <lockstep/comm/pending.h>
+#include <lockstep/comm/range.h>
 #include <lockstep/comm/run.h>
 #include <lockstep/comm/shape.h>
 #include <lockstep/comm/stop_signal.h>
 #include <lockstep/comm/store.h>
+#include <lockstep/comm/trace.h>
+#include <lockstep/comm/version.h>

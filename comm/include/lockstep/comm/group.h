@@ -12,10 +12,13 @@
 
 namespace lockstep {
 
+class Group;
+
 namespace detail {
 class Session;
 struct Membership;
 struct Operation;
+Session& session_of(const Group& group);
 }  // namespace detail
 
 /// Integers wrap around. `min` and `max` give NaN if any input is NaN. `mean` of integers rounds
@@ -161,7 +164,7 @@ class Group {
 
  private:
   friend class Job;
-  friend class StopSignal;
+  friend detail::Session& detail::session_of(const Group& group);
   Group(std::shared_ptr<detail::Session> session,
         std::shared_ptr<const detail::Membership> members);
 

@@ -72,6 +72,10 @@ class Layer {
     backward(output_gradient, context);
   }
 
+  /// Whether its own passes call a Group. A layer that does should say so, so that the
+  /// data-parallel trainer can refuse it.
+  virtual bool communicates() const { return false; }
+
  protected:
   Layer() = default;
   Layer(Layer&&) = default;

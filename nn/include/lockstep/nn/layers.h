@@ -15,9 +15,18 @@ namespace lockstep::nn {
 class Linear : public Layer {
  public:
   Linear(std::int64_t inputs, std::int64_t outputs);
+
+  /// With other initial values.
+  Linear(std::int64_t inputs, std::int64_t outputs, Initializer weight, Initializer bias);
+
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+
+ protected:
+  /// The forward pass, but for the bias.
+  View multiply(const ConstView& input, Context& context) const;
+  const Parameter& bias() const { return bias_; }
 
  private:
   const Parameter& weight_;

@@ -24,6 +24,9 @@ class Model {
 
   Device device() const { return weights_.device(); }
 
+  /// Whether any of its layers does.
+  bool communicates() const { return communicates_; }
+
   View weights() { return weights_; }
   ConstView weights() const { return weights_; }
 
@@ -53,6 +56,7 @@ class Model {
   std::unique_ptr<Layer> root_;
   std::uint64_t layers_ = 0;
   std::int64_t length_ = 0;
+  bool communicates_ = false;
   std::vector<const Parameter*> parameters_;
   Tensor weights_;
 };

@@ -7,3 +7,4 @@
 #include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/optimizer.h>
+#include <lockstep/nn/parallel.h>

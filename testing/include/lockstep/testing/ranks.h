@@ -39,12 +39,36 @@ class Body {
   std::function<void(Group&, Store&)> function_;
 };
 
+/// What happens to `rank` just before its `call`-th call, counted from 1. Every collective, send
+/// and receive on any group counts, and so does the forming of a group.
+struct Fault {
+  enum class Kind : std::uint8_t { kill, freeze, delay };
+
+  /// By SIGKILL.
+  static Fault kill(int rank, std::int64_t call) { return {Kind::kill, rank, call}; }
+
+  /// By SIGSTOP. The job notices after its `heartbeat_limit`, so lower that.
+  static Fault freeze(int rank, std::int64_t call) { return {Kind::freeze, rank, call}; }
+
+  static Fault delay(int rank, std::int64_t call, Seconds length) {
+    return {Kind::delay, rank, call, length};
+  }
+
+  Kind kind;
+  int rank;
+  std::int64_t call;
+  Seconds length{};
+};
+
 struct Options {
   /// Defaults, as for `lockstep::run`: LOCKSTEP_BACKEND and the like override them.
   JobOptions job;
 
   /// Ranks that are still running by then are ended, and the job fails.
   Seconds deadline{60};
+
+  /// If a rank's body returns before its fault has come, the test fails.
+  std::vector<Fault> faults;
 };
 
 struct RankOutcome {

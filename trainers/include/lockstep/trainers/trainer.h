@@ -44,6 +44,11 @@ struct TrainerOptions {
   std::string sync = "master-worker";
 
   SumOrder sum_order = SumOrder::fixed;
+
+  /// Every member also computes each step's whole gradient by itself, and `step` throws an Error of
+  /// kind `mismatch` unless the synced one has the same bits or, under SumOrder::any, differs only
+  /// by rounding.
+  bool verify = false;
 };
 
 struct Evaluation {
@@ -98,8 +103,8 @@ class Trainer {
   static constexpr std::int64_t evaluation_rows = 256;
 
   /// Keeps references to the model, loss, optimiser and data, so none may be a temporary. Throws
-  /// Error if an option is out of range, or if members differ in their options, their initial
-  /// weights or their data's size.
+  /// Error if an option is out of range, if a layer communicates, or if members differ in their
+  /// options, their initial weights or their data's size.
   Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
           nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
           TrainerOptions options);
@@ -163,7 +168,9 @@ class Trainer {
 
   Scored score(const Dataset& data, std::span<const std::int64_t> indices, Feed& feed,
                const nn::Pass& pass);
-  void compute_gradient(int micro_batch, const View& out);
+  void compute_gradient(int micro_batch, const View& out, const View& own_loss,
+                        const nn::BackwardProgress& progress);
+  void verify_gradient();
   void check_members_agree() const;
   Range samples_of(std::int64_t step) const;
   void review_steps_before(std::int64_t end);

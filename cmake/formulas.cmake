@@ -1,0 +1,23 @@
+# Adds to any target, a user's too, sources whose formulas may run on a GPU. They are plain C++,
+# which nvcc compiles if the build has CUDA. The whole target rounds as Lockstep does.
+function(lockstep_formulas target)
+  # No fused multiply-add, which could round a loop's vector body and its scalar tail apart. The
+  # other two change no result, and let loops with sqrt or a comparison use vectors.
+  set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${arithmetic}>")
+  if(NOT ARGN)
+    return()
+  endif()
+  target_sources(${target} PRIVATE ${ARGN})
+  get_property(architectures GLOBAL PROPERTY LOCKSTEP_ARCHITECTURES)
+  if(NOT architectures)
+    return()
+  endif()
+  if(NOT CMAKE_CUDA_COMPILER_LOADED)
+    message(FATAL_ERROR "Before lockstep_formulas(${target}), call enable_language(CUDA)")
+  endif()
+  list(TRANSFORM arithmetic PREPEND -Xcompiler=)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${arithmetic};--fmad=false>")
+  set_source_files_properties(${ARGN} PROPERTIES LANGUAGE CUDA)
+  set_target_properties(${target} PROPERTIES CUDA_ARCHITECTURES "${architectures}")
+endfunction()

@@ -1,0 +1,53 @@
+# `cmake --install`, the files that find_package reads, and the .deb.
+include(CMakePackageConfigHelpers)
+
+set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
+
+install(TARGETS trainer lockstep-run lockstep-bench)
+install(TARGETS lockstep EXPORT libraries)
+foreach(layer comm tensor nn trainers)
+  install(TARGETS lockstep_${layer} EXPORT libraries)
+  install(DIRECTORY ${layer}/include/ TYPE INCLUDE)
+endforeach()
+install(EXPORT libraries NAMESPACE lockstep:: DESTINATION ${config_folder})
+
+if(TARGET lockstep_testing)
+  install(TARGETS lockstep_testing EXPORT testing)
+  install(DIRECTORY testing/include/ TYPE INCLUDE)
+  install(EXPORT testing NAMESPACE lockstep:: DESTINATION ${config_folder})
+else()
+  message(STATUS "Lockstep: no GoogleTest (libgtest-dev), so lockstep::testing is not installed")
+endif()
+
+# So that a program can link a CUDA build where there is no Toolkit.
+if(LOCKSTEP_HAS_CUDA)
+  install(FILES $<TARGET_FILE:CUDA::cudart_static> DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep)
+endif()
+
+install(FILES README.md TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC)
+
+get_property(lockstep_dependencies GLOBAL PROPERTY LOCKSTEP_DEPENDENCIES)
+get_property(lockstep_linked_packages GLOBAL PROPERTY LOCKSTEP_LINKED_PACKAGES)
+configure_file(cmake/lockstep-config.cmake.in lockstep-config.cmake @ONLY)
+write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES
+  cmake/formulas.cmake
+  ${PROJECT_BINARY_DIR}/lockstep-config.cmake
+  ${PROJECT_BINARY_DIR}/lockstep-config-version.cmake
+  DESTINATION ${config_folder})
+
+if(NOT PROJECT_IS_TOP_LEVEL)
+  return()
+endif()
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Lockstep project")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+# What the programs load, and what a user's program links because the libraries are static.
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+list(JOIN lockstep_linked_packages ", " CPACK_DEBIAN_PACKAGE_DEPENDS)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "cmake, g++, libgtest-dev")
+include(CPack)

@@ -1,0 +1,84 @@
+#!/usr/bin/env bash
+# Gets Lockstep by one of the manual's routes, outside the checkout. Then trains with it, and builds
+# and runs the manual's own samples against it.
+#
+#   route.sh install|deb|fetch SOURCE BUILD
+set -euo pipefail
+
+readonly route=$1 source=$2 build=$3
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work"
+
+fail() { echo "route: $*" >&2 && exit 1; }
+need() { command -v "$1" >/dev/null || { echo "skipped: needs $1" && exit 77; }; }
+
+# The Nth block of LANGUAGE on PAGE.
+sample() {
+  awk -v fence="\`\`\`$2" -v n="$3" '/^```$/ { on = 0 } on; $0 == fence && ++seen == n { on = 1 }' "$source/$1"
+}
+
+build_project() {
+  cmake -S project -B project/build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@"
+  cmake --build project/build --parallel "$(nproc)"
+  project/build/demo --world-size 3
+  ! grep -E 'ffp-contract|-Wall|-O3' project/build/compile_commands.json | grep 'demo.dir/main.cc' ||
+    fail "Lockstep's flags reach a user's file"
+}
+
+train_with() {
+  "$1" --version | grep 'backends: shm, gloo'
+  "$1" --world-size 2 --epochs 1 --hidden 32,32 --json | grep '"test_accuracy":0\.[5-9]'
+}
+
+use_installed() {
+  mv "$1" moved # Nothing may depend on where it was put.
+  ! grep -rF -e "$source" -e "$build" moved/lib*/ --include='*.cmake' || fail "it names the checkout"
+  train_with moved/bin/trainer
+  sample docs/install.md cmake 1 >project/CMakeLists.txt
+  sample docs/testing.md cmake 1 >>project/CMakeLists.txt
+  sample docs/testing.md cpp 1 >project/my_tests.cc
+  if moved/bin/trainer --version | grep -q cuda && command -v nvcc >/dev/null; then
+    sample docs/gpu.md cmake 1 >>project/CMakeLists.txt
+    sample docs/tensors-and-layers.md cpp 3 >project/scale.cc
+  fi
+  build_project -DCMAKE_PREFIX_PATH="$work/moved"
+  ctest --test-dir project/build --no-tests=error --output-on-failure
+}
+
+mkdir project
+sample README.md cpp 1 >project/main.cc
+case $route in
+  install)
+    cmake --install "$build" --prefix "$work/prefix" >/dev/null
+    use_installed prefix
+    ;;
+  deb)
+    need dpkg-shlibdeps
+    need file
+    cpack --config "$build/CPackConfig.cmake" -B packages
+    depends=$(dpkg-deb --field packages/lockstep_*.deb Depends)
+    echo "Depends: $depends"
+    for package in 'libc6 (' 'libstdc++6 (' libgloo-dev libfmt-dev libzip-dev; do
+      [[ $depends == *"$package"* ]] || fail "it does not depend on $package"
+    done
+    dpkg-deb --extract packages/lockstep_*.deb root
+    use_installed root/usr
+    ;;
+  fetch)
+    need git
+    # A repository of the files as they are now, committed or not.
+    mkdir lockstep
+    (cd "$source" && cp -r CMakeLists.txt bench cmake comm examples nn tensor testing tests trainers "$work/lockstep")
+    git -C lockstep init --quiet --initial-branch main
+    git -C lockstep add .
+    git -C lockstep -c user.name=test -c user.email=test@localhost commit --quiet -m Copy
+    sample docs/install.md cmake 2 | sed "s|REPOSITORY_URL|file://$work/lockstep|" >project/CMakeLists.txt
+    # Without CUDA, which no other test builds, and unoptimised, to be quick.
+    build_project -DLOCKSTEP_USE_CUDA=OFF -DCMAKE_BUILD_TYPE=None
+    readonly fetched=project/build/_deps/lockstep-build
+    [[ ! -e $fetched/tests && ! -e $fetched/examples ]] || fail "it builds tests or lessons"
+    train_with $fetched/bin/trainer
+    ;;
+  *) fail "there is no route '$route'" ;;
+esac

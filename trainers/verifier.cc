@@ -1,0 +1,94 @@
+#include "trainers/verifier.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include <fmt/ranges.h>
+
+#include "comm/errors.h"
+#include "comm/text.h"
+#include "trainers/sync/sum_tree.h"
+
+namespace lockstep::detail {
+namespace {
+
+/// The tree, written as plainly as can be. `sizes` collects the sum of the terms' magnitudes.
+Tensor sum_alone(const Range& node, const MicroBatchGradient& compute, Tensor& sizes) {
+  if (node.size() == 1) {
+    Tensor gradient = Tensor::empty(sizes.shape(), sizes.device());
+    compute(static_cast<int>(node.begin), gradient);
+    sizes += abs(gradient);
+    return gradient;
+  }
+  const auto [left, right] = halves(node);
+  Tensor total = sum_alone(left, compute, sizes);
+  total += sum_alone(right, compute, sizes);
+  return total;
+}
+
+/// Such as "2.weight[3, 17]".
+std::string name_element(const nn::Model& model, std::int64_t index) {
+  for (const nn::Parameter* parameter : model.parameters()) {
+    const Shape& shape = parameter->shape();
+    if (index >= shape.elements()) {
+      index -= shape.elements();
+      continue;
+    }
+    std::vector<std::int64_t> place(shape.axes());
+    for (int axis = shape.axes(); axis-- > 0; index /= shape[axis])
+      place[axis] = index % shape[axis];
+    return fmt::format("{}[{}]", parameter->name(), fmt::join(place, ", "));
+  }
+  return "no parameter";
+}
+
+}  // namespace
+
+void verify_gradient(const Group& group, const nn::Model& model, const GradientSync& sync,
+                     SumOrder order, const ConstView& synced, std::int64_t step,
+                     const MicroBatchGradient& compute) {
+  Tensor sizes = Tensor::zeros({model.weights().elements() + 1}, model.device());
+  const Tensor alone = sum_alone({0, sync.micro_batches()}, compute, sizes).to(Device::cpu);
+  sizes = sizes.to(Device::cpu);
+  const Tensor own = to(synced, Device::cpu);
+
+  // In any order, each addition of each of the two sums may round by half a unit in the last place.
+  const float slack = order == SumOrder::fixed ? 0
+                                               : static_cast<float>(sync.micro_batches()) *
+                                                     std::numeric_limits<float>::epsilon();
+  constexpr double none = std::numeric_limits<double>::infinity();
+  std::array<double, 3> difference{none};  // Its index, the synced value and the right one.
+  for (std::int64_t i = sync.owned().end; i-- > sync.owned().begin;) {
+    const float value = own.data()[i - sync.owned().begin];
+    const float right = alone.data()[i];
+    const bool both_diverged = !std::isfinite(value) && !std::isfinite(right);
+    if (!both_diverged && !(std::abs(value - right) <= slack * sizes.data()[i]))
+      difference = {static_cast<double>(i), value, right};
+  }
+
+  std::vector<std::array<double, 3>> all(group.size());
+  group.all_gather(difference, all);
+  const auto first = std::ranges::min_element(all, {}, [](const auto& found) { return found[0]; });
+  const auto [index, value, right] = *first;
+  if (index == none) return;
+  std::vector<int> ranks;
+  for (int member = 0; member < group.size(); ++member) {
+    if (all[member][0] == index) ranks.push_back(group.world_rank(member));
+  }
+  std::ranges::sort(ranks);
+  throw Error(
+      ErrorKind::mismatch,
+      fmt::format(
+          "the synced gradient of step {} is not a single process's, on {}. The first difference "
+          "is in {}, "
+          "which is {} where rank {} alone gets {}. Look for a layer, loss or data set that keeps "
+          "state or depends on the rank.",
+          step, name_ranks(ranks), name_element(model, static_cast<std::int64_t>(index)),
+          static_cast<float>(value), group.world_rank(static_cast<int>(first - all.begin())),
+          static_cast<float>(right)),
+      ranks);
+}
+
+}  // namespace lockstep::detail
