@@ -128,16 +128,16 @@ TEST_F(NumPy, WhatCannotBeUsedIsRefusedByName) {
                        ErrorKind::input, {"x_train", "foo.npy"}));
 }
 
-TEST_F(NumPy, AnyDamageToAnArchiveIsRefusedOrHarmless) {
+TEST_F(NumPy, AnyDamageToAnArchiveIsRefusedWarnedOfOrHarmless) {
   for (const int method : {ZIP_CM_STORE, ZIP_CM_DEFLATE}) {
     const std::string good = read_file(npz(both(x, y), method));
     for (std::size_t at = 0; at < 2 * good.size(); ++at) {
       std::string damaged = good;
       at < good.size() ? void(damaged[at] ^= 0x10) : damaged.resize(at - good.size());
       const auto error = error_from([&] {
-        expect_the_usual(
-            detail::read_data({.path = write("data.npz", damaged), .classifies = true}));
-      });
+        const detail::Data data = detail::read_data({.path = write("data.npz", damaged), .classifies = true});
+if (data.notes.empty()) expect_the_usual(data);  // Else y_test's name was hit.
+});
       if (error) {
         EXPECT_TRUE(is_error(error, ErrorKind::input, {"data.npz"})) << at;
       }
