@@ -49,6 +49,8 @@ def measure(setup: Setup) -> None:
     base = next(iter(runs.values()))
     for name, results in runs.items():
         cells = []
-        for figures, base_figures in zip(zip(*results, strict=True), zip(*base, strict=True), strict=True):
+        for figures, base_figures in zip(
+            zip(*results, strict=True), zip(*base, strict=True), strict=True
+        ):
             cells += [median(figures), median_ratio(figures, base_figures)]
         row(name, *(f"{cell:.1f}" for cell in cells))

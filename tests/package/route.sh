@@ -28,7 +28,7 @@ build_project() {
 
 train_with() {
   "$1" --version | grep 'backends: shm, gloo'
-  "$1" --world-size 2 --epochs 1 --hidden 32,32 --json | grep '"test_accuracy":0\.[5-9]'
+  "$1" --world-size 2 --epochs 20 --hidden 32,32 --json | grep '"test_accuracy":0\.9'
 }
 
 use_installed() {

@@ -21,7 +21,9 @@ def need(*modules):
 
 def trainer(flags):
     command = [sys.argv[1], *flags.split()]
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, timeout=120).stdout
+    return subprocess.run(
+        command, check=True, stdout=subprocess.PIPE, text=True, timeout=120
+    ).stdout
 
 
 def train(flags):

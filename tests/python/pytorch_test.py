@@ -59,7 +59,9 @@ class PyTorch(WithFolder):
             ("sgd", torch.optim.SGD, {"lr": 0.1, "momentum": 0.9, "weight_decay": 0.01}),
             ("adamw", torch.optim.AdamW, {"lr": 0.01, "weight_decay": 0.1}),
         ]:
-            model = nn.Sequential(nn.Linear(10, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 4))
+            model = nn.Sequential(
+                nn.Linear(10, 32), nn.ReLU(), nn.Linear(32, 16), nn.ReLU(), nn.Linear(16, 4)
+            )
             save_file(model.state_dict(), self.folder / "start.safetensors")
             flags = " ".join(f"--{key.replace('_', '-')} {value}" for key, value in options.items())
             train(
@@ -72,7 +74,9 @@ class PyTorch(WithFolder):
                 nn.functional.cross_entropy(model(x), y).backward()
                 stepper.step()
             ours = load_file(self.folder / name / "model.safetensors")
-            worst = max((ours[key] - value).abs().max() for key, value in model.state_dict().items())
+            worst = max(
+                (ours[key] - value).abs().max() for key, value in model.state_dict().items()
+            )
             print(f"{name}: the largest difference is {worst:.1e}")
             self.assertLess(worst, 1e-4)
 

@@ -135,9 +135,10 @@ TEST_F(NumPy, AnyDamageToAnArchiveIsRefusedWarnedOfOrHarmless) {
       std::string damaged = good;
       at < good.size() ? void(damaged[at] ^= 0x10) : damaged.resize(at - good.size());
       const auto error = error_from([&] {
-        const detail::Data data = detail::read_data({.path = write("data.npz", damaged), .classifies = true});
-if (data.notes.empty()) expect_the_usual(data);  // Else y_test's name was hit.
-});
+        const detail::Data data =
+            detail::read_data({.path = write("data.npz", damaged), .classifies = true});
+        if (data.notes.empty()) expect_the_usual(data);  // Else y_test's name was hit.
+      });
       if (error) {
         EXPECT_TRUE(is_error(error, ErrorKind::input, {"data.npz"})) << at;
       }
