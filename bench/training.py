@@ -38,7 +38,7 @@ class Task:
         return float(json.loads(result)["samples_per_second"])
 
     def compare(self, ranks: int, backends: list[str], peak_flops: float) -> None:
-        ours = {
+        ours: dict[str, Callable[[], float]] = {
             f"{backend}, {sync}": partial(self.lockstep, ranks, backend, sync)
             for backend, sync in product(backends, SYNCS)
         }

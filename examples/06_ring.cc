@@ -1,4 +1,5 @@
 // An all-reduce made of messages around a ring, timed against gather, sum and broadcast.
+#include <algorithm>
 #include <chrono>
 #include <cstdio>
 #include <functional>

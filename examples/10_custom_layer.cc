@@ -8,7 +8,7 @@ using namespace lockstep;
 class Bend : public nn::Layer {
  public:
   explicit Bend(std::int64_t features)
-      : gain_(add_parameter("gain", {features}, nn::constant(0.1F))) {}
+      : gain_(add_parameter("gain", {features}, nn::init::constant(0.1F))) {}
 
   LastingView forward(const ConstView& x, nn::Context& context) const override {
     context.save(x);  // In the context, not in the layer, so several passes can be in flight.

@@ -1,8 +1,9 @@
 // The little that the lessons share.
 #pragma once
 
-#include <algorithm>
 #include <cstdio>
+#include <cstdlib>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -11,8 +12,20 @@
 
 namespace lesson {
 
-inline bool has_flag(int argc, char** argv, std::string_view flag) {
-  return std::find(argv + 1, argv + argc, flag) != argv + argc;
+/// Whether the lesson's one flag of its own is given. Any other but the job's is refused.
+inline bool has_flag(int argc, char** argv, const std::string& flag) {
+  bool found = false;
+  for (const std::string_view argument : std::span(argv + 1, argc - 1)) {
+    const std::string_view name = argument.substr(0, argument.find('='));
+    found = found || argument == flag;
+    if (!name.starts_with('-') || argument == flag || name == "--world-size" ||
+        name == "--backend" || name == "--timeout")
+      continue;
+    std::exit(
+        lockstep::refuse({lockstep::ErrorKind::input,
+                          "the flags are " + flag + ", --world-size, --backend and --timeout"}));
+  }
+  return found;
 }
 
 inline void need_ranks(const lockstep::Group& world, int ranks) {

@@ -4,11 +4,11 @@
 
 namespace lockstep::nn {
 
-Initializer constant(float value) {
+Initializer init::constant(float value) {
   return [value](const View& out, const RandomStream&) { fill(out, value); };
 }
 
-Initializer uniform(float low, float high) {
+Initializer init::uniform(float low, float high) {
   return [low, high](const View& out, const RandomStream& random) {
     random.uniform(out) *= high - low;
     out += low;

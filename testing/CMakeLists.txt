@@ -5,5 +5,6 @@ lockstep_library(testing
   rank_side.cc
   ranks.cc
   sync.cc
-  sync_diagnosis.cc)
+  sync_diagnosis.cc
+  sync_mistakes.cc)
 target_link_libraries(lockstep_testing PUBLIC lockstep::nn GTest::gtest)

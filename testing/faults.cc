@@ -15,8 +15,8 @@ FaultInjector::FaultInjector(const Group& world, std::vector<Fault> faults)
 
 FaultInjector::~FaultInjector() { detail::session_of(world_).before_each_call({}); }
 
-void FaultInjector::before_call() {
-  const std::int64_t call = ++calls_;
+void FaultInjector::before_call() const {
+  const std::int64_t call = detail::session_of(world_).calls();
   for (const Fault& fault : faults_) {
     if (fault.call != call) continue;
     if (fault.kind == Fault::Kind::kill) std::raise(SIGKILL);
@@ -26,10 +26,11 @@ void FaultInjector::before_call() {
 }
 
 void FaultInjector::expect_all_came() const {
+  const std::int64_t calls = detail::session_of(world_).calls();
   for (const Fault& fault : faults_) {
-    if (fault.call > calls_)
-      ADD_FAILURE() << "The fault at call " << fault.call << " never came: this rank made "
-                    << calls_ << " calls.";
+    if (fault.call > calls)
+      ADD_FAILURE() << "The fault at call " << fault.call << " never came: this rank made " << calls
+                    << " calls.";
   }
 }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <vector>
 
 #include <lockstep/testing/ranks.h>
@@ -19,11 +18,10 @@ class FaultInjector {
   void expect_all_came() const;
 
  private:
-  void before_call();
+  void before_call() const;
 
   Group world_;
   std::vector<Fault> faults_;
-  std::atomic<std::int64_t> calls_ = 0;
 };
 
 }  // namespace lockstep::testing

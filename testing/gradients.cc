@@ -1,5 +1,6 @@
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <numeric>
 
 #include <fmt/format.h>
@@ -24,37 +25,55 @@ Tensor random_like(const Shape& shape, std::uint64_t seed) {
   return x;
 }
 
-double dot(const ConstView& a, const ConstView& b) {
+/// A weighted sum of outputs, and how far float32's rounding may have moved it.
+struct Value {
+  double sum;
+  double noise;
+};
+using Function = std::function<Value()>;
+
+Value dot(const ConstView& a, const ConstView& b) {
   const Tensor packed = clone(a);
-  return std::inner_product(packed.data(), packed.data() + packed.elements(), b.data<float>(), 0.0,
-                            std::plus(), [](double x, double y) { return x * y; });
+  const double sum =
+      std::inner_product(packed.data(), packed.data() + packed.elements(), b.data<float>(), 0.0,
+                         std::plus(), [](double x, double y) { return x * y; });
+  return {sum, 8 * std::numeric_limits<float>::epsilon() * norm(packed)};
 }
 
 /// Of `value` in `element`, between its two offsets.
-double slope_between(float below, float above, float& element,
-                     const std::function<double()>& value) {
+double slope_between(float below, float above, float& element, const Function& value) {
   const float original = element;
   const double right = element = original + above;
-  const double high = value();
+  const double high = value().sum;
   const double left = element = original + below;
-  const double low = value();
+  const double low = value().sum;
   element = original;
   return (high - low) / (right - left);
 }
 
 AssertionResult check_slopes(const std::string& name, const View& x, const ConstView& gradient,
-                             const std::function<double()>& value, double tolerance) {
+                             const Function& value, double tolerance) {
   if (gradient.shape() != x.shape())
     return AssertionFailure() << name << " has shape " << x.shape() << ", but its gradient has "
                               << gradient.shape();
   const std::int64_t count = std::min(x.elements(), most_elements);
+  const auto picked = [&](std::int64_t pick) {
+    return count == 1 ? 0 : pick * (x.elements() - 1) / (count - 1);
+  };
+  double steepest = 0;
+  for (std::int64_t pick = 0; pick < count; ++pick)
+    steepest = std::max(
+        steepest, std::abs(slope_between(-nudge, nudge, x.data<float>()[picked(pick)], value)));
+  const double noise = value().noise;
   for (std::int64_t pick = 0; pick < count; ++pick) {
-    const std::int64_t i = count == 1 ? 0 : pick * (x.elements() - 1) / (count - 1);
+    const std::int64_t i = picked(pick);
     float& element = x.data<float>()[i];
     const double claimed = gradient.data<float>()[i];
     const auto fits = [&](float below, float above) {
       const double slope = slope_between(below, above, element, value);
-      return std::abs(slope - claimed) <= tolerance * std::max(1.0, std::abs(slope));
+      // Where all slopes are small, a backward of zero would otherwise pass.
+      const double least = std::min(tolerance, (tolerance * steepest) + (noise / (above - below)));
+      return std::abs(slope - claimed) <= std::max(least, tolerance * std::abs(slope));
     };
     // A kink, as ReLU's, may lie within the nudge. Then a smaller one, or one side, avoids it.
     if (fits(-nudge, nudge) || fits(-small_nudge, small_nudge) || fits(0, small_nudge) ||
@@ -78,6 +97,9 @@ AssertionResult check_gradients(std::unique_ptr<nn::Layer> layer, const Shape& i
 AssertionResult check_gradients_at(std::unique_ptr<nn::Layer> layer, const ConstView& input,
                                    double tolerance) {
   nn::Model model(std::move(layer), 1);
+  if (model.communicates())
+    return AssertionFailure()
+           << "a layer that communicates cannot be checked alone; compare it with one process";
   // A gain of 1 or a bias of 0 would hide a term that is missing.
   model.weights() += 0.3F * random_like(model.weights().shape(), 2);
   Tensor x = to(input, Device::cpu);
@@ -90,7 +112,7 @@ AssertionResult check_gradients_at(std::unique_ptr<nn::Layer> layer, const Const
   Tensor gradient = Tensor::full(model.weights().shape(), std::nan(""));
   const Tensor input_gradient = clone(model.backward_to_input(weighting, context, gradient));
   if (!equal(x, input)) return AssertionFailure() << "the layer changes its input";
-  if (const double first = value(); value() != first)
+  if (const double first = value().sum; value().sum != first)
     return AssertionFailure() << "two forward passes of one input differ, or are NaN; take "
                                  "randomness from context.uniform";
   Tensor shortcut = Tensor::full(gradient.shape(), std::nan(""));

@@ -38,7 +38,8 @@ class FindingRecorder : public ::testing::EmptyTestEventListener {
 
 }  // namespace
 
-void be_a_rank(const std::filesystem::path& directory, const Body& body, const Options& options) {
+void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
+               const RunOptions& options) {
   const int rank = std::stoi(detail::variable("LOCKSTEP_RANK").value_or("0"));
   unsetenv(directory_variable);  // A test program that this rank starts is not this rank.
 

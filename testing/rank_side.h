@@ -7,7 +7,7 @@
 namespace lockstep::testing {
 
 /// Joins the job, runs `body`, leaves its findings in `directory`, and exits the process.
-[[noreturn]] void be_a_rank(const std::filesystem::path& directory, const Body& body,
-                            const Options& options);
+[[noreturn]] void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
+                            const RunOptions& options);
 
 }  // namespace lockstep::testing

@@ -82,7 +82,7 @@ bool replay_findings(const fs::path& directory, int world_size) {
   return ended_a_body;
 }
 
-JobRecord launch_ranks(int world_size, const Options& options, const fs::path& directory) {
+JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path& directory) {
   for (const JobRecord& job : History::of_current_test())
     append_record(directory / earlier_jobs_file(), job);
   JobRecord job{.ranks =
@@ -115,8 +115,8 @@ JobRecord launch_ranks(int world_size, const Options& options, const fs::path& d
   return job;
 }
 
-Outcome outcome_of(const JobRecord& job) {
-  Outcome outcome{.status = job.status, .log = job.log};
+JobOutcome outcome_of(const JobRecord& job) {
+  JobOutcome outcome{.status = job.status, .log = job.log};
   if (!job.failure.empty()) outcome.failure = job.failure.front().error();
   for (const RankRecord& record : job.ranks) {
     RankOutcome& rank = outcome.ranks.emplace_back(
@@ -126,7 +126,7 @@ Outcome outcome_of(const JobRecord& job) {
   return outcome;
 }
 
-void show_output(const Outcome& outcome) {
+void show_output(const JobOutcome& outcome) {
   for (std::size_t rank = 0; rank < outcome.ranks.size(); ++rank) {
     std::istringstream lines(outcome.ranks[rank].out + outcome.ranks[rank].err);
     for (std::string line; std::getline(lines, line);)
@@ -134,7 +134,13 @@ void show_output(const Outcome& outcome) {
   }
 }
 
-Outcome run_or_replay(int world_size, const Body& body, const Options& options, bool must_succeed) {
+JobOutcome run_or_replay(int world_size, const RankBody& body, const RunOptions& options,
+                         bool must_succeed) {
+  if (options.job.max_restarts != 0 ||
+      (options.job.world_size != 0 && options.job.world_size != world_size))
+    detail::bad_argument(
+        "a test's job runs once, at the world size that it is called with; leave max_restarts and "
+        "world_size out of its options");
   for (const Fault& fault : options.faults) {
     if (fault.rank < 0 || fault.rank >= world_size || fault.call < 1)
       detail::bad_argument(
@@ -149,7 +155,7 @@ Outcome run_or_replay(int world_size, const Body& body, const Options& options, 
   }
 
   const TemporaryDirectory directory;
-  Outcome outcome =
+  JobOutcome outcome =
       outcome_of(history.emplace_back(launch_ranks(world_size, options, directory.path())));
   // Ctrl-C is meant for the test program, and not for this one job.
   if (outcome.status > 128) std::raise(outcome.status - 128);
@@ -167,11 +173,11 @@ Outcome run_or_replay(int world_size, const Body& body, const Options& options, 
 
 }  // namespace
 
-void on_ranks(int world_size, const Body& body, const Options& options) {
+void on_ranks(int world_size, const RankBody& body, const RunOptions& options) {
   run_or_replay(world_size, body, options, true);
 }
 
-Outcome run_job(int world_size, const Body& body, const Options& options) {
+JobOutcome run_job(int world_size, const RankBody& body, const RunOptions& options) {
   return run_or_replay(world_size, body, options, false);
 }
 

@@ -6,17 +6,19 @@
 #include <lockstep/tensor/random.h>
 
 #include "comm/errors.h"
+#include "comm/group/session.h"
+#include "comm/text.h"
 #include "testing/sync_step.h"
 
 namespace lockstep::testing {
 namespace {
 
-constexpr std::string_view step_mark = "check_sync: ";
+constexpr std::string_view mark = "check_sync: ";
 
 using Shares = std::function<std::int64_t(int rank, int micro_batch)>;
 
-SyncStep make_step(const SyncCheck& check, int world_size, int accumulation, const Shares& shares,
-                   std::size_t number) {
+SyncStep make_step(const SyncCheckOptions& check, int world_size, int accumulation,
+                   const Shares& shares, std::size_t number) {
   SyncStep step;
   std::vector<std::string> counts;
   RandomStream random{.step = number};
@@ -25,7 +27,7 @@ SyncStep make_step(const SyncCheck& check, int world_size, int accumulation, con
     std::vector<std::int64_t> samples;
     for (int i = 0; i < accumulation; ++i) {
       own[i].samples = samples.emplace_back(shares(rank, i));
-      for (const SyncCheck::Parameter& parameter : check.parameters) {
+      for (const SyncCheckOptions::Parameter& parameter : check.parameters) {
         std::vector<float>& values = own[i].gradient.emplace_back(parameter.elements);
         ++random.index;
         if (own[i].samples > 0) random.normal(View::of(values));
@@ -38,7 +40,30 @@ SyncStep make_step(const SyncCheck& check, int world_size, int accumulation, con
   return step;
 }
 
-void check_shape(const SyncCheck& check, const Gradient& result) {
+std::vector<SyncStep> plan_steps(const SyncCheckOptions& check, int world_size) {
+  const int last = world_size - 1;
+  const Shares even = [](int, int) { return 5; };
+  const Shares uneven = [](int rank, int i) { return 7 + ((rank * 4) + (i * 9)) % 11; };
+  std::vector<SyncStep> steps;
+  for (const int accumulation : check.accumulations) {
+    std::vector<Shares> kinds{even, even};
+    if (check.uneven_shares) kinds.push_back(uneven);
+    const Shares& rest = check.uneven_shares ? uneven : even;
+    if (check.empty_shares && world_size > 1) {
+      kinds.emplace_back([=](int rank, int i) { return rank == last ? 0 : rest(rank, i); });
+      kinds.emplace_back([=](int rank, int i) { return rank == 0 ? 0 : rest(rank, i); });
+    }
+    if (check.empty_shares && accumulation > 1)
+      kinds.emplace_back([=](int rank, int i) { return (rank + i) % 2 == 0 ? 0 : rest(rank, i); });
+    if (check.empty_shares)
+      kinds.emplace_back([=](int rank, int i) { return rank == last && i == 0 ? 1 : 0; });
+    for (const Shares& shares : kinds)
+      steps.push_back(make_step(check, world_size, accumulation, shares, steps.size()));
+  }
+  return steps;
+}
+
+void check_shape(const SyncCheckOptions& check, const Gradient& result) {
   if (result.size() != check.parameters.size())
     detail::bad_argument("the sync returned {} parameters, not {}", result.size(),
                          check.parameters.size());
@@ -62,71 +87,57 @@ std::vector<Gradient> gather_results(const Group& world, const Gradient& own) {
   return all;
 }
 
-void take_steps(Group& world, const SyncFunction& sync, const SyncCheck& check) {
-  const std::vector<SyncStep> steps = plan_steps(check, world.size());
+void take_steps(Group& world, const SyncFunction& sync, const SyncCheckOptions& check) {
+  std::vector<SyncStep> steps = plan_steps(check, world.size());
   // Nothing of the check's own comes between the steps, where it would hide a missing wait.
   std::vector<Gradient> results;
   for (const SyncStep& step : steps) {
-    std::cerr << fmt::format("\n{}{}\n", step_mark, step.name);
+    const std::int64_t calls_before = detail::session_of(world).calls();
     check_shape(check, results.emplace_back(sync(world, step.by_rank[world.rank()])));
+    std::cerr << fmt::format("\n{}{}\n", mark, detail::session_of(world).calls() - calls_before);
   }
-  std::optional<Verdict> first;
-  for (std::size_t i = 0; i < steps.size(); ++i) {
-    const std::vector<Gradient> all = gather_results(world, results[i]);
-    if (world.rank() != 0 || (first && first->reason)) continue;
-    const std::optional<Verdict> verdict =
-        judge(check, steps[i], i > 0 ? &steps[i - 1] : nullptr, all);
-    if (!first) first = verdict;
-    // A stale gradient shows for what it is only in the second step.
-    if (verdict) first->reason = verdict->reason;
-  }
-  if (!first) return;
-  throw Error(ErrorKind::mismatch,
-              fmt::format("{}{}\nLikely reason: {}.", step_mark, first->finding,
-                          first->reason.value_or("none that this check knows")),
-              {0});
+  for (std::size_t i = 0; i < steps.size(); ++i)
+    steps[i].results = gather_results(world, results[i]);
+  if (const std::optional<std::string> verdict =
+          world.rank() == 0 ? judge(check, steps) : std::nullopt)
+    throw Error(ErrorKind::mismatch, std::string(mark) + *verdict, {0});
 }
 
-/// The earliest at which a rank's log ends: the others may have gone on.
-std::string step_reached(const Outcome& outcome) {
-  std::string earliest;
-  for (const RankOutcome& rank : outcome.ranks) {
-    const std::size_t mark = rank.err.rfind(step_mark);
-    if (mark == std::string::npos) continue;
-    const std::size_t begin = mark + step_mark.size();
-    const std::string name = rank.err.substr(begin, rank.err.find('\n', begin) - begin);
-    const auto number = [](const std::string& step) {
-      return std::stoi(step.substr(step.find(' ')));
-    };
-    if (earliest.empty() || number(name) < number(earliest)) earliest = name;
+/// How many calls a rank made in each step that it finished.
+std::vector<int> calls_by_step(const RankOutcome& rank) {
+  std::vector<int> calls;
+  for (std::size_t at = 0; (at = rank.err.find(mark, at)) != std::string::npos;) {
+    at += mark.size();
+    calls.push_back(std::stoi(rank.err.substr(at)));
   }
-  return earliest.empty() ? "the start" : earliest;
+  return calls;
+}
+
+/// A rank that skips a call gets ahead by a step, and the job fails only later.
+std::string describe_failure(const JobOutcome& outcome, const std::vector<SyncStep>& steps,
+                             const std::string& report) {
+  std::vector<std::vector<int>> calls;
+  std::ranges::transform(outcome.ranks, std::back_inserter(calls), calls_by_step);
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    std::vector<int> silent;
+    for (std::size_t rank = 0; rank < calls.size(); ++rank) {
+      if (step >= calls[rank].size())
+        return fmt::format("{}, the job failed:\n{}", steps[step].name, report);
+      if (calls[rank][step] == 0 && calls[rank][0] > 0) silent.push_back(static_cast<int>(rank));
+    }
+    if (!silent.empty()) {
+      return fmt::format(
+          "{}, {} made no call.\nLikely reason: an early return. A rank must make every "
+          "collective, whatever its share. The job failed later:\n{}",
+          steps[step].name, detail::name_ranks(silent), report);
+    }
+  }
+  return "after the last step, the job failed:\n" + report;
 }
 
 }  // namespace
 
-std::vector<SyncStep> plan_steps(const SyncCheck& check, int world_size) {
-  const int last = world_size - 1;
-  const Shares even = [](int, int) { return 5; };
-  const Shares uneven = [](int rank, int i) { return 7 + ((rank * 4) + (i * 9)) % 11; };
-  std::vector<SyncStep> steps;
-  for (const int accumulation : check.accumulations) {
-    std::vector<Shares> kinds{even, even};
-    if (check.uneven_shares) kinds.push_back(uneven);
-    const Shares& rest = check.uneven_shares ? uneven : even;
-    if (check.empty_shares && world_size > 1) {
-      kinds.emplace_back([=](int rank, int i) { return rank == last ? 0 : rest(rank, i); });
-      kinds.emplace_back([=](int rank, int i) { return rank == 0 ? 0 : rest(rank, i); });
-    }
-    if (check.empty_shares)
-      kinds.emplace_back([=](int rank, int i) { return rank == last && i == 0 ? 1 : 0; });
-    for (const Shares& shares : kinds)
-      steps.push_back(make_step(check, world_size, accumulation, shares, steps.size()));
-  }
-  return steps;
-}
-
-::testing::AssertionResult check_sync(const SyncFunction& sync, const SyncCheck& check) {
+::testing::AssertionResult check_sync(const SyncFunction& sync, const SyncCheckOptions& check) {
   const auto all_positive = [](const std::vector<int>& counts) {
     return !counts.empty() && std::ranges::min(counts) > 0;
   };
@@ -138,15 +149,17 @@ std::vector<SyncStep> plan_steps(const SyncCheck& check, int world_size) {
         "check_sync needs parameters, world sizes and accumulations, each of at least 1");
   }
   for (const int world_size : check.world_sizes) {
-    const Outcome outcome =
-        run_job(world_size, [&](Group& world) { take_steps(world, sync, check); }, check.options);
+    RunOptions options = check.run;
+    std::erase_if(options.faults, [&](const Fault& fault) { return fault.rank >= world_size; });
+    const JobOutcome outcome =
+        run_job(world_size, [&](Group& world) { take_steps(world, sync, check); }, options);
     if (!outcome.failure) continue;
     const std::string report = outcome.failure->what();
     return ::testing::AssertionFailure()
            << "\nAt world size " << world_size << ", "
-           << (report.starts_with(step_mark)
-                   ? report.substr(step_mark.size())
-                   : step_reached(outcome) + ", the job failed:\n" + report)
+           << (report.starts_with(mark)
+                   ? report.substr(mark.size())
+                   : describe_failure(outcome, plan_steps(check, world_size), report))
            << '\n';
   }
   return ::testing::AssertionSuccess();

@@ -55,6 +55,7 @@ lockstep_suite(backend_suites
   backends/deaths_test.cc
   backends/mistakes_test.cc
   backends/model.cc
+  backends/random_program.cc
   backends/use_cases_test.cc)
 
 lockstep_test(comm_test
@@ -67,6 +68,7 @@ lockstep_test(comm_test
     comm/safety_test.cc
     comm/shm_test.cc
     comm/store_test.cc
+    comm/stress_test.cc
   LIBRARIES backend_suites
   PROGRAMS lockstep-run sample_program trainer)
 
@@ -140,6 +142,7 @@ lockstep_test(programs_test
 
 lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
 add_subdirectory(docs)
+add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering.sh ${PROJECT_SOURCE_DIR})
 
 if(LOCKSTEP_INSTALL)
   foreach(route install deb fetch)

@@ -179,7 +179,7 @@ const Progress& Trainer::step() {
     optimizer_.step(owned_weights(), gradient_,
                     options_.learning_rate.at(step, options_.epochs * steps_per_epoch_));
   }
-  sync_->share(model_.weights());
+  sync_->share_weights(model_.weights());
   ++progress_.steps;
   progress_.epoch = epoch + 1;
   progress_.samples += samples.size();
@@ -227,20 +227,20 @@ View Trainer::owned_weights() const {
   return model_.weights().slice(0, sync_->owned().begin, sync_->owned().end);
 }
 
-TrainerState Trainer::save() {
+TrainerState Trainer::state() {
   review_steps_before(progress_.steps);
   digest();
-  TrainerState state{progress_.steps, epoch_loss_sum_, progress_.batch_loss, progress_.seconds,
+  TrainerState saved{progress_.steps, epoch_loss_sum_, progress_.batch_loss, progress_.seconds,
                      to(model_.weights(), Device::cpu)};
   for (const auto& [name, own] : optimizer_.state(owned_weights())) {
-    Tensor& whole = state.optimizer[name] = Tensor::empty(state.weights.shape());
+    Tensor& whole = saved.optimizer[name] = Tensor::empty(saved.weights.shape());
     copy(own, whole.slice(0, sync_->owned().begin, sync_->owned().end));
-    sync_->share(whole);
+    sync_->share_weights(whole);
     if (!is_finite(whole))
       diverged(
           fmt::format("the optimiser's {} is not finite after step {}", name, progress_.steps));
   }
-  return state;
+  return saved;
 }
 
 void Trainer::restore(const TrainerState& state) {

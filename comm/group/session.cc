@@ -135,9 +135,14 @@ void Session::connect() {
   }
 }
 
-void Session::run(const Operation& operation) {
+void Session::begin_call() {
+  ++calls_;
   if (before_call_) before_call_();
   fail_if_abandoned();
+}
+
+void Session::run(const Operation& operation) {
+  begin_call();
   in_call = true;
   try {
     backend_device_ == Device::cuda ? wait(executor_.start(operation)) : executor_.run(operation);
@@ -150,8 +155,7 @@ void Session::run(const Operation& operation) {
 }
 
 Executor::Ticket Session::start(const Operation& operation) {
-  if (before_call_) before_call_();
-  fail_if_abandoned();
+  begin_call();
   return executor_.start(operation);
 }
 

@@ -64,6 +64,9 @@ class Session {
   bool failure_was_seen() const { return failure_seen_; }
   void note_failure_seen() { failure_seen_ = true; }
 
+  /// How many operations this rank has issued.
+  std::int64_t calls() const { return calls_; }
+
   /// For tests that inject faults. Set it while no other thread makes calls.
   void before_each_call(std::function<void()> action) { before_call_ = std::move(action); }
 
@@ -73,6 +76,7 @@ class Session {
   static bool thread_is_in_call();
 
  private:
+  void begin_call();
   void execute(const Operation& operation);
   void hand_to_backend(const Operation& operation, const Signature& signature);
   void send_trace();
@@ -89,6 +93,7 @@ class Session {
   std::mutex groups_mutex_;
   std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
 
+  std::atomic<std::int64_t> calls_ = 0;
   std::function<void()> before_call_;
   Ledger ledger_;
   std::unique_ptr<Server> server_;  ///< Only in rank 0, under a launcher that is not Lockstep's.

@@ -16,6 +16,4 @@ target_link_libraries(libtorch_data_parallel
 if(EXISTS ${LIBTORCH_ROOT}/lib/libstdc++.so.6)
   target_link_libraries(libtorch_data_parallel PRIVATE ${LIBTORCH_ROOT}/lib/libstdc++.so.6)
 endif()
-set_target_properties(libtorch_data_parallel
-  PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
 add_dependencies(lessons libtorch_data_parallel)

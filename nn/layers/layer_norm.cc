@@ -42,8 +42,8 @@ View mean_of_each_row(const ConstView& x, Context& context) {
 }  // namespace
 
 LayerNorm::LayerNorm(std::int64_t features, float epsilon)
-    : weight_(add_parameter("weight", {checked_width(features, "LayerNorm")}, constant(1))),
-      bias_(add_parameter("bias", {features}, constant(0))),
+    : weight_(add_parameter("weight", {checked_width(features, "LayerNorm")}, init::constant(1))),
+      bias_(add_parameter("bias", {features}, init::constant(0))),
       epsilon_(epsilon) {
   if (!(epsilon > 0)) detail::bad_argument("LayerNorm needs an epsilon above 0, not {}", epsilon);
 }

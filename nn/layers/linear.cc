@@ -7,7 +7,7 @@ namespace lockstep::nn {
 namespace {
 
 Initializer fan_in_uniform(std::int64_t inputs) {
-  return uniform(-fan_in_bound(inputs), fan_in_bound(inputs));
+  return init::uniform(-fan_in_bound(inputs), fan_in_bound(inputs));
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ using Ranks = std::vector<int>;
 /// Its parameter is a backend.
 class FaultTest : public ::testing::TestWithParam<std::string> {
  protected:
-  static Outcome run(int world_size, const Body& body, JobOptions options = {}) {
+  static JobOutcome run(int world_size, const RankBody& body, JobOptions options = {}) {
     options.backend = GetParam();
     return run_job(world_size, body, {options});
   }
@@ -28,7 +28,7 @@ struct Cause {
 
 /// The launcher printed the cause once, and every other rank got the same Error and exited by
 /// itself.
-inline void expect_cause(const Outcome& outcome, const Cause& cause) {
+inline void expect_cause(const JobOutcome& outcome, const Cause& cause) {
   ASSERT_TRUE(is_error(outcome.failure, cause.kind, cause.phrases));
   const Error failure = outcome.failure.value_or(Error(cause.kind, ""));
   EXPECT_EQ(failure.ranks(), cause.at_fault);

@@ -3,27 +3,21 @@
 #include <deque>
 #include <limits>
 #include <numeric>
-#include <random>
 #include <tuple>
 
 #include <fmt/format.h>
 
 #include "tests/backends/model.h"
+#include "tests/backends/random_program.h"
 #include "tests/backends/setups.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {
 namespace {
 
-constexpr std::array all_dtypes{DType::uint8,   DType::int8,     DType::int32,   DType::int64,
-                                DType::float16, DType::bfloat16, DType::float32, DType::float64};
-constexpr std::array all_ops{ReduceOp::sum, ReduceOp::product, ReduceOp::min, ReduceOp::max,
-                             ReduceOp::mean};
 constexpr std::array data_calls{Call::broadcast,      Call::all_reduce, Call::reduce,
                                 Call::gather,         Call::scatter,    Call::all_gather,
                                 Call::reduce_scatter, Call::all_to_all, Call::send_recv};
-constexpr std::array part_calls{Call::gather, Call::scatter, Call::all_gather, Call::reduce_scatter,
-                                Call::all_to_all};
 
 void check_step(const Group& group, const Step& step) {
   Trial trial(group, step);
@@ -34,16 +28,16 @@ void check_step(const Group& group, const Step& step) {
 /// A Trial's buffers are on the setup's device, and plain variables on the host.
 class Conformance : public ::testing::TestWithParam<std::tuple<Arrangement, int>> {
  protected:
-  static Options options(bool check_signatures = true) {
+  static RunOptions options(bool check_signatures = true) {
     const auto& [backend, device] = std::get<0>(GetParam());
     return {.job = {.backend = backend, .device = device, .check_signatures = check_signatures},
             .deadline = Seconds(200)};
   }
-  static void on_all_ranks(const Body& body, bool check_signatures = true) {
+  static void on_all_ranks(const RankBody& body, bool check_signatures = true) {
     on_ranks(std::get<1>(GetParam()), body, options(check_signatures));
   }
   /// For messages, which need two.
-  static void on_one_more_rank(const Body& body) {
+  static void on_one_more_rank(const RankBody& body) {
     on_ranks(std::get<1>(GetParam()) + 1, body, options());
   }
 };
@@ -293,40 +287,6 @@ TEST_P(Conformance, AnAsynchronousCallReturnsBeforeThePeersArrive) {
     barrier.wait();
     EXPECT_TRUE(barrier.done());
   });
-}
-
-/// Every rank draws the same program of random calls on random groups, and runs its own part.
-void run_random_program(const Group& world, unsigned seed) {
-  SCOPED_TRACE(fmt::format("seed {}", seed));
-  std::mt19937 random(seed);
-  const auto below = [&](std::size_t limit) { return static_cast<int>(random() % limit); };
-  std::deque<Trial> trials;
-  std::vector<Pending> in_flight;
-  for (int i = 0; i < 40; ++i) {
-    std::vector<int> members(world.size());
-    std::iota(members.begin(), members.end(), 0);
-    if (below(2) == 0) {
-      std::ranges::shuffle(members, random);
-      members.resize(1 + below(members.size()));
-    }
-    Step step{.call = static_cast<Call>(below(10)),
-              .dtype = all_dtypes.at(below(all_dtypes.size())),
-              .length = below(1U << below(13)),
-              .root = below(members.size()),
-              .op = all_ops.at(below(all_ops.size())),
-              .uneven = below(2) == 0,
-              .listed = below(2) == 0,
-              .salt = below(1000)};
-    step.uneven = step.uneven && std::ranges::count(part_calls, step.call) > 0;
-    // Members differ in whether they block.
-    const bool blocks = (below(1 << 10) >> world.rank()) % 2 == 0;
-    const Group group = world.subgroup(members);
-    if (!group.is_member()) continue;
-    Trial& trial = trials.emplace_back(group, step);
-    blocks ? trial.run() : in_flight.push_back(trial.start());
-  }
-  for (const Pending& pending : in_flight) pending.wait();
-  for (const Trial& trial : trials) EXPECT_EQ(trial.complaint(), "");
 }
 
 TEST_P(Conformance, RandomProgramsMatchTheSequentialModel) {

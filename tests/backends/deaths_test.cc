@@ -16,7 +16,7 @@ INSTANTIATE_TEST_SUITE_P(Backends, Deaths, ::testing::ValuesIn(backends_under_te
                          [](const auto& test) { return test.param; });
 
 TEST_P(Deaths, ARankThrows) {
-  const Outcome outcome = run(4, [](Group& world) {
+  const JobOutcome outcome = run(4, [](Group& world) {
     if (world.rank() == 2) throw std::logic_error("out of cheese");
     world.barrier();
   });
@@ -25,7 +25,7 @@ TEST_P(Deaths, ARankThrows) {
 }
 
 TEST_P(Deaths, ARankThrowsWithAnOperationInFlight) {
-  const Outcome outcome = run(2, [](Group& world, Store& store) {
+  const JobOutcome outcome = run(2, [](Group& world, Store& store) {
     if (world.rank() == 1) store.get("never set");
     const Pending barrier = world.barrier_async();
     throw std::logic_error("out of cheese");
@@ -35,7 +35,7 @@ TEST_P(Deaths, ARankThrowsWithAnOperationInFlight) {
 }
 
 TEST_P(Deaths, ARankGoesOnAfterAnExceptionAbandonedAnOperation) {
-  const Outcome outcome = run(2, [](Group& world, Store& store) {
+  const JobOutcome outcome = run(2, [](Group& world, Store& store) {
     if (world.rank() == 1) store.get("never set");
     try {
       const Pending barrier = world.barrier_async();
@@ -89,7 +89,7 @@ TEST_P(Deaths, AReceiverIsKilledInMidTransfer) {
 }
 
 TEST_P(Deaths, ASignalHandlerCallsExitInsideACall) {
-  const Outcome outcome = run(2, [](Group& world, Store& store) {
+  const JobOutcome outcome = run(2, [](Group& world, Store& store) {
     if (world.rank() == 0) store.get("never set");
     std::signal(SIGUSR1, [](int) { std::exit(0); });  // NOLINT(bugprone-signal-handler): people do.
     std::thread([caller = pthread_self()] {
@@ -102,7 +102,7 @@ TEST_P(Deaths, ASignalHandlerCallsExitInsideACall) {
 }
 
 TEST_P(Deaths, ASenderIsKilledInMidTransferAndTheBufferCanBeFreed) {
-  const Outcome outcome = run(2, [](Group& world) {
+  const JobOutcome outcome = run(2, [](Group& world) {
     int sender = getpid();
     world.broadcast(sender, 0);
     auto data = std::make_unique<std::vector<std::uint8_t>>(std::size_t{256} << 20,
@@ -126,8 +126,8 @@ TEST_P(Deaths, ASenderIsKilledInMidTransferAndTheBufferCanBeFreed) {
 }
 
 TEST_P(Deaths, ARankFreezesInMidTransfer) {
-  const Outcome outcome = run(3, [](Group& world) { interrupt_large_transfer(world, SIGSTOP); },
-                              {.heartbeat_limit = Seconds(3)});
+  const JobOutcome outcome = run(3, [](Group& world) { interrupt_large_transfer(world, SIGSTOP); },
+                                 {.heartbeat_limit = Seconds(3)});
   expect_cause(outcome, {ErrorKind::unresponsive,
                          {1},
                          {"rank 1 (pid ", "no heartbeat for 3 s", "LOCKSTEP_HEARTBEAT_LIMIT=0"},
@@ -135,26 +135,26 @@ TEST_P(Deaths, ARankFreezesInMidTransfer) {
 }
 
 TEST_P(Deaths, WithTheLimitLiftedAStoppedRankIsWaitedFor) {
-  const Outcome outcome = run(2,
-                              [](Group& world) {
-                                int pid = getpid();
-                                world.broadcast(pid, 1);
-                                if (world.rank() == 0) kill(pid, SIGSTOP);
-                                const Pending barrier = world.barrier_async();
-                                if (world.rank() == 0) {
-                                  sleep_for(3);
-                                  kill(pid, SIGCONT);
-                                }
-                                barrier.wait();
-                              },
-                              {.heartbeat_limit = Seconds(0)});
+  const JobOutcome outcome = run(2,
+                                 [](Group& world) {
+                                   int pid = getpid();
+                                   world.broadcast(pid, 1);
+                                   if (world.rank() == 0) kill(pid, SIGSTOP);
+                                   const Pending barrier = world.barrier_async();
+                                   if (world.rank() == 0) {
+                                     sleep_for(3);
+                                     kill(pid, SIGCONT);
+                                   }
+                                   barrier.wait();
+                                 },
+                                 {.heartbeat_limit = Seconds(0)});
   EXPECT_EQ(outcome.status, 0) << outcome.log;
 }
 
 // What a rank can count on afterwards.
 
 TEST_P(Deaths, EveryQueuedAndLaterCallThrowsTheFirstCause) {
-  const Outcome outcome = run(3, [](Group& world, Store& store) {
+  const JobOutcome outcome = run(3, [](Group& world, Store& store) {
     if (world.rank() == 0) {
       store.wait({"1", "2"});
       throw std::runtime_error("the first cause");
@@ -175,7 +175,7 @@ TEST_P(Deaths, EveryQueuedAndLaterCallThrowsTheFirstCause) {
 }
 
 TEST_P(Deaths, ARankThatCatchesTheErrorHasTimeToCleanUp) {
-  const Outcome outcome = run(2, [](Group& world) {
+  const JobOutcome outcome = run(2, [](Group& world) {
     if (world.rank() == 0) throw std::runtime_error("gone");
     error_from([&] { world.barrier(); });
     sleep_for(3);

@@ -27,7 +27,7 @@ void expect_nothing_written(std::vector<float>& output, const std::function<void
 
 TEST_P(Mistakes, RanksDifferInElementCount) {
   const int call_line = __LINE__ + 4;
-  const Outcome outcome = run(4, [](Group& world) {
+  const JobOutcome outcome = run(4, [](Group& world) {
     world.barrier();
     std::vector<float> x(world.rank() == 1 ? 5 : 4);
     expect_nothing_written(x, [&] { world.all_reduce(x); });
@@ -41,7 +41,7 @@ TEST_P(Mistakes, RanksDifferInElementCount) {
 }
 
 TEST_P(Mistakes, OneRankHasNoElements) {
-  const Outcome outcome = run(3, [](Group& world) {
+  const JobOutcome outcome = run(3, [](Group& world) {
     std::vector<float> x(world.rank() == 0 ? 0 : 4);
     expect_nothing_written(x, [&] { world.broadcast(x, 1); });
   });
@@ -73,7 +73,7 @@ TEST_P(Mistakes, RanksDifferInDtypeShapeReductionOrRoot) {
 }
 
 TEST_P(Mistakes, RanksDifferInTheShapeOfAnAllToAllsParts) {
-  const Outcome outcome = run(2, [](Group& world) {
+  const JobOutcome outcome = run(2, [](Group& world) {
     std::vector<float> in(12);
     std::vector<float> out(12);
     world.all_to_all(
@@ -84,7 +84,7 @@ TEST_P(Mistakes, RanksDifferInTheShapeOfAnAllToAllsParts) {
 }
 
 TEST_P(Mistakes, ALateRankDoesNotHideWhoIsInTheMinority) {
-  const Outcome outcome = run(4, [](Group& world, Store& store) {
+  const JobOutcome outcome = run(4, [](Group& world, Store& store) {
     if (world.rank() == 3) store.get("never set");
     std::vector<float> x(world.rank() == 1 ? 5 : 4);
     world.all_reduce(x);
@@ -94,7 +94,7 @@ TEST_P(Mistakes, ALateRankDoesNotHideWhoIsInTheMinority) {
 
 TEST_P(Mistakes, ARankSkipsACollective) {
   const int first_line = __LINE__ + 3;
-  const Outcome outcome = run(3, [](Group& world) {
+  const JobOutcome outcome = run(3, [](Group& world) {
     int x = 0;
     if (world.rank() != 0) world.all_reduce(x);
     world.barrier();
@@ -105,7 +105,7 @@ TEST_P(Mistakes, ARankSkipsACollective) {
 }
 
 TEST_P(Mistakes, AnUnequalLengthThatOnlyOnePairCanSee) {
-  const Outcome outcome = run(3, [](Group& world) {
+  const JobOutcome outcome = run(3, [](Group& world) {
     std::vector<float> out(6);
     const std::vector<float> in(world.rank() == 2 ? 4 : world.rank() + 1);
     expect_nothing_written(out, [&] { world.gatherv(in, Parts::cut(out, {1, 2, 3}), 0); });
@@ -118,7 +118,7 @@ TEST_P(Mistakes, AnUnequalLengthThatOnlyOnePairCanSee) {
 
 TEST_P(Mistakes, AMessageIsLongerOrShorterThanItsReceive) {
   for (const int sent : {3, 500000}) {
-    const Outcome outcome = run(3, [&](Group& world) {
+    const JobOutcome outcome = run(3, [&](Group& world) {
       std::vector<float> x(world.rank() == 0 ? sent : 4);
       if (world.rank() == 0) world.send(x, 1);
       if (world.rank() == 1) expect_nothing_written(x, [&] { world.recv(x, 0); });
@@ -133,7 +133,7 @@ TEST_P(Mistakes, AMessageIsLongerOrShorterThanItsReceive) {
 }
 
 TEST_P(Mistakes, AMismatchInASubgroupReachesRanksOutsideIt) {
-  const Outcome outcome = run(4, [](Group& world) {
+  const JobOutcome outcome = run(4, [](Group& world) {
     int x = 0;
     if (world.rank() >= 2) world.subgroup({3, 2}).broadcast(x, world.rank() - 2);
     world.barrier();
@@ -142,19 +142,19 @@ TEST_P(Mistakes, AMismatchInASubgroupReachesRanksOutsideIt) {
 }
 
 TEST_P(Mistakes, WithTheCheckOffAMismatchThatHangsIsStillNamed) {
-  const Outcome outcome = run(2,
-                              [](Group& world) {
-                                int x = 0;
-                                world.broadcast(x, 1 - world.rank());
-                              },
-                              {.check_signatures = false});
+  const JobOutcome outcome = run(2,
+                                 [](Group& world) {
+                                   int x = 0;
+                                   world.broadcast(x, 1 - world.rank());
+                                 },
+                                 {.check_signatures = false});
   expect_cause(outcome, {ErrorKind::mismatch, {0, 1}, {"the root"}});
 }
 
 // Waiting that cannot end.
 
 TEST_P(Mistakes, BothRanksReceiveFirst) {
-  const Outcome outcome = run(3, [](Group& world) {
+  const JobOutcome outcome = run(3, [](Group& world) {
     int x = 0;
     if (world.rank() > 0) world.recv(x, 3 - world.rank());
     world.barrier();
@@ -166,7 +166,7 @@ TEST_P(Mistakes, BothRanksReceiveFirst) {
 }
 
 TEST_P(Mistakes, AllRanksOfARingSendFirstEvenAsynchronously) {
-  const Outcome outcome = run(3, [](Group& world) {
+  const JobOutcome outcome = run(3, [](Group& world) {
     const int out = 1;
     int in = 0;
     const Pending sending = world.send_async(out, (world.rank() + 1) % 3);
@@ -179,7 +179,7 @@ TEST_P(Mistakes, AllRanksOfARingSendFirstEvenAsynchronously) {
 }
 
 TEST_P(Mistakes, TwoGroupsAreUsedInOppositeOrders) {
-  const Outcome outcome = run(3, [](Group& world) {
+  const JobOutcome outcome = run(3, [](Group& world) {
     const Group pair = world.subgroup({0, 1});
     int x = 0;
     if (world.rank() == 1) pair.all_reduce(x);
@@ -191,7 +191,7 @@ TEST_P(Mistakes, TwoGroupsAreUsedInOppositeOrders) {
 }
 
 TEST_P(Mistakes, ADeadlockIsReportedWhileAnotherRankIsBusy) {
-  const Outcome outcome = run(3, [](Group& world) {
+  const JobOutcome outcome = run(3, [](Group& world) {
     int x = 0;
     world.rank() == 2 ? sleep_for(50) : world.recv(x, 1 - world.rank());
   });
@@ -201,7 +201,7 @@ TEST_P(Mistakes, ADeadlockIsReportedWhileAnotherRankIsBusy) {
 }
 
 TEST_P(Mistakes, OverlappingGroupsCannotAllForm) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       run(3, [](Group& world) { world.subgroup({world.rank(), (world.rank() + 1) % 3}); });
   expect_cause(outcome,
                {ErrorKind::deadlock,
@@ -210,14 +210,14 @@ TEST_P(Mistakes, OverlappingGroupsCannotAllForm) {
 }
 
 TEST_P(Mistakes, ARankFormsAnotherGroupAndFinishes) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       run(3, [](Group& world) { world.subgroup(world.rank() == 0 ? Ranks{0, 1} : Ranks{1, 2}); });
   expect_cause(outcome,
                {ErrorKind::finished, {1}, {"subgroup({0, 1})", "after subgroup({1, 2})"}, {1, 2}});
 }
 
 TEST_P(Mistakes, ARankSkipsOneOfIdenticalCallsAndReturns) {
-  const Outcome outcome = run(4, [](Group& world) {
+  const JobOutcome outcome = run(4, [](Group& world) {
     int x = 0;
     for (int i = world.rank() == 1 ? 1 : 0; i < 3; ++i) world.all_reduce(x);
   });
@@ -227,14 +227,14 @@ TEST_P(Mistakes, ARankSkipsOneOfIdenticalCallsAndReturns) {
 }
 
 TEST_P(Mistakes, ARankReturnsWithoutReceiving) {
-  const Outcome outcome = run(2, [](Group& world) {
+  const JobOutcome outcome = run(2, [](Group& world) {
     if (world.rank() == 1) world.send(5, 0);
   });
   expect_cause(outcome, {ErrorKind::finished, {0}, {"rank 0 finished without calling recv"}, {0}});
 }
 
 TEST_P(Mistakes, ALiveRankThatNeverArrivesRunsIntoTheTimeout) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       run(3, [](Group& world) { world.rank() == 1 ? sleep_for(50) : world.barrier(); },
           {.timeout = Seconds(3)});
   expect_cause(outcome,
@@ -244,7 +244,7 @@ TEST_P(Mistakes, ALiveRankThatNeverArrivesRunsIntoTheTimeout) {
 // Slowness, which is no fault.
 
 TEST_P(Mistakes, ASlowRankAtTheEndOfAChainIsWarnedOfOnceAndTheJobGoesOn) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       run(4,
           [](Group& world) {
             int x = 0;

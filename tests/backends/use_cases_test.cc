@@ -14,7 +14,7 @@ namespace {
 
 class UseCases : public ::testing::TestWithParam<std::string> {
  protected:
-  static Options options() { return {.job = {.backend = GetParam()}, .deadline = Seconds(250)}; }
+  static RunOptions options() { return {.job = {.backend = GetParam()}, .deadline = Seconds(250)}; }
 };
 
 INSTANTIATE_TEST_SUITE_P(Backends, UseCases, ::testing::ValuesIn(backends_under_test()),
@@ -98,7 +98,7 @@ TEST_P(UseCases, AMasterGathersSumsAndBroadcasts) {
 }
 
 TEST_P(UseCases, AMastersListThatNamesOneBufferThriceIsWhatEveryRankReports) {
-  const Outcome outcome = run_job(
+  const JobOutcome outcome = run_job(
       3,
       [](Group& world) {
         float slot = 0;

@@ -69,7 +69,7 @@ TEST_P(LargeCalls, MatchTheModelInEveryForm) {
 TEST_P(LargeCalls, AreToldFromSmallOnesWhoeverMakesThem) {
   for (const int length : {5, 13000, 500000}) {
     for (const bool odd_one_is_longer : {true, false}) {
-      const Outcome outcome = run(5, [&](Group& world) {
+      const JobOutcome outcome = run(5, [&](Group& world) {
         std::vector<float> x((world.rank() == 3) == odd_one_is_longer ? length : 1);
         world.all_reduce(x);
       });
@@ -79,7 +79,7 @@ TEST_P(LargeCalls, AreToldFromSmallOnesWhoeverMakesThem) {
 }
 
 TEST(GlooFaults, AConnectionBreaksBetweenLiveRanks) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       run_job(2,
               [](Group& world) {
                 // Every connection of this rank but the one to the store.

@@ -13,7 +13,7 @@
 namespace lockstep::testing {
 namespace {
 
-const Options with_shm{.job = {.backend = "shm"}};
+const RunOptions with_shm{.job = {.backend = "shm"}};
 
 TEST(Shm, ItsMemoryIsNamelessAndDoesNotGrowWithTheDataOrTheGroups) {
   on_ranks(
@@ -104,12 +104,13 @@ TEST(Shm, NothingIsOverwrittenWhileAnotherGroupStillReadsIt) {
 
 /// Each rank's one core, or -1 if it may use several.
 std::vector<int> seats_of(int ranks, bool pin) {
-  const Outcome outcome = run_job(ranks,
-                                  [](Group&) {
-                                    const std::vector<int> cores = detail::allowed_cores();
-                                    std::cout << (cores.size() == 1 ? cores.front() : -1) << '\n';
-                                  },
-                                  {.job = {.backend = "shm", .pin_to_cores = pin}});
+  const JobOutcome outcome = run_job(ranks,
+                                     [](Group&) {
+                                       const std::vector<int> cores = detail::allowed_cores();
+                                       std::cout << (cores.size() == 1 ? cores.front() : -1)
+                                                 << '\n';
+                                     },
+                                     {.job = {.backend = "shm", .pin_to_cores = pin}});
   std::vector<int> seats;
   seats.reserve(ranks);
   for (const RankOutcome& rank : outcome.ranks) seats.push_back(std::stoi(rank.out));

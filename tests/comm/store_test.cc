@@ -33,8 +33,9 @@ TEST(Store, AWaitThatTimesOutNamesTheMissingKeysAndTheJobGoesOn) {
 }
 
 TEST(Store, AWaitWithNoTimeoutOfItsOwnWarnsAndHasTheJobs) {
-  const Outcome outcome = run_job(1, [](Group&, Store& store) { store.get("never"); },
-                                  {.job = {.timeout = Seconds(2), .slow_warning = Seconds(0.5)}});
+  const JobOutcome outcome =
+      run_job(1, [](Group&, Store& store) { store.get("never"); },
+              {.job = {.timeout = Seconds(2), .slow_warning = Seconds(0.5)}});
   EXPECT_THAT(outcome.ranks.at(0).err,
               HasSubstr("warning: rank 0 has waited 0.5 s for the store's key \"never\""));
   EXPECT_TRUE(is_error(outcome.failure, ErrorKind::missing, {"rank 0", "\"never\" within 2 s"}));

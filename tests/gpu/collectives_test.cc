@@ -13,7 +13,7 @@ namespace {
 
 class OnGpu : public ::testing::TestWithParam<std::string> {
  protected:
-  static Options options() { return {.job = {.backend = GetParam(), .device = Device::cuda}}; }
+  static RunOptions options() { return {.job = {.backend = GetParam(), .device = Device::cuda}}; }
 };
 
 INSTANTIATE_TEST_SUITE_P(Backends, OnGpu, ::testing::Values("nccl", "gloo", "shm"),
@@ -135,7 +135,7 @@ TEST_P(OnGpu, BadBuffersAreRefusedAndTheGroupStaysUsable) {
 }
 
 TEST_P(OnGpu, AMismatchIsNamedAndEarlierResultsStayGood) {
-  const Outcome outcome = run_job(
+  const JobOutcome outcome = run_job(
       3,
       [](Group& world) {
         Tensor x = Tensor::ones({world.rank() == 1 ? 5 : 4}, Device::cuda);
@@ -151,7 +151,7 @@ TEST_P(OnGpu, AMismatchIsNamedAndEarlierResultsStayGood) {
 }
 
 TEST_P(OnGpu, ARankIsKilledWithWorkQueuedOnTwoGroups) {
-  const Outcome outcome = run_job(
+  const JobOutcome outcome = run_job(
       3,
       [](Group& world) {
         const Group reversed = world.subgroup({2, 1, 0});

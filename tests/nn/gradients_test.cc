@@ -54,7 +54,7 @@ TEST(Gradients, MeanSquaredError) {
 class ScaledSquare : public nn::Layer {
  public:
   ScaledSquare(std::int64_t features, float factor)
-      : gain_(add_parameter("gain", {features}, nn::constant(1))), factor_(factor) {}
+      : gain_(add_parameter("gain", {features}, nn::init::constant(1))), factor_(factor) {}
 
   LastingView forward(const ConstView& input, nn::Context& context) const override {
     context.save(input);
@@ -101,13 +101,33 @@ class AveragingShift : public nn::Layer {
   }
 
  private:
-  const nn::Parameter& shift_ = add_parameter("shift", {4}, nn::constant(0));
+  const nn::Parameter& shift_ = add_parameter("shift", {4}, nn::init::constant(0));
 };
 
 TEST(Gradients, AWrongParameterIsNamed) {
   EXPECT_TRUE(
       says(check_gradients(nn::Sequential(nn::Linear(3, 4), AveragingShift()), {5, 3}).message(),
            {"\"1.shift\" is wrong at element 0"}));
+}
+
+/// y = x / 10000, whose backward has the factor that it is given.
+class Shrink : public nn::Layer {
+ public:
+  explicit Shrink(float factor) : factor_(factor) {}
+  LastingView forward(const ConstView& input, nn::Context& context) const override {
+    return context.keep(input * 1e-4F);
+  }
+  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override {
+    return context.keep(output_gradient * factor_);
+  }
+
+ private:
+  float factor_;
+};
+
+TEST(Gradients, SmallSlopesAreCheckedToo) {
+  EXPECT_TRUE(check_gradients(Shrink(1e-4F), {3, 4}));
+  EXPECT_FALSE(check_gradients(Shrink(0), {3, 4}));
 }
 
 }  // namespace

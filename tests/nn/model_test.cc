@@ -53,7 +53,7 @@ TEST(Model, ABackwardPassSaysFromWhereItsGradientIsFinal) {
 
 TEST(Model, AGradientThatAnEarlierLayerWritesIsNotFinalBeforeThat) {
   struct Owner : nn::Layer {
-    const nn::Parameter& shared = add_parameter("shared", {2}, nn::constant(1));
+    const nn::Parameter& shared = add_parameter("shared", {2}, nn::init::constant(1));
     LastingView forward(const ConstView& x, nn::Context& /*context*/) const override { return x; }
     LastingView backward(const ConstView& dy, nn::Context& /*context*/) const override {
       return dy;
@@ -163,7 +163,7 @@ TEST(Model, RefusesALayerThatIsUsedTwiceInAPass) {
 class Careless : public nn::Layer {
  public:
   Careless(int saves, int restores) : saves_(saves), restores_(restores) {
-    add_parameter("forgotten", {1}, nn::constant(0));
+    add_parameter("forgotten", {1}, nn::init::constant(0));
   }
   LastingView forward(const ConstView& input, nn::Context& context) const override {
     for (int i = 0; i < saves_; ++i) context.save(input);

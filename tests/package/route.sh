@@ -22,8 +22,12 @@ build_project() {
   cmake -S project -B project/build -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "$@"
   cmake --build project/build --parallel "$(nproc)"
   project/build/demo --world-size 3
-  ! grep -E 'ffp-contract|-Wall|-O3' project/build/compile_commands.json | grep 'demo.dir/main.cc' ||
-    fail "Lockstep's flags reach a user's file"
+}
+
+check_flags_of() {
+  local command
+  command=$(grep -F -e "-o CMakeFiles/$1" project/build/compile_commands.json)
+  [[ ! $command =~ ffp-contract|-Wall|-O3 ]] || fail "Lockstep's flags reach a user's file: $command"
 }
 
 train_with() {
@@ -43,7 +47,12 @@ use_installed() {
     sample docs/tensors-and-layers.md cpp 3 >project/scale.cc
   fi
   build_project -DCMAKE_PREFIX_PATH="$work/moved"
+  check_flags_of my_tests.dir
   ctest --test-dir project/build --no-tests=error --output-on-failure
+
+  cmake -S moved/share/doc/lockstep/examples -B lessons -DCMAKE_PREFIX_PATH="$work/moved"
+  cmake --build lessons --target 01_gather
+  lessons/examples/01_gather
 }
 
 mkdir project
@@ -76,6 +85,7 @@ case $route in
     sample docs/install.md cmake 2 | sed "s|REPOSITORY_URL|file://$work/lockstep|" >project/CMakeLists.txt
     # Without CUDA, which no other test builds, and unoptimised, to be quick.
     build_project -DLOCKSTEP_USE_CUDA=OFF -DCMAKE_BUILD_TYPE=None
+    check_flags_of demo.dir
     readonly fetched=project/build/_deps/lockstep-build
     [[ ! -e $fetched/tests && ! -e $fetched/examples ]] || fail "it builds tests or lessons"
     train_with $fetched/bin/trainer

@@ -12,7 +12,7 @@
 namespace lockstep::testing {
 namespace {
 
-const Options with_nccl{.job = {.backend = "nccl"}};
+const RunOptions with_nccl{.job = {.backend = "nccl"}};
 
 ProgramResult trainer_without(const std::string& part, const std::string& flags,
                               const std::string& gpus = "0,1,2,3") {
@@ -57,17 +57,17 @@ TEST(Missing, AutoSaysOnceWhyItLeavesGpusUnused) {
 }
 
 TEST(Injected, ATimeoutOnTheGpuNamesAFrozenRank) {
-  const Outcome outcome = run_job(3,
-                                  [](Group& world) {
-                                    Tensor x = Tensor::ones({4}, Device::cuda);
-                                    world.all_reduce(x);
-                                    wait_for_gpu();
-                                    stand_in::run_only_when_awaited();
-                                    world.all_reduce(x);
-                                    if (world.rank() == 1) std::raise(SIGSTOP);
-                                    wait_for_gpu();
-                                  },
-                                  {.job = {.backend = "nccl", .timeout = Seconds(2)}});
+  const JobOutcome outcome = run_job(3,
+                                     [](Group& world) {
+                                       Tensor x = Tensor::ones({4}, Device::cuda);
+                                       world.all_reduce(x);
+                                       wait_for_gpu();
+                                       stand_in::run_only_when_awaited();
+                                       world.all_reduce(x);
+                                       if (world.rank() == 1) std::raise(SIGSTOP);
+                                       wait_for_gpu();
+                                     },
+                                     {.job = {.backend = "nccl", .timeout = Seconds(2)}});
   expect_cause(outcome, {ErrorKind::timeout, {1}, {"for its GPU", "rank 1 did not answer"}, {1}});
 }
 
@@ -82,7 +82,7 @@ TEST(Injected, AFailureWhileSharingPointsToGlooAndOtherwiseDoesNot) {
 }
 
 /// Rank 1's second operation meets the error. All then wait for a result, outside any call.
-Outcome sum_twice_with(const std::string& what, Options options = with_nccl) {
+JobOutcome sum_twice_with(const std::string& what, RunOptions options = with_nccl) {
   return run_job(
       3,
       [&](Group& world) {
@@ -112,7 +112,7 @@ TEST(Injected, QueuedWorkFailsAfterItsCallHasReturned) {
 }
 
 TEST(Injected, QueuedWorkNeverEnds) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       sum_twice_with("silently", {.job = {.backend = "nccl", .timeout = Seconds(3)}});
   EXPECT_TRUE(
       is_error(outcome.failure, ErrorKind::timeout, {"for its GPU to finish all_reduce at"}));
@@ -121,7 +121,7 @@ TEST(Injected, QueuedWorkNeverEnds) {
 }
 
 TEST(Injected, TheWatchdogAbortsWhileAllOfCudaIsBlockedBehindTheStuckWork) {
-  const Outcome outcome = run_job(
+  const JobOutcome outcome = run_job(
       2,
       [](Group& world) {
         Tensor x = Tensor::ones({4}, Device::cuda);
@@ -142,7 +142,7 @@ TEST(Injected, TheWatchdogAbortsWhileAllOfCudaIsBlockedBehindTheStuckWork) {
 TEST(Injected, CudaOrCublasFails) {
   for (const std::string call :
        {"cudaMalloc", "cudaLaunchKernel", "cublasSgemm_v2", "cudaStreamQuery"}) {
-    const Outcome outcome = run_job(
+    const JobOutcome outcome = run_job(
         2,
         [&](Group& world) {
           if (world.rank() == 1) stand_in::fail(call);
@@ -231,7 +231,7 @@ TEST(Lifetime, ACpuJobOnAMachineWithGpusLoadsNothing) {
 
 TEST(Lifetime, AGpuThatWasUsedBeforeJoiningIsRefusedIfItIsTheWrongOne) {
   const Tensor early = Tensor::ones({1}, Device::cuda);
-  const Outcome outcome = run_job(2, [](Group&) {}, with_nccl);
+  const JobOutcome outcome = run_job(2, [](Group&) {}, with_nccl);
   EXPECT_TRUE(is_error(outcome.failure, ErrorKind::input, {"used GPU 0 before it joined"}));
 }
 

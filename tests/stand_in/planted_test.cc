@@ -16,7 +16,7 @@ namespace {
 using RawBody = std::function<void(const Group& world, float* on_gpu)>;
 
 /// The ranks use Lockstep only to meet, and call NVIDIA's interfaces themselves.
-Outcome run_raw(int ranks, const RawBody& body, Seconds deadline = Seconds(60)) {
+JobOutcome run_raw(int ranks, const RawBody& body, Seconds deadline = Seconds(60)) {
   return run_job(ranks,
                  [&](Group& world) {
                    Tensor memory = Tensor::zeros({16}, Device::cuda);
@@ -66,7 +66,7 @@ void queue_sum(float* x, ncclComm_t communicator) {
 }
 
 TEST(Planted, NoMistake) {
-  const Outcome outcome = run_raw(2, [](const Group& world, float* x) {
+  const JobOutcome outcome = run_raw(2, [](const Group& world, float* x) {
     ncclComm_t communicator = make_communicator(world);
     queue_sum(x, communicator);
     wait_for_gpu();
@@ -95,7 +95,7 @@ TEST(Planted, AKernelIsGivenHostMemoryOrRunsPastItsOwn) {
 }
 
 TEST(Planted, AResultIsReadWithoutWaiting) {
-  const Outcome outcome = run_raw(1, [](const Group&, float* x) {
+  const JobOutcome outcome = run_raw(1, [](const Group&, float* x) {
     stand_in::run_only_when_awaited();
     auto* const landing = static_cast<float*>(detail::gpu::allocate_pinned(sizeof(float)));
     cudaMemcpyAsync(landing, x, sizeof(float), cudaMemcpyDefault, nullptr);
@@ -152,7 +152,7 @@ TEST(Planted, TheOrderAcrossCommunicatorsDiffers) {
 }
 
 TEST(Planted, ARingQueuesAllItsSendsFirst) {
-  const Outcome outcome = run_raw(
+  const JobOutcome outcome = run_raw(
       3,
       [](const Group& world, float* x) {
         ncclComm_t communicator = make_communicator(world);
@@ -177,7 +177,7 @@ TEST(Planted, CountsDiffer) {
 }
 
 TEST(Planted, TwoRanksAreOnOneDevice) {
-  const Outcome outcome = run_raw(5, [](const Group& world, float*) {
+  const JobOutcome outcome = run_raw(5, [](const Group& world, float*) {
     EXPECT_EQ(settle(begin_communicator(world)), ncclInvalidUsage);
   });
   EXPECT_EQ(outcome.status, 0) << outcome.log;

@@ -16,7 +16,7 @@ void count_five_calls(Group& world) {
 
 TEST(Faults, AKillComesJustBeforeItsCall) {
   for (const int call : {1, 4}) {
-    const Outcome outcome = run_job(3, count_five_calls, {.faults = {Fault::kill(1, call)}});
+    const JobOutcome outcome = run_job(3, count_five_calls, {.faults = {Fault::kill(1, call)}});
     EXPECT_TRUE(is_error(outcome.failure, ErrorKind::killed, {"rank 1", "SIGKILL"}));
     EXPECT_EQ(lines_of(outcome.ranks[1].out).size(), call - 1);
     EXPECT_TRUE(is_error(outcome.ranks[0].error, ErrorKind::killed, {"rank 1"}));
@@ -24,7 +24,7 @@ TEST(Faults, AKillComesJustBeforeItsCall) {
 }
 
 TEST(Faults, AFrozenRankIsNamedAndEnded) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       run_job(3, count_five_calls,
               {.job = {.heartbeat_limit = Seconds(2)}, .faults = {Fault::freeze(2, 3)}});
   EXPECT_TRUE(is_error(outcome.failure, ErrorKind::unresponsive, {"rank 2"}));
@@ -32,7 +32,7 @@ TEST(Faults, AFrozenRankIsNamedAndEnded) {
 }
 
 TEST(Faults, ADelayGetsAWarningAndTheJobGoesOn) {
-  const Outcome outcome =
+  const JobOutcome outcome =
       run_job(2, count_five_calls,
               {.job = {.slow_warning = Seconds(0.3)}, .faults = {Fault::delay(1, 2, Seconds(2))}});
   EXPECT_FALSE(outcome.failure);

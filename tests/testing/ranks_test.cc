@@ -82,10 +82,10 @@ LOCKSTEP_TEST(Ranks, AreSeparateProcesses, 3) {
 }
 
 TEST(Ranks, ALaterJobCanUseWhatAnEarlierOneFound) {
-  const Outcome first = run_job(2, [](Group& world) { std::cout << world.size() + 1; });
+  const JobOutcome first = run_job(2, [](Group& world) { std::cout << world.size() + 1; });
   ASSERT_EQ(first.ranks.at(1).out, "3\n");
   const int size = std::stoi(first.ranks[1].out);
-  const Outcome second = run_job(size, [&](Group& world) { std::cout << size * world.size(); });
+  const JobOutcome second = run_job(size, [&](Group& world) { std::cout << size * world.size(); });
   EXPECT_EQ(second.ranks.at(2).out, "9\n");
 }
 

@@ -60,7 +60,7 @@ void add_from(int first, Group& world, std::vector<float>& sum) {
 }
 
 ::testing::AssertionResult is_caught(const SyncFunction& sync, const Phrases& phrases,
-                                     const SyncCheck& check = {}) {
+                                     const SyncCheckOptions& check = {}) {
   const ::testing::AssertionResult result = check_sync(sync, check);
   return result ? ::testing::AssertionFailure() << "it passed" : says(result.message(), phrases);
 }
@@ -69,9 +69,9 @@ TEST(CheckSync, PassesRightSyncsInAnyOrderOfAddition) {
   EXPECT_TRUE(check_sync(right_sync));
   EXPECT_TRUE(
       check_sync(sync_by([](Group& world, auto& sum) { add_from(world.size() - 1, world, sum); })));
-  EXPECT_TRUE(check_sync(
-      right_sync,
-      {.world_sizes = {7}, .accumulations = {16}, .options = {.job = {.backend = "gloo"}}}));
+  EXPECT_TRUE(
+      check_sync(right_sync,
+                 {.world_sizes = {7}, .accumulations = {16}, .run = {.job = {.backend = "gloo"}}}));
 }
 
 TEST(CheckSync, PassesLockstepsOwnStrategies) {
@@ -86,7 +86,7 @@ TEST(CheckSync, PassesLockstepsOwnStrategies) {
                               })
                               .gradient;
       std::copy_n(part.data<float>(), part.elements(), sum.begin() + sync->owned().begin);
-      sync->share(sum);
+      sync->share_weights(sum);
       return divided(sum, sum.back(), own);
     })) << strategy;
   }
@@ -160,7 +160,7 @@ TEST(CheckSync, NamesRanksThatDisagree) {
 TEST(CheckSync, NamesLostAccumulationAndTheFirstWrongParameter) {
   EXPECT_TRUE(
       is_caught([](Group& world, const Own& own) { return right_sync(world, {own.back()}); },
-                {"5+5+5", "only micro-batch 2 counts"}, {.empty_shares = false}));
+                {"5+5+5", "only the last micro-batch counts"}, {.empty_shares = false}));
   EXPECT_TRUE(is_caught(
       [](Group& world, const Own& own) {
         Gradient gradient = right_sync(world, own);
@@ -180,6 +180,36 @@ TEST(CheckSync, ReportsAJobThatFailsWithItsStep) {
   EXPECT_TRUE(
       is_caught([](Group&, const Own&) { return Gradient(2); }, {"returned 2 parameters, not 4"}));
   EXPECT_TRUE(refuses([] { check_sync(right_sync, {.world_sizes = {}}); }, {"world sizes"}));
+}
+
+TEST(CheckSync, AReasonMustFitTheStepsThatPassedToo) {
+  EXPECT_TRUE(is_caught(
+      [](Group& world, const Own& own) {
+        std::vector<float> sum = flat_sum(own);
+        world.all_reduce(sum);
+        return divided(sum, sum.back() / static_cast<float>(own.size()), own);
+      },
+      {"summed instead of averaged over the micro-batches"}, {.accumulations = {1, 3}}));
+  EXPECT_TRUE(is_caught(sync_by([](Group& world, auto& sum) {
+                          sum.back() = std::max(sum.back(), 1.0F);
+                          world.all_reduce(sum);
+                        }),
+                        {"divided by 19, not 18"}));
+}
+
+TEST(CheckSync, TriesEmptySharesInEveryPlace) {
+  EXPECT_TRUE(is_caught(
+      [](Group& world, Own own) {
+        for (std::size_t i = 1; i < own.size(); ++i)
+          own[i].samples *= own[i - 1].samples > 0 ? 1 : 0;
+        return right_sync(world, own);
+      },
+      {"0+"}));
+  EXPECT_TRUE(is_caught(
+      [](Group& world, const Own& own) {
+        return own.front().samples == 0 ? own.front().gradient : right_sync(world, own);
+      },
+      {"step 4", "rank 2 made no call"}));
 }
 
 }  // namespace

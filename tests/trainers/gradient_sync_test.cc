@@ -51,7 +51,7 @@ float check_sync(const Group& group, SyncOptions options) {
     std::vector<float> weights(gradient_length);
     EXPECT_EQ(gradient.elements(), own.size());
     std::copy_n(gradient.data<float>(), own.size(), weights.begin() + own.begin);
-    sync->share(weights);
+    sync->share_weights(weights);
     weights.insert(weights.end(), extras.data<float>(), extras.data<float>() + 2);
     double worst = 0;
     for (std::int64_t i = 0; i < std::ssize(weights); ++i)
@@ -153,7 +153,7 @@ LOCKSTEP_TEST(GradientSync, RefusesMisuse, 1) {
       refuses([&] { make_gradient_sync(world, 4, {.bucket_length = 0}); }, {"bucket_length"}));
   const auto sync = make_gradient_sync(world, 4);
   std::vector<float> weights(5);
-  EXPECT_TRUE(refuses([&] { sync->share(weights); }, {"4 float32", "[5]"}));
+  EXPECT_TRUE(refuses([&] { sync->share_weights(weights); }, {"4 float32", "[5]"}));
   EXPECT_TRUE(refuses([&] { sync->done_from(0); }, {"only while"}));
   EXPECT_TRUE(
       refuses([&] { sync->sum([&](int, const Buffer&) { sync->done_from(5); }); }, {"outside"}));

@@ -47,7 +47,7 @@ void RunKeeper::after_epoch(const Progress& progress) {
 
 void RunKeeper::save() {
   const detail::Phase phase("checkpoint");
-  const TrainerState state = trainer_.save();
+  const TrainerState state = trainer_.state();
   if (folder_ != nullptr) folder_->add_checkpoint(state, settings_);
 }
 

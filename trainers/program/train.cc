@@ -192,7 +192,7 @@ void train(const Group& world, const Store& store, const Flags& flags) {
   if (!progress.test)
     progress.test = trainer.evaluate(data.test);  // A finished run that was resumed.
 
-  if (leads && options.verify) {
+  if (leads && options.verify && has_steps_left) {
     tell({fmt::format("verified {} steps: each synced gradient is a single process's, {}",
                       progress.steps - steps_before,
                       options.sum_order == SumOrder::fixed ? "bit for bit" : "but for rounding")},

@@ -51,8 +51,8 @@ class Sharded : public Strategy {
     return {part_of(total(), owned()), extras_};
   }
 
-  void share(const Buffer& weights) override {
-    Strategy::share(weights);
+  void share_weights(const Buffer& weights) override {
+    Strategy::share_weights(weights);
     // Kept, since making a list allocates.
     if (weights.data() != weights_ || everyones_weights_.list() == nullptr) {
       weights_ = weights.data();

@@ -26,7 +26,7 @@ void Strategy::norm(const Buffer& out) {
   lockstep::norm(block_norms_, View::of(out));
 }
 
-void Strategy::share(const Buffer& weights) {
+void Strategy::share_weights(const Buffer& weights) {
   if (weights.dtype() != DType::float32 || weights.elements() != plan_.length) {
     bad_argument("this sync is for {} float32 weights, not {}{}", plan_.length,
                  to_string(weights.dtype()), to_string(weights.shape()));

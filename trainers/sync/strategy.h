@@ -16,7 +16,7 @@ class Strategy : public GradientSync {
   Range owned() const override { return {0, plan_.length}; }
   void done_from(std::int64_t first) override { local_.done_from(first); }
   void norm(const Buffer& out) override;
-  void share(const Buffer& weights) override;
+  void share_weights(const Buffer& weights) override;
 
  protected:
   /// Fills in the norms of the blocks that other members own.

@@ -18,8 +18,15 @@ namespace lockstep::nn {
 /// Gives a parameter its first value, on the CPU. Any randomness must come from the stream.
 using Initializer = std::function<void(const View& value, const RandomStream& random)>;
 
+namespace init {
+
+/// Every element is `value`.
 Initializer constant(float value);
+
+/// Random, from `low` up to `high`.
 Initializer uniform(float low, float high);
+
+}  // namespace init
 
 /// A layer's weights or the like: a named slice of its Model's flat buffer.
 class Parameter {

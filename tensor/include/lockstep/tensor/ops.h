@@ -20,7 +20,7 @@ namespace lockstep {
 // Moving elements. A conversion to an integer rounds toward zero, and throws Error for a value that
 // does not fit.
 
-/// Broadcasts `in` to the shape of `out`, and converts it to that dtype.
+/// The source comes first. Broadcasts `in` to the shape of `out`, and converts it to that dtype.
 View copy(const ConstView& in, const View& out);
 View fill(const View& out, double value);
 Tensor clone(const ConstView& x);

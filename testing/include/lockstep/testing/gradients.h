@@ -15,8 +15,8 @@ namespace lockstep::testing {
 ///     EXPECT_TRUE(check_gradients(Scale(5), {3, 5}));
 ///
 /// It tries a random input of that shape, in training mode, with the parameters moved off their
-/// initial values, and up to 500 elements of each array. `tolerance` is relative to the slope, or
-/// to 1 if that is larger. A failure names the first wrong element.
+/// initial values, and up to 500 elements of each array. `tolerance` is relative to the slope or,
+/// if that is below 1, to the array's steepest. A failure names the first wrong element.
 ::testing::AssertionResult check_gradients(std::unique_ptr<nn::Layer> layer,
                                            const Shape& input_shape, double tolerance = 2e-3);
 

@@ -25,13 +25,13 @@
 namespace lockstep::testing {
 
 /// What each rank runs: a function of `(Group& world)` or of `(Group& world, Store& store)`.
-class Body {
+class RankBody {
  public:
   template <std::invocable<Group&, Store&> Function>
-  Body(Function function) : function_(std::move(function)) {}
+  RankBody(Function function) : function_(std::move(function)) {}
 
   template <std::invocable<Group&> Function>
-  Body(Function function) : function_([function](Group& world, Store&) { function(world); }) {}
+  RankBody(Function function) : function_([function](Group& world, Store&) { function(world); }) {}
 
   void operator()(Group& world, Store& store) const { function_(world, store); }
 
@@ -60,7 +60,7 @@ struct Fault {
   Seconds length{};
 };
 
-struct Options {
+struct RunOptions {
   /// Defaults, as for `lockstep::run`: LOCKSTEP_BACKEND and the like override them.
   JobOptions job;
 
@@ -78,7 +78,7 @@ struct RankOutcome {
   int status = 0;              ///< Its exit status, or 128+N if signal N ended it.
 };
 
-struct Outcome {
+struct JobOutcome {
   int status = 0;                ///< What `lockstep::run` would return.
   std::optional<Error> failure;  ///< The job's first cause.
   std::string log;               ///< What the launcher printed: warnings, and the failure.
@@ -88,10 +88,10 @@ struct Outcome {
 /// Runs `body` on `world_size` ranks, inside a test. A failed assertion on any rank fails the test,
 /// and is shown with its rank, file and line; a fatal one also ends the job. GTEST_SKIP on any rank
 /// skips the test. If the job fails, so does the test, with the job's report.
-void on_ranks(int world_size, const Body& body, const Options& options = {});
+void on_ranks(int world_size, const RankBody& body, const RunOptions& options = {});
 
 /// The same for a job that is meant to fail: how it ended is returned, and is not judged.
-Outcome run_job(int world_size, const Body& body, const Options& options = {});
+JobOutcome run_job(int world_size, const RankBody& body, const RunOptions& options = {});
 
 }  // namespace lockstep::testing
 

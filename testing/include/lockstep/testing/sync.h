@@ -23,7 +23,7 @@ struct MicroBatch {
 /// many. It returns the gradient of the mean loss over all samples of all ranks.
 using SyncFunction = std::function<Gradient(Group& world, const std::vector<MicroBatch>& own)>;
 
-struct SyncCheck {
+struct SyncCheckOptions {
   struct Parameter {
     std::string name;
     std::int64_t elements = 0;
@@ -34,7 +34,7 @@ struct SyncCheck {
   std::vector<int> world_sizes{3, 2, 4, 1};
 
   /// The numbers of micro-batches in a step to try.
-  std::vector<int> accumulations{1, 3};
+  std::vector<int> accumulations{1, 5};
 
   /// Turn these off for a sync that does not claim to take them.
   bool uneven_shares = true;
@@ -46,7 +46,8 @@ struct SyncCheck {
   /// Replicas whose gradients differ in the last bit drift apart, so by default that is a failure.
   bool same_bits_on_all_ranks = true;
 
-  Options options;
+  /// For each job. One that lacks a fault's rank runs without that fault.
+  RunOptions run;
 };
 
 /// Whether `sync` gives every rank what one process would compute: `EXPECT_TRUE(check_sync(f))`.
@@ -54,6 +55,6 @@ struct SyncCheck {
 /// Each world size is a job of its own, in which one copy of `sync` takes step after step, so it
 /// may keep state. A failure names the step, the first wrong parameter and the likely reason; if
 /// the job fails, as by a deadlock, it has the job's report.
-::testing::AssertionResult check_sync(const SyncFunction& sync, const SyncCheck& check = {});
+::testing::AssertionResult check_sync(const SyncFunction& sync, const SyncCheckOptions& check = {});
 
 }  // namespace lockstep::testing

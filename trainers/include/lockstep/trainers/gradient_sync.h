@@ -56,7 +56,7 @@ int micro_batches_for(const SyncOptions& options, int size);
 ///
 ///     const auto [gradient, extras] = sync->sum(compute);
 ///     update(weights.slice(sync->owned().begin, sync->owned().end), gradient);
-///     sync->share(weights);
+///     sync->share_weights(weights);
 class GradientSync {
  public:
   /// Overwrites all of `out`, which is 256-byte aligned, with one micro-batch's gradient and
@@ -90,7 +90,7 @@ class GradientSync {
   virtual void norm(const Buffer& out) = 0;
 
   /// A collective. Gives every member what the others have updated.
-  virtual void share(const Buffer& weights) = 0;
+  virtual void share_weights(const Buffer& weights) = 0;
 };
 
 /// For gradients of `length` floats. Throws Error if an option is out of range.

@@ -126,7 +126,7 @@ class Trainer {
 
   /// A collective, which gives every member the whole state. Throws Error if any of it is not
   /// finite.
-  TrainerState save();
+  TrainerState state();
 
   /// Goes on from there. Give every member the same state, and the data and options of its run.
   void restore(const TrainerState& state);
