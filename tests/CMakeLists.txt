@@ -142,6 +142,7 @@ lockstep_test(programs_test
 
 lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
 add_subdirectory(docs)
+add_subdirectory(fuzz)
 add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering.sh ${PROJECT_SOURCE_DIR})
 
 if(LOCKSTEP_INSTALL)

@@ -26,6 +26,7 @@ class Library {
 
 /// Declares a member that points to the function `name`, with the type that its header gives it.
 /// An earlier member, `library`, must be the Library.
-// NOLINTNEXTLINE(bugprone-macro-parentheses): one use is a declarator.
+// NOLINTBEGIN(bugprone-macro-parentheses): one use is a declarator.
 #define LOCKSTEP_IMPORT(name) \
   decltype(&::name) name = reinterpret_cast<decltype(&::name)>(library.find(#name))
+// NOLINTEND(bugprone-macro-parentheses)

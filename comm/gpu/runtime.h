@@ -49,7 +49,7 @@ void pop_range();
 class Event {
  public:
   Event();
-  ~Event();
+  ~Event();  // NOLINT(performance-trivially-destructible): only in a build without CUDA.
   Event(const Event&) = delete;
   Event& operator=(const Event&) = delete;
 
@@ -63,8 +63,8 @@ class Event {
   bool is_reached() const;
 
  private:
-  void* handle_ = nullptr;
-  bool recorded_ = false;
+  [[maybe_unused]] void* handle_ = nullptr;
+  [[maybe_unused]] bool recorded_ = false;
 };
 
 }  // namespace lockstep::detail::gpu

@@ -76,7 +76,7 @@ const Operation& Staging::bring_to(Device device, const Operation& operation) {
   return staged_;
 }
 
-void Staging::bring_back(const Operation& operation) {
+void Staging::bring_back(const Operation& operation) const {
   if (writes_out(operation)) move(staged_.out, operation.out);
   if (operation.uses_out_parts()) move_parts(staged_.out_parts, operation.out_parts);
   // A call on host memory has ended when it returns, even one that only sends.

@@ -13,7 +13,7 @@ class Staging {
   const Operation& bring_to(Device device, const Operation& operation);
 
   /// After the backend has succeeded: copies the outputs to where the caller wants them.
-  void bring_back(const Operation& operation);
+  void bring_back(const Operation& operation) const;
 
  private:
   Operation staged_;

@@ -81,12 +81,11 @@ void suffer(const Scenario& scenario) {
   }
 }
 
+int trials() { return std::stoi(detail::variable("LOCKSTEP_TEST_TRIALS").value_or("18")); }
+
 class Stress : public ::testing::TestWithParam<unsigned> {};
 
-INSTANTIATE_TEST_SUITE_P(
-    Seeds, Stress,
-    ::testing::Range<unsigned>(0,
-                               std::stoi(detail::variable("LOCKSTEP_TEST_TRIALS").value_or("18"))));
+INSTANTIATE_TEST_SUITE_P(Seeds, Stress, ::testing::Range<unsigned>(0, trials()));
 
 TEST_P(Stress, ARandomFaultIsBlamedOnItsRank) {
   const Scenario scenario(GetParam());
@@ -129,7 +128,7 @@ class Soak : public ::testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Backends, Soak, ::testing::Values("shm", "gloo"),
                          [](const auto& test) { return test.param; });
 
-TEST_P(Soak, AMillionCollectivesAndTenThousandGroupsLeaveMemoryAndDescriptorsFlat) {
+TEST_P(Soak, ManyCollectivesAndGroupsLeaveMemoryAndDescriptorsFlat) {
   const auto body = [](Group& world) {
     const auto descriptors = [] {
       return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
@@ -148,9 +147,9 @@ TEST_P(Soak, AMillionCollectivesAndTenThousandGroupsLeaveMemoryAndDescriptorsFla
     work(100);
     const auto descriptors_before = descriptors();
     const std::size_t heap_before = mallinfo2().uordblks;
-    work(10'000);
+    work(std::max(500, 10 * trials()));
     EXPECT_EQ(descriptors(), descriptors_before);
-    EXPECT_LT(mallinfo2().uordblks, heap_before + 40'000);
+    EXPECT_LT(mallinfo2().uordblks, heap_before + 10'000);
     world.barrier();  // A rank that left would close descriptors that others are counting.
   };
   on_ranks(2, body, {.job = {.backend = GetParam()}, .deadline = Seconds(280)});

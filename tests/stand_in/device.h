@@ -52,7 +52,7 @@ int physical_device();
 // The addresses that the host is given cannot be read or written. The bytes lie elsewhere.
 
 void* allocate(std::size_t bytes);
-void release(void* memory);
+void release(void* address);
 std::size_t free_bytes();
 bool is_device(const void* address);
 
@@ -60,7 +60,7 @@ bool is_device(const void* address);
 std::byte* backing(const void* address, std::size_t bytes);
 
 void* allocate_pinned(std::size_t bytes);
-void release_pinned(void* memory);
+void release_pinned(void* address);
 bool is_pinned(const void* address);
 
 // Work runs late. Of the streams that could go on, the one with the newest work goes first, so a

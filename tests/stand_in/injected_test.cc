@@ -82,7 +82,7 @@ TEST(Injected, AFailureWhileSharingPointsToGlooAndOtherwiseDoesNot) {
 }
 
 /// Rank 1's second operation meets the error. All then wait for a result, outside any call.
-JobOutcome sum_twice_with(const std::string& what, RunOptions options = with_nccl) {
+JobOutcome sum_twice_with(const std::string& what, const RunOptions& options = with_nccl) {
   return run_job(
       3,
       [&](Group& world) {

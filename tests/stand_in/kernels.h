@@ -8,12 +8,12 @@
 
 #define LOCKSTEP_HAS_KERNELS
 
-// NOLINTBEGIN(bugprone-reserved-identifier): they are CUDA's.
+// NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses): they are CUDA's.
 #undef __global__
 #define __global__
 #undef __grid_constant__
 #define __grid_constant__ &
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
 
 // One kernel runs at a time, and one of its threads.
 inline uint3 threadIdx;

@@ -109,9 +109,10 @@ ncclResult_t add_to_group(const char* function, ncclComm_t communicator, cudaStr
   require(communicator->stage == Stage::live, "a communicator was used after finalize");
   if (call.fails()) communicator->state = ncclSystemError;
   if (communicator->state != ncclSuccess) return communicator->state;
-  if (group_work == nullptr) group_work = new Launch{communicator, stream};
-  require(group_work->communicator == communicator && group_work->stream == stream,
+  require(group_work == nullptr ||
+              (group_work->communicator == communicator && group_work->stream == stream),
           "only groups on one communicator and stream are modelled");
+  if (group_work == nullptr) group_work = new Launch{communicator, stream};
   describe(*group_work);
   return group_depth == 0 ? end_group(call) : ncclSuccess;
 }

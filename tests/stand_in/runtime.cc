@@ -183,6 +183,7 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaM
     return true;
   });
   if (is_pageable(to) || is_pageable(from)) {
+    // NOLINTNEXTLINE(misc-redundant-expression): each query lets the streams move on.
     for (const Point end = end_of(stream); !query(end) && !query(end);) call.pause();
   }
   return cudaSuccess;

@@ -136,10 +136,10 @@ Tensor encode_inputs(const Schema& schema, Tensor x, const std::string& name) {
 void warn_of_other_range(const Schema& schema, const Array& x, Notes& notes) {
   if (schema.scalings.size() != 1) return;
   const double scale = schema.scalings.front().scale;
-  const double largest =
-      x.values.dtype() == DType::uint8
-          ? std::ranges::max(std::span(x.values.data<std::uint8_t>(), x.values.elements()))
-          : max(x.values);
+  const double largest = x.values.dtype() == DType::uint8
+                             ? static_cast<float>(std::ranges::max(
+                                   std::span(x.values.data<std::uint8_t>(), x.values.elements())))
+                             : max(x.values);
   if (largest > 2 * tame * scale || (scale > 100 && largest <= 1)) {
     notes.push_back(fmt::format(
         "the values in {} reach {:g}, unlike those of the training data, which are divided by {:g}",

@@ -41,7 +41,7 @@ class ArraySet {
     std::function<Array()> read;
   };
 
-  void add(const std::string& name, std::function<Array()> read);
+  void add(const std::string& file, std::function<Array()> read);
   void add_folder();
   void add_archive();
   [[noreturn]] void refuse_absence(Split split, Content content) const;

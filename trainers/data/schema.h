@@ -64,7 +64,7 @@ struct Schema {
 
 std::string to_json(const Schema& schema);
 
-/// Throws std::invalid_argument unless `json` is a consistent schema.
-Schema schema_from_json(const std::string& json);
+/// Throws std::invalid_argument unless `text` is a consistent schema.
+Schema schema_from_json(const std::string& text);
 
 }  // namespace lockstep::detail

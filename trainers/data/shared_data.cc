@@ -87,11 +87,11 @@ std::optional<SharedData> map(const Descriptor& memory) {
   return assemble(arrays, file.metadata(), mapping);
 }
 
+/// If it fails, that rank reads the data for itself.
 template <class Step>
 void attempt(Step step) try {
   step();
-} catch (
-    const std::system_error&) {  // NOLINT(bugprone-empty-catch): that rank then reads for itself.
+} catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
 }
 
 }  // namespace

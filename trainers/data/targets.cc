@@ -113,7 +113,8 @@ Tensor encode_targets(const Schema& schema, const Targets& targets, const RowLis
   Tensor classes = Tensor::empty({std::ssize(rows)}, DType::int64);
   auto* out = classes.data<std::int64_t>();
   for (const std::int64_t row : rows) {
-    if ((*out++ = index.find(row)) >= 0) continue;
+    *out = index.find(row);
+    if (*out++ >= 0) continue;
     targets.table.refuse_cell(row, column,
                               fmt::format("has the label {}, but the model's labels are {}",
                                           quote(column.spelling(row)), list_some(schema.labels)));

@@ -23,9 +23,9 @@ void save_checkpoint(const std::filesystem::path& path, const TrainerState& stat
 
 /// Throws an Error of kind `input` unless the bytes are a checkpoint, of any version, that matches
 /// its checksum.
-void check_intact(const std::string& file, std::string_view bytes);
+void check_intact(const std::string& name, std::string_view bytes);
 
 /// For intact bytes. Throws the same kind if a newer Lockstep wrote them.
-Checkpoint parse_checkpoint(const std::string& file, std::string_view bytes);
+Checkpoint parse_checkpoint(const std::string& name, std::string_view bytes);
 
 }  // namespace lockstep::program

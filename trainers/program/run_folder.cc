@@ -42,7 +42,7 @@ RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
   for (const char* name : {"trace.json", "report.html", "metrics.jsonl", "model.safetensors"}) {
     if (is_there(path_ / name)) found = name;
   }
-  if (!checkpoints().empty()) found = checkpoints().rbegin()->second.filename();
+  if (!checkpoints().empty()) found = checkpoints().begin()->second.filename();
   if (found && !resumes) {
     bad_input(
         "{} already holds a run, with {}. Pass --resume to go on with it, or choose another --out",
@@ -57,13 +57,13 @@ RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
 std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
   const auto all = checkpoints();
   std::vector<std::string> problems;
-  for (auto newest = all.rbegin(); newest != all.rend(); ++newest) {
+  for (const auto& [steps, checkpoint] : all) {
     try {
-      File file{newest->second, detail::read_safetensors_bytes(newest->second)};
+      File file{checkpoint, detail::read_safetensors_bytes(checkpoint)};
       check_intact(file.name, file.bytes);
       for (const std::string& problem : problems)
         detail::print_warning(problem + "; falling back to the checkpoint before");
-      last_intact_ = newest->first;
+      last_intact_ = steps;
       return file;
     } catch (const Error& error) {
       problems.emplace_back(error.what());
@@ -94,8 +94,8 @@ void RunFolder::add_checkpoint(const TrainerState& state, const Settings& settin
   last_intact_ = state.steps;
 }
 
-std::map<std::int64_t, fs::path> RunFolder::checkpoints() const {
-  std::map<std::int64_t, fs::path> found;
+RunFolder::NewestFirst RunFolder::checkpoints() const {
+  NewestFirst found;
   std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
     const std::string name = entry.path().filename();

@@ -32,7 +32,8 @@ class RunFolder {
   void add_checkpoint(const TrainerState& state, const Settings& settings);
 
  private:
-  std::map<std::int64_t, std::filesystem::path> checkpoints() const;
+  using NewestFirst = std::map<std::int64_t, std::filesystem::path, std::greater<>>;
+  NewestFirst checkpoints() const;
 
   std::filesystem::path path_;
   detail::Descriptor lock_;

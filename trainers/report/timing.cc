@@ -33,6 +33,7 @@ std::size_t phase_of(std::string_view name, Lane lane) {
 
 std::string phase_legend(std::size_t count) {
   std::vector<std::pair<std::string, std::size_t>> entries;
+  entries.reserve(count);
   for (std::size_t i = 0; i < count; ++i) entries.emplace_back(phases.at(i), i);
   return legend(entries);
 }

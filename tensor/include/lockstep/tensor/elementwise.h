@@ -92,6 +92,7 @@ struct VisitOne {
 
   template <class Offsets, std::size_t... K>
   LOCKSTEP_FORMULA void visit_at(const Offsets& at, std::index_sequence<K...> /*operands*/) const {
+    // NOLINTNEXTLINE(bugprone-casting-through-void): the elements are Ts.
     functor(static_cast<T*>(const_cast<void*>(data[K]))[at[K]]...);
   }
 };

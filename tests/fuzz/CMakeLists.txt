@@ -1,0 +1,18 @@
+# Every build compiles these, so that they stay current. The preset `fuzz` links them with libFuzzer.
+foreach(name data messages saved)
+  add_library(fuzz_${name}_objects OBJECT ${name}.cc)
+  lockstep_configure(fuzz_${name}_objects)
+  target_link_libraries(fuzz_${name}_objects PRIVATE lockstep::lockstep)
+  if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+    add_executable(fuzz_${name})
+    target_link_libraries(fuzz_${name} PRIVATE fuzz_${name}_objects)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+  endif()
+endforeach()
+
+if(TARGET fuzz_saved)
+  set(program ${PROJECT_SOURCE_DIR}/trainers/program)
+  target_sources(fuzz_saved PRIVATE ${program}/checkpoint_file.cc ${program}/model_file.cc)
+  lockstep_configure(fuzz_saved)
+  target_link_libraries(fuzz_saved PRIVATE lockstep::lockstep)
+endif()
