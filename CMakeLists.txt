@@ -1,5 +1,9 @@
 cmake_minimum_required(VERSION 3.22)
-project(lockstep VERSION 0.1.0 DESCRIPTION "Synchronous distributed training in C++" LANGUAGES CXX)
+
+file(STRINGS comm/include/lockstep/comm/version.h version REGEX "^#define LOCKSTEP_VERSION_")
+list(TRANSFORM version REPLACE "[^0-9]" "")
+list(JOIN version . version)
+project(lockstep VERSION ${version} DESCRIPTION "Synchronous distributed training in C++" LANGUAGES CXX)
 
 option(LOCKSTEP_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_LESSONS "Build the lessons in examples/" ${PROJECT_IS_TOP_LEVEL})

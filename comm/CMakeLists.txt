@@ -1,6 +1,7 @@
 lockstep_library(comm
   backend.cc
   buffer.cc
+  bytes.cc
   console.cc
   cores.cc
   dtype.cc
@@ -65,7 +66,7 @@ target_link_libraries(lockstep_comm
   PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_xxhash)
 
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS
-  "LOCKSTEP_VERSION=\"${PROJECT_VERSION}\";LOCKSTEP_DEVICES=\"cpu$<$<BOOL:${LOCKSTEP_HAS_CUDA}>:, cuda>\"")
+  "LOCKSTEP_DEVICES=\"cpu$<$<BOOL:${LOCKSTEP_HAS_CUDA}>:, cuda>\"")
 
 if(LOCKSTEP_HAS_CUDA)
   target_sources(lockstep_comm PRIVATE gpu/library.cc gpu/nvtx.cc gpu/runtime_cuda.cc)

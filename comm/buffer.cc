@@ -36,6 +36,10 @@ void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape)
   }
 }
 
+void refuse_part(int member, std::int64_t count) {
+  bad_argument("there is no part {} among {}", member, count);
+}
+
 Shape part_shape(const Shape& whole, int size) {
   if (whole.axes() < 2 || whole[0] % size != 0) return {whole.elements() / size};
   return whole[0] == size ? whole.without(0) : whole.with(0, whole[0] / size);

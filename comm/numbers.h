@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <type_traits>
 
+#include <lockstep/comm/detail/kernel.h>
 #include <lockstep/comm/dtype.h>
-#include <lockstep/comm/kernel.h>
 
 #ifdef __CUDACC__
 #include <cuda_bf16.h>

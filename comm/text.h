@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/comm/store.h>
+#include <lockstep/comm/seconds.h>
 
 namespace lockstep::detail {
 

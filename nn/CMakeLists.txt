@@ -1,9 +1,10 @@
 lockstep_library(nn
   context.cc
   layer.cc
-  layers/containers.cc
   layers/linear.cc
   layers/parallel.cc
+  layers/residual.cc
+  layers/sequential.cc
   model.cc)
 lockstep_formula_sources(nn
   layers/activations.cc

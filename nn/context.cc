@@ -10,6 +10,14 @@ namespace lockstep::nn {
 
 using detail::bad_argument;
 
+void Context::reset() {
+  kept_.clear();
+  blocks_used_ = 0;
+  saved_.clear();
+  has_gradient_.clear();
+  awaits_backward_of_ = nullptr;
+}
+
 // Passes ask for memory in the same order, so the n-th request reuses the n-th block.
 View Context::allocate(const Shape& shape) {
   if (blocks_used_ == blocks_.size()) blocks_.emplace_back();
@@ -38,7 +46,7 @@ View Context::uniform(const Layer& layer, const Shape& shape) {
   return random.uniform(allocate(shape), pass_.first_sample * shape.without(0).elements());
 }
 
-void Context::note_done(const Layer& child) {
+void Context::done_with(const Layer& child) {
   if (has_gradient_.empty() || child.first_weight_ >= final_from_ ||
       child.end_weight_ < final_from_)
     return;
@@ -51,7 +59,7 @@ void Context::note_done(const Layer& child) {
 }
 
 View Context::gradient(const Parameter& parameter) {
-  if (parameter.index_ >= has_gradient_.size()) {
+  if (parameter.index_ >= has_gradient_.size() || (*parameters_)[parameter.index_] != &parameter) {
     bad_argument("the gradient of \"{}\" exists only in its model's backward pass",
                  parameter.name());
   }

@@ -18,7 +18,7 @@ Initializer init::uniform(float low, float high) {
 const Parameter& Layer::add_parameter(std::string name, const Shape& shape,
                                       Initializer initializer) {
   return *parameters_.emplace_back(
-      std::make_unique<Parameter>(std::move(name), shape, std::move(initializer)));
+      std::unique_ptr<Parameter>(new Parameter(std::move(name), shape, std::move(initializer))));
 }
 
 const Layer& Layer::add_child(std::string name, std::unique_ptr<Layer> child) {

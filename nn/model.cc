@@ -68,11 +68,7 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
   }
   context.device_ = device();
   context.pass_ = pass;
-  context.kept_.clear();
-  context.blocks_used_ = 0;
-  context.saved_.clear();
-  context.has_gradient_.clear();
-  context.awaits_backward_of_ = nullptr;
+  context.reset();
   const ConstView output = root_->forward(packed(input, context), context);
   context.output_shape_ = output.shape();
   context.awaits_backward_of_ = root_.get();

@@ -54,8 +54,8 @@ void convert_row(void* to, std::int64_t to_step, const void* from, std::int64_t 
 using RowConverter = decltype(&convert_row<float, float>);
 
 RowConverter converter(DType to, DType from) {
-  return with_element_type(to, [from]<class To>(To) {
-    return with_element_type(from, []<class From>(From) { return &convert_row<To, From>; });
+  return detail::with_element_type(to, [from]<class To>(To) {
+    return detail::with_element_type(from, []<class From>(From) { return &convert_row<To, From>; });
   });
 }
 
@@ -123,7 +123,7 @@ View copy(const ConstView& in, const View& out) {
 View fill(const View& out, double value) {
   const ConstView given(&value, DType::float64, Layout(Shape{}));
   if (out.device() == Device::cpu) return copy(given, out);
-  with_element_type(out.dtype(), [&](auto converted) {
+  detail::with_element_type(out.dtype(), [&](auto converted) {
     detail::gpu::fill(out, copy(given, View(&converted, out.dtype(), Layout(Shape{}))));
   });
   return out;
@@ -221,7 +221,7 @@ bool equal(const ConstView& a, const ConstView& b) {
   if (b.device() != Device::cpu) return equal(a, to(b, Device::cpu));
   const std::array operands{Walk::Operand{a, false}, Walk::Operand{b, false}};
   bool same = true;
-  with_element_type(a.dtype(), [&]<class T>(T) {
+  detail::with_element_type(a.dtype(), [&]<class T>(T) {
     detail::visit(
         Walk(operands), [&](T x, T y) { same = same && as_number(x) == as_number(y); },
         std::make_index_sequence<2>(), a.data<T>(), b.data<T>());

@@ -13,7 +13,7 @@ constexpr std::int64_t most_shown_whole = 1000;
 constexpr std::int64_t shown_at_each_end = 3;
 
 std::string format_element(const ConstView& x) {
-  return with_element_type(x.dtype(), [&]<class T>(T) {
+  return detail::with_element_type(x.dtype(), [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       return std::to_string(x.at<T>({}));
     } else if constexpr (std::is_floating_point_v<T>) {

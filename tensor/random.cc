@@ -2,7 +2,7 @@
 #include <numbers>
 #include <numeric>
 
-#include <lockstep/comm/kernel.h>
+#include <lockstep/comm/detail/kernel.h>
 
 #define R123_CUDA_DEVICE LOCKSTEP_FORMULA
 #include <Random123/philox.h>

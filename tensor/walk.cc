@@ -11,7 +11,7 @@ namespace {
 
 bool same_elements(const ConstView& a, const ConstView& b) {
   if (a.data() != b.data() || a.dtype() != b.dtype()) return false;
-  const Layout stretched = b.layout().broadcast_to(a.shape());
+  const Layout stretched = b.broadcast_to(a.shape()).layout();
   for (int axis = 0; axis < a.shape().axes(); ++axis) {
     if (a.shape()[axis] > 1 && a.layout().stride(axis) != stretched.stride(axis)) return false;
   }
@@ -45,7 +45,7 @@ Walk::Walk(std::span<const Operand> operands) {
   const Shape& shape = operands.front().view.shape();
   std::array<PerOperand, Shape::max_axes> strides{};
   for (std::size_t k = 0; k < operands.size(); ++k) {
-    const Layout stretched = operands[k].view.layout().broadcast_to(shape);
+    const Layout stretched = operands[k].view.broadcast_to(shape).layout();
     for (int axis = 0; axis < shape.axes(); ++axis) strides[axis][k] = stretched.stride(axis);
   }
 

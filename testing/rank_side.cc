@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdlib>
 
-#include "comm/launch/settings.h"
+#include "comm/environment.h"
 #include "testing/faults.h"
 #include "testing/records.h"
 
@@ -55,8 +55,9 @@ void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
       body(world, store);
       if (!recorder->body_was_cut_short()) faults.expect_all_came();
     } catch (const Error& error) {
-      append_record(directory / error_file(rank),
-                    detail::Failure{error.kind(), error.what(), error.ranks()});
+      append_record(
+          directory / error_file(rank),
+          detail::Failure{error.kind(), error.what(), error.ranks(), false, error.signal()});
       throw;
     }
     // Otherwise the others would wait for this rank, and the report would be about them.

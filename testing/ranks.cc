@@ -9,6 +9,7 @@
 
 #include <lockstep/testing/ranks.h>
 
+#include "comm/environment.h"
 #include "comm/errors.h"
 #include "comm/launch/launcher.h"
 #include "comm/launch/settings.h"
@@ -82,7 +83,9 @@ bool replay_findings(const fs::path& directory, int world_size) {
   return ended_a_body;
 }
 
-JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path& directory) {
+/// Sets `stop_signal` if this process gets one meanwhile.
+JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path& directory,
+                       std::optional<int>& stop_signal) {
   for (const JobRecord& job : History::of_current_test())
     append_record(directory / earlier_jobs_file(), job);
   JobRecord job{.ranks =
@@ -97,6 +100,7 @@ JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path
   const detail::LaunchResult result =
       detail::launch({command_for_ranks(directory), world_size, capture, options.deadline});
   job.status = result.status;
+  stop_signal = result.stop_signal;
   if (result.failure) job.failure = {*result.failure};
   for (int rank = 0; rank < world_size; ++rank) {
     RankRecord& record = job.ranks[rank];
@@ -155,10 +159,11 @@ JobOutcome run_or_replay(int world_size, const RankBody& body, const RunOptions&
   }
 
   const TemporaryDirectory directory;
-  JobOutcome outcome =
-      outcome_of(history.emplace_back(launch_ranks(world_size, options, directory.path())));
+  std::optional<int> stop_signal;
+  JobOutcome outcome = outcome_of(
+      history.emplace_back(launch_ranks(world_size, options, directory.path(), stop_signal)));
   // Ctrl-C is meant for the test program, and not for this one job.
-  if (outcome.status > 128) std::raise(outcome.status - 128);
+  if (stop_signal) std::raise(*stop_signal);
   const bool ended_by_assertion = replay_findings(directory.path(), world_size);
   if (must_succeed) {
     show_output(outcome);

@@ -38,7 +38,7 @@ struct RankRecord {
   static auto fields(auto& self) { return std::tie(self.out, self.err, self.error, self.status); }
 };
 
-/// An JobOutcome. The ranks of a test's later jobs get the earlier ones, so that the code between
+/// A JobOutcome. The ranks of a test's later jobs get the earlier ones, so that the code between
 /// two jobs takes the same path in them as in the test's own process.
 struct JobRecord {
   int status = 0;

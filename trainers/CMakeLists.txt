@@ -24,8 +24,13 @@ lockstep_library(trainers
   data/targets.cc
   data/tensor_dataset.cc
   data/zip_archive.cc
+  evaluation.cc
+  feed.cc
   files/safetensors.cc
   files/tensorboard.cc
+  loss_monitor.cc
+  program/checkpoint_file.cc
+  program/model_file.cc
   sync/all_reduce.cc
   sync/gradient_sync.cc
   sync/local_sums.cc
@@ -43,11 +48,9 @@ target_link_libraries(lockstep_trainers
 
 lockstep_program(trainer
   program/announce.cc
-  program/checkpoint_file.cc
   program/flags.cc
   program/main.cc
   program/metrics.cc
-  program/model_file.cc
   program/network.cc
   program/predict.cc
   program/progress_display.cc
@@ -55,6 +58,7 @@ lockstep_program(trainer
   program/run_folder.cc
   program/run_keeper.cc
   program/settings.cc
+  program/stray_flags.cc
   program/train.cc
   report/chart.cc
   report/html.cc

@@ -1,9 +1,7 @@
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/random.h>
@@ -11,28 +9,19 @@
 
 #include "comm/errors.h"
 #include "comm/phase.h"
-#include "comm/text.h"
 #include "trainers/agreement.h"
+#include "trainers/evaluation.h"
+#include "trainers/feed.h"
+#include "trainers/loss_monitor.h"
 #include "trainers/verifier.h"
 
 namespace lockstep {
 namespace {
 
 using detail::bad_argument;
+using detail::is_finite;
 using detail::Phase;
-
-[[noreturn]] void diverged(const std::string& finding, std::vector<int> ranks = {}) {
-  throw Error(
-      ErrorKind::diverged,
-      fmt::format("training diverged: {}. Try a lower learning rate or clipping, and check the "
-                  "data for values that are not finite.",
-                  finding),
-      std::move(ranks));
-}
-
-bool is_finite(const ConstView& x) {
-  return x.elements() == 0 || (std::isfinite(min(x)) && std::isfinite(max(x)));
-}
+using detail::report_divergence;
 
 std::int64_t divide_rounding_up(std::int64_t a, std::int64_t b) {
   return (a / b) + (a % b != 0 ? 1 : 0);
@@ -45,7 +34,6 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   };
   at_least("a data set with a size", data.size(), 1);
   at_least("a batch_size", options.batch_size, 1);
-
   at_least("epochs", options.epochs, 1);
   at_least("max_steps", options.max_steps.value_or(0), 0);
   at_least("warmup_steps", options.learning_rate.warmup_steps, 0);
@@ -57,16 +45,6 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
 }
 
 }  // namespace
-
-Trainer::Rows::Rows(const Dataset& data, std::int64_t capacity, Device device)
-    : inputs(Tensor::empty(data.input_shape().with_leading(capacity), device)),
-      targets(Tensor::empty(data.target_shape().with_leading(capacity),
-                            {data.target_dtype(), device})) {}
-
-Trainer::Feed::Feed(const Dataset& data, std::int64_t capacity, Device model_device)
-    : fetched(data, capacity, data.device()) {
-  if (data.device() != model_device) moved.emplace(data, capacity, model_device);
-}
 
 Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
                  nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
@@ -81,14 +59,16 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
       // The loss rides behind the gradient, so it is summed in the same order.
       sync_(make_gradient_sync(group_, model.weights().elements(),
                                {.strategy = options_.sync,
-                                .order = options_.sum_order,
+                                .sum_order = options_.sum_order,
                                 .micro_batches = options_.micro_batches,
                                 .extras = 1,
                                 .device = model.device()})),
       order_(data_.size()),
-      feed_(data, divide_rounding_up(options_.batch_size, sync_->micro_batches()), model.device()),
+      feed_(std::make_unique<detail::Feed>(
+          data, divide_rounding_up(options_.batch_size, sync_->micro_batches()), model.device())),
       gradient_norm_(Tensor::empty({}, model.device())),
-      own_losses_(Tensor::zeros({std::ssize(figures_), sync_->micro_batches()}, model.device())) {
+      monitor_(
+          std::make_unique<detail::LossMonitor>(group_, sync_->micro_batches(), model.device())) {
   if (model.communicates()) {
     bad_argument(
         "the trainer cannot take a layer that communicates, since ranks run unequal numbers of "
@@ -98,6 +78,9 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
   progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
   check_members_agree();
 }
+
+Trainer::Trainer(Trainer&&) noexcept = default;
+Trainer::~Trainer() = default;
 
 void Trainer::check_members_agree() const {
   const nn::Schedule& rate = options_.learning_rate;
@@ -132,8 +115,8 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer) {
     digest();
     if (test != nullptr) progress_.test = evaluate(*test);
     if (progress_.test && !std::isfinite(progress_.test->loss)) {
-      diverged(fmt::format("the test loss is {} after step {}", std::abs(progress_.test->loss),
-                           progress_.steps));
+      report_divergence(fmt::format("the test loss is {} after step {}",
+                                    std::abs(progress_.test->loss), progress_.steps));
     }
     if (observer != nullptr) observer->after_epoch(progress_);
   }
@@ -145,6 +128,8 @@ const Progress& Trainer::step() {
   const auto start = std::chrono::steady_clock::now();
   const std::int64_t step = progress_.steps;
   const std::int64_t epoch = step / steps_per_epoch_;
+  if (epoch >= options_.epochs)
+    bad_argument("all {} steps are done; raise TrainerOptions::epochs to take more", step);
   const Range samples = samples_of(step);
   if (std::exchange(epoch_in_order_, epoch) != epoch) {
     RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(epoch)}.permute(
@@ -153,26 +138,23 @@ const Progress& Trainer::step() {
   batch_ = std::span(order_).subspan(samples.begin, samples.size());
 
   const auto [gradient, loss_sum] = sync_->sum([this](int micro_batch, const Buffer& out) {
-    const View losses = own_losses_.select(0, progress_.steps % std::ssize(figures_));
-    compute_gradient(micro_batch, View::of(out), losses.select(0, micro_batch),
+    compute_gradient(micro_batch, View::of(out), monitor_->own_loss(progress_.steps, micro_batch),
                      [this](std::int64_t first) { sync_->done_from(first); });
   });
   gradient_ = View::of(gradient);
   if (options_.verify) verify_gradient();
-  Figures& figures = figures_[step % figures_.size()];
-  figures.loss_sum.start(View::of(loss_sum));
+  monitor_->record_loss_sum(step, View::of(loss_sum));
   if (options_.clip_norm) {
     const Phase clipping("clip");
     sync_->norm(gradient_norm_);
     nn::clip_by_global_norm(gradient_, *options_.clip_norm, gradient_norm_);
-    figures.gradient_norm.start(gradient_norm_);
+    monitor_->record_norm(step, gradient_norm_);
   }
 
-  // A GPU would stand idle if the host waited for each loss. The lag is fixed, so that all ranks
-  // find a bad one in the same step.
+  // The lag is fixed, so that all ranks find a bad loss in the same step.
   const bool lags = model_.device() == Device::cuda && samples.end < data_.size() &&
                     step + 1 != progress_.total_steps;
-  review_steps_before(step + 1 - (lags ? std::ssize(figures_) - 1 : 0));
+  review_steps_before(step + 1 - (lags ? detail::LossMonitor::most_lag : 0));
 
   const Phase updating("update");
   if (sync_->owned().size() > 0) {
@@ -188,6 +170,31 @@ const Progress& Trainer::step() {
   return progress_;
 }
 
+// Nothing here depends on which rank runs it.
+void Trainer::compute_gradient(int micro_batch, const View& out, const View& own_loss,
+                               const nn::BackwardProgress& progress) {
+  const Range share = share_of(std::ssize(batch_), sync_->micro_batches(), micro_batch);
+  if (share.size() == 0) {
+    fill(out, 0);
+    return;
+  }
+  const nn::Pass pass{.training = true,
+                      .seed = options_.seed,
+                      .step = progress_.steps,
+                      .first_sample = share.begin};
+  const auto [inputs, targets] = feed_->fetch(batch_.subspan(share.begin, share.size()));
+  std::optional<Phase> phase(std::in_place, "forward");
+  const nn::Loss::Result loss =
+      loss_.compute(model_.forward(inputs, context_, pass), targets, context_);
+
+  phase.emplace("backward");
+  // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
+  loss.gradient /= static_cast<float>(batch_.size());
+  const std::int64_t weights = model_.weights().elements();
+  copy(sum(loss.losses, 0, own_loss), out.select(0, weights));
+  model_.backward(loss.gradient, context_, out.slice(0, 0, weights), progress);
+}
+
 /// Its batch's place in its epoch.
 Range Trainer::samples_of(std::int64_t step) const {
   const std::int64_t first = step % steps_per_epoch_ * options_.batch_size;
@@ -196,31 +203,12 @@ Range Trainer::samples_of(std::int64_t step) const {
 
 void Trainer::review_steps_before(std::int64_t end) {
   for (; steps_reviewed_ < end; ++steps_reviewed_) {
-    const Figures& figures = figures_[steps_reviewed_ % figures_.size()];
-    const double loss_sum = figures.loss_sum.value();
-    if (!std::isfinite(loss_sum)) blame_loss(loss_sum, steps_reviewed_);
-    if (!std::isfinite(figures.gradient_norm.value())) {
-      diverged(fmt::format("the gradient's norm is not finite at step {}", steps_reviewed_ + 1));
-    }
+    const double loss_sum = monitor_->checked_loss_sum(steps_reviewed_);
     const Range samples = samples_of(steps_reviewed_);
     epoch_loss_sum_ = loss_sum + (samples.begin == 0 ? 0 : epoch_loss_sum_);
     progress_.batch_loss = loss_sum / static_cast<double>(samples.size());
     progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(samples.end);
   }
-}
-
-// Every member has the same sum, so all come here in the same step.
-void Trainer::blame_loss(double loss_sum, std::int64_t step) const {
-  std::vector<int> is_bad(group_.size());
-  group_.all_gather(is_finite(own_losses_.select(0, step % std::ssize(figures_))) ? 0 : 1, is_bad);
-  std::vector<int> ranks;
-  for (int member = 0; member < group_.size(); ++member) {
-    if (is_bad[member] != 0) ranks.push_back(group_.world_rank(member));
-  }
-  std::ranges::sort(ranks);
-  diverged(fmt::format("the loss is {} at step {}{}", std::abs(loss_sum), step + 1,
-                       ranks.empty() ? "" : ", on " + detail::name_ranks(ranks)),
-           ranks);
 }
 
 View Trainer::owned_weights() const {
@@ -237,7 +225,7 @@ TrainerState Trainer::state() {
     copy(own, whole.slice(0, sync_->owned().begin, sync_->owned().end));
     sync_->share_weights(whole);
     if (!is_finite(whole))
-      diverged(
+      report_divergence(
           fmt::format("the optimiser's {} is not finite after step {}", name, progress_.steps));
   }
   return saved;
@@ -273,29 +261,6 @@ void Trainer::restore(const TrainerState& state) {
   progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(in_epoch);
 }
 
-// Nothing here depends on which rank runs it.
-void Trainer::compute_gradient(int micro_batch, const View& out, const View& own_loss,
-                               const nn::BackwardProgress& progress) {
-  const Range share = share_of(std::ssize(batch_), sync_->micro_batches(), micro_batch);
-  if (share.size() == 0) {
-    fill(out, 0);
-    return;
-  }
-  const nn::Pass pass{.training = true,
-                      .seed = options_.seed,
-                      .step = progress_.steps,
-                      .first_sample = share.begin};
-  const nn::Loss::Result loss =
-      score(data_, batch_.subspan(share.begin, share.size()), feed_, pass).loss;
-
-  const Phase phase("backward");
-  // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
-  loss.gradient /= static_cast<float>(batch_.size());
-  const std::int64_t weights = model_.weights().elements();
-  copy(sum(loss.losses, 0, own_loss), out.select(0, weights));
-  model_.backward(loss.gradient, context_, out.slice(0, 0, weights), progress);
-}
-
 void Trainer::verify_gradient() {
   const Phase phase("verify");
   Tensor unused_loss = Tensor::empty({}, model_.device());
@@ -305,62 +270,15 @@ void Trainer::verify_gradient() {
                           });
 }
 
-Trainer::Scored Trainer::score(const Dataset& data, std::span<const std::int64_t> indices,
-                               Feed& feed, const nn::Pass& pass) {
-  const auto filled = [&](Tensor& rows) { return rows.slice(0, 0, std::ssize(indices)); };
-  View inputs = filled(feed.fetched.inputs);
-  View targets = filled(feed.fetched.targets);
-  {
-    const Phase phase("fetch");
-    data.fetch(indices, inputs, targets);
-    if (feed.moved) {
-      inputs = copy(inputs, filled(feed.moved->inputs));
-      targets = copy(targets, filled(feed.moved->targets));
-    }
-  }
-  const Phase phase("forward");
-  const ConstView output = model_.forward(inputs, context_, pass);
-  return {output, targets, loss_.compute(output, targets, context_)};
-}
-
 Evaluation Trainer::evaluate(const Dataset& data) {
-  const Phase phase("evaluate");
-  if (data.size() < 1) bad_argument("there are no samples to evaluate on");
-  const std::int64_t blocks = divide_rounding_up(data.size(), evaluation_rows);
-  const Range own = share_of(blocks, group_.size(), group_.rank());
-
-  // A block's result is 0 on all members but one, so the all-reduce is exact in any order.
-  std::vector<double> losses(blocks);
-  std::array<std::int64_t, 2> counts{};
-  auto& [judged, correct] = counts;
-  Feed feed(data, evaluation_rows, model_.device());
-  std::vector<std::int64_t> indices;
-  for (std::int64_t block = own.begin; block < own.end; ++block) {
-    const std::int64_t first = block * evaluation_rows;
-    indices.resize(std::min(evaluation_rows, data.size() - first));
-    std::iota(indices.begin(), indices.end(), first);
-    const Scored scored =
-        score(data, indices, feed,
-              {.seed = options_.seed, .step = progress_.steps, .first_sample = first});
-    losses[block] = sum(scored.loss.losses);
-    if (const auto count = loss_.count_correct(scored.output, scored.targets)) {
-      judged += std::ssize(indices);
-      correct += *count;
-    }
-  }
-  group_.all_reduce(losses);
-  group_.all_reduce(counts);
-
-  const auto samples = static_cast<double>(data.size());
-  Evaluation result{data.size(), std::accumulate(losses.begin(), losses.end(), 0.0) / samples};
-  if (judged > 0) result.accuracy = static_cast<double>(correct) / static_cast<double>(judged);
-  return result;
+  return detail::evaluate(group_, model_, loss_, data,
+                          {.seed = options_.seed, .step = progress_.steps});
 }
 
 std::string Trainer::digest() const {
   const ConstView weights = model_.weights();
   if (!is_finite(weights)) {
-    diverged(fmt::format("a weight is not finite after step {}", progress_.steps));
+    report_divergence(fmt::format("a weight is not finite after step {}", progress_.steps));
   }
   std::string hash = detail::fingerprint(weights);
   detail::check_agreement(group_, {{"weights", hash}},

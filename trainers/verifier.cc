@@ -80,14 +80,14 @@ void verify_gradient(const Group& group, const nn::Model& model, const GradientS
   std::ranges::sort(ranks);
   throw Error(
       ErrorKind::mismatch,
-      fmt::format(
-          "the synced gradient of step {} is not a single process's, on {}. The first difference "
-          "is in {}, "
-          "which is {} where rank {} alone gets {}. Look for a layer, loss or data set that keeps "
-          "state or depends on the rank.",
-          step, name_ranks(ranks), name_element(model, static_cast<std::int64_t>(index)),
-          static_cast<float>(value), group.world_rank(static_cast<int>(first - all.begin())),
-          static_cast<float>(right)),
+      fmt::format("the synced gradient of step {} is not a single process's, on {}. The first "
+                  "difference is in {}, which is {} where rank {} alone gets {}. Look for a layer, "
+                  "loss or data set that keeps "
+                  "state or depends on the rank.",
+                  step, name_ranks(ranks), name_element(model, static_cast<std::int64_t>(index)),
+                  static_cast<float>(value),
+                  group.world_rank(static_cast<int>(first - all.begin())),
+                  static_cast<float>(right)),
       ranks);
 }
 

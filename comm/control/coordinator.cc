@@ -86,8 +86,9 @@ std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello)
                        hello.backend, name_process(first.rank), first.backend);
   }
   if (hello.check_signatures != first.check_signatures) {
-    return fmt::format("ranks disagree on LOCKSTEP_CHECK: {} says {:d}, but {} says {:d}", newcomer,
-                       hello.check_signatures, name_process(first.rank), first.check_signatures);
+    return fmt::format(
+        "ranks disagree on LOCKSTEP_CHECK_SIGNATURES: {} says {:d}, but {} says {:d}", newcomer,
+        hello.check_signatures, name_process(first.rank), first.check_signatures);
   }
   return std::nullopt;
 }
@@ -230,10 +231,7 @@ void Coordinator::check_connections() {
 void Coordinator::check_heartbeats() {
   for (const int rank : ranks_at(Stage::disconnected)) {
     if (supervised_ && now_ - ranks_[rank].last_heard < exit_status_patience) continue;
-    fail({ErrorKind::vanished,
-          name_process(rank) + " vanished: it crashed, was killed or exited in mid-job. Its "
-                               "launcher's log or its host's may say which.",
-          {rank}});
+    fail({ErrorKind::vanished, explain_vanishing(name_process(rank)), {rank}});
   }
 
   std::vector<int> quiet;

@@ -315,6 +315,13 @@ Failure blame_silent_ranks(Failure failure, const Positions& positions) {
   return failure;
 }
 
+std::string explain_vanishing(std::string_view process) {
+  return fmt::format(
+      "{} vanished: it crashed, was killed or exited in mid-job. Its launcher's log or its host's "
+      "may say which.",
+      process);
+}
+
 std::string explain_silence(std::string_view processes, std::string_view verb, Seconds limit) {
   return fmt::format(
       "{} {} unresponsive: no heartbeat for {}. The process is frozen, or its host is down or cut "

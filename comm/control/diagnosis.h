@@ -33,6 +33,9 @@ Failure blame_silent_ranks(Failure failure, const Positions& positions);
 /// The report on `processes` that sent no heartbeat for `limit`. `verb` is "is" or "are".
 std::string explain_silence(std::string_view processes, std::string_view verb, Seconds limit);
 
+/// The report on a `process` whose connection closed with no word of why.
+std::string explain_vanishing(std::string_view process);
+
 struct Delay {
   std::vector<int> ranks;  ///< Those that others are waiting for.
   std::string warning;

@@ -171,10 +171,7 @@ void Link::lose_server() {
   }
   // The launcher is dead. The kernel ends its own children, but not a rank inside a shell script.
   if (settings_.supervised) kill(getpid(), SIGKILL);
-  accept_failure({ErrorKind::vanished,
-                  "rank 0, which holds the store, vanished: it crashed, was killed or exited in "
-                  "mid-job. Its launcher's log or its host's may say which.",
-                  {0}});
+  accept_failure({ErrorKind::vanished, explain_vanishing("rank 0, which holds the store,"), {0}});
 }
 
 void Link::accept_failure(const Failure& failure) {

@@ -16,7 +16,8 @@
 
 namespace lockstep::detail {
 
-/// Changes whenever a message does. Ranks of different protocols are refused.
+/// Changes whenever a message does. Ranks of different protocols are refused, so every version
+/// keeps the start of Hello, all of Failure, and their places in Message.
 inline constexpr std::string_view protocol_name = "lockstep/1";
 
 /// The largest frames: before a connection has shown its token, and after.
@@ -143,7 +144,8 @@ using Message =
 
 std::string encode_message(const Message& message);
 
-/// Throws wire::Malformed unless `frame` is exactly one message.
+/// Throws wire::Malformed unless `frame` is exactly one message. Of another protocol's Hello, only
+/// that name is read.
 Message decode_message(std::string_view frame);
 
 /// How often each side sends a Heartbeat, under a given limit.

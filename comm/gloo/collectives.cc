@@ -10,6 +10,7 @@
 #include <gloo/reduce.h>
 #include <gloo/scatter.h>
 
+#include "comm/bytes.h"
 #include "comm/gloo/transfers.h"
 #include "comm/group/reduction.h"
 

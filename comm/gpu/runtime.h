@@ -8,8 +8,8 @@
 #include <optional>
 #include <string>
 
+#include <lockstep/comm/detail/kernel.h>
 #include <lockstep/comm/gpu.h>
-#include <lockstep/comm/kernel.h>
 
 namespace lockstep::detail::gpu {
 

@@ -1,6 +1,7 @@
 #include "comm/group/executor.h"
 
 #include "comm/errors.h"
+#include "comm/signals.h"
 
 namespace lockstep::detail {
 
@@ -17,12 +18,12 @@ Executor::Ticket Executor::start(const Operation& operation) {
   check_not_stopped();
   if (!worker_.joinable()) {
     spare_.resize(64);  // So that whether a step allocates does not depend on its timing.
-    worker_ = std::thread([this] { work(); });
+    worker_ = start_background_thread([this] { work(); });
   }
   if (spare_.empty()) spare_.emplace_back();
   spare_.front() = operation;
   queue_.splice(queue_.end(), spare_, spare_.begin());
-  changed_.notify_all();
+  work_is_due_.notify_one();
   return ++started_;
 }
 
@@ -41,7 +42,7 @@ bool Executor::ends_within(Ticket ticket, Seconds patience) {
 void Executor::stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
-  changed_.notify_all();
+  work_is_due_.notify_one();
   changed_.wait(lock, [this] { return queue_.empty() && !busy_; });
   lock.unlock();
   if (worker_.joinable()) worker_.join();
@@ -60,6 +61,7 @@ std::exception_ptr Executor::execute_unlocked(const Operation& operation,
   lock.lock();
   busy_ = false;
   changed_.notify_all();
+  if (!queue_.empty()) work_is_due_.notify_one();
   return failure;
 }
 
@@ -70,7 +72,7 @@ void Executor::check_not_stopped() const {
 void Executor::work() {
   std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [this] { return queue_.empty() ? stopped_ : !busy_; });
+    work_is_due_.wait(lock, [this] { return queue_.empty() ? stopped_ : !busy_; });
     if (queue_.empty()) return;
     const std::exception_ptr failure = execute_unlocked(queue_.front(), lock);
     ++ended_;

@@ -9,7 +9,7 @@
 #include <mutex>
 #include <thread>
 
-#include <lockstep/comm/store.h>
+#include <lockstep/comm/seconds.h>
 
 #include "comm/group/operation.h"
 
@@ -46,8 +46,9 @@ class Executor {
   std::function<void(const Operation&)> execute_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::list<Operation> queue_;  ///< The first may be running.
-  std::list<Operation> spare_;  ///< Nodes for it.
+  std::condition_variable work_is_due_;  ///< Apart, so that blocking calls let the worker sleep.
+  std::list<Operation> queue_;           ///< The first may be running.
+  std::list<Operation> spare_;           ///< Nodes for it.
   Ticket started_ = 0;
   Ticket ended_ = 0;
   std::map<Ticket, std::exception_ptr> failures_;

@@ -1,5 +1,6 @@
 #include "comm/group/parcels.h"
 
+#include "comm/bytes.h"
 #include "comm/group/reduction.h"
 
 namespace lockstep::detail {

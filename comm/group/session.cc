@@ -7,8 +7,8 @@
 
 #include <fmt/format.h>
 
+#include "comm/environment.h"
 #include "comm/launch/rendezvous.h"
-#include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
 #include "comm/phase.h"
 
@@ -243,7 +243,8 @@ Error Session::fail(const std::exception_ptr& cause) {
   if (const Position position = ledger_.position();
       position.in_call() && !options_.check_signatures) {
     failure.message += fmt::format(
-        "\nIt was in {} at {}, unchecked. LOCKSTEP_CHECK=1 will show whether the ranks' calls "
+        "\nIt was in {} at {}, unchecked. LOCKSTEP_CHECK_SIGNATURES=1 will show whether the ranks' "
+        "calls "
         "differ.",
         position.call.full, position.call.place);
   }

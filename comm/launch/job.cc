@@ -15,6 +15,8 @@ std::shared_ptr<detail::Session> join_launched_job(const JobOptions& defaults) {
     detail::bad_input("no launcher started this program; run it as: lockstep-run -n 4 {}",
                       program_invocation_name);
   }
+  if (defaults.max_restarts != 0)
+    detail::bad_argument("a Job cannot start its ranks again; max_restarts is for lockstep::run");
   return detail::join(*placement, detail::resolve_options(defaults));
 }
 

@@ -16,6 +16,7 @@
 #include "comm/launch/placement.h"
 #include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
+#include "comm/signals.h"
 #include "comm/text.h"
 
 namespace lockstep::detail {
@@ -29,8 +30,8 @@ constexpr Seconds grace_once_noticed{30};
 constexpr int launcher_itself = -1;
 
 /// A signal that the launcher was told to ignore, as by nohup, stays ignored.
-std::vector<int> stop_signals() {
-  std::vector<int> signals{SIGINT, SIGTERM, SIGHUP};
+std::vector<int> heeded_stop_signals() {
+  std::vector<int> signals(stop_signals.begin(), stop_signals.end());
   std::erase_if(signals, [](int signal) {
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
@@ -54,7 +55,7 @@ class Launcher {
 
   LaunchResult run() {
     loop_.on_signals({SIGCHLD}, [this](int) { reap(); });
-    loop_.on_signals(stop_signals(), [this](int signal) { stop(signal); });
+    loop_.on_signals(heeded_stop_signals(), [this](int signal) { stop(signal); });
     loop_.every(Seconds(0.05), [this](Seconds elapsed) { tick(elapsed); });
 
     Descriptor listener = listen_tcp("127.0.0.1", 0);
@@ -70,7 +71,7 @@ class Launcher {
     if (!failure_) failure_ = server_->failure();
     server_->write_trace();
     report();
-    LaunchResult result{.failure = failure_};
+    LaunchResult result{.failure = failure_, .stop_signal = stop_signal_};
     if (failure_)
       result.status = stop_signal_ ? 128 + *stop_signal_ : exit_status_for(failure_->error());
     for (const Rank& rank : ranks_) result.wait_statuses.push_back(rank.status.value_or(0));

@@ -25,6 +25,7 @@ struct LaunchPlan {
 struct LaunchResult {
   int status = 0;  ///< For the launcher's own exit.
   std::optional<Failure> failure;
+  std::optional<int> stop_signal;  ///< One that the launcher itself got.
   std::vector<int> wait_statuses;  ///< By rank.
 };
 

@@ -4,6 +4,7 @@
 
 #include <random>
 
+#include "comm/environment.h"
 #include "comm/errors.h"
 #include "comm/launch/settings.h"
 #include "comm/text.h"

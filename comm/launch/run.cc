@@ -4,6 +4,7 @@
 #include <lockstep/comm/run.h>
 
 #include "comm/console.h"
+#include "comm/environment.h"
 #include "comm/errors.h"
 #include "comm/launch/join.h"
 #include "comm/launch/launcher.h"

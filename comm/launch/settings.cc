@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdlib>
 #include <limits>
 
 #include <lockstep/comm/gpu.h>
 
 #include "comm/backend.h"
 #include "comm/cores.h"
+#include "comm/environment.h"
 #include "comm/errors.h"
 #include "comm/text.h"
 
@@ -17,6 +17,7 @@ namespace {
 
 struct TimeSetting {
   const char* variable;
+  const char* name;
   Seconds JobOptions::* field;
   double least;
   bool zero_lifts;
@@ -24,10 +25,13 @@ struct TimeSetting {
 
 // Clocks are read ten times a second, and a heartbeat limit must span several beats.
 constexpr std::array time_settings{
-    TimeSetting{"LOCKSTEP_TIMEOUT", &JobOptions::timeout, 0.2, false},
-    TimeSetting{"LOCKSTEP_START_TIMEOUT", &JobOptions::start_timeout, 0.2, false},
-    TimeSetting{"LOCKSTEP_HEARTBEAT_LIMIT", &JobOptions::heartbeat_limit, 1, true},
-    TimeSetting{"LOCKSTEP_SLOW_WARNING", &JobOptions::slow_warning, 0.2, true}};
+    TimeSetting{"LOCKSTEP_TIMEOUT", "JobOptions::timeout", &JobOptions::timeout, 0.2, false},
+    TimeSetting{"LOCKSTEP_START_TIMEOUT", "JobOptions::start_timeout", &JobOptions::start_timeout,
+                0.2, false},
+    TimeSetting{"LOCKSTEP_HEARTBEAT_LIMIT", "JobOptions::heartbeat_limit",
+                &JobOptions::heartbeat_limit, 1, true},
+    TimeSetting{"LOCKSTEP_SLOW_WARNING", "JobOptions::slow_warning", &JobOptions::slow_warning, 0.2,
+                true}};
 
 Seconds parse_time(std::string_view name, std::string_view text, const TimeSetting& setting) {
   constexpr double most = 1e8;
@@ -70,11 +74,12 @@ JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {
   JobOptions options = std::move(defaults);
   for (const TimeSetting& setting : time_settings) {
     Seconds& value = options.*setting.field;
-    const std::string text = variable(setting.variable).value_or(fmt::format("{}", value.count()));
-    value = parse_time(setting.variable, text, setting);
+    const std::optional<std::string> text = variable(setting.variable);
+    value = text ? parse_time(setting.variable, *text, setting)
+                 : parse_time(setting.name, fmt::format("{}", value.count()), setting);
   }
-  override_switch("LOCKSTEP_CHECK", options.check_signatures);
-  override_switch("LOCKSTEP_PIN", options.pin_to_cores);
+  override_switch("LOCKSTEP_CHECK_SIGNATURES", options.check_signatures);
+  override_switch("LOCKSTEP_PIN_TO_CORES", options.pin_to_cores);
   if (flags.timeout) options.timeout = parse_time("--timeout", *flags.timeout, time_settings[0]);
   options.start_timeout = std::min(options.start_timeout, options.timeout);
   if (flags.world_size) {
@@ -92,12 +97,6 @@ int world_size_to_start(const JobOptions& options) {
                                            : options.backend == "auto" || options.backend == "nccl";
   if (may_use_gpus && gpu_count() > 0) return gpu_count();
   return std::min(usable_cores(), 8);
-}
-
-std::optional<std::string> variable(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
 }
 
 int parse_whole(std::string_view name, std::string_view text, int least, int most) {

@@ -33,9 +33,6 @@ JobOptions resolve_options(JobOptions defaults, const JobFlags& flags = {});
 /// core that this process may use, up to 8.
 int world_size_to_start(const JobOptions& options);
 
-/// An environment variable, unless it is unset or empty.
-std::optional<std::string> variable(const char* name);
-
 /// `text` as a whole number from `least` to `most`. `name` is where it came from.
 int parse_whole(std::string_view name, std::string_view text, int least, int most);
 

@@ -8,14 +8,15 @@
 
 #include "comm/errors.h"
 #include "comm/group/session.h"
+#include "comm/signals.h"
 #include "comm/text.h"
 
 namespace lockstep {
 namespace {
 
-constexpr std::array signals{SIGINT, SIGTERM, SIGHUP};
+using detail::stop_signals;
 
-std::array<struct sigaction, signals.size()> earlier_actions;
+std::array<struct sigaction, stop_signals.size()> earlier_actions;
 bool is_held = false;
 std::atomic<int> noted = 0;
 std::atomic<double> noted_at = 0;
@@ -41,9 +42,10 @@ StopSignal::StopSignal(Group world) : world_(std::move(world)), last_look_(now()
   struct sigaction action{};
   action.sa_handler = note;
   action.sa_flags = SA_RESTART;
-  for (std::size_t i = 0; i < signals.size(); ++i) {
-    sigaction(signals.at(i), nullptr, &earlier_actions.at(i));
-    if (earlier_actions.at(i).sa_handler != SIG_IGN) sigaction(signals.at(i), &action, nullptr);
+  for (std::size_t i = 0; i < stop_signals.size(); ++i) {
+    sigaction(stop_signals.at(i), nullptr, &earlier_actions.at(i));
+    if (earlier_actions.at(i).sa_handler != SIG_IGN)
+      sigaction(stop_signals.at(i), &action, nullptr);
   }
   detail::session_of(world_).promise_to_stop(true);
 }
@@ -53,14 +55,14 @@ StopSignal::~StopSignal() {
   is_held = false;
   if (noted != 0 || agreed_ != 0) return;
   detail::session_of(world_).promise_to_stop(false);
-  for (std::size_t i = 0; i < signals.size(); ++i)
-    sigaction(signals.at(i), &earlier_actions.at(i), nullptr);
+  for (std::size_t i = 0; i < stop_signals.size(); ++i)
+    sigaction(stop_signals.at(i), &earlier_actions.at(i), nullptr);
 }
 
-int StopSignal::poll() {
+int StopSignal::poll(Group::Where where) {
   if (agreed_ != 0 || ++polls_since_look_ < polls_between_looks_) return agreed_;
   std::array<double, 2> news{static_cast<double>(noted), now() - last_look_};
-  world_.all_reduce(news, ReduceOp::max);
+  world_.all_reduce(news, ReduceOp::max, where);
   const double polls = static_cast<double>(std::exchange(polls_since_look_, 0));
   polls_between_looks_ =
       static_cast<std::int64_t>(std::clamp(polls * 0.1 / news[1], 1.0, 2 * polls));

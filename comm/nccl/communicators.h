@@ -6,7 +6,7 @@
 #include <thread>
 
 #include <lockstep/comm/error.h>
-#include <lockstep/comm/store.h>
+#include <lockstep/comm/seconds.h>
 
 #include "comm/group/operation.h"
 #include "comm/nccl/api.h"

@@ -20,6 +20,7 @@
 #include <asio/write.hpp>
 
 #include "comm/net/wire.h"
+#include "comm/signals.h"
 
 namespace lockstep::detail {
 namespace {
@@ -138,13 +139,7 @@ void EventLoop::run() {
 }
 
 void EventLoop::run_in_background() {
-  // The new thread inherits a full mask, so that the program's signals go to the program's threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  state_->thread = std::thread([this] { run(); });
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
+  state_->thread = start_background_thread([this] { run(); });
 }
 
 void EventLoop::stop() { state_->io.stop(); }

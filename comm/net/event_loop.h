@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/comm/store.h>
+#include <lockstep/comm/seconds.h>
 
 #include "comm/net/descriptor.h"
 

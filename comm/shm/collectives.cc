@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "comm/bytes.h"
 #include "comm/group/reduction.h"
 
 namespace lockstep::detail::shm {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/group/reduction.h"
+#include "comm/bytes.h"
 
 namespace lockstep::detail::shm {
 namespace {

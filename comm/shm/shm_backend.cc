@@ -20,7 +20,6 @@ class ShmBackend : public Backend {
 
   void connect() override {
     seating_ = shm::take_seats(setup_);
-
     waiter_.set_patience(seating_.patience);
   }
 
@@ -38,7 +37,6 @@ class ShmBackend : public Backend {
   BackendSetup setup_;
   std::unique_ptr<shm::Region> region_;
   shm::Waiter waiter_;
-
   shm::Collectives collectives_;
   shm::Seating seating_;
 };

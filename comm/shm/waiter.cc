@@ -24,7 +24,6 @@ void Waiter::announce_sleep(int writer) const {
 
 void Waiter::sleep(int writer) const {
   throw_if_aborted();
-
   syscall(SYS_futex, &region_.bell(rank_).awaited, FUTEX_WAIT, code_for(writer), nullptr, nullptr,
           0);
 }

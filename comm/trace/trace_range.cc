@@ -4,7 +4,12 @@
 
 namespace lockstep {
 
-TraceRange::TraceRange(const char* name) : phase_(std::make_unique<detail::Phase>(name)) {}
-TraceRange::~TraceRange() = default;
+TraceRange::TraceRange(const char* name) {
+  if (detail::trace::is_on)
+    span_ = std::make_unique<detail::trace::Span>(name, detail::trace::Lane::compute);
+  detail::gpu::push_range(name);
+}
+
+TraceRange::~TraceRange() { detail::gpu::pop_range(); }
 
 }  // namespace lockstep

@@ -52,7 +52,7 @@ std::string to_string(const Step& step) {
 
 Array::Array(DType dtype, const std::vector<double>& values, Device device) : dtype_(dtype) {
   std::vector<std::byte> bytes((values.size() * size_of(dtype)) + (2 * guard_bytes), guard);
-  with_element_type(dtype, [&]<class T>(T) {
+  detail::with_element_type(dtype, [&]<class T>(T) {
     std::ranges::transform(values, reinterpret_cast<T*>(&bytes[guard_bytes]), from_double<T>);
   });
   bytes_ = memory_.reserve(DType::uint8, std::ssize(bytes), device);
@@ -73,7 +73,7 @@ std::vector<double> Array::values() const {
       throw std::runtime_error("written out of bounds");
   }
   std::vector<double> values((bytes.size() - 2 * guard_bytes) / size_of(dtype_));
-  with_element_type(dtype_, [&]<class T>(T) {
+  detail::with_element_type(dtype_, [&]<class T>(T) {
     const auto* first = reinterpret_cast<const T*>(&bytes[guard_bytes]);
     std::transform(first, first + values.size(), values.begin(), to_double<T>);
   });

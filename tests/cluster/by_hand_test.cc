@@ -107,8 +107,8 @@ TEST(ByHand, RanksThatDisagreeOnASettingAreRefused) {
 
   JobByHand checks(2);
   checks.start(0, sample("sum"));
-  checks.start(1, sample("sum"), {{"LOCKSTEP_CHECK", "0"}});
-  expect_told(checks.wait(), 1, {"disagree on LOCKSTEP_CHECK"});
+  checks.start(1, sample("sum"), {{"LOCKSTEP_CHECK_SIGNATURES", "0"}});
+  expect_told(checks.wait(), 1, {"disagree on LOCKSTEP_CHECK_SIGNATURES"});
 }
 
 TEST(ByHand, ASecondJobOnThePortIsRefusedAndTheFirstGoesOn) {

@@ -95,5 +95,11 @@ LOCKSTEP_TEST(Arguments, MemoryThatIsNotThereIsRefused, 1) {
       refuses([&] { world.all_reduce(Buffer(nullptr, DType::float32, {2})); }, {"null pointer"}));
 }
 
+TEST(JobOptions, ABadOneIsNamedByItsField) {
+  const auto body = [](Group&) {};
+  EXPECT_THAT(run_job(1, body, {.job = {.timeout = Seconds(0)}}).log,
+              HasSubstr("JobOptions::timeout must"));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -2,7 +2,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "comm/launch/settings.h"
+#include "comm/environment.h"
 #include "tests/backends/causes.h"
 #include "tests/backends/model.h"
 #include "tests/backends/setups.h"

@@ -81,5 +81,12 @@ TEST(HalfFloats, RoundToTheNearestEven) {
   EXPECT_TRUE(std::isnan(static_cast<float>(BFloat16(std::nanf("")))));
 }
 
+TEST(Parts, ThereIsNoPartBeyondTheGroup) {
+  std::vector<float> flat(4);
+  EXPECT_EQ(Parts(flat).part(1, 2).data(), &flat[2]);
+  EXPECT_TRUE(refuses([&] { Parts(flat).part(0, 0); }, {"no part 0"}));
+  EXPECT_TRUE(refuses([&] { Parts::cut(flat, {1, 3}).part(2, 3); }, {"no part 2 among 2"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

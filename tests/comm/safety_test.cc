@@ -8,7 +8,7 @@
 #include <fmt/format.h>
 
 #include "comm/control/messages.h"
-#include "comm/launch/settings.h"
+#include "comm/environment.h"
 #include "comm/net/sockets.h"
 #include "comm/net/wire.h"
 #include "tests/comm/processes.h"
@@ -118,6 +118,33 @@ TEST(Safety, AJobThatIsSuspendedAsAWholeCarriesOn) {
   }
   launcher.signal(SIGTERM);
   EXPECT_EQ(launcher.wait().err, "sample_program: stopped by SIGTERM (Terminated)\n");
+}
+
+LOCKSTEP_TEST(Safety, AnotherVersionIsToldSoWhateverItsGreetingHolds, 1) {
+  const std::string hello = '\0' + detail::wire::encode(std::string("lockstep/9")) + "new fields";
+  const detail::Descriptor socket = call_store(detail::wire::encode(hello));
+  const auto length =
+      detail::wire::decode<std::uint32_t>(detail::receive_exactly(socket, 4, in_half_a_minute()));
+  EXPECT_THAT(detail::receive_exactly(socket, length, in_half_a_minute()),
+              HasSubstr("another version"));
+}
+
+TEST(Safety, ANumberOutOfRangeMakesAMessageMalformed) {
+  for (const detail::Message& message : std::vector<detail::Message>{
+           detail::Started{.local_rank = -1}, detail::Failure{.signal = 500}})
+    EXPECT_THROW(detail::decode_message(detail::encode_message(message)), detail::wire::Malformed);
+}
+
+LOCKSTEP_TEST(Safety, NoThreadOfLockstepsTakesTheProgramsSignals, 2) {
+  world.barrier_async().wait();
+  sigset_t wanted;
+  sigemptyset(&wanted);
+  sigaddset(&wanted, SIGUSR1);
+  pthread_sigmask(SIG_BLOCK, &wanted, nullptr);
+  kill(getpid(), SIGUSR1);  // Any thread that took it would end the process.
+  sleep_for(0.1);
+  const timespec patience{10, 0};
+  EXPECT_EQ(sigtimedwait(&wanted, nullptr, &patience), SIGUSR1);
 }
 
 }  // namespace

@@ -6,8 +6,8 @@
 #include <set>
 
 #include "comm/cores.h"
+#include "comm/environment.h"
 #include "comm/launch/placement.h"
-#include "comm/launch/settings.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {

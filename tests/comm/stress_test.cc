@@ -7,7 +7,7 @@
 #include <map>
 #include <random>
 
-#include "comm/launch/settings.h"
+#include "comm/environment.h"
 #include "tests/backends/random_program.h"
 #include "tests/support/expect.h"
 

@@ -1,6 +1,8 @@
 # Compiles every C++ sample of the README and the manual. One with an #include is a file as it
 # stands; any other becomes the body of a function. ../package builds the CMake samples.
 
+add_test(NAME Manual.reference COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference.sh ${PROJECT_SOURCE_DIR})
+
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 

@@ -192,5 +192,27 @@ TEST(Model, NamesTheSlipsInAUsersLayer) {
   EXPECT_TRUE(refuses([&] { run_pass(1, 2); }, {"restores more"}));
 }
 
+static_assert(!std::is_copy_constructible_v<nn::Parameter>);
+
+TEST(Context, AfterAResetALossAloneUsesTheSameMemory) {
+  const Tensor x = random_tensor({4, 2}, 1);
+  nn::Context context;
+  const void* first = nn::MeanSquaredError().compute(x, x, context).gradient.data();
+  context.reset();
+  EXPECT_EQ(nn::MeanSquaredError().compute(x, x, context).gradient.data(), first);
+}
+
+TEST(Context, HasNoGradientForAnotherModelsParameter) {
+  const nn::Model model = small_model();
+  const nn::Model other = small_model();
+  const Tensor input = random_tensor({4, 2}, 1);
+  Tensor gradient = Tensor::empty(model.weights().shape());
+  nn::Context context;
+  model.forward(input, context);
+  const auto ask = [&](std::int64_t /*first*/) { context.gradient(other.parameter("0.bias")); };
+  EXPECT_TRUE(refuses([&] { model.backward(random_tensor({4, 3}, 2), context, gradient, ask); },
+                      {"only in its model's"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -1,5 +1,6 @@
 
 
+#include <csignal>
 #include <iostream>
 
 #include "tests/support/expect.h"
@@ -46,6 +47,27 @@ TEST(Faults, OneThatCannotComeIsAnError) {
       Program({built("tests/sample_tests"), "--gtest_filter=Sample.AFaultNeverComes"}).wait();
   EXPECT_EQ(result.status, 1);
   EXPECT_TRUE(says(result.out, {"On rank 1 of 2", "call 9 never came"}));
+}
+
+TEST(Faults, AJobThatStopsItselfOnASignalLeavesTheTestRunning) {
+  const JobOutcome outcome = run_job(2, [](Group& world) {
+    StopSignal signal(world);
+    if (world.rank() == 1) std::raise(SIGINT);
+    while (signal.poll() == 0) sleep_for(0.01);
+    signal.stop("All is saved");
+  });
+  EXPECT_EQ(outcome.status, 128 + SIGINT);
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::stopped, {"SIGINT", "All is saved"}));
+  EXPECT_EQ(outcome.ranks[1].error.value_or(Error(ErrorKind::input, "")).signal(), SIGINT);
+}
+
+TEST(Faults, ARankThatSkipsAPollIsShownTheOthersLine) {
+  const JobOutcome outcome = run_job(3, [](Group& world) {
+    StopSignal signal(world);
+    world.rank() == 1 ? world.barrier() : void(signal.poll());
+  });
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch, {}));
+  EXPECT_EQ(occurrences(outcome.log, "faults_test.cc:"), 2);
 }
 
 }  // namespace

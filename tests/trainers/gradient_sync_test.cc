@@ -34,7 +34,7 @@ float check_sync(const Group& group, SyncOptions options) {
   const int micro_batches = sync->micro_batches();
   SCOPED_TRACE(
       fmt::format("{}, {} micro-batches on {}", options.strategy, micro_batches, group.size()));
-  const double tolerance = options.order == SumOrder::fixed ? 0 : 1e-3;
+  const double tolerance = options.sum_order == SumOrder::fixed ? 0 : 1e-3;
   const Range own = sync->owned();
   std::vector<int> computed(micro_batches);
   float norm = 0;

@@ -34,7 +34,7 @@ class IdxFolder : public WithFiles {
     write(test_labels, idx({1}, "\x01"s));
   }
 
-  LabelledData read() const { return read_idx_folder(path()); }
+  LabelledData read() const { return read_labelled_arrays(path()); }
 
   void expect_the_usual_data() const {
     const LabelledData data = read();
@@ -103,7 +103,7 @@ TEST_F(IdxFolder, LabelsNeedNotStartAtZero) {
 
 TEST_F(IdxFolder, NamesWhatIsMissingOrAmbiguous) {
   const auto refusal = [](const fs::path& folder) {
-    return error_from([&] { read_idx_folder(folder); });
+    return error_from([&] { read_labelled_arrays(folder); });
   };
   EXPECT_TRUE(is_error(refusal(path("nowhere")), ErrorKind::input, {"nowhere", "No such file"}));
   EXPECT_TRUE(

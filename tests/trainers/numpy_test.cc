@@ -158,5 +158,12 @@ TEST_F(NumPy, WithNoSchemaOnlyBytesAreScaled) {
   EXPECT_EQ(divisor_of(data.schema, data.test.inputs.dtype()), 1);
 }
 
+TEST_F(NumPy, ATestInputThatOverflowsOnceScaledIsRefused) {
+  Members members = both(npy("<f4", "3, 2", bytes_of<float>({0, 400, 1e-3F, 200, 0, 400})), y);
+  members["x_test.npy"] = npy("<f4", "3, 2", bytes_of<float>({3e38F, 1, 1, 1, 1, 1}));
+  EXPECT_TRUE(is_error(error_from([&] { detail::read_data({.path = npz(members)}); }),
+                       ErrorKind::input, {"x_test", "too large"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

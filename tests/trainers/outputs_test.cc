@@ -202,5 +202,14 @@ TEST_F(Outputs, ARegressionOfFormatOneStillPredictsTheSame) {
   EXPECT_NEAR(std::stod(last_cell(line)), -0.0407203, 1e-6);
 }
 
+TEST_F(Outputs, OneOutputServesTwoLabelsOfTheTrainingData) {
+  const Tensor weight = Tensor::of({1, 1}, {5});
+  detail::save_safetensors(path("m"), {{"weight", weight}}, {});
+  const ProgramResult result = trainer(
+      fmt::format("--init {} --predict {} --data {}", path("m"), write("new.csv", "x\n-9\n9\n"),
+                  write("old.csv", "x,y\n-1,no\n-2,no\n1,yes\n2,yes\n")));
+  EXPECT_EQ(result.out, "y,probability\nno,1.000000\nyes,1.000000\n") << result.err;
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -177,6 +177,7 @@ TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
       {"--data /", {"no training inputs"}},
       {"--target 1", {"--target needs --data"}},
       {"--resume", {"--resume needs --out"}},
+      {"--predict x.csv --init m --epochs 3", {"--epochs is for training"}},
       {"--predict x.csv", {"--predict needs --init"}}};
   for (const auto& [flags, phrases] : cases)
     EXPECT_TRUE(is_refusal(trainer("--world-size 4 " + flags), phrases)) << flags;

@@ -11,6 +11,7 @@
 #include "tests/support/by_hand.h"
 #include "tests/trainers/files.h"
 #include "tests/trainers/program.h"
+#include "trainers/program/checkpoint_file.h"
 
 namespace lockstep::testing {
 namespace {
@@ -269,6 +270,18 @@ TEST_F(Resume, ACheckpointOfFormatOneStillOpens) {
   EXPECT_TRUE(says(resumed.err, {"resuming after step 23"}));
   // Close, and not equal, since another processor rounds otherwise.
   EXPECT_NEAR(json::parse(resumed.out).at("test_loss"), result_of(flags).at("test_loss"), 1e-5);
+}
+
+TEST_F(Resume, ASettingThatOnlyANewerLockstepKnowsIsRefused) {
+  result_of(run + "--steps 5");
+  const fs::path file = checkpoints().back();
+  const std::string bytes = read_file(file);
+  EXPECT_THAT(bytes, HasSubstr("\"preprocessing\""));
+  program::Checkpoint checkpoint = program::parse_checkpoint(file, bytes);
+  checkpoint.settings["--label-smoothing"] = "0.1";
+  program::save_checkpoint(file, checkpoint.state, {checkpoint.settings, ""});
+  EXPECT_TRUE(
+      is_refusal(trainer(run + "--resume"), {"--label-smoothing was 0.1", "newer Lockstep"}));
 }
 
 }  // namespace

@@ -264,5 +264,17 @@ TEST_F(Tables, AHeaderOfNumbersAsPandasWritesIsAHeader) {
       near({-1, 3}, 1e-6));
 }
 
+TEST_F(Tables, AHeaderMayStartAsAParquetFileDoes) {
+  expect_the_clean_values(read(std::string("PAR1,colour,kind\n") + rows));
+  EXPECT_TRUE(is_refused("PAR1\x15\x04", {"Parquet"}));
+}
+
+TEST_F(Tables, ATestTargetThatOverflowsOnceScaledIsRefused) {
+  const DataRequest request{.path = write("train.csv", "x,y\n1,0.5\n2,1.5\n3,2.7\n"),
+                            .test_path = write("test.csv", "x,y\n1,1e300\n")};
+  EXPECT_TRUE(is_error(error_from([&] { read_data(request); }), ErrorKind::input,
+                       {"test.csv", "too large"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -328,5 +328,18 @@ LOCKSTEP_TEST(TrainerLayers, OneThatCommunicatesIsRefused, 2) {
       {"communicates"}));
 }
 
+LOCKSTEP_TEST(Trainer, TakesNoStepBeyondItsEpochs, 1) {
+  Rig rig(world, 40, {.batch_size = 20});
+  rig.trainer.fit();
+  EXPECT_TRUE(refuses([&] { rig.trainer.step(); }, {"all 2 steps", "epochs"}));
+}
+
+LOCKSTEP_TEST(Trainer, RefusesToEvaluateOnDataOfDifferentSizes, 2) {
+  Rig rig(world, 40, {});
+  const TensorDataset data = small_task(world.rank() == 0 ? 300 : 500);
+  EXPECT_TRUE(is_error(error_from([&] { rig.trainer.evaluate(data); }), ErrorKind::mismatch,
+                       {"300", "500"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

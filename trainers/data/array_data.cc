@@ -19,6 +19,14 @@ namespace {
 // Values within this of 0 are taken as they are: somebody has scaled them.
 constexpr float tame = 10;
 
+Tensor widened(const Tensor& x, DType dtype, const std::string& name) {
+  if (x.elements() * size_of(dtype) > most_data_bytes()) {
+    bad_input("{} has {} values, which as {} take over a third of this host's memory", name,
+              x.elements(), to_string(dtype));
+  }
+  return cast(x, dtype);
+}
+
 /// As bytes if they are all whole numbers from 0 to 255, else as float32.
 Array read_x(const ArraySet& set, Split split, bool may_become_bytes = true) {
   Array x = set.read(split, Content::inputs);
@@ -26,7 +34,7 @@ Array read_x(const ArraySet& set, Split split, bool may_become_bytes = true) {
   if (set.is_idx() && x.shape.size() == 1)
     bad_input("{} has one axis, as labels do, and so holds no images", x.name);
   if (x.values.dtype() == DType::uint8) return x;
-  if (x.values.dtype() != DType::float32) x.values = cast(x.values, DType::float32);
+  if (x.values.dtype() != DType::float32) x.values = widened(x.values, DType::float32, x.name);
   const std::span values(x.values.data(), x.values.elements());
   if (const auto bad = std::ranges::find_if(values, [](float v) { return !std::isfinite(v); });
       bad != values.end()) {
@@ -67,7 +75,7 @@ Table read_y(const ArraySet& set, Split split, const Array& x, bool may_be_one_h
     for (const std::string& text : y.texts) column.add_word(text);
     return table;
   }
-  Tensor values = cast(y.values, DType::float64);
+  Tensor values = widened(y.values, DType::float64, y.name);
   if (may_be_one_hot && is_one_hot(values)) {
     const Tensor classes = argmax(cast(values, DType::float32), 1);
     values = cast(classes.reshape({y.items(), 1}), DType::float64);
@@ -123,11 +131,13 @@ Tensor encode_inputs(const Schema& schema, Tensor x, const std::string& name) {
               width, schema.inputs);
   const std::vector<Scaling>& scalings = schema.scalings;
   if (x.dtype() == DType::uint8 && scalings.size() == 1 && scalings.front().mean == 0) return x;
-  if (x.dtype() != DType::float32) x = cast(x, DType::float32);
+  if (x.dtype() != DType::float32) x = widened(x, DType::float32, name);
   float* value = x.data();
   for (std::int64_t row = 0; row < x.shape()[0]; ++row) {
-    for (std::int64_t i = 0; i < width; ++i, ++value)
+    for (std::int64_t i = 0; i < width; ++i, ++value) {
       *value = scalings[scalings.size() == 1 ? 0 : i].apply(*value);
+      if (!std::isfinite(*value)) bad_input("{} holds a value that is too large to scale", name);
+    }
   }
   return x;
 }

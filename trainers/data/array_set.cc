@@ -93,7 +93,7 @@ bool holds_arrays(const fs::path& path) {
   const std::string head = head_of(path);
   const std::initializer_list<std::pair<std::string_view, std::string_view>> foreign{
       {"\xD0\xCF\x11\xE0", "an Excel workbook; save the sheet as CSV"},
-      {"PAR1", "a Parquet file; save it as CSV or .npz"},
+      {"PAR1\x15", "a Parquet file; save it as CSV or .npz"},
       {"\x89HDF", "an HDF5 file; save its arrays as .npz"},
       {"\x1F\x8B", "gzipped twice; unpack it once"}};
   for (const auto& [magic, what] : foreign) {

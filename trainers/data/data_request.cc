@@ -63,8 +63,8 @@ RowList hold_out(RowList& rows, std::uint64_t seed, const std::string& file) {
 
 }  // namespace detail
 
-LabelledData read_idx_folder(const std::filesystem::path& folder) {
-  detail::Data data = detail::read_array_data({.path = folder, .classifies = true});
+LabelledData read_labelled_arrays(const std::filesystem::path& path) {
+  detail::Data data = detail::read_array_data({.path = path, .classifies = true});
   const auto dataset = [&](detail::Samples& samples) {
     const float divisor = detail::divisor_of(data.schema, samples.inputs.dtype());
     return TensorDataset(std::move(samples.inputs), std::move(samples.targets), divisor);

@@ -90,6 +90,7 @@ Schema schema_from_json(const std::string& text) try {
     require(schema.classifies() && std::ssize(schema.labels) == schema.outputs,
             "there is not a label for each output");
   } else {
+    require(all.at("task") == "regression", "its task is unknown");
     schema.target_scalings = scalings_from(all, "target_");
     require(std::ssize(schema.target_scalings) == schema.outputs,
             "there is not a scale for each output");

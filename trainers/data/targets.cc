@@ -103,8 +103,11 @@ Tensor encode_targets(const Schema& schema, const Targets& targets, const RowLis
     Tensor values = Tensor::empty({std::ssize(rows), width});
     float* out = values.data();
     for (const std::int64_t row : rows) {
-      for (std::int64_t i = 0; i < width; ++i)
-        *out++ = schema.target_scalings[i].apply(number_at(targets.table, targets.columns[i], row));
+      for (std::int64_t i = 0; i < width; ++i, ++out) {
+        *out = schema.target_scalings[i].apply(number_at(targets.table, targets.columns[i], row));
+        if (!std::isfinite(*out))
+          targets.table.refuse_cell(row, targets.columns[i], "is too large");
+      }
     }
     return values;
   }

@@ -26,7 +26,7 @@ TensorDataset::TensorDataset(const ConstView& inputs, const ConstView& targets, 
 }
 
 DType TensorDataset::target_dtype() const {
-  return with_element_type(targets_.dtype(), []<class T>(T) {
+  return detail::with_element_type(targets_.dtype(), []<class T>(T) {
     return std::is_integral_v<T> ? DType::int64 : DType::float32;
   });
 }

@@ -19,6 +19,7 @@ namespace {
 
 using nlohmann::json;
 
+// In the order of DType.
 constexpr std::array<std::string_view, 8> dtype_names{"U8",  "I8",   "I32", "I64",
                                                       "F16", "BF16", "F32", "F64"};
 constexpr std::size_t longest_header = 100'000'000;

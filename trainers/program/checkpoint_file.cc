@@ -41,7 +41,7 @@ Number number_in(const Safetensors& file, const std::string& key) {
 }  // namespace
 
 void save_checkpoint(const std::filesystem::path& path, const TrainerState& state,
-                     const Settings& settings) {
+                     const Recipe& recipe) {
   NamedArrays arrays{{"weights", state.weights}};
   for (const auto& [name, array] : state.optimizer)
     arrays.emplace_back(std::string(optimizer_prefix) + name, array);
@@ -49,8 +49,10 @@ void save_checkpoint(const std::filesystem::path& path, const TrainerState& stat
                     {"steps", std::to_string(state.steps)},
                     {"epoch_loss_sum", fmt::format("{}", state.epoch_loss_sum)},
                     {"batch_loss", fmt::format("{}", state.batch_loss)},
-                    {"seconds", fmt::format("{}", state.seconds)}};
-  for (const auto& [name, value] : settings) metadata[std::string(setting_prefix) + name] = value;
+                    {"seconds", fmt::format("{}", state.seconds)},
+                    {"preprocessing", recipe.preprocessing}};
+  for (const auto& [name, value] : recipe.settings)
+    metadata[std::string(setting_prefix) + name] = value;
   metadata["checksum"] = checksum_of(arrays, metadata);
   detail::save_safetensors(path, arrays, metadata);
 }

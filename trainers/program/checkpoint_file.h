@@ -13,13 +13,22 @@ namespace lockstep::program {
 /// All that decides a run's result, by the flag that sets it, such as {"--lr", "0.05"}.
 using Settings = std::map<std::string, std::string>;
 
+/// What a checkpoint holds of its run, beside the state.
+struct Recipe {
+  Settings settings;
+
+  /// As in a model file. The data's hash depends on how a release guesses at a table, so this is
+  /// what lets one that guesses otherwise go on.
+  std::string preprocessing;
+};
+
 struct Checkpoint {
   TrainerState state;
   Settings settings;
 };
 
 void save_checkpoint(const std::filesystem::path& path, const TrainerState& state,
-                     const Settings& settings);
+                     const Recipe& recipe);
 
 /// Throws an Error of kind `input` unless the bytes are a checkpoint, of any version, that matches
 /// its checksum.

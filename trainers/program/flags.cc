@@ -1,12 +1,7 @@
 #include "trainers/program/flags.h"
 
-#include <algorithm>
-#include <cctype>
 #include <limits>
-#include <numeric>
 #include <span>
-#include <sstream>
-#include <type_traits>
 
 #include <cxxopts.hpp>
 #include <fmt/ranges.h>
@@ -15,16 +10,15 @@
 #include <lockstep/comm/version.h>
 
 #include "comm/errors.h"
-#include "comm/text.h"
+#include "trainers/program/flag_values.h"
+#include "trainers/program/stray_flags.h"
 
 namespace lockstep::program {
 namespace {
 
 using detail::bad_input;
-using detail::parse_number;
 
 constexpr std::int64_t most_count = 1'000'000'000;
-constexpr std::int64_t most_width = 1'000'000;
 constexpr std::int64_t most_micro_batches = 4096;
 
 constexpr const char* examples = R"(
@@ -104,136 +98,7 @@ cxxopts::Options describe_flags() {
   return options;
 }
 
-/// Typed, checked access to the parsed text.
-class Values {
- public:
-  explicit Values(const cxxopts::ParseResult& parsed) : parsed_(parsed) {}
-
-  bool has(const std::string& flag) const { return parsed_.count(flag) > 0; }
-  std::string text(const std::string& flag) const { return parsed_[flag].as<std::string>(); }
-
-  [[noreturn]] void refuse(const std::string& flag, std::string_view wanted) const {
-    bad_input("--{} must be {}, not '{}'", flag, wanted, text(flag));
-  }
-
-  template <class Whole = std::int64_t>
-  Whole whole(const std::string& flag, std::type_identity_t<Whole> least,
-              std::type_identity_t<Whole> most) const {
-    const auto value = parse_number<Whole>(text(flag));
-    if (value && *value >= least && *value <= most) return *value;
-    refuse(flag, fmt::format("a whole number from {} to {}", least, most));
-  }
-
-  // Judged as the float32 that it will become.
-  double number(const std::string& flag, bool (*fits)(float), std::string_view wanted) const {
-    const auto value = parse_number<double>(text(flag));
-    if (value && std::abs(*value) <= std::numeric_limits<float>::max() &&
-        fits(static_cast<float>(*value)))
-      return *value;
-    refuse(flag, wanted);
-  }
-  double positive(const std::string& flag) const {
-    return number(flag, [](float x) { return x > 0; }, "a number above 0");
-  }
-  double not_negative(const std::string& flag) const {
-    return number(flag, [](float x) { return x >= 0; }, "a number of at least 0");
-  }
-  double fraction(const std::string& flag) const {
-    return number(
-        flag, [](float x) { return x >= 0 && x < 1; }, "a number of at least 0 and below 1");
-  }
-
-  std::string choice(const std::string& flag, const std::vector<std::string>& choices) const {
-    if (std::ranges::count(choices, text(flag)) > 0) return text(flag);
-    refuse(flag,
-           fmt::format("{}{}", choices.size() > 1 ? "one of " : "", fmt::join(choices, ", ")));
-  }
-
-  std::optional<std::string> path(const std::string& flag) const {
-    if (has(flag) && text(flag).empty()) refuse(flag, "a path");
-    return has(flag) ? std::optional(text(flag)) : std::nullopt;
-  }
-
-  /// Between commas, and over every use of the flag.
-  std::vector<std::string> names(const std::string& flag) const {
-    std::vector<std::string> names;
-    for (const cxxopts::KeyValue& given : parsed_.arguments()) {
-      std::istringstream list(given.key() == flag ? given.value() : "");
-      for (std::string name; std::getline(list, name, ',');) names.push_back(name);
-    }
-    return names;
-  }
-
-  bool is_on(const std::string& flag) const { return parsed_[flag].as<bool>(); }
-
-  void require(const std::string& needed, std::initializer_list<const char*> by) const {
-    for (const char* flag : by) {
-      if (has(flag) && !has(needed)) bad_input("--{} needs --{}", flag, needed);
-    }
-  }
-
-  std::vector<std::int64_t> widths(const std::string& flag) const {
-    const std::string list = text(flag);
-    std::vector<std::int64_t> widths;
-    if (list == "none") return widths;
-    for (std::size_t begin = 0; begin <= list.size();) {
-      std::string_view digits = std::string_view(list).substr(begin, list.find(',', begin) - begin);
-      begin += digits.size() + 1;
-      while (digits.starts_with(' ')) digits.remove_prefix(1);
-      const std::int64_t width = parse_number<std::int64_t>(digits).value_or(0);
-      if (width < 1 || width > most_width) {
-        refuse(flag, fmt::format("widths from 1 to {} with commas between, like 256,128, or none",
-                                 most_width));
-      }
-      widths.push_back(width);
-    }
-    return widths;
-  }
-
- private:
-  const cxxopts::ParseResult& parsed_;
-};
-
-std::size_t edit_distance(std::string_view a, std::string_view b) {
-  std::vector<std::size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), std::size_t{0});
-  for (const char letter : a) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j < row.size(); ++j) {
-      const std::size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
-      diagonal = std::exchange(row[j], std::min({replaced, row[j] + 1, row[j - 1] + 1}));
-    }
-  }
-  return row.back();
-}
-
-[[noreturn]] void refuse_stray(const std::string& argument, const cxxopts::Options& options) {
-  if (!argument.starts_with('-')) bad_input("'{}' belongs to no flag; see --help", argument);
-  const std::string flag = argument.substr(0, argument.find('='));
-  std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
-  if (name == "learning-rate") name = "lr";
-  for (const std::string& group : options.groups()) {
-    for (const cxxopts::HelpOptionDetails& known : options.group_help(group).options) {
-      const std::string& other = known.l.front();
-      if (edit_distance(name, other) <= other.size() / 4 ||
-          (name.size() >= 4 && other.starts_with(name))) {
-        bad_input("there is no flag {}; did you mean --{}?", flag, other);
-      }
-    }
-  }
-  bad_input("there is no flag {}; see --help", flag);
-}
-
-/// cxxopts would read "-epochs" as six letters, one of which asks for help.
-void refuse_single_dashes(std::span<const char* const> arguments, const cxxopts::Options& options) {
-  for (const std::string argument : arguments) {
-    const bool is_word = argument.size() > 2 && argument[0] == '-' &&
-                         std::isalpha(static_cast<unsigned char>(argument[1])) != 0;
-    if (is_word || argument == "--") refuse_stray(argument, options);
-  }
-}
-
-void read_data_flags(const Values& values, detail::DataRequest& data) {
+void read_data_flags(const FlagValues& values, detail::DataRequest& data) {
   if (!values.has("predict"))
     values.require("data",
                    {"test-data", "task", "target", "ignore", "categorical", "missing", "header"});
@@ -253,10 +118,12 @@ void read_data_flags(const Values& values, detail::DataRequest& data) {
   if (values.has("header")) data.has_header = values.choice("header", {"yes", "no"}) == "yes";
 }
 
-void read_file_flags(const Values& values, Flags& flags) {
+void read_file_flags(const FlagValues& values, Flags& flags) {
   values.require("init", {"predict"});
   values.require("out", {"checkpoint-every", "resume", "max-restarts"});
-  for (const char* flag : {"out", "json", "trace", "verify"}) {
+  for (const char* flag : {"out", "json", "trace", "verify", "sync", "sum-order", "optimizer", "lr",
+                           "momentum", "weight-decay", "schedule", "warmup-steps", "clip-norm",
+                           "batch-size", "micro-batches", "epochs", "steps"}) {
     if (values.has("predict") && values.has(flag))
       bad_input("--{} is for training; --predict prints CSV", flag);
   }
@@ -271,7 +138,7 @@ void read_file_flags(const Values& values, Flags& flags) {
   flags.json = values.is_on("json");
 }
 
-Flags read_flags(const Values& values) {
+Flags read_flags(const FlagValues& values) {
   Flags flags;
   if (values.has("device")) {
     flags.device = values.choice("device", {"cpu", "cuda"}) == "cuda" ? Device::cuda : Device::cpu;
@@ -325,9 +192,9 @@ Flags parse_flags(int argc, const char* const* argv) {
       if (given.value().starts_with("--")) bad_input("--{} needs a value", given.key());
     }
     if (!parsed.unmatched().empty()) refuse_stray(parsed.unmatched().front(), options);
-    Flags flags = read_flags(Values(parsed));
-    read_data_flags(Values(parsed), flags.data);
-    read_file_flags(Values(parsed), flags);
+    Flags flags = read_flags(FlagValues(parsed));
+    read_data_flags(FlagValues(parsed), flags.data);
+    read_file_flags(FlagValues(parsed), flags);
     flags.data.seed = flags.training.seed;
     flags.command_line = fmt::format("{}", fmt::join(argv, argv + argc, "\n"));
     return flags;

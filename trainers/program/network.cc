@@ -1,12 +1,11 @@
 #include "trainers/program/network.h"
 
-#include <numeric>
-
 #include <fmt/ranges.h>
 
 #include <lockstep/nn/layers.h>
 
 #include "comm/errors.h"
+#include "trainers/evaluation.h"
 
 namespace lockstep::program {
 
@@ -59,19 +58,10 @@ nn::Model make_model(const Architecture& architecture, std::uint64_t seed, Devic
 
 void for_each_output(const nn::Model& model, const Dataset& data,
                      const std::function<void(const Tensor&, const Tensor&)>& use) {
-  nn::Context context;
-  std::vector<std::int64_t> indices;
-  for (std::int64_t first = 0; first < data.size(); first += std::ssize(indices)) {
-    indices.resize(std::min(Trainer::evaluation_rows, data.size() - first));
-    std::iota(indices.begin(), indices.end(), first);
-    Tensor inputs =
-        Tensor::empty(data.input_shape().with_leading(std::ssize(indices)), data.device());
-    Tensor targets = Tensor::empty(data.target_shape().with_leading(std::ssize(indices)),
-                                   {data.target_dtype(), data.device()});
-    data.fetch(indices, inputs, targets);
-    if (data.device() != model.device()) inputs = inputs.to(model.device());
-    use(to(model.forward(inputs, context), Device::cpu), targets.to(Device::cpu));
-  }
+  detail::score_blocks(model, data, {0, detail::blocks_of(data)}, {},
+                       [&](const detail::ScoredBlock& block) {
+                         use(to(block.outputs, Device::cpu), to(block.targets, Device::cpu));
+                       });
 }
 
 }  // namespace lockstep::program

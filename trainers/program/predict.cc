@@ -61,6 +61,8 @@ detail::Data read_samples(const Flags& flags, const SavedModel& saved) {
   request.path = flags.predict.value_or("");
   request.test_path.reset();
   detail::Data data = read_inputs(request);
+  // PyTorch's binary classifiers have one output for their two labels.
+  if (data.schema.labels.size() == 2 && saved.widths.back() == 1) data.schema.outputs = 1;
   if (request.schema) return data;
 
   data.notes.push_back(fmt::format(

@@ -9,7 +9,7 @@
 
 #include <fmt/format.h>
 
-#include "comm/launch/settings.h"
+#include "comm/environment.h"
 
 namespace lockstep::program {
 namespace {

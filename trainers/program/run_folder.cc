@@ -75,8 +75,7 @@ std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
   if (is_there(path_ / "model.safetensors")) {
     bad_input(
         "{} has a model but no checkpoint, and starting afresh would overwrite it. To train it "
-        "further, pass it to "
-        "--init with another --out",
+        "further, pass it to --init with another --out",
         path_.string());
   }
   if (is_there(path_ / "report.html"))
@@ -84,9 +83,9 @@ std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
   return std::nullopt;
 }
 
-void RunFolder::add_checkpoint(const TrainerState& state, const Settings& settings) {
+void RunFolder::add_checkpoint(const TrainerState& state, const Recipe& recipe) {
   if (last_intact_ == state.steps) return;
-  save_checkpoint(path_ / fmt::format("{}{:09}{}", prefix, state.steps, suffix), state, settings);
+  save_checkpoint(path_ / fmt::format("{}{:09}{}", prefix, state.steps, suffix), state, recipe);
   for (const auto& [steps, file] : checkpoints()) {
     std::error_code ignored;
     if (steps != state.steps && steps != last_intact_) fs::remove(file, ignored);

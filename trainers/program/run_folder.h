@@ -29,7 +29,7 @@ class RunFolder {
   std::optional<File> newest_checkpoint();
 
   /// Keeps the one before too, and removes older ones.
-  void add_checkpoint(const TrainerState& state, const Settings& settings);
+  void add_checkpoint(const TrainerState& state, const Recipe& recipe);
 
  private:
   using NewestFirst = std::map<std::int64_t, std::filesystem::path, std::greater<>>;

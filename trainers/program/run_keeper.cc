@@ -8,11 +8,11 @@
 
 namespace lockstep::program {
 
-RunKeeper::RunKeeper(const Group& world, Trainer& trainer, Settings settings,
+RunKeeper::RunKeeper(const Group& world, Trainer& trainer, Recipe recipe,
                      std::int64_t checkpoint_every, RunFolder* folder, ProgressDisplay* display)
     : world_(world),
       trainer_(trainer),
-      settings_(std::move(settings)),
+      recipe_(std::move(recipe)),
       checkpoint_every_(checkpoint_every),
       folder_(folder),
       display_(display),
@@ -48,7 +48,7 @@ void RunKeeper::after_epoch(const Progress& progress) {
 void RunKeeper::save() {
   const detail::Phase phase("checkpoint");
   const TrainerState state = trainer_.state();
-  if (folder_ != nullptr) folder_->add_checkpoint(state, settings_);
+  if (folder_ != nullptr) folder_->add_checkpoint(state, recipe_);
 }
 
 void RunKeeper::stop(const Progress& progress) {

@@ -14,7 +14,7 @@ namespace lockstep::program {
 class RunKeeper : public TrainingObserver {
  public:
   /// Only rank 0 has a `folder` and a `display`.
-  RunKeeper(const Group& world, Trainer& trainer, Settings settings, std::int64_t checkpoint_every,
+  RunKeeper(const Group& world, Trainer& trainer, Recipe recipe, std::int64_t checkpoint_every,
             RunFolder* folder, ProgressDisplay* display);
 
   void after_step(const Progress& progress) override;
@@ -28,7 +28,7 @@ class RunKeeper : public TrainingObserver {
 
   Group world_;
   Trainer& trainer_;
-  Settings settings_;
+  Recipe recipe_;
   std::int64_t checkpoint_every_;  ///< 0 for only at each epoch's end.
   RunFolder* folder_;
   ProgressDisplay* display_;

@@ -8,7 +8,8 @@
 
 namespace lockstep::program {
 
-// Checkpoints keep these names and values, so neither may change its form.
+// Checkpoints keep these names and values, so neither may change its form. A setting that is
+// added must be left out at its default, since older checkpoints lack it.
 Settings settings_of(const Flags& flags, int micro_batches, const Architecture& architecture,
                      const detail::SharedData& data, const std::optional<SavedModel>& saved,
                      Device device) {
@@ -57,6 +58,10 @@ detail::Notes compare_for_resume(const Settings& then, const Settings& now,
     } else {
       differences.push_back(fmt::format("{} was {} and is now {}", name, before, value));
     }
+  }
+  for (const auto& [name, value] : then) {
+    if (!now.contains(name))
+      differences.push_back(fmt::format("{} was {}, which takes a newer Lockstep", name, value));
   }
   if (!differences.empty()) {
     detail::bad_input(

@@ -11,9 +11,9 @@
 #include <lockstep/lockstep.h>
 
 #include "comm/console.h"
+#include "comm/environment.h"
 #include "comm/errors.h"
 #include "comm/gpu/runtime.h"
-#include "comm/launch/settings.h"
 #include "comm/text.h"
 #include "comm/trace/recorder.h"
 #include "trainers/agreement.h"
@@ -22,6 +22,7 @@
 #include "trainers/program/run_keeper.h"
 #include "trainers/program/settings.h"
 #include "trainers/report/report.h"
+#include "trainers/sync/plan.h"
 
 namespace lockstep::program {
 namespace {
@@ -111,7 +112,7 @@ int choose_micro_batches(const Flags& flags, const std::optional<Checkpoint>& ch
   if (!asked && checkpoint && checkpoint->settings.contains("--micro-batches")) {
     asked = detail::parse_number<int>(checkpoint->settings.at("--micro-batches"));
   }
-  return micro_batches_for({.order = flags.training.sum_order, .micro_batches = asked}, ranks);
+  return asked.value_or(detail::default_micro_batches(flags.training.sum_order, ranks));
 }
 
 void tell(const std::vector<std::string>& lines, const detail::Notes& warnings) {
@@ -184,8 +185,8 @@ void train(const Group& world, const Store& store, const Flags& flags) {
   ProgressDisplay* const own_display = leads ? &display : nullptr;
   std::optional<RunKeeper> keeper;
   if (flags.out)
-    keeper.emplace(world, trainer, settings, flags.checkpoint_every, folder ? &*folder : nullptr,
-                   own_display);
+    keeper.emplace(world, trainer, Recipe{settings, to_json(data.schema)}, flags.checkpoint_every,
+                   folder ? &*folder : nullptr, own_display);
   const std::int64_t steps_before = trainer.progress().steps;
   Progress progress =
       trainer.fit(&data.test, keeper ? static_cast<TrainingObserver*>(&*keeper) : own_display);

@@ -23,6 +23,10 @@ struct SyncPlan {
   std::vector<Range> nodes_of(int member) const;
 };
 
+inline int default_micro_batches(SumOrder order, int members) {
+  return order == SumOrder::any ? members : 8;
+}
+
 /// Slices are whole blocks of this many floats, and a norm is the norm of its blocks' norms.
 inline constexpr std::int64_t block_length = 256;
 

@@ -19,6 +19,9 @@ enum class Device : std::uint8_t { cpu, cuda };
 std::string_view to_string(Device device);
 
 namespace detail {
+/// The base of types that refer to memory without owning it.
+struct Borrower {};
+
 void check_slice(std::int64_t begin, std::int64_t end, const Shape& shape);
 void check_dtype(DType actual, DType wanted);
 }  // namespace detail
@@ -28,7 +31,7 @@ void check_dtype(DType actual, DType wanted);
 /// It converts from a scalar, a `std::vector`, `std::array`, `std::span` or `std::string`, and from
 /// a Tensor or a packed View. Use the aliases Buffer and ConstBuffer.
 template <bool Writable>
-class BasicBuffer {
+class BasicBuffer : detail::Borrower {
   template <class T>
   using Qualified = std::conditional_t<Writable, T, const T>;
 
@@ -39,11 +42,10 @@ class BasicBuffer {
                     (std::is_lvalue_reference_v<Owner> || std::ranges::borrowed_range<Owner>));
 
  public:
-  using Borrows = void;  ///< Marks a type that refers to memory without owning it.
-
   /// No elements.
   BasicBuffer() = default;
 
+  /// Any packed memory, such as another library's tensor.
   BasicBuffer(Qualified<void>* data, DType dtype, const Shape& shape, Device device = Device::cpu)
       : data_(data), shape_(shape), dtype_(dtype), device_(device) {}
 
@@ -92,7 +94,7 @@ class BasicBuffer {
   Device device_ = Device::cpu;
 };
 
-using Buffer = BasicBuffer<true>;
-using ConstBuffer = BasicBuffer<false>;
+using Buffer = BasicBuffer<true>;        ///< What a call may write.
+using ConstBuffer = BasicBuffer<false>;  ///< What it only reads.
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@
 #include <lockstep/comm/pending.h>
 #include <lockstep/comm/range.h>
 #include <lockstep/comm/run.h>
+#include <lockstep/comm/seconds.h>
 #include <lockstep/comm/shape.h>
 #include <lockstep/comm/stop_signal.h>
 #include <lockstep/comm/store.h>

@@ -9,6 +9,7 @@
 
 namespace lockstep {
 
+/// An element type. The floats are IEEE 754's, but for bfloat16.
 enum class DType : std::uint8_t { uint8, int8, int32, int64, float16, bfloat16, float32, float64 };
 
 /// An IEEE half-precision number, for storage. Convert it to float to compute with it.
@@ -39,6 +40,7 @@ template <class T>
 concept Element = detail::OneOf<T, std::uint8_t, char, std::byte, std::int8_t, int, long, long long,
                                 Float16, BFloat16, float, double>;
 
+/// The dtype that holds a T.
 template <Element T>
 inline constexpr DType dtype_of = detail::OneOf<T, double>        ? DType::float64
                                   : detail::OneOf<T, float>       ? DType::float32
@@ -48,6 +50,8 @@ inline constexpr DType dtype_of = detail::OneOf<T, double>        ? DType::float
                                   : sizeof(T) == 8                ? DType::int64
                                   : sizeof(T) == 4                ? DType::int32
                                                                   : DType::uint8;
+
+namespace detail {
 
 /// Calls `function` with a zero of the C++ type that `dtype` stands for.
 template <class Function>
@@ -73,9 +77,11 @@ constexpr decltype(auto) with_element_type(DType dtype, Function&& function) {
   return function(float{});
 }
 
+}  // namespace detail
+
 /// Bytes per element.
 constexpr std::size_t size_of(DType dtype) {
-  return with_element_type(dtype, [](auto zero) { return sizeof(zero); });
+  return detail::with_element_type(dtype, [](auto zero) { return sizeof(zero); });
 }
 
 /// The enumerator's name, such as "float32".

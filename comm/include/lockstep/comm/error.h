@@ -8,6 +8,7 @@
 
 namespace lockstep {
 
+/// What went wrong. Later releases may add kinds.
 enum class ErrorKind : std::uint8_t {
   // Thrown where the mistake is made. These end the job only if nobody catches them.
   input,     ///< A bad flag, setting or file. The program exits with status 2.
@@ -38,6 +39,7 @@ std::string_view to_string(ErrorKind kind);
 /// Every failure in Lockstep. `what()` is a whole report, written for a person.
 class Error : public std::runtime_error {
  public:
+  /// A program may throw its own. From a rank, one of kind `input` gives exit status 2.
   Error(ErrorKind kind, const std::string& message, std::vector<int> ranks = {}, int signal = 0)
       : std::runtime_error(message), kind_(kind), ranks_(std::move(ranks)), signal_(signal) {}
 

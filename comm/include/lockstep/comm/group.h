@@ -45,17 +45,20 @@ std::string_view to_string(ReduceOp op);
 /// GPUs: every backend takes buffers on either device, but one call's are all on one. A call on GPU
 /// buffers is in order with the other work queued there, and need not wait for the GPU.
 ///
-/// Failure: a bad argument throws Error at once, and the group stays usable. Any other Error means
-/// that the job has failed: outputs hold unspecified values, all buffers are safe to free, and
-/// every later call throws the same Error.
+/// Failure: a bad argument throws Error at once, and the group stays usable. One of kind `gpu` ends
+/// the job if it leaves the rank's function. Any other means that the job has failed: outputs hold
+/// unspecified values, all buffers are safe to free, and every later call throws the same Error.
 ///
 /// `where` is the caller's file and line, for reports. It is never compared.
 class Group {
  public:
+  /// A caller's file and line.
   using Where = std::source_location;
 
   /// This process's position in the group, or -1 if it is not a member.
   int rank() const;
+
+  /// The number of members.
   int size() const;
   bool is_member() const { return rank() >= 0; }
 

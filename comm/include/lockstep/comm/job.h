@@ -18,10 +18,10 @@ struct JobAccess;
 }
 
 /// A program's own defaults. The environment variable named beside each overrides it, and a flag
-/// overrides both. Times are in seconds.
+/// overrides both.
 struct JobOptions {
-  /// `--world-size`: how many ranks `run` starts. 0 means one for each GPU, if the job is to use
-  /// them, or else one for each usable core, up to 8.
+  /// `--world-size`: how many ranks `run` starts; a Job does not use it. 0 means one for each GPU,
+  /// if the job is to use them, or else one for each usable core, up to 8.
   int world_size = 0;
 
   /// `--backend`, LOCKSTEP_BACKEND: "auto", or one of `available_backends()`. "auto" takes nccl
@@ -47,15 +47,18 @@ struct JobOptions {
   /// 0 means never.
   Seconds slow_warning = std::chrono::seconds(10);
 
-  /// LOCKSTEP_CHECK (1 or 0): whether members compare their calls even where that costs a message.
+  /// LOCKSTEP_CHECK_SIGNATURES (1 or 0): whether members compare their calls even where that costs
+  /// a message.
   bool check_signatures = true;
 
-  /// LOCKSTEP_PIN (1 or 0): whether shm may keep each rank on one core. Threads and programs that a
-  /// rank then starts are kept there too, so turn it off if a rank computes on several.
+  /// LOCKSTEP_PIN_TO_CORES (1 or 0): whether shm may keep each rank on one core. Threads and
+  /// programs that a rank then starts are kept there too, so turn it off if a rank computes on
+  /// several.
   bool pin_to_cores = true;
 
   /// How many times `run` starts all ranks again after one has died or frozen. It is for programs
-  /// that save their work; see `restarts_so_far`. Under another launcher, only 0 is taken.
+  /// that save their work; see `restarts_so_far`. A Job, and `run` under another launcher, take
+  /// only 0.
   int max_restarts = 0;
 };
 
@@ -83,6 +86,8 @@ class Job {
 
   /// The group of all ranks.
   Group& world() { return world_; }
+
+  /// The store that all ranks share.
   Store store() const;
 
   /// Ends the job on every rank, with `cause` as this rank's fault. Returns the job's failure,

@@ -16,7 +16,7 @@ namespace lockstep {
 namespace detail {
 
 template <class T>
-concept Borrowing = requires { typename std::remove_cvref_t<T>::Borrows; };
+concept Borrowing = std::is_base_of_v<Borrower, std::remove_cvref_t<T>>;
 
 /// Whether the elements of an argument of this type are still there after the call.
 template <class T>
@@ -24,6 +24,7 @@ concept OutlivesCall = std::is_lvalue_reference_v<T> || std::ranges::borrowed_ra
                        Borrowing<T> || Borrowing<std::ranges::range_value_t<T>>;
 
 void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape);
+[[noreturn]] void refuse_part(int member, std::int64_t count);
 
 /// [size, ...] gives [...], and [size * n, ...] gives [n, ...]. Any other shape gives one axis.
 Shape part_shape(const Shape& whole, int size);
@@ -36,12 +37,11 @@ Shape part_shape(const Shape& whole, int size);
 ///   - a list with a buffer per member, such as `std::vector<std::vector<float>>` or `{a, b, c}`;
 ///   - `Parts::cut(flat, lengths)`, for parts of unequal length that lie end to end.
 ///
-/// It owns none of the elements, and copying it allocates nothing.
+/// It owns none of the elements. Making one from a list allocates; copying it does not.
 template <bool Writable>
-class BasicParts {
+class BasicParts : detail::Borrower {
  public:
   using Part = BasicBuffer<Writable>;
-  using Borrows = void;
 
   /// No parts: what a member other than the root may pass.
   BasicParts() = default;
@@ -83,11 +83,15 @@ class BasicParts {
 
   /// The list, or null if this is a flat buffer.
   const std::vector<Part>* list() const { return list_.get(); }
+
+  /// The flat buffer, or no elements if this is a list.
   const Part& flat() const { return flat_; }
 
-  /// The part of `member`, in a group of `size`.
+  /// The part of `member`, in a group of `size`. Throws Error if there is none.
   Part part(int member, int size) const {
-    if (list_) return list_->at(member);
+    const std::int64_t count = list_ ? std::ssize(*list_) : size;
+    if (member < 0 || member >= count) detail::refuse_part(member, count);
+    if (list_) return (*list_)[member];
     const std::int64_t length = flat_.elements() / size;
     const Part slice = flat_.slice(member * length, (member + 1) * length);
     return {slice.data(), slice.dtype(), detail::part_shape(flat_.shape(), size), slice.device()};
@@ -98,7 +102,7 @@ class BasicParts {
   std::shared_ptr<const std::vector<Part>> list_;
 };
 
-using Parts = BasicParts<true>;
-using ConstParts = BasicParts<false>;
+using Parts = BasicParts<true>;        ///< What a call may write.
+using ConstParts = BasicParts<false>;  ///< What it only reads.
 
 }  // namespace lockstep

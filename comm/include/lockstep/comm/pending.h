@@ -25,6 +25,8 @@ class [[nodiscard]] Pending {
   Pending() = default;
 
   Pending(Pending&&) noexcept = default;
+
+  /// Drops the operation that this held, as the destructor does.
   Pending& operator=(Pending&& other) noexcept;
 
   /// Waits, but never throws: a failure is reported by the rank's next call, or by its exit status.

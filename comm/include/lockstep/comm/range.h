@@ -14,6 +14,7 @@ struct Range {
 };
 
 /// Part `index` when `count` things are cut into `parts` runs that differ in size by at most one.
+/// It is from floor(index count / parts) up to where the next begins.
 Range share_of(std::int64_t count, std::int64_t parts, std::int64_t index);
 
 }  // namespace lockstep

@@ -11,6 +11,7 @@ namespace lockstep {
 /// noted, so that the ranks can save their work. A second one ends it. A rank holds one at a time.
 class StopSignal {
  public:
+  /// Throws Error if this rank holds one already.
   explicit StopSignal(Group world);
   ~StopSignal();
   StopSignal(const StopSignal&) = delete;
@@ -18,7 +19,7 @@ class StopSignal {
 
   /// A collective, to call once in each step. Returns the signal that any rank got, or 0, and the
   /// same on all. It communicates only about ten times a second.
-  int poll();
+  int poll(Group::Where where = Group::Where::current());
 
   /// Throws the Error, of kind `stopped`, that makes the job exit with 128 plus that signal.
   /// `note` says what was saved.

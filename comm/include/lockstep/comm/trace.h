@@ -4,8 +4,8 @@
 
 namespace lockstep {
 
-namespace detail {
-class Phase;
+namespace detail::trace {
+class Span;
 }
 
 /// Names what this thread does until it is destroyed: in the trace that LOCKSTEP_TRACE asks for,
@@ -17,7 +17,7 @@ class TraceRange {
   ~TraceRange();
 
  private:
-  std::unique_ptr<detail::Phase> phase_;
+  std::unique_ptr<detail::trace::Span> span_;  ///< Only while a trace is recorded.
 };
 
 }  // namespace lockstep

@@ -2,6 +2,13 @@
 
 #include <string>
 
+// NOLINTBEGIN(modernize-macro-to-enum)
+/// The version of these headers, for `#if`.
+#define LOCKSTEP_VERSION_MAJOR 0
+#define LOCKSTEP_VERSION_MINOR 1
+#define LOCKSTEP_VERSION_PATCH 0
+// NOLINTEND(modernize-macro-to-enum)
+
 namespace lockstep {
 
 /// The library's version and what is built in, as `--version` prints them:

@@ -15,7 +15,7 @@ class Parameter;
 
 /// Which samples a pass is about, and when. Random numbers depend on this and on nothing else.
 struct Pass {
-  bool training = false;
+  bool training = false;  ///< Turns Dropout on.
   std::uint64_t seed = 0;
   std::int64_t step = 0;
   std::int64_t first_sample = 0;  ///< The position of the first row in the step's whole batch.
@@ -33,7 +33,12 @@ class Context {
   /// A forward pass moves it to its model's device, so `device` matters only to a loss used alone.
   explicit Context(Device device = Device::cpu) : device_(device) {}
 
+  /// The one that the latest forward pass was given.
   const Pass& pass() const { return pass_; }
+
+  /// Ends the life of its views, so that their memory can be used again. A forward pass does this,
+  /// so call it only between uses of a loss alone.
+  void reset();
 
   /// Packed float32 memory with unspecified contents.
   View allocate(const Shape& shape);
@@ -58,7 +63,7 @@ class Context {
 
   /// A layer that holds others may call this when one's backward has returned. Its gradients can
   /// then travel while the pass goes on.
-  void note_done(const Layer& child);
+  void done_with(const Layer& child);
 
  private:
   friend class Model;

@@ -31,12 +31,15 @@ Initializer uniform(float low, float high);
 /// A layer's weights or the like: a named slice of its Model's flat buffer.
 class Parameter {
  public:
-  Parameter(std::string name, const Shape& shape, Initializer initializer)
-      : name_(std::move(name)), shape_(shape), initializer_(std::move(initializer)) {}
+  /// A copy would never get its value, so keep the reference that `add_parameter` returns.
+  Parameter(const Parameter&) = delete;
+  Parameter& operator=(const Parameter&) = delete;
 
   /// Once in a Model, its path there, such as "2.weight".
   const std::string& name() const { return name_; }
   const Shape& shape() const { return shape_; }
+
+  /// Its slice of the weights. It has none before its layer is in a Model.
   ConstView value() const { return value_; }
 
   /// Its slice of `flat`, which is laid out like its Model's weights: a gradient, say.
@@ -47,7 +50,11 @@ class Parameter {
 
  private:
   friend class Context;
+  friend class Layer;
   friend class Model;
+
+  Parameter(std::string name, const Shape& shape, Initializer initializer)
+      : name_(std::move(name)), shape_(shape), initializer_(std::move(initializer)) {}
 
   std::string name_;
   Shape shape_;
@@ -74,7 +81,8 @@ class Layer {
   virtual LastingView backward(const ConstView& output_gradient, Context& context) const = 0;
 
   /// Called instead of `backward` on a model's first layer, whose input needs no gradient. Override
-  /// it if that saves work.
+  /// it if that saves work. Linear and the containers do, so a class that changes their `backward`
+  /// must override this too.
   virtual void backward_parameters(const ConstView& output_gradient, Context& context) const {
     backward(output_gradient, context);
   }

@@ -8,6 +8,25 @@
 
 #include <lockstep/nn/layer.h>
 
+namespace lockstep::detail {
+
+/// What every Residual is, whatever its body.
+class ResidualBlock : public nn::Layer {
+ public:
+  LastingView forward(const ConstView& input, nn::Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override;
+  void backward_parameters(const ConstView& output_gradient, nn::Context& context) const override;
+
+ protected:
+  template <class Body>
+  ResidualBlock(std::string name, Body body) : body_(add_child(std::move(name), std::move(body))) {}
+
+ private:
+  const Layer& body_;
+};
+
+}  // namespace lockstep::detail
+
 namespace lockstep::nn {
 
 /// y = x W' + b along the last axis, with `weight` [outputs, inputs] and `bias` [outputs]. Both
@@ -23,12 +42,12 @@ class Linear : public Layer {
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
 
- protected:
+ private:
+  friend class RowParallelLinear;
+
   /// The forward pass, but for the bias.
   View multiply(const ConstView& input, Context& context) const;
-  const Parameter& bias() const { return bias_; }
 
- private:
   const Parameter& weight_;
   const Parameter& bias_;
 };
@@ -47,6 +66,7 @@ class GELU : public Layer {
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
 };
 
+/// The hyperbolic tangent.
 class Tanh : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
@@ -112,24 +132,9 @@ class Sequential : public Layer {
   std::vector<const Layer*> layers_;
 };
 
-/// What every Residual is, whatever its body.
-class ResidualBlock : public Layer {
- public:
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  void backward_parameters(const ConstView& output_gradient, Context& context) const override;
-
- protected:
-  template <class Body>
-  ResidualBlock(std::string name, Body body) : body_(add_child(std::move(name), std::move(body))) {}
-
- private:
-  const Layer& body_;
-};
-
 /// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body".
 template <class Body>
-class Residual : public ResidualBlock {
+class Residual : public detail::ResidualBlock {
  public:
   explicit Residual(Body body) : ResidualBlock("body", std::move(body)) {}
 };

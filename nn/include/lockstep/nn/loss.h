@@ -11,6 +11,7 @@ namespace lockstep::nn {
 /// be only a part of the batch, and the caller knows the size of the whole.
 class Loss {
  public:
+  /// It keeps these two fields, so it can be taken apart with `auto [losses, gradient]`.
   struct Result {
     LastingView losses;  ///< One for each row.
     View gradient;       ///< Of their sum, with respect to the output.

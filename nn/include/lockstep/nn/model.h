@@ -27,6 +27,7 @@ class Model {
   /// Whether any of its layers does.
   bool communicates() const { return communicates_; }
 
+  /// The flat buffer, on one axis. Writing to it changes the parameters.
   View weights() { return weights_; }
   ConstView weights() const { return weights_; }
 

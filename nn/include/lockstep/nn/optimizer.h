@@ -14,6 +14,8 @@ namespace lockstep::nn {
 class Optimizer {
  public:
   virtual ~Optimizer() = default;
+
+  /// Changes `weights` in place. A Trainer does not call it on a member whose shard is empty.
   virtual void step(const View& weights, const ConstView& gradient, double learning_rate) = 0;
 
   /// For saving and restoring: its arrays by name, each of the shape of `weights`. An optimiser
@@ -24,6 +26,7 @@ class Optimizer {
   virtual void resume_after(std::int64_t /*steps*/) {}
 };
 
+/// For SGD, whose formula says what they do.
 struct SGDOptions {
   double momentum = 0;
   double weight_decay = 0;
@@ -41,10 +44,11 @@ class SGD : public Optimizer {
   Tensor velocity_;
 };
 
+/// For AdamW.
 struct AdamWOptions {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
+  double beta1 = 0.9;     ///< How slowly the gradient's mean is forgotten.
+  double beta2 = 0.999;   ///< The same for its mean square.
+  double epsilon = 1e-8;  ///< Added to the root of that.
   double weight_decay = 0.01;
 };
 

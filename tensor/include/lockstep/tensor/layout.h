@@ -24,6 +24,11 @@ class Layout {
   /// How many elements lie from the first to the last, gaps included.
   std::int64_t extent() const;
 
+ private:
+  template <bool Writable>
+  friend class BasicView;
+
+  // A view adds the offset of the first element.
   std::int64_t offset_of(std::initializer_list<std::int64_t> index) const;
 
   Layout slice(int axis, std::int64_t begin, std::int64_t end) const;
@@ -32,7 +37,6 @@ class Layout {
   Layout reshape(const Shape& shape) const;
   Layout broadcast_to(const Shape& shape) const;
 
- private:
   Shape shape_;
   std::array<std::int64_t, Shape::max_axes> strides_{};
 };

@@ -22,7 +22,11 @@ namespace lockstep {
 
 /// The source comes first. Broadcasts `in` to the shape of `out`, and converts it to that dtype.
 View copy(const ConstView& in, const View& out);
+
+/// Every element becomes `value`.
 View fill(const View& out, double value);
+
+/// Each makes a packed copy, even if `x` has that dtype or device already.
 Tensor clone(const ConstView& x);
 Tensor cast(const ConstView& x, DType dtype);
 Tensor to(const ConstView& x, Device device);

@@ -7,8 +7,9 @@
 
 namespace lockstep {
 
-/// What random numbers are for. Each purpose has streams of its own.
-enum class RandomUse : std::uint8_t { general, weights, layer, shuffle, data };
+/// What random numbers are for. Each purpose has streams of its own, so a program that keeps to
+/// `general` never repeats Lockstep's numbers. Saved runs depend on these values.
+enum class RandomUse : std::uint8_t { general = 0, weights = 1, layer = 2, shuffle = 3, data = 4 };
 
 /// An endless sequence of random numbers that has no state: its i-th number is a function of these
 /// four fields and of i (Philox). So any rank can compute any part of it, and gets the same.

@@ -32,7 +32,7 @@ class Tensor {
   /// No elements.
   Tensor() = default;
 
-  /// The elements of `empty` are unspecified until they are written.
+  /// The elements of `empty` are unspecified until they are written. The others fill them in.
   static Tensor empty(const Shape& shape, const TensorOptions& options = {});
   static Tensor full(const Shape& shape, double value, const TensorOptions& options = {});
   static Tensor zeros(const Shape& shape, const TensorOptions& options = {});
@@ -54,11 +54,13 @@ class Tensor {
   }
   ~Tensor();
 
+  /// A copy on the same device.
   Tensor clone() const;
 
   /// A copy on `device`, even if this is there already.
   Tensor to(Device device) const;
 
+  /// All its elements.
   View view() & { return view_; }
   ConstView view() const& { return view_; }
   operator View() & { return view_; }
@@ -66,7 +68,7 @@ class Tensor {
   operator Buffer() & { return view_; }
   operator ConstBuffer() const& { return view_; }
 
-  // The rest is View's, for convenience.
+  // The rest is View's, for convenience. Here `data` always has a type, by default float.
 
   const Shape& shape() const { return view_.shape(); }
   std::int64_t elements() const { return view_.elements(); }

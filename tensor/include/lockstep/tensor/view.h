@@ -22,16 +22,15 @@ void check_packed(const Layout& layout);
 ///
 /// A negative axis counts from the last. Anything out of range throws Error.
 template <bool Writable>
-class BasicView {
+class BasicView : detail::Borrower {
   template <class T>
   using Qualified = std::conditional_t<Writable, T, const T>;
 
  public:
-  using Borrows = void;
-
   /// No elements.
   BasicView() = default;
 
+  /// Any memory, on either device.
   BasicView(Qualified<void>* data, DType dtype, const Layout& layout, Device device = Device::cpu)
       : data_(data), layout_(layout), dtype_(dtype), device_(device) {}
 
@@ -91,6 +90,7 @@ class BasicView {
     return moved(layout_.select(axis, index), axis, index);
   }
 
+  /// The same elements, with two axes swapped.
   BasicView transpose(int axis_a = 0, int axis_b = 1) const {
     return {data_, dtype_, layout_.transpose(axis_a, axis_b), device_};
   }
@@ -118,7 +118,7 @@ class BasicView {
   Device device_ = Device::cpu;
 };
 
-using View = BasicView<true>;
-using ConstView = BasicView<false>;
+using View = BasicView<true>;        ///< Its elements can be written.
+using ConstView = BasicView<false>;  ///< They can only be read.
 
 }  // namespace lockstep

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/comm/store.h>
+#include <lockstep/comm/seconds.h>
 
 namespace lockstep {
 namespace detail {
@@ -31,9 +31,10 @@ class TemporaryDirectory {
   std::filesystem::path path_;
 };
 
-/// The whole of a file, or nothing if there is none.
+/// The whole of a file, or "" if it cannot be read.
 std::string read_file(const std::filesystem::path& path);
 
+/// How a Program ended, and all that it wrote.
 struct ProgramResult {
   int status = 0;  ///< Its exit status, or 128+N if signal N ended it.
   std::string out;
@@ -46,10 +47,13 @@ class Program {
   /// Additions to this process's environment. An empty value removes a variable.
   using Environment = std::map<std::string, std::string>;
 
+  /// Starts it. The first word of `command` is looked for on the PATH.
   explicit Program(const std::vector<std::string>& command, const Environment& environment = {});
   ~Program();
 
   int pid() const;
+
+  /// Sends it that signal, unless it has ended.
   void signal(int signal);
 
   /// What it has written so far.

@@ -50,6 +50,7 @@ struct Fault {
   /// By SIGSTOP. The job notices after its `heartbeat_limit`, so lower that.
   static Fault freeze(int rank, std::int64_t call) { return {Kind::freeze, rank, call}; }
 
+  /// It sleeps, and then goes on.
   static Fault delay(int rank, std::int64_t call, Seconds length) {
     return {Kind::delay, rank, call, length};
   }
@@ -60,6 +61,7 @@ struct Fault {
   Seconds length{};
 };
 
+/// For `on_ranks` and `run_job`.
 struct RunOptions {
   /// Defaults, as for `lockstep::run`: LOCKSTEP_BACKEND and the like override them.
   JobOptions job;
@@ -71,18 +73,20 @@ struct RunOptions {
   std::vector<Fault> faults;
 };
 
+/// How one rank ended.
 struct RankOutcome {
-  std::string out;
-  std::string err;
+  std::string out;             ///< Its standard output.
+  std::string err;             ///< Its standard error.
   std::optional<Error> error;  ///< The lockstep::Error that left its body, if one did.
   int status = 0;              ///< Its exit status, or 128+N if signal N ended it.
 };
 
+/// How a job ended.
 struct JobOutcome {
-  int status = 0;                ///< What `lockstep::run` would return.
-  std::optional<Error> failure;  ///< The job's first cause.
-  std::string log;               ///< What the launcher printed: warnings, and the failure.
-  std::vector<RankOutcome> ranks;
+  int status = 0;                  ///< What `lockstep::run` would return.
+  std::optional<Error> failure;    ///< The job's first cause.
+  std::string log;                 ///< What the launcher printed: warnings, and the failure.
+  std::vector<RankOutcome> ranks;  ///< By world rank.
 };
 
 /// Runs `body` on `world_size` ranks, inside a test. A failed assertion on any rank fails the test,

@@ -23,14 +23,18 @@ struct MicroBatch {
 /// many. It returns the gradient of the mean loss over all samples of all ranks.
 using SyncFunction = std::function<Gradient(Group& world, const std::vector<MicroBatch>& own)>;
 
+/// What `check_sync` tries.
 struct SyncCheckOptions {
   struct Parameter {
     std::string name;
     std::int64_t elements = 0;
   };
 
+  /// Those of the made-up model whose gradients the sync is given.
   std::vector<Parameter> parameters{
       {"0.weight", 1500}, {"0.bias", 37}, {"2.weight", 259}, {"2.bias", 1}};
+
+  /// A job runs at each, in this order.
   std::vector<int> world_sizes{3, 2, 4, 1};
 
   /// The numbers of micro-batches in a step to try.

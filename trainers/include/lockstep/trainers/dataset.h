@@ -14,6 +14,7 @@ class Dataset {
  public:
   virtual ~Dataset() = default;
 
+  /// The number of samples.
   virtual std::int64_t size() const = 0;
 
   /// Of one sample. Inputs are float32. A class is a single int64, whose shape has no axes.
@@ -34,6 +35,7 @@ class Dataset {
 /// they are integers, else to float32.
 class TensorDataset : public Dataset {
  public:
+  /// Throws Error unless both have equally many rows, on one device.
   TensorDataset(Tensor inputs, Tensor targets, float input_divisor = 1);
 
   /// The same for memory that lives as long as `owner`.
@@ -66,10 +68,11 @@ struct LabelledData {
   std::int64_t classes;
 };
 
-/// Reads a folder laid out like MNIST's: training and test images and labels in four IDX files,
-/// each gzipped or not. Images are flattened and scaled, and labels numbered, as the trainer
-/// program does. Throws an Error of kind `input` that names the file and what is wrong with it.
-LabelledData read_idx_folder(const std::filesystem::path& folder);
+/// Reads an .npz file, or a folder of .npy files or of IDX files like MNIST's, as the trainer
+/// program does: inputs are flattened and scaled, labels are numbered from 0 and, if there is no
+/// test data, a tenth is held out, the same every time. Throws an Error of kind `input` that names
+/// the file and what is wrong with it.
+LabelledData read_labelled_arrays(const std::filesystem::path& path);
 
 /// Points on three interleaved spiral arms, labelled by arm: a task that no linear model can solve,
 /// and a small network learns in seconds. It is the same every time.

@@ -13,6 +13,10 @@
 
 namespace lockstep {
 
+namespace detail {
+class Strategy;
+}
+
 /// Float addition is not associative, so a sum depends on its order.
 enum class SumOrder : std::uint8_t {
   /// One binary tree over the micro-batches, whoever computes them. The sum has the same bits for
@@ -31,8 +35,8 @@ std::vector<std::string> sync_strategies();
 
 /// The same on every member.
 struct SyncOptions {
-  std::string strategy = "master-worker";
-  SumOrder order = SumOrder::fixed;
+  std::string strategy = "master-worker";  ///< One of `sync_strategies()`.
+  SumOrder sum_order = SumOrder::fixed;
 
   /// Each member gets a contiguous run of them; members beyond this number get none. If unset, 8
   /// in the fixed order, and else one for each member.
@@ -41,15 +45,12 @@ struct SyncOptions {
   /// Floats behind the gradient, such as a loss, whose sums every member gets.
   std::int64_t extras = 0;
 
-  Device device = Device::cpu;
+  Device device = Device::cpu;  ///< Where the buffers are.
 
   /// How many floats "all-reduce" sends at once. If unset, an eighth of the gradient, but from 1 to
   /// 25 MiB.
   std::optional<std::int64_t> bucket_length;
 };
-
-/// The number of micro-batches that `options` come to, in a group of `size`.
-int micro_batches_for(const SyncOptions& options, int size);
 
 /// Adds up the gradients of a step's micro-batches across a group. It works on plain float32
 /// buffers, and needs nothing of Lockstep's tensors or layers. With any strategy, a step is:
@@ -91,6 +92,11 @@ class GradientSync {
 
   /// A collective. Gives every member what the others have updated.
   virtual void share_weights(const Buffer& weights) = 0;
+
+ private:
+  // Nobody else derives from it, so it can gain functions.
+  friend class detail::Strategy;
+  GradientSync() = default;
 };
 
 /// For gradients of `length` floats. Throws Error if an option is out of range.

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -13,12 +13,17 @@
 #include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/optimizer.h>
-#include <lockstep/tensor/readback.h>
 #include <lockstep/trainers/dataset.h>
 #include <lockstep/trainers/gradient_sync.h>
 
 namespace lockstep {
 
+namespace detail {
+class Feed;
+class LossMonitor;
+}  // namespace detail
+
+/// The same on every member.
 struct TrainerOptions {
   /// Samples in a step, over all ranks. An epoch's last batch may be shorter.
   std::int64_t batch_size = 256;
@@ -27,6 +32,7 @@ struct TrainerOptions {
   /// size; members beyond this number idle. If unset, 8, or one a member under SumOrder::any.
   std::optional<int> micro_batches;
 
+  /// Passes over the data. No step can be taken beyond them.
   std::int64_t epochs = 1;
 
   /// Stops `fit` early. The schedule still spans all the epochs.
@@ -51,6 +57,7 @@ struct TrainerOptions {
   bool verify = false;
 };
 
+/// How a model does on a data set. It is the same on every member.
 struct Evaluation {
   std::int64_t samples = 0;
   double loss = 0;                 ///< The mean over the samples.
@@ -73,11 +80,11 @@ struct Progress {
 /// All that a run needs to go on, on the host. It is the same whatever the group's size and
 /// strategy.
 struct TrainerState {
-  std::int64_t steps = 0;
-  double epoch_loss_sum = 0;
-  double batch_loss = 0;
-  double seconds = 0;
-  Tensor weights;
+  std::int64_t steps = 0;                   ///< Done so far.
+  double epoch_loss_sum = 0;                ///< Over this epoch's samples so far.
+  double batch_loss = 0;                    ///< As in Progress.
+  double seconds = 0;                       ///< As in Progress.
+  Tensor weights;                           ///< Flat, as the Model has them.
   std::map<std::string, Tensor> optimizer;  ///< Each is as long as the weights.
 };
 
@@ -85,6 +92,8 @@ struct TrainerState {
 class TrainingObserver {
  public:
   virtual ~TrainingObserver() = default;
+
+  /// Called once the weights have changed.
   virtual void after_step(const Progress& /*progress*/) {}
 
   /// Also called when `max_steps` cuts an epoch short.
@@ -99,25 +108,24 @@ class TrainingObserver {
 /// The constructor and the functions that say so are collectives.
 class Trainer {
  public:
-  /// Fixed, because the rounding of a matrix product depends on its number of rows.
-  static constexpr std::int64_t evaluation_rows = 256;
-
   /// Keeps references to the model, loss, optimiser and data, so none may be a temporary. Throws
   /// Error if an option is out of range, if a layer communicates, or if members differ in their
   /// options, their initial weights or their data's size.
   Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
           nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
           TrainerOptions options);
+  Trainer(Trainer&&) noexcept;
+  ~Trainer();
 
   /// A collective. Takes all remaining steps. After each epoch it checks the weights, as `digest`
   /// does, and evaluates on `test`.
   const Progress& fit(const Dataset* test = nullptr, TrainingObserver* observer = nullptr);
 
-  /// A collective. Takes one step. Throws Error if a loss is not finite: on the CPU before the
-  /// weights change, and on a GPU a few steps late.
+  /// A collective. Takes one step. Throws Error if all epochs are done, or if a loss is not
+  /// finite: on the CPU before the weights change, and on a GPU a few steps late.
   const Progress& step();
 
-  /// A collective. Counts every sample once.
+  /// A collective. Counts every sample once. Throws Error if members differ in the data's size.
   Evaluation evaluate(const Dataset& data);
 
   /// A collective. A hash of the weights, as 16 hex digits. Throws Error if members' differ, or if
@@ -131,7 +139,9 @@ class Trainer {
   /// Goes on from there. Give every member the same state, and the data and options of its run.
   void restore(const TrainerState& state);
 
+  /// The data's size over the batch size, rounded up.
   std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
+
   const Progress& progress() const { return progress_; }
   const GradientSync& sync() const { return *sync_; }
 
@@ -140,41 +150,12 @@ class Trainer {
   ConstView gradient() const { return gradient_; }
 
  private:
-  /// Memory for the rows that are being worked on.
-  struct Rows {
-    Rows(const Dataset& data, std::int64_t capacity, Device device);
-    Tensor inputs;
-    Tensor targets;
-  };
-
-  /// Where the data set writes them and, if the model is on the other device, where it reads them.
-  struct Feed {
-    Feed(const Dataset& data, std::int64_t capacity, Device model_device);
-    Rows fetched;
-    std::optional<Rows> moved;
-  };
-
-  /// A step's figures, on their way to the host.
-  struct Figures {
-    Readback loss_sum;
-    Readback gradient_norm;
-  };
-
-  struct Scored {
-    ConstView output;
-    ConstView targets;
-    nn::Loss::Result loss;
-  };
-
-  Scored score(const Dataset& data, std::span<const std::int64_t> indices, Feed& feed,
-               const nn::Pass& pass);
   void compute_gradient(int micro_batch, const View& out, const View& own_loss,
                         const nn::BackwardProgress& progress);
   void verify_gradient();
   void check_members_agree() const;
   Range samples_of(std::int64_t step) const;
   void review_steps_before(std::int64_t end);
-  [[noreturn]] void blame_loss(double loss_sum, std::int64_t step) const;
   View owned_weights() const;
 
   Group group_;
@@ -189,12 +170,11 @@ class Trainer {
   std::vector<std::int64_t> order_;  ///< Of this epoch's samples.
   std::int64_t epoch_in_order_ = -1;
   std::span<const std::int64_t> batch_;  ///< This step's part of it.
-  Feed feed_;
+  std::unique_ptr<detail::Feed> feed_;
   nn::Context context_;
   View gradient_;
   Tensor gradient_norm_;
-  std::array<Figures, 5> figures_;  ///< Of the latest steps. The host runs at most this far ahead.
-  Tensor own_losses_;               ///< For the same steps, those of this member's micro-batches.
+  std::unique_ptr<detail::LossMonitor> monitor_;
   std::int64_t steps_reviewed_ = 0;
   double epoch_loss_sum_ = 0;
   Progress progress_;

@@ -1,0 +1,29 @@
+#include <lockstep/nn/layers.h>
+
+namespace lockstep::nn {
+
+LastingView Sequential::forward(const ConstView& input, Context& context) const {
+  ConstView x = input;
+  for (const Layer* layer : layers_) x = layer->forward(x, context);
+  return x;
+}
+
+LastingView Sequential::backward(const ConstView& output_gradient, Context& context) const {
+  return backward_down_to(0, output_gradient, context);
+}
+
+void Sequential::backward_parameters(const ConstView& output_gradient, Context& context) const {
+  if (layers_.empty()) return;
+  layers_.front()->backward_parameters(backward_down_to(1, output_gradient, context), context);
+}
+
+ConstView Sequential::backward_down_to(std::size_t first, ConstView gradient,
+                                       Context& context) const {
+  for (std::size_t i = layers_.size(); i > first; --i) {
+    gradient = layers_[i - 1]->backward(gradient, context);
+    context.done_with(*layers_[i - 1]);
+  }
+  return gradient;
+}
+
+}  // namespace lockstep::nn

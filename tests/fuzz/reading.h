@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fstream>
+#include <string>
+#include <string_view>
+
+#include <lockstep/comm/error.h>
+
+namespace lockstep::fuzz {
+
+/// In the working directory, which run.sh makes for each fuzzer. Returns `name`.
+inline std::string write(const std::string& name, std::string_view bytes) {
+  std::ofstream(name, std::ios::binary) << bytes;
+  return name;
+}
+
+/// `read` may refuse its file as bad input. Any other exception is a finding.
+template <class Read>
+void may_refuse(Read read) {
+  try {
+    read();
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::input) throw;
+  }
+}
+
+}  // namespace lockstep::fuzz

@@ -1,0 +1,55 @@
+#include "trainers/loss_monitor.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <lockstep/tensor/ops.h>
+
+#include "comm/errors.h"
+#include "comm/text.h"
+
+namespace lockstep::detail {
+
+bool is_finite(const ConstView& x) {
+  return x.elements() == 0 || (std::isfinite(min(x)) && std::isfinite(max(x)));
+}
+
+void report_divergence(const std::string& finding, std::vector<int> ranks) {
+  throw Error(
+      ErrorKind::diverged,
+      fmt::format("training diverged: {}. Try a lower learning rate or clipping, and check the "
+                  "data for values that are not finite.",
+                  finding),
+      std::move(ranks));
+}
+
+LossMonitor::LossMonitor(Group group, int micro_batches, Device device)
+    : group_(std::move(group)),
+      own_losses_(Tensor::zeros({std::ssize(figures_), micro_batches}, device)) {}
+
+double LossMonitor::checked_loss_sum(std::int64_t step) {
+  const double loss_sum = figures(step).loss_sum.value();
+  if (!std::isfinite(loss_sum)) {
+    const std::vector<int> ranks = ranks_with_bad_losses(step);
+    report_divergence(fmt::format("the loss is {} at step {}{}", std::abs(loss_sum), step + 1,
+                                  ranks.empty() ? "" : ", on " + name_ranks(ranks)),
+                      ranks);
+  }
+  if (!std::isfinite(figures(step).norm.value()))
+    report_divergence(fmt::format("the gradient's norm is not finite at step {}", step + 1));
+  return loss_sum;
+}
+
+// Every member has the same sum, so all come here in the same step.
+std::vector<int> LossMonitor::ranks_with_bad_losses(std::int64_t step) {
+  std::vector<int> is_bad(group_.size());
+  group_.all_gather(is_finite(own_losses(step)) ? 0 : 1, is_bad);
+  std::vector<int> ranks;
+  for (int member = 0; member < group_.size(); ++member) {
+    if (is_bad[member] != 0) ranks.push_back(group_.world_rank(member));
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,54 @@
+// Noticing that a run has diverged.
+#pragma once
+
+#include <array>
+#include <string>
+#include <vector>
+
+#include <lockstep/comm/group.h>
+#include <lockstep/tensor/readback.h>
+#include <lockstep/tensor/tensor.h>
+
+namespace lockstep::detail {
+
+bool is_finite(const ConstView& x);
+
+/// Throws the Error of kind `diverged`.
+[[noreturn]] void report_divergence(const std::string& finding, std::vector<int> ranks = {});
+
+/// Brings each step's loss to the host. A GPU would stand idle if the host waited for each, so the
+/// latest few steps' figures are kept, and can be looked at late.
+class LossMonitor {
+ public:
+  /// How many later steps may have been taken when one is looked at.
+  static constexpr std::int64_t most_lag = 4;
+
+  LossMonitor(Group group, int micro_batches, Device device);
+
+  /// Where this member leaves the loss of a micro-batch, so that a bad one can be traced to it.
+  View own_loss(std::int64_t step, int micro_batch) {
+    return own_losses(step).select(0, micro_batch);
+  }
+
+  void record_loss_sum(std::int64_t step, const ConstView& x) { figures(step).loss_sum.start(x); }
+  void record_norm(std::int64_t step, const ConstView& x) { figures(step).norm.start(x); }
+
+  /// Waits for it. Throws if it or the gradient's norm is not finite; that is a collective.
+  double checked_loss_sum(std::int64_t step);
+
+ private:
+  struct Figures {
+    Readback loss_sum;
+    Readback norm;
+  };
+
+  Figures& figures(std::int64_t step) { return figures_[step % figures_.size()]; }
+  View own_losses(std::int64_t step) { return own_losses_.select(0, step % std::ssize(figures_)); }
+  std::vector<int> ranks_with_bad_losses(std::int64_t step);
+
+  Group group_;
+  std::array<Figures, most_lag + 1> figures_;
+  Tensor own_losses_;
+};
+
+}  // namespace lockstep::detail
