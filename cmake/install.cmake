@@ -25,7 +25,15 @@ if(LOCKSTEP_HAS_CUDA)
 endif()
 
 install(FILES README.md TYPE DOC)
-install(DIRECTORY docs examples TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC PATTERN reference.md EXCLUDE)
+
+# The reference links to the headers, which are installed elsewhere.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS docs/reference.md)
+file(READ docs/reference.md reference)
+file(RELATIVE_PATH headers ${CMAKE_INSTALL_FULL_DOCDIR}/docs ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+string(REGEX REPLACE "\\.\\./[a-z]+/include" "${headers}" reference "${reference}")
+file(WRITE ${PROJECT_BINARY_DIR}/reference.md "${reference}")
+install(FILES ${PROJECT_BINARY_DIR}/reference.md DESTINATION ${CMAKE_INSTALL_DOCDIR}/docs)
 
 get_property(lockstep_dependencies GLOBAL PROPERTY LOCKSTEP_DEPENDENCIES)
 get_property(lockstep_linked_packages GLOBAL PROPERTY LOCKSTEP_LINKED_PACKAGES)

@@ -75,6 +75,9 @@ lockstep_test(comm_test
 add_library(mock_resolver MODULE cluster/mock_resolver.cc)
 lockstep_configure(mock_resolver)
 target_link_libraries(mock_resolver PRIVATE ${CMAKE_DL_LIBS})
+# It is also loaded into programs that have no sanitizer.
+target_compile_options(mock_resolver PRIVATE -fno-sanitize=all)
+target_link_options(mock_resolver PRIVATE -fno-sanitize=all)
 lockstep_test(cluster_test
   SOURCES
     cluster/by_hand_test.cc

@@ -6,7 +6,7 @@
 namespace lockstep {
 
 Pending& Pending::operator=(Pending&& other) noexcept {
-  wait_quietly();
+  const Pending dropped(std::move(*this));
   session_ = std::move(other.session_);
   ticket_ = other.ticket_;
   handover_ = std::move(other.handover_);

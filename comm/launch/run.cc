@@ -79,7 +79,8 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
     if (placement && options.max_restarts > 0 &&
         !(placement->supervised() && detail::variable("LOCKSTEP_RESTARTS"))) {
       detail::bad_input(
-          "--max-restarts cannot work under {}; have that start the job again, with --resume",
+          "restarts (--max-restarts, JobOptions::max_restarts) cannot work under {}; have that "
+          "start the job again, to resume it",
           placement->launcher);
     }
   } catch (const Error& error) {

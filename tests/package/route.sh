@@ -38,6 +38,8 @@ train_with() {
 use_installed() {
   mv "$1" moved # Nothing may depend on where it was put.
   ! grep -rF -e "$source" -e "$build" moved/lib*/ --include='*.cmake' || fail "it names the checkout"
+  (cd moved/share/doc/lockstep/docs && grep -o '\.\./[^)]*\.h' reference.md | xargs ls >/dev/null) ||
+    fail "the reference does not lead to the headers"
   train_with moved/bin/trainer
   sample docs/install.md cmake 1 >project/CMakeLists.txt
   sample docs/testing.md cmake 1 >>project/CMakeLists.txt

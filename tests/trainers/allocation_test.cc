@@ -34,7 +34,7 @@ extern "C" void* __wrap_malloc(std::size_t bytes) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-// The other forms of new call these two, and every delete calls free.
+// The other forms of new call these two.
 void* operator new(std::size_t bytes) {
   count_allocation(__builtin_return_address(0));
   return __real_malloc(bytes);
@@ -45,6 +45,14 @@ void* operator new(std::size_t bytes, std::align_val_t alignment) {
   void* memory = nullptr;
   return posix_memalign(&memory, static_cast<std::size_t>(alignment), bytes) == 0 ? memory
                                                                                   : nullptr;
+}
+
+// A sanitizer's own would object to memory from malloc.
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*bytes*/, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
 }
 
 namespace lockstep::testing {

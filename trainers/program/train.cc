@@ -216,11 +216,14 @@ void train(const Group& world, const Store& store, const Flags& flags) {
     save_model(folder->path() / "model.safetensors", model, architecture, data.schema);
     summary.push_back(fmt::format("{} steps  {}  digest {}", progress.steps,
                                   describe(result.figures), result.digest));
-    if (std::error_code ignored; has_steps_left || !exists(folder->path() / "report.html", ignored))
+    std::error_code ignored;
+    const bool reports = has_steps_left || !exists(folder->path() / "report.html", ignored);
+    if (reports)
       detail::replace_file(folder->path() / "report.html",
                            report::to_html({folder->path(), summary, settings, keeper->history(),
                                             data.schema, model, data.test, std::move(recordings)}));
-    tell({fmt::format("saved model.safetensors and report.html in {}", folder->path().string())},
+    tell({fmt::format("saved model.safetensors{} in {}", reports ? " and report.html" : "",
+                      folder->path().string())},
          {});
   }
   if (leads) fmt::print("{}\n", flags.json ? to_json(result) : "digest " + result.digest);
