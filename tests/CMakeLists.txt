@@ -1,6 +1,8 @@
 include(GoogleTest)
 
-add_library(test_support STATIC support/by_hand.cc support/expect.cc support/two_hosts.cc)
+# The model of the collectives computes a great deal, so it is here, where code is optimised.
+add_library(test_support STATIC
+  backends/model.cc support/by_hand.cc support/expect.cc support/two_hosts.cc)
 lockstep_configure(test_support)
 target_link_libraries(test_support PUBLIC lockstep::testing GTest::gmock)
 target_compile_definitions(test_support PUBLIC LOCKSTEP_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
@@ -54,7 +56,6 @@ lockstep_suite(backend_suites
   backends/conformance_test.cc
   backends/deaths_test.cc
   backends/mistakes_test.cc
-  backends/model.cc
   backends/random_program.cc
   backends/use_cases_test.cc)
 
