@@ -45,6 +45,14 @@ function(lockstep_test name)
   lockstep_discover(${name} PREFIX "${arg_PREFIX}")
 endfunction()
 
+# A library for programs to load, which need not have a sanitizer's runtime to offer it.
+function(lockstep_module name)
+  add_library(${name} MODULE ${ARGN})
+  lockstep_configure(${name})
+  target_compile_options(${name} PRIVATE -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all)
+endfunction()
+
 add_library(sample_program_objects OBJECT comm/sample_program.cc)
 lockstep_configure(sample_program_objects)
 target_link_libraries(sample_program_objects PRIVATE lockstep::comm)
@@ -73,12 +81,8 @@ lockstep_test(comm_test
   LIBRARIES backend_suites
   PROGRAMS lockstep-run sample_program trainer)
 
-add_library(mock_resolver MODULE cluster/mock_resolver.cc)
-lockstep_configure(mock_resolver)
+lockstep_module(mock_resolver cluster/mock_resolver.cc)
 target_link_libraries(mock_resolver PRIVATE ${CMAKE_DL_LIBS})
-# It is also loaded into programs that have no sanitizer.
-target_compile_options(mock_resolver PRIVATE -fno-sanitize=all)
-target_link_options(mock_resolver PRIVATE -fno-sanitize=all)
 lockstep_test(cluster_test
   SOURCES
     cluster/by_hand_test.cc

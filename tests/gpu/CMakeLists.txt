@@ -17,8 +17,7 @@ add_dependencies(gpu_test trainer lockstep-bench lockstep-run sample_program)
 lockstep_discover(gpu_test PREFIX Gpu. LABEL gpu GPUS ALL)
 
 # These need NVIDIA's libraries, but no GPU.
-add_library(nvtx_recorder MODULE nvtx_recorder.cc)
-lockstep_configure(nvtx_recorder)
+lockstep_module(nvtx_recorder nvtx_recorder.cc)
 target_link_libraries(nvtx_recorder PRIVATE lockstep_cuda_headers)
 set_target_properties(nvtx_recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 # What a build without CUDA has instead. Linked first, it takes the place of the libraries' own.

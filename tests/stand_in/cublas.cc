@@ -54,7 +54,8 @@ const char* cublasGetStatusString(cublasStatus_t /*status*/) { return "an inject
 cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   const Call call(__func__);
   use_device();
-  *handle = new cublasContext;
+  static auto& all = *new std::vector<cublasHandle_t>;  // There is no cublasDestroy here.
+  *handle = all.emplace_back(new cublasContext);
   return CUBLAS_STATUS_SUCCESS;
 }
 

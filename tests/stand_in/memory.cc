@@ -12,7 +12,7 @@
 namespace stand_in {
 namespace {
 
-constexpr std::size_t span = std::size_t{1} << 40;
+constexpr std::size_t span = std::size_t{1} << 38;  // ThreadSanitizer leaves no room for more.
 constexpr std::size_t alignment = 256;
 
 std::size_t round_up(std::size_t bytes, std::size_t unit) {

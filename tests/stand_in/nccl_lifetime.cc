@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "tests/stand_in/communicator.h"
 
@@ -154,7 +155,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniq
   require(group_depth == 0, "a communicator was made inside a group");
   *communicator = nullptr;
   if (call.fails()) return ncclSystemError;
-  ncclComm_t made = *communicator = new ncclComm{Wires(id, size, rank)};
+  // Kept for good, so that a use after abort or destroy is seen for what it is.
+  static auto& all = *new std::vector<ncclComm_t>;
+  ncclComm_t made = *communicator = all.emplace_back(new ncclComm{Wires(id, size, rank)});
   return begin(made, [made] { return made->wires.joined(); });
 }
 

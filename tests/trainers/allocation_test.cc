@@ -34,7 +34,7 @@ extern "C" void* __wrap_malloc(std::size_t bytes) {
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
-// The other forms of new call these two.
+// Every form that Lockstep uses, since a sanitizer replaces those that would call each other.
 void* operator new(std::size_t bytes) {
   count_allocation(__builtin_return_address(0));
   return __real_malloc(bytes);
@@ -47,7 +47,16 @@ void* operator new(std::size_t bytes, std::align_val_t alignment) {
                                                                                   : nullptr;
 }
 
-// A sanitizer's own would object to memory from malloc.
+void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
+  count_allocation(__builtin_return_address(0));
+  return __real_malloc(bytes);
+}
+
+void* operator new(std::size_t bytes, std::align_val_t alignment,
+                   const std::nothrow_t& /*tag*/) noexcept {
+  return operator new(bytes, alignment);
+}
+
 void operator delete(void* memory) noexcept { std::free(memory); }
 void operator delete(void* memory, std::size_t /*bytes*/) noexcept { std::free(memory); }
 void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }

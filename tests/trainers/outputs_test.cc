@@ -147,7 +147,7 @@ TEST_F(Outputs, AnyProgramCanBeTracedAndALongTraceIsBounded) {
   const ProgramResult result =
       Program(trainer_command("--world-size 2 --hidden none --batch-size 8 --epochs 6"),
               {{"LOCKSTEP_TRACE", path("t.json")}})
-          .wait();
+          .wait(Seconds(280));  // Under a sanitizer it takes over a minute.
   ASSERT_EQ(result.status, 0) << result.err;
   const std::string trace = read_file(path("t.json"));
   EXPECT_EQ(occurrences(trace, R"("ph":"X")"), 250'000);
