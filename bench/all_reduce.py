@@ -1,6 +1,5 @@
 """All-reduce by size: shm beside Open MPI, and gloo beside bare Gloo."""
 
-import json
 import os
 import shutil
 import tempfile
@@ -9,13 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from statistics import geometric_mean, median
 
-from common import Setup, heading, median_ratio, note_absent, output_of, row
+from common import Setup, figures_in, heading, median_ratio, note_absent, output_of, row
 
 SIZES = [4**power for power in range(1, 14)]
 
 
 def times_in(output: str) -> list[float]:
-    return [json.loads(line)["microseconds"] for line in output.splitlines() if line[:1] == "{"]
+    return figures_in(output, "microseconds")
 
 
 def lockstep(setup: Setup, ranks: int, backend: str) -> list[float]:

@@ -1,6 +1,7 @@
 """What the parts of the benchmark share."""
 
 import importlib.util
+import json
 import os
 import statistics
 import subprocess
@@ -36,6 +37,11 @@ def output_of(*command: object, **environment: str) -> str:
     if done.returncode != 0:
         sys.exit(f"{' '.join(words)} failed:\n{done.stderr}")
     return done.stdout
+
+
+def figures_in(output: str, name: str) -> list[float]:
+    """From the lines that are JSON objects. Some builds of Gloo print lines of their own."""
+    return [float(json.loads(line)[name]) for line in output.splitlines() if line[:1] == "{"]
 
 
 def torchrun(ranks: int, script: str, *arguments: object, threads: int = 1) -> str:

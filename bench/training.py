@@ -1,13 +1,22 @@
 """The trainer on Fashion-MNIST, beside PyTorch."""
 
-import json
 import os
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, product
 from statistics import median
 
-from common import HAS_PYTORCH, Setup, heading, median_ratio, note_absent, output_of, row, torchrun
+from common import (
+    HAS_PYTORCH,
+    Setup,
+    figures_in,
+    heading,
+    median_ratio,
+    note_absent,
+    output_of,
+    row,
+    torchrun,
+)
 
 SYNCS = ("master-worker", "all-reduce", "sharded")
 EPOCHS = 3
@@ -30,12 +39,12 @@ class Task:
             *("--world-size", ranks, "--backend", backend, "--sync", sync),
             *("--hidden", self.hidden, "--batch-size", self.batch_size, "--epochs", EPOCHS),
         )
-        return float(json.loads(result)["samples_per_second"])
+        return figures_in(result, "samples_per_second")[0]
 
     def pytorch(self, ranks: int, threads: int) -> float:
         arguments = (self.setup.data, self.hidden, self.batch_size, EPOCHS)
         result = torchrun(ranks, "pytorch_training.py", *arguments, threads=threads)
-        return float(json.loads(result)["samples_per_second"])
+        return figures_in(result, "samples_per_second")[0]
 
     def compare(self, ranks: int, backends: list[str], peak_flops: float) -> None:
         ours: dict[str, Callable[[], float]] = {

@@ -1,6 +1,7 @@
 // The functions of cuBLAS.
 #include <algorithm>
 #include <bit>
+#include <vector>
 
 #include <Eigen/Core>
 #include <cublas_v2.h>
