@@ -1,7 +1,6 @@
 """How time and memory grow, at ten times the data and at ten times the weights."""
 
 import gzip
-import json
 import struct
 import tempfile
 import time
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from common import Setup, heading, median_ratio, output_of, row
+from common import Setup, figures_in, heading, median_ratio, output_of, row
 
 
 def write_repeated(source: Path, folder: Path, times: int) -> None:
@@ -29,7 +28,7 @@ def seconds_and_mib(setup: Setup, data: Path, hidden: str) -> tuple[float, float
         *(setup.build / "bin/trainer", "--world-size", 2, "--backend", "shm", "--sync", "sharded"),
         *("--data", data, "--hidden", hidden, "--epochs", 1, "--json"),
     )
-    return time.monotonic() - start, json.loads(result)["peak_memory_mib"]
+    return time.monotonic() - start, figures_in(result, "peak_memory_mib")[0]
 
 
 def measure(setup: Setup) -> None:
