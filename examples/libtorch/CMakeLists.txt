@@ -10,8 +10,10 @@ endif()
 add_executable(libtorch_data_parallel data_parallel.cc)
 target_include_directories(libtorch_data_parallel SYSTEM
   PRIVATE ${LIBTORCH_INCLUDE_DIR} ${LIBTORCH_INCLUDE_DIR}/torch/csrc/api/include)
+# libtorch may export another version of Gloo under the same names, so Lockstep's must come first.
+target_link_options(libtorch_data_parallel PRIVATE LINKER:--no-as-needed)
 target_link_libraries(libtorch_data_parallel
-  PRIVATE lockstep::lockstep ${LIBTORCH_LIBRARY} ${LIBTORCH_C10_LIBRARY})
+  PRIVATE lockstep::lockstep ${LOCKSTEP_gloo_LIBRARY} ${LIBTORCH_LIBRARY} ${LIBTORCH_C10_LIBRARY})
 # conda-forge's needs its own, newer C++ library.
 if(EXISTS ${LIBTORCH_ROOT}/lib/libstdc++.so.6)
   target_link_libraries(libtorch_data_parallel PRIVATE ${LIBTORCH_ROOT}/lib/libstdc++.so.6)
