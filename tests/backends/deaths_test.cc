@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "tests/backends/causes.h"
+#include "tests/support/races.h"
 
 namespace lockstep::testing {
 namespace {
@@ -47,6 +48,18 @@ TEST_P(Deaths, ARankGoesOnAfterAnExceptionAbandonedAnOperation) {
   expect_cause(outcome, {ErrorKind::exception, {0}, {"rank 0 abandoned an operation in flight"}});
 }
 
+TEST_P(Deaths, AHandleIsOverwrittenWhileAnExceptionPasses) {
+  const JobOutcome outcome = run(2, [](Group& world, Store& store) {
+    if (world.rank() == 1) store.get("never set");
+    Pending barrier = world.barrier_async();
+    const auto reset = [](Pending* handle) { *handle = Pending(); };
+    const std::unique_ptr<Pending, decltype(reset)> resets_it(&barrier);
+    throw std::logic_error("out of cheese");
+  });
+  expect_cause(outcome,
+               {ErrorKind::exception, {0}, {"rank 0 threw std::logic_error: out of cheese"}, {0}});
+}
+
 TEST_P(Deaths, ARankCrashesIsKilledOrExits) {
   const auto after = [](const std::function<void()>& fault) {
     return run(4, [&](Group& world) {
@@ -70,13 +83,17 @@ TEST_P(Deaths, ARankCrashesIsKilledOrExits) {
                {ErrorKind::finished, {0}, {"without calling barrier"}, {0}});
 }
 
+/// Returns once a part of a message is in `data`.
+void await_first_bytes(const std::vector<std::uint8_t>& data) {
+  while (peek(data[std::size_t{1} << 20]) == 0) std::this_thread::yield();
+}
+
 /// Rank 1 gets `signal` once a part of a large message has reached it.
 void interrupt_large_transfer(const Group& world, int signal) {
   std::vector<std::uint8_t> data(std::size_t{256} << 20, world.rank() == 1 ? 0 : 1);
   if (world.rank() == 1) {
     std::thread([&data, signal] {
-      const volatile std::uint8_t* early = &data[std::size_t{1} << 20];
-      while (*early == 0) std::this_thread::yield();
+      await_first_bytes(data);
       kill(getpid(), signal);
     }).detach();
   }
@@ -89,6 +106,7 @@ TEST_P(Deaths, AReceiverIsKilledInMidTransfer) {
 }
 
 TEST_P(Deaths, ASignalHandlerCallsExitInsideACall) {
+  if (under_thread_sanitizer) GTEST_SKIP() << "ThreadSanitizer reports the mistake that this makes";
   const JobOutcome outcome = run(2, [](Group& world, Store& store) {
     if (world.rank() == 0) store.get("never set");
     std::signal(SIGUSR1, [](int) { std::exit(0); });  // NOLINT(bugprone-signal-handler): people do.
@@ -109,8 +127,7 @@ TEST_P(Deaths, ASenderIsKilledInMidTransferAndTheBufferCanBeFreed) {
                                                             world.rank() == 0 ? 1 : 0);
     while (world.rank() == 0) world.send(*data, 1);
     std::thread killer([&] {
-      const volatile std::uint8_t* early = &(*data)[std::size_t{1} << 20];
-      while (*early == 0) std::this_thread::yield();
+      await_first_bytes(*data);
       kill(sender, SIGKILL);
     });
     const auto receive_for_ever = [&] {

@@ -6,6 +6,7 @@
 #include <lockstep/trainers/gradient_sync.h>
 
 #include "tests/support/expect.h"
+#include "tests/support/races.h"
 #include "trainers/sync/sum_tree.h"
 
 namespace lockstep::testing {
@@ -122,8 +123,7 @@ TEST(GradientSync, ABucketTravelsWhileTheRestIsComputed) {
     const Buffer total = sync->sum([&](int, const Buffer& out) {
                                std::fill_n(out.data<float>() + 100, 100, 1.0F);
                                sync->done_from(100);
-                               const volatile float* last = out.data<float>() + 199;
-                               while (*last != 2) sleep_for(0.001);
+                               while (peek(out.data<float>()[199]) != 2) sleep_for(0.001);
                                std::fill_n(out.data<float>(), 100, 1.0F);
                              })
                              .gradient;

@@ -15,6 +15,7 @@
 #include <lockstep/trainers/gradient_sync.h>
 
 #include "comm/net/descriptor.h"
+#include "tests/support/races.h"
 
 namespace lockstep::testing {
 namespace {
@@ -37,6 +38,7 @@ TEST(TrainerProgram, LearnsTheBuiltInTaskWhichALinearModelCannot) {
 }
 
 TEST(TrainerProgram, ReachesThePublishedAccuracyOnFashionMnist) {
+  if (under_thread_sanitizer) GTEST_SKIP() << "too slow under ThreadSanitizer";
   if (!std::filesystem::exists(fashion_mnist))
     GTEST_SKIP() << "needs the package dataset-fashion-mnist";
   const json result =

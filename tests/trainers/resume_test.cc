@@ -125,13 +125,22 @@ TEST_F(Resume, MaxRestartsResumesByItselfUntilTheyAreSpent) {
   expect_to_go_on_unchanged("--world-size 3");
 }
 
+TEST_F(Resume, MaxRestartsIsRefusedUnderAnotherLauncher) {
+  std::vector<std::string> command{built("bin/lockstep-run"), "-n", "2"};
+  std::ranges::copy(trainer_command(run + "--max-restarts 1"), std::back_inserter(command));
+  EXPECT_TRUE(is_refusal(Program(command).wait(), {"--max-restarts", "start the job again"}));
+}
+
 TEST_F(Resume, WithNoCheckpointItStartsAfreshAndAFinishedRunStaysAsItIs) {
   const ProgramResult first = trainer(run + "--epochs 1 --resume");
   EXPECT_TRUE(says(first.err, {"no checkpoint yet"}));
   EXPECT_EQ(first.out, trainer(task + "--epochs 1").out);
   const std::string model = read_file(path("run/model.safetensors"));
   const std::string report = read_file(path("run/report.html"));
-  EXPECT_EQ(trainer(run + "--epochs 1 --resume").out, first.out);
+  const ProgramResult second = trainer(run + "--epochs 1 --resume");
+  EXPECT_EQ(second.out, first.out);
+  EXPECT_TRUE(says(first.err, {"saved model.safetensors and report.html in"}));
+  EXPECT_TRUE(says(second.err, {"saved model.safetensors in"}));
   EXPECT_EQ(read_file(path("run/model.safetensors")), model);
   EXPECT_EQ(read_file(path("run/report.html")), report);
 }
