@@ -20,6 +20,7 @@ lockstep_library(comm
   control/store.cc
   gloo/collectives.cc
   gloo/gloo_backend.cc
+  gloo/linkage.cc
   gloo/mesh.cc
   gloo/signatures.cc
   gpu/memory.cc
@@ -63,15 +64,18 @@ lockstep_library(comm
 )
 target_link_libraries(lockstep_comm
   PUBLIC Threads::Threads
-  PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_xxhash)
+  PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_xxhash ${CMAKE_DL_LIBS})
+
+get_filename_component(gloo_name ${LOCKSTEP_gloo_LIBRARY} NAME_WE)
+set_source_files_properties(gloo/linkage.cc PROPERTIES COMPILE_DEFINITIONS
+  "LOCKSTEP_GLOO_NAME=\"${gloo_name}\"")
 
 set_source_files_properties(version.cc PROPERTIES COMPILE_DEFINITIONS
   "LOCKSTEP_DEVICES=\"cpu$<$<BOOL:${LOCKSTEP_HAS_CUDA}>:, cuda>\"")
 
 if(LOCKSTEP_HAS_CUDA)
   target_sources(lockstep_comm PRIVATE gpu/library.cc gpu/nvtx.cc gpu/runtime_cuda.cc)
-  target_link_libraries(lockstep_comm
-    PRIVATE lockstep_cuda_headers lockstep_cudart ${CMAKE_DL_LIBS})
+  target_link_libraries(lockstep_comm PRIVATE lockstep_cuda_headers lockstep_cudart)
   # For every file that nvcc compiles, a user's too. CMake knows CUDA C++20 only from 3.25.2.
   set(nvcc --expt-relaxed-constexpr --extended-lambda)
   if(CMAKE_VERSION VERSION_LESS 3.25.2)

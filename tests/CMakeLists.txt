@@ -67,6 +67,8 @@ lockstep_suite(backend_suites
   backends/random_program.cc
   backends/use_cases_test.cc)
 
+lockstep_module(other_gloo comm/other_gloo.cc)
+target_include_directories(other_gloo SYSTEM PRIVATE ${LOCKSTEP_gloo_INCLUDE_DIR})
 lockstep_test(comm_test
   SOURCES
     comm/arguments_test.cc
@@ -79,7 +81,7 @@ lockstep_test(comm_test
     comm/store_test.cc
     comm/stress_test.cc
   LIBRARIES backend_suites
-  PROGRAMS lockstep-run sample_program trainer)
+  PROGRAMS lockstep-run other_gloo sample_program trainer)
 
 lockstep_module(mock_resolver cluster/mock_resolver.cc)
 target_link_libraries(mock_resolver PRIVATE ${CMAKE_DL_LIBS})

@@ -16,6 +16,7 @@
 #include <gloo/transport/context.h>
 #include <gloo/transport/tcp/device.h>
 
+#include "comm/gloo/linkage.h"
 #include "comm/gloo/quiet_streams.h"
 
 namespace lockstep::detail {
@@ -185,6 +186,7 @@ class Mesh::ViewContext : public gloo::Context {
 };
 
 void Mesh::connect() {
+  check_gloo_is_ours();
   survive_broken_pipes();
 #ifdef GLOO_SHARED_STORE
   const QuietStreams quiet;

@@ -78,6 +78,17 @@ TEST_P(LargeCalls, AreToldFromSmallOnesWhoeverMakesThem) {
   }
 }
 
+TEST(GlooFaults, AnotherLibrarysCopyOfGlooIsRefusedByName) {
+  const auto trainer = [](const std::string& backend) {
+    return Program(
+               {built("bin/trainer"), "--world-size", "2", "--epochs", "1", "--backend", backend},
+               {{"LD_PRELOAD", built("tests/libother_gloo.so")}})
+        .wait();
+  };
+  EXPECT_TRUE(is_refusal(trainer("gloo"), {"Link libgloo before libother_gloo.so"}));
+  EXPECT_EQ(trainer("shm").status, 0);
+}
+
 TEST(GlooFaults, AConnectionBreaksBetweenLiveRanks) {
   const JobOutcome outcome =
       run_job(2,
