@@ -138,8 +138,9 @@ void show_output(const JobOutcome& outcome) {
   }
 }
 
+/// With no `fails_at`, the job is not judged.
 JobOutcome run_or_replay(int world_size, const RankBody& body, const RunOptions& options,
-                         bool must_succeed) {
+                         std::optional<Group::Where> fails_at) {
   if (options.job.max_restarts != 0 ||
       (options.job.world_size != 0 && options.job.world_size != world_size))
     detail::bad_argument(
@@ -165,12 +166,13 @@ JobOutcome run_or_replay(int world_size, const RankBody& body, const RunOptions&
   // Ctrl-C is meant for the test program, and not for this one job.
   if (stop_signal) std::raise(*stop_signal);
   const bool ended_by_assertion = replay_findings(directory.path(), world_size);
-  if (must_succeed) {
+  if (fails_at) {
     show_output(outcome);
     const bool explained =
         ended_by_assertion && outcome.failure && outcome.failure->kind() == ErrorKind::stopped;
     if (outcome.failure && !explained) {
-      ADD_FAILURE() << "The job of " << world_size << " ranks failed: " << outcome.failure->what();
+      ADD_FAILURE_AT(fails_at->file_name(), static_cast<int>(fails_at->line()))
+          << "The job of " << world_size << " ranks failed: " << outcome.failure->what();
     }
   }
   return outcome;
@@ -178,12 +180,12 @@ JobOutcome run_or_replay(int world_size, const RankBody& body, const RunOptions&
 
 }  // namespace
 
-void on_ranks(int world_size, const RankBody& body, const RunOptions& options) {
-  run_or_replay(world_size, body, options, true);
+void on_ranks(int world_size, const RankBody& body, const RunOptions& options, Group::Where where) {
+  run_or_replay(world_size, body, options, where);
 }
 
 JobOutcome run_job(int world_size, const RankBody& body, const RunOptions& options) {
-  return run_or_replay(world_size, body, options, false);
+  return run_or_replay(world_size, body, options, std::nullopt);
 }
 
 }  // namespace lockstep::testing

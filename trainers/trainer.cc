@@ -8,6 +8,7 @@
 #include <lockstep/trainers/trainer.h>
 
 #include "comm/errors.h"
+#include "comm/group/call_site.h"
 #include "comm/phase.h"
 #include "trainers/agreement.h"
 #include "trainers/evaluation.h"
@@ -19,6 +20,7 @@ namespace lockstep {
 namespace {
 
 using detail::bad_argument;
+using detail::CallSite;
 using detail::is_finite;
 using detail::Phase;
 using detail::report_divergence;
@@ -48,7 +50,7 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
 
 Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
                  nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
-                 TrainerOptions options)
+                 TrainerOptions options, Group::Where where)
     : group_(std::move(group)),
       model_(model),
       loss_(loss),
@@ -76,6 +78,7 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
   }
   const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
   progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
+  const CallSite site(where);
   check_members_agree();
 }
 
@@ -106,14 +109,14 @@ void Trainer::check_members_agree() const {
       "Give every rank the same data, model, seed and settings.");
 }
 
-const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer) {
+const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Group::Where where) {
   while (progress_.steps < progress_.total_steps) {
-    step();
+    step(where);
     if (observer != nullptr) observer->after_step(progress_);
     if (progress_.steps % steps_per_epoch_ != 0 && progress_.steps < progress_.total_steps)
       continue;
-    digest();
-    if (test != nullptr) progress_.test = evaluate(*test);
+    digest(where);
+    if (test != nullptr) progress_.test = evaluate(*test, where);
     if (progress_.test && !std::isfinite(progress_.test->loss)) {
       report_divergence(fmt::format("the test loss is {} after step {}",
                                     std::abs(progress_.test->loss), progress_.steps));
@@ -123,7 +126,8 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer) {
   return progress_;
 }
 
-const Progress& Trainer::step() {
+const Progress& Trainer::step(Group::Where where) {
+  const CallSite site(where);
   const Phase phase("step");
   const auto start = std::chrono::steady_clock::now();
   const std::int64_t step = progress_.steps;
@@ -215,7 +219,8 @@ View Trainer::owned_weights() const {
   return model_.weights().slice(0, sync_->owned().begin, sync_->owned().end);
 }
 
-TrainerState Trainer::state() {
+TrainerState Trainer::state(Group::Where where) {
+  const CallSite site(where);
   review_steps_before(progress_.steps);
   digest();
   TrainerState saved{progress_.steps, epoch_loss_sum_, progress_.batch_loss, progress_.seconds,
@@ -270,12 +275,14 @@ void Trainer::verify_gradient() {
                           });
 }
 
-Evaluation Trainer::evaluate(const Dataset& data) {
+Evaluation Trainer::evaluate(const Dataset& data, Group::Where where) {
+  const CallSite site(where);
   return detail::evaluate(group_, model_, loss_, data,
                           {.seed = options_.seed, .step = progress_.steps});
 }
 
-std::string Trainer::digest() const {
+std::string Trainer::digest(Group::Where where) const {
+  const CallSite site(where);
   const ConstView weights = model_.weights();
   if (!is_finite(weights)) {
     report_divergence(fmt::format("a weight is not finite after step {}", progress_.steps));

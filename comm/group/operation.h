@@ -10,6 +10,7 @@
 #include <lockstep/comm/group.h>
 
 #include "comm/gpu/runtime.h"
+#include "comm/group/call_site.h"
 #include "comm/trace/recording.h"
 
 namespace lockstep::detail {
@@ -45,7 +46,7 @@ enum class Verb : std::uint8_t {
 
 struct Operation {
   Operation() = default;
-  Operation(Verb what, std::source_location place) : verb(what), where(place) {}
+  Operation(Verb what, std::source_location place) : verb(what), where(CallSite::or_else(place)) {}
 
   Verb verb = Verb::barrier;
   bool uneven = false;  ///< One of the forms for parts of unequal length.

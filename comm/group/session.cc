@@ -48,6 +48,10 @@ Failure failure_from(const std::exception_ptr& cause, int rank) {
   } catch (const std::exception& error) {
     failure.message =
         fmt::format("rank {} threw {}: {}", rank, type_of_current_exception(), error.what());
+  } catch (const char* text) {
+    failure.message = fmt::format("rank {} threw: {}", rank, text != nullptr ? text : "null");
+  } catch (const std::string& text) {
+    failure.message = fmt::format("rank {} threw: {}", rank, text);
   } catch (...) {
     failure.message =
         fmt::format("rank {} threw a value of type {}", rank, type_of_current_exception());

@@ -37,6 +37,17 @@ TEST(Ranks, AFatalAssertionReleasesTheOthersAndIsTheOnlyFailure) {
   EXPECT_EQ(occurrences(result.out, ": Failure"), 1) << result.out;
 }
 
+TEST(Ranks, AFailedJobIsShownAtItsTest) {
+  EXPECT_TRUE(says(run_sample("Throws").out, {"sample_tests.cc:", "rank 0 threw: no such shard"}));
+}
+
+TEST(Ranks, ShareATemporaryFolderThatEndsWithTheJob) {
+  const JobOutcome outcome =
+      run_job(2, [](Group&) { std::cout << std::filesystem::temp_directory_path().string(); });
+  EXPECT_EQ(outcome.ranks[0].out, outcome.ranks[1].out);
+  EXPECT_FALSE(std::filesystem::exists(lines_of(outcome.ranks[0].out).at(0)));
+}
+
 TEST(Ranks, AFindingSurvivesItsRanksDeath) {
   const ProgramResult result = run_sample("FailsThenCrashes");
   EXPECT_EQ(result.status, 1);

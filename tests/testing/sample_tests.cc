@@ -36,6 +36,10 @@ LOCKSTEP_TEST(Sample, FailsThenCrashes, 2) {
   world.barrier();
 }
 
+LOCKSTEP_TEST(Sample, Throws, 1) {
+  throw "no such shard";  // NOLINT(misc-throw-by-value-catch-by-reference): people do.
+}
+
 LOCKSTEP_TEST(Sample, Skips, 2) {
   if (world.rank() == 0) GTEST_SKIP() << "not today";
   world.barrier();

@@ -328,6 +328,19 @@ LOCKSTEP_TEST(TrainerLayers, OneThatCommunicatesIsRefused, 2) {
       {"communicates"}));
 }
 
+TEST(Trainer, ACallOnOneRankIsReportedAtTheCallersLine) {
+  for (const std::function<void(Rig&)>& call : std::vector<std::function<void(Rig&)>>{
+           [](Rig& rig) { rig.trainer.fit(); }, [](Rig& rig) { rig.trainer.step(); },
+           [](Rig& rig) { rig.trainer.evaluate(rig.data); }, [](Rig& rig) { rig.trainer.digest(); },
+           [](Rig& rig) { rig.trainer.state(); }}) {
+    const JobOutcome outcome = run_job(2, [&](Group& world) {
+      Rig rig(world, 20, {});
+      world.rank() == 0 ? call(rig) : world.barrier();
+    });
+    EXPECT_EQ(occurrences(outcome.log, "trainer_test.cc:"), 2) << outcome.log;
+  }
+}
+
 LOCKSTEP_TEST(Trainer, TakesNoStepBeyondItsEpochs, 1) {
   Rig rig(world, 40, {.batch_size = 20});
   rig.trainer.fit();

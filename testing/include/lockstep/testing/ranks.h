@@ -91,8 +91,9 @@ struct JobOutcome {
 
 /// Runs `body` on `world_size` ranks, inside a test. A failed assertion on any rank fails the test,
 /// and is shown with its rank, file and line; a fatal one also ends the job. GTEST_SKIP on any rank
-/// skips the test. If the job fails, so does the test, with the job's report.
-void on_ranks(int world_size, const RankBody& body, const RunOptions& options = {});
+/// skips the test. If the job fails, so does the test, with the job's report, at `where`.
+void on_ranks(int world_size, const RankBody& body, const RunOptions& options = {},
+              Group::Where where = Group::Where::current());
 
 /// The same for a job that is meant to fail: how it ended is returned, and is not judged.
 JobOutcome run_job(int world_size, const RankBody& body, const RunOptions& options = {});

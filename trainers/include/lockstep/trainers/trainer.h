@@ -105,7 +105,8 @@ class TrainingObserver {
 /// the weights, or to its share of them. The weights have the same bits for any size of group. It
 /// computes on the model's device.
 ///
-/// The constructor and the functions that say so are collectives.
+/// The constructor and the functions that say so are collectives. Leave their `where` to its
+/// default, which gives reports the caller's line.
 class Trainer {
  public:
   /// Keeps references to the model, loss, optimiser and data, so none may be a temporary. Throws
@@ -113,28 +114,29 @@ class Trainer {
   /// options, their initial weights or their data's size.
   Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
           nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
-          TrainerOptions options);
+          TrainerOptions options, Group::Where where = Group::Where::current());
   Trainer(Trainer&&) noexcept;
   ~Trainer();
 
   /// A collective. Takes all remaining steps. After each epoch it checks the weights, as `digest`
   /// does, and evaluates on `test`.
-  const Progress& fit(const Dataset* test = nullptr, TrainingObserver* observer = nullptr);
+  const Progress& fit(const Dataset* test = nullptr, TrainingObserver* observer = nullptr,
+                      Group::Where where = Group::Where::current());
 
   /// A collective. Takes one step. Throws Error if all epochs are done, or if a loss is not
   /// finite: on the CPU before the weights change, and on a GPU a few steps late.
-  const Progress& step();
+  const Progress& step(Group::Where where = Group::Where::current());
 
   /// A collective. Counts every sample once. Throws Error if members differ in the data's size.
-  Evaluation evaluate(const Dataset& data);
+  Evaluation evaluate(const Dataset& data, Group::Where where = Group::Where::current());
 
   /// A collective. A hash of the weights, as 16 hex digits. Throws Error if members' differ, or if
   /// a weight is not finite.
-  std::string digest() const;
+  std::string digest(Group::Where where = Group::Where::current()) const;
 
   /// A collective, which gives every member the whole state. Throws Error if any of it is not
   /// finite.
-  TrainerState state();
+  TrainerState state(Group::Where where = Group::Where::current());
 
   /// Goes on from there. Give every member the same state, and the data and options of its run.
   void restore(const TrainerState& state);
