@@ -3,6 +3,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <deque>
@@ -30,8 +31,7 @@ constexpr Seconds grace_once_noticed{30};
 constexpr int launcher_itself = -1;
 
 /// A signal that the launcher was told to ignore, as by nohup, stays ignored.
-std::vector<int> heeded_stop_signals() {
-  std::vector<int> signals(stop_signals.begin(), stop_signals.end());
+std::vector<int> heeded(std::vector<int> signals) {
   std::erase_if(signals, [](int signal) {
     struct sigaction action{};
     sigaction(signal, nullptr, &action);
@@ -55,7 +55,9 @@ class Launcher {
 
   LaunchResult run() {
     loop_.on_signals({SIGCHLD}, [this](int) { reap(); });
-    loop_.on_signals(heeded_stop_signals(), [this](int signal) { stop(signal); });
+    loop_.on_signals(heeded({stop_signals.begin(), stop_signals.end()}),
+                     [this](int signal) { stop(signal); });
+    loop_.on_signals(sigpipe_if_heeded_, [](int) {});  // The write that raised it fails too.
     loop_.every(Seconds(0.05), [this](Seconds elapsed) { tick(elapsed); });
 
     Descriptor listener = listen_tcp("127.0.0.1", 0);
@@ -124,9 +126,25 @@ class Launcher {
   void emit(int rank, int fd, std::string_view lines) {
     if (plan_.capture) {
       plan_.capture(rank, fd, lines);
-    } else if (!writer_.write(fd, lines) && fd == STDOUT_FILENO) {
-      server_->fail(
-          {ErrorKind::stopped, "cannot write to standard output: " + last_system_error()});
+    } else if (!writer_.write(fd, lines)) {
+      lose_output(fd);
+    }
+  }
+
+  /// Ctrl-C ends a `tee` that reads our output, and a hangup closes the terminal, perhaps before
+  /// the signal has been seen here. Neither may cut short the ranks' saving.
+  void lose_output(int fd) {
+    if (stop_signal_) return;
+    const bool pipe_broke = errno == EPIPE && !sigpipe_if_heeded_.empty();
+    const bool terminal_closed = errno == EIO;
+    const std::string reason = last_system_error();
+    if ((pipe_broke || terminal_closed) && std::ranges::all_of(ranks_, &Rank::promised_to_stop)) {
+      stop(SIGTERM);
+    } else if (pipe_broke) {
+      std::signal(SIGPIPE, SIG_DFL);
+      std::raise(SIGPIPE);
+    } else if (fd == STDOUT_FILENO) {
+      server_->fail({ErrorKind::stopped, "cannot write to standard output: " + reason});
     }
   }
 
@@ -199,6 +217,7 @@ class Launcher {
   }
 
   const LaunchPlan& plan_;
+  const std::vector<int> sigpipe_if_heeded_ = heeded({SIGPIPE});
   EventLoop loop_;
   LineWriter writer_;
   std::vector<Rank> ranks_;

@@ -28,6 +28,7 @@ void note(int signal) {
   if (noted == 0) {
     noted_at = now();
     noted = signal;
+    std::signal(SIGPIPE, SIG_IGN);  // The same Ctrl-C may have ended the reader of our output.
   } else if (now() - noted_at > 1) {
     std::signal(signal, SIG_DFL);
     std::raise(signal);

@@ -65,6 +65,10 @@ TEST(Run, FailsIfItsOutputCannotBeWritten) {
   EXPECT_THAT(result.err, HasSubstr("cannot write to standard output: No space left"));
 }
 
+TEST(Run, EndsQuietlyLikeAnyProgramWhenItsReaderLeaves) {
+  EXPECT_EQ(shell("{ $0 chatter; echo $? >&3; } 3>&2 2>&1 | true").err, "141\n");
+}
+
 TEST(Run, CountsACallToExitAsFinishing) {
   const ProgramResult result = Program({sample, "exit"}).wait();
   EXPECT_EQ(result.status, 0) << result.err;

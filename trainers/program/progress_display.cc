@@ -9,10 +9,17 @@
 
 #include <fmt/format.h>
 
+#include "comm/console.h"
 #include "comm/environment.h"
 
 namespace lockstep::program {
 namespace {
+
+/// Progress that cannot be shown is no reason to fail, least of all while a run is being saved.
+template <class... Args>
+void show(fmt::format_string<Args...> format, Args&&... args) {
+  detail::write_fully(STDERR_FILENO, fmt::format(format, std::forward<Args>(args)...));
+}
 
 constexpr std::chrono::milliseconds bar_interval(100);
 constexpr std::chrono::seconds plain_interval(10);
@@ -64,7 +71,7 @@ void ProgressDisplay::after_step(const Progress& progress) {
   std::string figures =
       fmt::format("{}  {}  {}  {}", percent, loss, name_speed(progress, at_last_epoch_), left);
   if (!on_terminal_) {
-    fmt::print(stderr, "{}  step {}/{} {}\n", epoch, progress.steps, progress.total_steps, figures);
+    show("{}  step {}/{} {}\n", epoch, progress.steps, progress.total_steps, figures);
     return;
   }
   // A line that wraps cannot be drawn over, so on a narrow terminal the bar gives way, then
@@ -78,14 +85,13 @@ void ProgressDisplay::after_step(const Progress& progress) {
   const auto filled = static_cast<std::size_t>(done * static_cast<double>(width));
   const std::string bar =
       width < 5 ? "" : fmt::format("[{:<{}}] ", std::string(filled, '='), width);
-  fmt::print(stderr, "{:.{}}{}\r", fmt::format("{}  {}{}", epoch, bar, figures), room,
-             erase_to_end);
+  show("{:.{}}{}\r", fmt::format("{}  {}{}", epoch, bar, figures), room, erase_to_end);
 }
 
 void ProgressDisplay::after_epoch(const Progress& progress) {
   figures_ = figures_of(progress, target_scale_);
-  fmt::print(stderr, "{}{}  {}  {}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
-             describe(figures_), name_speed(progress, at_last_epoch_));
+  show("{}{}  {}  {}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress), describe(figures_),
+       name_speed(progress, at_last_epoch_));
   figures_["samples_per_second"] =
       std::round(epoch_speeds_.emplace_back(speed_between(at_last_epoch_, progress)));
   at_last_epoch_ = progress;
