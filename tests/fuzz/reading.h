@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <fstream>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@ namespace lockstep::fuzz {
 
 /// In the working directory, which run.sh makes for each fuzzer. Returns `name`.
 inline std::string write(const std::string& name, std::string_view bytes) {
+  std::filesystem::remove(name);  // On ext4, a file that is overwritten goes to disk at once.
   std::ofstream(name, std::ios::binary) << bytes;
   return name;
 }
