@@ -154,6 +154,19 @@ TEST_F(Tables, AMissingValueIsNamedFilledOrDropped) {
       read(clean + "9,red,\n", {.missing = Missing::fill}));  // No label is made up.
 }
 
+TEST_F(Tables, AFilledCategoryIsTheSameHoweverAFileMarksIt) {
+  for (const std::string trained : {"NA", ""}) {
+    const detail::Data data =
+        read(clean + "2.5," + trained + ",cat\n,,\n,red,\n", {.missing = Missing::fill});
+    EXPECT_THAT(data.notes, ::testing::Contains(HasSubstr("filled 1 missing value")));
+    for (const std::string mark : {"NA", "", "?"}) {
+      const detail::Data found = read_inputs(
+          {.path = write("new.csv", "size,colour\n2.5," + mark + "\n"), .schema = data.schema});
+      EXPECT_EQ(values_of(found.test.inputs), values_of(data.train.inputs.select(0, 4)));
+    }
+  }
+}
+
 TEST_F(Tables, NothingIsSilentlyReadAsANumber) {
   for (const std::string cell :
        {"1.5kg", "$3", "12%", "inf", "1e999", "0x10", "1.2.3", "#DIV/0!", "1 000"})
@@ -227,7 +240,8 @@ TEST_F(Tables, WhatMayNotBeMeantGetsAWarning) {
   const auto notes = [&](const std::string& text, const DataRequest& request = {}) {
     return fmt::format("{}", fmt::join(read(text, request).notes, "\n"));
   };
-  EXPECT_TRUE(says(notes(clean + "1.5,red,NA\n"), {"'NA' counts as a value", "--missing drop"}));
+  EXPECT_TRUE(
+      says(notes(clean + "1.5,red,NA\n"), {"'NA' counts as a value", "--missing fill or drop"}));
   expect_the_clean_values(read(clean + "1.5,red,NA\n", {.missing = Missing::drop}));
   EXPECT_TRUE(says(notes("x,y\n1,1.1\n2,1.10\n3,2\n"), {"'1.1' and '1.10' are one number"}));
   EXPECT_TRUE(says(notes("x;y\n2,590;a\n800;b\n"), {"'2,590' in row 2", "not as thousands"}));

@@ -45,18 +45,23 @@ std::int64_t CategoryIndex::find(std::int64_t row) {
   return entry->second = found == by_identity_.end() ? -1 : found->second;
 }
 
+bool may_be_missing_category(std::string_view cell) {
+  return cell.empty() || marks_missing_word(cell);
+}
+
 void warn_of_odd_categories(const Table& table, const Column& column,
                             const std::vector<std::string>& values, const RowList& rows,
-                            Notes& notes) {
+                            bool fills_missing, Notes& notes) {
   if (values.empty()) return;
   const auto warn = [&](const std::string& oddity) {
     notes.push_back(fmt::format("{}, column {}: {}", table.name, quote(column.name), oddity));
   };
   if (!column.merged_spellings().empty())
     warn(column.merged_spellings() + " are one number, and so count as one value");
-  if (const auto mark = std::ranges::find_if(values, marks_missing_word); mark != values.end())
+  if (const auto mark = std::ranges::find_if(values, marks_missing_word);
+      mark != values.end() && !fills_missing)
     warn(quote(*mark) +
-         " counts as a value of its own; if it marks missing ones, pass --missing drop");
+         " counts as a value of its own; if it marks missing ones, pass --missing fill or drop");
   const auto is_amount = [](const std::string& value) {
     return value[0] >= '0' && value[0] <= '9' && !read_number(value);
   };

@@ -30,11 +30,14 @@ class CategoryIndex {
   std::unordered_map<std::uint64_t, std::int64_t> by_bits_;
 };
 
-/// Warns of what was probably not meant as one of the column's `values`: a typo, a mark for a
-/// missing value, a date.
+/// Whether it is empty, or a mark such as "NA".
+bool may_be_missing_category(std::string_view cell);
+
+/// Warns of what was probably not meant as one of the column's `values`: a typo, a date or, unless
+/// missing values are being filled, a mark for one.
 void warn_of_odd_categories(const Table& table, const Column& column,
                             const std::vector<std::string>& values, const RowList& rows,
-                            Notes& notes);
+                            bool fills_missing, Notes& notes);
 
 /// Such as "'cat', 'dog', 'eel' and 7 more".
 std::string list_some(const std::vector<std::string>& values, std::size_t most = 6);

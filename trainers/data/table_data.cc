@@ -31,7 +31,7 @@ class Sheet {
   /// Throws for the first cell that cannot be used.
   RowList usable_rows(Missing policy, bool predicting, Notes& notes) const {
     std::vector<bool> dropped(table_.size());
-    std::int64_t filled = 0;
+    std::vector<std::int32_t> filled_in_row(policy == Missing::fill ? table_.size() : 0);
     for (std::size_t i = 0; i < fields_.size(); ++i) {
       const Role role = fields_[i].role;
       if (columns_[i] == nullptr || (role == Role::target && predicting) ||
@@ -43,8 +43,7 @@ class Sheet {
         if (column(i).is_number(row)) continue;
         const std::string& text = column(i).word(row).text;
         // "NA" may be a word that is meant, so it takes --missing to say otherwise.
-        const bool may_be_marked =
-            policy == Missing::drop || (policy == Missing::fill && role == Role::target);
+        const bool may_be_marked = policy != Missing::refuse;
         if (among_numbers ? !means_missing(text)
                           : !text.empty() && !(may_be_marked && marks_missing_word(text))) {
           if (role == Role::number) refuse_word(row, column(i), predicting);
@@ -53,7 +52,7 @@ class Sheet {
         } else if (policy == Missing::drop || role == Role::target) {
           dropped[row] = true;
         } else {
-          ++filled;
+          ++filled_in_row[row];
         }
       }
     }
@@ -65,13 +64,16 @@ class Sheet {
     if (lost > 0)
       notes.push_back(fmt::format("{}: dropped {} of {} rows for missing values", table_.name, lost,
                                   table_.size()));
+    std::int64_t filled = 0;
+    for (const std::int64_t row : rows) filled += filled_in_row.empty() ? 0 : filled_in_row[row];
     if (filled > 0)
       notes.push_back(fmt::format("{}: filled {} missing {}", table_.name, filled,
                                   filled == 1 ? "value" : "values"));
     return rows;
   }
 
-  Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Notes& notes) const {
+  Tensor encode_inputs(const Schema& schema, const RowList& rows, Notes& notes) const {
+    const std::int64_t inputs = schema.inputs;
     if (rows.size() * inputs * sizeof(float) > most_data_bytes()) {
       bad_input(
           "{} rows of {} inputs take over a third of this host's memory; leave columns of {} out "
@@ -82,7 +84,8 @@ class Sheet {
     float* first = encoded.data();
     for (std::size_t i = 0; i < fields_.size(); first += fields_[i++].inputs()) {
       if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs);
-      if (fields_[i].role == Role::category) encode_categories(i, rows, first, inputs, notes);
+      if (fields_[i].role == Role::category)
+        encode_categories(i, rows, first, inputs, schema.fills_missing, notes);
     }
     return encoded;
   }
@@ -135,11 +138,18 @@ class Sheet {
   }
 
   void encode_categories(std::size_t field, const RowList& rows, float* out, std::int64_t pitch,
-                         Notes& notes) const {
-    CategoryIndex index(fields_[field].categories, column(field));
+                         bool fills_missing, Notes& notes) const {
+    const std::vector<std::string>& categories = fields_[field].categories;
+    CategoryIndex index(categories, column(field));
+    // One program writes "NA" where another leaves the cell empty.
+    const auto missing = fills_missing ? std::ranges::find_if(categories, may_be_missing_category)
+                                       : categories.end();
     RowList unknown;
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      const std::int64_t category = index.find(rows[i]);
+      std::int64_t category = index.find(rows[i]);
+      if (category < 0 && missing != categories.end() &&
+          may_be_missing_category(column(field).spelling(rows[i])))
+        category = missing - categories.begin();
       category < 0 ? unknown.push_back(rows[i]) : void(out[(i * pitch) + category] = 1);
     }
     if (unknown.empty()) return;
@@ -204,7 +214,7 @@ Data read_table_data(const DataRequest& request) {
   Schema& schema = data.schema;
   const Missing policy = policy_for(request);
   const auto encode = [&](const Sheet& sheet, const RowList& rows) {
-    return Samples{sheet.encode_inputs(schema.inputs, rows, data.notes),
+    return Samples{sheet.encode_inputs(schema, rows, data.notes),
                    encode_targets(schema, sheet.targets(), rows)};
   };
 
@@ -215,18 +225,20 @@ Data read_table_data(const DataRequest& request) {
   RowList training = rows;
   const RowList held = request.test_path ? RowList() : hold_out(training, request.seed, table.name);
   if (!request.schema) {
+    schema.fills_missing = policy == Missing::fill;
     for (std::size_t i = 0; i < schema.fields.size(); ++i) {
       Field& field = schema.fields[i];
       if (field.role == Role::target) schema.target = field.name;
       if (field.role == Role::number || field.role == Role::category)
         fit_field(field, sheet.column(i), rows, training, table.name);
       if (field.role == Role::category)
-        warn_of_odd_categories(table, sheet.column(i), field.categories, rows, data.notes);
+        warn_of_odd_categories(table, sheet.column(i), field.categories, rows, schema.fills_missing,
+                               data.notes);
       schema.inputs += field.inputs();
     }
-    schema.fills_missing = policy == Missing::fill;
     fit_targets(schema, sheet.targets(), rows, training, request.classifies);
-    warn_of_odd_categories(table, sheet.targets().columns.front(), schema.labels, rows, data.notes);
+    warn_of_odd_categories(table, sheet.targets().columns.front(), schema.labels, rows,
+                           schema.fills_missing, data.notes);
   }
   data.train = encode(sheet, training);
   if (!request.test_path) {
@@ -259,7 +271,7 @@ Data read_table_inputs(const DataRequest& request) {
   data.blanks = table.blanks;
   const Sheet sheet(table, schema.fields, find_columns(schema.fields, table, false));
   data.test.inputs = sheet.encode_inputs(
-      schema.inputs, sheet.usable_rows(policy_for(request), true, data.notes), data.notes);
+      schema, sheet.usable_rows(policy_for(request), true, data.notes), data.notes);
   return data;
 }
 
