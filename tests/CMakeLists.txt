@@ -139,6 +139,7 @@ lockstep_test(trainers_test
     trainers/numpy_test.cc
     trainers/table_test.cc
     trainers/trainer_test.cc
+    trainers/weights_file_test.cc
   LIBRARIES lockstep::lockstep lockstep_zip lockstep_zlib rapidcheck)
 
 lockstep_test(programs_test

@@ -28,6 +28,7 @@ lockstep_library(trainers
   feed.cc
   files/safetensors.cc
   files/tensorboard.cc
+  files/weights_file.cc
   loss_monitor.cc
   program/checkpoint_file.cc
   program/model_file.cc

@@ -62,6 +62,8 @@ void take_turns(const Operation& operation, gloo::Context& world,
 
   while (halves[0].awaited || halves[1].awaited) {
     listener->waitRecv();
+    // Gloo does not say which rang. Its thread may be writing the first bell just now, but then
+    // both have rung, and either answer is right.
     Half& half = halves[halves[0].awaited && std::atomic_ref(bells[0]).load() == ring ? 0 : 1];
     half.awaited = false;
     if (world.rank < half.peer) rung.send(ring, half.peer, half.own_notes());

@@ -10,6 +10,7 @@
 #include "comm/environment.h"
 #include "tests/gpu/user_layer.h"
 #include "tests/support/expect.h"
+#include "tests/support/races.h"
 #include "tests/support/values.h"
 
 namespace lockstep::testing {
@@ -119,6 +120,7 @@ TEST(Training, TheProgramLearnsTheBuiltInTaskWithOneDigest) {
 }
 
 TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
+  if (under_thread_sanitizer) GTEST_SKIP() << "too slow under ThreadSanitizer";
   const std::string data =
       detail::variable("LOCKSTEP_TEST_FASHION_MNIST").value_or("/usr/share/datasets/fashion-mnist");
   if (!std::filesystem::exists(data)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";

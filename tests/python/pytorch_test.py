@@ -41,6 +41,25 @@ class PyTorch(WithFolder):
             loss = nn.functional.cross_entropy(scores, truth).item()
             self.assertAlmostEqual(loss, result["test_loss"], delta=1e-5)
 
+    def test_the_manuals_lines_predict_as_the_trainer_does_for_an_untidy_table(self):
+        load, encode = from_the_manual()
+        sizes, colours = ["1.5", "NA", "3", "", "-"], ["red", "NA", "Blue"]
+        rows = [f"{sizes[i % 5]},{colours[i % 3]},{4 + 2 * (i % 2)},{i * 1.37}" for i in range(60)]
+        new = ["None,,4.0,0", "2, RED ,06,0", "?,green,5,0", "n/a,NA,6,0", "1,?,,0"]
+        for header in [["size,colour,doors,price"], []]:
+            table, out = self.folder / "table.csv", self.folder / f"run{len(header)}"
+            table.write_text("\n".join(header + rows))
+            train(f"--data {table} --categorical 3 --missing fill --out {out}")
+            table.write_text("\n".join(header + new))
+            lines = trainer(f"--init {out} --predict {table}").splitlines()[1:]
+            model, how = load(out / "model.safetensors")
+            names = None if header else [f"column {i}" for i in range(1, 5)]
+            y = model(encode(list(csv.DictReader(header + new, names)), how))[:, 0].detach()
+            torch.testing.assert_close(
+                y * how["target_scale"][0] + how["target_mean"][0],
+                torch.tensor([float(line) for line in lines]),
+            )
+
     def test_the_manuals_lines_get_the_test_accuracy_on_arrays(self):
         load, encode = from_the_manual()
         pixels = np.random.default_rng(1).integers(0, 256, (500, 4, 4), dtype=np.uint8)

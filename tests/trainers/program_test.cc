@@ -148,6 +148,14 @@ TEST(TrainerProgram, WarnsOnceOfRanksThatWouldIdle) {
                    {"raise --batch-size", "--warmup-steps 999999 outlasts"}));
 }
 
+TEST(TrainerProgram, WarnsOfATinyLastBatchWithASizeThatAvoidsIt) {
+  // There are 18,000 samples.
+  EXPECT_TRUE(
+      says(trainer("--steps 1 --batch-size 8999").err, {"batch of only 2,", "--batch-size 9000"}));
+  for (const std::string size : {"256", "9000", "1000000"})
+    EXPECT_THAT(trainer("--steps 1 --batch-size " + size).err, Not(HasSubstr("warning")));
+}
+
 TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
   const std::vector<std::pair<std::string, Phrases>> cases{
       {"--epoch 3", {"no flag --epoch", "did you mean --epochs?"}},

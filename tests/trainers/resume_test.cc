@@ -1,5 +1,6 @@
 // Runs that are killed, stopped, starved of disk, and resumed.
 #include <sys/mount.h>
+#include <sys/stat.h>
 
 #include <csignal>
 #include <random>
@@ -110,6 +111,47 @@ TEST_F(Resume, TheFirstSignalSavesTheStepThatAllAgreeOn) {
         << result.err;
   }
   expect_to_go_on_unchanged("--world-size 2");
+}
+
+// Ctrl-C ends the `tee` of a pipeline too, before or after the launcher hears of it.
+TEST_F(Resume, ARunWhoseReaderLeavesIsSaved) {
+  for (const bool interrupted : {false, true}) {
+    const std::string pipe = path(interrupted ? "first" : "second");
+    ASSERT_EQ(mkfifo(pipe.c_str(), 0600), 0);
+    Program reader({"cat", pipe});
+    Program program(trainer_command(endless + "--world-size 2 --resume >" + pipe + " 2>&1"));
+    reader.await_output("epoch");
+    if (interrupted) program.signal(SIGINT);
+    reader.signal(SIGKILL);
+    const int status = program.wait().status;
+    EXPECT_TRUE(status == 128 + SIGTERM || (interrupted && status == 128 + SIGINT)) << status;
+    const json last = json::parse(lines_of(read_file(path("run/metrics.jsonl"))).back());
+    EXPECT_LE(last.at("step"), steps_saved());
+  }
+  expect_to_go_on_unchanged("--world-size 3");
+}
+
+TEST_F(Resume, AModelThatItsRunHasPassedGetsAWarning) {
+  const auto from_it = [&] { return trainer("--steps 1 --init " + path("run")); };
+  const std::string model = path("run/model.safetensors");
+  result_of(run + "--steps 3");
+  const std::string early = read_file(model);
+  EXPECT_THAT(from_it().err, Not(HasSubstr("warning")));
+  result_of(run + "--steps 5 --resume");
+  write("run/model.safetensors", early);
+  EXPECT_TRUE(says(from_it().err, {"is from step 3", "checkpoint of step 5", "--resume"}));
+  fs::remove(model);
+  EXPECT_TRUE(is_refusal(from_it(), {"no model yet", "checkpoint of step 5", "--resume"}));
+}
+
+TEST_F(Resume, AForgottenFlagForTheDataIsNamedByItsEffect) {
+  const std::string table =
+      "--steps 1 --resume --out " + path("run") + " --data " + sample("plants.csv");
+  result_of(table + " --target 1");
+  EXPECT_TRUE(is_refusal(trainer(table), {"the target was", "and is now 'species'"}));
+  EXPECT_TRUE(is_refusal(trainer(table + " --target 1 --ignore species"),
+                         {"column 'species' was a category and is now left out"}));
+  EXPECT_THAT(read_file(path("run/report.html")), HasSubstr("--target 1"));
 }
 
 TEST_F(Resume, MaxRestartsResumesByItselfUntilTheyAreSpent) {
@@ -287,8 +329,8 @@ TEST_F(Resume, ASettingThatOnlyANewerLockstepKnowsIsRefused) {
   const std::string bytes = read_file(file);
   EXPECT_THAT(bytes, HasSubstr("\"preprocessing\""));
   program::Checkpoint checkpoint = program::parse_checkpoint(file, bytes);
-  checkpoint.settings["--label-smoothing"] = "0.1";
-  program::save_checkpoint(file, checkpoint.state, {checkpoint.settings, ""});
+  checkpoint.recipe.settings["--label-smoothing"] = "0.1";
+  program::save_checkpoint(file, checkpoint.state, checkpoint.recipe);
   EXPECT_TRUE(
       is_refusal(trainer(run + "--resume"), {"--label-smoothing was 0.1", "newer Lockstep"}));
 }

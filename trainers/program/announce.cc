@@ -55,10 +55,13 @@ std::vector<std::string> describe_run(const Group& world, const Flags& flags,
       with_commas(data.test.size()))};
   if (!is_generated)
     lines.push_back(describe_target(data.schema) + " | " + describe_inputs(data.schema));
+  if (!data.schema.fields.empty() && !flags.data.target && !flags.init)
+    lines.back() += " | no --target was given";
   return lines;
 }
 
-detail::Notes find_waste(int ranks, const Trainer& trainer, const TrainerOptions& options) {
+detail::Notes find_waste(int ranks, const Trainer& trainer, const TrainerOptions& options,
+                         std::int64_t samples) {
   detail::Notes notes;
   if (ranks > options.batch_size) {
     notes.push_back(
@@ -68,6 +71,16 @@ detail::Notes find_waste(int ranks, const Trainer& trainer, const TrainerOptions
     notes.push_back(
         fmt::format("only {0} of {1} ranks will have work; set --micro-batches {1} to use them all",
                     trainer.sync().micro_batches(), ranks));
+  }
+  // Its mean gradient is noisy, yet moves the weights as far as any, and the run ends on it.
+  const auto last_batch = [&](std::int64_t size) { return ((samples - 1) % size) + 1; };
+  if (samples > options.batch_size && 8 * last_batch(options.batch_size) < options.batch_size) {
+    std::int64_t better = options.batch_size;
+    while (2 * last_batch(better) < better) ++better;
+    notes.push_back(
+        fmt::format("each epoch ends with a step on a batch of only {}, which can undo much of its "
+                    "progress; --batch-size {} avoids that",
+                    last_batch(options.batch_size), better));
   }
   const std::int64_t steps = options.epochs * trainer.steps_per_epoch();
   if (options.learning_rate.warmup_steps > steps) {

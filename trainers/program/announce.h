@@ -15,6 +15,7 @@ std::vector<std::string> describe_run(const Group& world, const Flags& flags,
                                       const detail::SharedData& data);
 
 /// Settings that leave ranks idle or the like.
-detail::Notes find_waste(int ranks, const Trainer& trainer, const TrainerOptions& options);
+detail::Notes find_waste(int ranks, const Trainer& trainer, const TrainerOptions& options,
+                         std::int64_t samples);
 
 }  // namespace lockstep::program

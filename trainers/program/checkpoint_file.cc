@@ -82,8 +82,9 @@ Checkpoint parse_checkpoint(const std::string& name, std::string_view bytes) {
   }
   for (const auto& [key, value] : file.metadata()) {
     if (key.starts_with(setting_prefix))
-      checkpoint.settings[key.substr(setting_prefix.size())] = value;
+      checkpoint.recipe.settings[key.substr(setting_prefix.size())] = value;
   }
+  checkpoint.recipe.preprocessing = file.metadata("preprocessing");
   return checkpoint;
 }
 

@@ -24,7 +24,7 @@ struct Recipe {
 
 struct Checkpoint {
   TrainerState state;
-  Settings settings;
+  Recipe recipe;
 };
 
 void save_checkpoint(const std::filesystem::path& path, const TrainerState& state,

@@ -8,7 +8,7 @@
 #include "comm/text.h"
 #include "trainers/data/categories.h"
 #include "trainers/data/encoding.h"
-#include "trainers/files/safetensors.h"
+#include "trainers/files/weights_file.h"
 #include "trainers/program/network.h"
 
 namespace lockstep::program {
@@ -114,6 +114,8 @@ void read_description(const Safetensors& file, SavedModel& saved) {
     file.refuse("is damaged: it has no valid activation or dropout");
   }
   saved.architecture = {saved.widths, file.metadata("activation"), dropout};
+  if (file.metadata().contains("steps"))
+    saved.steps = detail::parse_number<std::int64_t>(file.metadata("steps"));
   try {
     saved.schema = detail::schema_from_json(file.metadata("preprocessing"));
   } catch (const std::invalid_argument& error) {
@@ -128,8 +130,6 @@ void read_description(const Safetensors& file, SavedModel& saved) {
 }  // namespace
 
 SavedModel read_model(const std::filesystem::path& path) {
-  if (std::error_code ignored; is_directory(path, ignored))
-    return read_model(path / "model.safetensors");
   const std::string bytes = detail::read_safetensors_bytes(path);
   const Safetensors file(path, bytes);
   if (file.metadata().contains("lockstep_checkpoint")) {
@@ -149,18 +149,15 @@ SavedModel read_model(const std::filesystem::path& path) {
 }
 
 void save_model(const std::filesystem::path& path, const nn::Model& model,
-                const Architecture& architecture, const detail::Schema& schema) {
-  const Tensor weights = to(model.weights(), Device::cpu);
-  detail::NamedArrays arrays;
-  for (const nn::Parameter* parameter : model.parameters())
-    arrays.emplace_back(parameter->name(), parameter->within(weights.view()));
-  detail::save_safetensors(path, arrays,
-                           {{"lockstep_model", version},
-                            {"format", "pt"},
-                            {"widths", fmt::format("{}", fmt::join(architecture.widths, ","))},
-                            {"activation", architecture.activation},
-                            {"dropout", fmt::format("{}", architecture.dropout)},
-                            {"preprocessing", to_json(schema)}});
+                const Architecture& architecture, const detail::Schema& schema,
+                std::int64_t steps) {
+  detail::save_weights_with({{"lockstep_model", version},
+                             {"widths", fmt::format("{}", fmt::join(architecture.widths, ","))},
+                             {"activation", architecture.activation},
+                             {"dropout", fmt::format("{}", architecture.dropout)},
+                             {"preprocessing", to_json(schema)},
+                             {"steps", std::to_string(steps)}},
+                            model, path);
 }
 
 }  // namespace lockstep::program

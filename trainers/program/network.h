@@ -30,12 +30,13 @@ struct SavedModel {
   /// Only Lockstep's have these.
   std::optional<Architecture> architecture;
   std::optional<detail::Schema> schema;
+  std::optional<std::int64_t> steps;
 };
 
 /// Throws an Error of kind `input` that names the file and what is wrong.
 SavedModel read_model(const std::filesystem::path& path);
 void save_model(const std::filesystem::path& path, const nn::Model& model,
-                const Architecture& architecture, const detail::Schema& schema);
+                const Architecture& architecture, const detail::Schema& schema, std::int64_t steps);
 
 /// From the flags and the saved model. Throws if they conflict with each other or with the data.
 Architecture choose_architecture(const Flags& flags, const detail::Schema& schema,

@@ -11,6 +11,7 @@
 #include "comm/text.h"
 #include "trainers/data/cells.h"
 #include "trainers/program/network.h"
+#include "trainers/program/run_folder.h"
 
 namespace lockstep::program {
 namespace {
@@ -90,7 +91,7 @@ void print(std::string_view text) {
 }  // namespace
 
 void predict(const Flags& flags, Device device) {
-  std::optional<SavedModel> saved = read_model(flags.init.value_or(""));
+  std::optional<SavedModel> saved = read_initial_model(flags.init.value_or(""), true);
   detail::Data data = read_samples(flags, *saved);
   const Schema& schema = data.schema;
   const nn::Model model = make_model(choose_architecture(flags, schema, saved), 0, device, saved);

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <map>
+
 #include "comm/console.h"
 #include "comm/errors.h"
 #include "comm/text.h"
@@ -20,6 +22,28 @@ constexpr std::string_view suffix = ".safetensors";
 bool is_there(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
+}
+
+using NewestFirst = std::map<std::int64_t, fs::path, std::greater<>>;
+
+NewestFirst checkpoints_in(const fs::path& folder, std::error_code& error) {
+  NewestFirst found;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
+    const std::string name = entry.path().filename();
+    if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
+    const std::string digits =
+        name.substr(prefix.size(), name.size() - prefix.size() - suffix.size());
+    if (const auto steps = detail::parse_number<std::int64_t>(digits); steps && digits.size() >= 9)
+      found[*steps] = entry;
+  }
+  return found;
+}
+
+NewestFirst checkpoints_in(const fs::path& out) {
+  std::error_code error;
+  NewestFirst found = checkpoints_in(out, error);
+  if (error) bad_input("--out {} cannot be read: {}", out.string(), error.message());
+  return found;
 }
 
 }  // namespace
@@ -42,7 +66,7 @@ RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
   for (const char* name : {"trace.json", "report.html", "metrics.jsonl", "model.safetensors"}) {
     if (is_there(path_ / name)) found = name;
   }
-  if (!checkpoints().empty()) found = checkpoints().begin()->second.filename();
+  if (const auto all = checkpoints_in(path_); !all.empty()) found = all.begin()->second.filename();
   if (found && !resumes) {
     bad_input(
         "{} already holds a run, with {}. Pass --resume to go on with it, or choose another --out",
@@ -55,7 +79,7 @@ RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
 }
 
 std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
-  const auto all = checkpoints();
+  const auto all = checkpoints_in(path_);
   std::vector<std::string> problems;
   for (const auto& [steps, checkpoint] : all) {
     try {
@@ -86,26 +110,31 @@ std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
 void RunFolder::add_checkpoint(const TrainerState& state, const Recipe& recipe) {
   if (last_intact_ == state.steps) return;
   save_checkpoint(path_ / fmt::format("{}{:09}{}", prefix, state.steps, suffix), state, recipe);
-  for (const auto& [steps, file] : checkpoints()) {
+  for (const auto& [steps, file] : checkpoints_in(path_)) {
     std::error_code ignored;
     if (steps != state.steps && steps != last_intact_) fs::remove(file, ignored);
   }
   last_intact_ = state.steps;
 }
 
-RunFolder::NewestFirst RunFolder::checkpoints() const {
-  NewestFirst found;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
-    const std::string name = entry.path().filename();
-    if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
-    const std::string digits =
-        name.substr(prefix.size(), name.size() - prefix.size() - suffix.size());
-    if (const auto steps = detail::parse_number<std::int64_t>(digits); steps && digits.size() >= 9)
-      found[*steps] = entry;
-  }
-  if (error) bad_input("--out {} cannot be read: {}", path_.string(), error.message());
-  return found;
+SavedModel read_initial_model(fs::path path, bool warns) {
+  std::error_code ignored;
+  if (is_directory(path, ignored)) path /= "model.safetensors";
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const NewestFirst beside = checkpoints_in(folder, ignored);
+  if (beside.empty() || path.filename() != "model.safetensors") return read_model(path);
+
+  const std::int64_t newest = beside.begin()->first;
+  const std::string advice = fmt::format(
+      "a checkpoint of step {}. Finish the run with --resume; with --steps 1 too, that only "
+      "writes the checkpoint's model",
+      newest);
+  if (!is_there(path)) bad_input("{} has no model yet, but {}", folder.string(), advice);
+  SavedModel saved = read_model(path);
+  if (const std::int64_t steps = saved.steps.value_or(newest); warns && steps < newest)
+    detail::print_warning(
+        fmt::format("{} is from step {}, but its run has {}", path.string(), steps, advice));
+  return saved;
 }
 
 }  // namespace lockstep::program

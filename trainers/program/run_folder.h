@@ -1,12 +1,12 @@
 #pragma once
 
 #include <filesystem>
-#include <map>
 #include <optional>
 #include <string>
 
 #include "comm/net/descriptor.h"
 #include "trainers/program/checkpoint_file.h"
+#include "trainers/program/network.h"
 
 namespace lockstep::program {
 
@@ -32,12 +32,13 @@ class RunFolder {
   void add_checkpoint(const TrainerState& state, const Recipe& recipe);
 
  private:
-  using NewestFirst = std::map<std::int64_t, std::filesystem::path, std::greater<>>;
-  NewestFirst checkpoints() const;
-
   std::filesystem::path path_;
   detail::Descriptor lock_;
   std::optional<std::int64_t> last_intact_;
 };
+
+/// What `--init` names: a model file, or a run's folder. If `warns`, it says so when that run has
+/// gone on since it wrote its model.
+SavedModel read_initial_model(std::filesystem::path path, bool warns);
 
 }  // namespace lockstep::program

@@ -1,12 +1,50 @@
 #include "trainers/program/settings.h"
 
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
 #include <fmt/ranges.h>
 
 #include "comm/errors.h"
 #include "comm/text.h"
 #include "trainers/agreement.h"
+#include "trainers/data/encoding.h"
 
 namespace lockstep::program {
+namespace {
+
+/// The first thing that the flags for the data made differ, which says more than its hash can.
+std::optional<std::string> change_in_reading(const Recipe& of_checkpoint,
+                                             const Recipe& of_flags) try {
+  using detail::quote;
+  const detail::Schema then = detail::schema_from_json(of_checkpoint.preprocessing);
+  const detail::Schema now = detail::schema_from_json(of_flags.preprocessing);
+  if (!std::ranges::equal(then.fields, now.fields, {}, &detail::Field::name, &detail::Field::name))
+    return std::nullopt;  // It is another table.
+  const auto change = [](std::string_view what, std::string_view before, std::string_view after) {
+    return fmt::format("{} was {} and is now {}", what, before, after);
+  };
+  if (then.target != now.target) return change("the target", quote(then.target), quote(now.target));
+  constexpr std::array roles{"a number", "a category", "left out", "the target"};
+  for (std::size_t i = 0; i < now.fields.size(); ++i) {
+    const auto role = [&](const detail::Schema& schema) {
+      return roles.at(static_cast<std::size_t>(schema.fields[i].role));
+    };
+    if (then.fields[i].role != now.fields[i].role)
+      return change("column " + quote(now.fields[i].name), role(then), role(now));
+  }
+  const auto task = [](bool classifies) { return classifies ? "classification" : "regression"; };
+  if (then.classifies() != now.classifies())
+    return change("the task", task(then.classifies()), task(now.classifies()));
+  if (then.fills_missing == now.fills_missing) return std::nullopt;
+  return then.fills_missing ? "--missing was fill and is not now"
+                            : "--missing was not fill and is now";
+} catch (const std::invalid_argument&) {
+  return std::nullopt;
+}
+
+}  // namespace
 
 // Checkpoints keep these names and values, so neither may change its form. A setting that is
 // added must be left out at its default, since older checkpoints lack it.
@@ -38,8 +76,10 @@ Settings settings_of(const Flags& flags, int micro_batches, const Architecture& 
           {"--device", text(to_string(device))}};
 }
 
-detail::Notes compare_for_resume(const Settings& then, const Settings& now,
+detail::Notes compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_flags,
                                  const std::string& folder) {
+  const Settings& then = of_checkpoint.settings;
+  const Settings& now = of_flags.settings;
   detail::Notes notes;
   std::vector<std::string> differences;
   for (const auto& [name, value] : now) {
@@ -55,6 +95,9 @@ detail::Notes compare_for_resume(const Settings& then, const Settings& now,
             "--epochs {} stretches a schedule that spanned {}, so the learning rate rises again",
             value, before));
       }
+    } else if (const auto change =
+                   name == "data" ? change_in_reading(of_checkpoint, of_flags) : std::nullopt) {
+      differences.push_back(*change);
     } else {
       differences.push_back(fmt::format("{} was {} and is now {}", name, before, value));
     }

@@ -13,7 +13,7 @@ Settings settings_of(const Flags& flags, int micro_batches, const Architecture& 
 
 /// Throws an Error of kind `input` that names each difference that would change the result. Returns
 /// warnings for those that are allowed.
-detail::Notes compare_for_resume(const Settings& then, const Settings& now,
+detail::Notes compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_flags,
                                  const std::string& folder);
 
 }  // namespace lockstep::program

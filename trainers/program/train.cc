@@ -109,8 +109,8 @@ void check_ranks_agree(const Group& world, const Settings& settings, const Flags
 int choose_micro_batches(const Flags& flags, const std::optional<Checkpoint>& checkpoint,
                          int ranks) {
   std::optional<int> asked = flags.training.micro_batches;
-  if (!asked && checkpoint && checkpoint->settings.contains("--micro-batches")) {
-    asked = detail::parse_number<int>(checkpoint->settings.at("--micro-batches"));
+  if (!asked && checkpoint && checkpoint->recipe.settings.contains("--micro-batches")) {
+    asked = detail::parse_number<int>(checkpoint->recipe.settings.at("--micro-batches"));
   }
   return asked.value_or(detail::default_micro_batches(flags.training.sum_order, ranks));
 }
@@ -130,7 +130,7 @@ void train(const Group& world, const Store& store, const Flags& flags) {
   std::optional<Checkpoint> checkpoint =
       flags.resume ? find_checkpoint(world, folder) : std::nullopt;
   const std::optional<SavedModel> saved =
-      flags.init ? std::optional(read_model(*flags.init)) : std::nullopt;
+      flags.init ? std::optional(read_initial_model(*flags.init, leads)) : std::nullopt;
   SharedData data = load_data(world, store, flags, saved);
 
   const Architecture architecture = choose_architecture(flags, data.schema, saved);
@@ -140,8 +140,9 @@ void train(const Group& world, const Store& store, const Flags& flags) {
   const Settings settings =
       settings_of(flags, micro_batches, architecture, data, saved, world.device());
   check_ranks_agree(world, settings, flags);
+  const Recipe recipe{settings, to_json(data.schema)};
   const detail::Notes resume_notes =
-      checkpoint ? compare_for_resume(checkpoint->settings, settings, flags.out.value_or(""))
+      checkpoint ? compare_for_resume(checkpoint->recipe, recipe, flags.out.value_or(""))
                  : detail::Notes();
 
   check_model_fits(flags, architecture.widths, world, micro_batches);
@@ -164,7 +165,7 @@ void train(const Group& world, const Store& store, const Flags& flags) {
       describe_run(world, flags, architecture, model.weights().elements(), data);
   if (leads) {
     tell(summary, data.notes);
-    tell({}, find_waste(world.size(), trainer, options));
+    tell({}, find_waste(world.size(), trainer, options, data.train.size()));
     const std::int64_t done = trainer.progress().steps;
     if (flags.resume)
       tell({done > 0
@@ -185,8 +186,8 @@ void train(const Group& world, const Store& store, const Flags& flags) {
   ProgressDisplay* const own_display = leads ? &display : nullptr;
   std::optional<RunKeeper> keeper;
   if (flags.out)
-    keeper.emplace(world, trainer, Recipe{settings, to_json(data.schema)}, flags.checkpoint_every,
-                   folder ? &*folder : nullptr, own_display);
+    keeper.emplace(world, trainer, recipe, flags.checkpoint_every, folder ? &*folder : nullptr,
+                   own_display);
   const std::int64_t steps_before = trainer.progress().steps;
   Progress progress =
       trainer.fit(&data.test, keeper ? static_cast<TrainingObserver*>(&*keeper) : own_display);
@@ -213,15 +214,17 @@ void train(const Group& world, const Store& store, const Flags& flags) {
   world.reduce(result.peak_memory_mib, 0, ReduceOp::max);
   report::Recordings recordings = keeper ? report::gather_recordings(world) : report::Recordings();
   if (folder && keeper) {
-    save_model(folder->path() / "model.safetensors", model, architecture, data.schema);
+    save_model(folder->path() / "model.safetensors", model, architecture, data.schema,
+               progress.steps);
     summary.push_back(fmt::format("{} steps  {}  digest {}", progress.steps,
                                   describe(result.figures), result.digest));
     std::error_code ignored;
     const bool reports = has_steps_left || !exists(folder->path() / "report.html", ignored);
     if (reports)
-      detail::replace_file(folder->path() / "report.html",
-                           report::to_html({folder->path(), summary, settings, keeper->history(),
-                                            data.schema, model, data.test, std::move(recordings)}));
+      detail::replace_file(
+          folder->path() / "report.html",
+          report::to_html({folder->path(), summary, flags.command_line, settings, keeper->history(),
+                           data.schema, model, data.test, std::move(recordings)}));
     tell({fmt::format("saved model.safetensors{} in {}", reports ? " and report.html" : "",
                       folder->path().string())},
          {});

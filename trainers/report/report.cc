@@ -112,10 +112,13 @@ std::string to_html(const Run& run) {
   for (const std::string& line : run.summary) html += "<p>" + escape(line) + "</p>\n";
   std::vector<std::vector<std::string>> settings{{"setting", "value"}};
   for (const auto& [name, value] : run.settings) settings.push_back({name, value});
+  settings.push_back({"command", run.command_line});
+  std::ranges::replace(settings.back().back(), '\n', ' ');
   html += section("Learning", "The train loss is each epoch's mean.", curves(run));
   html += test_section(run);
   html += timing_sections(run.recordings);
-  html += section("Settings", "All that decides the result.", table(settings));
+  html += section("Settings", "All that decides the result, and the command that ended the run.",
+                  table(settings));
   return page(run.name, html);
 }
 

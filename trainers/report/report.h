@@ -16,6 +16,7 @@ namespace lockstep::report {
 struct Run {
   std::string name;
   std::vector<std::string> summary;
+  std::string command_line;
   const program::Settings& settings;
   std::vector<program::Metric> history;
   const detail::Schema& schema;

@@ -10,3 +10,4 @@
 #include <lockstep/trainers/dataset.h>
 #include <lockstep/trainers/gradient_sync.h>
 #include <lockstep/trainers/trainer.h>
+#include <lockstep/trainers/weights_file.h>
