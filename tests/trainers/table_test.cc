@@ -167,6 +167,21 @@ TEST_F(Tables, AFilledCategoryIsTheSameHoweverAFileMarksIt) {
   }
 }
 
+TEST_F(Tables, AllMarksOfAMissingWordAreFilledAsOneCategory) {
+  const auto with = [&](const std::string& first, const std::string& second) {
+    std::string text = clean;
+    // Enough rows for it to look for typos.
+    for (int i = 0; i < 20; ++i) text += fmt::format("2.5,{},cat\n3.5,{},cat\n", first, second);
+    return read(text, {.missing = Missing::fill});
+  };
+  const detail::Data empty = with("", "");
+  for (const detail::Data& marked : {with("NA", "NA"), with("?", "null"), with("", "n/a")}) {
+    EXPECT_EQ(to_json(marked.schema), to_json(empty.schema));
+    EXPECT_EQ(values_of(marked.train.inputs), values_of(empty.train.inputs));
+    EXPECT_EQ(marked.notes, empty.notes);
+  }
+}
+
 TEST_F(Tables, NothingIsSilentlyReadAsANumber) {
   for (const std::string cell :
        {"1.5kg", "$3", "12%", "inf", "1e999", "0x10", "1.2.3", "#DIV/0!", "1 000"})

@@ -41,7 +41,9 @@ CategoryIndex::CategoryIndex(const std::vector<std::string>& values, const Colum
 std::int64_t CategoryIndex::find(std::int64_t row) {
   const auto [entry, is_new] = by_bits_.try_emplace(column_.bits(row), -1);
   if (!is_new) return entry->second;
-  const auto found = by_identity_.find(column_.identity(row));
+  auto found = by_identity_.find(column_.identity(row));
+  if (found == by_identity_.end() && may_be_missing_category(column_.spelling(row)))
+    found = by_identity_.find(Identity(""));
   return entry->second = found == by_identity_.end() ? -1 : found->second;
 }
 
@@ -51,15 +53,14 @@ bool may_be_missing_category(std::string_view cell) {
 
 void warn_of_odd_categories(const Table& table, const Column& column,
                             const std::vector<std::string>& values, const RowList& rows,
-                            bool fills_missing, Notes& notes) {
+                            Notes& notes) {
   if (values.empty()) return;
   const auto warn = [&](const std::string& oddity) {
     notes.push_back(fmt::format("{}, column {}: {}", table.name, quote(column.name), oddity));
   };
   if (!column.merged_spellings().empty())
     warn(column.merged_spellings() + " are one number, and so count as one value");
-  if (const auto mark = std::ranges::find_if(values, marks_missing_word);
-      mark != values.end() && !fills_missing)
+  if (const auto mark = std::ranges::find_if(values, marks_missing_word); mark != values.end())
     warn(quote(*mark) +
          " counts as a value of its own; if it marks missing ones, pass --missing fill or drop");
   const auto is_amount = [](const std::string& value) {
@@ -76,7 +77,7 @@ void warn_of_odd_categories(const Table& table, const Column& column,
   std::vector<std::int64_t> counts(values.size());
   for (const std::int64_t row : rows) ++counts.at(index.find(row));
   const auto lone = std::ranges::find_if(rows, [&](std::int64_t row) {
-    return counts.at(index.find(row)) == 1 && !column.is_empty(row);
+    return counts.at(index.find(row)) == 1 && !values[index.find(row)].empty();
   });
   if (lone != rows.end())
     warn(fmt::format("only row {} has {}; check its spelling", table.row_numbers[*lone],

@@ -21,7 +21,7 @@ class CategoryIndex {
  public:
   CategoryIndex(const std::vector<std::string>& values, const Column& column);
 
-  /// -1 if it is none of them.
+  /// -1 if it is none of them. A mark such as "NA" that is not one of them counts as empty.
   std::int64_t find(std::int64_t row);
 
  private:
@@ -33,11 +33,11 @@ class CategoryIndex {
 /// Whether it is empty, or a mark such as "NA".
 bool may_be_missing_category(std::string_view cell);
 
-/// Warns of what was probably not meant as one of the column's `values`: a typo, a date or, unless
-/// missing values are being filled, a mark for one.
+/// Warns of what was probably not meant as one of the column's `values`: a typo, a mark for a
+/// missing value, a date.
 void warn_of_odd_categories(const Table& table, const Column& column,
                             const std::vector<std::string>& values, const RowList& rows,
-                            bool fills_missing, Notes& notes);
+                            Notes& notes);
 
 /// Such as "'cat', 'dog', 'eel' and 7 more".
 std::string list_some(const std::vector<std::string>& values, std::size_t most = 6);

@@ -72,8 +72,7 @@ class Sheet {
     return rows;
   }
 
-  Tensor encode_inputs(const Schema& schema, const RowList& rows, Notes& notes) const {
-    const std::int64_t inputs = schema.inputs;
+  Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Notes& notes) const {
     if (rows.size() * inputs * sizeof(float) > most_data_bytes()) {
       bad_input(
           "{} rows of {} inputs take over a third of this host's memory; leave columns of {} out "
@@ -84,8 +83,7 @@ class Sheet {
     float* first = encoded.data();
     for (std::size_t i = 0; i < fields_.size(); first += fields_[i++].inputs()) {
       if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs);
-      if (fields_[i].role == Role::category)
-        encode_categories(i, rows, first, inputs, schema.fills_missing, notes);
+      if (fields_[i].role == Role::category) encode_categories(i, rows, first, inputs, notes);
     }
     return encoded;
   }
@@ -138,18 +136,11 @@ class Sheet {
   }
 
   void encode_categories(std::size_t field, const RowList& rows, float* out, std::int64_t pitch,
-                         bool fills_missing, Notes& notes) const {
-    const std::vector<std::string>& categories = fields_[field].categories;
-    CategoryIndex index(categories, column(field));
-    // One program writes "NA" where another leaves the cell empty.
-    const auto missing = fills_missing ? std::ranges::find_if(categories, may_be_missing_category)
-                                       : categories.end();
+                         Notes& notes) const {
+    CategoryIndex index(fields_[field].categories, column(field));
     RowList unknown;
     for (std::size_t i = 0; i < rows.size(); ++i) {
-      std::int64_t category = index.find(rows[i]);
-      if (category < 0 && missing != categories.end() &&
-          may_be_missing_category(column(field).spelling(rows[i])))
-        category = missing - categories.begin();
+      const std::int64_t category = index.find(rows[i]);
       category < 0 ? unknown.push_back(rows[i]) : void(out[(i * pitch) + category] = 1);
     }
     if (unknown.empty()) return;
@@ -214,7 +205,7 @@ Data read_table_data(const DataRequest& request) {
   Schema& schema = data.schema;
   const Missing policy = policy_for(request);
   const auto encode = [&](const Sheet& sheet, const RowList& rows) {
-    return Samples{sheet.encode_inputs(schema, rows, data.notes),
+    return Samples{sheet.encode_inputs(schema.inputs, rows, data.notes),
                    encode_targets(schema, sheet.targets(), rows)};
   };
 
@@ -231,14 +222,15 @@ Data read_table_data(const DataRequest& request) {
       if (field.role == Role::target) schema.target = field.name;
       if (field.role == Role::number || field.role == Role::category)
         fit_field(field, sheet.column(i), rows, training, table.name);
+      // However a file marks them, the missing values are one category.
+      if (schema.fills_missing && std::erase_if(field.categories, may_be_missing_category) > 0)
+        field.categories.emplace(field.categories.begin());
       if (field.role == Role::category)
-        warn_of_odd_categories(table, sheet.column(i), field.categories, rows, schema.fills_missing,
-                               data.notes);
+        warn_of_odd_categories(table, sheet.column(i), field.categories, rows, data.notes);
       schema.inputs += field.inputs();
     }
     fit_targets(schema, sheet.targets(), rows, training, request.classifies);
-    warn_of_odd_categories(table, sheet.targets().columns.front(), schema.labels, rows,
-                           schema.fills_missing, data.notes);
+    warn_of_odd_categories(table, sheet.targets().columns.front(), schema.labels, rows, data.notes);
   }
   data.train = encode(sheet, training);
   if (!request.test_path) {
@@ -271,7 +263,7 @@ Data read_table_inputs(const DataRequest& request) {
   data.blanks = table.blanks;
   const Sheet sheet(table, schema.fields, find_columns(schema.fields, table, false));
   data.test.inputs = sheet.encode_inputs(
-      schema, sheet.usable_rows(policy_for(request), true, data.notes), data.notes);
+      schema.inputs, sheet.usable_rows(policy_for(request), true, data.notes), data.notes);
   return data;
 }
 
