@@ -1,4 +1,7 @@
+#include <limits>
+
 #include <lockstep/lockstep.h>
+#include <lockstep/testing/ranks.h>
 
 #include "tests/support/values.h"
 #include "tests/trainers/files.h"
@@ -43,6 +46,26 @@ TEST_F(WeightsFile, OneThatDoesNotFitIsRefusedAndChangesNothing) {
   EXPECT_EQ(values_of(model.weights()), values_of(net(2).weights()));
   EXPECT_TRUE(is_error(error_from([&] { save_weights(model, path("no/folder")); }),
                        ErrorKind::storage, {"no/folder"}));
+}
+
+TEST_F(WeightsFile, AWeightThatIsNotFiniteLeavesTheLastGoodFile) {
+  nn::Model model = net(1);
+  save_weights(model, path("w"));
+  const std::string good = read_file(path("w"));
+  fill(model.weights().slice(0, 0, 1), std::numeric_limits<float>::quiet_NaN());
+  EXPECT_TRUE(is_error(error_from([&] { save_weights(model, path("w")); }), ErrorKind::diverged,
+                       {"not finite", "was not written"}));
+  EXPECT_EQ(read_file(path("w")), good);
+}
+
+TEST_F(WeightsFile, AModelThatIsSplitOverRanksIsRefused) {
+  on_ranks(2, [&](Group& world) {
+    nn::Model model(nn::ColumnParallelLinear(world, 3, 4));
+    EXPECT_TRUE(is_error(error_from([&] { save_weights(model, path("w")); }), ErrorKind::argument,
+                         {"only a share"}));
+    EXPECT_TRUE(is_error(error_from([&] { load_weights(model, path("w")); }), ErrorKind::argument,
+                         {"only a share"}));
+  });
 }
 
 }  // namespace

@@ -6,13 +6,31 @@
 
 #include <lockstep/tensor/ops.h>
 
+#include "comm/errors.h"
 #include "trainers/data/encoding.h"
+#include "trainers/loss_monitor.h"
 
 namespace lockstep {
+namespace {
+
+/// Equal shares have equal names and shapes, so one rank's would load into any other's.
+void check_is_whole(const nn::Model& model) {
+  if (model.communicates()) {
+    detail::bad_argument(
+        "a weights file holds a whole model, but a layer of this one communicates, so each rank "
+        "may "
+        "have only a share");
+  }
+}
+
+}  // namespace
 
 void detail::save_weights_with(Metadata metadata, const nn::Model& model,
                                const std::filesystem::path& path) {
+  check_is_whole(model);
   const Tensor weights = to(model.weights(), Device::cpu);
+  if (!is_finite(weights))
+    report_divergence(fmt::format("a weight is not finite, so {} was not written", path.string()));
   NamedArrays arrays;
   for (const nn::Parameter* parameter : model.parameters())
     arrays.emplace_back(parameter->name(), parameter->within(weights.view()));
@@ -26,6 +44,7 @@ void save_weights(const nn::Model& model, const std::filesystem::path& path) {
 
 void load_weights(nn::Model& model, const std::filesystem::path& path) {
   using detail::quote;
+  check_is_whole(model);
   const std::string bytes = detail::read_safetensors_bytes(path);
   const detail::Safetensors file(path, bytes);
   for (const auto& [name, entry] : file.entries()) {
