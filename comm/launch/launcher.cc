@@ -131,14 +131,13 @@ class Launcher {
     }
   }
 
-  /// Ctrl-C ends a `tee` that reads our output, and a hangup closes the terminal, perhaps before
-  /// the signal has been seen here. Neither may cut short the ranks' saving.
+  /// Ctrl-C ends a `tee` that reads our output, perhaps before the signal has been seen here. That
+  /// may not cut short the ranks' saving.
   void lose_output(int fd) {
     if (stop_signal_) return;
     const bool pipe_broke = errno == EPIPE && !sigpipe_if_heeded_.empty();
-    const bool terminal_closed = errno == EIO;
     const std::string reason = last_system_error();
-    if ((pipe_broke || terminal_closed) && std::ranges::all_of(ranks_, &Rank::promised_to_stop)) {
+    if (pipe_broke && std::ranges::all_of(ranks_, &Rank::promised_to_stop)) {
       stop(SIGTERM);
     } else if (pipe_broke) {
       std::signal(SIGPIPE, SIG_DFL);
