@@ -137,9 +137,16 @@ TEST_F(Resume, AModelThatItsRunHasPassedGetsAWarning) {
   result_of(run + "--steps 3");
   const std::string early = read_file(model);
   EXPECT_THAT(from_it().err, Not(HasSubstr("warning")));
+  write("run/checkpoint-000000999.safetensors", "damaged");
+  EXPECT_THAT(from_it().err, Not(HasSubstr("warning")));
+  const std::string early_report = read_file(path("run/report.html"));
   result_of(run + "--steps 5 --resume");
   write("run/model.safetensors", early);
+  write("run/report.html", early_report);
   EXPECT_TRUE(says(from_it().err, {"is from step 3", "checkpoint of step 5", "--resume"}));
+  result_of(run + "--steps 1 --resume");
+  EXPECT_THAT(from_it().err, Not(HasSubstr("warning")));
+  EXPECT_THAT(read_file(path("run/report.html")), HasSubstr("<p>5 steps"));
   fs::remove(model);
   EXPECT_TRUE(is_refusal(from_it(), {"no model yet", "checkpoint of step 5", "--resume"}));
 }
@@ -151,6 +158,8 @@ TEST_F(Resume, AForgottenFlagForTheDataIsNamedByItsEffect) {
   EXPECT_TRUE(is_refusal(trainer(table), {"the target was", "and is now 'species'"}));
   EXPECT_TRUE(is_refusal(trainer(table + " --target 1 --ignore species"),
                          {"column 'species' was a category and is now left out"}));
+  EXPECT_TRUE(is_refusal(trainer(table + " --target 1 --missing fill"),
+                         {"--missing was refuse or drop and is now fill"}));
   EXPECT_THAT(read_file(path("run/report.html")), HasSubstr("--target 1"));
 }
 

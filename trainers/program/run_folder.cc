@@ -46,6 +46,27 @@ NewestFirst checkpoints_in(const fs::path& out) {
   return found;
 }
 
+RunFolder::File read_intact(const fs::path& checkpoint) {
+  RunFolder::File file{checkpoint, detail::read_safetensors_bytes(checkpoint)};
+  check_intact(file.name, file.bytes);
+  return file;
+}
+
+/// The step from which --resume would go on in `folder`, if that is after `step`.
+std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& folder) {
+  std::error_code ignored;
+  for (const auto& [steps, checkpoint] : checkpoints_in(folder, ignored)) {
+    if (steps <= step) break;
+    try {
+      read_intact(checkpoint);
+      return steps;
+    } catch (const Error&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
@@ -83,8 +104,7 @@ std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
   std::vector<std::string> problems;
   for (const auto& [steps, checkpoint] : all) {
     try {
-      File file{checkpoint, detail::read_safetensors_bytes(checkpoint)};
-      check_intact(file.name, file.bytes);
+      File file = read_intact(checkpoint);
       for (const std::string& problem : problems)
         detail::print_warning(problem + "; falling back to the checkpoint before");
       last_intact_ = steps;
@@ -117,23 +137,31 @@ void RunFolder::add_checkpoint(const TrainerState& state, const Recipe& recipe) 
   last_intact_ = state.steps;
 }
 
-SavedModel read_initial_model(fs::path path, bool warns) {
-  std::error_code ignored;
-  if (is_directory(path, ignored)) path /= "model.safetensors";
-  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
-  const NewestFirst beside = checkpoints_in(folder, ignored);
-  if (beside.empty() || path.filename() != "model.safetensors") return read_model(path);
+bool RunFolder::has_model_from_before(std::int64_t steps) const try {
+  return read_model(path_ / "model.safetensors").steps.value_or(steps) < steps;
+} catch (const Error&) {
+  return false;
+}
 
-  const std::int64_t newest = beside.begin()->first;
-  const std::string advice = fmt::format(
-      "a checkpoint of step {}. Finish the run with --resume; with --steps 1 too, that only "
-      "writes the checkpoint's model",
-      newest);
-  if (!is_there(path)) bad_input("{} has no model yet, but {}", folder.string(), advice);
+SavedModel read_initial_model(fs::path path, bool warns) {
+  if (std::error_code ignored; is_directory(path, ignored)) path /= "model.safetensors";
+  if (path.filename() != "model.safetensors") return read_model(path);
+
+  const fs::path folder = path.has_parent_path() ? path.parent_path() : ".";
+  const auto advice = [](std::int64_t steps) {
+    return fmt::format(
+        "a checkpoint of step {}. Finish the run with its own flags and --resume; with --steps 1 "
+        "too, that only writes the checkpoint's model",
+        steps);
+  };
+  if (const auto later = is_there(path) ? std::nullopt : resumable_after(-1, folder))
+    bad_input("{} has no model yet, but {}", folder.string(), advice(*later));
   SavedModel saved = read_model(path);
-  if (const std::int64_t steps = saved.steps.value_or(newest); warns && steps < newest)
-    detail::print_warning(
-        fmt::format("{} is from step {}, but its run has {}", path.string(), steps, advice));
+  if (!warns || !saved.steps) return saved;
+  if (const auto later = resumable_after(*saved.steps, folder)) {
+    detail::print_warning(fmt::format("{} is from step {}, but its run has {}", path.string(),
+                                      *saved.steps, advice(*later)));
+  }
   return saved;
 }
 

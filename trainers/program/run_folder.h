@@ -31,6 +31,9 @@ class RunFolder {
   /// Keeps the one before too, and removes older ones.
   void add_checkpoint(const TrainerState& state, const Recipe& recipe);
 
+  /// Whether its model, and so its report, are from an earlier step than that.
+  bool has_model_from_before(std::int64_t steps) const;
+
  private:
   std::filesystem::path path_;
   detail::Descriptor lock_;

@@ -15,6 +15,7 @@ namespace lockstep::program {
 namespace {
 
 /// The first thing that the flags for the data made differ, which says more than its hash can.
+/// The hash does not even change if a table with no gaps gains or loses --missing fill.
 std::optional<std::string> change_in_reading(const Recipe& of_checkpoint,
                                              const Recipe& of_flags) try {
   using detail::quote;
@@ -38,8 +39,8 @@ std::optional<std::string> change_in_reading(const Recipe& of_checkpoint,
   if (then.classifies() != now.classifies())
     return change("the task", task(then.classifies()), task(now.classifies()));
   if (then.fills_missing == now.fills_missing) return std::nullopt;
-  return then.fills_missing ? "--missing was fill and is not now"
-                            : "--missing was not fill and is now";
+  const auto missing = [](bool fills) { return fills ? "fill" : "refuse or drop"; };
+  return change("--missing", missing(then.fills_missing), missing(now.fills_missing));
 } catch (const std::invalid_argument&) {
   return std::nullopt;
 }
@@ -82,6 +83,9 @@ detail::Notes compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_f
   const Settings& now = of_flags.settings;
   detail::Notes notes;
   std::vector<std::string> differences;
+  const std::optional<std::string> in_reading = change_in_reading(of_checkpoint, of_flags);
+  if (in_reading) differences.push_back(*in_reading);
+  const auto counts_in = [](const std::string& data) { return data.substr(0, data.find(',')); };
   for (const auto& [name, value] : now) {
     const std::string before = then.contains(name) ? then.at(name) : "unknown";
     if (before == value) continue;
@@ -95,10 +99,7 @@ detail::Notes compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_f
             "--epochs {} stretches a schedule that spanned {}, so the learning rate rises again",
             value, before));
       }
-    } else if (const auto change =
-                   name == "data" ? change_in_reading(of_checkpoint, of_flags) : std::nullopt) {
-      differences.push_back(*change);
-    } else {
+    } else if (name != "data" || !in_reading || counts_in(before) != counts_in(value)) {
       differences.push_back(fmt::format("{} was {} and is now {}", name, before, value));
     }
   }

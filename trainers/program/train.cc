@@ -214,12 +214,13 @@ void train(const Group& world, const Store& store, const Flags& flags) {
   world.reduce(result.peak_memory_mib, 0, ReduceOp::max);
   report::Recordings recordings = keeper ? report::gather_recordings(world) : report::Recordings();
   if (folder && keeper) {
+    std::error_code ignored;
+    const bool reports = has_steps_left || !exists(folder->path() / "report.html", ignored) ||
+                         folder->has_model_from_before(progress.steps);
     save_model(folder->path() / "model.safetensors", model, architecture, data.schema,
                progress.steps);
     summary.push_back(fmt::format("{} steps  {}  digest {}", progress.steps,
                                   describe(result.figures), result.digest));
-    std::error_code ignored;
-    const bool reports = has_steps_left || !exists(folder->path() / "report.html", ignored);
     if (reports)
       detail::replace_file(
           folder->path() / "report.html",
