@@ -12,6 +12,7 @@ lockstep_library(comm
   text.cc
   version.cc
   control/coordinator.cc
+  control/delay_watch.cc
   control/diagnosis.cc
   control/key_values.cc
   control/link.cc

@@ -75,6 +75,7 @@ lockstep_test(comm_test
     comm/backends_test.cc
     comm/buffer_test.cc
     comm/coordinator_test.cc
+    comm/delay_watch_test.cc
     comm/launcher_test.cc
     comm/safety_test.cc
     comm/shm_test.cc

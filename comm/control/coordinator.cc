@@ -294,7 +294,8 @@ void Coordinator::conclude_survey() {
   if (auto failure = find_timeout(positions_); failure && suspected_cycle_.empty()) {
     fail(std::move(*failure));
   }
-  warn_of_delay();
+  if (const auto warning = delays_.review(positions_, now_); warning && !failure_)
+    actions_.warn(*warning);
   if (survey_again_) begin_survey();
 }
 
@@ -305,15 +306,6 @@ void Coordinator::look_for_deadlock() {
   if (cycle.empty()) return;
   if (before == suspected_cycle_) fail(explain_deadlock(positions_, cycle));
   survey_again_ = true;
-}
-
-void Coordinator::warn_of_delay() {
-  const std::optional<Delay> delay = find_delay(positions_);
-  if (!delay || failure_) return;
-  const Standstill late = standstill_of(delay->ranks);
-  const auto is_news = [&](const auto& rank) { return !warned_about_.contains(rank); };
-  if (std::ranges::any_of(late, is_news)) actions_.warn(delay->warning);
-  warned_about_ = {late.begin(), late.end()};
 }
 
 Coordinator::Standstill Coordinator::standstill_of(const std::vector<int>& ranks) const {

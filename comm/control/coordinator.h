@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "comm/control/delay_watch.h"
 #include "comm/control/diagnosis.h"
 #include "comm/control/messages.h"
 
@@ -78,7 +79,6 @@ class Coordinator {
   void record(int rank, const Position& position);
   void conclude_survey();
   void look_for_deadlock();
-  void warn_of_delay();
 
   int world_size() const { return static_cast<int>(ranks_.size()); }
   bool all_ready() const;
@@ -107,7 +107,7 @@ class Coordinator {
   using Standstill = std::vector<std::pair<int, std::uint64_t>>;
   Standstill standstill_of(const std::vector<int>& ranks) const;
   Standstill suspected_cycle_;
-  std::set<std::pair<int, std::uint64_t>> warned_about_;
+  DelayWatch delays_;
 };
 
 }  // namespace lockstep::detail

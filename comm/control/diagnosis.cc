@@ -339,7 +339,7 @@ std::optional<Delay> find_delay(const Positions& positions) {
       fmt::format("{} {} {}: rank {} has waited {:.0f} s in {} at {}; the job goes on",
                   name_ranks(late), verb_for(late, "is", "are"), frozen ? "not answering" : "slow",
                   waiters.front(), waiter.waited, waiter.call.name, waiter.call.place);
-  return Delay{std::move(late), std::move(warning)};
+  return Delay{std::move(late), waiters, std::move(warning)};
 }
 
 }  // namespace lockstep::detail

@@ -38,6 +38,7 @@ std::string explain_vanishing(std::string_view process);
 
 struct Delay {
   std::vector<int> ranks;  ///< Those that others are waiting for.
+  std::vector<int> waiters;
   std::string warning;
 };
 

@@ -257,7 +257,7 @@ TEST_P(Mistakes, ASlowRankAtTheEndOfAChainIsWarnedOfOnceAndTheJobGoesOn) {
           },
           {.heartbeat_limit = Seconds(3), .slow_warning = Seconds(1.5)});
   EXPECT_EQ(outcome.status, 0) << outcome.log;
-  EXPECT_EQ(lines_of(outcome.log).size(), 1);
+  EXPECT_EQ(lines_of(outcome.log).size(), 1) << outcome.log;
   EXPECT_TRUE(
       says(outcome.log, {"warning: rank 3 is slow", "mistakes_test.cc:", "the job goes on"}));
 }
