@@ -83,6 +83,8 @@ TEST_P(Deaths, ARankCrashesIsKilledOrExits) {
                {ErrorKind::finished, {0}, {"without calling barrier"}, {0}});
 }
 
+constexpr std::size_t slow_to_transfer = std::size_t{under_thread_sanitizer ? 16 : 256} << 20;
+
 /// Returns once a part of a message is in `data`.
 void await_first_bytes(const std::vector<std::uint8_t>& data) {
   while (peek(data[std::size_t{1} << 20]) == 0) std::this_thread::yield();
@@ -90,7 +92,7 @@ void await_first_bytes(const std::vector<std::uint8_t>& data) {
 
 /// Rank 1 gets `signal` once a part of a large message has reached it.
 void interrupt_large_transfer(const Group& world, int signal) {
-  std::vector<std::uint8_t> data(std::size_t{256} << 20, world.rank() == 1 ? 0 : 1);
+  std::vector<std::uint8_t> data(slow_to_transfer, world.rank() == 1 ? 0 : 1);
   if (world.rank() == 1) {
     std::thread([&data, signal] {
       await_first_bytes(data);
@@ -123,8 +125,8 @@ TEST_P(Deaths, ASenderIsKilledInMidTransferAndTheBufferCanBeFreed) {
   const JobOutcome outcome = run(2, [](Group& world) {
     int sender = getpid();
     world.broadcast(sender, 0);
-    auto data = std::make_unique<std::vector<std::uint8_t>>(std::size_t{256} << 20,
-                                                            world.rank() == 0 ? 1 : 0);
+    auto data =
+        std::make_unique<std::vector<std::uint8_t>>(slow_to_transfer, world.rank() == 0 ? 1 : 0);
     while (world.rank() == 0) world.send(*data, 1);
     std::thread killer([&] {
       await_first_bytes(*data);
