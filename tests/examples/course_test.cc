@@ -63,8 +63,10 @@ TEST_P(Course, PrintsWhatTheGuideShows) {
     for (const auto& [command, output] : transcripts) {
       SCOPED_TRACE(::testing::Message() << command << " on " << backend);
       const std::string script = std::regex_replace(command, std::regex("build/"), "\"$$0\"/");
+      // On busy cores, one of a lesson's groups can rightly be called slow.
       const ProgramResult result =
-          Program({"sh", "-c", "exec env " + script, built("")}, {{"LOCKSTEP_BACKEND", backend}})
+          Program({"sh", "-c", "exec env " + script, built("")},
+                  {{"LOCKSTEP_BACKEND", backend}, {"LOCKSTEP_SLOW_WARNING", "0"}})
               .wait(Seconds(200));
       EXPECT_EQ(comparable(result.out + result.err), comparable(output));
       EXPECT_EQ(result.status != 0, output.find(lesson + ": ") != std::string::npos);

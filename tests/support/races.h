@@ -11,7 +11,7 @@ inline constexpr bool under_thread_sanitizer = false;
 
 /// Reads a value that an operation in flight is writing, to see how far it has come.
 template <class T>
-[[gnu::no_sanitize("thread")]] T peek(const volatile T& value) {
+[[gnu::no_sanitize_thread]] T peek(const volatile T& value) {
   return value;
 }
 
