@@ -19,8 +19,15 @@ lockstep_benchmark(barrier barrier.cc lockstep::comm)
 lockstep_benchmark(peak peak.cc)
 lockstep_benchmark(gloo_all_reduce peers/gloo_all_reduce.cc lockstep_gloo Threads::Threads)
 
-set(MPI_CXX_SKIP_MPICXX ON)
-find_package(MPI QUIET COMPONENTS CXX)
+# Debian ships mpicxx with mpirun, apart from the headers that it names. FindMPI trusts it, and then
+# stops the whole configuration, so see first that it can read mpi.h.
+find_program(MPI_CXX_COMPILER mpicxx)
+execute_process(COMMAND ${MPI_CXX_COMPILER} -E -include mpi.h -x c++ /dev/null
+  RESULT_VARIABLE mpi_header_status OUTPUT_QUIET ERROR_QUIET)
+if(mpi_header_status EQUAL 0)
+  set(MPI_CXX_SKIP_MPICXX ON)
+  find_package(MPI QUIET COMPONENTS CXX)
+endif()
 if(MPI_FOUND)
   lockstep_benchmark(mpi_all_reduce peers/mpi_all_reduce.cc MPI::MPI_CXX)
 endif()

@@ -157,6 +157,10 @@ add_subdirectory(docs)
 add_subdirectory(fuzz)
 add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering.sh ${PROJECT_SOURCE_DIR})
 
+add_test(NAME Package.mpi_without_headers
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/mpi_without_headers.sh ${PROJECT_SOURCE_DIR})
+set_tests_properties(Package.mpi_without_headers PROPERTIES LABELS package TIMEOUT 300)
+
 if(LOCKSTEP_INSTALL)
   foreach(route install deb fetch)
     add_test(NAME Package.${route}
