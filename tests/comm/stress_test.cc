@@ -152,7 +152,8 @@ TEST_P(Soak, ManyCollectivesAndGroupsLeaveMemoryAndDescriptorsFlat) {
     EXPECT_LT(mallinfo2().uordblks, heap_before + 10'000);
     world.barrier();  // A rank that left would close descriptors that others are counting.
   };
-  on_ranks(2, body, {.job = {.backend = GetParam()}, .deadline = Seconds(280)});
+  const Seconds deadline(std::max(280, trials()));  // A trial adds 1,000 collectives.
+  on_ranks(2, body, {.job = {.backend = GetParam()}, .deadline = deadline});
 }
 
 }  // namespace
