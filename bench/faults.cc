@@ -17,6 +17,7 @@
 #include <lockstep/comm/comm.h>
 
 #include "comm/launch/process.h"
+#include "comm/text.h"
 #include "tests/support/by_hand.h"
 #include "tests/support/two_hosts.h"
 
@@ -160,7 +161,7 @@ int main(int argc, char** argv) try {
         return lockstep::run(argc, argv, fault.body, {.world_size = ranks});
     }
   }
-  const int rounds = argc == 1 ? 3 : std::atoi(argv[1]);
+  const int rounds = argc == 1 ? 3 : lockstep::detail::parse_number<int>(argv[1]).value_or(0);
   if (argc > 2 || rounds < 1) throw std::runtime_error("usage: fault-bench [ROUNDS]");
   measure_all(rounds);
   return 0;
