@@ -13,6 +13,7 @@
 #include "comm/launch/process.h"
 #include "comm/net/descriptor.h"
 #include "comm/text.h"
+#include "testing/patience.h"
 
 namespace lockstep::testing {
 namespace {
@@ -22,7 +23,7 @@ template <class Done>
 bool poll_until(Done done, Seconds deadline) {
   const auto start = std::chrono::steady_clock::now();
   while (!done()) {
-    if (std::chrono::steady_clock::now() - start > deadline) return false;
+    if (std::chrono::steady_clock::now() - start > patient(deadline)) return false;
     std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
   return true;
@@ -74,7 +75,7 @@ void Program::await_output(std::string_view text, Seconds deadline) {
 
 ProgramResult Program::wait(Seconds deadline) {
   if (!poll_until([&] { return process_->poll().has_value(); }, deadline)) {
-    give_up("was still running after " + detail::name_duration(deadline));
+    give_up("was still running after " + detail::name_duration(patient(deadline)));
   }
   return {detail::shell_status(process_->poll().value_or(0)), out(), err()};
 }

@@ -13,6 +13,7 @@
 #include "comm/errors.h"
 #include "comm/launch/launcher.h"
 #include "comm/launch/settings.h"
+#include "testing/patience.h"
 #include "testing/rank_side.h"
 #include "testing/records.h"
 
@@ -97,8 +98,8 @@ JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path
       (fd == STDOUT_FILENO ? job.ranks[rank].out : job.ranks[rank].err) += lines;
     }
   };
-  const detail::LaunchResult result =
-      detail::launch({command_for_ranks(directory), world_size, capture, options.deadline});
+  const detail::LaunchResult result = detail::launch(
+      {command_for_ranks(directory), world_size, capture, patient(options.deadline)});
   job.status = result.status;
   stop_signal = result.stop_signal;
   if (result.failure) job.failure = {*result.failure};
@@ -163,8 +164,12 @@ JobOutcome run_or_replay(int world_size, const RankBody& body, const RunOptions&
   std::optional<int> stop_signal;
   JobOutcome outcome = outcome_of(
       history.emplace_back(launch_ranks(world_size, options, directory.path(), stop_signal)));
-  // Ctrl-C is meant for the test program, and not for this one job.
-  if (stop_signal) std::raise(*stop_signal);
+  if (stop_signal) {
+    // Ctrl-C is meant for the test program. If the job hung, its output may say where.
+    show_output(outcome);
+    std::cout << outcome.log << std::flush;
+    std::raise(*stop_signal);
+  }
   const bool ended_by_assertion = replay_findings(directory.path(), world_size);
   if (fails_at) {
     show_output(outcome);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "testing/patience.h"
 #include "tests/backends/setups.h"
 #include "tests/support/expect.h"
 

@@ -145,11 +145,13 @@ TEST_P(Deaths, ASenderIsKilledInMidTransferAndTheBufferCanBeFreed) {
 }
 
 TEST_P(Deaths, ARankFreezesInMidTransfer) {
+  const Seconds limit = patient(Seconds(3));
   const JobOutcome outcome = run(3, [](Group& world) { interrupt_large_transfer(world, SIGSTOP); },
-                                 {.heartbeat_limit = Seconds(3)});
+                                 {.heartbeat_limit = limit});
   expect_cause(outcome, {ErrorKind::unresponsive,
                          {1},
-                         {"rank 1 (pid ", "no heartbeat for 3 s", "LOCKSTEP_HEARTBEAT_LIMIT=0"},
+                         {"rank 1 (pid ", "no heartbeat for " + detail::name_duration(limit),
+                          "LOCKSTEP_HEARTBEAT_LIMIT=0"},
                          {1}});
 }
 

@@ -235,8 +235,11 @@ TEST_P(Mistakes, ARankReturnsWithoutReceiving) {
 
 TEST_P(Mistakes, ALiveRankThatNeverArrivesRunsIntoTheTimeout) {
   const JobOutcome outcome =
-      run(3, [](Group& world) { world.rank() == 1 ? sleep_for(50) : world.barrier(); },
-          {.timeout = Seconds(3)});
+      run(3,
+          [](Group& world) {
+            world.rank() == 1 ? sleep_for(patient(Seconds(50)).count()) : world.barrier();
+          },
+          {.timeout = patient(Seconds(3))});
   expect_cause(outcome,
                {ErrorKind::timeout, {1}, {"in barrier", "waiting for rank 1", "--timeout"}, {1}});
 }
@@ -249,13 +252,13 @@ TEST_P(Mistakes, ASlowRankAtTheEndOfAChainIsWarnedOfOnceAndTheJobGoesOn) {
           [](Group& world) {
             int x = 0;
             // It computes for longer than the heartbeat limit.
-            const auto until = std::chrono::steady_clock::now() + Seconds(4);
+            const auto until = std::chrono::steady_clock::now() + patient(Seconds(4));
             while (world.rank() == 3 && std::chrono::steady_clock::now() < until) x = 0;
             if (world.rank() == 2) world.recv(x, 3);
             if (world.rank() == 3) world.send(x, 2);
             world.barrier();
           },
-          {.heartbeat_limit = Seconds(3), .slow_warning = Seconds(1.5)});
+          {.heartbeat_limit = patient(Seconds(3)), .slow_warning = patient(Seconds(1.5))});
   EXPECT_EQ(outcome.status, 0) << outcome.log;
   EXPECT_EQ(lines_of(outcome.log).size(), 1) << outcome.log;
   EXPECT_TRUE(

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <csignal>
 #include <filesystem>
 #include <set>
 
@@ -65,6 +66,19 @@ TEST(Ranks, AHangEndsAtTheDeadline) {
   const ProgramResult result = run_sample("Hangs");
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.out, HasSubstr("missed its deadline of 1 s"));
+}
+
+TEST(Ranks, PatienceMultipliesTheDeadline) {
+  EXPECT_THAT(run_sample("Hangs", {{"LOCKSTEP_TEST_PATIENCE", "1.5"}}).out,
+              HasSubstr("missed its deadline of 1.5 s"));
+  EXPECT_THAT(run_sample("Passes", {{"LOCKSTEP_TEST_PATIENCE", "much"}}).out,
+              HasSubstr("LOCKSTEP_TEST_PATIENCE must be a number from 1 to 1000, not 'much'"));
+}
+
+TEST(Ranks, ATestThatIsStoppedShowsWhatItsRanksWrote) {
+  const ProgramResult result = run_sample("IsStopped");
+  EXPECT_EQ(result.status, 128 + SIGTERM);
+  EXPECT_THAT(result.out, HasSubstr("[rank 0] stuck here"));
 }
 
 TEST(Ranks, ABodyThatNeverRanIsNoPass) {

@@ -49,6 +49,12 @@ TEST(Sample, Hangs) {
   on_ranks(2, [](Group&) { pause(); }, {.deadline = lockstep::Seconds(1)});
 }
 
+LOCKSTEP_TEST(Sample, IsStopped, 1) {
+  std::cout << "stuck here\n";
+  kill(getppid(), SIGTERM);
+  pause();
+}
+
 TEST(Sample, TakesAnotherPathInItsRanks) {
   if (std::getenv("LOCKSTEP_RANK") != nullptr) return;
   on_ranks(2, [](Group&) {});

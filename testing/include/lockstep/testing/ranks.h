@@ -66,7 +66,8 @@ struct RunOptions {
   /// Defaults, as for `lockstep::run`: LOCKSTEP_BACKEND and the like override them.
   JobOptions job;
 
-  /// Ranks that are still running by then are ended, and the job fails.
+  /// Ranks that are still running by then are ended, and the job fails. The variable
+  /// LOCKSTEP_TEST_PATIENCE multiplies this, and the deadlines of Program.
   Seconds deadline{60};
 
   /// If a rank's body returns before its fault has come, the test fails.
