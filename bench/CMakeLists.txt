@@ -8,6 +8,9 @@ target_link_libraries(fault-bench_objects PRIVATE test_support)
 
 # What run.py starts, in build/bench.
 add_custom_target(benchmarks DEPENDS trainer lockstep-bench)
+if(TARGET stand_in_trainer)
+  add_dependencies(benchmarks stand_in_trainer)
+endif()
 function(lockstep_benchmark name source)
   add_executable(${name} ${source})
   lockstep_configure(${name})

@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 import all_reduce
+import gpu_calls
 import scaling
 import startup
 import training
@@ -14,6 +15,7 @@ PARTS = {
     "all-reduce": all_reduce.compare,
     "start": startup.compare,
     "scaling": scaling.measure,
+    "gpu-calls": gpu_calls.measure,
 }
 
 

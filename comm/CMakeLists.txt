@@ -93,8 +93,8 @@ if(LOCKSTEP_HAS_NCCL)
     nccl/backlog.cc
     nccl/collectives.cc
     nccl/communicators.cc
+    nccl/environment.cc
     nccl/nccl_backend.cc
-    nccl/sharing.cc
     nccl/turns.cc)
   lockstep_formula_sources(comm nccl/recoding.cc)
 else()

@@ -54,6 +54,7 @@ struct BackendSetup {
   std::string address;  ///< A numeric address at which the other ranks can reach this one.
   Store store;          ///< With keys of the backend's own.
   Seconds timeout{};
+  Seconds start_timeout{};  ///< The longest that connecting may take.
   bool check_signatures = true;
   bool may_pin = true;
 

@@ -1,3 +1,6 @@
+#include <mutex>
+#include <vector>
+
 #include <lockstep/tensor/readback.h>
 
 #include "comm/errors.h"
@@ -7,9 +10,37 @@ namespace lockstep {
 
 namespace gpu = detail::gpu;
 
+namespace {
+
+/// Pinned floats that no Readback holds. A copy into one may still be queued, but the next owner's
+/// copy comes after it on the same stream.
+struct SpareFloats {
+  std::mutex mutex;
+  std::vector<float*> floats;
+};
+
+SpareFloats& spare() {
+  static auto& only = *new SpareFloats;
+  return only;
+}
+
+float* take_float() {
+  const std::scoped_lock lock(spare().mutex);
+  if (spare().floats.empty()) return static_cast<float*>(gpu::allocate_pinned(sizeof(float)));
+  float* const taken = spare().floats.back();
+  spare().floats.pop_back();
+  return taken;
+}
+
+void give_back(float* taken) {
+  const std::scoped_lock lock(spare().mutex);
+  spare().floats.push_back(taken);
+}
+
+}  // namespace
+
 struct Readback::Landing {
-  std::unique_ptr<void, void (*)(void*)> value{gpu::allocate_pinned(sizeof(float)),
-                                               gpu::release_pinned};
+  std::unique_ptr<float, void (*)(float*)> value{take_float(), give_back};
   gpu::Event arrival;
 };
 
@@ -37,7 +68,7 @@ float Readback::value() const {
   if (!landing_) return value_;
   gpu::wait_for(landing_->arrival);
   gpu::throw_if_complained();
-  return *static_cast<const float*>(landing_->value.get());
+  return *landing_->value;
 }
 
 }  // namespace lockstep

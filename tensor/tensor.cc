@@ -28,7 +28,7 @@ Tensor Tensor::empty(const Shape& shape, const TensorOptions& options) {
   // Never 0, for which CUDA gives a null pointer.
   const std::size_t bytes = std::max<std::size_t>(shape.elements() * size_of(dtype), 1);
   void* data = device == Device::cuda
-                   ? detail::gpu::allocate(bytes)
+                   ? detail::gpu::allocate(bytes, detail::gpu::Stream::compute)
                    : operator new(bytes, std::align_val_t(alignment), std::nothrow);
   if (data == nullptr) {
     detail::bad_argument("there is no {}memory for {}{}, which takes {:.1f} GiB",
@@ -39,7 +39,7 @@ Tensor Tensor::empty(const Shape& shape, const TensorOptions& options) {
 }
 
 Tensor::~Tensor() {
-  device() == Device::cuda ? detail::gpu::release(view_.data())
+  device() == Device::cuda ? detail::gpu::release(view_.data(), detail::gpu::Stream::compute)
                            : operator delete(view_.data(), std::align_val_t(alignment));
 }
 

@@ -1,11 +1,15 @@
-"""The trainer's job in PyTorch DDP, as a baseline. ../training.py starts it under torchrun.
+"""The trainer's job in PyTorch DDP, as a baseline. It runs under torchrun:
 
-It is as fast as plain PyTorch gets on a CPU: all data as floats in memory, no DataLoader, the
-fused optimiser, and no DDP wrapper when there is one rank.
+    pytorch_training.py DATA HIDDEN BATCH_SIZE EPOCHS [--gpu]
+
+It is as fast as plain PyTorch gets: all data as floats on the device, no DataLoader, the fused
+optimiser, and no DDP wrapper when there is one rank. The speed is that of the median epoch, which
+leaves out the cold first one. With --gpu it uses GPUs if PyTorch finds any.
 """
 
 import gzip
 import json
+import os
 import resource
 import statistics
 import sys
@@ -28,15 +32,32 @@ def make_network(inputs: int, hidden: list[int], classes: int) -> torch.nn.Modul
     return network.append(torch.nn.Linear(inputs, classes))
 
 
-def train(data: Path, hidden: list[int], batch_size: int, epochs: int) -> list[float]:
+def choose_gpu() -> torch.device:
+    """Ranks that must share a GPU get past NCCL's refusal in the same way as Lockstep's."""
+    rank, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    if int(os.environ["WORLD_SIZE"]) > gpus:
+        os.environ["NCCL_MNNVL_ENABLE"] = "0"
+        if torch.cuda.nccl.version() >= (2, 30) and os.getenv("NCCL_MULTI_RANK_GPU_ENABLE") != "0":
+            os.environ.update(NCCL_MULTI_RANK_GPU_ENABLE="1", NCCL_NVLS_ENABLE="0")
+            os.environ.setdefault("NCCL_MAX_CTAS", "2")
+        else:
+            os.environ.update(NCCL_HOSTID=f"rank-{rank}", NCCL_NET="Socket")
+    torch.cuda.set_device(rank % gpus)
+    return torch.device("cuda", rank % gpus)
+
+
+def train(
+    data: Path, hidden: list[int], batch_size: int, epochs: int, device: torch.device
+) -> list[float]:
     """Returns each epoch's samples per second."""
     labels = read_bytes(data / "train-labels-idx1-ubyte.gz", 8).long()
     images = read_bytes(data / "train-images-idx3-ubyte.gz", 16).view(len(labels), -1) / 255
+    images, labels = images.to(device), labels.to(device)
     rank = torch.distributed.get_rank()
     ranks = torch.distributed.get_world_size()
 
     torch.manual_seed(0)
-    network = make_network(images.shape[1], hidden, int(labels.max()) + 1)
+    network = make_network(images.shape[1], hidden, int(labels.max()) + 1).to(device)
     if ranks > 1:
         network = torch.nn.parallel.DistributedDataParallel(network, gradient_as_bucket_view=True)
     optimizer = torch.optim.SGD(network.parameters(), lr=0.05, momentum=0.9, fused=True)
@@ -45,25 +66,32 @@ def train(data: Path, hidden: list[int], batch_size: int, epochs: int) -> list[f
     speeds = []
     for _ in range(epochs):
         began = time.monotonic()
-        order = torch.randperm(len(labels))
+        order = torch.randperm(len(labels), device=device)
         for first in range(0, len(labels), batch_size):
             share = order[first : first + batch_size].tensor_split(ranks)[rank]
             loss(network(torch.index_select(images, 0, share)), labels[share]).backward()
             optimizer.step()
             optimizer.zero_grad()
+        if device.type == "cuda":
+            torch.cuda.synchronize()
         speeds.append(len(labels) / (time.monotonic() - began))
     return speeds
 
 
 def main() -> None:
-    data, hidden, batch_size, epochs = sys.argv[1:]
-    torch.distributed.init_process_group("gloo")
-    speeds = train(Path(data), [int(w) for w in hidden.split(",")], int(batch_size), int(epochs))
+    data, hidden, batch_size, epochs, *flags = sys.argv[1:]
+    on_gpu = "--gpu" in flags and torch.cuda.is_available()
+    device = choose_gpu() if on_gpu else torch.device("cpu")
+    torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
+    widths = [int(width) for width in hidden.split(",")]
+    speeds = train(Path(data), widths, int(batch_size), int(epochs), device)
     if torch.distributed.get_rank() == 0:
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024
-        print(
-            json.dumps({"samples_per_second": statistics.median(speeds), "peak_memory_mib": peak})
-        )
+        figures = {
+            "peer": f"PyTorch {torch.__version__} on {device.type}",
+            "samples_per_second": statistics.median(speeds),
+            "peak_memory_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+        }
+        print(json.dumps(figures, separators=(",", ":")), flush=True)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 

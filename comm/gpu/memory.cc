@@ -40,17 +40,18 @@ class Uploader {
 
 }  // namespace
 
+void Scratch::Release::operator()(void* memory) const {
+  device == Device::cuda ? gpu::release(memory, stream) : std::free(memory);
+}
+
 Buffer Scratch::reserve(DType dtype, std::int64_t elements, Device device) {
   const std::size_t bytes = elements * size_of(dtype);
-  if (bytes > bytes_ || (bytes > 0 && device != device_)) {
+  Release& place = memory_.get_deleter();
+  if (bytes > bytes_ || (bytes > 0 && device != place.device)) {
     memory_.reset();
     bytes_ = 0;
-    device_ = device;
-    if (device == Device::cuda) {
-      memory_ = {gpu::allocate(bytes), gpu::release};
-    } else {
-      memory_ = {std::malloc(bytes), std::free};
-    }
+    place.device = device;
+    memory_.reset(device == Device::cuda ? gpu::allocate(bytes, place.stream) : std::malloc(bytes));
     if (!memory_) {
       throw_error(device == Device::cuda ? ErrorKind::gpu : ErrorKind::argument,
                   "the {} has no room for {:.1f} MiB of working memory",

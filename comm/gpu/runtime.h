@@ -24,17 +24,20 @@ void set_local_rank(int local_rank);
 /// Where this rank's GPU is plugged in, which is how NCCL tells GPUs apart.
 std::string bus_id();
 
-/// Null if there is no room. The alignment is 256.
-void* allocate(std::size_t bytes);
-void release(void* memory) noexcept;  ///< Waits for the GPU.
+/// Memory from a pool, in order with `stream`: work that is queued there between the two calls may
+/// use it, and neither call waits for the GPU. Null if there is no room. The alignment is 256.
+void* allocate(std::size_t bytes, Stream stream);
+void release(void* memory, Stream stream) noexcept;
+
+/// How much more can be allocated.
 std::size_t free_bytes();
 
 /// Whether `memory` is this rank's GPU's.
 bool holds(const void* memory);
 
-/// Host memory that the GPU reads and writes in its own time.
+/// Host memory that the GPU reads and writes in its own time. It is never freed, since that would
+/// stall the GPU, so reuse it.
 void* allocate_pinned(std::size_t bytes);
-void release_pinned(void* memory) noexcept;
 
 /// Between any two kinds of memory. With host memory that is not pinned, this may block.
 void queue_copy(void* to, const void* from, std::size_t bytes, Stream stream);

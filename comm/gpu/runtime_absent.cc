@@ -22,12 +22,11 @@ bool has_driver() { return false; }
 void set_local_rank(int /*local_rank*/) {}
 std::string bus_id() { refuse(); }
 
-void* allocate(std::size_t /*bytes*/) { refuse(); }
-void release(void* /*memory*/) noexcept {}
+void* allocate(std::size_t /*bytes*/, Stream /*stream*/) { refuse(); }
+void release(void* /*memory*/, Stream /*stream*/) noexcept {}
 std::size_t free_bytes() { refuse(); }
 bool holds(const void* /*memory*/) { refuse(); }
 void* allocate_pinned(std::size_t /*bytes*/) { refuse(); }
-void release_pinned(void* /*memory*/) noexcept {}
 
 void* handle_of(Stream /*stream*/) { refuse(); }
 void check_launch(int /*status*/) { refuse(); }

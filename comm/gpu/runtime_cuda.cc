@@ -1,6 +1,8 @@
 #include <array>
 #include <atomic>
+#include <cstdint>
 #include <cstdlib>
+#include <limits>
 #include <mutex>
 #include <vector>
 
@@ -84,6 +86,39 @@ SpareEvents& spare_events() {
 
 cudaStream_t stream_of(Stream stream) { return static_cast<cudaStream_t>(handle_of(stream)); }
 
+/// Null on a GPU that has no pools, as some virtual ones have not.
+cudaMemPool_t make_pool() {
+  const int device = use_gpu();
+  int has_pools = 0;
+  check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device),
+        "cudaDeviceGetAttribute");
+  if (has_pools == 0) return nullptr;
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = device;
+  cudaMemPool_t made = nullptr;
+  check(cudaMemPoolCreate(&made, &properties), "cudaMemPoolCreate");
+  // By default a pool hands its free memory back to the driver whenever the host waits.
+  std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
+  check(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &keep),
+        "cudaMemPoolSetAttribute");
+  return made;
+}
+
+/// Lockstep's own, so that the settings of the program's default pool stay as they are.
+cudaMemPool_t pool() {
+  static cudaMemPool_t only = make_pool();
+  return only;
+}
+
+std::uint64_t pool_figure(cudaMemPoolAttr attribute) {
+  std::uint64_t bytes = 0;
+  if (pool() == nullptr) return bytes;
+  check(cudaMemPoolGetAttribute(pool(), attribute, &bytes), "cudaMemPoolGetAttribute");
+  return bytes;
+}
+
 }  // namespace
 
 std::optional<std::string> why_absent() {
@@ -112,25 +147,33 @@ std::string bus_id() {
   return id.data();
 }
 
-void* allocate(std::size_t bytes) {
-  use_gpu();
+void* allocate(std::size_t bytes, Stream stream) {
+  cudaStream_t handle = stream_of(stream);
   void* memory = nullptr;
-  const cudaError_t status = cudaMalloc(&memory, bytes);
+  const cudaError_t status = pool() != nullptr
+                                 ? cudaMallocFromPoolAsync(&memory, bytes, pool(), handle)
+                                 : cudaMalloc(&memory, bytes);
   if (status == cudaErrorMemoryAllocation) {
     cudaGetLastError();
     return nullptr;
   }
-  check(status, "cudaMalloc");
+  check(status, pool() != nullptr ? "cudaMallocFromPoolAsync" : "cudaMalloc");
   return memory;
 }
 
-// These fail after an earlier error, which has been thrown, and once the process is exiting.
-void release(void* memory) noexcept {
-  if (memory != nullptr && cudaSetDevice(device_in_use) == cudaSuccess) cudaFree(memory);
-}
-
-void release_pinned(void* memory) noexcept {
-  if (memory != nullptr && cudaSetDevice(device_in_use) == cudaSuccess) cudaFreeHost(memory);
+void release(void* memory, Stream stream) noexcept {
+  if (memory == nullptr) return;
+  try {
+    cudaStream_t handle = stream_of(stream);
+    if (pool() != nullptr) {
+      check(cudaFreeAsync(memory, handle), "cudaFreeAsync");
+    } else {
+      check(cudaStreamSynchronize(handle), "cudaStreamSynchronize");
+      check(cudaFree(memory), "cudaFree");
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The process is exiting, or the GPU has failed and CUDA repeats that at the next call.
+  }
 }
 
 std::size_t free_bytes() {
@@ -138,7 +181,8 @@ std::size_t free_bytes() {
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-  return free;
+  return free + pool_figure(cudaMemPoolAttrReservedMemCurrent) -
+         pool_figure(cudaMemPoolAttrUsedMemCurrent);
 }
 
 bool holds(const void* memory) {

@@ -117,6 +117,7 @@ void Session::connect() {
                              .address = address_,
                              .store = store().prefix("lockstep"),
                              .timeout = options_.timeout,
+                             .start_timeout = options_.start_timeout,
                              .check_signatures = options_.check_signatures,
                              .may_pin = options_.pin_to_cores && options_.device != Device::cuda,
                              .report = [link = link_](ErrorKind kind, const std::string& symptom) {

@@ -1,5 +1,8 @@
 #include "comm/nccl/api.h"
 
+#include <cstdio>
+#include <utility>
+
 #include <fmt/format.h>
 
 #include "comm/nccl/nccl_backend.h"
@@ -7,8 +10,21 @@
 namespace lockstep::detail {
 
 const NcclApi& nccl() {
-  static const NcclApi& api = *new NcclApi;
+  static const NcclApi& api = []() -> const NcclApi& {
+    // NCCL prints its log to the stream that `stdout` names while the library loads, and there it
+    // would mix with the program's results. NCCL_DEBUG_FILE=/dev/stderr is no cure: it empties a
+    // file that standard error is sent to, and NCCL_DEBUG=VERSION ignores it.
+    std::FILE* const results = std::exchange(stdout, stderr);
+    const auto* const loaded = new NcclApi;
+    stdout = results;
+    return *loaded;
+  }();
   return api;
+}
+
+int nccl_version() {
+  int version = 0;
+  return nccl().ncclGetVersion(&version) == ncclSuccess ? version : 0;
 }
 
 std::optional<std::string> why_no_nccl() {
@@ -17,10 +33,9 @@ std::optional<std::string> why_no_nccl() {
         "NCCL cannot be loaded ({}); install it, or add its folder to LD_LIBRARY_PATH", *problem);
   }
   // Earlier ones keep a call's state in its thread, which is gone when the watchdog finalizes.
-  constexpr int oldest = NCCL_VERSION(2, 26, 0);
-  int version = 0;
-  if (nccl().ncclGetVersion(&version) == ncclSuccess && version >= oldest) return std::nullopt;
-  return fmt::format("this NCCL is version {}.{}, and 2.26 or later is needed", version / 10000,
+  const int version = nccl_version();
+  if (version >= NCCL_VERSION(2, 27, 0)) return std::nullopt;
+  return fmt::format("this NCCL is version {}.{}, and 2.27 or later is needed", version / 10000,
                      version % 10000 / 100);
 }
 

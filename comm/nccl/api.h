@@ -36,6 +36,9 @@ struct NcclApi {
 /// Loads the library on first use. Ask `why_no_nccl` before calling into it.
 const NcclApi& nccl();
 
+/// That of the loaded library, as NCCL_VERSION gives it.
+int nccl_version();
+
 /// Such as "NCCL: unhandled system error (what NCCL last logged)".
 std::string describe_nccl_error(ncclResult_t result);
 

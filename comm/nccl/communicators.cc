@@ -60,7 +60,7 @@ class Communicators::State {
     return id;
   }
 
-  ncclComm_t create(const ncclUniqueId& id, int size, int rank) {
+  ncclComm_t create(const ncclUniqueId& id, int size, int rank, Seconds patience) {
     ncclComm_t communicator = nullptr;
     {
       const auto lock = enter();
@@ -71,7 +71,14 @@ class Communicators::State {
       if (communicator != nullptr) live_.push_back(communicator);
       check(result);
     }
-    settle(communicator);
+    const Clock::time_point start = Clock::now();
+    gpu::poll_until([&] {
+      if (has_settled(communicator)) return true;
+      if (Clock::now() - start < patience) return false;
+      throw NcclFailure(fmt::format(
+          "NCCL has not connected the ranks after {}; NCCL_DEBUG=INFO shows what it is trying",
+          name_duration(patience)));
+    });
     return communicator;
   }
 
@@ -89,7 +96,7 @@ class Communicators::State {
       check(inside);
       check(at_end);
     }
-    settle(communicator);
+    gpu::poll_until([&] { return has_settled(communicator); });
   }
 
   void watch(const Operation& operation) {
@@ -147,13 +154,11 @@ class Communicators::State {
   }
 
   /// Until a call has left ncclInProgress, neither its communicator nor its stream may be used.
-  void settle(ncclComm_t communicator) {
-    gpu::poll_until([&] {
-      const auto lock = enter();
-      const ncclResult_t state = state_of(communicator);
-      check(state);
-      return state == ncclSuccess;
-    });
+  bool has_settled(ncclComm_t communicator) {
+    const auto lock = enter();
+    const ncclResult_t state = state_of(communicator);
+    check(state);
+    return state == ncclSuccess;
   }
 
   /// Returns whether there are any.
@@ -248,8 +253,8 @@ Communicators::~Communicators() { state_->close() ? watchdog_.join() : watchdog_
 
 ncclUniqueId Communicators::make_id() { return state_->make_id(); }
 
-ncclComm_t Communicators::create(const ncclUniqueId& id, int size, int rank) {
-  return state_->create(id, size, rank);
+ncclComm_t Communicators::create(const ncclUniqueId& id, int size, int rank, Seconds patience) {
+  return state_->create(id, size, rank, patience);
 }
 
 void Communicators::submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {

@@ -37,8 +37,8 @@ class Communicators {
 
   ncclUniqueId make_id();
 
-  /// Blocks until all members have called it.
-  ncclComm_t create(const ncclUniqueId& id, int size, int rank);
+  /// Blocks until all members have called it, but no longer than `patience`.
+  ncclComm_t create(const ncclUniqueId& id, int size, int rank, Seconds patience);
 
   /// Runs `calls`, which use `communicator` and the comm stream, as one NCCL group. Returns when
   /// their work is queued, so that the stream can be used again.

@@ -5,12 +5,9 @@
 #include "comm/nccl/nccl_backend.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <cstring>
-#include <filesystem>
 #include <map>
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include "comm/gloo/mesh.h"
 #include "comm/gloo/signatures.h"
@@ -18,22 +15,11 @@
 #include "comm/launch/join.h"
 #include "comm/nccl/collectives.h"
 #include "comm/nccl/communicators.h"
-#include "comm/nccl/sharing.h"
+#include "comm/nccl/environment.h"
 #include "comm/nccl/turns.h"
-#include "comm/net/sockets.h"
 
 namespace lockstep::detail {
 namespace {
-
-/// NCCL can take about 32 MiB of /dev/shm for each rank and communicator, and Docker gives 64.
-std::string advise_on_shared_memory(int local_ranks) {
-  std::error_code error;
-  const std::uintmax_t mib = std::filesystem::space("/dev/shm", error).available >> 20;
-  if (error || mib >= std::uintmax_t{64} * local_ranks) return "";
-  return fmt::format(
-      "\n/dev/shm has only {} MiB free, and NCCL may need more. In Docker, pass --shm-size=1g.",
-      mib);
-}
 
 class NcclBackend : public Backend {
  public:
@@ -42,19 +28,14 @@ class NcclBackend : public Backend {
         mesh_(setup),
         world_(Membership::everyone(setup.world_size, setup.rank)),
         communicators_(setup.timeout, [this](ErrorKind kind, const std::string& symptom) {
-          setup_.report(kind, symptom + advice_);
+          setup_.report(kind, symptom + circumstances_.advice);
         }) {}
 
   std::string_view name() const override { return "nccl"; }
   Device device() const override { return Device::cuda; }
 
   void connect() override {
-    // The first would give every communicator one id, and the second overrides our own choice.
-    unsetenv("NCCL_COMM_ID");
-    setenv("NCCL_COMM_BLOCKING", "0", 1);
-    // NCCL would prefer an outside interface, which a firewall may block.
-    if (is_loopback(setup_.address)) setenv("NCCL_SOCKET_IFNAME", "lo", 0);
-    advice_ = advise_on_shared_memory(setup_.local_size) + share_gpus_if_needed(setup_);
+    circumstances_ = configure_nccl(setup_);
     mesh_.connect();
   }
 
@@ -107,11 +88,20 @@ class NcclBackend : public Backend {
     // On the host first, since a wait on the store does not end when an operation is abandoned.
     signatures_.compare({}, *mesh_.view(group));
     setup_.store.get(key).copy(id.internal, sizeof(id.internal));
-    ncclComm_t communicator = communicators_.create(id, group.size(), group.rank);
+    ncclComm_t communicator = create(id, group);
     leave_at_exit();  // NCCL's own copy of the CUDA runtime has just added its exit handler.
     // The id's maker must live until every member has used it.
     signatures_.compare({}, *mesh_.view(group));
     return by_group_[group.id] = communicator;
+  }
+
+  ncclComm_t create(const ncclUniqueId& id, const Membership& group) {
+    try {
+      return communicators_.create(id, group.size(), group.rank, setup_.start_timeout);
+    } catch (const NcclFailure& failure) {
+      if (!circumstances_.ranks_share_gpus) throw;
+      throw NcclFailure(fmt::format("NCCL refused ranks that share a GPU ({})", failure.what()));
+    }
   }
 
   template <class Action>
@@ -119,12 +109,12 @@ class NcclBackend : public Backend {
     try {
       action();
     } catch (const NcclFailure& failure) {
-      throw NcclFailure(failure.what() + advice_);
+      throw NcclFailure(failure.what() + circumstances_.advice);
     }
   }
 
   BackendSetup setup_;
-  std::string advice_;  ///< Ends every report of a failure in NCCL.
+  NcclCircumstances circumstances_;
   Mesh mesh_;
   Membership world_;
   SignatureExchange signatures_;

@@ -1,5 +1,7 @@
 #include "comm/net/sockets.h"
 
+#include <ifaddrs.h>
+#include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -7,6 +9,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <memory>
 #include <system_error>
 #include <vector>
 
@@ -191,6 +194,22 @@ std::string local_address(const Descriptor& socket) {
 }
 
 int local_port(const Descriptor& socket) { return local_endpoint(socket).port(); }
+
+std::optional<std::string> interface_with(const std::string& address) {
+  ifaddrs* first = nullptr;
+  check(getifaddrs(&first));
+  const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    std::array<char, NI_MAXHOST> text{};
+    if (entry->ifa_addr != nullptr &&
+        getnameinfo(entry->ifa_addr, sizeof(sockaddr_in6), text.data(), text.size(), nullptr, 0,
+                    NI_NUMERICHOST) == 0 &&
+        address == text.data()) {
+      return entry->ifa_name;
+    }
+  }
+  return std::nullopt;
+}
 
 bool is_loopback(const std::string& host) {
   std::error_code not_numeric;

@@ -3,6 +3,7 @@
 
 #include <chrono>
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -35,6 +36,9 @@ Descriptor receive_descriptor(const Descriptor& socket);
 /// The numeric address and the port of this end. A Unix socket counts as 127.0.0.1.
 std::string local_address(const Descriptor& socket);
 int local_port(const Descriptor& socket);
+
+/// The name of the network interface that has this numeric address, such as "eth0".
+std::optional<std::string> interface_with(const std::string& address);
 
 /// Whether `host` is "localhost" or a numeric loopback address.
 bool is_loopback(const std::string& host);

@@ -1,3 +1,4 @@
+#include <cstdlib>
 #include <mutex>
 #include <utility>
 
@@ -12,6 +13,14 @@ namespace {
 int as_int(std::int64_t length) {
   if (!std::in_range<int>(length)) bad_argument("cuBLAS cannot take a length of {}", length);
   return static_cast<int>(length);
+}
+
+/// These variables let cuBLAS multiply in a shorter format, whatever its math mode says.
+CublasApi load_with_true_float32() {
+  for (const char* name : {"NVIDIA_TF32_OVERRIDE", "CUBLAS_EMULATE_SINGLE_PRECISION"}) {
+    if (std::getenv(name) != nullptr) setenv(name, "0", 1);
+  }
+  return {};
 }
 
 /// One handle on one stream, which is what cuBLAS needs to give the same bits every time.
@@ -47,7 +56,7 @@ class Cublas {
                 api_.cublasGetStatusString(status));
   }
 
-  CublasApi api_;
+  CublasApi api_ = load_with_true_float32();
   cublasHandle_t handle_ = nullptr;
   std::mutex mutex_;
 };

@@ -64,7 +64,7 @@ void reduce(Fold fold, const float* in, const Around& around, float* out) {
   Pass pass{in, nullptr, around.length, lanes_for(around.length), around.after, fold, true};
 
   // Each pass's results go after the last's, and all together take less than twice the first's.
-  thread_local Scratch scratch;
+  thread_local Scratch scratch(Stream::compute);
   const std::int64_t room = pass.lanes == 1 ? 0 : 2 * pass.lanes * results;
   auto* partials = scratch.reserve(DType::float32, room, Device::cuda).data<float>();
   while (pass.lanes > 1) {

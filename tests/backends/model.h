@@ -53,7 +53,7 @@ class Array {
 
  private:
   DType dtype_;
-  detail::Scratch memory_;
+  detail::Scratch memory_{detail::gpu::Stream::compute};
   Buffer bytes_;  ///< With the guards.
 };
 

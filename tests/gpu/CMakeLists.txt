@@ -3,9 +3,10 @@
 lockstep_suite(gpu_suites
   collectives_test.cc
   main.cc
+  nccl_test.cc
   tensor_test.cc
   training_test.cc)
-target_link_libraries(gpu_suites PRIVATE lockstep::lockstep lockstep_json)
+target_link_libraries(gpu_suites PRIVATE lockstep::lockstep lockstep_cuda_headers lockstep_json)
 
 # As a user's project would have it.
 add_executable(gpu_test)
@@ -27,8 +28,13 @@ lockstep_configure(trainer_without_cuda)
 target_link_libraries(trainer_without_cuda PRIVATE trainer_objects lockstep::lockstep)
 set_target_properties(trainer_without_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 
+add_executable(nccl_probe nccl_probe.cc)
+lockstep_configure(nccl_probe)
+target_link_libraries(nccl_probe PRIVATE lockstep::comm lockstep_cuda_headers)
+set_target_properties(nccl_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
 lockstep_test(libraries_test
   SOURCES libraries_test.cc
   LIBRARIES lockstep_cuda_headers
-  PROGRAMS nvtx_recorder trainer trainer_without_cuda)
+  PROGRAMS nccl_probe nvtx_recorder trainer trainer_without_cuda)
 set_target_properties(libraries_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

@@ -106,6 +106,26 @@ TEST_P(OnGpu, OneRankDoublesALargeTensorAndSendsItAfterTheOthersHaveLeft) {
       options());
 }
 
+TEST_P(OnGpu, PairsGatherTheirInputsInEveryForwardPass) {
+  on_ranks(
+      4,
+      [](Group& world) {
+        const nn::Model model(nn::Linear(3, 2), 0, Device::cuda);
+        nn::Context context;
+        const int first = world.rank() / 2 * 2;
+        Tensor gathered = Tensor::empty({8, 3}, Device::cuda);
+        Tensor expected = Tensor::full({8, 3}, first, Device::cuda);
+        fill(expected.slice(0, 4, 8), first + 1);
+        const Tensor outputs = clone(model.forward(expected, context));
+        for (int pass = 0; pass < 20; ++pass) {
+          world.subgroup({first, first + 1})
+              .all_gather(Tensor::full({4, 3}, world.rank(), Device::cuda), gathered);
+          EXPECT_TRUE(equal(model.forward(gathered, context), outputs));
+        }
+      },
+      options());
+}
+
 TEST_P(OnGpu, ARankMayExitWithItsLastOperationStillQueued) {
   on_ranks(
       2,

@@ -1,8 +1,11 @@
 // The real build against NVIDIA's real libraries, as far as that goes without a GPU.
+#include <fstream>
+
 #include "comm/nccl/api.h"
 #include "comm/nccl/nccl_backend.h"
 #include "tensor/gpu/cublas_api.h"
 #include "tests/support/expect.h"
+#include "tests/support/two_hosts.h"
 
 namespace lockstep::testing {
 namespace {
@@ -30,6 +33,45 @@ TEST(NvidiasLibraries, AMissingLibraryOrSymbolIsNamed) {
   detail::gpu::Library library("libnccl.so.2");
   EXPECT_EQ(library.find("ncclNothing"), nullptr);
   EXPECT_THAT(library.problem().value_or(""), HasSubstr("ncclNothing"));
+}
+
+TEST(NvidiasLibraries, NcclsLogGoesToStandardErrorUnlessTheUserNamesAFile) {
+  const std::vector<std::string> probe{"sh", "-c", "echo earlier >&2; exec $0 127.0.0.1",
+                                       built("tests/nccl_probe")};
+  const ProgramResult result = Program(probe, {{"NCCL_DEBUG", "INFO"}}).wait();
+  EXPECT_EQ(result.out, "made an id\n");
+  EXPECT_TRUE(says(result.err, {"earlier\n", "NCCL INFO", "Using lo:127.0.0.1"}));
+
+  const TemporaryDirectory folder;
+  const std::string file = folder.path() / "log";
+  EXPECT_EQ(Program(probe, {{"NCCL_DEBUG", "INFO"}, {"NCCL_DEBUG_FILE", file}}).wait().err,
+            "earlier\n");
+  EXPECT_THAT(read_file(file), HasSubstr("NCCL INFO"));
+}
+
+TEST(NvidiasLibraries, NcclTakesTheInterfaceOfTheRanksAddressUnlessTheUserNamesOne) {
+  if (!TwoHosts::possible()) GTEST_SKIP() << "needs root, for network namespaces";
+  const TwoHosts hosts;
+  // Left alone, NCCL prefers an interface whose name starts with "ib".
+  const std::string another_link =
+      "ip link add ib0 type veth peer name other; ip link set ib0 up; ip link set other up; "
+      "ip address add 10.78.0.1/24 dev ib0; ip address add 10.79.0.1/24 dev other";
+  ASSERT_EQ(Program(hosts.on(0, {"sh", "-ec", another_link})).wait().err, "");
+  const auto log_at = [&](const std::string& address, Program::Environment environment = {}) {
+    environment.emplace("NCCL_DEBUG", "INFO");
+    return Program(hosts.on(0, {built("tests/nccl_probe"), address}), environment).wait().err;
+  };
+  EXPECT_THAT(log_at("an address of no interface"), HasSubstr("Using ib0:"));
+  EXPECT_THAT(log_at(TwoHosts::ipv4(0)), HasSubstr("Using wire:" + TwoHosts::ipv4(0)));
+  EXPECT_THAT(log_at(TwoHosts::ipv6(0)), HasSubstr("Using wire:" + TwoHosts::ipv6(0)));
+  EXPECT_THAT(log_at("::1"), HasSubstr("Using lo:127.0.0.1"));
+
+  EXPECT_THAT(log_at(TwoHosts::ipv4(0), {{"NCCL_SOCKET_IFNAME", "other"}}),
+              HasSubstr("Using other:"));
+  const TemporaryDirectory folder;
+  const std::string settings = folder.path() / "nccl.conf";
+  std::ofstream(settings) << "# The fast network\nNCCL_SOCKET_IFNAME=other\n";
+  EXPECT_THAT(log_at(TwoHosts::ipv4(0), {{"NCCL_CONF_FILE", settings}}), HasSubstr("Using other:"));
 }
 
 TEST(NvidiasLibraries, ACpuRunLoadsNeitherCublasNorNccl) {

@@ -139,7 +139,7 @@ TEST(Tensors, NanPropagatesThroughReductions) {
   }
 }
 
-TEST(Tensors, ProductsInEveryLayoutKeepAllOfFloat32) {
+TEST(Tensors, ProductsInEveryLayout) {
   for (const std::array<std::int64_t, 3> size :
        {std::array<std::int64_t, 3>{5, 7, 3}, {1, 4, 6}, {6, 1, 1}, {2, 0, 3}}) {
     for (int layouts = 0; layouts < 27; ++layouts) {
@@ -161,10 +161,23 @@ TEST(Tensors, ProductsInEveryLayoutKeepAllOfFloat32) {
           << "layouts " << layouts;
     }
   }
-  // TF32 would round this to 1.
+}
+
+TEST(Tensors, ProductsKeepAllOfFloat32WhateverTheEnvironmentSays) {
+  // cuBLAS reads these when it starts, so they count only if this test is the process's first.
+  setenv("NVIDIA_TF32_OVERRIDE", "1", 1);
+  setenv("CUBLAS_EMULATE_SINGLE_PRECISION", "1", 1);
+  // TF32 would round the first factor to 1.
   const Tensor product =
-      matmul(Tensor::full({128, 128}, 1 + 0x1p-14, gpu), Tensor::ones({128, 128}, gpu));
-  EXPECT_EQ(min(product), 128 + 0x1p-7);
+      matmul(Tensor::full({512, 512}, 1 + 0x1p-14, gpu), Tensor::ones({512, 512}, gpu));
+  EXPECT_EQ(min(product), 512 + 0x1p-5);
+}
+
+TEST(Tensors, FreedMemoryIsReusedOnlyAfterTheWorkThatReadsIt) {
+  Tensor total = Tensor::zeros({1 << 16}, gpu);
+  for (int round = 1; round <= 100; ++round) total += Tensor::full(total.shape(), round, gpu);
+  EXPECT_EQ(min(total), 5050);
+  EXPECT_EQ(max(total), 5050);
 }
 
 TEST(Tensors, RandomNumbersAreTheCpus) {

@@ -22,11 +22,21 @@ struct Control {
   bool context_is_locked = false;
   std::map<std::string, int> successes_left;
   std::map<std::string, int, std::less<>> calls;
+  Counts counts;
 };
 
 Control& control() {
   static auto& only = *new Control;
   return only;
+}
+
+// It runs after the exit handlers, so after the rank has left its job.
+[[gnu::destructor]] void print_counts() {
+  if (std::getenv("STAND_IN_COUNTS") == nullptr) return;
+  const Counts all = counts();
+  if (all.launches == 0) return;
+  std::fprintf(stderr, "{\"allocations\":%d,\"host_waits\":%d,\"launches\":%d}\n", all.allocations,
+               all.host_waits, all.launches);
 }
 
 }  // namespace
@@ -67,6 +77,13 @@ void fail(const std::string& what, int successes) {
   control().successes_left[what] = successes;
 }
 
+void count(int Counts::* what) { ++(control().counts.*what); }
+
+Counts counts() {
+  const Call call("");
+  return control().counts;
+}
+
 int calls_of(const std::string& function) {
   const Call call("");
   return control().calls[function];
@@ -82,6 +99,7 @@ extern "C" void* __wrap_dlopen(const char* file, int mode) {
   for (const std::string library : {"libnccl", "libcublas"}) {
     if (file == nullptr || std::string(file).find(library) == std::string::npos) continue;
     const stand_in::Call call(library.c_str());
+    if (library == "libnccl") stand_in::nccl_log = stdout;
     return __real_dlopen(call.fails() ? ("/nowhere/" + library).c_str() : nullptr, mode);
   }
   return __real_dlopen(file, mode);

@@ -1,6 +1,7 @@
 // The functions of cuBLAS.
 #include <algorithm>
 #include <bit>
+#include <cstdlib>
 #include <vector>
 
 #include <Eigen/Core>
@@ -10,6 +11,7 @@
 
 struct cublasContext {
   cudaStream_t stream = nullptr;
+  bool uses_tf32 = false;
 };
 
 namespace {
@@ -33,8 +35,14 @@ struct Operand {
     return {reinterpret_cast<float*>(backing(data, extent * sizeof(float))), rows, columns, pitch};
   }
 
-  Eigen::MatrixXf value() const {
-    return transposed ? Eigen::MatrixXf(stored().transpose()) : Eigen::MatrixXf(stored());
+  Eigen::MatrixXf value(bool as_tf32) const {
+    Eigen::MatrixXf x = transposed ? Eigen::MatrixXf(stored().transpose()) : stored();
+    if (as_tf32) {
+      // It has 13 bits fewer than float32.
+      for (float& element : x.reshaped())
+        element = std::bit_cast<float>(std::bit_cast<std::uint32_t>(element) >> 13 << 13);
+    }
+    return x;
   }
 
   int alignment() const { return std::countr_zero(reinterpret_cast<std::uintptr_t>(data) | 256); }
@@ -56,7 +64,8 @@ cublasStatus_t cublasCreate_v2(cublasHandle_t* handle) {
   const Call call(__func__);
   use_device();
   static auto& all = *new std::vector<cublasHandle_t>;  // There is no cublasDestroy here.
-  *handle = all.emplace_back(new cublasContext);
+  const char* const forced = std::getenv("NVIDIA_TF32_OVERRIDE");
+  *handle = all.emplace_back(new cublasContext{.uses_tf32 = forced != nullptr && *forced != '0'});
   return CUBLAS_STATUS_SUCCESS;
 }
 
@@ -76,6 +85,7 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t a_operati
                               const float* b_data, int b_pitch, const float* beta, float* c_data,
                               int c_pitch) {
   const Call call(__func__);
+  count(&Counts::launches);
   if (call.fails()) return CUBLAS_STATUS_EXECUTION_FAILED;
   require(*alpha == 1 && *beta == 0 && m > 0 && n > 0 && k > 0, "only a plain product is modelled");
   const Operand a(a_data, a_operation, m, k, a_pitch);
@@ -84,8 +94,8 @@ cublasStatus_t cublasSgemm_v2(cublasHandle_t handle, cublasOperation_t a_operati
   queue(handle->stream, [=] {
     // cuBLAS picks its algorithm by alignment too, so here that changes the rounding.
     const int head = k * (a.alignment() + b.alignment() + c.alignment()) / 25;
-    const Eigen::MatrixXf left = a.value();
-    const Eigen::MatrixXf right = b.value();
+    const Eigen::MatrixXf left = a.value(handle->uses_tf32);
+    const Eigen::MatrixXf right = b.value(handle->uses_tf32);
     Eigen::MatrixXf product = left.leftCols(head) * right.topRows(head);
     product += left.rightCols(k - head) * right.bottomRows(k - head);
     c.stored() = product;

@@ -4,12 +4,15 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <deque>
 #include <functional>
 #include <mutex>
 #include <string>
 
 #include <cuda_runtime_api.h>
+
+#include "tests/stand_in/stand_in.h"
 
 struct CUstream_st {
   struct Task {
@@ -19,6 +22,7 @@ struct CUstream_st {
   };
 
   std::deque<Task> tasks;
+  std::uint64_t newest_task = 0;  ///< Its number, whether or not it has run.
   bool reserved_by_nccl = false;  ///< A call on it has not left ncclInProgress.
 };
 
@@ -29,6 +33,9 @@ void require(bool kept, const char* rule);
 
 /// Whether a test has asked for `what` to fail now.
 bool fails(const std::string& what);
+
+/// Adds one to `counts()`.
+void count(int Counts::* what);
 
 /// One call into the stand-in, which is counted, and excludes all others.
 class Call {
@@ -44,6 +51,9 @@ class Call {
   bool fails_;
 };
 
+/// Where NCCL's log goes: the stream that `stdout` named when the library was loaded.
+inline std::FILE* nccl_log = nullptr;
+
 /// A process keeps to one GPU. Fails if the calling thread's current one, at first 0, is another.
 void use_device();
 void adopt_device();  ///< Makes it the current one.
@@ -51,8 +61,9 @@ int physical_device();
 
 // The addresses that the host is given cannot be read or written. The bytes lie elsewhere.
 
-void* allocate(std::size_t bytes);
-void release(void* address);
+/// The memory exists from when `stream` reaches the first call until it reaches the second.
+void* allocate(std::size_t bytes, cudaStream_t stream);
+void release(void* address, cudaStream_t stream);
 std::size_t free_bytes();
 bool is_device(const void* address);
 
@@ -60,7 +71,6 @@ bool is_device(const void* address);
 std::byte* backing(const void* address, std::size_t bytes);
 
 void* allocate_pinned(std::size_t bytes);
-void release_pinned(void* address);
 bool is_pinned(const void* address);
 
 // Work runs late. Of the streams that could go on, the one with the newest work goes first, so a

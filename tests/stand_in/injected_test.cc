@@ -1,4 +1,4 @@
-// The product, with errors injected or its calls counted.
+// The product, with errors injected.
 #include <unistd.h>
 
 #include <csignal>
@@ -30,7 +30,6 @@ TEST(Missing, EachPartIsNamedWithWhatToRunInstead) {
       is_refusal(trainer_without("", nccl, "-1"), {"CUDA_VISIBLE_DEVICES='-1' leaves no GPU"}));
   EXPECT_TRUE(is_refusal(trainer_without("libnccl", nccl),
                          {"NCCL cannot be loaded", "--backend gloo --device cuda"}));
-  EXPECT_TRUE(is_refusal(trainer_without("old nccl", nccl), {"version 2.18", "2.26"}));
   const ProgramResult no_cublas = trainer_without("libcublas", nccl);
   EXPECT_EQ(no_cublas.status, 2);
   EXPECT_EQ(occurrences(no_cublas.err, "cuBLAS cannot be loaded"), 1) << no_cublas.err;
@@ -69,16 +68,6 @@ TEST(Injected, ATimeoutOnTheGpuNamesAFrozenRank) {
                                      },
                                      {.job = {.backend = "nccl", .timeout = Seconds(2)}});
   expect_cause(outcome, {ErrorKind::timeout, {1}, {"for its GPU", "rank 1 did not answer"}, {1}});
-}
-
-TEST(Injected, AFailureWhileSharingPointsToGlooAndOtherwiseDoesNot) {
-  for (const std::string part : {"ncclCommInitRankConfig", "network"}) {
-    const ProgramResult shared = trainer_without(part, "--backend nccl", "2");
-    EXPECT_EQ(shared.status, 1);
-    EXPECT_TRUE(says(shared.err, {"NCCL: an injected error", "--backend gloo --device cuda"}));
-  }
-  EXPECT_THAT(trainer_without("ncclCommInitRankConfig", "--backend nccl").err,
-              Not(HasSubstr("gloo")));
 }
 
 /// Rank 1's second operation meets the error. All then wait for a result, outside any call.
@@ -141,7 +130,7 @@ TEST(Injected, TheWatchdogAbortsWhileAllOfCudaIsBlockedBehindTheStuckWork) {
 
 TEST(Injected, CudaOrCublasFails) {
   for (const std::string call :
-       {"cudaMalloc", "cudaLaunchKernel", "cublasSgemm_v2", "cudaStreamQuery"}) {
+       {"cudaMallocFromPoolAsync", "cudaLaunchKernel", "cublasSgemm_v2", "cudaStreamQuery"}) {
     const JobOutcome outcome = run_job(
         2,
         [&](Group& world) {
@@ -198,24 +187,6 @@ TEST(Lifetime, ARankThatFinishesLongBeforeTheOthersExitsAtTheDeadline) {
       with_nccl);
 }
 
-TEST(Lifetime, VariablesThatWouldBreakNcclAreOverridden) {
-  setenv("NCCL_COMM_ID", "127.0.0.1:1", 1);
-  setenv("NCCL_COMM_BLOCKING", "1", 1);
-  for (const int ranks : {4, 5}) {
-    on_ranks(
-        ranks,
-        [](Group& world) {
-          int one = 1;
-          world.all_reduce(one);
-          EXPECT_STREQ(getenv("NCCL_SOCKET_IFNAME"), "lo");
-          for (const char* name : {"NCCL_HOSTID", "NCCL_NET", "NCCL_MNNVL_ENABLE"}) {
-            EXPECT_EQ(getenv(name) != nullptr, world.size() > gpu_count()) << name;
-          }
-        },
-        with_nccl);
-  }
-}
-
 TEST(Lifetime, ACpuJobOnAMachineWithGpusLoadsNothing) {
   for (const JobOptions& job : {JobOptions{.backend = "gloo"}, JobOptions{.device = Device::cpu}}) {
     on_ranks(2,
@@ -233,44 +204,6 @@ TEST(Lifetime, AGpuThatWasUsedBeforeJoiningIsRefusedIfItIsTheWrongOne) {
   const Tensor early = Tensor::ones({1}, Device::cuda);
   const JobOutcome outcome = run_job(2, [](Group&) {}, with_nccl);
   EXPECT_TRUE(is_error(outcome.failure, ErrorKind::input, {"used GPU 0 before it joined"}));
-}
-
-TEST(Steps, AWarmStepNeitherAllocatesNorLetsTheGpuRunDry) {
-  for (const bool data_fits : {true, false}) {
-    on_ranks(
-        2,
-        [&](Group& world) {
-          LabelledData data = make_spirals();
-          if (!data_fits) stand_in::set_memory(400'000);
-          ASSERT_EQ(data.train.move_to_gpu_if_it_fits(), data_fits);
-          nn::Model model(nn::Sequential(nn::Linear(2, 90), nn::LayerNorm(90), nn::Dropout(0.1F),
-                                         nn::Linear(90, 3)),
-                          0, Device::cuda);
-          const nn::CrossEntropy loss;
-          nn::AdamW optimizer;
-          Trainer trainer(world, model, loss, optimizer, data.train,
-                          {.batch_size = 64, .clip_norm = 1.0F});
-          for (int step = 0; step < 6; ++step) trainer.step();
-
-          const auto costly_calls = [] {
-            int calls = 0;
-            for (const char* name :
-                 {"cudaMalloc", "cudaFree", "cudaHostAlloc", "cudaStreamQuery", "pageable copy"})
-              calls += stand_in::calls_of(name);
-            return calls;
-          };
-          const int before = costly_calls();
-          const double early_loss = trainer.progress().batch_loss;
-          stand_in::run_only_when_awaited();
-          for (int step = 0; step < 20; ++step) {
-            trainer.step();
-            EXPECT_GT(stand_in::queued_work(), 0);
-          }
-          EXPECT_EQ(costly_calls(), before);
-          EXPECT_NE(trainer.progress().batch_loss, early_loss);
-        },
-        with_nccl);
-  }
 }
 
 }  // namespace

@@ -38,7 +38,8 @@ void explain_fault(int signal, siginfo_t* fault, void* /*context*/) {
   if (address >= spans && address < spans + (2 * span)) {
     const std::string_view rule = address < spans + span
                                       ? "stand-in: host code touched device memory\n"
-                                      : "stand-in: a kernel went outside its memory\n";
+                                      : "stand-in: a kernel went outside its memory, or used it "
+                                        "before its allocation or after its release\n";
     if (write(STDERR_FILENO, rule.data(), rule.size()) > 0) std::abort();
   }
   std::raise(signal);
@@ -69,27 +70,35 @@ Memory& memory() {
 
 }  // namespace
 
-void* allocate(std::size_t bytes) {
+void* allocate(std::size_t bytes, cudaStream_t stream) {
+  count(&Counts::allocations);
   if (bytes > memory().free) return nullptr;
   memory().free -= bytes;
   const std::size_t pages = round_up(bytes, memory().page);
   std::byte* const first_page = spans + memory().used_addresses;
   memory().used_addresses += pages + memory().page;
-  mprotect(first_page + span, pages, PROT_READ | PROT_WRITE);
-  std::memset(first_page + span, 0xFF, pages);  // NaN, or -1.
   std::byte* const address = first_page + pages - round_up(bytes, alignment);
   memory().live[address] = bytes;
+  queue(stream, [=] {
+    mprotect(first_page + span, pages, PROT_READ | PROT_WRITE);
+    std::memset(first_page + span, 0xFF, pages);  // NaN, or -1.
+    return true;
+  });
   return address;
 }
 
-void release(void* address) {
-  const auto block = memory().live.extract(static_cast<std::byte*>(address));
-  require(!block.empty(), "cudaFree of what cudaMalloc did not give");
-  memory().free += block.mapped();
-  const std::size_t offset = (block.key() - spans) / memory().page * memory().page;
-  require(mmap(spans + span + offset, round_up(block.mapped(), memory().page), PROT_NONE,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED,
-          "cannot unmap device memory");
+void release(void* address, cudaStream_t stream) {
+  const auto block = memory().live.find(static_cast<std::byte*>(address));
+  require(block != memory().live.end(), "memory was freed that is not allocated");
+  memory().free += block->second;  // A pool can hand it out again at once, for later work.
+  queue(stream, [first = block->first, bytes = block->second] {
+    require(memory().live.erase(first) == 1, "memory was freed twice");
+    const std::size_t offset = (first - spans) / memory().page * memory().page;
+    require(mmap(spans + span + offset, round_up(bytes, memory().page), PROT_NONE,
+                 MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_FIXED, -1, 0) != MAP_FAILED,
+            "cannot unmap device memory");
+    return true;
+  });
 }
 
 std::size_t free_bytes() { return memory().free; }
@@ -111,16 +120,11 @@ std::byte* backing(const void* address, std::size_t bytes) {
 }
 
 void* allocate_pinned(std::size_t bytes) {
+  count(&Counts::allocations);
   auto* const block = new std::byte[bytes];
   std::memset(block, 0xFF, std::min<std::size_t>(bytes, 64));
   memory().pinned[block] = bytes;
   return block;
-}
-
-void release_pinned(void* address) {
-  require(memory().pinned.erase(static_cast<std::byte*>(address)) == 1,
-          "cudaFreeHost of what cudaHostAlloc did not give");
-  delete[] static_cast<std::byte*>(address);
 }
 
 bool is_pinned(const void* address) { return lies_in(memory().pinned, address, 1); }

@@ -1,5 +1,7 @@
 // The functions of NCCL that make, poll, group and end. Every call that may return ncclInProgress
 // does, and stays so until the peers that it could wait for have come.
+#include <unistd.h>
+
 #include <algorithm>
 #include <memory>
 #include <set>
@@ -71,6 +73,7 @@ bool advance(Launch& launch) {
 
 /// NCCL's kernels run one at a time, whatever their streams, and end early only by an abort.
 void queue_kernel(const std::shared_ptr<Launch>& launch) {
+  count(&Counts::launches);
   const bool breaks = fails("network");
   const bool stuck = breaks || fails("silently");
   queue(launch->stream, [launch, breaks, stuck, turn = launches++] {
@@ -81,6 +84,25 @@ void queue_kernel(const std::shared_ptr<Launch>& launch) {
     ++launches_ended;
     return true;
   });
+}
+
+void log(const std::string& message) {
+  if (getenv("NCCL_DEBUG") == nullptr) return;
+  std::FILE* stream = nccl_log != nullptr ? nccl_log : stdout;
+  if (const char* const pattern = getenv("NCCL_DEBUG_FILE")) {
+    std::string path;
+    for (const char* next = pattern; *next != '\0'; ++next) {
+      if (*next == '%' && next[1] != '\0' && *++next == 'p') {
+        path += std::to_string(getpid());
+      } else {
+        path += *next;
+      }
+    }
+    static std::FILE* const file = std::fopen(path.c_str(), "we");
+    if (file != nullptr) stream = file;
+  }
+  std::fprintf(stream, "NCCL INFO %s, on the stand-in\n", message.c_str());
+  std::fflush(stream);
 }
 
 ncclResult_t end_group(Call& call) {
@@ -125,8 +147,8 @@ using namespace stand_in;
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 
 ncclResult_t ncclGetVersion(int* version) {
-  const Call call(__func__);
-  *version = fails("old nccl") ? NCCL_VERSION(2, 18, 5) : NCCL_VERSION_CODE;
+  const char* const asked_for = getenv("STAND_IN_NCCL");
+  *version = asked_for != nullptr ? std::stoi(asked_for) : NCCL_VERSION_CODE;
   return ncclSuccess;
 }
 
@@ -153,12 +175,15 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniq
   require(config->blocking == 0 && (overriding == nullptr || *overriding == '0'),
           "a blocking communicator cannot be aborted safely");
   require(group_depth == 0, "a communicator was made inside a group");
+  const char* const interface = getenv("NCCL_SOCKET_IFNAME");
+  log(std::string("NCCL_SOCKET_IFNAME is ") + (interface != nullptr ? interface : "unset"));
   *communicator = nullptr;
   if (call.fails()) return ncclSystemError;
   // Kept for good, so that a use after abort or destroy is seen for what it is.
   static auto& all = *new std::vector<ncclComm_t>;
   ncclComm_t made = *communicator = all.emplace_back(new ncclComm{Wires(id, size, rank)});
-  return begin(made, [made] { return made->wires.joined(); });
+  return begin(made,
+               [made] { return fails("connecting") ? ncclInProgress : made->wires.joined(); });
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {

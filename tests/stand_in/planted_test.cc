@@ -6,7 +6,7 @@
 
 #include <lockstep/lockstep.h>
 
-#include "comm/gpu/runtime.h"
+#include "comm/gpu/waiting.h"
 #include "tests/stand_in/stand_in.h"
 #include "tests/support/expect.h"
 
@@ -94,6 +94,27 @@ TEST(Planted, AKernelIsGivenHostMemoryOrRunsPastItsOwn) {
       "a kernel went outside its memory"));
 }
 
+// The stream that uses the memory is not the one on which it is allocated, or freed.
+TEST(Planted, MemoryIsUsedOutOfOrderWithItsStream) {
+  using namespace detail::gpu;
+  const auto use_on_other_stream = [](bool before_release) {
+    return [=](const Group&, float* x) {
+      stand_in::run_only_when_awaited();
+      void* const memory = allocate(4, Stream::compute);
+      if (before_release) wait_for_gpu();
+      queue_copy(memory, x, 4, Stream::comm);
+      if (before_release) {
+        release(memory, Stream::compute);
+        wait_for_gpu();
+      }
+      wait_for(Stream::comm);
+    };
+  };
+  EXPECT_TRUE(is_caught(1, use_on_other_stream(false),
+                        "a kernel went outside its memory, or used it before"));
+  EXPECT_TRUE(is_caught(1, use_on_other_stream(true), "the GPU was given memory that is freed"));
+}
+
 TEST(Planted, AResultIsReadWithoutWaiting) {
   const JobOutcome outcome = run_raw(1, [](const Group&, float* x) {
     stand_in::run_only_when_awaited();
@@ -120,6 +141,7 @@ TEST(Planted, OneStreamDoesNotWaitForTheOther) {
                world.all_reduce(x);
                x *= x;
                EXPECT_EQ(max(x) == 36, kept == 2);
+               detail::gpu::wait_for(detail::gpu::Stream::comm);  // Before x is freed.
              },
              {.job = {.backend = "nccl"}});
   }

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <set>
 #include <sstream>
+#include <utility>
 #include <vector>
 
 #include "tests/stand_in/device.h"
@@ -14,6 +15,8 @@
 struct CUevent_st {
   stand_in::Point point;
 };
+
+struct CUmemPoolHandle_st {};
 
 namespace stand_in {
 namespace {
@@ -50,6 +53,23 @@ std::byte* reach(const void* address, std::size_t bytes) {
 
 bool is_pageable(const void* address) { return !is_device(address) && !is_pinned(address); }
 
+/// A host that asks again and again about one point has waited once.
+void count_wait_for(const Point& point) {
+  thread_local Point counted;
+  if (std::exchange(counted, point) != point) count(&Counts::host_waits);
+}
+
+void wait_for(Call& call, cudaStream_t stream) {
+  count(&Counts::host_waits);
+  // NOLINTNEXTLINE(misc-redundant-expression): each query lets the streams move on.
+  for (const Point end = end_of(stream); !query(end) && !query(end);) call.pause();
+}
+
+cudaStream_t drivers_stream() {
+  static cudaStream_t only = make_stream();
+  return only;
+}
+
 cudaError_t readiness(const Call& call, const Point& point) {
   if (call.fails()) return cudaErrorIllegalAddress;
   return query(point) ? cudaSuccess : cudaErrorNotReady;
@@ -70,6 +90,7 @@ int physical_device() { return visible().at(current_device); }
 cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::int64_t count, const void* work,
                    std::size_t work_bytes, cudaStream_t stream) {
   Call call("cudaLaunchKernel");
+  stand_in::count(&Counts::launches);
   // CUDA loads a kernel at its first launch, which can wait for all that the GPU has queued.
   static auto& loaded = *new std::set<Kernel>;
   if (loaded.insert(kernel).second && fails("slow loading")) drain_device_exclusively(call);
@@ -130,19 +151,65 @@ cudaError_t cudaGetLastError() { return cudaSuccess; }
 const char* cudaGetErrorName(cudaError_t /*error*/) { return "cudaErrorOfTheStandIn"; }
 const char* cudaGetErrorString(cudaError_t /*error*/) { return "an injected error"; }
 
-cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  const Call call(__func__);
+  require(attribute == cudaDevAttrMemoryPoolsSupported, "that attribute is not modelled");
+  *value = fails("pools") ? 0 : 1;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMemPoolCreate(cudaMemPool_t* pool, const cudaMemPoolProps* properties) {
   const Call call(__func__);
   use_device();
+  require(properties->allocType == cudaMemAllocationTypePinned &&
+              properties->location.type == cudaMemLocationTypeDevice &&
+              properties->location.id == current_device,
+          "a pool is not of the memory of its rank's GPU");
+  static CUmemPoolHandle_st only;
+  *pool = &only;
+  return fails("pools") ? cudaErrorNotSupported : cudaSuccess;
+}
+
+cudaError_t cudaMemPoolSetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/,
+                                    void* /*value*/) {
+  return cudaSuccess;
+}
+
+/// This pool keeps nothing back, so cudaMemGetInfo tells of all free memory.
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t /*pool*/, cudaMemPoolAttr /*attribute*/,
+                                    void* value) {
+  *static_cast<std::uint64_t*>(value) = 0;
+  return cudaSuccess;
+}
+
+cudaError_t cudaMallocFromPoolAsync(void** memory, std::size_t bytes, cudaMemPool_t /*pool*/,
+                                    cudaStream_t stream) {
+  const Call call(__func__);
   if (call.fails()) return cudaErrorIllegalAddress;
-  *memory = allocate(bytes);
+  *memory = allocate(bytes, stream);
+  return *memory == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
+}
+
+cudaError_t cudaFreeAsync(void* memory, cudaStream_t stream) {
+  const Call call(__func__);
+  release(memory, stream);
+  return cudaSuccess;
+}
+
+// These two act at once, on a stream that has no other work. CUDA does not promise that cudaFree
+// waits for the work that uses the memory, so here it never does.
+
+cudaError_t cudaMalloc(void** memory, std::size_t bytes) {
+  Call call(__func__);
+  *memory = allocate(bytes, drivers_stream());
+  wait_for(call, drivers_stream());
   return *memory == nullptr ? cudaErrorMemoryAllocation : cudaSuccess;
 }
 
 cudaError_t cudaFree(void* memory) {
   Call call(__func__);
-  use_device();
-  drain_device_exclusively(call);
-  release(memory);
+  release(memory, drivers_stream());
+  wait_for(call, drivers_stream());
   return cudaSuccess;
 }
 
@@ -150,13 +217,6 @@ cudaError_t cudaHostAlloc(void** memory, std::size_t bytes, unsigned /*flags*/) 
   const Call call(__func__);
   use_device();
   *memory = allocate_pinned(bytes);
-  return cudaSuccess;
-}
-
-cudaError_t cudaFreeHost(void* memory) {
-  Call call(__func__);
-  drain_device(call);
-  release_pinned(memory);
   return cudaSuccess;
 }
 
@@ -176,16 +236,14 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const vo
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t stream) {
-  Call call(is_pageable(to) || is_pageable(from) ? "pageable copy" : __func__);
+  Call call(__func__);
   require(kind == cudaMemcpyDefault, "only cudaMemcpyDefault is modelled");
+  count(&Counts::launches);
   queue(stream, [=] {
     std::memcpy(reach(to, bytes), reach(from, bytes), bytes);
     return true;
   });
-  if (is_pageable(to) || is_pageable(from)) {
-    // NOLINTNEXTLINE(misc-redundant-expression): each query lets the streams move on.
-    for (const Point end = end_of(stream); !query(end) && !query(end);) call.pause();
-  }
+  if (is_pageable(to) || is_pageable(from)) wait_for(call, stream);
   return cudaSuccess;
 }
 
@@ -205,7 +263,14 @@ cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, i
 
 cudaError_t cudaStreamQuery(cudaStream_t stream) {
   const Call call(__func__);
+  count_wait_for(end_of(stream));
   return readiness(call, end_of(stream));
+}
+
+cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
+  Call call(__func__);
+  wait_for(call, stream);
+  return cudaSuccess;
 }
 
 cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
@@ -223,6 +288,9 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
 
 cudaError_t cudaEventQuery(cudaEvent_t event) {
   const Call call(__func__);
+  // An earlier point leaves the GPU work to go on with. And events on the other stream are asked
+  // about all the time, by NCCL's watchdog, which holds nobody up.
+  if (event->point == end_of(cudaStreamLegacy)) count_wait_for(event->point);
   return readiness(call, event->point);
 }
 

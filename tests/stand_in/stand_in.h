@@ -14,11 +14,26 @@ namespace stand_in {
 /// From now on `what` fails, once it has worked `successes` more times. STAND_IN_FAIL=what does the
 /// same from the start. It is the name of a function, or one of:
 ///
-///   driver, old driver, old nccl, libnccl, libcublas    is missing, or too old
-///   network                                             NCCL's work stops, with an error
-///   silently                                            NCCL's work stops, with none
-///   slow loading                                        a kernel's first launch blocks all of CUDA
+///   driver, old driver, libnccl, libcublas              is missing, or too old
+///   pools                                               the GPU has no memory pools
+///   sharing                                             NCCL refuses ranks on one GPU, come what
+///   may connecting                                          NCCL never finishes making a
+///   communicator network                                             NCCL's work stops, with an
+///   error silently                                            NCCL's work stops, with none slow
+///   loading                                        a kernel's first launch blocks all of CUDA
 void fail(const std::string& what, int successes = 0);
+
+// STAND_IN_NCCL=23003 gives NCCL that version, in place of its header's.
+
+/// The calls that cost a real GPU the most. With STAND_IN_COUNTS=1, a process that has used the GPU
+/// prints them on standard error as it exits.
+struct Counts {
+  int allocations = 0;  ///< Of device memory or pinned memory, from a pool or not.
+  int host_waits = 0;   ///< Times that the host waited for all that it had queued on a stream.
+  int launches = 0;     ///< Kernels, matrix products, copies and NCCL's groups.
+};
+
+Counts counts();
 
 /// How often a function has been called.
 int calls_of(const std::string& function);

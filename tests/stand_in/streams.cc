@@ -73,12 +73,13 @@ CUstream_st* resolve(cudaStream_t stream) {
 Point end_of(cudaStream_t stream) {
   CUstream_st* const resolved = resolve(stream);
   require(!resolved->reserved_by_nccl, "a stream was used before ncclInProgress cleared");
-  return {resolved, resolved->tasks.empty() ? 0 : resolved->tasks.back().number};
+  return {resolved, resolved->newest_task};
 }
 
 void queue(cudaStream_t stream, std::function<bool()> advance) {
-  end_of(stream).stream->tasks.push_back(
-      {++streams().tasks_ever, Clock::now(), std::move(advance)});
+  CUstream_st& target = *end_of(stream).stream;
+  target.newest_task = ++streams().tasks_ever;
+  target.tasks.push_back({target.newest_task, Clock::now(), std::move(advance)});
   if (!std::exchange(streams().has_background_thread, true))
     std::thread(run_in_background).detach();
 }

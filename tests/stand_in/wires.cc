@@ -51,6 +51,18 @@ const std::string& host() {
   return name;
 }
 
+/// From 2.30, NCCL has a switch that lets ranks share a GPU, though not with NVLS.
+bool may_share() {
+  const auto is_on = [](const char* name) {
+    const char* const value = getenv(name);
+    return value != nullptr && *value == '1';
+  };
+  int version = 0;
+  ncclGetVersion(&version);
+  return version >= NCCL_VERSION(2, 30, 0) && is_on("NCCL_MULTI_RANK_GPU_ENABLE") &&
+         !is_on("NCCL_NVLS_ENABLE");
+}
+
 bool is_alive(int pid) { return kill(pid, 0) == 0; }
 
 }  // namespace
@@ -97,7 +109,8 @@ Wires::Wires(const ncclUniqueId& id, int size, int rank) : size_(size), rank_(ra
   close(descriptor);
   Member& own = shared_->members[rank];
   require(own.pid == 0, "an id served a second communicator");
-  own.gpu = std::hash<std::string>()(host() + "/" + std::to_string(physical_device()));
+  own.gpu = std::hash<std::string>()((fails("sharing") ? "" : host()) + "/" +
+                                     std::to_string(physical_device()));
   own.pid = getpid();
 }
 
@@ -107,6 +120,7 @@ ncclResult_t Wires::joined() {
   if (std::ranges::any_of(members, [](const Member& m) { return m.pid == 0; }))
     return ncclInProgress;
   close(std::exchange(id_descriptor_, -1));
+  if (may_share() && !fails("sharing")) return ncclSuccess;
   for (const Member& member : members) {
     if (std::ranges::count(members, member.gpu, &Member::gpu) > 1) return ncclInvalidUsage;
   }

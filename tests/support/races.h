@@ -1,4 +1,4 @@
-// For the few tests that ThreadSanitizer cannot take as they are.
+// For the few tests that a sanitizer cannot take as they are.
 #pragma once
 
 namespace lockstep::testing {
@@ -7,6 +7,12 @@ namespace lockstep::testing {
 inline constexpr bool under_thread_sanitizer = true;
 #else
 inline constexpr bool under_thread_sanitizer = false;
+#endif
+
+#if defined(__SANITIZE_THREAD__) || defined(__SANITIZE_ADDRESS__)
+inline constexpr bool under_sanitizer = true;
+#else
+inline constexpr bool under_sanitizer = false;
 #endif
 
 /// Reads a value that an operation in flight is writing, to see how far it has come.

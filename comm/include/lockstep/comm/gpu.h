@@ -2,7 +2,8 @@
 // CUDA_VISIBLE_DEVICES leaves. With fewer GPUs than ranks, the numbers wrap around.
 //
 // Work on it is queued on CUDA's legacy default stream, so a program's own kernels and copies there
-// are in order with Lockstep's.
+// are in order with Lockstep's. A Tensor's memory is allocated and freed in that order too, so work
+// on any other stream must be ordered against the default one by events.
 #pragma once
 
 namespace lockstep {

@@ -1,25 +1,38 @@
 #!/usr/bin/env bash
-# Packs a build's programs and GPU tests for a host with no network.
+# Packs a build's programs, its GPU tests and Fashion-MNIST, for a host with no network.
 #
 #   pack.sh BUILD ARCHIVE
+#
+# BUILD may also be a build's stand_in folder, to rehearse without a GPU.
 set -euo pipefail
 
 readonly build=$1 archive=$2
-readonly most_mib=50
+readonly most_mib=60
 readonly programs=(bin/{trainer,lockstep-run,lockstep-bench} tests/gpu_test tests/sample_program)
+readonly data=/usr/share/datasets/fashion-mnist
 # The host has NVIDIA's libraries, and those must find the host's own C and C++ runtimes.
 readonly left_to_the_host='/(ld-linux.*|lib(c|m|dl|rt|pthread|stdc\+\+|gcc_s|cu[a-zA-Z]*|nccl))\.so'
 
+here=$(dirname "$(realpath "$0")")
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 readonly folder=$stage/lockstep-gpu
 
 for program in "${programs[@]}"; do
   install -D --strip "$build/$program" "$folder/$program"
+  # In the program, since LD_LIBRARY_PATH would force these libraries on the host's Python too.
+  patchelf --force-rpath --set-rpath "\$ORIGIN/../lib" "$folder/$program"
 done
 ldd "${programs[@]/#/$build/}" | awk '$2 == "=>" { print $3 }' | sort -u |
   grep -Ev "$left_to_the_host" | xargs install -D -t "$folder/lib"
-install "$(dirname "$0")/check.sh" "$folder/check"
+install "$here/check.sh" "$folder/check"
+install "$here/steps.sh" "$here/../../../bench/peers/pytorch_training.py" "$folder"
+install -D -m 644 -t "$folder/fashion-mnist" "$data"/*.gz
+echo "Fashion-MNIST is by Zalando Research, copyright 2017 Zalando SE, under the MIT licence:" \
+  "https://github.com/zalandoresearch/fashion-mnist" >"$folder/fashion-mnist/README"
+if [[ $(basename "$build") == stand_in ]]; then
+  echo "This is the stand-in, not a GPU. Its speeds mean nothing." >"$folder/STAND-IN"
+fi
 tar -C "$stage" -czf "$archive" lockstep-gpu
 
 mib=$((($(stat -c %s "$archive") >> 20) + 1))

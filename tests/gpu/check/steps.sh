@@ -1,0 +1,157 @@
+#!/usr/bin/env bash
+# What the check tries. check.sh runs one function of this file at a time:
+#
+#   steps.sh FUNCTION [ARGUMENTS]
+#
+# A plan prints a line for each step: its name, its deadline in seconds, and its function. A step
+# exits with 0 if it passed and 77 if it was skipped, and may sum itself up after "Found: ".
+set -euo pipefail
+
+here=$(dirname "$(realpath "$0")")
+
+# Ranks take turns on a shared GPU, and each needs seconds to start CUDA and NCCL.
+export LOCKSTEP_TEST_PATIENCE=${LOCKSTEP_TEST_PATIENCE:-4}
+# If NCCL hangs while it connects, Lockstep says so before the step's deadline.
+export LOCKSTEP_START_TIMEOUT=${LOCKSTEP_START_TIMEOUT:-40}
+
+# The model of the benchmark. The first epoch is cold, and a speed is that of the median epoch.
+readonly hidden=256,128 batch_size=256 epochs=3
+
+trainer_plan() {
+  cat <<EOF
+headline 120 train 4 nccl
+digest-1 60 train 1 nccl
+digest-2 90 train 2 nccl
+digest-gloo 90 train 4 gloo
+EOF
+}
+
+short_plan() {
+  cat <<EOF
+one-rank 90 run_tests Nccl.ACommunicatorOfOneRankSumsMemoryFromThePool
+shared-gpu 60 run_tests Nccl.TwoRanksShareOneGpu
+$(trainer_plan)
+case-gather 60 run_tests Backends/UseCases.EveryRankPassesAnOutputListToGather/nccl
+case-hello 60 run_tests Backends/OnGpu.EachRankAddsATensorOfOnesToItselfOnTheGpuOfItsLocalRank/gloo
+case-send 60 run_tests Backends/OnGpu.OneRankDoublesALargeTensorAndSendsItAfterTheOthersHaveLeft/nccl
+case-master 60 run_tests Backends/UseCases.AMasterGathersSumsAndBroadcasts/nccl Backends/UseCases.AMastersListThatNamesOneBufferThriceIsWhatEveryRankReports/nccl
+case-subgroups 60 run_tests Backends/OnGpu.PairsGatherTheirInputsInEveryForwardPass/nccl
+collectives 60 run_tests Backends/Conformance.EveryCallInEveryDtype/nccl_cuda_3
+killed-rank 60 run_tests Backends/OnGpu.ARankIsKilledWithWorkQueuedOnTwoGroups/nccl
+EOF
+  tests_plan <<EOF
+Tensors.ProductsKeepAllOfFloat32WhateverTheEnvironmentSays
+Tensors.FreedMemoryIsReusedOnlyAfterTheWorkThatReadsIt
+Tensors.ArithmeticRoundsAsOnTheCpuInAnyLayout
+Training.EveryLayerLossAndOptimiserFollowsTheCpu
+Backends/OnGpu.CollectivesAreInOrderWithComputation/nccl
+Backends/OnGpu.AMismatchIsNamedAndEarlierResultsStayGood/nccl
+Backends/Mistakes.BothRanksReceiveFirst/nccl
+Nccl.TwoRanksThatSeeOnlyTheirOwnGpusConnect
+EOF
+  echo "pytorch-alone 120 time_pytorch 1"
+  echo "pytorch-ddp 120 time_pytorch 4"
+}
+
+# The longest tests come last, so that they do not cut a part short.
+full_plan() {
+  echo "main-job 540 train_to_the_published_accuracy"
+  list_tests '*' | grep -vxFf <(short_plan | tr ' ' '\n') | tests_plan | sort -s -n -k 2,2
+}
+
+filtered_plan() {
+  local tests
+  tests=$(list_tests "$1")
+  [[ -n $tests || $1 == '-*' ]] || { echo "check: no test matches '$1'" >&2 && exit 2; }
+  trainer_plan
+  [[ -z $tests ]] || tests_plan <<<"$tests"
+}
+
+list_tests() {
+  "$here/tests/gpu_test" --gtest_list_tests --gtest_filter="$1" |
+    awk '/^[^ ]/ { suite = $1 } /^ / { print suite $1 }'
+}
+
+# A step for each test that is named on standard input.
+tests_plan() {
+  awk '{ is_long = /200Times|SixtyFour|NothingLeaks|RandomPrograms|TheProgramLearns|StrategiesAgree/
+         print $1, is_long ? 540 : 120, "run_tests", $1 }'
+}
+
+fail() { echo "Found: $1" && exit 1; }
+skip() { echo "Found: $1" && exit 77; }
+
+describe_host() {
+  set +e
+  uname -a
+  nproc
+  df -h /dev/shm
+  env | grep -E '^(NCCL|CUDA|NVIDIA|CUBLAS|LOCKSTEP|LD)_'
+  "$here/bin/trainer" --version
+  if [[ -e $here/STAND-IN ]]; then
+    echo "Found: $(<"$here/STAND-IN")"
+  else
+    nvidia-smi
+    echo "Found: $(nvidia-smi --query-gpu=name,driver_version --format=csv,noheader | paste -sd ';')"
+  fi
+  "$here/tests/gpu_test" --gtest_filter='-*'
+}
+
+run_tests() {
+  local test
+  for test in "$@"; do
+    "$here/tests/gpu_test" --gtest_filter="$test"
+    if grep -aq '^\[  SKIPPED \]' "${log:?}"; then skip "$(sed -n '/: Skipped$/ { n; p; q }' "$log")"; fi
+    grep -aqF "[       OK ] $test " "$log" || fail "there is no test called $test"
+  done
+}
+
+field() { sed -E "s/.*\"$1\":\"?([^\",}]*).*/\1/" "$2"; }
+
+# Leaves the trainer's JSON in the file $1. NCCL's log goes to the trainer's own streams here, to
+# show that it stays out of the result.
+run_trainer() {
+  local least_accuracy=$2 accuracy
+  (set -x && env -u NCCL_DEBUG_FILE "$here/bin/trainer" --data "${LOCKSTEP_TEST_FASHION_MNIST:?}" \
+    --json "${@:3}") | tee "$1.part"
+  [[ $(<"$1.part") == '{'*'}' && $(wc -l <"$1.part") == 1 ]] || fail "standard output is not just the result"
+  mv "$1.part" "$1"
+  accuracy=$(field test_accuracy "$1")
+  awk "BEGIN { exit !($accuracy >= $least_accuracy) }" || fail "accuracy $accuracy is under $least_accuracy"
+  echo "Found: $(field world_size "$1") x $(field backend "$1"), accuracy $accuracy," \
+    "$(field samples_per_second "$1") samples/s, digest $(field digest "$1")"
+}
+
+# Every run of this must have the digest of the first.
+train() {
+  local result=${results:?}/$1-$2.json digest
+  run_trainer "$result" 0.82 --world-size "$1" --backend "$2" --device cuda \
+    --hidden $hidden --batch-size $batch_size --epochs $epochs
+  digest=$(field digest "$result")
+  [[ -e $results/digest ]] || echo "$digest" >"$results/digest"
+  [[ $digest == $(<"$results/digest") ]] || fail "digest $digest is not the first run's, $(<"$results/digest")"
+}
+
+train_to_the_published_accuracy() {
+  run_trainer "${results:?}/main-job.json" 0.8833 --world-size 4 --backend nccl \
+    --hidden 256,128,100 --optimizer adamw --lr 0.002 --schedule cosine --epochs 15
+}
+
+time_pytorch() {
+  local ours=${results:?}/$1-nccl.json theirs=$results/$1-pytorch.json
+  python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' || skip "python3 has no PyTorch"
+  [[ -e $ours ]] || train "$1" nccl
+  OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo \
+    python3 -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node "$1" \
+    "$here/pytorch_training.py" "$LOCKSTEP_TEST_FASHION_MNIST" $hidden $batch_size $epochs --gpu |
+    tee "$theirs.all"
+  grep '^{' "$theirs.all" >"$theirs"
+  awk -v ranks="$1" -v ours="$(field samples_per_second "$ours")" \
+    -v theirs="$(field samples_per_second "$theirs")" -v peer="$(field peer "$theirs")" 'BEGIN {
+      printf "Found: samples/s at world size %d: Lockstep %.0f, %s %.0f, ratio %.2f\n",
+        ranks, ours, peer, theirs, ours / theirs }'
+}
+
+# At the deadline, let the step's program print its last words before this ends.
+trap 'exit 124' TERM
+"$@"
