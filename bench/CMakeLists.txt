@@ -1,8 +1,3 @@
-add_subdirectory(collectives)
-if(NOT TARGET test_support)
-  return()
-endif()
-
 lockstep_program(fault-bench faults.cc)
 target_link_libraries(fault-bench_objects PRIVATE test_support)
 

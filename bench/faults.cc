@@ -16,8 +16,8 @@
 
 #include <lockstep/comm/comm.h>
 
-#include "comm/launch/process.h"
-#include "comm/text.h"
+#include "base/os/process.h"
+#include "base/text.h"
 #include "tests/support/by_hand.h"
 #include "tests/support/two_hosts.h"
 

@@ -3,15 +3,20 @@ include(CMakePackageConfigHelpers)
 
 set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 
+# All that `cmake --install` needs.
+add_custom_target(lockstep_installable DEPENDS trainer lockstep-run lockstep-bench)
+
 install(TARGETS trainer lockstep-run lockstep-bench)
 install(TARGETS lockstep EXPORT libraries)
-foreach(layer comm tensor nn trainers)
+foreach(layer base comm tensor nn data trainers)
   install(TARGETS lockstep_${layer} EXPORT libraries)
   install(DIRECTORY ${layer}/include/ TYPE INCLUDE)
 endforeach()
+install(DIRECTORY ${lockstep_forwarding_folder}/ TYPE INCLUDE)
 install(EXPORT libraries NAMESPACE lockstep:: DESTINATION ${config_folder})
 
 if(TARGET lockstep_testing)
+  add_dependencies(lockstep_installable lockstep_testing)
   install(TARGETS lockstep_testing EXPORT testing)
   install(DIRECTORY testing/include/ TYPE INCLUDE)
   install(EXPORT testing NAMESPACE lockstep:: DESTINATION ${config_folder})
@@ -37,6 +42,7 @@ install(FILES ${PROJECT_BINARY_DIR}/reference.md DESTINATION ${CMAKE_INSTALL_DOC
 
 get_property(lockstep_dependencies GLOBAL PROPERTY LOCKSTEP_DEPENDENCIES)
 get_property(lockstep_linked_packages GLOBAL PROPERTY LOCKSTEP_LINKED_PACKAGES)
+list(REMOVE_DUPLICATES lockstep_linked_packages)
 configure_file(cmake/lockstep-config.cmake.in lockstep-config.cmake @ONLY)
 write_basic_package_version_file(lockstep-config-version.cmake COMPATIBILITY AnyNewerVersion)
 install(FILES

@@ -1,12 +1,12 @@
-lockstep_library(nn
+lockstep_library(nn)
+lockstep_unit(lockstep_nn nn -O2
   context.cc
   layer.cc
+  layers/containers.cc
   layers/linear.cc
   layers/parallel.cc
-  layers/residual.cc
-  layers/sequential.cc
   model.cc)
-lockstep_formula_sources(nn
+lockstep_formula_unit(nn
   layers/activations.cc
   layers/dropout.cc
   layers/layer_norm.cc

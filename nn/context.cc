@@ -3,8 +3,7 @@
 #include <lockstep/nn/context.h>
 #include <lockstep/nn/layer.h>
 
-#include "comm/errors.h"
-#include "tensor/overlap.h"
+#include "tensor/operands.h"
 
 namespace lockstep::nn {
 

@@ -1,6 +1,6 @@
 #include <lockstep/nn/layer.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
 
 namespace lockstep::nn {
 

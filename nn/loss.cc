@@ -3,7 +3,7 @@
 #include <lockstep/nn/loss.h>
 #include <lockstep/tensor/ops.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
 #include "nn/formulas.h"
 
 namespace lockstep::nn {

@@ -2,7 +2,7 @@
 
 #include <lockstep/nn/model.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
 
 namespace lockstep::nn {
 namespace {

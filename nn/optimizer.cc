@@ -5,7 +5,7 @@
 #include <lockstep/nn/optimizer.h>
 #include <lockstep/tensor/ops.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
 
 namespace lockstep::nn {
 namespace {

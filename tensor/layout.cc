@@ -5,7 +5,7 @@
 #include <lockstep/tensor/layout.h>
 #include <lockstep/tensor/view.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
 
 namespace lockstep {
 

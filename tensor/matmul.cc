@@ -2,11 +2,8 @@
 
 #include <lockstep/tensor/ops.h>
 
-#include "comm/errors.h"
-#include "tensor/devices.h"
-#include "tensor/gemm.h"
-#include "tensor/gpu/kernels.h"
-#include "tensor/overlap.h"
+#include "tensor/kernels/cuda/kernels.h"
+#include "tensor/operands.h"
 
 namespace lockstep {
 namespace {

@@ -1,18 +1,14 @@
 // The operations that move elements without computing, and so take any dtype.
 #include <algorithm>
 #include <array>
-#include <type_traits>
 #include <utility>
 
 #include <lockstep/tensor/ops.h>
 
-#include "comm/errors.h"
-#include "comm/gpu/memory.h"
-#include "comm/gpu/waiting.h"
-#include "tensor/devices.h"
-#include "tensor/gpu/kernels.h"
-#include "tensor/overlap.h"
-#include "tensor/rules.h"
+#include "base/gpu/memory.h"
+#include "base/gpu/waiting.h"
+#include "tensor/kernels/cuda/kernels.h"
+#include "tensor/operands.h"
 
 namespace lockstep {
 namespace {

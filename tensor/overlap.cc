@@ -1,8 +1,8 @@
-#include "tensor/overlap.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <vector>
+
+#include "tensor/operands.h"
 
 namespace lockstep::detail {
 namespace {

@@ -3,6 +3,7 @@
 #include <type_traits>
 
 #include <fmt/format.h>
+#include <xxhash.h>
 
 #include <lockstep/tensor/ops.h>
 
@@ -54,6 +55,11 @@ struct Printer {
 };
 
 }  // namespace
+
+std::string fingerprint(const ConstBuffer& buffer) {
+  if (buffer.device() != Device::cpu) return fingerprint(to(ConstView::of(buffer), Device::cpu));
+  return fmt::format("{:016x}", XXH3_64bits(buffer.data(), buffer.bytes()));
+}
 
 std::string to_string(const ConstView& x) {
   if (x.elements() == 0) return "[]";

@@ -2,14 +2,14 @@
 #include <numbers>
 #include <numeric>
 
-#include <lockstep/comm/detail/kernel.h>
+#include <lockstep/base/detail/kernel.h>
 
 #define R123_CUDA_DEVICE LOCKSTEP_FORMULA
 #include <Random123/philox.h>
 
 #include <lockstep/tensor/random.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
 
 namespace lockstep {
 namespace {

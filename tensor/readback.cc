@@ -1,46 +1,18 @@
-#include <mutex>
-#include <vector>
-
 #include <lockstep/tensor/readback.h>
 
-#include "comm/errors.h"
-#include "comm/gpu/waiting.h"
+#include "base/errors.h"
+#include "base/gpu/waiting.h"
 
 namespace lockstep {
 
 namespace gpu = detail::gpu;
 
-namespace {
-
-/// Pinned floats that no Readback holds. A copy into one may still be queued, but the next owner's
-/// copy comes after it on the same stream.
-struct SpareFloats {
-  std::mutex mutex;
-  std::vector<float*> floats;
-};
-
-SpareFloats& spare() {
-  static auto& only = *new SpareFloats;
-  return only;
-}
-
-float* take_float() {
-  const std::scoped_lock lock(spare().mutex);
-  if (spare().floats.empty()) return static_cast<float*>(gpu::allocate_pinned(sizeof(float)));
-  float* const taken = spare().floats.back();
-  spare().floats.pop_back();
-  return taken;
-}
-
-void give_back(float* taken) {
-  const std::scoped_lock lock(spare().mutex);
-  spare().floats.push_back(taken);
-}
-
-}  // namespace
-
+// A spare float may still have a copy queued, but the next owner's comes after it on that stream.
 struct Readback::Landing {
-  std::unique_ptr<float, void (*)(float*)> value{take_float(), give_back};
+  static float* make() { return static_cast<float*>(gpu::allocate_pinned(sizeof(float))); }
+
+  std::unique_ptr<float, void (*)(float*)> value{gpu::Spares<float>::take(make),
+                                                 gpu::Spares<float>::give_back};
   gpu::Event arrival;
 };
 

@@ -5,12 +5,8 @@
 
 #include <lockstep/tensor/ops.h>
 
-#include "comm/errors.h"
-#include "tensor/around.h"
-#include "tensor/devices.h"
-#include "tensor/gpu/kernels.h"
-#include "tensor/overlap.h"
-#include "tensor/rules.h"
+#include "tensor/kernels/cuda/kernels.h"
+#include "tensor/operands.h"
 
 namespace lockstep {
 namespace {

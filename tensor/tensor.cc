@@ -6,8 +6,8 @@
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/tensor.h>
 
-#include "comm/errors.h"
-#include "comm/gpu/runtime.h"
+#include "base/errors.h"
+#include "base/gpu/runtime.h"
 
 namespace lockstep {
 namespace {

@@ -2,9 +2,7 @@
 
 #include <lockstep/tensor/elementwise.h>
 
-#include "comm/errors.h"
-#include "tensor/devices.h"
-#include "tensor/overlap.h"
+#include "tensor/operands.h"
 
 namespace lockstep::detail {
 namespace {

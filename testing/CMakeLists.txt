@@ -1,5 +1,5 @@
-lockstep_library(testing
-  faults.cc
+lockstep_library(testing)
+lockstep_unit(lockstep_testing testing -O1
   gradients.cc
   program.cc
   rank_side.cc

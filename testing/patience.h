@@ -1,10 +1,8 @@
 #pragma once
 
-#include <lockstep/comm/seconds.h>
-
-#include "comm/environment.h"
-#include "comm/errors.h"
-#include "comm/text.h"
+#include "base/errors.h"
+#include "base/os/process.h"
+#include "base/text.h"
 
 namespace lockstep::testing {
 

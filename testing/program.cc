@@ -10,9 +10,7 @@
 
 #include <lockstep/testing/program.h>
 
-#include "comm/launch/process.h"
-#include "comm/net/descriptor.h"
-#include "comm/text.h"
+#include "base/os/descriptor.h"
 #include "testing/patience.h"
 
 namespace lockstep::testing {

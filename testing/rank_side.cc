@@ -1,11 +1,11 @@
-#include "testing/rank_side.h"
 
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstdlib>
+#include <thread>
 
-#include "comm/environment.h"
-#include "testing/faults.h"
+#include "base/os/process.h"
 #include "testing/records.h"
 
 namespace lockstep::testing {
@@ -36,6 +36,25 @@ class FindingRecorder : public ::testing::EmptyTestEventListener {
   std::atomic<bool> cut_short_ = false;
 };
 
+/// Just before each call, a rank suffers those of its `faults` whose turn it is.
+void inject(const Group& world, const std::vector<Fault>& faults) {
+  for (const Fault& fault : faults) {
+    if (fault.call != detail::calls_so_far(world)) continue;
+    if (fault.kind == Fault::Kind::kill) std::raise(SIGKILL);
+    if (fault.kind == Fault::Kind::freeze) std::raise(SIGSTOP);
+    if (fault.kind == Fault::Kind::delay) std::this_thread::sleep_for(fault.length);
+  }
+}
+
+/// A test whose fault never came would prove nothing, so that fails it.
+void expect_all_came(const std::vector<Fault>& faults, std::int64_t calls) {
+  for (const Fault& fault : faults) {
+    if (fault.call > calls)
+      ADD_FAILURE() << "The fault at call " << fault.call << " never came: this rank made " << calls
+                    << " calls.";
+  }
+}
+
 }  // namespace
 
 void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
@@ -49,15 +68,15 @@ void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
   auto* const recorder = new FindingRecorder(directory / findings_file(rank));
   listeners.Append(recorder);
 
+  std::vector<Fault> faults = options.faults;
+  std::erase_if(faults, [&](const Fault& fault) { return fault.rank != rank; });
   const auto watched_body = [&](Group& world, Store& store) {
     try {
-      FaultInjector faults(world, options.faults);
+      detail::before_each_call(world, [&] { inject(world, faults); });
       body(world, store);
-      if (!recorder->body_was_cut_short()) faults.expect_all_came();
+      if (!recorder->body_was_cut_short()) expect_all_came(faults, detail::calls_so_far(world));
     } catch (const Error& error) {
-      append_record(
-          directory / error_file(rank),
-          detail::Failure{error.kind(), error.what(), error.ranks(), false, error.signal()});
+      append_record(directory / error_file(rank), ErrorRecord::of(error));
       throw;
     }
     // Otherwise the others would wait for this rank, and the report would be about them.

@@ -1,20 +1,13 @@
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <iostream>
 #include <sstream>
 
-#include <fmt/format.h>
-
+#include <lockstep/comm/launch.h>
 #include <lockstep/testing/ranks.h>
 
-#include "comm/environment.h"
-#include "comm/errors.h"
-#include "comm/launch/launcher.h"
-#include "comm/launch/settings.h"
 #include "testing/patience.h"
-#include "testing/rank_side.h"
 #include "testing/records.h"
 
 namespace lockstep::testing {
@@ -41,27 +34,26 @@ class History : public ::testing::EmptyTestEventListener {
 };
 
 /// This program, with its own arguments, running just the current test.
-detail::Command command_for_ranks(const fs::path& directory) {
+LaunchPlan plan_for_ranks(const fs::path& directory) {
   const ::testing::TestInfo* test = ::testing::UnitTest::GetInstance()->current_test_info();
   if (test == nullptr) throw Error(ErrorKind::argument, "ranks can be started only inside a test");
-  detail::Command command{.program = detail::own_executable()};
+  LaunchPlan plan{.program = detail::own_executable()};
   for (const std::string& argument : ::testing::internal::GetArgvs()) {
-    if (!argument.starts_with("--gtest_")) command.arguments.push_back(argument);
+    if (!argument.starts_with("--gtest_")) plan.arguments.push_back(argument);
   }
-  command.arguments.insert(
-      command.arguments.end(),
-      {fmt::format("--gtest_filter={}.{}", test->test_suite_name(), test->name()),
-       "--gtest_also_run_disabled_tests", "--gtest_brief"});
+  plan.arguments.insert(plan.arguments.end(),
+                        {fmt::format("--gtest_filter={}.{}", test->test_suite_name(), test->name()),
+                         "--gtest_also_run_disabled_tests", "--gtest_brief"});
   // Sharding, repeating and report files are for the test's own process.
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
-    if (text.starts_with("GTEST_")) command.environment[text.substr(0, text.find('='))] = "";
+    if (text.starts_with("GTEST_")) plan.environment[text.substr(0, text.find('='))] = "";
   }
-  command.environment["XML_OUTPUT_FILE"] = "";
-  command.environment[directory_variable] = directory;
+  plan.environment["XML_OUTPUT_FILE"] = "";
+  plan.environment[directory_variable] = directory;
   // A rank exits without unwinding its fixture, so what that made must lie where it gets removed.
-  command.environment["TMPDIR"] = directory;
-  return command;
+  plan.environment["TMPDIR"] = directory;
+  return plan;
 }
 
 /// Repeats the ranks' findings as this test's own. Returns whether one of them ended a body.
@@ -89,24 +81,22 @@ JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path
                        std::optional<int>& stop_signal) {
   for (const JobRecord& job : History::of_current_test())
     append_record(directory / earlier_jobs_file(), job);
-  JobRecord job{.ranks =
-                    std::vector<RankRecord>(std::clamp(world_size, 0, detail::most_local_ranks))};
-  const auto capture = [&](int rank, int fd, std::string_view lines) {
-    if (rank < 0) {
-      job.log += lines;
-    } else {
-      (fd == STDOUT_FILENO ? job.ranks[rank].out : job.ranks[rank].err) += lines;
-    }
+  JobRecord job;
+  std::map<int, RankRecord> ranks;
+  LaunchPlan plan = plan_for_ranks(directory);
+  plan.world_size = world_size;
+  plan.deadline = patient(options.deadline);
+  plan.capture = [&](int rank, int fd, std::string_view lines) {
+    (rank < 0 ? job.log : fd == STDOUT_FILENO ? ranks[rank].out : ranks[rank].err) += lines;
   };
-  const detail::LaunchResult result = detail::launch(
-      {command_for_ranks(directory), world_size, capture, patient(options.deadline)});
+  const LaunchResult result = launch_job(plan);
   job.status = result.status;
   stop_signal = result.stop_signal;
-  if (result.failure) job.failure = {*result.failure};
+  if (result.failure) job.failure = {ErrorRecord::of(*result.failure)};
   for (int rank = 0; rank < world_size; ++rank) {
-    RankRecord& record = job.ranks[rank];
-    record.status = detail::shell_status(result.wait_statuses[rank]);
-    record.error = read_records<detail::Failure>(directory / error_file(rank));
+    RankRecord& record = job.ranks.emplace_back(ranks[rank]);
+    record.status = result.rank_statuses[rank];
+    record.error = read_records<ErrorRecord>(directory / error_file(rank));
     // GoogleTest's main announces itself.
     if (record.out.starts_with("Running main() from "))
       record.out.erase(0, record.out.find('\n') + 1);

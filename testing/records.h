@@ -1,17 +1,14 @@
 // What passes between a test's own process and its ranks, through files in a shared directory.
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
 #include <fstream>
-#include <string>
 #include <tuple>
-#include <vector>
 
+#include <lockstep/base/error.h>
 #include <lockstep/testing/program.h>
+#include <lockstep/testing/ranks.h>
 
-#include "comm/control/messages.h"
-#include "comm/net/wire.h"
+#include "base/wire.h"
 
 namespace lockstep::testing {
 
@@ -29,10 +26,23 @@ struct Finding {
   static auto fields(auto& self) { return std::tie(self.kind, self.file, self.line, self.message); }
 };
 
+struct ErrorRecord {
+  ErrorKind kind = ErrorKind::exception;
+  std::string message;
+  std::vector<int> ranks;
+  int signal = 0;
+
+  static ErrorRecord of(const Error& e) { return {e.kind(), e.what(), e.ranks(), e.signal()}; }
+  Error error() const { return {kind, message, ranks, signal}; }
+  static auto fields(auto& self) {
+    return std::tie(self.kind, self.message, self.ranks, self.signal);
+  }
+};
+
 struct RankRecord {
   std::string out;
   std::string err;
-  std::vector<detail::Failure> error;  ///< None or one.
+  std::vector<ErrorRecord> error;  ///< None or one.
   int status = 0;
 
   static auto fields(auto& self) { return std::tie(self.out, self.err, self.error, self.status); }
@@ -42,7 +52,7 @@ struct RankRecord {
 /// two jobs takes the same path in them as in the test's own process.
 struct JobRecord {
   int status = 0;
-  std::vector<detail::Failure> failure;  ///< None or one.
+  std::vector<ErrorRecord> failure;  ///< None or one.
   std::string log;
   std::vector<RankRecord> ranks;
 
@@ -72,5 +82,9 @@ std::vector<Record> read_records(const std::filesystem::path& path) {
   }
   return records;
 }
+
+/// Joins the job, runs `body`, leaves its findings in `directory`, and exits the process.
+[[noreturn]] void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
+                            const RunOptions& options);
 
 }  // namespace lockstep::testing

@@ -5,9 +5,8 @@
 
 #include <lockstep/tensor/random.h>
 
-#include "comm/errors.h"
-#include "comm/group/session.h"
-#include "comm/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 #include "testing/sync_step.h"
 
 namespace lockstep::testing {
@@ -92,9 +91,9 @@ void take_steps(Group& world, const SyncFunction& sync, const SyncCheckOptions& 
   // Nothing of the check's own comes between the steps, where it would hide a missing wait.
   std::vector<Gradient> results;
   for (const SyncStep& step : steps) {
-    const std::int64_t calls_before = detail::session_of(world).calls();
+    const std::int64_t calls_before = detail::calls_so_far(world);
     check_shape(check, results.emplace_back(sync(world, step.by_rank[world.rank()])));
-    std::cerr << fmt::format("\n{}{}\n", mark, detail::session_of(world).calls() - calls_before);
+    std::cerr << fmt::format("\n{}{}\n", mark, detail::calls_so_far(world) - calls_before);
   }
   for (std::size_t i = 0; i < steps.size(); ++i)
     steps[i].results = gather_results(world, results[i]);

@@ -6,7 +6,7 @@
 
 #include <fmt/format.h>
 
-#include "testing/sync_mistakes.h"
+#include "testing/sync_step.h"
 
 namespace lockstep::testing {
 namespace {
@@ -117,8 +117,7 @@ std::optional<std::string> judge_parameter(const SyncCheckOptions& check,
       continue;
     return fmt::format(
         "it is close on all ranks, but rank {} has other bits than rank 0.\nLikely reason: ranks "
-        "disagree, as when "
-        "each adds in an order of its own; their weights will drift apart.",
+        "disagree, as when each adds in an order of its own; their weights will drift apart.",
         rank);
   }
   return std::nullopt;

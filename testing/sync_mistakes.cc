@@ -1,8 +1,8 @@
-#include "testing/sync_mistakes.h"
-
 #include <algorithm>
 
 #include <fmt/format.h>
+
+#include "testing/sync_step.h"
 
 namespace lockstep::testing {
 namespace {

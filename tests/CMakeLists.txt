@@ -106,16 +106,17 @@ lockstep_test(testing_test
 
 lockstep_test(tensor_test
   SOURCES
+    tensor/eigen_test.cc
     tensor/elementwise_test.cc
     tensor/matmul_test.cc
     tensor/random_test.cc
     tensor/reductions_test.cc
     tensor/tensor_test.cc
-  LIBRARIES lockstep::tensor rapidcheck)
+  LIBRARIES lockstep::tensor lockstep_eigen rapidcheck)
 
 # The product for machines without oneDNN. Linked first, it takes the place of the library's.
 if(TARGET lockstep_onednn)
-  add_library(gemm_eigen OBJECT ../tensor/gemm_eigen.cc)
+  add_library(gemm_eigen OBJECT ../tensor/kernels/gemm_eigen.cc)
   lockstep_configure(gemm_eigen)
   target_link_libraries(gemm_eigen PRIVATE lockstep_eigen)
   lockstep_test(gemm_eigen_test
@@ -147,6 +148,7 @@ lockstep_test(programs_test
   SOURCES
     bench/collectives_test.cc
     trainers/outputs_test.cc
+    trainers/own_model_test.cc
     trainers/program_test.cc
     trainers/resume_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib
@@ -155,7 +157,7 @@ lockstep_test(programs_test
 lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
 add_subdirectory(docs)
 add_subdirectory(fuzz)
-add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering.sh ${PROJECT_SOURCE_DIR})
+add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering_test.sh ${PROJECT_SOURCE_DIR})
 
 add_test(NAME Package.mpi_without_headers
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/mpi_without_headers.sh ${PROJECT_SOURCE_DIR})

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Includes point one way, and public headers need nothing that is not installed with them.
+# Checks the rules of docs/architecture.md against the real #include lines.
 #
 #   layering.sh SOURCE
 set -euo pipefail
@@ -15,14 +15,39 @@ forbid() {
   fi
 }
 
-above='tests|bench|examples'
-for layer in testing trainers nn tensor comm; do
-  forbid "$layer may include only the layers below it" "[<\"](lockstep/)?(($above)/|lockstep\.h)" "$layer" \
-    --exclude-dir=program
-  above+="|$layer"
-done
-forbid "testing needs no trainer" '[<"](lockstep/)?trainers/' testing
+# A public header is included as <lockstep/LAYER/...>, and a private one as "LAYER/...".
+allow() {
+  local layer=$1 public=$2 private=$3
+  forbid "$layer may include the public headers of: $public" \
+    "<lockstep/(?!($public)[/.])" "$layer"
+  forbid "$layer may include the private headers of: $private" \
+    "\"(?!($private)[/.](?!.*\.\./))" "$layer"
+}
+
+readonly all='base|comm|tensor|nn|data|trainers|lockstep'
+allow base base base
+allow comm 'base|comm' 'base|comm'
+allow tensor 'base|tensor' 'base|tensor'
+allow nn 'base|comm|tensor|nn' 'base|tensor|nn'
+allow data 'base|comm|tensor|data' 'base|tensor|data'
+allow trainers "$all" 'base|trainers'
+allow testing 'base|comm|tensor|nn|data|testing' 'base|testing'
+allow programs "$all" programs
+allow examples "$all" lesson
+
+readonly layers=(base comm tensor nn data trainers testing programs examples)
+forbid "a private header goes in quotes" "<($(tr ' ' '|' <<<"${layers[*]}")|tests|bench)/" "${layers[@]}"
+forbid "only the files of nn and data that communicate may include comm" '<lockstep/comm/' nn data \
+  --exclude='parallel.*' --exclude=shared_data.cc
+forbid "programs and lessons use nothing that a user cannot" '<lockstep/.*/detail/' programs examples
 forbid "a public header may include only public ones, and the standard library" \
-  '(?!<(lockstep/.*|[a-z_]+|gtest/gtest\.h)>)\S' ./*/include
-forbid "a lesson may use only the public headers" '"(?!lesson\.h)' examples
+  '(?!<(lockstep/.*|[a-z_]+|gtest/gtest\.h)>)\S' ./*/include --exclude=eigen.h
+forbid "Eigen is for those who ask for it" '<lockstep/tensor/eigen' "${layers[@]}"
+
+# Each private include is an arrow from one folder to another, and tsort finds any loop.
+if ! grep -roP --include='*.h' --include='*.cc' '^\s*#\s*include\s*"\K[^"]*/[^"]*' "${layers[@]}" |
+  sed -E 's|/[^/]*:| |; s|/[^/]*$||' | tsort >/dev/null; then
+  echo "^ these folders include each other"
+  status=1
+fi
 exit "$status"

@@ -4,14 +4,32 @@
 #include <map>
 
 #include <fmt/ranges.h>
-#include <xxhash.h>
 
-#include <lockstep/comm/error.h>
+#include <lockstep/base/error.h>
 #include <lockstep/tensor/ops.h>
 
-#include "comm/text.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
+
+// Checkpoints keep these flags and values, so neither may change its form. A setting that is added
+// must be left out at its default, since older checkpoints lack it.
+std::vector<Setting> settings_of(const Trainer& trainer) {
+  const TrainerOptions& options = trainer.options();
+  const nn::Schedule& rate = options.learning_rate;
+  const auto text = [](auto value) { return fmt::format("{}", value); };
+  return {
+      {"--batch-size", "batch size", text(options.batch_size)},
+      {"--micro-batches", "number of micro-batches", text(trainer.sync().micro_batches())},
+      {"--epochs", "number of epochs", text(options.epochs)},
+      {"--lr", "learning rate", text(rate.peak)},
+      {"--schedule", "schedule", rate.decay == nn::Schedule::Decay::cosine ? "cosine" : "constant"},
+      {"--warmup-steps", "number of warm-up steps", text(rate.warmup_steps)},
+      {"--clip-norm", "norm to clip to", options.clip_norm ? text(*options.clip_norm) : "none"},
+      {"--seed", "seed", text(options.seed)},
+      {"--sum-order", "sum order", text(to_string(options.sum_order))},
+      {"--device", "device", text(to_string(trainer.model().device()))}};
+}
 
 void check_agreement(const Group& group, const Facts& facts, std::string_view advice) {
   constexpr std::size_t width = 64;
@@ -48,11 +66,6 @@ void check_agreement(const Group& group, const Facts& facts, std::string_view ad
                             fmt::join(claims, "; "), advice),
                 at_fault);
   }
-}
-
-std::string fingerprint(const ConstBuffer& buffer) {
-  if (buffer.device() != Device::cpu) return fingerprint(to(ConstView::of(buffer), Device::cpu));
-  return fmt::format("{:016x}", XXH3_64bits(buffer.data(), buffer.bytes()));
 }
 
 }  // namespace lockstep::detail

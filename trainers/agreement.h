@@ -1,13 +1,20 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
-#include <lockstep/comm/group.h>
+#include <lockstep/trainers/trainer.h>
 
 namespace lockstep::detail {
+
+/// An option that decides a run's result.
+struct Setting {
+  const char* flag;    ///< The trainer's, under which a checkpoint keeps the value.
+  const char* phrase;  ///< For a message.
+  std::string value;
+};
+
+std::vector<Setting> settings_of(const Trainer& trainer);
 
 /// Named values, such as {"batch size", "256"}. Values are short.
 using Facts = std::vector<std::pair<std::string_view, std::string>>;
@@ -15,8 +22,5 @@ using Facts = std::vector<std::pair<std::string_view, std::string>>;
 /// A collective. If members differ in a fact, all throw the same Error of kind `mismatch`, which
 /// says who has what and ends with `advice`.
 void check_agreement(const Group& group, const Facts& facts, std::string_view advice);
-
-/// A hash of the bytes, as 16 hex digits.
-std::string fingerprint(const ConstBuffer& buffer);
 
 }  // namespace lockstep::detail

@@ -4,8 +4,10 @@
 #include <array>
 #include <numeric>
 
-#include "comm/errors.h"
-#include "comm/phase.h"
+#include <lockstep/tensor/ops.h>
+
+#include "base/errors.h"
+#include "base/trace/recorder.h"
 #include "trainers/agreement.h"
 #include "trainers/feed.h"
 
@@ -31,6 +33,13 @@ void score_blocks(const nn::Model& model, const Dataset& data, const Range& bloc
     const Phase phase("forward");
     use({block, model.forward(inputs, context, pass), targets, context});
   }
+}
+
+void for_each_output(const nn::Model& model, const Dataset& data,
+                     const std::function<void(const Tensor&, const Tensor&)>& use) {
+  score_blocks(model, data, {0, blocks_of(data)}, {}, [&](const ScoredBlock& block) {
+    use(to(block.outputs, Device::cpu), to(block.targets, Device::cpu));
+  });
 }
 
 Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& loss,

@@ -2,8 +2,6 @@
 // matrix product depends on its number of rows.
 #pragma once
 
-#include <functional>
-
 #include <lockstep/trainers/trainer.h>
 
 namespace lockstep::detail {
@@ -20,6 +18,10 @@ std::int64_t blocks_of(const Dataset& data);
 
 void score_blocks(const nn::Model& model, const Dataset& data, const Range& blocks, nn::Pass pass,
                   const std::function<void(const ScoredBlock&)>& use);
+
+/// Calls `use` with the model's outputs and the targets, on the host, for one block after another.
+void for_each_output(const nn::Model& model, const Dataset& data,
+                     const std::function<void(const Tensor& outputs, const Tensor& targets)>& use);
 
 /// A collective, in which each member scores its share of the blocks.
 Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& loss,

@@ -2,7 +2,7 @@
 
 #include <lockstep/tensor/ops.h>
 
-#include "comm/phase.h"
+#include "base/trace/recorder.h"
 
 namespace lockstep::detail {
 

@@ -1,9 +1,8 @@
 #pragma once
 
 #include <optional>
-#include <span>
 
-#include <lockstep/trainers/dataset.h>
+#include <lockstep/data/dataset.h>
 
 namespace lockstep::detail {
 

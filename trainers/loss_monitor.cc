@@ -5,8 +5,7 @@
 
 #include <lockstep/tensor/ops.h>
 
-#include "comm/errors.h"
-#include "comm/text.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 
@@ -15,12 +14,11 @@ bool is_finite(const ConstView& x) {
 }
 
 void report_divergence(const std::string& finding, std::vector<int> ranks) {
-  throw Error(
-      ErrorKind::diverged,
-      fmt::format("training diverged: {}. Try a lower learning rate or clipping, and check the "
-                  "data for values that are not finite.",
-                  finding),
-      std::move(ranks));
+  throw Error(ErrorKind::diverged,
+              fmt::format("training diverged: {}. Try a lower learning rate or clipping, and check "
+                          "the data for values that are not finite.",
+                          finding),
+              std::move(ranks));
 }
 
 LossMonitor::LossMonitor(Group group, int micro_batches, Device device)

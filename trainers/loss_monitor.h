@@ -2,8 +2,6 @@
 #pragma once
 
 #include <array>
-#include <string>
-#include <vector>
 
 #include <lockstep/comm/group.h>
 #include <lockstep/tensor/readback.h>

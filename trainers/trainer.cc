@@ -7,9 +7,9 @@
 #include <lockstep/tensor/random.h>
 #include <lockstep/trainers/trainer.h>
 
-#include "comm/errors.h"
-#include "comm/group/call_site.h"
-#include "comm/phase.h"
+#include "base/call_site.h"
+#include "base/errors.h"
+#include "base/trace/recorder.h"
 #include "trainers/agreement.h"
 #include "trainers/evaluation.h"
 #include "trainers/feed.h"
@@ -86,27 +86,16 @@ Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 void Trainer::check_members_agree() const {
-  const nn::Schedule& rate = options_.learning_rate;
-  const auto text = [](auto value) { return fmt::format("{}", value); };
-  detail::check_agreement(
-      group_,
-      {{"number of training samples", text(data_.size())},
-       {"batch size", text(options_.batch_size)},
-       {"number of micro-batches", text(sync_->micro_batches())},
-       {"number of epochs", text(options_.epochs)},
-       {"number of steps", text(progress_.total_steps)},
-       {"learning rate", text(rate.peak)},
-       {"schedule", rate.decay == nn::Schedule::Decay::cosine ? "cosine" : "constant"},
-       {"number of warm-up steps", text(rate.warmup_steps)},
-       {"norm to clip to", options_.clip_norm ? text(*options_.clip_norm) : "none"},
-       {"seed", text(options_.seed)},
-       {"sync strategy", options_.sync},
-       {"sum order", std::string(to_string(options_.sum_order))},
-       {"choice to verify", options_.verify ? "yes" : "no"},
-       {"device", std::string(to_string(model_.device()))},
-       {"number of weights", text(model_.weights().elements())},
-       {"initial weights", detail::fingerprint(model_.weights())}},
-      "Give every rank the same data, model, seed and settings.");
+  detail::Facts facts{{"number of training samples", std::to_string(data_.size())}};
+  for (const detail::Setting& setting : detail::settings_of(*this))
+    facts.emplace_back(setting.phrase, setting.value);
+  facts.insert(facts.end(), {{"number of steps", std::to_string(progress_.total_steps)},
+                             {"sync strategy", options_.sync},
+                             {"choice to verify", options_.verify ? "yes" : "no"},
+                             {"number of weights", std::to_string(model_.weights().elements())},
+                             {"initial weights", fingerprint(model_.weights())}});
+  detail::check_agreement(group_, facts,
+                          "Give every rank the same data, model, seed and settings.");
 }
 
 const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Group::Where where) {
@@ -287,7 +276,7 @@ std::string Trainer::digest(Group::Where where) const {
   if (!is_finite(weights)) {
     report_divergence(fmt::format("a weight is not finite after step {}", progress_.steps));
   }
-  std::string hash = detail::fingerprint(weights);
+  std::string hash = fingerprint(weights);
   detail::check_agreement(group_, {{"weights", hash}},
                           "Give every rank the same optimiser, and the same kind of processor.");
   return hash;

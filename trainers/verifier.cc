@@ -7,8 +7,7 @@
 
 #include <fmt/ranges.h>
 
-#include "comm/errors.h"
-#include "comm/text.h"
+#include "base/text.h"
 #include "trainers/sync/sum_tree.h"
 
 namespace lockstep::detail {
@@ -82,8 +81,7 @@ void verify_gradient(const Group& group, const nn::Model& model, const GradientS
       ErrorKind::mismatch,
       fmt::format("the synced gradient of step {} is not a single process's, on {}. The first "
                   "difference is in {}, which is {} where rank {} alone gets {}. Look for a layer, "
-                  "loss or data set that keeps "
-                  "state or depends on the rank.",
+                  "loss or data set that keeps state or depends on the rank.",
                   step, name_ranks(ranks), name_element(model, static_cast<std::int64_t>(index)),
                   static_cast<float>(value),
                   group.world_rank(static_cast<int>(first - all.begin())),

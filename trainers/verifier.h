@@ -1,8 +1,5 @@
 #pragma once
 
-#include <functional>
-#include <vector>
-
 #include <lockstep/nn/model.h>
 #include <lockstep/trainers/gradient_sync.h>
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "bench/timing.h"
+#include "programs/bench/timing.h"
 
 namespace lockstep::bench {
 

@@ -7,7 +7,7 @@
 
 #include <fmt/format.h>
 
-#include "comm/text.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 namespace {
@@ -18,8 +18,6 @@ constexpr Seconds survey_patience{1.5};
 
 // A process's connection closes a moment before its launcher learns how it ended.
 constexpr Seconds exit_status_patience{2};
-
-constexpr Seconds absence_warning{10};
 
 std::string name_origin(const Hello& hello) {
   return fmt::format("pid {} on {}", hello.pid, hello.host);

@@ -1,18 +1,14 @@
 #pragma once
 
-#include <cstdint>
 #include <functional>
-#include <optional>
 #include <set>
-#include <string>
-#include <utility>
-#include <vector>
 
-#include "comm/control/delay_watch.h"
 #include "comm/control/diagnosis.h"
-#include "comm/control/messages.h"
 
 namespace lockstep::detail {
+
+/// How long a job may wait for a rank to come before a warning says so.
+inline constexpr Seconds absence_warning{10};
 
 /// Decides why a job failed. It knows who joined, who left and how, and, when a rank raises an
 /// alarm, what every rank waits for. The first cause that it learns of is the job's cause, and

@@ -1,6 +1,6 @@
-#include "comm/control/delay_watch.h"
-
 #include <algorithm>
+
+#include "comm/control/diagnosis.h"
 
 namespace lockstep::detail {
 

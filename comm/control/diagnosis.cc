@@ -7,7 +7,7 @@
 
 #include <fmt/ranges.h>
 
-#include "comm/text.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 namespace {
@@ -208,8 +208,7 @@ std::string_view deadlock_advice(const Positions& positions, const std::vector<i
   };
   if (calls("send") == cycle.size()) {
     return "A send waits for its receive, so ranks cannot all send first. Use send_recv, or let "
-           "one "
-           "of them receive first.";
+           "one of them receive first.";
   }
   if (calls("recv") == cycle.size()) {
     return "These ranks all receive first, so nobody sends. Use send_recv, or let one of them send "
@@ -220,8 +219,7 @@ std::string_view deadlock_advice(const Positions& positions, const std::vector<i
            "that share members must be asked for in one order by all of them.";
   }
   return "A rank's calls run in the order issued, across all its groups. Issue the calls that "
-         "these "
-         "ranks share in one order on all of them.";
+         "these ranks share in one order on all of them.";
 }
 
 bool extend_to_cycle(const Positions& positions, std::vector<int>& path, std::vector<bool>& seen) {
@@ -266,8 +264,8 @@ std::optional<Failure> find_deserter(const Positions& positions) {
           fmt::format("{} finished without calling {}, for which rank {} waits", name_ranks(gone),
                       meeting.is_message ? counterpart : positions[waiter].call.name, waiter),
           table(positions, everyone(positions)),
-          "A rank must make every call that others count on before it finishes. Look for "
-          "an early return, a skipped call, or a loop that is shorter on some ranks.");
+          "A rank must make every call that others count on before it finishes. Look for an early "
+          "return, a skipped call, or a loop that is shorter on some ranks.");
     }
   }
   return std::nullopt;

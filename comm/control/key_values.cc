@@ -1,6 +1,6 @@
 #include "comm/control/key_values.h"
 
-#include "comm/text.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 

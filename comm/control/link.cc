@@ -6,10 +6,10 @@
 #include <csignal>
 #include <thread>
 
-#include "comm/console.h"
+#include "base/errors.h"
+#include "base/os/console.h"
+#include "base/wire.h"
 #include "comm/control/diagnosis.h"
-#include "comm/errors.h"
-#include "comm/net/wire.h"
 
 namespace lockstep::detail {
 namespace {
@@ -178,7 +178,7 @@ void Link::accept_failure(const Failure& failure) {
   {
     const std::scoped_lock lock(mutex_);
     if (failure_ || dismissed_) return;
-    failure.printed ? note_failure_printed() : print_failure_once(failure.error());
+    failure.printed ? set_failure_printed(true) : print_failure_once(failure.error());
     failure_ = failure;
     failed_.store(true, std::memory_order_release);
     changed_.notify_all();

@@ -2,13 +2,9 @@
 
 #include <atomic>
 #include <condition_variable>
-#include <cstdint>
-#include <functional>
 #include <map>
-#include <memory>
 #include <mutex>
 #include <optional>
-#include <string>
 
 #include "comm/control/messages.h"
 #include "comm/net/event_loop.h"
@@ -77,15 +73,16 @@ class Link {
   Settings settings_;
   Hooks hooks_;
   EventLoop loop_;
+  // Only the loop's thread uses these three.
   std::shared_ptr<Connection> connection_;
   Seconds since_sent_{};
   Seconds since_heard_{};
 
-  std::mutex mutex_;
+  std::mutex mutex_;  ///< Guards all members below.
   std::condition_variable changed_;
   std::optional<Started> started_;
   std::optional<Failure> failure_;
-  std::atomic<bool> failed_ = false;
+  std::atomic<bool> failed_ = false;  ///< May also be read without the lock.
   std::map<std::uint64_t, Reply> replies_;
   std::uint64_t requests_ = 0;
   bool all_ready_ = false;

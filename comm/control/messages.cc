@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "comm/net/wire.h"
+#include "base/wire.h"
 
 namespace lockstep::detail {
 namespace {

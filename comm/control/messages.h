@@ -2,17 +2,14 @@
 // requests and its talk with the coordinator, and never any of a collective's data.
 #pragma once
 
-#include <cstdint>
-#include <string>
 #include <tuple>
 #include <variant>
-#include <vector>
 
-#include <lockstep/comm/error.h>
+#include <lockstep/base/error.h>
 #include <lockstep/comm/store.h>
 
+#include "base/trace/recording.h"
 #include "comm/control/position.h"
-#include "comm/trace/recording.h"
 
 namespace lockstep::detail {
 

@@ -6,10 +6,10 @@
 
 #include <fmt/format.h>
 
-#include "comm/console.h"
+#include "base/os/output_file.h"
+#include "base/os/process.h"
+#include "base/wire.h"
 #include "comm/net/sockets.h"
-#include "comm/net/wire.h"
-#include "comm/output_file.h"
 
 namespace lockstep::detail {
 namespace {

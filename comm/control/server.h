@@ -1,13 +1,7 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstdint>
-#include <functional>
-#include <map>
-#include <memory>
 #include <mutex>
-#include <optional>
-#include <string>
 
 #include "comm/control/coordinator.h"
 #include "comm/control/key_values.h"
@@ -72,6 +66,8 @@ class Server {
   Events events_;
   Descriptor listener_;
   EventLoop loop_;
+
+  // Only the loop's thread uses these.
   std::map<std::uint64_t, Peer> peers_;  ///< Oldest first.
   std::map<int, std::uint64_t> peer_of_rank_;
   std::uint64_t next_id_ = 0;
@@ -80,7 +76,7 @@ class Server {
   Seconds since_failure_{};
   bool warned_of_stranger_ = false;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  ///< Guards all members below.
   std::condition_variable changed_;
   bool needed_ = true;
   std::map<int, trace::Recording> recordings_;

@@ -1,13 +1,11 @@
-#include <algorithm>
 
 #include <fmt/ranges.h>
 
 #include <lockstep/comm/store.h>
 
-#include "comm/console.h"
+#include "base/errors.h"
+#include "base/text.h"
 #include "comm/control/link.h"
-#include "comm/errors.h"
-#include "comm/text.h"
 
 namespace lockstep {
 namespace {
@@ -92,9 +90,8 @@ std::optional<std::string> Store::lookup(std::string_view key, Seconds patience,
   const Seconds quiet = link_->settings().slow_warning;
   if (warn && quiet > Seconds::zero() && quiet < patience) {
     if (auto value = lookup(key, quiet, false)) return value;
-    detail::print_warning(fmt::format("rank {} has waited {} for the store's key \"{}\"",
-                                      link_->settings().rank, detail::name_duration(quiet),
-                                      full_key(key)));
+    print_warning(fmt::format("rank {} has waited {} for the store's key \"{}\"",
+                              link_->settings().rank, detail::name_duration(quiet), full_key(key)));
     patience -= quiet;
   }
   auto reply = link_->request({.op = StoreOp::get, .key = full_key(key)}, patience);

@@ -1,7 +1,7 @@
 #include "comm/group/executor.h"
 
-#include "comm/errors.h"
-#include "comm/signals.h"
+#include "base/errors.h"
+#include "base/os/signals.h"
 
 namespace lockstep::detail {
 

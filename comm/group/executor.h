@@ -1,7 +1,6 @@
 #pragma once
 
 #include <condition_variable>
-#include <cstdint>
 #include <exception>
 #include <functional>
 #include <list>
@@ -9,7 +8,7 @@
 #include <mutex>
 #include <thread>
 
-#include <lockstep/comm/seconds.h>
+#include <lockstep/base/seconds.h>
 
 #include "comm/group/operation.h"
 
@@ -44,7 +43,7 @@ class Executor {
   void work();
 
   std::function<void(const Operation&)> execute_;
-  std::mutex mutex_;
+  std::mutex mutex_;  ///< Guards all members below.
   std::condition_variable changed_;
   std::condition_variable work_is_due_;  ///< Apart, so that blocking calls let the worker sleep.
   std::list<Operation> queue_;           ///< The first may be running.

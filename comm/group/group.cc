@@ -3,7 +3,6 @@
 
 #include <lockstep/comm/group.h>
 
-#include "comm/group/operation.h"
 #include "comm/group/session.h"
 #include "comm/group/validate.h"
 
@@ -70,6 +69,11 @@ constexpr ReduceOp no_op = ReduceOp::sum;
 }  // namespace
 
 detail::Session& detail::session_of(const Group& group) { return *group.session_; }
+std::int64_t detail::calls_so_far(const Group& group) { return session_of(group).calls; }
+
+void detail::before_each_call(const Group& group, std::function<void()> action) {
+  session_of(group).before_each_call = std::move(action);
+}
 
 Group::Group(std::shared_ptr<detail::Session> session,
              std::shared_ptr<const detail::Membership> members)

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/text.h"
 #include "comm/group/validate.h"
-#include "comm/text.h"
 
 namespace lockstep::detail {
 namespace {

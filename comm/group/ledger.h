@@ -1,13 +1,11 @@
 #pragma once
 
-#include <cstdint>
 #include <mutex>
 #include <unordered_map>
 
 #include <lockstep/comm/job.h>
 
 #include "comm/control/position.h"
-#include "comm/group/operation.h"
 #include "comm/group/signature.h"
 
 namespace lockstep::detail {
@@ -38,7 +36,7 @@ class Ledger {
   int world_size_;
   JobOptions options_;
 
-  mutable std::mutex mutex_;
+  mutable std::mutex mutex_;                                  ///< Guards all members below.
   std::unordered_map<std::uint64_t, std::uint64_t> reached_;  ///< By lane.
   Operation call_;
   Signature signature_;

@@ -7,7 +7,7 @@
 #include <fmt/ranges.h>
 #include <xxhash.h>
 
-#include "comm/text.h"
+#include "base/text.h"
 
 namespace lockstep {
 

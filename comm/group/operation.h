@@ -1,17 +1,11 @@
 // One call on a Group, as a value that can be checked, queued, described and handed to a backend.
 #pragma once
 
-#include <cstdint>
-#include <memory>
-#include <source_location>
-#include <string>
-#include <vector>
-
 #include <lockstep/comm/group.h>
 
-#include "comm/gpu/runtime.h"
-#include "comm/group/call_site.h"
-#include "comm/trace/recording.h"
+#include "base/call_site.h"
+#include "base/gpu/runtime.h"
+#include "base/trace/recording.h"
 
 namespace lockstep::detail {
 

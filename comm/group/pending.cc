@@ -1,6 +1,6 @@
 #include <lockstep/comm/pending.h>
 
-#include "comm/gpu/runtime.h"
+#include "base/gpu/runtime.h"
 #include "comm/group/session.h"
 
 namespace lockstep {

@@ -4,11 +4,10 @@
 #include <array>
 #include <cmath>
 #include <cstring>
-#include <type_traits>
 
-#include <lockstep/comm/detail/vectorised.h>
+#include <lockstep/base/detail/vectorised.h>
 
-#include "comm/numbers.h"
+#include "base/numbers.h"
 
 namespace lockstep::detail {
 namespace {

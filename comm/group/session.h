@@ -1,36 +1,27 @@
 #pragma once
 
 #include <atomic>
-#include <exception>
-#include <functional>
-#include <map>
-#include <memory>
 #include <mutex>
-#include <optional>
-#include <string>
-#include <vector>
 
-#include <lockstep/comm/job.h>
-
-#include "comm/backend.h"
-#include "comm/control/link.h"
-#include "comm/control/server.h"
+#include "comm/control/control_plane.h"
+#include "comm/group/data_plane.h"
 #include "comm/group/executor.h"
 #include "comm/group/ledger.h"
-#include "comm/group/staging.h"
-#include "comm/launch/placement.h"
 
 namespace lockstep::detail {
 
-/// All that a rank holds while it is in a job. Job, Group and Pending are handles to it.
+/// A rank's time in one job. It runs the rank's operations on the data plane, and asks the control
+/// plane why one has failed. Job, Group and Pending are handles to it.
 class Session {
  public:
   /// Blocks until every rank has joined. `options` have nothing left to override.
-  Session(const Placement& placement, const JobOptions& options);
-  ~Session();
+  Session(Rendezvous met, const Link::Settings& settings, int world_size,
+          const JobOptions& options);
+  ~Session() { leave(); }
 
-  /// Chooses the backend and brings it up. Call it once, before any operation.
-  void connect();
+  /// Brings up the backend that `make` returns. Call it once, before any operation.
+  void connect(
+      const std::function<std::unique_ptr<Backend>(const JobOptions&, BackendSetup)>& make);
 
   /// These take validated operations.
   void run(const Operation& operation);
@@ -50,27 +41,25 @@ class Session {
                                              std::source_location where);
   std::shared_ptr<const Membership> world() const { return world_; }
 
-  Store store() const { return {link_, "", options_.timeout}; }
+  Link& link() const { return *control_.link(); }
+  Store store() const { return control_.store(options_.timeout); }
   const std::string& backend_name() const { return options_.backend; }
-  Device device() const { return options_.device.value_or(backend_device_); }
+  Device device() const { return options_.device.value_or(data_.device()); }
 
   /// Offers `cause` as the job's failure, and returns the one that came first.
   Error fail(const std::exception_ptr& cause);
 
   /// Finishes queued operations and leaves the job. Returns its failure, as far as is known.
   std::optional<Error> leave();
+  bool has_left() const { return left_; }
 
   /// Whether the rank's own code has been thrown an Error by a call. A dropped handle tells nobody.
-  bool failure_was_seen() const { return failure_seen_; }
-  void note_failure_seen() { failure_seen_ = true; }
+  std::atomic<bool> failure_was_seen = false;
 
-  /// How many operations this rank has issued.
-  std::int64_t calls() const { return calls_; }
+  std::atomic<std::int64_t> calls = 0;  ///< How many operations this rank has issued.
 
   /// For tests that inject faults. Set it while no other thread makes calls.
-  void before_each_call(std::function<void()> action) { before_call_ = std::move(action); }
-
-  void promise_to_stop(bool holds) { link_->post(StopPromise{holds}); }
+  std::function<void()> before_each_call;
 
   /// Whether the calling thread is inside an operation, as a signal handler may be.
   static bool thread_is_in_call();
@@ -78,35 +67,19 @@ class Session {
  private:
   void begin_call();
   void execute(const Operation& operation);
-  void hand_to_backend(const Operation& operation, const Signature& signature);
-  void send_trace();
-  void finish_backend();
-  void abort_backend(const Error& cause);
-  void drop_backend();
-  void fail_if_abandoned();
-  void close();
+  Failure abandonment() const;
   Error explain(const std::exception& error, const std::string& activity);
 
-  int rank_;
   JobOptions options_;
   std::shared_ptr<const Membership> world_;
-  std::mutex groups_mutex_;
+  std::mutex groups_mutex_;  ///< Guards `groups_`.
   std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
 
-  std::atomic<std::int64_t> calls_ = 0;
-  std::function<void()> before_call_;
   Ledger ledger_;
-  std::unique_ptr<Server> server_;  ///< Only in rank 0, under a launcher that is not Lockstep's.
-  std::shared_ptr<Link> link_;
-  std::string address_;
-  Started started_;
-  std::mutex backend_mutex_;  ///< Orders `abort` against the backend's making and unmaking.
-  std::unique_ptr<Backend> backend_;
-  Device backend_device_ = Device::cpu;
-  Staging staging_;
+  DataPlane data_;
+  ControlPlane control_;  ///< After the two above, which its thread uses.
   Executor executor_;
   std::atomic<bool> abandoned_ = false;
-  std::atomic<bool> failure_seen_ = false;
   bool left_ = false;
   std::optional<Error> outcome_;
 };

@@ -1,7 +1,6 @@
 // What members compare before a call writes anything.
 #pragma once
 
-#include <cstdint>
 #include <exception>
 #include <span>
 

@@ -1,6 +1,5 @@
-#include "comm/group/staging.h"
-
-#include "comm/gpu/waiting.h"
+#include "base/gpu/waiting.h"
+#include "comm/group/data_plane.h"
 
 namespace lockstep::detail {
 namespace {

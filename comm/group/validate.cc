@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
 #include <set>
 #include <utility>
 
 #include <fmt/ranges.h>
 
-#include "comm/errors.h"
-#include "comm/text.h"
+#include "base/errors.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 namespace {
@@ -205,6 +204,28 @@ void check_operation(const Operation& call) {
 }
 
 }  // namespace
+
+void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape) {
+  std::int64_t left = shape.elements();
+  bool fit = true;
+  for (const std::int64_t length : lengths) {
+    fit = fit && length >= 0 && length <= left;
+    if (fit) left -= length;
+  }
+  if (!fit || left != 0) {
+    bad_argument("cannot cut {} elements into parts of {}", shape.elements(),
+                 fmt::join(lengths, ", "));
+  }
+}
+
+void refuse_part(int member, std::int64_t count) {
+  bad_argument("there is no part {} among {}", member, count);
+}
+
+Shape part_shape(const Shape& whole, int size) {
+  if (whole.axes() < 2 || whole[0] % size != 0) return {whole.elements() / size};
+  return whole[0] == size ? whole.without(0) : whole.with(0, whole[0] / size);
+}
 
 Device validate(const Operation& operation) {
   try {

@@ -1,9 +1,8 @@
 #include "comm/launch/agent_store.h"
 
-#include <cstdint>
 #include <system_error>
 
-#include "comm/net/wire.h"
+#include "base/wire.h"
 
 namespace lockstep::detail {
 namespace {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string>
-
 #include "comm/net/sockets.h"
 
 namespace lockstep::detail {

@@ -1,6 +1,7 @@
 #include <lockstep/comm/job.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
+#include "comm/backends/choice.h"
 #include "comm/launch/join.h"
 #include "comm/launch/settings.h"
 
@@ -9,7 +10,8 @@ namespace {
 
 std::shared_ptr<detail::Session> join_launched_job(const JobOptions& defaults) {
   detail::watch_for_uncaught_exceptions();
-  detail::check_not_joined();
+  if (detail::is_in_job())
+    detail::bad_argument("this process has already joined a job; let that Job end first");
   const std::optional<detail::Placement> placement = detail::find_placement();
   if (!placement) {
     detail::bad_input("no launcher started this program; run it as: lockstep-run -n 4 {}",
@@ -26,7 +28,10 @@ Job::Job(const JobOptions& defaults) : Job(join_launched_job(defaults)) {}
 
 Job::Job(std::shared_ptr<detail::Session> session)
     : session_(std::move(session)), world_(session_, session_->world()) {
-  session_->connect();
+  session_->connect([](const JobOptions& options, detail::BackendSetup setup) {
+    setup.leave_at_exit = detail::leave_at_exit;
+    return detail::make_backend(options, setup);
+  });
   detail::leave_at_exit();
 }
 

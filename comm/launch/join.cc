@@ -6,8 +6,8 @@
 #include <cstdlib>
 #include <exception>
 
-#include "comm/console.h"
-#include "comm/errors.h"
+#include "base/errors.h"
+#include "base/os/console.h"
 
 namespace lockstep::detail {
 namespace {
@@ -68,6 +68,7 @@ void leave_at_exit() { on_exit(handle_exit, nullptr); }
 std::shared_ptr<Session> join(const Placement& placement, const JobOptions& options) {
   watch_for_uncaught_exceptions();
   joined().pid = getpid();
+  set_failure_printed(false);
   leave_at_exit();
   // A Lockstep program that this rank starts is not this rank.
   unsetenv("LOCKSTEP_RANK");
@@ -75,22 +76,30 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
   std::fflush(stdout);
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
 
-  auto session = std::make_shared<Session>(placement, options);
+  const Link::Settings settings{placement.rank, options.heartbeat_limit, options.slow_warning,
+                                placement.supervised()};
+  auto session = std::make_shared<Session>(rendezvous(placement, options), settings,
+                                           placement.world_size, options);
   joined().session = session;
   return session;
 }
 
 void leave(Session& session) {
   const std::optional<Error> failure = session.leave();
-  if (!session.failure_was_seen()) joined().unseen_failure = failure;
+  if (failure && !session.failure_was_seen) joined().unseen_failure = failure;
 }
 
 bool has_joined() { return joined().pid != 0; }
 
 void check_not_joined() {
   if (has_joined()) {
-    bad_argument("this process has already joined a job; use lockstep::run or Job once");
+    bad_argument("this process has already joined a job; use lockstep::run once");
   }
+}
+
+bool is_in_job() {
+  const std::shared_ptr<Session> session = joined().session.lock();
+  return session && !session->has_left();
 }
 
 }  // namespace lockstep::detail

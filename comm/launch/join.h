@@ -1,8 +1,7 @@
 #pragma once
 
-#include <memory>
-
 #include "comm/group/session.h"
+#include "comm/launch/placement.h"
 
 namespace lockstep::detail {
 
@@ -21,9 +20,15 @@ void leave_at_exit();
 /// with status 0.
 void leave(Session& session);
 
+/// Whether it has joined a job and not left it, and whether it has ever joined one.
+bool is_in_job();
 bool has_joined();
 
-/// Throws if it has.
+/// Throws if it ever has.
 void check_not_joined();
+
+/// Finds the job's server, trying until the start timeout. Throws Error if it is not there, or
+/// refuses this rank.
+Rendezvous rendezvous(const Placement& placement, const JobOptions& options);
 
 }  // namespace lockstep::detail

@@ -1,5 +1,3 @@
-#include "comm/launch/launcher.h"
-
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -7,18 +5,19 @@
 #include <csignal>
 #include <cstdio>
 #include <deque>
-#include <memory>
 #include <system_error>
 
-#include "comm/console.h"
+#include <lockstep/comm/launch.h>
+
+#include "base/errors.h"
+#include "base/os/console.h"
+#include "base/os/process.h"
+#include "base/os/signals.h"
+#include "base/text.h"
 #include "comm/control/server.h"
-#include "comm/errors.h"
+#include "comm/group/backend.h"
 #include "comm/launch/output.h"
-#include "comm/launch/placement.h"
-#include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
-#include "comm/signals.h"
-#include "comm/text.h"
 
 namespace lockstep::detail {
 namespace {
@@ -62,7 +61,7 @@ class Launcher {
 
     Descriptor listener = listen_tcp("127.0.0.1", 0);
     const Server::Settings settings{plan_.world_size, random_token(), "", true};
-    Command command = plan_.command;
+    Command command{plan_.program, plan_.arguments, plan_.environment};
     command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
     command.environment["LOCKSTEP_PORT"] = std::to_string(local_port(listener));
     command.environment["LOCKSTEP_TOKEN"] = settings.token;
@@ -73,10 +72,13 @@ class Launcher {
     if (!failure_) failure_ = server_->failure();
     server_->write_trace();
     report();
-    LaunchResult result{.failure = failure_, .stop_signal = stop_signal_};
-    if (failure_)
+    LaunchResult result{.stop_signal = stop_signal_};
+    if (failure_) {
+      result.failure = failure_->error();
       result.status = stop_signal_ ? 128 + *stop_signal_ : exit_status_for(failure_->error());
-    for (const Rank& rank : ranks_) result.wait_statuses.push_back(rank.status.value_or(0));
+    }
+    for (const Rank& rank : ranks_)
+      result.rank_statuses.push_back(shell_status(rank.status.value_or(0)));
     return result;
   }
 
@@ -231,8 +233,10 @@ class Launcher {
 };
 
 }  // namespace
+}  // namespace lockstep::detail
 
-LaunchResult launch(const LaunchPlan& plan) {
+lockstep::LaunchResult lockstep::launch_job(const LaunchPlan& plan) {
+  using namespace detail;
   if (plan.world_size < 1 || plan.world_size > most_local_ranks) {
     bad_input("the world size must be from 1 to {} on one host, not {}", most_local_ranks,
               plan.world_size);
@@ -245,5 +249,3 @@ LaunchResult launch(const LaunchPlan& plan) {
     throw_error(ErrorKind::startup, "cannot start {} ranks: {}", plan.world_size, error.what());
   }
 }
-
-}  // namespace lockstep::detail

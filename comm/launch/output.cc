@@ -9,9 +9,9 @@
 #include <cerrno>
 #include <cstdlib>
 
-#include "comm/console.h"
-#include "comm/errors.h"
-#include "comm/text.h"
+#include "base/errors.h"
+#include "base/os/console.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 namespace {

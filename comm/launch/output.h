@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "comm/net/descriptor.h"
+#include "base/os/descriptor.h"
 
 namespace lockstep::detail {
 

@@ -2,12 +2,10 @@
 
 #include <unistd.h>
 
-#include <random>
-
-#include "comm/environment.h"
-#include "comm/errors.h"
+#include "base/errors.h"
+#include "base/os/process.h"
+#include "base/text.h"
 #include "comm/launch/settings.h"
-#include "comm/text.h"
 
 namespace lockstep::detail {
 namespace {
@@ -157,11 +155,6 @@ std::string first_node(const std::string& list) {
     at = close;
   }
   return node;
-}
-
-std::string random_token() {
-  std::random_device random("/dev/urandom");
-  return fmt::format("{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
 }
 
 }  // namespace lockstep::detail

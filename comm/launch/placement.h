@@ -36,7 +36,4 @@ std::optional<Placement> find_placement();
 /// The first name in one of Slurm's lists, such as "n01" in "n[01-04,7],m2".
 std::string first_node(const std::string& list);
 
-/// 128 random bits, as text.
-std::string random_token();
-
 }  // namespace lockstep::detail

@@ -1,24 +1,21 @@
-#include "comm/launch/rendezvous.h"
-
 #include <sstream>
 #include <system_error>
 #include <thread>
 
 #include <xxhash.h>
 
-#include "comm/console.h"
-#include "comm/errors.h"
+#include "base/errors.h"
+#include "base/os/console.h"
+#include "base/os/process.h"
+#include "base/text.h"
+#include "base/wire.h"
 #include "comm/launch/agent_store.h"
-#include "comm/net/sockets.h"
-#include "comm/net/wire.h"
-#include "comm/text.h"
+#include "comm/launch/join.h"
 
 namespace lockstep::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
-
-constexpr std::chrono::seconds absence_warning{10};
 
 /// With no token and no launcher to name the job, the program is all that tells two jobs apart.
 std::string job_name(const Placement& placement) {
@@ -58,7 +55,7 @@ class Search {
         std::move(listener), Server::Settings{placement_.world_size, hello_.token, hello_.job},
         Server::Events{
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
-            .warn = print_warning});
+            .warn = lockstep::print_warning});
     await_admission(socket);
     if (through_agent) retry([&] { publish(port); });
     return {std::move(server), std::move(socket)};
@@ -143,7 +140,7 @@ class Search {
                   name_place());
     }
     if (const auto* refusal = std::get_if<Failure>(&answer)) {
-      if (refusal->printed) note_failure_printed();
+      if (refusal->printed) set_failure_printed(true);
       throw refusal->error();
     }
     if (!std::holds_alternative<Admitted>(answer)) {

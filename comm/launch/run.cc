@@ -3,13 +3,12 @@
 
 #include <lockstep/comm/run.h>
 
-#include "comm/console.h"
-#include "comm/environment.h"
-#include "comm/errors.h"
+#include "base/errors.h"
+#include "base/os/console.h"
+#include "base/os/process.h"
+#include "base/text.h"
 #include "comm/launch/join.h"
-#include "comm/launch/launcher.h"
 #include "comm/launch/settings.h"
-#include "comm/text.h"
 
 namespace lockstep {
 namespace detail {
@@ -30,15 +29,14 @@ bool is_worth_a_restart(const LaunchResult& result) {
   constexpr std::array kinds{ErrorKind::killed,       ErrorKind::exited,    ErrorKind::vanished,
                              ErrorKind::unresponsive, ErrorKind::transport, ErrorKind::gpu};
   return result.status == 1 && result.failure &&
-         std::ranges::count(kinds, result.failure->kind) > 0;
+         std::ranges::count(kinds, result.failure->kind()) > 0;
 }
 
 int launch_self(int argc, char** argv, const JobOptions& options) {
-  LaunchPlan plan{.command = {own_executable(), {argv, argv + argc}},
-                  .world_size = world_size_to_start(options)};
+  LaunchPlan plan{own_executable(), {argv, argv + argc}, world_size_to_start(options)};
   for (int restarts = 0;; ++restarts) {
-    plan.command.environment["LOCKSTEP_RESTARTS"] = std::to_string(restarts);
-    const LaunchResult result = launch(plan);
+    plan.environment["LOCKSTEP_RESTARTS"] = std::to_string(restarts);
+    const LaunchResult result = launch_job(plan);
     if (restarts >= options.max_restarts || !is_worth_a_restart(result)) return result.status;
     write_fully(STDERR_FILENO, signed_line(fmt::format("restart {} of at most {}", restarts + 1,
                                                        options.max_restarts)));
@@ -56,7 +54,7 @@ int run_rank(const Placement& placement, const JobOptions& options,
     job.fail(std::current_exception());
   }
   const std::optional<Error> failure = session->leave();
-  session->note_failure_seen();  // In the status that is returned.
+  session->failure_was_seen = true;  // In the status that is returned.
   return failure ? report(*failure) : 0;
 }
 
@@ -70,7 +68,7 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
   try {
     detail::check_not_joined();
     placement = detail::find_placement();
-    const detail::JobFlags flags = detail::find_job_flags(argc, argv);
+    const JobFlags flags = detail::find_job_flags(argc, argv);
     options = detail::resolve_options(defaults, flags);
     if (placement && flags.world_size && options.world_size != placement->world_size) {
       detail::bad_input("--world-size {} conflicts with the world size of {} from {}; leave it out",

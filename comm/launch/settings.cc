@@ -4,13 +4,13 @@
 #include <array>
 #include <limits>
 
-#include <lockstep/comm/gpu.h>
+#include <lockstep/base/gpu.h>
 
-#include "comm/backend.h"
-#include "comm/cores.h"
-#include "comm/environment.h"
-#include "comm/errors.h"
-#include "comm/text.h"
+#include "base/errors.h"
+#include "base/os/cores.h"
+#include "base/os/process.h"
+#include "base/text.h"
+#include "comm/backends/choice.h"
 
 namespace lockstep::detail {
 namespace {
@@ -48,13 +48,6 @@ void override_switch(const char* name, bool& value) {
 }
 
 }  // namespace
-
-std::optional<std::string>* JobFlags::find(std::string_view name) {
-  if (name == "--world-size") return &world_size;
-  if (name == "--backend") return &backend;
-  if (name == "--timeout") return &timeout;
-  return nullptr;
-}
 
 JobFlags find_job_flags(int argc, const char* const* argv) {
   JobFlags flags;
@@ -109,3 +102,18 @@ int parse_whole(std::string_view name, std::string_view text, int least, int mos
 }
 
 }  // namespace lockstep::detail
+
+namespace lockstep {
+
+std::optional<std::string>* JobFlags::find(std::string_view name) {
+  if (name == "--world-size") return &world_size;
+  if (name == "--backend") return &backend;
+  if (name == "--timeout") return &timeout;
+  return nullptr;
+}
+
+int world_size_for(const JobFlags& flags) {
+  return detail::world_size_to_start(detail::resolve_options({}, flags));
+}
+
+}  // namespace lockstep

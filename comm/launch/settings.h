@@ -2,28 +2,12 @@
 // Every bad value is an Error of kind `input` that quotes it.
 #pragma once
 
-#include <optional>
-#include <string>
-#include <string_view>
-
 #include <lockstep/comm/job.h>
+#include <lockstep/comm/launch.h>
 
 namespace lockstep::detail {
 
-/// The most ranks that Lockstep's launcher starts on one host.
-inline constexpr int most_local_ranks = 1024;
-
-/// The flags that every Lockstep program takes, as typed.
-struct JobFlags {
-  std::optional<std::string> world_size;
-  std::optional<std::string> backend;
-  std::optional<std::string> timeout;
-
-  /// The member for a flag such as "--backend", or null.
-  std::optional<std::string>* find(std::string_view name);
-};
-
-/// Picks them out of a command line, up to a "--", and ignores the rest.
+/// Picks the flags out of a command line, up to a "--", and ignores the rest.
 JobFlags find_job_flags(int argc, const char* const* argv);
 
 /// Also checks that the backend can run here. The world size is 0 unless somebody chose one.

@@ -6,10 +6,10 @@
 
 #include <lockstep/comm/stop_signal.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
+#include "base/os/signals.h"
+#include "base/text.h"
 #include "comm/group/session.h"
-#include "comm/signals.h"
-#include "comm/text.h"
 
 namespace lockstep {
 namespace {
@@ -48,14 +48,14 @@ StopSignal::StopSignal(Group world) : world_(std::move(world)), last_look_(now()
     if (earlier_actions.at(i).sa_handler != SIG_IGN)
       sigaction(stop_signals.at(i), &action, nullptr);
   }
-  detail::session_of(world_).promise_to_stop(true);
+  detail::session_of(world_).link().post(detail::StopPromise{true});
 }
 
 // After a signal the handler stays, since that signal's twin may still be on its way.
 StopSignal::~StopSignal() {
   is_held = false;
   if (noted != 0 || agreed_ != 0) return;
-  detail::session_of(world_).promise_to_stop(false);
+  detail::session_of(world_).link().post(detail::StopPromise{false});
   for (std::size_t i = 0; i < stop_signals.size(); ++i)
     sigaction(stop_signals.at(i), &earlier_actions.at(i), nullptr);
 }

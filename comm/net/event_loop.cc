@@ -19,8 +19,8 @@
 #include <asio/steady_timer.hpp>
 #include <asio/write.hpp>
 
-#include "comm/net/wire.h"
-#include "comm/signals.h"
+#include "base/os/signals.h"
+#include "base/wire.h"
 
 namespace lockstep::detail {
 namespace {

@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/comm/seconds.h>
+#include <lockstep/base/seconds.h>
 
-#include "comm/net/descriptor.h"
+#include "base/os/descriptor.h"
 
 namespace lockstep::detail {
 

@@ -8,15 +8,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <memory>
 #include <system_error>
 #include <vector>
 
 #include <asio/io_context.hpp>
-#include <asio/ip/host_name.hpp>
 #include <asio/ip/tcp.hpp>
-#include <asio/local/stream_protocol.hpp>
 
 namespace lockstep::detail {
 namespace {
@@ -24,17 +21,10 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using TcpEndpoint = asio::ip::tcp::endpoint;
 
-[[noreturn]] void fail(int error) { throw std::system_error(error, std::generic_category()); }
-
-void check(long result) {
-  if (result < 0) fail(errno);
-}
-
 // Asio's own sockets are inherited across exec, so these are made by hand from its addresses.
-Descriptor open_socket(int family) {
-  Descriptor fd(socket(family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0));
-  check(fd.get());
-  return fd;
+Descriptor open_socket(const TcpEndpoint& endpoint) {
+  return Descriptor(check_system(
+      socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));
 }
 
 void set_option(const Descriptor& socket, int level, int option, int value) {
@@ -44,30 +34,26 @@ void set_option(const Descriptor& socket, int level, int option, int value) {
 void await(const Descriptor& socket, short event, Deadline deadline) {
   pollfd watched{socket.get(), event, 0};
   while (poll(&watched, 1, 100) <= 0) {
-    if (Clock::now() >= deadline) fail(ETIMEDOUT);
+    if (Clock::now() >= deadline) throw_system_error(ETIMEDOUT);
   }
 }
 
-template <class Endpoint>
-Descriptor listen_at(const Endpoint& endpoint) {
-  Descriptor socket = open_socket(endpoint.protocol().family());
+Descriptor listen_at(const TcpEndpoint& endpoint) {
+  Descriptor socket = open_socket(endpoint);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
-  check(bind(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())));
-  check(listen(socket.get(), SOMAXCONN));
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted connections inherit it.
+  check_system(bind(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())));
+  check_system(listen(socket.get(), SOMAXCONN));
   return socket;
 }
 
-template <class Endpoint>
-Descriptor connect_to(const Endpoint& endpoint, Deadline deadline) {
-  Descriptor socket = open_socket(endpoint.protocol().family());
+Descriptor connect_to(const TcpEndpoint& endpoint, Deadline deadline) {
+  Descriptor socket = open_socket(endpoint);
   if (connect(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())) < 0) {
-    if (errno != EINPROGRESS) fail(errno);
+    if (errno != EINPROGRESS) throw_system_error(errno);
     await(socket, POLLOUT, deadline);
-    int error = 0;
-    socklen_t size = sizeof(error);
-    check(getsockopt(socket.get(), SOL_SOCKET, SO_ERROR, &error, &size));
-    if (error != 0) fail(error);
+    if (const int error = socket_option<int>(socket, SO_ERROR)) throw_system_error(error);
   }
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   return socket;
@@ -85,32 +71,10 @@ std::vector<TcpEndpoint> resolve(const std::string& host, int port) {
   return {found.begin(), found.end()};
 }
 
-asio::local::stream_protocol::endpoint abstract_endpoint(const std::string& name) {
-  return {std::string(1, '\0') + name};
-}
-
-int family_of(const Descriptor& socket) {
-  int family = 0;
-  socklen_t size = sizeof(family);
-  check(getsockopt(socket.get(), SOL_SOCKET, SO_DOMAIN, &family, &size));
-  return family;
-}
-
-/// One byte, with room for one descriptor.
-struct DescriptorMessage {
-  char byte = 0;
-  iovec data{&byte, 1};
-  alignas(cmsghdr) std::array<char, CMSG_SPACE(sizeof(int))> control{};
-  msghdr header{.msg_iov = &data,
-                .msg_iovlen = 1,
-                .msg_control = control.data(),
-                .msg_controllen = control.size()};
-};
-
 TcpEndpoint local_endpoint(const Descriptor& socket) {
   TcpEndpoint endpoint;
   auto size = static_cast<socklen_t>(endpoint.capacity());
-  check(getsockname(socket.get(), endpoint.data(), &size));
+  check_system(getsockname(socket.get(), endpoint.data(), &size));
   return endpoint;
 }
 
@@ -134,7 +98,7 @@ Descriptor connect_tcp(const std::string& host, int port, Deadline deadline) {
       Descriptor socket =
           connect_to(endpoint, std::min(deadline, Clock::now() + std::chrono::seconds(5)));
       // With nobody listening yet, TCP can connect a socket to itself.
-      if (local_endpoint(socket) == endpoint) fail(ECONNREFUSED);
+      if (local_endpoint(socket) == endpoint) throw_system_error(ECONNREFUSED);
       return socket;
     } catch (const std::system_error& error) {
       last_error = error.code();
@@ -143,49 +107,8 @@ Descriptor connect_tcp(const std::string& host, int port, Deadline deadline) {
   throw std::system_error(last_error);
 }
 
-Descriptor listen_local(const std::string& name) { return listen_at(abstract_endpoint(name)); }
-
-Descriptor connect_local(const std::string& name) {
-  Descriptor socket = connect_to(abstract_endpoint(name), Clock::now());
-  if (!peer_may_be_trusted(socket)) fail(EACCES);
-  return socket;
-}
-
-Descriptor accept_connection(const Descriptor& listener) {
-  Descriptor socket(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK));
-  if (socket) set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  return socket;
-}
-
-bool peer_may_be_trusted(const Descriptor& socket) {
-  if (family_of(socket) != AF_UNIX) return true;
-  ucred peer{};
-  socklen_t size = sizeof(peer);
-  return getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-         peer.uid == geteuid();
-}
-
-void send_descriptor(const Descriptor& socket, const Descriptor& file) {
-  DescriptorMessage message;
-  auto* const rights = reinterpret_cast<cmsghdr*>(message.control.data());
-  *rights = {.cmsg_len = CMSG_LEN(sizeof(int)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_RIGHTS};
-  const int fd = file.get();
-  std::memcpy(CMSG_DATA(rights), &fd, sizeof(fd));
-  check(sendmsg(socket.get(), &message.header, MSG_NOSIGNAL));
-}
-
-Descriptor receive_descriptor(const Descriptor& socket) {
-  DescriptorMessage message;
-  check(recvmsg(socket.get(), &message.header, MSG_CMSG_CLOEXEC));
-  const cmsghdr* const rights = CMSG_FIRSTHDR(&message.header);
-  if (rights == nullptr || rights->cmsg_type != SCM_RIGHTS) fail(EBADMSG);
-  int fd = -1;
-  std::memcpy(&fd, CMSG_DATA(rights), sizeof(fd));
-  return Descriptor(fd);
-}
-
 std::string local_address(const Descriptor& socket) {
-  if (family_of(socket) == AF_UNIX) return "127.0.0.1";
+  if (socket_option<int>(socket, SO_DOMAIN) == AF_UNIX) return "127.0.0.1";
   const asio::ip::address address = local_endpoint(socket).address();
   if (address.is_v6() && address.to_v6().is_v4_mapped()) {
     return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
@@ -197,7 +120,7 @@ int local_port(const Descriptor& socket) { return local_endpoint(socket).port();
 
 std::optional<std::string> interface_with(const std::string& address) {
   ifaddrs* first = nullptr;
-  check(getifaddrs(&first));
+  check_system(getifaddrs(&first));
   const std::unique_ptr<ifaddrs, decltype(&freeifaddrs)> owner(first, freeifaddrs);
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     std::array<char, NI_MAXHOST> text{};
@@ -220,9 +143,7 @@ bool is_loopback(const std::string& host) {
 void send_all(const Descriptor& socket, std::string_view bytes, Deadline deadline) {
   while (!bytes.empty()) {
     await(socket, POLLOUT, deadline);
-    const ssize_t sent = send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    check(sent);
-    bytes.remove_prefix(sent);
+    bytes.remove_prefix(check_system(send(socket.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL)));
   }
 }
 
@@ -230,14 +151,11 @@ std::string receive_exactly(const Descriptor& socket, std::size_t bytes, Deadlin
   std::string received(bytes, '\0');
   for (std::size_t have = 0; have < bytes;) {
     await(socket, POLLIN, deadline);
-    const ssize_t count = recv(socket.get(), &received[have], bytes - have, 0);
-    check(count);
-    if (count == 0) fail(ECONNRESET);
+    const ssize_t count = check_system(recv(socket.get(), &received[have], bytes - have, 0));
+    if (count == 0) throw_system_error(ECONNRESET);
     have += count;
   }
   return received;
 }
-
-std::string host_name() { return asio::ip::host_name(); }
 
 }  // namespace lockstep::detail

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <chrono>
-#include <cstddef>
 #include <optional>
-#include <string>
 #include <string_view>
 
-#include "comm/net/descriptor.h"
+#include "base/os/local_socket.h"
 
 namespace lockstep::detail {
 
@@ -18,20 +16,6 @@ Descriptor listen_tcp(const std::string& address, int port);
 
 /// `host` is a name or a numeric address; a numeric one is never looked up.
 Descriptor connect_tcp(const std::string& host, int port, Deadline deadline);
-
-/// Unix sockets in the abstract namespace, which leave no file behind.
-Descriptor listen_local(const std::string& name);
-Descriptor connect_local(const std::string& name);
-
-/// The next waiting connection, or none.
-Descriptor accept_connection(const Descriptor& listener);
-
-/// False for a Unix socket whose other end belongs to another user.
-bool peer_may_be_trusted(const Descriptor& socket);
-
-/// Passes an open file over a Unix socket. Neither waits.
-void send_descriptor(const Descriptor& socket, const Descriptor& file);
-Descriptor receive_descriptor(const Descriptor& socket);
 
 /// The numeric address and the port of this end. A Unix socket counts as 127.0.0.1.
 std::string local_address(const Descriptor& socket);
@@ -45,7 +29,5 @@ bool is_loopback(const std::string& host);
 
 void send_all(const Descriptor& socket, std::string_view bytes, Deadline deadline);
 std::string receive_exactly(const Descriptor& socket, std::size_t bytes, Deadline deadline);
-
-std::string host_name();
 
 }  // namespace lockstep::detail

@@ -2,12 +2,10 @@
 #pragma once
 
 #include <cmath>
-#include <cstdint>
-#include <string_view>
 
 #include <lockstep/tensor/view.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
 
 namespace lockstep::nn {
 

@@ -11,7 +11,7 @@
 
 #include <lockstep/comm/group.h>
 
-#include "comm/gpu/memory.h"
+#include "base/gpu/memory.h"
 
 namespace lockstep::testing {
 

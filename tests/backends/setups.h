@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/comm/buffer.h>
+#include <lockstep/base/buffer.h>
 
 namespace lockstep::testing {
 

@@ -31,6 +31,19 @@ TEST(ByHand, RanksMeetInAnyOrderAndTrainToTheSameDigest) {
   EXPECT_EQ(result.out, expected_digest());
 }
 
+TEST(ByHand, SurvivorsLeaveABrokenJobAndJoinAnother) {
+  for (const char* backend : {"shm", "gloo"}) {
+    const ReservedPort second;
+    JobByHand job(3, {{"LOCKSTEP_BACKEND", backend}});
+    job.start_all(sample("regroup") + Command{std::to_string(second.number())});
+    const std::vector<ProgramResult> results = job.wait();
+    EXPECT_EQ(results[0].out, "lost rank 1\nrank 1 of 2 has 1\n") << results[0].err;
+    EXPECT_EQ(results[2].out, "lost rank 1\nrank 0 of 2 has 1\n") << results[2].err;
+    EXPECT_EQ(results[0].status, 0);
+    EXPECT_EQ(results[2].status, 0);
+  }
+}
+
 TEST(ByHand, RankZeroKeepsTheStoreUntilTheLastRankHasLeft) {
   JobByHand job(3);
   job.start_all(sample("linger"));

@@ -2,7 +2,7 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include "comm/environment.h"
+#include "base/os/process.h"
 #include "tests/backends/causes.h"
 #include "tests/backends/model.h"
 #include "tests/backends/setups.h"

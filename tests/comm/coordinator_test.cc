@@ -1,7 +1,7 @@
 // The coordinator's decisions in races that real processes cannot be made to run on cue.
 #include "comm/control/coordinator.h"
 
-#include "comm/net/wire.h"
+#include "base/wire.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {

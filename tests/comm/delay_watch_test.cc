@@ -1,5 +1,4 @@
-#include "comm/control/delay_watch.h"
-
+#include "comm/control/diagnosis.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {

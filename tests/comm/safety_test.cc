@@ -7,10 +7,10 @@
 
 #include <fmt/format.h>
 
+#include "base/os/process.h"
+#include "base/wire.h"
 #include "comm/control/messages.h"
-#include "comm/environment.h"
 #include "comm/net/sockets.h"
-#include "comm/net/wire.h"
 #include "tests/comm/processes.h"
 #include "tests/support/expect.h"
 

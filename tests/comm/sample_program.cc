@@ -98,6 +98,27 @@ void linger(Group& world, lockstep::Store& store) {
   std::cout << "the store still counts: " << store.add("late", 1) << '\n';
 }
 
+/// Rank 1 is killed, and the others form a smaller job at `port`.
+void regroup(const char* port) {
+  int rank = 0;
+  {
+    lockstep::Job job;
+    rank = job.world().rank();
+    try {
+      job.world().barrier();
+      if (rank == 1) std::raise(SIGKILL);
+      job.world().barrier();
+    } catch (const lockstep::Error& error) {
+      std::cout << "lost rank " << error.ranks().at(0) << '\n';
+    }
+  }
+  setenv("RANK", rank == 0 ? "1" : "0", 1);
+  setenv("WORLD_SIZE", "2", 1);
+  setenv("MASTER_PORT", port, 1);
+  lockstep::Job job;
+  sum(job.world());
+}
+
 }  // namespace
 
 // An exception that leaves main is one of the things under test.
@@ -117,6 +138,10 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   if (what == "job") {
     lockstep::Job job;
     bodies.at(argv[2])(job.world());
+    return 0;
+  }
+  if (what == "regroup") {
+    regroup(argv[2]);
     return 0;
   }
   if (what == "twice") return lockstep::run(argc, argv, sum) + lockstep::run(argc, argv, sum);

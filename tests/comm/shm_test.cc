@@ -5,9 +5,8 @@
 #include <fstream>
 #include <set>
 
-#include "comm/cores.h"
-#include "comm/environment.h"
-#include "comm/launch/placement.h"
+#include "base/os/cores.h"
+#include "base/os/process.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {
@@ -111,10 +110,10 @@ std::vector<int> seats_of(int ranks, bool pin) {
                                                  << '\n';
                                      },
                                      {.job = {.backend = "shm", .pin_to_cores = pin}});
-  std::vector<int> seats;
-  seats.reserve(ranks);
-  for (const RankOutcome& rank : outcome.ranks) seats.push_back(std::stoi(rank.out));
-  return seats;
+  std::vector<int> cores;
+  cores.reserve(ranks);
+  for (const RankOutcome& rank : outcome.ranks) cores.push_back(std::stoi(rank.out));
+  return cores;
 }
 
 // In a network namespace of its own, where no other job has a claim.

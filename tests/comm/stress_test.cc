@@ -7,7 +7,7 @@
 #include <map>
 #include <random>
 
-#include "comm/environment.h"
+#include "base/os/process.h"
 #include "tests/backends/random_program.h"
 #include "tests/support/expect.h"
 

@@ -2,10 +2,11 @@
 // stop nearly every mutation.
 #include <filesystem>
 
+#include "data/read_data.h"
 #include "tests/fuzz/reading.h"
-#include "trainers/data/data_request.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  using namespace lockstep;
   using namespace lockstep::detail;
   using namespace lockstep::fuzz;
   const std::string_view bytes(data, size);
@@ -17,8 +18,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   write(is_idx ? "idx/train-images-idx3-ubyte" : "npy/x_train.npy", bytes.substr(0, middle));
   write(is_idx ? "idx/train-labels-idx1-ubyte" : "npy/y_train.npy", bytes.substr(middle + 3));
   may_refuse([&] {
-    const Schema schema = read_data({.path = folder}).schema;
-    read_inputs({.path = folder, .schema = schema_from_json(to_json(schema))});
+    const Preprocessing preprocessing = read_samples({.path = folder}).preprocessing;
+    read_sample_inputs(
+        {.path = folder, .preprocessing = Preprocessing::from_json(preprocessing.to_json())});
   });
   return 0;
 }

@@ -1,8 +1,8 @@
 // The control protocol: frames one after another, as the store gets them.
 #include <cstdlib>
 
+#include "base/wire.h"
 #include "comm/control/key_values.h"
-#include "comm/net/wire.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   using namespace lockstep::detail;

@@ -23,7 +23,7 @@ target_link_libraries(nvtx_recorder PRIVATE lockstep_cuda_headers)
 set_target_properties(nvtx_recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 # What a build without CUDA has instead. Linked first, it takes the place of the libraries' own.
 add_executable(trainer_without_cuda
-  ../../comm/gpu/runtime_absent.cc ../../comm/nccl/absent.cc ../../tensor/gpu/gemm_absent.cc)
+  ../../base/gpu/runtime_absent.cc ../../comm/backends/nccl/absent.cc ../../tensor/kernels/cuda/gemm_absent.cc)
 lockstep_configure(trainer_without_cuda)
 target_link_libraries(trainer_without_cuda PRIVATE trainer_objects lockstep::lockstep)
 set_target_properties(trainer_without_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

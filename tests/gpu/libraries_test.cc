@@ -1,9 +1,9 @@
 // The real build against NVIDIA's real libraries, as far as that goes without a GPU.
 #include <fstream>
 
-#include "comm/nccl/api.h"
-#include "comm/nccl/nccl_backend.h"
-#include "tensor/gpu/cublas_api.h"
+#include "comm/backends/choice.h"
+#include "comm/backends/nccl/api.h"
+#include "tensor/kernels/cuda/cublas_api.h"
 #include "tests/support/expect.h"
 #include "tests/support/two_hosts.h"
 

@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "comm/gpu/runtime.h"
+#include "base/gpu/runtime.h"
 #include "tests/backends/setups.h"
 #include "tests/support/expect.h"
 

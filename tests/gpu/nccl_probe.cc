@@ -1,8 +1,8 @@
 // Starts the real NCCL as a rank at the given address would, as far as that goes without a GPU.
 #include <cstdio>
 
-#include "comm/nccl/api.h"
-#include "comm/nccl/environment.h"
+#include "comm/backends/nccl/api.h"
+#include "comm/backends/nccl/environment.h"
 
 int main(int /*argc*/, char** argv) {
   using namespace lockstep::detail;

@@ -3,11 +3,11 @@
 
 #include <lockstep/lockstep.h>
 
-#include "comm/environment.h"
-#include "comm/gpu/waiting.h"
-#include "comm/nccl/communicators.h"
-#include "comm/nccl/environment.h"
-#include "comm/nccl/nccl_backend.h"
+#include "base/gpu/waiting.h"
+#include "base/os/process.h"
+#include "comm/backends/choice.h"
+#include "comm/backends/nccl/communicators.h"
+#include "comm/backends/nccl/environment.h"
 #include "testing/patience.h"
 #include "tests/support/expect.h"
 #include "tests/support/values.h"

@@ -7,7 +7,7 @@
 
 #include <lockstep/lockstep.h>
 
-#include "comm/environment.h"
+#include "base/os/process.h"
 #include "tests/gpu/user_layer.h"
 #include "tests/support/expect.h"
 #include "tests/support/races.h"

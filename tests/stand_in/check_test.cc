@@ -24,7 +24,7 @@ class PackedCheck : public ::testing::Test {
   void unpack(const fs::path& build) const {
     fs::create_directory(host_);
     const ProgramResult packed =
-        Program({"sh", "-ec", R"("$0" "$1" "$2/a.tar.gz"; tar -C "$2" -xf "$2/a.tar.gz")",
+        Program({"sh", "-ec", R"("$0" "$1" "$2/a.tar"; tar -C "$2" -xf "$2/a.tar")",
                  LOCKSTEP_SOURCE_DIR "/tests/gpu/check/pack.sh", build, host_})
             .wait();
     ASSERT_EQ(packed.status, 0) << packed.err;

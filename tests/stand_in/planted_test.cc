@@ -6,7 +6,7 @@
 
 #include <lockstep/lockstep.h>
 
-#include "comm/gpu/waiting.h"
+#include "base/gpu/waiting.h"
 #include "tests/stand_in/stand_in.h"
 #include "tests/support/expect.h"
 

@@ -7,7 +7,7 @@
 
 #include <lockstep/testing/program.h>
 
-#include "comm/net/descriptor.h"
+#include "base/os/descriptor.h"
 
 namespace lockstep::testing {
 

@@ -4,7 +4,7 @@
 #include <sstream>
 #include <thread>
 
-#include "comm/launch/process.h"
+#include "base/os/process.h"
 
 namespace lockstep::testing {
 

@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include <lockstep/trainers/dataset.h>
+#include <lockstep/data/dataset.h>
 
 #include "tests/support/values.h"
 #include "tests/trainers/files.h"
@@ -77,7 +77,7 @@ TEST_F(IdxFolder, FindsFilesUnderTheirOtherCommonNames) {
   fs::create_directory(path(train_images));
   fs::rename(path(test_labels), path("Test-Labels-idx1-int"));
   write("._"s + train_labels, "a resource fork");
-  write("train-images.txt", "notes");
+  write("train-images.txt", "warnings");
   write(train_labels + ".md5"s, "a checksum");
   expect_the_usual_data();
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <map>
 
+#include "data/read_data.h"
 #include "tests/support/values.h"
 #include "tests/trainers/files.h"
-#include "trainers/data/data_request.h"
 
 namespace lockstep::testing {
 namespace {
@@ -36,12 +36,12 @@ class NumPy : public WithFiles {
   }
 
   detail::Data read(const std::string& inputs, const std::string& targets) const {
-    return detail::read_data({.path = npz(both(inputs, targets)), .classifies = true});
+    return detail::read_samples({.path = npz(both(inputs, targets)), .classifies = true});
   }
 
   static void expect_the_usual(const detail::Data& data) {
     EXPECT_THAT(values_of(data.train.inputs), ElementsAre(0, 4, 1, 2, 3, 4));
-    EXPECT_EQ(divisor_of(data.schema, data.train.inputs.dtype()), 4);
+    EXPECT_EQ(detail::divisor_of(data.preprocessing, data.train.inputs.dtype()), 4);
     EXPECT_THAT(values_of(data.test.targets), ElementsAre(2, 0, 1));
   }
 };
@@ -70,7 +70,7 @@ TEST_F(NumPy, LabelsMayBeAnyNumbersStringsOrOneHot) {
            {npy("<U2", "3,", bytes_of<char32_t>({U'é', 0, 'a', 'x', 'b', 0})), "ax"}}) {
     const detail::Data data = read(x, targets);
     expect_the_usual(data);
-    EXPECT_EQ(data.schema.labels.front(), first_label);
+    EXPECT_EQ(data.preprocessing.labels.front(), first_label);
   }
 }
 
@@ -83,10 +83,10 @@ TEST_F(NumPy, LargeValuesAreStandardisedAndSmallOnesLeftAlone) {
 }
 
 TEST_F(NumPy, SeveralTargetsMakeARegression) {
-  const detail::Data data = detail::read_data({.path = npz(both(x, x))});
-  EXPECT_FALSE(data.schema.classifies());
+  const detail::Data data = detail::read_samples({.path = npz(both(x, x))});
+  EXPECT_FALSE(data.preprocessing.classifies());
   EXPECT_EQ(data.train.targets.shape(), (Shape{3, 2}));
-  EXPECT_NEAR(data.schema.target_scalings[1].undo(data.train.targets.data()[1]), 4, 1e-6);
+  EXPECT_NEAR(data.preprocessing.target_scalings[1].undo(data.train.targets.data()[1]), 4, 1e-6);
   EXPECT_THAT(values_of(mean(data.train.targets, 0)),
               near({0, 0}, 1e-6));  // Each by its own scale.
 }
@@ -97,11 +97,11 @@ TEST_F(NumPy, AFolderAndTheOtherCommonNamesWorkToo) {
   write("set/test_images.npy.gz", gzipped(x));
   write("set/test-labels.npy", y);
   write("set/x_val.npy", "not read");
-  expect_the_usual(detail::read_data({.path = path("set"), .classifies = true}));
+  expect_the_usual(detail::read_samples({.path = path("set"), .classifies = true}));
   const std::string unnamed = npz({{"arr_0.npy", x}, {"arr_1.npy", y}}, ZIP_CM_STORE);
   expect_the_usual(
-      detail::read_data({.path = unnamed, .test_path = path("set"), .classifies = true}));
-  EXPECT_EQ(detail::read_data({.path = unnamed}).test.inputs.shape()[0], 1);
+      detail::read_samples({.path = unnamed, .test_path = path("set"), .classifies = true}));
+  EXPECT_EQ(detail::read_samples({.path = unnamed}).test.inputs.shape()[0], 1);
 }
 
 TEST_F(NumPy, WhatCannotBeUsedIsRefusedByName) {
@@ -124,7 +124,7 @@ TEST_F(NumPy, WhatCannotBeUsedIsRefusedByName) {
     EXPECT_TRUE(is_error(error_from([&] { read(refused.first, y); }), ErrorKind::input,
                          {"data.npz", "x_train", refused.second}));
   }
-  EXPECT_TRUE(is_error(error_from([&] { detail::read_data({.path = npz({{"foo.npy", x}})}); }),
+  EXPECT_TRUE(is_error(error_from([&] { detail::read_samples({.path = npz({{"foo.npy", x}})}); }),
                        ErrorKind::input, {"x_train", "foo.npy"}));
 }
 
@@ -136,8 +136,8 @@ TEST_F(NumPy, AnyDamageToAnArchiveIsRefusedWarnedOfOrHarmless) {
       at < good.size() ? void(damaged[at] ^= 0x10) : damaged.resize(at - good.size());
       const auto error = error_from([&] {
         const detail::Data data =
-            detail::read_data({.path = write("data.npz", damaged), .classifies = true});
-        if (data.notes.empty()) expect_the_usual(data);  // Else y_test's name was hit.
+            detail::read_samples({.path = write("data.npz", damaged), .classifies = true});
+        if (data.warnings.empty()) expect_the_usual(data);  // Else y_test's name was hit.
       });
       if (error) {
         EXPECT_TRUE(is_error(error, ErrorKind::input, {"data.npz"})) << at;
@@ -147,21 +147,21 @@ TEST_F(NumPy, AnyDamageToAnArchiveIsRefusedWarnedOfOrHarmless) {
 }
 
 TEST_F(NumPy, ArraysThatGoUnusedAreNamed) {
-  const detail::Data data = detail::read_data(
+  const detail::Data data = detail::read_samples(
       {.path = npz({{"x_train.npy", x}, {"y_train.npy", y}, {"x_test.npy", x}, {"x_val.npy", x}})});
-  EXPECT_TRUE(says(data.notes.at(0), {"a tenth is held out", "x_val.npy"}));
+  EXPECT_TRUE(says(data.warnings.at(0), {"a tenth is held out", "x_val.npy"}));
 }
 
 TEST_F(NumPy, WithNoSchemaOnlyBytesAreScaled) {
-  const detail::Data data = detail::read_inputs({.path = write("x.npy", x)});
+  const detail::Data data = detail::read_sample_inputs({.path = write("x.npy", x)});
   EXPECT_THAT(values_of(data.test.inputs), ElementsAre(0, 4, 1, 2, 3, 4));
-  EXPECT_EQ(divisor_of(data.schema, data.test.inputs.dtype()), 1);
+  EXPECT_EQ(detail::divisor_of(data.preprocessing, data.test.inputs.dtype()), 1);
 }
 
 TEST_F(NumPy, ATestInputThatOverflowsOnceScaledIsRefused) {
   Members members = both(npy("<f4", "3, 2", bytes_of<float>({0, 400, 1e-3F, 200, 0, 400})), y);
   members["x_test.npy"] = npy("<f4", "3, 2", bytes_of<float>({3e38F, 1, 1, 1, 1, 1}));
-  EXPECT_TRUE(is_error(error_from([&] { detail::read_data({.path = npz(members)}); }),
+  EXPECT_TRUE(is_error(error_from([&] { detail::read_samples({.path = npz(members)}); }),
                        ErrorKind::input, {"x_test", "too large"}));
 }
 

@@ -4,9 +4,10 @@
 
 #include <fmt/format.h>
 
+#include <lockstep/data/detail/safetensors.h>
+
 #include "tests/trainers/files.h"
 #include "tests/trainers/program.h"
-#include "trainers/files/safetensors.h"
 
 namespace lockstep::testing {
 namespace {
@@ -163,7 +164,8 @@ TEST_F(Outputs, RanksOfAHostMapOneCopyOfTheData) {
   for (int rank = 0; children >> rank;) {
     std::smatch found;
     const std::string maps = read_file(fmt::format("/proc/{}/maps", rank));
-    if (std::regex_search(maps, found, std::regex(R"((\d+) +/memfd:lockstep-data)")))
+    // The data is read-only, unlike the memory of the shm backend.
+    if (std::regex_search(maps, found, std::regex(R"(r--s \S+ \S+ (\d+) +/memfd:lockstep)")))
       inodes.insert(found[1]);
   }
   ASSERT_EQ(inodes.size(), 3);

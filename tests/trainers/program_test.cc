@@ -14,7 +14,7 @@
 
 #include <lockstep/trainers/gradient_sync.h>
 
-#include "comm/net/descriptor.h"
+#include "base/os/descriptor.h"
 #include "tests/support/races.h"
 
 namespace lockstep::testing {

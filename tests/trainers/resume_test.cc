@@ -12,7 +12,7 @@
 #include "tests/support/by_hand.h"
 #include "tests/trainers/files.h"
 #include "tests/trainers/program.h"
-#include "trainers/program/checkpoint_file.h"
+#include "trainers/runs/checkpoint_file.h"
 
 namespace lockstep::testing {
 namespace {
@@ -308,6 +308,7 @@ TEST_F(Resume, RanksWithOtherDataOrSettingsAreRefusedBeforeTheFirstStep) {
       write("edited.csv", replaced(read_file(sample("plants.csv")), "shade", "sun"));
   for (const auto& [other, difference] :
        std::map<std::string, std::string>{{"--data " + edited, "data"},
+                                          {"", "data"},
                                           {flags + " --momentum 0.5", "--momentum"},
                                           {flags + " --out x", "--out"}}) {
     JobByHand job(3);
@@ -337,9 +338,9 @@ TEST_F(Resume, ASettingThatOnlyANewerLockstepKnowsIsRefused) {
   const fs::path file = checkpoints().back();
   const std::string bytes = read_file(file);
   EXPECT_THAT(bytes, HasSubstr("\"preprocessing\""));
-  program::Checkpoint checkpoint = program::parse_checkpoint(file, bytes);
+  detail::Checkpoint checkpoint = detail::parse_checkpoint(file, bytes);
   checkpoint.recipe.settings["--label-smoothing"] = "0.1";
-  program::save_checkpoint(file, checkpoint.state, checkpoint.recipe);
+  detail::save_checkpoint(file, checkpoint.state, checkpoint.recipe);
   EXPECT_TRUE(
       is_refusal(trainer(run + "--resume"), {"--label-smoothing was 0.1", "newer Lockstep"}));
 }

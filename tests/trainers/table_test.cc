@@ -1,17 +1,16 @@
 
 #include <fmt/ranges.h>
 
+#include "data/read_data.h"
 #include "tests/support/values.h"
 #include "tests/trainers/files.h"
-#include "trainers/data/data_request.h"
 
 namespace lockstep::testing {
 namespace {
 
-using detail::DataRequest;
 using detail::Missing;
-using detail::read_data;
-using detail::read_inputs;
+using detail::read_sample_inputs;
+using detail::read_samples;
 
 class Tables : public WithFiles {
  protected:
@@ -23,13 +22,13 @@ class Tables : public WithFiles {
   detail::Data read(const std::string& text, DataRequest request = {}) const {
     request.path = write("table.csv", text);
     request.test_path = request.path;
-    return read_data(request);
+    return read_samples(request);
   }
 
   static void expect_the_clean_values(const detail::Data& data) {
     EXPECT_THAT(values_of(data.train.inputs), ElementsAre(-1, 0, 1, 1, 1, 0, -1, 1, 0, 1, 0, 1));
     EXPECT_THAT(values_of(data.train.targets), ElementsAre(0, 1, 0, 1));
-    EXPECT_EQ(data.schema.fields.front().scaling.mean, 2.5);
+    EXPECT_EQ(data.preprocessing.fields.front().scaling.mean, 2.5);
   }
 
   ::testing::AssertionResult is_refused(const std::string& text, const Phrases& phrases,
@@ -54,9 +53,9 @@ std::string as_utf16(const std::string& ascii, bool big_endian) {
 TEST_F(Tables, NumbersAreStandardisedAndWordsOneHot) {
   const detail::Data data = read(clean);
   expect_the_clean_values(data);
-  EXPECT_THAT(data.schema.labels, ElementsAre("cat", "dog"));
-  EXPECT_EQ(data.schema.target, "kind");
-  EXPECT_THAT(data.notes, ElementsAre());
+  EXPECT_THAT(data.preprocessing.labels, ElementsAre("cat", "dog"));
+  EXPECT_EQ(data.preprocessing.target, "kind");
+  EXPECT_THAT(data.warnings, ElementsAre());
 }
 
 TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
@@ -93,17 +92,18 @@ TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
 }
 
 TEST_F(Tables, LabelsKeepTheirSpellingInAnyEncoding) {
-  EXPECT_THAT(read(replaced(clean, "cat", "b\xEAte")).schema.labels, ElementsAre("bête", "dog"));
-  EXPECT_THAT(read(replaced(clean, "cat", "\"a \"\"cat\"\",\nsort of\"")).schema.labels,
+  EXPECT_THAT(read(replaced(clean, "cat", "b\xEAte")).preprocessing.labels,
+              ElementsAre("bête", "dog"));
+  EXPECT_THAT(read(replaced(clean, "cat", "\"a \"\"cat\"\",\nsort of\"")).preprocessing.labels,
               ElementsAre("a \"cat\",\nsort of", "dog"));
-  EXPECT_THAT(read(replaced(replaced(clean, "cat", "010"), "dog", "9")).schema.labels,
+  EXPECT_THAT(read(replaced(replaced(clean, "cat", "010"), "dog", "9")).preprocessing.labels,
               ElementsAre("9", "010"));
 }
 
 TEST_F(Tables, TheTargetIsChosenByNamePositionOrCustom) {
   for (const char* target : {"colour", " Colour", "2", "-2"})
-    EXPECT_EQ(read(clean, {.target = target}).schema.target, "colour");
-  EXPECT_EQ(read(replaced(clean, "colour", "Label")).schema.target, "Label");
+    EXPECT_EQ(read(clean, {.target = target}).preprocessing.target, "colour");
+  EXPECT_EQ(read(replaced(clean, "colour", "Label")).preprocessing.target, "Label");
   EXPECT_TRUE(
       is_refused(clean, {"--target 'color'", "'size', 'colour', 'kind'"}, {.target = "color"}));
   EXPECT_TRUE(is_refused(clean, {"from 1 to 3"}, {.target = "0"}));
@@ -112,7 +112,7 @@ TEST_F(Tables, TheTargetIsChosenByNamePositionOrCustom) {
 TEST_F(Tables, ColumnsCanBeIgnoredOrMadeCategories) {
   EXPECT_THAT(values_of(read(clean, {.ignored = {"colour"}}).train.inputs),
               ElementsAre(-1, 1, -1, 1));
-  EXPECT_EQ(read(clean, {.categorical = {"size"}}).schema.inputs, 4);
+  EXPECT_EQ(read(clean, {.categorical = {"size"}}).preprocessing.inputs, 4);
   EXPECT_TRUE(is_refused(clean, {"no column to learn from"}, {.ignored = {"1", "2"}}));
 }
 
@@ -121,10 +121,11 @@ TEST_F(Tables, TheTaskIsInferredAndCanBeOverridden) {
       table_of(40, "x,price", [](int i) { return fmt::format("{},{}", i % 7, 100 + (i * i)); });
   const std::string grades =
       table_of(40, "x,grade", [](int i) { return fmt::format("{},{}", i % 7, 3 + (i % 4)); });
-  EXPECT_FALSE(read(prices).schema.classifies());
-  EXPECT_THAT(read(grades).schema.labels, ElementsAre("3", "4", "5", "6"));
-  EXPECT_EQ(read(prices, {.classifies = true}).schema.outputs, 40);
-  EXPECT_DOUBLE_EQ(read(grades, {.classifies = false}).schema.target_scalings.front().mean, 4.5);
+  EXPECT_FALSE(read(prices).preprocessing.classifies());
+  EXPECT_THAT(read(grades).preprocessing.labels, ElementsAre("3", "4", "5", "6"));
+  EXPECT_EQ(read(prices, {.classifies = true}).preprocessing.outputs, 40);
+  EXPECT_DOUBLE_EQ(read(grades, {.classifies = false}).preprocessing.target_scalings.front().mean,
+                   4.5);
   EXPECT_TRUE(
       is_refused(clean, {"row 2", "'cat'", "--task classification"}, {.classifies = false}));
 }
@@ -132,13 +133,13 @@ TEST_F(Tables, TheTaskIsInferredAndCanBeOverridden) {
 TEST_F(Tables, ASeededTenthIsHeldOutAndDoesNotShapeTheScaling) {
   const std::string file =
       write("t.csv", table_of(50, "x,y", [](int i) { return fmt::format("{},{}", i * i, i % 2); }));
-  const detail::Data data = read_data({.path = file});
+  const detail::Data data = read_samples({.path = file});
   EXPECT_EQ(data.test.inputs.shape()[0], 5);
   EXPECT_EQ(data.train.inputs.shape()[0], 45);
   EXPECT_NEAR(sum(data.train.inputs), 0, 1e-4);
-  EXPECT_EQ(values_of(data.test.inputs), values_of(read_data({.path = file}).test.inputs));
+  EXPECT_EQ(values_of(data.test.inputs), values_of(read_samples({.path = file}).test.inputs));
   EXPECT_NE(values_of(data.test.inputs),
-            values_of(read_data({.path = file, .seed = 1}).test.inputs));
+            values_of(read_samples({.path = file, .seed = 1}).test.inputs));
 }
 
 TEST_F(Tables, AMissingValueIsNamedFilledOrDropped) {
@@ -149,7 +150,7 @@ TEST_F(Tables, AMissingValueIsNamedFilledOrDropped) {
   expect_the_clean_values(read(gap, {.missing = Missing::drop}));
   const detail::Data filled = read(gap, {.missing = Missing::fill});
   EXPECT_THAT(values_of(filled.train.inputs.select(0, 4)), ElementsAre(0, 0, 1));  // The mean.
-  EXPECT_THAT(filled.notes.front(), HasSubstr("filled 1 missing value"));
+  EXPECT_THAT(filled.warnings.front(), HasSubstr("filled 1 missing value"));
   expect_the_clean_values(
       read(clean + "9,red,\n", {.missing = Missing::fill}));  // No label is made up.
 }
@@ -158,10 +159,11 @@ TEST_F(Tables, AFilledCategoryIsTheSameHoweverAFileMarksIt) {
   for (const std::string trained : {"NA", ""}) {
     const detail::Data data =
         read(clean + "2.5," + trained + ",cat\n,,\n,red,\n", {.missing = Missing::fill});
-    EXPECT_THAT(data.notes, ::testing::Contains(HasSubstr("filled 1 missing value")));
+    EXPECT_THAT(data.warnings, ::testing::Contains(HasSubstr("filled 1 missing value")));
     for (const std::string mark : {"NA", "", "?"}) {
-      const detail::Data found = read_inputs(
-          {.path = write("new.csv", "size,colour\n2.5," + mark + "\n"), .schema = data.schema});
+      const detail::Data found =
+          read_sample_inputs({.path = write("new.csv", "size,colour\n2.5," + mark + "\n"),
+                              .preprocessing = data.preprocessing});
       EXPECT_EQ(values_of(found.test.inputs), values_of(data.train.inputs.select(0, 4)));
     }
   }
@@ -176,9 +178,9 @@ TEST_F(Tables, AllMarksOfAMissingWordAreFilledAsOneCategory) {
   };
   const detail::Data empty = with("", "");
   for (const detail::Data& marked : {with("NA", "NA"), with("?", "null"), with("", "n/a")}) {
-    EXPECT_EQ(to_json(marked.schema), to_json(empty.schema));
+    EXPECT_EQ(marked.preprocessing.to_json(), empty.preprocessing.to_json());
     EXPECT_EQ(values_of(marked.train.inputs), values_of(empty.train.inputs));
-    EXPECT_EQ(marked.notes, empty.notes);
+    EXPECT_EQ(marked.warnings, empty.warnings);
   }
 }
 
@@ -194,29 +196,29 @@ TEST_F(Tables, IdentifiersAreLeftOutWithAWarning) {
   const detail::Data data = read(table_of(100, "id,name,x,y", [](int i) {
     return fmt::format("{},pet {},{},{}", i * 37 % 101, i, i % 7, i % 2);
   }));
-  EXPECT_EQ(data.schema.inputs, 1);
-  EXPECT_THAT(data.notes,
+  EXPECT_EQ(data.preprocessing.inputs, 1);
+  EXPECT_THAT(data.warnings,
               ElementsAre(HasSubstr("'id' is left out"), HasSubstr("'name' is left out")));
 }
 
 TEST_F(Tables, ALoneSpellingGetsAWarning) {
   const std::string many =
       table_of(40, "x,y", [](int i) { return i % 2 == 0 ? "red,cat" : "blue,dog"; });
-  EXPECT_THAT(read(many + "red.,cat\nred,cta\n").notes,
+  EXPECT_THAT(read(many + "red.,cat\nred,cta\n").warnings,
               ElementsAre(HasSubstr("column 'x': only row 42 has 'red.'"), HasSubstr("'cta'")));
 }
 
 TEST_F(Tables, LaterTablesAreMatchedByNameOrElseByPosition) {
-  const detail::Schema schema = read(clean).schema;
+  const Preprocessing preprocessing = read(clean).preprocessing;
   const auto inputs = [&](const std::string& text) {
-    return read_inputs({.path = write("new.csv", text), .schema = schema});
+    return read_sample_inputs({.path = write("new.csv", text), .preprocessing = preprocessing});
   };
   for (const char* text : {"note,COLOUR,Size\nhello,Red,4.5\n", "4.5,red\n", "4.5,red,dog\n",
                            "size,kind,colour\n4.5,,red\n"})
     EXPECT_THAT(values_of(inputs(text).test.inputs), ElementsAre(2, 0, 1)) << text;
   const detail::Data unknown = inputs("size,colour\n2.5,green\n");
   EXPECT_THAT(values_of(unknown.test.inputs), ElementsAre(0, 0, 0));
-  EXPECT_THAT(unknown.notes, ElementsAre(HasSubstr("'green' in row 2")));
+  EXPECT_THAT(unknown.warnings, ElementsAre(HasSubstr("'green' in row 2")));
   EXPECT_TRUE(is_error(error_from([&] { inputs("size,kind\n1,cat\n"); }), ErrorKind::input,
                        {"lacks the column 'colour'"}));
 }
@@ -247,23 +249,23 @@ TEST_F(Tables, RowsSurviveTheBoundsBetweenPiecesOfALargeFile) {
   const detail::Data data = read(table_of(
       count, "x,y\r", [](int i) { return fmt::format("{},\"label {}\"\r", i % 2, i % 3); }));
   EXPECT_EQ(data.train.inputs.shape()[0], count);
-  EXPECT_EQ(data.schema.outputs, 3);
-  EXPECT_NEAR(data.schema.fields.front().scaling.mean, 0.5, 1e-9);
+  EXPECT_EQ(data.preprocessing.outputs, 3);
+  EXPECT_NEAR(data.preprocessing.fields.front().scaling.mean, 0.5, 1e-9);
 }
 
 TEST_F(Tables, WhatMayNotBeMeantGetsAWarning) {
-  const auto notes = [&](const std::string& text, const DataRequest& request = {}) {
-    return fmt::format("{}", fmt::join(read(text, request).notes, "\n"));
+  const auto warnings = [&](const std::string& text, const DataRequest& request = {}) {
+    return fmt::format("{}", fmt::join(read(text, request).warnings, "\n"));
   };
   EXPECT_TRUE(
-      says(notes(clean + "1.5,red,NA\n"), {"'NA' counts as a value", "--missing fill or drop"}));
+      says(warnings(clean + "1.5,red,NA\n"), {"'NA' counts as a value", "--missing fill or drop"}));
   expect_the_clean_values(read(clean + "1.5,red,NA\n", {.missing = Missing::drop}));
-  EXPECT_TRUE(says(notes("x,y\n1,1.1\n2,1.10\n3,2\n"), {"'1.1' and '1.10' are one number"}));
-  EXPECT_TRUE(says(notes("x;y\n2,590;a\n800;b\n"), {"'2,590' in row 2", "not as thousands"}));
-  EXPECT_TRUE(
-      says(notes(table_of(60, "area,PassengerId,y",
-                          [](int i) { return fmt::format("{} m2,{},{}", i % 15, i * i, i % 2); })),
-           {"15 values", "unrelated words", "'PassengerId' is left out"}));
+  EXPECT_TRUE(says(warnings("x,y\n1,1.1\n2,1.10\n3,2\n"), {"'1.1' and '1.10' are one number"}));
+  EXPECT_TRUE(says(warnings("x;y\n2,590;a\n800;b\n"), {"'2,590' in row 2", "not as thousands"}));
+  EXPECT_TRUE(says(
+      warnings(table_of(60, "area,PassengerId,y",
+                        [](int i) { return fmt::format("{} m2,{},{}", i % 15, i * i, i % 2); })),
+      {"15 values", "unrelated words", "'PassengerId' is left out"}));
 }
 
 TEST_F(Tables, WhatCouldBeMisreadIsRefused) {
@@ -271,13 +273,16 @@ TEST_F(Tables, WhatCouldBeMisreadIsRefused) {
   EXPECT_TRUE(is_refused("x,y\n1,1\n2,2\n3,1\n4,#DIV/0!\n5,2\n6,1\n", {"row 5", "among numbers"}));
   EXPECT_TRUE(is_refused(clean + "1.5,red,\"cat\n3.5,red,dog\n1.5,red,\"cat\"\n",
                          {"row 6", "quote is left open"}));
-  EXPECT_THAT(read(replaced(clean, "cat", "5\" cat")).schema.labels, ElementsAre("5\" cat", "dog"));
+  EXPECT_THAT(read(replaced(clean, "cat", "5\" cat")).preprocessing.labels,
+              ElementsAre("5\" cat", "dog"));
 
-  const detail::Schema one_input = read("x,y\n0.5,a\n1.5,b\n").schema;
+  const Preprocessing one_input = read("x,y\n0.5,a\n1.5,b\n").preprocessing;
   for (const char* text : {"0,1\n0,5\n", "x\n0,1\n0,5\n"}) {
-    EXPECT_TRUE(is_error(
-        error_from([&] { read_inputs({.path = write("new.csv", text), .schema = one_input}); }),
-        ErrorKind::input, {"new.csv"}))
+    EXPECT_TRUE(is_error(error_from([&] {
+                           read_sample_inputs(
+                               {.path = write("new.csv", text), .preprocessing = one_input});
+                         }),
+                         ErrorKind::input, {"new.csv"}))
         << text;
   }
 }
@@ -287,10 +292,10 @@ TEST_F(Tables, AHeaderOfNumbersAsPandasWritesIsAHeader) {
     return fmt::format("{},{},{},{}", i, i % 2 * 2, i % 2 * 20, i % 2);
   }));
   EXPECT_EQ(data.train.inputs.shape(), (Shape{12, 2}));
-  EXPECT_THAT(
-      values_of(read_inputs({.path = write("new.csv", "1,0\n40,0\n"), .schema = data.schema})
-                    .test.inputs),
-      near({-1, 3}, 1e-6));
+  EXPECT_THAT(values_of(read_sample_inputs({.path = write("new.csv", "1,0\n40,0\n"),
+                                            .preprocessing = data.preprocessing})
+                            .test.inputs),
+              near({-1, 3}, 1e-6));
 }
 
 TEST_F(Tables, AHeaderMayStartAsAParquetFileDoes) {
@@ -301,7 +306,7 @@ TEST_F(Tables, AHeaderMayStartAsAParquetFileDoes) {
 TEST_F(Tables, ATestTargetThatOverflowsOnceScaledIsRefused) {
   const DataRequest request{.path = write("train.csv", "x,y\n1,0.5\n2,1.5\n3,2.7\n"),
                             .test_path = write("test.csv", "x,y\n1,1e300\n")};
-  EXPECT_TRUE(is_error(error_from([&] { read_data(request); }), ErrorKind::input,
+  EXPECT_TRUE(is_error(error_from([&] { read_samples(request); }), ErrorKind::input,
                        {"test.csv", "too large"}));
 }
 

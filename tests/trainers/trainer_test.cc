@@ -80,7 +80,7 @@ std::vector<double> reference_gradient(std::vector<double> weights,
   return gradient;
 }
 
-/// Passes on to another data set, and notes what was asked for.
+/// Passes on to another data set, and warnings what was asked for.
 class Spy : public TensorDataset {
  public:
   explicit Spy(std::int64_t samples) : TensorDataset(small_task(samples)) {}

@@ -3,8 +3,8 @@
 // about 2(n-1)/n of a gradient.
 #include <algorithm>
 
-#include "trainers/sync/slice_sum.h"
 #include "trainers/sync/strategy.h"
+#include "trainers/sync/sums.h"
 
 namespace lockstep::detail {
 namespace {

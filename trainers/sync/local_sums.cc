@@ -1,10 +1,9 @@
-#include "trainers/sync/local_sums.h"
-
 #include <algorithm>
 
 #include <lockstep/tensor/ops.h>
 
-#include "comm/errors.h"
+#include "base/errors.h"
+#include "trainers/sync/sums.h"
 
 namespace lockstep::detail {
 

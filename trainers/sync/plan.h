@@ -1,7 +1,5 @@
 #pragma once
 
-#include <vector>
-
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/gradient_sync.h>
 

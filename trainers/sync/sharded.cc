@@ -4,8 +4,8 @@
 
 #include <lockstep/tensor/ops.h>
 
-#include "trainers/sync/slice_sum.h"
 #include "trainers/sync/strategy.h"
+#include "trainers/sync/sums.h"
 
 namespace lockstep::detail {
 namespace {

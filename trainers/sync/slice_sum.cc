@@ -1,6 +1,6 @@
-#include "trainers/sync/slice_sum.h"
-
 #include <algorithm>
+
+#include "trainers/sync/sums.h"
 
 namespace lockstep::detail {
 

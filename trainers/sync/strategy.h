@@ -3,7 +3,7 @@
 #include <memory>
 #include <optional>
 
-#include "trainers/sync/local_sums.h"
+#include "trainers/sync/sums.h"
 
 namespace lockstep::detail {
 

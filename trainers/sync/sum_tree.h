@@ -11,9 +11,6 @@
 // Who owns what changes where an addition is done, but never which additions are done.
 #pragma once
 
-#include <utility>
-#include <vector>
-
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/gradient_sync.h>
 

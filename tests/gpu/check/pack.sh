@@ -3,7 +3,8 @@
 #
 #   pack.sh BUILD ARCHIVE
 #
-# BUILD may also be a build's stand_in folder, to rehearse without a GPU.
+# BUILD may also be a build's stand_in folder, to rehearse without a GPU. An ARCHIVE that ends in
+# .tar and not in .tar.xz is quicker to make, and may have any size.
 set -euo pipefail
 
 readonly build=$1 archive=$2
@@ -33,10 +34,11 @@ echo "Fashion-MNIST is by Zalando Research, copyright 2017 Zalando SE, under the
 if [[ $(basename "$build") == stand_in ]]; then
   echo "This is the stand-in, not a GPU. Its speeds mean nothing." >"$folder/STAND-IN"
 fi
-tar -C "$stage" -czf "$archive" lockstep-gpu
+# With gzip it would be too large. At its quickest level, xz takes no longer.
+XZ_OPT='-1 -T0' tar -C "$stage" --auto-compress -cf "$archive" lockstep-gpu
 
 mib=$((($(stat -c %s "$archive") >> 20) + 1))
-if ((mib > most_mib)); then
+if [[ $archive == *.xz ]] && ((mib > most_mib)); then
   echo "pack: $archive takes $mib MiB, which is over $most_mib" >&2
   exit 1
 fi

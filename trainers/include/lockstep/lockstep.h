@@ -1,13 +1,16 @@
-// All of Lockstep.
+// All of Lockstep, except for the test kit and <lockstep/tensor/eigen.h>.
 #pragma once
 
 #include <lockstep/comm/comm.h>
+#include <lockstep/data/read.h>
 #include <lockstep/nn/nn.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/random.h>
 #include <lockstep/tensor/readback.h>
 #include <lockstep/tensor/tensor.h>
-#include <lockstep/trainers/dataset.h>
 #include <lockstep/trainers/gradient_sync.h>
+#include <lockstep/trainers/model_file.h>
+#include <lockstep/trainers/predict.h>
 #include <lockstep/trainers/trainer.h>
+#include <lockstep/trainers/training_run.h>
 #include <lockstep/trainers/weights_file.h>

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <source_location>
 #include <string_view>
 #include <vector>
 
-#include <lockstep/comm/buffer.h>
+#include <lockstep/base/buffer.h>
 #include <lockstep/comm/parts.h>
 #include <lockstep/comm/pending.h>
 
@@ -19,6 +20,10 @@ class Session;
 struct Membership;
 struct Operation;
 Session& session_of(const Group& group);
+
+/// For the test kit. Both are about all of this rank's calls, on any group.
+std::int64_t calls_so_far(const Group& group);
+void before_each_call(const Group& group, std::function<void()> action);
 }  // namespace detail
 
 /// Integers wrap around. `min` and `max` give NaN if any input is NaN. `mean` of integers rounds

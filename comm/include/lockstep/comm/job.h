@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <lockstep/comm/error.h>
+#include <lockstep/base/error.h>
 #include <lockstep/comm/group.h>
 #include <lockstep/comm/store.h>
 
@@ -69,7 +69,8 @@ int restarts_so_far();
 std::vector<std::string> available_backends();
 
 /// This process's part in a job that a launcher started: `lockstep-run`, torchrun, mpirun, srun, or
-/// a person who set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. A process joins one job, once.
+/// a person who set RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT. A process is in one job at a
+/// time. Once its Job has ended, it may set those variables anew and join another.
 class Job {
  public:
   /// Blocks until every rank has joined. Throws Error if they cannot, or if there is no launcher.

@@ -9,7 +9,7 @@
 #include <type_traits>
 #include <vector>
 
-#include <lockstep/comm/buffer.h>
+#include <lockstep/base/buffer.h>
 
 namespace lockstep {
 
@@ -20,8 +20,9 @@ concept Borrowing = std::is_base_of_v<Borrower, std::remove_cvref_t<T>>;
 
 /// Whether the elements of an argument of this type are still there after the call.
 template <class T>
-concept OutlivesCall = std::is_lvalue_reference_v<T> || std::ranges::borrowed_range<T> ||
-                       Borrowing<T> || Borrowing<std::ranges::range_value_t<T>>;
+concept OutlivesCall =
+    std::is_lvalue_reference_v<T> || std::ranges::borrowed_range<T> || Borrowing<T> ||
+    LastingForeign<T> || Borrowing<std::ranges::range_value_t<T>>;
 
 void check_lengths(const std::vector<std::int64_t>& lengths, const Shape& shape);
 [[noreturn]] void refuse_part(int member, std::int64_t count);

@@ -2,7 +2,7 @@
 
 #include <functional>
 
-#include <lockstep/comm/error.h>
+#include <lockstep/base/error.h>
 #include <lockstep/comm/group.h>
 #include <lockstep/comm/job.h>
 

@@ -8,13 +8,13 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/comm/seconds.h>
+#include <lockstep/base/seconds.h>
 
 namespace lockstep {
 
 namespace detail {
+class ControlPlane;
 class Link;
-class Session;
 }  // namespace detail
 
 /// The job's key-value store, for small things such as addresses. Keys and values are any bytes,
@@ -55,7 +55,7 @@ class Store {
   Store prefix(std::string_view name) const;
 
  private:
-  friend class detail::Session;
+  friend class detail::ControlPlane;
   Store(std::shared_ptr<detail::Link> link, std::string prefix, Seconds timeout);
 
   std::string full_key(std::string_view key) const;

@@ -4,8 +4,8 @@
 
 #include <cstdint>
 
+#include <lockstep/base/range.h>
 #include <lockstep/comm/group.h>
-#include <lockstep/comm/range.h>
 #include <lockstep/nn/layers.h>
 
 namespace lockstep::nn {

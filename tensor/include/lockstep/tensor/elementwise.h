@@ -14,8 +14,8 @@
 #include <type_traits>
 #include <utility>
 
-#include <lockstep/comm/detail/kernel.h>
-#include <lockstep/comm/detail/vectorised.h>
+#include <lockstep/base/detail/kernel.h>
+#include <lockstep/base/detail/vectorised.h>
 #include <lockstep/tensor/view.h>
 
 namespace lockstep {

@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include <lockstep/comm/shape.h>
+#include <lockstep/base/shape.h>
 
 namespace lockstep {
 

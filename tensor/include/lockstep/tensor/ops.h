@@ -44,6 +44,9 @@ View one_hot(const ConstView& labels, const View& out);
 /// Whether dtype, shape and every element are the same. NaN equals nothing.
 bool equal(const ConstView& a, const ConstView& b);
 
+/// A hash of the bytes, as 16 hex digits. That of a model's weights is its digest.
+std::string fingerprint(const ConstBuffer& buffer);
+
 // Elementwise, with broadcasting. `map` takes any other formula.
 
 Tensor operator+(const ConstView& a, const ConstView& b);

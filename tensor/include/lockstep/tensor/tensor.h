@@ -129,6 +129,8 @@ class LastingView : public ConstView {
   LastingView(const BasicView<Writable>& view) : ConstView(view) {}
   LastingView(const Tensor& tensor) : ConstView(tensor.view()) {}
   LastingView(const Tensor&&) = delete;
+  template <detail::LastingForeign Array>
+  LastingView(Array&& array) : ConstView(array) {}
 };
 
 /// Nested brackets, a row to a line. A large array shows only the ends of its axes.

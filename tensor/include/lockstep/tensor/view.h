@@ -6,7 +6,7 @@
 #include <initializer_list>
 #include <type_traits>
 
-#include <lockstep/comm/buffer.h>
+#include <lockstep/base/buffer.h>
 #include <lockstep/tensor/layout.h>
 
 namespace lockstep {
@@ -38,6 +38,9 @@ class BasicView : detail::Borrower {
     requires(OtherWritable && !Writable)
   BasicView(const BasicView<OtherWritable>& other)
       : BasicView(other.data(), other.dtype(), other.layout(), other.device()) {}
+
+  template <detail::UsableForeign<Writable> Array>
+  BasicView(Array&& array) : BasicView(detail::ForeignOf<Array>::view(array)) {}
 
   /// Assigning makes a named view look elsewhere. `x.select(0, 0) = y` does not compile: to write
   /// elements, use `copy`.

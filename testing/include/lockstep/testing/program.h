@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/comm/seconds.h>
+#include <lockstep/base/seconds.h>
 
 namespace lockstep {
 namespace detail {

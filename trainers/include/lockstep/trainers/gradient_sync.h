@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
+#include <lockstep/base/range.h>
 #include <lockstep/comm/group.h>
-#include <lockstep/comm/range.h>
 
 namespace lockstep {
 

@@ -10,10 +10,10 @@
 #include <vector>
 
 #include <lockstep/comm/group.h>
+#include <lockstep/data/dataset.h>
 #include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/optimizer.h>
-#include <lockstep/trainers/dataset.h>
 #include <lockstep/trainers/gradient_sync.h>
 
 namespace lockstep {
@@ -143,6 +143,12 @@ class Trainer {
 
   /// The data's size over the batch size, rounded up.
   std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
+
+  /// What it was made with. The batch size is at most the data's size.
+  const TrainerOptions& options() const { return options_; }
+  const nn::Model& model() const { return model_; }
+  const nn::Loss& loss() const { return loss_; }
+  const Dataset& data() const { return data_; }
 
   const Progress& progress() const { return progress_; }
   const GradientSync& sync() const { return *sync_; }

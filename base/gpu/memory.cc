@@ -1,0 +1,83 @@
+#include "base/gpu/memory.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+
+#include "base/errors.h"
+#include "base/gpu/waiting.h"
+
+namespace lockstep::detail {
+namespace {
+
+/// CUDA may stall a copy from ordinary memory until the stream is empty. So uploads go through a
+/// ring of pinned slots, and the host waits only when it is a whole ring ahead.
+class Uploader {
+ public:
+  void upload(std::byte* to, const std::byte* from, std::size_t bytes, gpu::Stream stream) {
+    const std::scoped_lock lock(mutex_);
+    for (std::size_t sent = 0; sent < bytes; sent += slot_bytes) {
+      const std::size_t piece = std::min(slot_bytes, bytes - sent);
+      const std::size_t slot = uses_++ % slots;
+      gpu::wait_for(emptied_[slot]);
+      std::memcpy(ring_ + (slot * slot_bytes), from + sent, piece);
+      gpu::queue_copy(to + sent, ring_ + (slot * slot_bytes), piece, stream);
+      emptied_[slot].record(stream);
+    }
+  }
+
+ private:
+  static constexpr std::size_t slots = 64;
+  static constexpr std::size_t slot_bytes = std::size_t{512} << 10;
+
+  std::mutex mutex_;  ///< Guards all members below.
+  std::byte* ring_ = static_cast<std::byte*>(gpu::allocate_pinned(slots * slot_bytes));
+  std::array<gpu::Event, slots> emptied_;
+  std::size_t uses_ = 0;
+};
+
+}  // namespace
+
+void Scratch::Release::operator()(void* memory) const {
+  device == Device::cuda ? gpu::release(memory, stream) : std::free(memory);
+}
+
+Buffer Scratch::reserve(DType dtype, std::int64_t elements, Device device) {
+  const std::size_t bytes = elements * size_of(dtype);
+  Release& place = memory_.get_deleter();
+  if (bytes > bytes_ || (bytes > 0 && device != place.device)) {
+    memory_.reset();
+    bytes_ = 0;
+    place.device = device;
+    memory_.reset(device == Device::cuda ? gpu::allocate(bytes, place.stream) : std::malloc(bytes));
+    if (!memory_) {
+      throw_error(device == Device::cuda ? ErrorKind::gpu : ErrorKind::argument,
+                  "the {} has no room for {:.1f} MiB of working memory",
+                  device == Device::cuda ? "GPU" : "host", static_cast<double>(bytes) / (1 << 20));
+    }
+    bytes_ = bytes;
+  }
+  return {memory_.get(), dtype, {elements}, device};
+}
+
+void transfer(const ConstBuffer& in, const Buffer& out, gpu::Stream stream) {
+  if (in.bytes() == 0 || in.data() == out.data()) return;
+  if (in.device() == Device::cpu && out.device() == Device::cpu) {
+    std::memcpy(out.data(), in.data(), in.bytes());
+  } else if (in.device() == Device::cpu) {
+    static auto& uploader = *new Uploader;
+    uploader.upload(static_cast<std::byte*>(out.data()), static_cast<const std::byte*>(in.data()),
+                    in.bytes(), stream);
+  } else if (out.device() == Device::cpu) {
+    // First, or the copy would block inside CUDA, and then deliver spoiled results.
+    gpu::wait_for(stream);
+    gpu::queue_copy(out.data(), in.data(), in.bytes(), stream);
+    gpu::wait_for(stream);
+  } else {
+    gpu::queue_copy(out.data(), in.data(), in.bytes(), stream);
+  }
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,274 @@
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstdlib>
+#include <limits>
+
+#include <cuda_runtime_api.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include "base/errors.h"
+#include "base/gpu/runtime.h"
+
+namespace lockstep::detail::gpu {
+namespace {
+
+const char* advice_for(cudaError_t status) {
+  if (status == cudaErrorNoKernelImageForDevice)
+    return ". This build is for another GPU; set LOCKSTEP_CUDA_ARCHITECTURES in cmake";
+  if (status == cudaErrorDevicesUnavailable)
+    return ". A GPU in exclusive mode takes one rank, and no other program";
+  return "";
+}
+
+void check(cudaError_t status, const char* call) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // So that the program's own CUDA code does not find it again.
+  throw_error(ErrorKind::gpu, "CUDA failed in {}: {} ({}){}", call, cudaGetErrorString(status),
+              cudaGetErrorName(status), advice_for(status));
+}
+
+bool is_ready(cudaError_t status, const char* call) {
+  if (status == cudaErrorNotReady) return false;
+  check(status, call);
+  return true;
+}
+
+std::string name_version(int version) {
+  return fmt::format("{}.{}", version / 1000, version % 1000 / 10);
+}
+
+struct Census {
+  int count = 0;
+  std::string problem;
+};
+
+Census take_census() {
+  int driver = 0;
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+    return {.problem = "this machine has no NVIDIA driver"};
+  }
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count > 0) return {.count = count};
+  if (status == cudaErrorInsufficientDriver) {
+    return {.problem = fmt::format("the NVIDIA driver is for CUDA {}, but this build needs {}",
+                                   name_version(driver), name_version(CUDART_VERSION))};
+  }
+  if (status != cudaSuccess && status != cudaErrorNoDevice) {
+    return {.problem = fmt::format("CUDA cannot start: {}", cudaGetErrorString(status))};
+  }
+  const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
+  return {.problem = visible == nullptr
+                         ? "the NVIDIA driver finds no GPU"
+                         : fmt::format("CUDA_VISIBLE_DEVICES='{}' leaves no GPU", visible)};
+}
+
+// Nothing here is ever destroyed, since a static Tensor or an exit handler may need it.
+const Census& census() {
+  static const Census& taken = *new Census(take_census());
+  return taken;
+}
+
+std::atomic<int> own_local_rank = 0;
+std::atomic<int> device_in_use = -1;
+
+cudaStream_t stream_of(Stream stream) { return static_cast<cudaStream_t>(handle_of(stream)); }
+
+/// Null on a GPU that has no pools, as some virtual ones have not.
+cudaMemPool_t make_pool() {
+  const int device = use_gpu();
+  int has_pools = 0;
+  check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device),
+        "cudaDeviceGetAttribute");
+  if (has_pools == 0) return nullptr;
+  cudaMemPoolProps properties{};
+  properties.allocType = cudaMemAllocationTypePinned;
+  properties.location.type = cudaMemLocationTypeDevice;
+  properties.location.id = device;
+  cudaMemPool_t made = nullptr;
+  check(cudaMemPoolCreate(&made, &properties), "cudaMemPoolCreate");
+  // By default a pool hands its free memory back to the driver whenever the host waits.
+  std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
+  check(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &keep),
+        "cudaMemPoolSetAttribute");
+  return made;
+}
+
+/// Lockstep's own, so that the settings of the program's default pool stay as they are.
+cudaMemPool_t pool() {
+  static cudaMemPool_t only = make_pool();
+  return only;
+}
+
+std::uint64_t pool_figure(cudaMemPoolAttr attribute) {
+  std::uint64_t bytes = 0;
+  if (pool() == nullptr) return bytes;
+  check(cudaMemPoolGetAttribute(pool(), attribute, &bytes), "cudaMemPoolGetAttribute");
+  return bytes;
+}
+
+}  // namespace
+
+std::optional<std::string> why_absent() {
+  if (census().count > 0) return std::nullopt;
+  return census().problem;
+}
+
+bool has_driver() {
+  int version = 0;
+  return cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
+}
+
+void set_local_rank(int local_rank) {
+  own_local_rank = local_rank;
+  if (device_in_use >= 0 && device_in_use != local_rank % census().count) {
+    bad_input(
+        "this rank's GPU is number {}, but it used GPU {} before it joined the job; make GPU "
+        "tensors inside lockstep::run, or after the Job",
+        local_rank % census().count, device_in_use.load());
+  }
+}
+
+std::string bus_id() {
+  std::array<char, 32> id{};
+  check(cudaDeviceGetPCIBusId(id.data(), id.size(), use_gpu()), "cudaDeviceGetPCIBusId");
+  return id.data();
+}
+
+void* allocate(std::size_t bytes, Stream stream) {
+  cudaStream_t handle = stream_of(stream);
+  void* memory = nullptr;
+  const cudaError_t status = pool() != nullptr
+                                 ? cudaMallocFromPoolAsync(&memory, bytes, pool(), handle)
+                                 : cudaMalloc(&memory, bytes);
+  if (status == cudaErrorMemoryAllocation) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  check(status, pool() != nullptr ? "cudaMallocFromPoolAsync" : "cudaMalloc");
+  return memory;
+}
+
+void release(void* memory, Stream stream) noexcept {
+  if (memory == nullptr) return;
+  try {
+    cudaStream_t handle = stream_of(stream);
+    if (pool() != nullptr) {
+      check(cudaFreeAsync(memory, handle), "cudaFreeAsync");
+    } else {
+      check(cudaStreamSynchronize(handle), "cudaStreamSynchronize");
+      check(cudaFree(memory), "cudaFree");
+    }
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
+    // The process is exiting, or the GPU has failed and CUDA repeats that at the next call.
+  }
+}
+
+bool holds(const void* memory) {
+  const int device = use_gpu();
+  cudaPointerAttributes attributes{};
+  check(cudaPointerGetAttributes(&attributes, memory), "cudaPointerGetAttributes");
+  return attributes.type == cudaMemoryTypeManaged ||
+         (attributes.type == cudaMemoryTypeDevice && attributes.device == device);
+}
+
+void* allocate_pinned(std::size_t bytes) {
+  use_gpu();
+  void* memory = nullptr;
+  // Addresses are unified on every 64-bit Linux, so a kernel can use this same pointer.
+  check(cudaHostAlloc(&memory, bytes, cudaHostAllocMapped), "cudaHostAlloc");
+  return memory;
+}
+
+void* handle_of(Stream stream) {
+  use_gpu();
+  if (stream == Stream::compute) return cudaStreamLegacy;
+  // Not ordered against the default stream, and ahead of it: other ranks wait for this work.
+  static void* const comm = [] {
+    int lowest = 0;
+    int highest = 0;
+    check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "cudaDeviceGetStreamPriorityRange");
+    cudaStream_t made = nullptr;
+    check(cudaStreamCreateWithPriority(&made, cudaStreamNonBlocking, highest),
+          "cudaStreamCreateWithPriority");
+    return made;
+  }();
+  return comm;
+}
+
+void check_launch(int status) { check(static_cast<cudaError_t>(status), "cudaLaunchKernel"); }
+
+void refuse_launch() {
+  bad_argument(
+      "this formula is in a file that nvcc did not compile, so it cannot run on a GPU; add that "
+      "file to its target with CMake's lockstep_formulas(target file)");
+}
+
+void queue_copy(void* to, const void* from, std::size_t bytes, Stream stream) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(stream)), "cudaMemcpyAsync");
+}
+
+bool is_idle(Stream stream) {
+  return is_ready(cudaStreamQuery(stream_of(stream)), "cudaStreamQuery");
+}
+
+// With no profiler attached, each is one test of a pointer.
+void push_range(const char* name) { nvtxRangePushA(name); }
+void pop_range() { nvtxRangePop(); }
+
+Event::Event() {
+  use_gpu();
+  handle_ = Spares<CUevent_st>::take([] {
+    cudaEvent_t made = nullptr;
+    check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming), "cudaEventCreateWithFlags");
+    return made;
+  });
+}
+
+Event::~Event() { Spares<CUevent_st>::give_back(static_cast<cudaEvent_t>(handle_)); }
+
+void Event::record(Stream stream) {
+  check(cudaEventRecord(static_cast<cudaEvent_t>(handle_), stream_of(stream)), "cudaEventRecord");
+  recorded_ = true;
+}
+
+void Event::hold_up(Stream stream) const {
+  if (!recorded_) return;
+  check(cudaStreamWaitEvent(stream_of(stream), static_cast<cudaEvent_t>(handle_), 0),
+        "cudaStreamWaitEvent");
+}
+
+bool Event::is_reached() const {
+  use_gpu();
+  return !recorded_ ||
+         is_ready(cudaEventQuery(static_cast<cudaEvent_t>(handle_)), "cudaEventQuery");
+}
+
+}  // namespace lockstep::detail::gpu
+
+namespace lockstep {
+
+using namespace detail::gpu;
+
+int gpu_count() { return census().count; }
+
+std::size_t gpu_free_bytes() {
+  use_gpu();
+  std::size_t free = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
+  return free + pool_figure(cudaMemPoolAttrReservedMemCurrent) -
+         pool_figure(cudaMemPoolAttrUsedMemCurrent);
+}
+
+int use_gpu() {
+  if (census().count == 0) detail::bad_input("cannot use a GPU: {}", census().problem);
+  const int device = own_local_rank % census().count;
+  // Every time, since the current GPU is the thread's, and the program may have changed it.
+  check(cudaSetDevice(device), "cudaSetDevice");
+  device_in_use = device;
+  return device;
+}
+
+}  // namespace lockstep

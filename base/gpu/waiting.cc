@@ -1,0 +1,62 @@
+#include "base/gpu/waiting.h"
+
+#include <array>
+#include <atomic>
+#include <utility>
+
+#include "base/errors.h"
+
+namespace lockstep {
+namespace detail::gpu {
+namespace {
+
+std::atomic<const Error*> spoiled_by = nullptr;
+std::atomic<Complaint*> box_in_use = nullptr;
+
+template <class Done>
+void wait_unless_spoiled(Done done) {
+  // In this order: results are spoiled before the abort that lets their work finish.
+  poll_until([&] { return done() || spoiled_by != nullptr; });
+  if (const Error* cause = spoiled_by) throw Error(*cause);
+}
+
+}  // namespace
+
+void wait_for(Stream stream) {
+  wait_unless_spoiled([&] { return is_idle(stream); });
+}
+
+void wait_for(const Event& event) {
+  wait_unless_spoiled([&] { return event.is_reached(); });
+}
+
+void spoil(const Error& cause) {
+  static const Error& first = *new Error(cause);
+  spoiled_by = &first;
+}
+
+Complaint* complaint_box() {
+  static Complaint* const box = box_in_use = new (allocate_pinned(sizeof(Complaint))) Complaint();
+  return box;
+}
+
+void throw_if_complained() {
+  Complaint* const box = box_in_use;
+  if (box == nullptr || std::atomic_ref(*box).load() == Complaint::none) return;
+  // Until the queue is empty, more of the same may come.
+  wait_for(Stream::compute);
+  constexpr std::array findings{"", "take_rows was given a row that is not there",
+                                "a label is not among the classes that there are, counting from 0",
+                                "a value does not fit the integer dtype that it was converted to"};
+  bad_argument("{}. The GPU found this in earlier work; on the CPU, the error quotes the value",
+               findings.at(static_cast<std::size_t>(std::exchange(*box, Complaint::none))));
+}
+
+}  // namespace detail::gpu
+
+void wait_for_gpu() {
+  detail::gpu::wait_for(detail::gpu::Stream::compute);
+  detail::gpu::throw_if_complained();
+}
+
+}  // namespace lockstep

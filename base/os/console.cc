@@ -1,0 +1,52 @@
+#include "base/os/console.h"
+
+#include <poll.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+
+#include <fmt/format.h>
+
+namespace lockstep::detail {
+namespace {
+
+std::atomic<bool> failure_printed = false;
+
+}  // namespace
+
+std::string signed_line(std::string_view message) {
+  return fmt::format("{}: {}\n", program_invocation_short_name, message);
+}
+
+void print_failure_once(const Error& error) {
+  if (!failure_printed.exchange(true)) write_fully(STDERR_FILENO, signed_line(error.what()));
+}
+
+void set_failure_printed(bool printed) { failure_printed = printed; }
+
+int exit_status_for(const Error& error) {
+  if (error.signal() != 0) return 128 + error.signal();
+  return error.kind() == ErrorKind::input ? 2 : 1;
+}
+
+bool write_fully(int fd, std::string_view text) {
+  while (!text.empty()) {
+    const ssize_t written = write(fd, text.data(), text.size());
+    if (written >= 0) {
+      text.remove_prefix(written);
+    } else if (errno == EAGAIN) {
+      pollfd watched{fd, POLLOUT, 0};
+      poll(&watched, 1, -1);
+    } else if (errno != EINTR) {
+      return false;
+    }
+  }
+  return true;
+}
+
+}  // namespace lockstep::detail
+
+void lockstep::print_warning(std::string_view message) {
+  detail::write_fully(STDERR_FILENO, detail::signed_line(fmt::format("warning: {}", message)));
+}

@@ -1,0 +1,33 @@
+// Unix sockets in the abstract namespace, which leave no file behind, and the passing of shared
+// memory over them. Failures are std::system_error.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <string>
+
+#include "base/os/descriptor.h"
+
+namespace lockstep::detail {
+
+Descriptor listen_local(const std::string& name);
+
+/// Refuses a socket that belongs to another user.
+Descriptor connect_local(const std::string& name);
+
+/// The next waiting connection, or none. This and the next take TCP sockets too.
+Descriptor accept_connection(const Descriptor& listener);
+
+/// False for a Unix socket whose other end belongs to another user.
+bool peer_may_be_trusted(const Descriptor& socket);
+
+/// A file in memory, with no name. All its pages are reserved, so using them cannot fail.
+Descriptor make_shared_memory(std::size_t bytes);
+
+/// Passes `memory` to other processes of this user on this host. They all call this with the same
+/// `name`, and one of them `gives`. `meet` returns once all have called it. A process that fails
+/// still meets the others, and throws only at the end.
+void hand_over(Descriptor& memory, bool gives, const std::string& name,
+               const std::function<void()>& meet);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,98 @@
+#include "comm/backends/choice.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/comm/version.h>
+
+#include "base/errors.h"
+#include "base/gpu/runtime.h"
+
+namespace lockstep {
+
+std::vector<std::string> available_backends() {
+  std::vector<std::string> names{"shm", "gloo"};
+  if (detail::nccl_is_built_in) names.emplace_back("nccl");
+  return names;
+}
+
+std::string describe_build() {
+  return fmt::format("Lockstep {}.{}.{}\nbackends: {}\ndevices: {}\n", LOCKSTEP_VERSION_MAJOR,
+                     LOCKSTEP_VERSION_MINOR, LOCKSTEP_VERSION_PATCH,
+                     fmt::join(available_backends(), ", "),
+                     LOCKSTEP_HAS_CUDA != 0 ? "cpu, cuda" : "cpu");
+}
+
+namespace detail {
+namespace {
+
+/// Every rank calls this. If there are GPUs but the answer is no, one rank says why.
+bool nccl_suits(const JobOptions& options, BackendSetup setup) {
+  setup.store = setup.store.prefix("choice");
+  const auto warn_once = [&](const std::string& warning) {
+    if (!options.device && setup.store.add("warned", 1) == 1) print_warning(warning);
+  };
+  // A rank that wants no GPU still answers, but must not start CUDA.
+  const bool has_none = options.device == Device::cpu || gpu::why_absent();
+  if (has_none && options.device != Device::cpu && gpu::has_driver() &&
+      std::getenv("CUDA_VISIBLE_DEVICES") == nullptr) {
+    warn_once(fmt::format("computing on CPUs, since {}", gpu::why_absent().value_or("")));
+  }
+  if (setup.count_ranks("on the cpu", has_none) > 0) return false;
+  if (const int gpus = setup.count_gpus(); gpus < setup.world_size) {
+    warn_once(
+        fmt::format("computing on CPUs, since {} ranks have only {} {}; --backend nccl would share",
+                    setup.world_size, gpus, gpus == 1 ? "GPU" : "GPUs"));
+    return false;
+  }
+  const std::optional<std::string> problem = why_no_nccl();
+  if (problem)
+    warn_once(fmt::format("every rank has a GPU, but {}. The trainer's --device cuda needs no NCCL",
+                          *problem));
+  return setup.count_ranks("without nccl", problem.has_value()) == 0;
+}
+
+}  // namespace
+
+void check_backend(const JobOptions& options) {
+  const std::string& name = options.backend;
+  if (name == "nccl") {
+    if (const auto reason = gpu::why_absent()) {
+      bad_input("--backend nccl needs a GPU, but {}. To run on the CPU, use --backend auto{}",
+                *reason, options.device == Device::cuda ? " --device cpu" : "");
+    }
+    if (const auto reason = why_no_nccl()) {
+      bad_input(
+          "--backend nccl cannot run: {}. Gloo takes GPU buffers too: run the trainer with "
+          "--backend gloo --device cuda",
+          *reason);
+    }
+  } else if (name != "auto" && std::ranges::count(available_backends(), name) == 0) {
+    bad_input("this build has no backend called '{}'; choose {} or auto", name,
+              fmt::join(available_backends(), ", "));
+  }
+  if (options.device != Device::cuda) return;
+  if (const auto reason = gpu::why_absent()) {
+    bad_input("--device cuda needs a GPU, but {}. To run on the CPU, use --device cpu", *reason);
+  }
+}
+
+std::unique_ptr<Backend> make_backend(const JobOptions& options, const BackendSetup& setup) {
+  const bool automatic = options.backend == "auto";
+  if (options.backend == "nccl" || (automatic && nccl_suits(options, setup)))
+    return make_nccl_backend(setup);
+  if (options.backend == "shm" || (automatic && setup.local_size == setup.world_size)) {
+    std::string problem;
+    if (auto backend = make_shm_backend(setup, problem)) return backend;
+    if (!automatic)
+      bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo",
+                problem);
+    if (setup.rank == 0) print_warning(fmt::format("using gloo and not shm, because {}", problem));
+  }
+  return make_gloo_backend(setup);
+}
+
+}  // namespace detail
+}  // namespace lockstep

@@ -1,0 +1,267 @@
+#include "comm/backends/nccl/communicators.h"
+
+#include <algorithm>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+
+#include <fmt/format.h>
+
+#include "base/gpu/waiting.h"
+#include "base/text.h"
+#include "comm/backends/nccl/backlog.h"
+#include "comm/group/validate.h"
+
+namespace lockstep::detail {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::milliseconds watch_interval(20);
+
+// Finalizing and destroying may wait for members that still have hours of other work. The first is
+// given up after this long. The second cannot be, so after as long again the watchdog is abandoned.
+constexpr std::chrono::seconds teardown_patience(10);
+
+// Before an abort, for work that has in fact ended to be seen to have.
+constexpr Seconds retiring_patience(0.1);
+
+// CUDA blocks a launch when its queue is full. That must not happen under the watchdog's lock.
+constexpr std::size_t most_in_flight = 64;
+
+void check(ncclResult_t result) {
+  if (result != ncclSuccess && result != ncclInProgress) {
+    throw NcclFailure(describe_nccl_error(result));
+  }
+}
+
+ncclResult_t state_of(ncclComm_t communicator) {
+  ncclResult_t state = ncclSuccess;
+  const ncclResult_t result = nccl().ncclCommGetAsyncError(communicator, &state);
+  return result == ncclSuccess ? state : result;
+}
+
+struct Trouble {
+  ErrorKind kind;
+  std::string symptom;
+};
+
+}  // namespace
+
+class Communicators::State {
+ public:
+  State(Seconds timeout, Report report) : timeout_(timeout), report_(std::move(report)) {}
+
+  ncclUniqueId make_id() {
+    const auto lock = enter();
+    ncclUniqueId id{};
+    check(nccl().ncclGetUniqueId(&id));
+    return id;
+  }
+
+  ncclComm_t create(const ncclUniqueId& id, int size, int rank, Seconds patience) {
+    ncclComm_t communicator = nullptr;
+    {
+      const auto lock = enter();
+      ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
+      config.blocking = 0;
+      const ncclResult_t result =
+          nccl().ncclCommInitRankConfig(&communicator, size, id, rank, &config);
+      if (communicator != nullptr) live_.push_back(communicator);
+      check(result);
+    }
+    const Clock::time_point start = Clock::now();
+    gpu::poll_until([&] {
+      if (has_settled(communicator)) return true;
+      if (Clock::now() - start < patience) return false;
+      throw NcclFailure(fmt::format(
+          "NCCL has not connected the ranks after {}; NCCL_DEBUG=INFO shows what it is trying",
+          name_duration(patience)));
+    });
+    return communicator;
+  }
+
+  void submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {
+    gpu::poll_until([&] {
+      throw_if_aborted();
+      return backlog_.refresh() < most_in_flight;
+    });
+    {
+      const auto lock = enter();
+      unwatched_work_ = true;
+      check(nccl().ncclGroupStart());
+      const ncclResult_t inside = calls();
+      const ncclResult_t at_end = nccl().ncclGroupEnd();
+      check(inside);
+      check(at_end);
+    }
+    gpu::poll_until([&] { return has_settled(communicator); });
+  }
+
+  void watch(const Operation& operation) {
+    backlog_.add(operation);
+    const auto lock = enter();
+    unwatched_work_ = false;
+  }
+
+  void abort(const Error& cause) {
+    const std::scoped_lock lock(orders_mutex_);
+    if (!abort_cause_) abort_cause_ = cause;
+    orders_changed_.notify_all();
+  }
+
+  /// Returns whether the watchdog has finished in time.
+  bool close() {
+    std::unique_lock lock(orders_mutex_);
+    closing_ = true;
+    orders_changed_.notify_all();
+    return orders_changed_.wait_for(lock, 2 * teardown_patience, [this] { return closed_; });
+  }
+
+  void run_watchdog() {
+    bool reported = false;
+    while (!await_orders()) {
+      const std::optional<Trouble> trouble = reported ? std::nullopt : look_for_trouble();
+      if (!trouble) continue;
+      // The coordinator may know the cause, and in any case it is the one to order the abort.
+      report_(trouble->kind, trouble->symptom);
+      reported = true;
+    }
+    end_communicators();
+    const std::scoped_lock lock(orders_mutex_);
+    closed_ = true;
+    orders_changed_.notify_all();
+  }
+
+ private:
+  std::optional<Error> abort_cause() {
+    const std::scoped_lock lock(orders_mutex_);
+    return abort_cause_;
+  }
+
+  void throw_if_aborted() {
+    if (abort_cause()) throw NcclFailure("aborted");
+  }
+
+  /// The right to call NCCL.
+  std::unique_lock<std::mutex> enter() {
+    throw_if_aborted();  // Also before the lock, which the watchdog may hold for long.
+    use_gpu();
+    std::unique_lock lock(nccl_mutex_);
+    throw_if_aborted();
+    return lock;
+  }
+
+  /// Until a call has left ncclInProgress, neither its communicator nor its stream may be used.
+  bool has_settled(ncclComm_t communicator) {
+    const auto lock = enter();
+    const ncclResult_t state = state_of(communicator);
+    check(state);
+    return state == ncclSuccess;
+  }
+
+  /// Returns whether there are any.
+  bool await_orders() {
+    std::unique_lock lock(orders_mutex_);
+    return orders_changed_.wait_for(lock, watch_interval,
+                                    [this] { return abort_cause_ || closing_; });
+  }
+
+  std::optional<Trouble> look_for_trouble() {
+    const std::optional<Backlog::Oldest> oldest = backlog_.oldest();
+    if (!oldest) return std::nullopt;
+    const auto in_oldest = [&](std::string_view verb, const std::string& detail) {
+      return fmt::format("{} {} at {}{}", verb, oldest->name, name_place(oldest->where), detail);
+    };
+    if (const std::optional<Error>& error = oldest->failure) {
+      return Trouble{error->kind(), in_oldest("failed in or before", ": ") + error->what()};
+    }
+    const std::scoped_lock lock(nccl_mutex_);
+    for (ncclComm_t communicator : live_) {
+      const ncclResult_t state = state_of(communicator);
+      if (state == ncclSuccess || state == ncclInProgress) continue;
+      return Trouble{ErrorKind::transport,
+                     in_oldest("failed in", ": " + describe_nccl_error(state))};
+    }
+    // Counted in looks, so that a job which was suspended is not found to be late.
+    if (std::exchange(oldest_number_, oldest->number) != oldest->number) oldest_has_taken_ = {};
+    oldest_has_taken_ += watch_interval;
+    if (oldest_has_taken_ < timeout_) return std::nullopt;
+    return Trouble{ErrorKind::timeout, in_oldest(fmt::format("has waited {} for its GPU to finish",
+                                                             name_duration(timeout_)),
+                                                 ". If that is only slow, raise --timeout.")};
+  }
+
+  void end_communicators() {
+    const std::scoped_lock lock(nccl_mutex_);
+    if (live_.empty()) return;
+    const bool unfinished = unwatched_work_ || !backlog_.empties_within(retiring_patience);
+    if (const std::optional<Error> cause = abort_cause()) {
+      if (unfinished) gpu::spoil(*cause);
+    } else if (!unfinished) {
+      const Clock::time_point deadline = Clock::now() + teardown_patience;
+      while (!live_.empty() && finalize(live_.front(), deadline)) {
+        nccl().ncclCommDestroy(live_.front());
+        live_.pop_front();
+      }
+    }
+    if (live_.empty()) return;
+    // An abort at once joins its communicator's launch, which may be stuck behind the others' work.
+    std::ranges::stable_partition(live_,
+                                  [](ncclComm_t each) { return state_of(each) != ncclInProgress; });
+    // As one group: an abort waits for the GPU, where another communicator's kernel may be stuck.
+    nccl().ncclGroupStart();
+    for (ncclComm_t communicator : live_) nccl().ncclCommAbort(communicator);
+    nccl().ncclGroupEnd();
+    live_.clear();
+  }
+
+  static bool finalize(ncclComm_t communicator, Clock::time_point deadline) {
+    ncclResult_t state = nccl().ncclCommFinalize(communicator);
+    if (state != ncclSuccess && state != ncclInProgress) return false;
+    gpu::poll_until([&] {
+      state = state_of(communicator);
+      return state != ncclInProgress || Clock::now() >= deadline;
+    });
+    return state == ncclSuccess;
+  }
+
+  Seconds timeout_;
+  Report report_;
+
+  Backlog backlog_;
+  std::uint64_t oldest_number_ = 0;
+  Seconds oldest_has_taken_{};
+
+  std::mutex nccl_mutex_;  ///< Guards every call into NCCL, and the two members below.
+  std::deque<ncclComm_t> live_;
+  bool unwatched_work_ = false;
+
+  /// Guards all members below. It is never held for long, so that `abort` does not block.
+  std::mutex orders_mutex_;
+  std::condition_variable orders_changed_;
+  std::optional<Error> abort_cause_;
+  bool closing_ = false;
+  bool closed_ = false;
+};
+
+Communicators::Communicators(Seconds timeout, Report report)
+    : state_(std::make_shared<State>(timeout, std::move(report))),
+      watchdog_([state = state_] { state->run_watchdog(); }) {}
+
+Communicators::~Communicators() { state_->close() ? watchdog_.join() : watchdog_.detach(); }
+
+ncclUniqueId Communicators::make_id() { return state_->make_id(); }
+
+ncclComm_t Communicators::create(const ncclUniqueId& id, int size, int rank, Seconds patience) {
+  return state_->create(id, size, rank, patience);
+}
+
+void Communicators::submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {
+  state_->submit(communicator, calls);
+}
+
+void Communicators::watch(const Operation& operation) { state_->watch(operation); }
+void Communicators::abort(const Error& cause) { state_->abort(cause); }
+
+}  // namespace lockstep::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <functional>
+#include <stdexcept>
+#include <thread>
+
+#include <lockstep/base/error.h>
+#include <lockstep/base/seconds.h>
+
+#include "comm/backends/nccl/api.h"
+#include "comm/group/operation.h"
+
+namespace lockstep::detail {
+
+class NcclFailure : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// A rank's NCCL communicators from birth to death, and the watchdog over their work.
+///
+/// They are non-blocking, so the submitting thread is never inside NCCL for long, and a lock keeps
+/// it and the watchdog apart. Only the watchdog ends communicators.
+class Communicators {
+ public:
+  /// Is told, on the watchdog's thread, of queued work that has failed or outlasted the timeout.
+  using Report = std::function<void(ErrorKind kind, const std::string& symptom)>;
+
+  Communicators(Seconds timeout, Report report);
+
+  /// Unless they were aborted, finalizes and destroys them in the order of their making. That can
+  /// wait for other ranks, so it has a deadline.
+  ~Communicators();
+
+  // For the submitting thread. These throw NcclFailure, also after `abort`.
+
+  ncclUniqueId make_id();
+
+  /// Blocks until all members have called it, but no longer than `patience`.
+  ncclComm_t create(const ncclUniqueId& id, int size, int rank, Seconds patience);
+
+  /// Runs `calls`, which use `communicator` and the comm stream, as one NCCL group. Returns when
+  /// their work is queued, so that the stream can be used again.
+  void submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls);
+
+  /// Has the watchdog follow what is now on the comm stream, as the work of `operation`.
+  void watch(const Operation& operation);
+
+  /// Has the watchdog end all work. Safe from any thread, and does not block.
+  void abort(const Error& cause);
+
+ private:
+  class State;
+
+  std::shared_ptr<State> state_;  ///< Shared with the watchdog, which may be stuck when we go.
+  std::thread watchdog_;
+};
+
+}  // namespace lockstep::detail

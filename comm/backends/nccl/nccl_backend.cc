@@ -1,0 +1,132 @@
+// NCCL compares nothing, and a kernel whose partner never comes waits for ever. So the members
+// first meet on the host, over Gloo, and queue work on the GPU only when all have come and agree.
+// Every mistake in a program is then seen on the host, as on the other backends, and the GPUs get
+// their operations in one order.
+#include <algorithm>
+#include <map>
+
+#include <fmt/format.h>
+
+#include "base/gpu/waiting.h"
+#include "comm/backends/choice.h"
+#include "comm/backends/gloo/mesh.h"
+#include "comm/backends/gloo/signatures.h"
+#include "comm/backends/nccl/collectives.h"
+#include "comm/backends/nccl/environment.h"
+#include "comm/backends/nccl/turns.h"
+
+namespace lockstep::detail {
+namespace {
+
+class NcclBackend : public Backend {
+ public:
+  explicit NcclBackend(const BackendSetup& setup)
+      : setup_(setup),
+        mesh_(setup),
+        world_(Membership::everyone(setup.world_size, setup.rank)),
+        communicators_(setup.options.timeout, [this](ErrorKind kind, const std::string& symptom) {
+          setup_.report(kind, symptom + circumstances_.advice);
+        }) {}
+
+  std::string_view name() const override { return "nccl"; }
+  Device device() const override { return Device::cuda; }
+
+  void connect() override {
+    circumstances_ = configure_nccl(setup_);
+    mesh_.connect();
+  }
+
+  void collective(const Operation& operation, const Signature& signature) override {
+    const Membership& group = *operation.group;
+    const bool only_meets = operation.verb == Verb::barrier || operation.verb == Verb::subgroup;
+    if (setup_.options.check_signatures || only_meets)
+      signatures_.compare(signature, *mesh_.view(group));
+    if (only_meets) return;
+    if (group.size() == 1) {
+      transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
+      return;
+    }
+    with_advice([&] { collectives_.queue(operation, communicator_of(group), communicators_); });
+    communicators_.watch(operation);
+  }
+
+  void point_to_point(const Operation& operation) override {
+    take_turns(operation, *mesh_.view(world_), [&](bool sending, int peer) {
+      const Membership pair({std::min(setup_.rank, peer), std::max(setup_.rank, peer)},
+                            setup_.rank);
+      const int other = 1 - pair.rank;
+      with_advice([&] {
+        ncclComm_t communicator = communicator_of(pair);
+        communicators_.submit(communicator, [&] {
+          return sending ? queue_send(operation.in, other, communicator)
+                         : queue_recv(operation.out, other, communicator);
+        });
+      });
+      communicators_.watch(operation);
+    });
+  }
+
+  void finish() override { gpu::wait_for(gpu::Stream::comm); }
+
+  void abort(const Error& cause) override {
+    mesh_.abort();
+    communicators_.abort(cause);
+  }
+
+ private:
+  /// Made at a group's first operation, by its members alone: the other ranks may have left.
+  ncclComm_t communicator_of(const Membership& group) {
+    if (const auto known = by_group_.find(group.id); known != by_group_.end()) return known->second;
+    const std::string key = fmt::format("id/{:016x}", group.id);
+    ncclUniqueId id{};
+    if (group.rank == 0) {
+      id = communicators_.make_id();
+      setup_.store.set(key, {id.internal, sizeof(id.internal)});
+    }
+    // On the host first, since a wait on the store does not end when an operation is abandoned.
+    signatures_.compare({}, *mesh_.view(group));
+    setup_.store.get(key).copy(id.internal, sizeof(id.internal));
+    ncclComm_t communicator = create(id, group);
+    setup_.leave_at_exit();  // NCCL's copy of the CUDA runtime has just added its exit handler.
+    // The id's maker must live until every member has used it.
+    signatures_.compare({}, *mesh_.view(group));
+    return by_group_[group.id] = communicator;
+  }
+
+  ncclComm_t create(const ncclUniqueId& id, const Membership& group) {
+    try {
+      return communicators_.create(id, group.size(), group.rank, setup_.options.start_timeout);
+    } catch (const NcclFailure& failure) {
+      if (!circumstances_.ranks_share_gpus) throw;
+      throw NcclFailure(fmt::format("NCCL refused ranks that share a GPU ({})", failure.what()));
+    }
+  }
+
+  template <class Action>
+  void with_advice(Action action) const {
+    try {
+      action();
+    } catch (const NcclFailure& failure) {
+      throw NcclFailure(failure.what() + circumstances_.advice);
+    }
+  }
+
+  BackendSetup setup_;
+  NcclCircumstances circumstances_;
+  Mesh mesh_;
+  Membership world_;
+  SignatureExchange signatures_;
+  std::map<std::uint64_t, ncclComm_t> by_group_;
+  NcclCollectives collectives_;
+  Communicators communicators_;  ///< Last, so that its kernels end before their memory is freed.
+};
+
+}  // namespace
+
+const bool nccl_is_built_in = true;
+
+std::unique_ptr<Backend> make_nccl_backend(const BackendSetup& setup) {
+  return std::make_unique<NcclBackend>(setup);
+}
+
+}  // namespace lockstep::detail

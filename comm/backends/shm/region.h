@@ -1,0 +1,79 @@
+// The one piece of memory that all ranks of a job map. It starts as zeros.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <string>
+
+#include "base/os/descriptor.h"
+#include "comm/group/signature.h"
+
+namespace lockstep::detail::shm {
+
+// What two ranks write never shares a cache line.
+inline constexpr std::size_t cache_line = 64;
+
+/// Tells another member that the slot with its data is ready, and which call that is for.
+struct alignas(cache_line) Header {
+  std::atomic<std::uint64_t> number;  ///< Among the headers of this channel, from 1. Written last.
+  Signature signature;
+  bool more;     ///< The writer needs another round.
+  bool in_slot;  ///< Otherwise its data is here.
+  alignas(32) std::array<std::byte, 32> data;
+};
+
+/// From one rank to another.
+struct Channel {
+  std::array<Header, 2> headers;  ///< By the parity of their number.
+
+  alignas(cache_line) std::atomic<std::uint64_t> pieces_sent;
+  std::uint64_t message_signature;
+
+  alignas(cache_line) std::atomic<std::uint64_t> pieces_read;
+};
+
+/// The word on which a rank sleeps in the kernel.
+struct alignas(cache_line) Futex {
+  std::atomic<std::int32_t> awaited;
+};
+
+/// It has no name, so it ends with the last rank that maps it and takes no room in /dev/shm. Up to
+/// 64 ranks it is under 32 MiB. Beyond 256 it grows by 512 bytes for each ordered pair.
+class Region {
+ public:
+  /// Throws std::system_error.
+  static Descriptor create(int ranks);
+
+  Region(const Descriptor& memory, int ranks);
+  ~Region();
+  Region(const Region&) = delete;
+  Region& operator=(const Region&) = delete;
+
+  int ranks() const { return ranks_; }
+  std::size_t slot_bytes() const { return slot_bytes_; }
+  std::size_t send_buffer_bytes() const { return send_buffer_bytes_; }
+
+  /// A buffer for the data of collectives. Two ranks share this one and that of the reverse order.
+  std::byte* slot(int from, int to) const {
+    return slots_ + (((from * (ranks_ - 1)) + to - (to > from ? 1 : 0)) * slot_bytes_);
+  }
+
+  /// For messages. A rank has two, so that it can fill one while the other is read.
+  std::byte* send_buffer(int rank, std::uint64_t parity) const {
+    return send_buffers_ + ((std::size_t{2} * rank + parity % 2) * send_buffer_bytes_);
+  }
+  Channel& channel(int from, int to) const { return channels_[(from * ranks_) + to]; }
+  Futex& futex(int rank) const { return futexes_[rank]; }
+
+ private:
+  int ranks_;
+  std::size_t slot_bytes_;
+  std::size_t send_buffer_bytes_;
+  std::byte* send_buffers_;
+  std::byte* slots_;
+  Channel* channels_;
+  Futex* futexes_;
+};
+
+}  // namespace lockstep::detail::shm

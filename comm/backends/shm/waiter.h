@@ -1,0 +1,85 @@
+#pragma once
+
+#include <sched.h>
+
+#include <atomic>
+#include <chrono>
+
+#include "base/trace/recorder.h"
+#include "comm/backends/shm/region.h"
+
+namespace lockstep::detail::shm {
+
+/// Waking a sleeper costs tens of microseconds, so a rank may first look again and again.
+enum class Patience : std::uint8_t {
+  none,   ///< Looking would spend a quota that other ranks need.
+  yield,  ///< Between looks it gives its core to whoever else wants it.
+  spin,   ///< It has a core to itself, so it spins for a moment even before that.
+};
+
+/// How a rank waits for others' writes, and tells them of its own.
+class Waiter {
+ public:
+  static constexpr int anyone = -2;
+
+  Waiter(const Region& region, int rank) : region_(region), rank_(rank) {}
+
+  void set_patience(Patience patience) { patience_ = patience; }
+
+  /// Blocks until `ready()`, which `writer` will bring about. Throws after `abort`.
+  template <class Ready>
+  void await(int writer, Ready ready) {
+    if (ready()) return;
+    const trace::Span span("waiting", trace::Lane::waiting);
+    for (int spins = patience_ == Patience::spin ? 1000 : 0; spins > 0; --spins) {
+      if (ready()) return;
+      relax();
+    }
+    const auto until = std::chrono::steady_clock::now() + wakefulness;
+    while (patience_ != Patience::none && std::chrono::steady_clock::now() < until) {
+      sched_yield();
+      if (ready()) return;
+    }
+    // Either the writer sees that we sleep, or we see what it wrote.
+    for (announce_sleep(writer); !ready(); announce_sleep(writer)) sleep(writer);
+    region_.futex(rank_).awaited.store(awake, std::memory_order_relaxed);
+  }
+
+  /// Call `publish` after writing, and then `wake` for each rank that may wait for that.
+  static void publish() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+  void wake(int rank) const {
+    const int awaited = region_.futex(rank).awaited.load(std::memory_order_relaxed);
+    if (awaited == code_for(rank_) || awaited == code_for(anyone)) signal(rank);
+  }
+
+  void throw_if_aborted() const;
+
+  /// Safe from any thread.
+  void abort();
+
+ private:
+  static constexpr int awake = 0;
+  static constexpr std::chrono::microseconds wakefulness{1000};
+
+  /// What the futex holds. It is never `awake`.
+  static int code_for(int writer) { return writer + 1; }
+
+  static void relax() {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    asm volatile("yield");
+#endif
+  }
+
+  void announce_sleep(int writer) const;
+  void sleep(int writer) const;
+  void signal(int rank) const;
+
+  const Region& region_;
+  int rank_;
+  Patience patience_ = Patience::none;
+  std::atomic<bool> aborted_ = false;
+};
+
+}  // namespace lockstep::detail::shm

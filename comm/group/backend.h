@@ -1,0 +1,70 @@
+// The seam between Group and whatever moves the data. Each backend is a folder in backends/.
+#pragma once
+
+#include <functional>
+
+#include <lockstep/comm/job.h>
+
+#include "comm/group/signature.h"
+
+namespace lockstep::detail {
+
+/// Operations arrive validated, one at a time, and in the order issued.
+///
+/// A backend never explains a failure. It throws Disagreement or any other exception, or blocks
+/// until `abort`; the coordinator, which sees every rank, supplies the cause. Once it has thrown it
+/// touches the operation's buffers no more, and gets no further operation.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual std::string_view name() const = 0;
+
+  /// Where the buffers of its operations are; others are staged there. On a GPU an operation is
+  /// only queued, on the comm stream, and all come from one thread.
+  virtual Device device() const { return Device::cpu; }
+
+  /// Meets the other ranks. Called once, before any operation.
+  virtual void connect() = 0;
+
+  /// Runs a collective. The members compare their signatures before any result is written, though
+  /// with the check off they need not. A group's first operation is Verb::subgroup, except for the
+  /// group of all ranks.
+  virtual void collective(const Operation& operation, const Signature& signature) = 0;
+
+  /// Runs a send, a receive or both, with other ranks. The receiver compares `sign_message` of both
+  /// ends before it takes the data, and neither half of a send_recv may hold up the other.
+  virtual void point_to_point(const Operation& operation) = 0;
+
+  /// Blocks until all that was queued has ended. Called before the rank says that it has finished.
+  virtual void finish() {}
+
+  /// Makes the running call, and any later one, throw. Safe from any thread.
+  virtual void abort(const Error& cause) = 0;
+};
+
+/// The most ranks that Lockstep's launcher starts, and that shm takes.
+inline constexpr int most_local_ranks = 1024;
+
+struct BackendSetup {
+  int rank = 0;
+  int world_size = 0;
+  int local_size = 0;   ///< How many ranks are on this host.
+  std::string address;  ///< A numeric address at which the other ranks can reach this one.
+  Store store;          ///< With keys of the backend's own.
+  JobOptions options;
+
+  /// For a failure that is found outside any call. It blocks until the job has failed.
+  std::function<void(ErrorKind kind, const std::string& symptom)> report;
+
+  /// Call it when a library may have added an exit handler, so that the rank leaves before that.
+  void (*leave_at_exit)() = nullptr;
+
+  /// Every rank calls this, once for each `question`. Returns how many of them said yes.
+  int count_ranks(const std::string& question, bool yes) const;
+
+  /// Every rank calls this. Returns how many different GPUs the ranks have between them.
+  int count_gpus() const;
+};
+
+}  // namespace lockstep::detail

@@ -1,0 +1,27 @@
+lockstep_library(data)
+lockstep_unit(lockstep_data data -O2
+  arrays/array.cc
+  arrays/array_data.cc
+  arrays/array_set.cc
+  arrays/idx_file.cc
+  arrays/npy_file.cc
+  columns/categories.cc
+  columns/cells.cc
+  columns/table.cc
+  columns/targets.cc
+  files/safetensors.cc
+  files/source.cc
+  files/zip_archive.cc
+  preprocessing.cc
+  read_data.cc
+  shared_data.cc
+  spirals.cc
+  tables/column_roles.cc
+  tables/csv_reader.cc
+  tables/table_data.cc
+  tables/table_file.cc
+  tables/table_layout.cc
+  tensor_dataset.cc)
+target_link_libraries(lockstep_data
+  PUBLIC lockstep::tensor
+  PRIVATE lockstep_csv lockstep_json lockstep_zip lockstep_zlib)

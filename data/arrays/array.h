@@ -1,0 +1,38 @@
+// An array from a NumPy or IDX file.
+#pragma once
+
+#include <vector>
+
+#include <lockstep/tensor/tensor.h>
+
+#include "data/files/source.h"
+
+namespace lockstep::detail {
+
+struct Array {
+  std::string name;
+  std::vector<std::uint64_t> shape;
+  Tensor values;                   ///< [items, values in each], in a dtype that holds the file's.
+  std::vector<std::string> texts;  ///< Instead, if it holds strings.
+
+  std::int64_t items() const { return static_cast<std::int64_t>(shape.front()); }
+};
+
+struct StoredAs {
+  char kind = 'u';  ///< As in NumPy: b, u, i, f; or S and U, for strings.
+  std::size_t bytes = 1;
+  bool big_endian = false;
+  bool column_major = false;
+};
+
+/// Reads the rest of `source`, which must be just the elements.
+Array read_elements(Source& source, const std::vector<std::uint64_t>& shape, const StoredAs& type);
+
+/// MNIST's format: two zero bytes, a byte for the element type, a byte for the number of axes,
+/// their lengths as u32, then the elements. Everything is big-endian.
+Array read_idx(Source& source);
+
+/// Versions 1 to 3 of NumPy's format.
+Array read_npy(Source& source);
+
+}  // namespace lockstep::detail

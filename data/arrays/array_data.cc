@@ -1,0 +1,228 @@
+
+#include <algorithm>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/tensor/ops.h>
+
+#include "base/errors.h"
+#include "data/arrays/array_set.h"
+#include "data/columns/targets.h"
+
+namespace lockstep::detail {
+namespace {
+
+// Values within this of 0 are taken as they are: somebody has scaled them.
+constexpr float tame = 10;
+
+Tensor widened(const Tensor& x, DType dtype, const std::string& name) {
+  if (x.elements() * size_of(dtype) > most_data_bytes()) {
+    bad_input("{} has {} values, which as {} take over a third of this host's memory", name,
+              x.elements(), to_string(dtype));
+  }
+  return cast(x, dtype);
+}
+
+/// As bytes if they are all whole numbers from 0 to 255, else as float32.
+Array read_x(const ArraySet& set, Split split, bool may_become_bytes = true) {
+  Array x = set.read(split, Content::inputs);
+  if (!x.texts.empty()) bad_input("{} holds strings, but inputs must be numbers", x.name);
+  if (set.is_idx() && x.shape.size() == 1)
+    bad_input("{} has one axis, as labels do, and so holds no images", x.name);
+  if (x.values.dtype() == DType::uint8) return x;
+  if (x.values.dtype() != DType::float32) x.values = widened(x.values, DType::float32, x.name);
+  const std::span values(x.values.data(), x.values.elements());
+  if (const auto bad = std::ranges::find_if(values, [](float v) { return !std::isfinite(v); });
+      bad != values.end()) {
+    const std::int64_t width = x.values.shape()[1];
+    const std::int64_t at = bad - values.begin();
+    bad_input("{} holds a value that is not finite as a float32, at [{}, {}]; fill or drop it",
+              x.name, at / width, at % width);
+  }
+  if (may_become_bytes &&
+      std::ranges::all_of(values, [](float v) { return v >= 0 && v <= 255 && v == std::floor(v); }))
+    x.values = cast(x.values, DType::uint8);
+  return x;
+}
+
+bool is_one_hot(const Tensor& y) {
+  const std::int64_t width = y.shape()[1];
+  for (std::int64_t row = 0; row < y.shape()[0]; ++row) {
+    const std::span values(y.data<double>() + (row * width), width);
+    if (std::ranges::count(values, 1) != 1 || std::ranges::count(values, 0) != width - 1)
+      return false;
+  }
+  return width > 1;
+}
+
+Table read_y(const ArraySet& set, Split split, const Array& x, bool may_be_one_hot) {
+  const Array y = set.read(split, Content::targets);
+  if (y.items() != x.items()) {
+    bad_input(
+        "{} has {} samples, but {} has {} labels. Their shapes are ({}) and ({}), and the first "
+        "axis must count samples",
+        x.name, x.items(), y.name, y.items(), fmt::join(x.shape, ", "), fmt::join(y.shape, ", "));
+  }
+  Table table{.name = y.name, .row_numbers = all_rows(y.items())};
+  if (!y.texts.empty()) {
+    if (std::ssize(y.texts) != y.items())
+      bad_input("{} has several strings for each sample, but a label is one", y.name);
+    Column& column = table.columns.emplace_back("");
+    for (const std::string& text : y.texts) column.add_word(text);
+    return table;
+  }
+  Tensor values = widened(y.values, DType::float64, y.name);
+  if (may_be_one_hot && is_one_hot(values)) {
+    const Tensor classes = argmax(cast(values, DType::float32), 1);
+    values = cast(classes.reshape({y.items(), 1}), DType::float64);
+  }
+  const std::int64_t width = values.shape()[1];
+  for (std::int64_t index = 0; index < width; ++index) {
+    Column& column = table.columns.emplace_back(width == 1 ? "" : std::to_string(index));
+    for (std::int64_t row = 0; row < y.items(); ++row) {
+      const double value = values.data<double>()[(row * width) + index];
+      if (!std::isfinite(value)) table.refuse_cell(row, column, "is not finite; fill or drop it");
+      column.add_number(value);
+    }
+  }
+  return table;
+}
+
+std::vector<Scaling> fit_scalings(const Tensor& x, const RowList& rows) {
+  const std::int64_t width = x.shape()[1];
+  if (x.dtype() == DType::uint8) {
+    std::uint8_t largest = 1;
+    for (const std::int64_t row : rows) {
+      for (const std::uint8_t value : std::span(x.data<std::uint8_t>() + (row * width), width))
+        largest = std::max(largest, value);
+    }
+    return {{0, static_cast<double>(largest)}};
+  }
+  const auto values_of = [&](std::int64_t row) {
+    return std::span(x.data() + (row * width), width);
+  };
+  const auto is_tame = [&](std::int64_t row) {
+    return std::ranges::all_of(values_of(row), [](float v) { return std::abs(v) <= tame; });
+  };
+  if (std::ranges::all_of(rows, is_tame)) return {{}};
+  std::vector<Spread> spreads(width);
+  for (const std::int64_t row : rows) {
+    for (std::int64_t i = 0; i < width; ++i) spreads[i].add(values_of(row)[i]);
+  }
+  std::vector<Scaling> scalings(width);
+  std::ranges::transform(spreads, scalings.begin(), &Spread::scaling);
+  return scalings;
+}
+
+Tensor rows_of(const Tensor& x, const RowList& rows) {
+  Tensor some = Tensor::empty(x.shape().with(0, std::ssize(rows)), x.dtype());
+  take_rows(x, ConstView::of(rows), some);
+  return some;
+}
+
+Tensor encode_inputs(const Preprocessing& preprocessing, Tensor x, const std::string& name) {
+  const std::int64_t width = x.shape()[1];
+  if (width != preprocessing.inputs)
+    bad_input("{} has {} samples of {} values, but the model takes {} values", name, x.shape()[0],
+              width, preprocessing.inputs);
+  const std::vector<Scaling>& scalings = preprocessing.scalings;
+  if (x.dtype() == DType::uint8 && scalings.size() == 1 && scalings.front().mean == 0) return x;
+  if (x.dtype() != DType::float32) x = widened(x, DType::float32, name);
+  float* value = x.data();
+  for (std::int64_t row = 0; row < x.shape()[0]; ++row) {
+    for (std::int64_t i = 0; i < width; ++i, ++value) {
+      *value = scalings[scalings.size() == 1 ? 0 : i].apply(*value);
+      if (!std::isfinite(*value)) bad_input("{} holds a value that is too large to scale", name);
+    }
+  }
+  return x;
+}
+
+/// Pixels from 0 to 1 given to a model of bytes, or the reverse, would pass without a word.
+void warn_of_other_range(const Preprocessing& preprocessing, const Array& x, Warnings& warnings) {
+  if (preprocessing.scalings.size() != 1) return;
+  const double scale = preprocessing.scalings.front().scale;
+  const double largest = x.values.dtype() == DType::uint8
+                             ? static_cast<float>(std::ranges::max(
+                                   std::span(x.values.data<std::uint8_t>(), x.values.elements())))
+                             : max(x.values);
+  if (largest > 2 * tame * scale || (scale > 100 && largest <= 1)) {
+    warnings.push_back(fmt::format(
+        "the values in {} reach {:g}, unlike those of the training data, which are divided by {:g}",
+        x.name, largest, scale));
+  }
+}
+
+}  // namespace
+
+Data read_array_data(const DataRequest& request) {
+  const ArraySet set(request.path);
+  const Split split = set.first_of({Split::train, Split::unnamed});
+  const bool may_classify = request.preprocessing ? request.preprocessing->classifies()
+                                                  : request.classifies.value_or(true);
+  Array x = read_x(set, split);
+  const Table y = read_y(set, split, x, may_classify);
+  // Test inputs with no labels are for --predict, but MNIST's four files belong together.
+  const bool has_test = request.test_path || set.has(Split::test, Content::targets) ||
+                        (set.is_idx() && set.has(Split::test, Content::inputs));
+  RowList training = all_rows(x.items());
+  const RowList held = has_test ? RowList() : hold_out(training, request.seed, x.name);
+
+  Data data{request.preprocessing.value_or(Preprocessing{})};
+  Preprocessing& preprocessing = data.preprocessing;
+  if (!has_test && (!set.other_arrays().empty() || set.has(Split::test, Content::inputs))) {
+    data.warnings.push_back(fmt::format(
+        "{} has no x_test with a y_test, so a tenth is held out{}", request.path,
+        set.other_arrays().empty() ? "" : "; not used: " + list_some(set.other_arrays())));
+  }
+  if (!request.preprocessing) {
+    preprocessing.inputs = x.values.shape()[1];
+    preprocessing.scalings = fit_scalings(x.values, training);
+    fit_targets(preprocessing, {y, y.columns}, all_rows(x.items()), training,
+                set.is_idx() ? may_classify : request.classifies);
+    if (!preprocessing.classifies()) preprocessing.target = "y";
+  } else {
+    warn_of_other_range(preprocessing, x, data.warnings);
+  }
+  const auto encode = [&](Tensor inputs, const std::string& name, const Table& targets,
+                          const RowList& rows) {
+    return Samples{encode_inputs(preprocessing, std::move(inputs), name),
+                   encode_targets(preprocessing, {targets, targets.columns}, rows)};
+  };
+  if (!has_test) {
+    data.test = encode(rows_of(x.values, held), x.name, y, held);
+    data.train = encode(rows_of(x.values, training), x.name, y, training);
+    return data;
+  }
+  data.train = encode(std::move(x.values), x.name, y, training);
+  const ArraySet test_set = request.test_path ? ArraySet(*request.test_path) : set;
+  const Split test = request.test_path
+                         ? test_set.first_of({Split::test, Split::unnamed, Split::train})
+                         : Split::test;
+  Array test_x = read_x(test_set, test);
+  if (test_x.shape.size() == x.shape.size() &&
+      !std::equal(x.shape.begin() + 1, x.shape.end(), test_x.shape.begin() + 1)) {
+    bad_input("a sample is {} values in {}, but {} in {}",
+              fmt::join(x.shape.begin() + 1, x.shape.end(), " x "), x.name,
+              fmt::join(test_x.shape.begin() + 1, test_x.shape.end(), " x "), test_x.name);
+  }
+  warn_of_other_range(preprocessing, test_x, data.warnings);
+  const Table test_y = read_y(test_set, test, test_x, preprocessing.classifies());
+  data.test = encode(std::move(test_x.values), test_x.name, test_y, all_rows(test_y.size()));
+  return data;
+}
+
+Data read_array_inputs(const DataRequest& request) {
+  const ArraySet set(request.path);
+  // With no preprocessing the dtype decides, so that no sample's prediction depends on the others.
+  Array x = read_x(set, set.first_of({Split::test, Split::unnamed, Split::train}),
+                   request.preprocessing.has_value());
+  const Scaling plain{0, x.values.dtype() == DType::uint8 ? 255.0 : 1.0};
+  Data data{request.preprocessing.value_or(
+      Preprocessing{.inputs = x.values.shape()[1], .scalings = {plain}})};
+  warn_of_other_range(data.preprocessing, x, data.warnings);
+  data.test.inputs = encode_inputs(data.preprocessing, std::move(x.values), x.name);
+  return data;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,56 @@
+// The arrays of a data set, found by their names in a folder or an .npz file.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <map>
+
+#include "data/arrays/array.h"
+
+namespace lockstep::detail {
+
+/// The arrays `x` and `y` name no split.
+enum class Split : std::uint8_t { train, test, unnamed };
+enum class Content : std::uint8_t { inputs, targets };
+
+class ArraySet {
+ public:
+  /// `path` is a folder of .npy or IDX files, an .npz file, or one array of inputs.
+  explicit ArraySet(const std::filesystem::path& path);
+
+  bool has(Split split, Content content) const { return entries_.contains({split, content}); }
+
+  /// The first of `splits` that has inputs. Throws if none has.
+  Split first_of(const std::vector<Split>& splits) const;
+
+  /// Throws if it is not there.
+  Array read(Split split, Content content) const;
+
+  /// Those whose names say neither inputs nor targets of a split.
+  const std::vector<std::string>& other_arrays() const { return other_arrays_; }
+
+  bool is_idx() const { return is_idx_; }
+
+ private:
+  struct Entry {
+    std::string name;
+    std::string data_set;  ///< What comes before the split in its name.
+    std::function<Array()> read;
+  };
+
+  void add(const std::string& file, std::function<Array()> read);
+  void add_folder();
+  void add_archive();
+  [[noreturn]] void refuse_absence(Split split, Content content) const;
+
+  std::filesystem::path path_;
+  std::map<std::pair<Split, Content>, Entry> entries_;
+  std::vector<std::string> other_arrays_;
+  bool is_idx_ = false;
+};
+
+/// Whether `path` is for an ArraySet, and not a table. Throws for formats that are known to be
+/// neither.
+bool holds_arrays(const std::filesystem::path& path);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,57 @@
+// What the readers of tables and of arrays have in common.
+#pragma once
+
+#include <cmath>
+
+#include <lockstep/data/read.h>
+
+#include "base/text.h"
+#include "data/columns/table.h"
+
+namespace lockstep::detail {
+
+using Field = Preprocessing::Field;
+using Missing = DataRequest::Missing;
+using Scaling = Preprocessing::Scaling;
+
+struct Samples {
+  Tensor inputs;  ///< [samples, inputs]. Bytes are still to be divided by their scale.
+  Tensor targets;
+};
+
+/// What a reader returns. If it reads only inputs, they are in `test`.
+struct Data {
+  Preprocessing preprocessing;
+  Samples train;
+  Samples test;
+  Warnings warnings;
+  std::vector<std::int64_t> blanks;  ///< As a Table's.
+};
+
+/// Finds the Scaling to mean 0 and variance 1, by Welford's method. A constant keeps a scale of 1.
+class Spread {
+ public:
+  void add(double x) {
+    const double step = x - mean_;
+    mean_ += step / static_cast<double>(++count_);
+    squares_ += step * (x - mean_);
+  }
+  std::int64_t count() const { return count_; }
+  Scaling scaling() const {
+    return {mean_, squares_ > 0 ? std::sqrt(squares_ / static_cast<double>(count_)) : 1};
+  }
+
+ private:
+  std::int64_t count_ = 0;
+  double mean_ = 0;
+  double squares_ = 0;
+};
+
+/// `read_data` and `read_inputs`, for each kind of file. Of arrays only the values count, never
+/// their dtype or layout.
+Data read_array_data(const DataRequest& request);
+Data read_array_inputs(const DataRequest& request);
+Data read_table_data(const DataRequest& request);
+Data read_table_inputs(const DataRequest& request);
+
+}  // namespace lockstep::detail

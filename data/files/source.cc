@@ -1,0 +1,51 @@
+#include "data/files/source.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include <zlib.h>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace lockstep::detail {
+
+std::string Source::read_string(std::size_t most_bytes) {
+  // It grows with what is there, so that a short file costs little.
+  std::string bytes;
+  for (std::size_t room = 4096;; room *= 8) {
+    const std::size_t held = bytes.size();
+    const std::size_t wanted = std::min(room, most_bytes);
+    bytes.resize(wanted);
+    bytes.resize(held + read(bytes.data() + held, wanted - held));
+    if (bytes.size() < wanted || wanted == most_bytes) return bytes;
+  }
+}
+
+void Source::refuse(std::string_view problem) const { bad_input("{} {}", name_, problem); }
+
+std::uint64_t most_data_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 3; }
+
+InputFile::InputFile(const std::filesystem::path& path) : Source(path.string()) {
+  std::error_code error;
+  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error == std::errc::not_supported) refuse("is not a plain file; save its contents to one");
+  if (error) refuse("cannot be read: " + error.message());
+  file_ = {gzopen(path.c_str(), "rbe"), gzclose};
+  if (!file_) refuse("cannot be opened: " + last_system_error());
+  gzbuffer(file_.get(), 1 << 17);
+  capacity_ = gzdirect(file_.get()) != 0 ? size : size * best_deflate_ratio;
+}
+
+std::size_t InputFile::read(void* data, std::size_t bytes) {
+  const std::size_t count = gzfread(data, 1, bytes, file_.get());
+  int status = Z_OK;
+  gzerror(file_.get(), &status);
+  if (status == Z_ERRNO) refuse("cannot be read: " + last_system_error());
+  if (status == Z_BUF_ERROR) refuse("is cut short: its gzip data ends early. Fetch it again.");
+  if (status != Z_OK) refuse("is damaged: its gzip data does not check out. Fetch it again.");
+  return count;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+struct gzFile_s;
+struct zip;
+
+namespace lockstep::detail {
+
+/// A user's bytes, read from start to end. Every failure is an Error of kind `input` that names
+/// them.
+class Source {
+ public:
+  virtual ~Source() = default;
+
+  /// Returns how many bytes it read, which is fewer than asked only at the end.
+  virtual std::size_t read(void* data, std::size_t bytes) = 0;
+  std::string read_string(std::size_t most_bytes);
+
+  const std::string& name() const { return name_; }
+
+  /// The most that it can hold, so that a header which claims more can be refused before memory is
+  /// taken.
+  std::uint64_t capacity() const { return capacity_; }
+
+  /// Throws "<name> <problem>".
+  [[noreturn]] void refuse(std::string_view problem) const;
+
+ protected:
+  static constexpr std::uint64_t best_deflate_ratio = 1032;
+
+  explicit Source(std::string name) : name_(std::move(name)) {}
+
+  std::string name_;
+  std::uint64_t capacity_ = 0;
+};
+
+/// The most that one array or table may take: a third of this host's memory.
+std::uint64_t most_data_bytes();
+
+/// A file, unpacked on the way if it is gzipped, whatever its name says.
+class InputFile : public Source {
+ public:
+  explicit InputFile(const std::filesystem::path& path);
+  std::size_t read(void* data, std::size_t bytes) override;
+
+ private:
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_{nullptr, nullptr};
+};
+
+/// A user's zip file, such as an .npz. Every failure is an Error of kind `input` that names it.
+class ZipArchive {
+ public:
+  explicit ZipArchive(const std::filesystem::path& path);
+
+  std::vector<std::string> members() const;
+
+  /// It must not outlive the archive.
+  std::unique_ptr<Source> open(const std::string& member) const;
+
+ private:
+  std::filesystem::path path_;
+  std::unique_ptr<zip, void (*)(zip*)> archive_;
+};
+
+}  // namespace lockstep::detail

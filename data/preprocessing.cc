@@ -1,0 +1,137 @@
+#include <algorithm>
+#include <array>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/data/preprocessing.h>
+
+#include "base/errors.h"
+#include "base/text.h"
+
+namespace lockstep {
+namespace {
+
+using nlohmann::json;
+using Field = Preprocessing::Field;
+using Scaling = Preprocessing::Scaling;
+
+constexpr std::array<std::string_view, 4> role_names{"number", "category", "ignored", "target"};
+
+void require(bool holds, const char* problem) {
+  if (!holds) detail::bad_input("{}", problem);
+}
+
+Scaling scaling_from(const json& mean, const json& scale) {
+  const Scaling scaling{mean, scale};
+  require(scaling.scale > 0, "a scale is not above 0");
+  return scaling;
+}
+
+void add_scalings(json& all, const std::string& prefix, const std::vector<Scaling>& scalings) {
+  for (const Scaling& scaling : scalings) {
+    all[prefix + "mean"].push_back(scaling.mean);
+    all[prefix + "scale"].push_back(scaling.scale);
+  }
+}
+
+std::vector<Scaling> scalings_from(const json& all, const std::string& prefix) {
+  std::vector<Scaling> scalings(all.at(prefix + "mean").size());
+  for (std::size_t i = 0; i < scalings.size(); ++i)
+    scalings[i] = scaling_from(all.at(prefix + "mean").at(i), all.at(prefix + "scale").at(i));
+  return scalings;
+}
+
+json json_of(const Field& field) {
+  json entry{{"name", field.name}, {"role", role_names.at(static_cast<std::size_t>(field.role))}};
+  if (field.role == Field::Role::number)
+    entry.update({{"mean", field.scaling.mean}, {"scale", field.scaling.scale}});
+  if (field.role == Field::Role::category) entry["categories"] = field.categories;
+  return entry;
+}
+
+Field field_from(const json& entry) {
+  const auto role = std::ranges::find(role_names, entry.at("role").get<std::string>());
+  require(role != role_names.end(), "a column has an unknown role");
+  Field field{entry.at("name"), static_cast<Field::Role>(role - role_names.begin())};
+  if (field.role == Field::Role::number)
+    field.scaling = scaling_from(entry.at("mean"), entry.at("scale"));
+  if (field.role == Field::Role::category) field.categories = entry.at("categories");
+  return field;
+}
+
+std::string describe_target(const Preprocessing& how) {
+  const std::string target = how.fields.empty() ? "" : " of " + detail::quote(how.target);
+  if (how.target_scalings.size() > 1) return fmt::format("regression of {} values", how.outputs);
+  if (!how.classifies())
+    return fmt::format("regression{}, mean {:.4g}", target, how.target_scalings.front().mean);
+  return fmt::format("classification{} into {} classes: {}", target, how.labels.size(),
+                     detail::list_some(how.labels, 4));
+}
+
+std::string describe_inputs(const Preprocessing& how) {
+  if (!how.fields.empty()) {
+    const auto count = [&](Field::Role role) {
+      return std::ranges::count(how.fields, role, &Field::role);
+    };
+    return fmt::format("columns: {} standardised, {} one-hot, {} left out",
+                       count(Field::Role::number), count(Field::Role::category),
+                       count(Field::Role::ignored));
+  }
+  const Scaling& first = how.scalings.front();
+  if (how.scalings.size() > 1 || first.mean != 0) return "inputs standardised";
+  return first.scale == 1 ? "inputs taken as they are"
+                          : fmt::format("inputs divided by {:g}", first.scale);
+}
+
+}  // namespace
+
+std::string Preprocessing::describe() const {
+  return describe_target(*this) + " | " + describe_inputs(*this);
+}
+
+std::string Preprocessing::to_json() const {
+  json all{{"task", classifies() ? "classification" : "regression"},
+           {"target", target},
+           {"inputs", inputs},
+           {"outputs", outputs}};
+  if (classifies()) all["labels"] = labels;
+  add_scalings(all, "target_", target_scalings);
+  for (const Field& field : fields) all["columns"].push_back(json_of(field));
+  if (!fields.empty()) all["fills_missing"] = fills_missing;
+  add_scalings(all, "", scalings);
+  return all.dump();
+}
+
+Preprocessing Preprocessing::from_json(const std::string& text) try {
+  const json all = json::parse(text);
+  Preprocessing how{
+      .target = all.at("target"), .inputs = all.at("inputs"), .outputs = all.at("outputs")};
+  if (all.at("task") == "classification") {
+    how.labels = all.at("labels");
+    require(how.classifies() && std::ssize(how.labels) == how.outputs,
+            "there is not a label for each output");
+  } else {
+    require(all.at("task") == "regression", "its task is unknown");
+    how.target_scalings = scalings_from(all, "target_");
+    require(std::ssize(how.target_scalings) == how.outputs, "there is not a scale for each output");
+  }
+  if (all.contains("columns")) {
+    std::int64_t inputs = 0;
+    for (const json& entry : all.at("columns"))
+      inputs += how.fields.emplace_back(field_from(entry)).inputs();
+    how.fills_missing = all.at("fills_missing");
+    require(inputs == how.inputs && inputs > 0, "its columns do not add up to its inputs");
+    require(std::ranges::count(how.fields, Field::Role::target, &Field::role) == 1 &&
+                (how.classifies() || how.outputs == 1),
+            "it does not have one target");
+  } else {
+    how.scalings = scalings_from(all, "");
+    require(how.scalings.size() == 1 || std::ssize(how.scalings) == how.inputs,
+            "there is not a scale for each input");
+  }
+  return how;
+} catch (const json::exception& error) {
+  detail::bad_input("{}", error.what());
+}
+
+}  // namespace lockstep

@@ -1,0 +1,109 @@
+#include "data/read_data.h"
+
+#include <algorithm>
+
+#include <lockstep/tensor/ops.h>
+
+#include "base/errors.h"
+#include "data/arrays/array_set.h"
+
+namespace lockstep {
+namespace detail {
+namespace {
+
+bool is_about_arrays(const DataRequest& request) {
+  const bool arrays = holds_arrays(request.path);
+  const auto name = [](bool is_arrays) { return is_arrays ? "arrays" : "a table"; };
+  if (request.test_path && holds_arrays(*request.test_path) != arrays) {
+    bad_input("{} holds {}, but {} holds {}; give both in one form", request.path, name(arrays),
+              *request.test_path, name(!arrays));
+  }
+  if (request.preprocessing && request.preprocessing->fields.empty() != arrays) {
+    bad_input("{} holds {}, but the model was trained on {}", request.path, name(arrays),
+              name(!arrays));
+  }
+  if (arrays && (request.target || request.missing || request.has_header ||
+                 !request.ignored.empty() || !request.categorical.empty())) {
+    bad_input(
+        "--target, --ignore, --categorical, --missing and --header are for tables, but {} holds "
+        "arrays",
+        request.path);
+  }
+  return arrays;
+}
+
+}  // namespace
+
+Data read_samples(const DataRequest& request) {
+  return is_about_arrays(request) ? read_array_data(request) : read_table_data(request);
+}
+
+Data read_sample_inputs(const DataRequest& request) {
+  return is_about_arrays(request) ? read_array_inputs(request) : read_table_inputs(request);
+}
+
+float divisor_of(const Preprocessing& preprocessing, DType inputs) {
+  return inputs == DType::uint8 ? static_cast<float>(preprocessing.scalings.front().scale) : 1;
+}
+
+NamedArrays arrays_of(const Data& data) {
+  return {{"y_train", data.train.targets},
+          {"y_test", data.test.targets},
+          {"x_train", data.train.inputs},
+          {"x_test", data.test.inputs}};
+}
+
+Metadata metadata_of(const Data& data) {
+  std::string hashes = std::to_string(divisor_of(data.preprocessing, data.train.inputs.dtype()));
+  for (const auto& [name, array] : arrays_of(data)) hashes += fingerprint(array);
+  Metadata metadata{{"preprocessing", data.preprocessing.to_json()},
+                    {"fingerprint", fingerprint(hashes)}};
+  for (std::size_t i = 0; i < data.warnings.size(); ++i)
+    metadata["warning " + std::to_string(i)] = data.warnings[i];
+  return metadata;
+}
+
+PreparedData assemble(const NamedArrays& arrays, const Metadata& metadata,
+                      const std::shared_ptr<const void>& owner) {
+  const Preprocessing preprocessing = Preprocessing::from_json(metadata.at("preprocessing"));
+  const auto dataset = [&](const std::string& split) {
+    const auto view = [&](const std::string& name) {
+      return ConstView::of(
+          std::ranges::find(arrays, name + split, &NamedArrays::value_type::first)->second);
+    };
+    return TensorDataset(view("x_"), view("y_"), divisor_of(preprocessing, view("x_").dtype()),
+                         owner);
+  };
+  Warnings warnings;
+  while (metadata.contains("warning " + std::to_string(warnings.size())))
+    warnings.push_back(metadata.at("warning " + std::to_string(warnings.size())));
+  return {preprocessing, dataset("train"), dataset("test"), warnings, metadata.at("fingerprint")};
+}
+
+PreparedData prepare(Data data) {
+  const auto owner = std::make_shared<const Data>(std::move(data));
+  return assemble(arrays_of(*owner), metadata_of(*owner), owner);
+}
+
+}  // namespace detail
+
+PreparedData read_data(const DataRequest& request) {
+  return prepare(detail::read_samples(request));
+}
+
+PreparedInputs read_inputs(const DataRequest& request) {
+  detail::Data data = detail::read_sample_inputs(request);
+  const float divisor = detail::divisor_of(data.preprocessing, data.test.inputs.dtype());
+  Tensor zeros = Tensor::zeros({data.test.inputs.shape()[0]});
+  return {data.preprocessing,
+          {std::move(data.test.inputs), std::move(zeros), divisor},
+          data.warnings,
+          data.blanks};
+}
+
+LabelledData read_labelled_arrays(const std::filesystem::path& path) {
+  const PreparedData data = prepare(detail::read_array_data({.path = path, .classifies = true}));
+  return {data.train, data.test, data.preprocessing.outputs};
+}
+
+}  // namespace lockstep

@@ -1,0 +1,178 @@
+#include "data/tables/column_roles.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/encoding.h"
+#include "base/errors.h"
+#include "data/columns/categories.h"
+
+namespace lockstep::detail {
+namespace {
+
+using Role = Field::Role;
+
+/// Names match in any case, and whatever joins their words.
+std::string key_of(std::string_view name) {
+  std::string key = fold_case(trim(name));
+  std::ranges::replace_if(key, [](char c) { return c == '_' || c == '\n'; }, ' ');
+  return key;
+}
+
+std::string list_columns(const Table& table) {
+  std::vector<std::string> names(table.columns.size());
+  std::ranges::transform(table.columns, names.begin(), &Column::name);
+  return list_some(names, 20);
+}
+
+std::size_t position_of(const Table& table, const std::string& name, std::string_view flag) {
+  auto named = std::ranges::find(table.columns, name, &Column::name);
+  if (named == table.columns.end())
+    named = std::ranges::find(table.columns, key_of(name),
+                              [](const Column& c) { return key_of(c.name); });
+  if (named != table.columns.end()) return named - table.columns.begin();
+  const std::int64_t count = std::ssize(table.columns);
+  const std::int64_t number = parse_number<int>(name).value_or(0);
+  if (number != 0 && std::abs(number) <= count) return number > 0 ? number - 1 : count + number;
+  bad_input("{} {}: {} has no such column. Give a position from 1 to {}, or one of {}", flag,
+            quote(name), table.name, count, list_columns(table));
+}
+
+std::size_t default_target(const std::vector<Field>& fields, const std::string& file) {
+  for (const char* usual : {"target", "label", "class", "y"}) {
+    for (std::size_t i = 0; i < fields.size(); ++i) {
+      if (fields[i].role != Role::ignored && key_of(fields[i].name) == usual) return i;
+    }
+  }
+  for (std::size_t i = fields.size(); i-- > 0;) {
+    if (fields[i].role != Role::ignored) return i;
+  }
+  bad_input("--ignore leaves no column of {}", file);
+}
+
+/// Row numbers, or different whole numbers under a name like "id".
+bool numbers_the_rows(const Column& column) {
+  if (!column.words().empty() || column.size() < 10) return false;
+  const std::string key = " " + key_of(column.name);
+  const bool is_so_named = key == " " || key.ends_with(" id") || column.name.ends_with("Id") ||
+                           column.name.ends_with("ID") || key == " index" ||
+                           key.starts_with(" unnamed");
+  std::set<double> seen;
+  for (std::int64_t row = 0; row < column.size(); ++row) {
+    const double value = column.number(row);
+    const bool fits = is_so_named ? seen.insert(value).second
+                                  : value == column.number(0) + static_cast<double>(row);
+    if (!fits || value != std::floor(value)) return false;
+  }
+  return true;
+}
+
+Role role_by_contents(const Table& table, const Column& column, Warnings& warnings) {
+  std::int64_t words = 0;
+  std::int64_t numbers = column.size();
+  std::int64_t formatted = 0;
+  for (const Column::Word& word : column.words()) {
+    numbers -= word.count;
+    if (!means_missing(word.text)) words += word.count;
+    if (is_formatted_number(word.text)) formatted += word.count;
+  }
+  // A stray word among numbers is then refused by its row.
+  if (numbers + formatted >= words - formatted) return Role::number;
+  const std::size_t most = std::clamp<std::size_t>((words + numbers) / 2, 20, most_categories);
+  if (distinct_values(column, all_rows(table.size()), most)) return Role::category;
+  warnings.push_back(
+      fmt::format("column {} is left out: with over {} different values, it looks like an "
+                  "identifier or free text",
+                  quote(column.name), most));
+  return Role::ignored;
+}
+
+std::vector<const Column*> by_position(const std::vector<Field>& fields, const Table& table,
+                                       bool needs_target) {
+  const bool lacks_target = !needs_target && table.columns.size() + 1 == fields.size();
+  if (table.columns.size() != fields.size() && !lacks_target) {
+    bad_input(
+        "{} has {} columns, but the training table had {}. With no header on one of them, they "
+        "must be in one order",
+        table.name, table.columns.size(), fields.size());
+  }
+  std::vector<const Column*> columns;
+  const Column* next = table.columns.data();
+  for (const Field& field : fields) {
+    const Column* const column = field.role == Role::target && lacks_target ? nullptr : next++;
+    columns.push_back(field.role == Role::ignored ? nullptr : column);
+  }
+  return columns;
+}
+
+}  // namespace
+
+std::vector<Field> assign_roles(const Table& table, const DataRequest& request,
+                                Warnings& warnings) {
+  if (table.columns.size() < 2) {
+    bad_input(
+        "{} has one column, {}, but needs inputs and a target. Cells are separated by commas, "
+        "semicolons, tabs, bars or spaces",
+        table.name, quote(table.columns.front().name));
+  }
+  std::vector<Field> fields = fields_as_numbers(table, request);
+  for (const std::string& name : request.categorical) {
+    Role& role = fields[position_of(table, name, "--categorical")].role;
+    if (role != Role::ignored) role = Role::category;
+  }
+  Field& target = fields[request.target ? position_of(table, *request.target, "--target")
+                                        : default_target(fields, table.name)];
+  if (target.role == Role::ignored)
+    bad_input("column {} is the --target, so --ignore cannot name it", quote(target.name));
+  target.role = Role::target;
+
+  const auto inputs = [&] {
+    return std::ranges::count_if(
+        fields, [](const Field& f) { return f.role == Role::number || f.role == Role::category; });
+  };
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].role != Role::number) continue;
+    fields[i].role = role_by_contents(table, table.columns[i], warnings);
+    if (numbers_the_rows(table.columns[i]) && inputs() > 1) {
+      fields[i].role = Role::ignored;
+      warnings.push_back(fmt::format(
+          "column {} is left out: it looks like an identifier, since it numbers the rows",
+          quote(fields[i].name)));
+    }
+  }
+  if (inputs() == 0)
+    bad_input("{} has no column to learn from, once identifiers and those in --ignore are left out",
+              table.name);
+  return fields;
+}
+
+std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& request) {
+  std::vector<Field> fields;
+  fields.reserve(table.columns.size());
+  for (const Column& column : table.columns) fields.push_back({column.name});
+  for (const std::string& name : request.ignored)
+    fields[position_of(table, name, "--ignore")].role = Role::ignored;
+  return fields;
+}
+
+std::vector<const Column*> find_columns(const std::vector<Field>& fields, const Table& table,
+                                        bool needs_target) {
+  if (!table.has_header || fields.front().name == "column 1")
+    return by_position(fields, table, needs_target);
+  std::map<std::string, const Column*> by_name;
+  for (const Column& column : table.columns) by_name.emplace(key_of(column.name), &column);
+  for (const Column& column : table.columns) by_name[column.name] = &column;
+  std::vector<const Column*> columns;
+  for (const Field& field : fields) {
+    const auto found = by_name.find(by_name.contains(field.name) ? field.name : key_of(field.name));
+    const bool is_needed =
+        field.role != Role::ignored && (field.role != Role::target || needs_target);
+    if (is_needed && found == by_name.end())
+      bad_input("{} lacks the column {}; it has {}", table.name, quote(field.name),
+                list_columns(table));
+    columns.push_back(is_needed ? found->second : nullptr);
+  }
+  return columns;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,78 @@
+#include "data/tables/csv_reader.h"
+
+#include <csv.h>
+
+#include <algorithm>
+
+#include "base/encoding.h"
+
+namespace lockstep::detail {
+
+CsvReader::CsvReader(char separator, OnRow on_row)
+    : parser_(std::make_unique<csv_parser>()), on_row_(std::move(on_row)) {
+  csv_init(parser_.get(), CSV_REPALL_NL | CSV_STRICT | CSV_STRICT_FINI);
+  csv_set_delim(parser_.get(), separator);
+  csv_set_blk_size(parser_.get(), 1 << 16);
+}
+
+CsvReader::~CsvReader() { csv_free(parser_.get()); }
+
+bool CsvReader::feed(std::string_view text) {
+  const auto parse = [&](std::size_t length) {
+    text.remove_prefix(csv_parse(parser_.get(), text.data(), length, add_cell, end_row, this));
+  };
+  // A stray quote is text, as in 5". But in a quoted cell of several lines it means that an earlier
+  // one was never closed, and has swallowed rows.
+  for (parse(text.size()); !text.empty(); parse(text.size())) {
+    const std::span cell(parser_->entry_buf, parser_->entry_pos);
+    if (csv_error(parser_.get()) != CSV_EPARSE || std::ranges::count(cell, '\n') > 0) break;
+    const auto strict = static_cast<unsigned char>(csv_get_opts(parser_.get()));
+    csv_set_opts(parser_.get(), CSV_REPALL_NL);
+    parse(1);
+    csv_set_opts(parser_.get(), strict);
+  }
+  deliver();
+  return text.empty() &&
+         csv_get_buffer_size(parser_.get()) + text_.size() + cell_ends_.size() <= longest_row;
+}
+
+bool CsvReader::finish() {
+  const bool ended = csv_fini(parser_.get(), add_cell, end_row, this) == 0;
+  deliver();
+  return ended;
+}
+
+void CsvReader::add_cell(void* text, std::size_t length, void* self) {
+  auto& reader = *static_cast<CsvReader*>(self);
+  if (length > 0) reader.text_.append(static_cast<const char*>(text), length);
+  reader.cell_ends_.push_back(reader.text_.size());
+  reader.row_has_cells_ = true;
+}
+
+void CsvReader::end_row(int ending, void* self) {
+  auto& reader = *static_cast<CsvReader*>(self);
+  const bool completes_crlf =
+      ending == '\n' && reader.last_ending_ == '\r' && !reader.row_has_cells_;
+  if (!completes_crlf) reader.row_ends_.push_back(reader.cell_ends_.size());
+  reader.last_ending_ = ending;
+  reader.row_has_cells_ = false;
+}
+
+void CsvReader::deliver() {
+  std::size_t cell = 0;
+  std::size_t begin = 0;
+  for (const std::size_t row_end : row_ends_) {
+    cells_.clear();
+    for (; cell < row_end; begin = cell_ends_[cell++]) {
+      cells_.push_back(trim(std::string_view(text_).substr(begin, cell_ends_[cell] - begin)));
+    }
+    ++rows_;
+    if (!cells_.empty()) on_row_(rows_, cells_);
+  }
+  row_ends_.clear();
+  text_.erase(0, begin);
+  cell_ends_.erase(cell_ends_.begin(), cell_ends_.begin() + static_cast<std::ptrdiff_t>(cell));
+  for (std::size_t& end : cell_ends_) end -= begin;
+}
+
+}  // namespace lockstep::detail

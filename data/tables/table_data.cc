@@ -1,0 +1,274 @@
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "data/columns/categories.h"
+#include "data/columns/targets.h"
+#include "data/files/source.h"
+#include "data/tables/column_roles.h"
+#include "data/tables/table_file.h"
+
+namespace lockstep::detail {
+namespace {
+
+using Role = Field::Role;
+
+/// A table, with its columns matched to a preprocessing's fields.
+class Sheet {
+ public:
+  Sheet(const Table& table, const std::vector<Field>& fields, std::vector<const Column*> columns)
+      : table_(table), fields_(fields), columns_(std::move(columns)) {}
+
+  const Column& column(std::size_t field) const { return *columns_[field]; }
+  Targets targets() const {
+    return {
+        table_,
+        {columns_[std::ranges::find(fields_, Role::target, &Field::role) - fields_.begin()], 1}};
+  }
+
+  /// Throws for the first cell that cannot be used.
+  RowList usable_rows(Missing policy, bool predicting, Warnings& warnings) const {
+    std::vector<bool> dropped(table_.size());
+    std::vector<std::int32_t> filled_in_row(policy == Missing::fill ? table_.size() : 0);
+    for (std::size_t i = 0; i < fields_.size(); ++i) {
+      const Role role = fields_[i].role;
+      if (columns_[i] == nullptr || (role == Role::target && predicting) ||
+          column(i).words().empty())
+        continue;
+      const bool among_numbers =
+          role == Role::number || (role == Role::target && is_mostly_numbers(column(i)));
+      for (std::int64_t row = 0; row < table_.size(); ++row) {
+        if (column(i).is_number(row)) continue;
+        const std::string& text = column(i).word(row).text;
+        // "NA" may be a word that is meant, so it takes --missing to say otherwise.
+        const bool may_be_marked = policy != Missing::refuse;
+        if (among_numbers ? !means_missing(text)
+                          : !text.empty() && !(may_be_marked && marks_missing_word(text))) {
+          if (role == Role::number) refuse_word(row, column(i), predicting);
+        } else if (policy == Missing::refuse) {
+          refuse_missing(row, column(i), role, predicting);
+        } else if (policy == Missing::drop || role == Role::target) {
+          dropped[row] = true;
+        } else {
+          ++filled_in_row[row];
+        }
+      }
+    }
+    RowList rows = all_rows(table_.size());
+    const auto lost = std::erase_if(rows, [&](std::int64_t row) { return dropped[row]; });
+    if (rows.empty())
+      bad_input("every row of {} has a missing value; leave out the emptiest columns with --ignore",
+                table_.name);
+    if (lost > 0)
+      warnings.push_back(fmt::format("{}: dropped {} of {} rows for missing values", table_.name,
+                                     lost, table_.size()));
+    std::int64_t filled = 0;
+    for (const std::int64_t row : rows) filled += filled_in_row.empty() ? 0 : filled_in_row[row];
+    if (filled > 0)
+      warnings.push_back(fmt::format("{}: filled {} missing {}", table_.name, filled,
+                                     filled == 1 ? "value" : "values"));
+    return rows;
+  }
+
+  Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Warnings& warnings) const {
+    if (rows.size() * inputs * sizeof(float) > most_data_bytes()) {
+      bad_input(
+          "{} rows of {} inputs take over a third of this host's memory; leave columns of {} out "
+          "with --ignore",
+          rows.size(), inputs, table_.name);
+    }
+    Tensor encoded = Tensor::zeros({std::ssize(rows), inputs});
+    float* first = encoded.data();
+    for (std::size_t i = 0; i < fields_.size(); first += fields_[i++].inputs()) {
+      if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs);
+      if (fields_[i].role == Role::category) encode_categories(i, rows, first, inputs, warnings);
+    }
+    return encoded;
+  }
+
+ private:
+  static bool is_mostly_numbers(const Column& column) {
+    std::int64_t numbers = column.size();
+    std::int64_t words = 0;
+    for (const Column::Word& word : column.words()) {
+      numbers -= word.count;
+      if (!means_missing(word.text)) words += word.count;
+    }
+    return numbers > words;
+  }
+
+  [[noreturn]] void refuse_word(std::int64_t row, const Column& column, bool predicting) const {
+    const std::string& text = column.word(row).text;
+    table_.refuse_cell(
+        row, column,
+        fmt::format("is {}, which is not a {}. {}{}", quote(text),
+                    is_formatted_number(text) ? "plain number" : "finite number",
+                    is_formatted_number(text)
+                        ? "Save the column without units and thousands separators"
+                        : "Correct it",
+                    predicting ? "" : ", or name the column in --categorical or --ignore"));
+  }
+
+  [[noreturn]] void refuse_missing(std::int64_t row, const Column& column, Role role,
+                                   bool predicting) const {
+    const std::string& text = column.word(row).text;
+    const std::string_view advice = predicting ? "Pass --missing fill to fill such cells"
+                                    : role == Role::target
+                                        ? "Pass --missing drop to leave such rows out"
+                                        : "Pass --missing fill to fill such cells, --missing drop "
+                                          "to leave their rows out, or --ignore with the column";
+    table_.refuse_cell(
+        row, column,
+        fmt::format("is {}. {}", text.empty() ? "empty" : "missing (" + quote(text) + ")", advice));
+  }
+
+  // A missing number stays 0, which is the training rows' mean.
+  void encode_numbers(std::size_t field, const RowList& rows, float* out,
+                      std::int64_t pitch) const {
+    const Column& cells = column(field);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (!cells.is_number(rows[i])) continue;
+      const float value = out[i * pitch] = fields_[field].scaling.apply(cells.number(rows[i]));
+      if (!std::isfinite(value)) table_.refuse_cell(rows[i], cells, "is too large");
+    }
+  }
+
+  void encode_categories(std::size_t field, const RowList& rows, float* out, std::int64_t pitch,
+                         Warnings& warnings) const {
+    CategoryIndex index(fields_[field].categories, column(field));
+    RowList unknown;
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      const std::int64_t category = index.find(rows[i]);
+      category < 0 ? unknown.push_back(rows[i]) : void(out[(i * pitch) + category] = 1);
+    }
+    if (unknown.empty()) return;
+    warnings.push_back(fmt::format(
+        "{}: column {} has values that training did not, such as {} in row {}; in {} {} it counts "
+        "as no category",
+        table_.name, quote(column(field).name), quote(column(field).spelling(unknown.front())),
+        table_.row_numbers[unknown.front()], unknown.size(), unknown.size() == 1 ? "row" : "rows"));
+  }
+
+  const Table& table_;
+  const std::vector<Field>& fields_;
+  std::vector<const Column*> columns_;
+};
+
+void fit_field(Field& field, const Column& column, const RowList& rows, const RowList& training,
+               const std::string& file) {
+  if (field.role == Role::category) {
+    auto categories = distinct_values(column, rows, most_categories);
+    if (!categories)
+      bad_input("column {} of {} has over {} categories; leave it out with --ignore",
+                quote(field.name), file, most_categories);
+    field.categories = std::move(*categories);
+    return;
+  }
+  Spread spread;
+  for (const std::int64_t row : training) {
+    if (column.is_number(row)) spread.add(column.number(row));
+  }
+  field.scaling = spread.scaling();
+  if (spread.count() == 0 || !std::isfinite(field.scaling.scale)) {
+    bad_input("column {} of {} has {}; leave it out with --ignore", quote(field.name), file,
+              spread.count() == 0 ? "no value in any training row" : "values too large to scale");
+  }
+}
+
+bool may_be_one_column(const Table& table) {
+  const auto is_whole = [](const Column& column) {
+    return std::ranges::all_of(all_rows(column.size()), [&](std::int64_t row) {
+      return column.is_number(row) && column.number(row) == std::floor(column.number(row));
+    });
+  };
+  return table.separator == ',' && table.columns.size() == 2 &&
+         std::ranges::all_of(table.columns, is_whole);
+}
+
+HeaderHint hint_for(const DataRequest& request, const std::vector<Field>& fields) {
+  HeaderHint hint{request.has_header};
+  for (const Field& field : fields) hint.known_names.push_back(field.name);
+  return hint;
+}
+
+Missing policy_for(const DataRequest& request) {
+  return request.missing.value_or(request.preprocessing && request.preprocessing->fills_missing
+                                      ? Missing::fill
+                                      : Missing::refuse);
+}
+
+}  // namespace
+
+Data read_table_data(const DataRequest& request) {
+  Data data{request.preprocessing.value_or(Preprocessing{})};
+  Preprocessing& preprocessing = data.preprocessing;
+  const Missing policy = policy_for(request);
+  const auto encode = [&](const Sheet& sheet, const RowList& rows) {
+    return Samples{sheet.encode_inputs(preprocessing.inputs, rows, data.warnings),
+                   encode_targets(preprocessing, sheet.targets(), rows)};
+  };
+
+  Table table = read_table(request.path, hint_for(request, preprocessing.fields), data.warnings);
+  if (!request.preprocessing) preprocessing.fields = assign_roles(table, request, data.warnings);
+  const Sheet sheet(table, preprocessing.fields, find_columns(preprocessing.fields, table, true));
+  const RowList rows = sheet.usable_rows(policy, false, data.warnings);
+  RowList training = rows;
+  const RowList held = request.test_path ? RowList() : hold_out(training, request.seed, table.name);
+  if (!request.preprocessing) {
+    preprocessing.fills_missing = policy == Missing::fill;
+    for (std::size_t i = 0; i < preprocessing.fields.size(); ++i) {
+      Field& field = preprocessing.fields[i];
+      if (field.role == Role::target) preprocessing.target = field.name;
+      if (field.role == Role::number || field.role == Role::category)
+        fit_field(field, sheet.column(i), rows, training, table.name);
+      // However a file marks them, the missing values are one category.
+      if (preprocessing.fills_missing &&
+          std::erase_if(field.categories, may_be_missing_category) > 0)
+        field.categories.emplace(field.categories.begin());
+      if (field.role == Role::category)
+        warn_of_odd_categories(table, sheet.column(i), field.categories, rows, data.warnings);
+      preprocessing.inputs += field.inputs();
+    }
+    fit_targets(preprocessing, sheet.targets(), rows, training, request.classifies);
+    warn_of_odd_categories(table, sheet.targets().columns.front(), preprocessing.labels, rows,
+                           data.warnings);
+  }
+  data.train = encode(sheet, training);
+  if (!request.test_path) {
+    data.test = encode(sheet, held);
+    return data;
+  }
+  table = read_table(*request.test_path, hint_for(request, preprocessing.fields), data.warnings);
+  const Sheet test_sheet(table, preprocessing.fields,
+                         find_columns(preprocessing.fields, table, true));
+  data.test = encode(test_sheet, test_sheet.usable_rows(policy, false, data.warnings));
+  return data;
+}
+
+Data read_table_inputs(const DataRequest& request) {
+  if (request.missing == Missing::drop)
+    bad_input("--missing drop would put predictions out of step with their rows; use fill");
+  Data data{request.preprocessing.value_or(Preprocessing{})};
+  Preprocessing& preprocessing = data.preprocessing;
+  const Table table =
+      read_table(request.path, hint_for(request, preprocessing.fields), data.warnings);
+  if (!request.preprocessing) {
+    preprocessing.fields = fields_as_numbers(table, request);
+    preprocessing.inputs = std::ranges::count(preprocessing.fields, Role::number, &Field::role);
+  } else if (table.has_header && preprocessing.fields.front().name == "column 1") {
+    data.warnings.push_back(
+        fmt::format("the training table had no header, so the columns of {} are taken in order, "
+                    "whatever their names",
+                    table.name));
+  } else if (!table.has_header && preprocessing.fields.size() == 2 && may_be_one_column(table)) {
+    bad_input("{} may be two columns, or one with decimal commas; give it a header", table.name);
+  }
+  data.blanks = table.blanks;
+  const Sheet sheet(table, preprocessing.fields, find_columns(preprocessing.fields, table, false));
+  data.test.inputs = sheet.encode_inputs(
+      preprocessing.inputs, sheet.usable_rows(policy_for(request), true, data.warnings),
+      data.warnings);
+  return data;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,190 @@
+#include "data/tables/table_file.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "base/encoding.h"
+#include "base/errors.h"
+#include "data/columns/cells.h"
+#include "data/files/source.h"
+#include "data/tables/csv_reader.h"
+
+namespace lockstep::detail {
+namespace {
+
+constexpr std::size_t piece_bytes = std::size_t{4} << 20;
+
+/// A file's text, with wide characters turned into UTF-8.
+class TextFile {
+ public:
+  explicit TextFile(const std::filesystem::path& path) : file_(path) {}
+
+  /// Empty at the end.
+  std::string next() {
+    std::string bytes = file_.read_string(piece_bytes);
+    is_at_end_ = bytes.size() < piece_bytes;
+    const bool is_first = std::exchange(is_at_start_, false);
+    if (is_first) decoder_ = Decoder(wide_encoding_of(bytes));
+    std::optional<std::string> text = decoder_.decode(std::move(bytes), is_at_end_);
+    if (!text) file_.refuse("is damaged or cut short: its Unicode does not decode");
+    bytes = std::move(*text);
+    while (is_first && bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
+    if (bytes.find('\0') != std::string::npos) {
+      file_.refuse("is not text, nor a NumPy or IDX file. Save it as CSV or .npz");
+    }
+    return bytes;
+  }
+
+  bool is_at_end() const { return is_at_end_; }
+
+ private:
+  InputFile file_;
+  Decoder decoder_;
+  bool is_at_start_ = true;
+  bool is_at_end_ = false;
+};
+
+/// A comma or a point in a number is read as a decimal mark. This checks that the file bears that
+/// out.
+class DecimalMarks {
+ public:
+  void see(std::string_view number, std::int64_t row);
+
+  /// Throws, or warns, if a mark may separate thousands.
+  void check(const std::string& file, char separator, Warnings& warnings) const;
+
+ private:
+  std::string point_;  ///< The first example of each.
+  std::string comma_;
+  bool is_proven_ = false;  ///< By a number such as 1.5 or 0,125.
+};
+
+void DecimalMarks::see(std::string_view number, std::int64_t row) {
+  const auto mark = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
+  if (mark == number.end()) return;
+  std::string& example = *mark == '.' ? point_ : comma_;
+  if (example.empty()) example = fmt::format("{} in row {}", quote(number), row);
+  is_proven_ = is_proven_ || !may_be_thousands(number);
+}
+
+void DecimalMarks::check(const std::string& file, char separator, Warnings& warnings) const {
+  if (!comma_.empty() && !point_.empty()) {
+    bad_input(
+        "{} has numbers with a comma, such as {}, and with a point, such as {}. Save it with one "
+        "decimal mark and no thousands separators",
+        file, comma_, point_);
+  }
+  if (is_proven_ || (comma_.empty() && point_.empty())) return;
+  // Semicolons separate cells where the comma marks decimals, and the point thousands.
+  const bool comma_is_usual = separator == ';';
+  if (comma_.empty() == comma_is_usual) {
+    bad_input(
+        "{} has {}, whose {} may mark decimals or thousands. Save it with {} and no thousands "
+        "separators",
+        file, comma_ + point_, comma_is_usual ? "point" : "comma",
+        comma_is_usual ? "decimal commas" : "decimal points");
+  }
+  if (comma_is_usual)
+    warnings.push_back(
+        fmt::format("{}: {} is read with a decimal comma, and not as thousands", file, comma_));
+}
+
+void add_row(Table& table, std::int64_t number, std::span<const std::string_view> cells,
+             DecimalMarks& marks) {
+  const std::size_t width = table.columns.size();
+  while (cells.size() > width && cells.back().empty()) cells = cells.first(cells.size() - 1);
+  const auto unnamed_at_end = static_cast<std::size_t>(
+      std::ranges::find_if(table.columns.rbegin(), table.columns.rend(),
+                           [](const Column& c) { return !c.name.empty(); }) -
+      table.columns.rbegin());
+  if (cells.size() > width || cells.size() + unnamed_at_end < width) {
+    bad_input("{}, row {} has {} {}, but the table has {} columns; it starts with {}. {}",
+              table.name, number, cells.size(), cells.size() == 1 ? "cell" : "cells", width,
+              quote(as_utf8(cells.front())),
+              cells.size() > width ? "Put quotes around text that holds the separator"
+                                   : "Remove notes from the file, and check that it is whole");
+  }
+  for (std::size_t column = 0; column < width; ++column) {
+    const std::string_view cell = column < cells.size() ? cells[column] : "";
+    if (const std::optional<double> value = read_number(cell)) {
+      table.columns[column].add_number(*value, cell);
+      marks.see(cell, number);
+    } else {
+      table.columns[column].add_word(cell);
+    }
+  }
+  table.row_numbers.push_back(number);
+}
+
+/// A separator at the end of each row makes a column with no name and nothing in it.
+void drop_blank_columns(Table& table) {
+  std::erase_if(table.columns, [&](const Column& column) {
+    const bool is_last = &column == &table.columns.back();
+    return (column.name.empty() || (!table.has_header && is_last)) && column.is_empty(0) &&
+           column.word(0).count == table.size();
+  });
+}
+
+void check_names_differ(const Table& table) {
+  std::set<std::string> names;
+  for (const Column& column : table.columns) {
+    if (!names.insert(fold_case(column.name)).second) {
+      bad_input("{} has two columns called {}; rename one, or pass --header no if that row is data",
+                table.name, quote(column.name));
+    }
+  }
+}
+
+}  // namespace
+
+Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warnings& warnings) {
+  TextFile file(path);
+  std::string text = file.next();
+  const TableLayout layout = guess_layout(text, file.is_at_end(), hint);
+  Table table{.name = path.string(), .has_header = layout.has_header};
+  if (layout.names.size() > most_columns)
+    bad_input("{} has over {} columns; save it as .npz", table.name, most_columns);
+  if (layout.names.empty() && !trim(text).empty())
+    bad_input("{} has no whole row at its start; is a quote left open?", table.name);
+  for (const std::string& name : layout.names) table.columns.emplace_back(name);
+  if (!layout.titles.empty()) {
+    warnings.push_back(fmt::format(
+        "{}: skipped {} {} above the table, starting with {}", table.name, layout.titles.size(),
+        layout.titles.size() == 1 ? "row" : "rows", quote(layout.titles.front())));
+  }
+
+  DecimalMarks marks;
+  CsvReader reader(layout.separator, [&](std::int64_t number,
+                                         std::span<const std::string_view> cells) {
+    if (number < layout.first_row) return;
+    is_blank(cells) ? table.blanks.push_back(table.size()) : add_row(table, number, cells, marks);
+  });
+  const auto check_ends = [&](bool ends) {
+    if (!ends)
+      bad_input("{}, row {} does not end: a quote is left open, or the file is cut short",
+                table.name, reader.next_row());
+  };
+  std::uint64_t word_bytes = 0;
+  for (; !text.empty(); text = file.next()) {
+    check_ends(reader.feed(text));
+    word_bytes += text.size() / 2;  // A guess, for cells that are kept as text.
+    if ((table.size() * (table.columns.size() + 1) * sizeof(double)) + word_bytes >
+        most_data_bytes()) {
+      bad_input("{} is too large: by row {} it takes a third of this host's memory", table.name,
+                reader.next_row());
+    }
+  }
+  check_ends(reader.finish());
+  if (table.size() == 0)
+    bad_input("{} has no rows of data{}", table.name,
+              table.has_header ? "; pass --header no if its one row is data" : "");
+  marks.check(table.name, layout.separator, warnings);
+  std::erase(table.blanks, table.size());
+  table.separator = layout.separator;
+  drop_blank_columns(table);
+  check_names_differ(table);
+  return table;
+}
+
+}  // namespace lockstep::detail

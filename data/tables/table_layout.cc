@@ -1,0 +1,172 @@
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include <fmt/format.h>
+
+#include "base/encoding.h"
+#include "data/columns/cells.h"
+#include "data/tables/csv_reader.h"
+#include "data/tables/table_file.h"
+
+namespace lockstep::detail {
+namespace {
+
+struct Row {
+  std::int64_t number;
+  std::vector<std::string> cells;
+
+  std::size_t filled() const { return cells.size() - std::ranges::count(cells, ""); }
+  bool has_number() const {
+    return std::ranges::any_of(
+        cells, [](const std::string& cell) { return read_number(cell).has_value(); });
+  }
+  std::string_view cell(std::size_t column) const {
+    return column < cells.size() ? cells[column] : std::string_view();
+  }
+};
+
+using Rows = std::span<const Row>;
+
+std::vector<Row> first_rows(std::string_view head, bool all, char separator) {
+  constexpr std::size_t enough = 300;
+  std::vector<Row> rows;
+  CsvReader reader(separator, [&](std::int64_t number, std::span<const std::string_view> cells) {
+    if (rows.size() >= enough || is_blank(cells)) return;
+    std::ranges::transform(cells, std::back_inserter(rows.emplace_back(Row{number}).cells),
+                           as_utf8);
+  });
+  for (std::size_t at = 0; at < head.size() && rows.size() < enough; at += 4096)
+    reader.feed(head.substr(at, 4096));
+  if (all) reader.finish();
+  return rows;
+}
+
+/// The commonest value of `measure`, or of several the largest, and how many rows have it.
+template <class Measure>
+std::pair<std::size_t, std::size_t> commonest(Rows rows, Measure measure) {
+  std::map<std::size_t, std::size_t, std::greater<>> counts{{0, 0}};
+  for (const Row& row : rows) ++counts[measure(row)];
+  return *std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
+}
+
+std::size_t width_of(const Row& row) { return row.cells.size(); }
+
+/// The first that cuts most rows alike. A comma comes late, since it may be a decimal one, and a
+/// space last.
+char guess_separator(std::string_view head, bool all) {
+  char best = ',';
+  constexpr double least_share = 0.3;
+  double best_share = least_share;
+  for (const char separator : {'\t', ';', '|', ',', ' '}) {
+    if (separator == ' ' && best_share > least_share) break;
+    const std::vector<Row> rows = first_rows(head, all, separator);
+    const auto [width, count] = commonest(rows, width_of);
+    const double share =
+        width < 2 ? 0 : static_cast<double>(count) / static_cast<double>(rows.size());
+    if (share <= best_share || (separator == ' ' && !rows.back().has_number())) continue;
+    best = separator;
+    best_share = share + 0.2;
+  }
+  return best;
+}
+
+/// R names every column but the first, which names the rows.
+bool lacks_first_name(Rows rows, std::size_t width) {
+  return rows.size() > 1 && width > 2 && rows[0].cells.size() + 1 == width &&
+         !rows[0].has_number() && rows[1].cells.size() == width && rows[1].has_number();
+}
+
+bool is_title(Rows rows, std::size_t width, std::size_t usually_filled) {
+  const Row& row = rows.front();
+  if (rows.size() == 1 || lacks_first_name(rows, width)) return false;
+  // A row with numbers and every cell in place is data, unless a header is still to come.
+  const auto is_names = [&](const Row& other) {
+    return !other.has_number() && other.filled() >= usually_filled;
+  };
+  if (row.has_number() && row.cells.size() >= width &&
+      !std::ranges::any_of(rows.subspan(1, std::min<std::size_t>(rows.size() - 1, 5)), is_names)) {
+    return false;
+  }
+  return row.cells.size() < std::min(width, usually_filled) || 2 * row.filled() <= usually_filled;
+}
+
+bool is_header(Rows rows) {
+  const Row& first = rows.front();
+  bool counts_columns = first.cells.size() > 2;  // As pandas names columns that have no names.
+  bool has_plain_number = false;
+  bool stands_out = false;
+  for (std::size_t column = 0; column < first.cells.size(); ++column) {
+    const std::string& cell = first.cells[column];
+    const std::optional<double> number = read_number(cell);
+    counts_columns = counts_columns && cell == (!first.cells[0].empty() ? std::to_string(column)
+                                                : column == 0           ? ""
+                                                              : std::to_string(column - 1));
+    has_plain_number =
+        has_plain_number || (number && !(cell.size() == 4 && *number >= 1800 && *number <= 2200));
+    if (number || means_missing(cell)) continue;
+
+    std::size_t numbers = 0;
+    std::set<std::string> words;
+    for (const Row& row : rows.subspan(1)) {
+      const std::string_view below = row.cell(column);
+      if (read_number(below)) ++numbers;
+      if (!read_number(below) && !means_missing(below)) words.insert(fold_case(below));
+    }
+    if (words.contains(fold_case(cell))) continue;
+    if (numbers > 2 * words.size() && 2 * numbers >= rows.size() - 1) return true;
+    stands_out = stands_out || words.size() <= rows.size() / 2 || rows.size() == 1;
+  }
+  return counts_columns || (stands_out && !has_plain_number);
+}
+
+/// A name that is a number could be data, so those count only if they are all there.
+bool has_known_name(const Row& row, const HeaderHint& hint) {
+  std::set<std::string> cells;
+  for (const std::string& cell : row.cells) cells.insert(fold_case(cell));
+  std::size_t numbers = 0;
+  for (const std::string& name : hint.known_names) {
+    if (name.empty() || !cells.contains(fold_case(name))) continue;
+    if (!read_number(name)) return true;
+    ++numbers;
+  }
+  return numbers > 1 && numbers == row.filled();
+}
+
+}  // namespace
+
+TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint) {
+  TableLayout layout{.separator = guess_separator(head, all)};
+  const std::vector<Row> sample = first_rows(head, all, layout.separator);
+  if (sample.empty()) return layout;
+  Rows rows = sample;
+  const std::size_t width = commonest(rows, width_of).first;
+  const std::size_t usually_filled =
+      commonest(rows, [](const Row& row) { return row.filled(); }).first;
+  // The header of a model's only input looks like a title.
+  const auto is_the_only_input = [&](const Row& row) {
+    return row.filled() == 1 && hint.known_names.size() == 2 && has_known_name(row, hint);
+  };
+  for (; is_title(rows, width, usually_filled) && !is_the_only_input(rows.front());
+       rows = rows.subspan(1)) {
+    const std::vector<std::string>& cells = rows.front().cells;
+    layout.titles.push_back(*std::ranges::find_if_not(cells, &std::string::empty));
+  }
+
+  const bool lacks_name = lacks_first_name(rows, width) && !rows[1].cells.back().empty();
+  layout.has_header =
+      hint.has_header.value_or(lacks_name || has_known_name(rows.front(), hint) || is_header(rows));
+  layout.first_row = rows.front().number + (layout.has_header ? 1 : 0);
+  if (!layout.has_header) {
+    for (std::size_t column = 1; column <= width; ++column)
+      layout.names.push_back(fmt::format("column {}", column));
+    return layout;
+  }
+  layout.names = rows.front().cells;
+  if (layout.names.front().starts_with("# "))
+    layout.names.front().erase(0, 2);  // As NumPy writes it.
+  if (lacks_name) layout.names.insert(layout.names.begin(), "");
+  return layout;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,54 @@
+#include <type_traits>
+
+#include <lockstep/base/gpu.h>
+#include <lockstep/data/dataset.h>
+#include <lockstep/tensor/ops.h>
+
+#include "tensor/operands.h"
+
+namespace lockstep {
+
+// The views are taken before the tensors move, and stay valid.
+TensorDataset::TensorDataset(Tensor inputs, Tensor targets, float input_divisor)
+    : TensorDataset(inputs, targets, input_divisor, nullptr) {
+  owner_ = std::make_shared<std::pair<Tensor, Tensor>>(std::move(inputs), std::move(targets));
+}
+
+TensorDataset::TensorDataset(const ConstView& inputs, const ConstView& targets, float input_divisor,
+                             std::shared_ptr<const void> owner)
+    : inputs_(inputs), targets_(targets), input_divisor_(input_divisor), owner_(std::move(owner)) {
+  if (inputs_.shape()[0] != targets_.shape()[0]) {
+    detail::bad_argument("a data set needs a target for each input, but they have shapes {} and {}",
+                         to_string(inputs_.shape()), to_string(targets_.shape()));
+  }
+  detail::check_same_device(inputs_, targets_);
+}
+
+DType TensorDataset::target_dtype() const {
+  return detail::with_element_type(targets_.dtype(), []<class T>(T) {
+    return std::is_integral_v<T> ? DType::int64 : DType::float32;
+  });
+}
+
+bool TensorDataset::move_to_gpu_if_it_fits() {
+  if (device() == Device::cuda) return true;
+  const auto bytes = [](const ConstView& x) { return x.elements() * size_of(x.dtype()); };
+  if (bytes(inputs_) + bytes(targets_) > gpu_free_bytes() / 2) return false;
+  try {
+    *this = {to(inputs_, Device::cuda), to(targets_, Device::cuda), input_divisor_};
+    return true;
+  } catch (const Error& error) {
+    // A rank that shares the GPU took the room first.
+    if (error.kind() == ErrorKind::argument) return false;
+    throw;
+  }
+}
+
+void TensorDataset::fetch(std::span<const std::int64_t> indices, const View& inputs,
+                          const View& targets) const {
+  take_rows(inputs_, ConstView::of(indices), inputs);
+  take_rows(targets_, ConstView::of(indices), targets);
+  if (input_divisor_ != 1) inputs /= input_divisor_;
+}
+
+}  // namespace lockstep

@@ -1,0 +1,62 @@
+#include <lockstep/nn/layers.h>
+
+#include "base/errors.h"
+
+namespace lockstep::nn {
+
+LastingView Sequential::forward(const ConstView& input, Context& context) const {
+  ConstView x = input;
+  for (const Layer* layer : layers_) x = layer->forward(x, context);
+  return x;
+}
+
+LastingView Sequential::backward(const ConstView& output_gradient, Context& context) const {
+  return backward_down_to(0, output_gradient, context);
+}
+
+void Sequential::backward_parameters(const ConstView& output_gradient, Context& context) const {
+  if (layers_.empty()) return;
+  layers_.front()->backward_parameters(backward_down_to(1, output_gradient, context), context);
+}
+
+ConstView Sequential::backward_down_to(std::size_t first, ConstView gradient,
+                                       Context& context) const {
+  for (std::size_t i = layers_.size(); i > first; --i) {
+    gradient = layers_[i - 1]->backward(gradient, context);
+    context.done_with(*layers_[i - 1]);
+  }
+  return gradient;
+}
+
+}  // namespace lockstep::nn
+
+namespace lockstep::detail {
+namespace {
+
+using nn::Context;
+
+ConstView add_branches(const ConstView& skip, const ConstView& body, Context& context) {
+  if (skip.shape() != body.shape()) {
+    bad_argument("Residual needs a body that keeps the shape, but it turns {} into {}",
+                 to_string(skip.shape()), to_string(body.shape()));
+  }
+  const View total = copy(skip, context.allocate(skip.shape()));
+  total += body;
+  return total;
+}
+
+}  // namespace
+
+LastingView ResidualBlock::forward(const ConstView& input, Context& context) const {
+  return add_branches(input, body_.forward(input, context), context);
+}
+
+LastingView ResidualBlock::backward(const ConstView& output_gradient, Context& context) const {
+  return add_branches(output_gradient, body_.backward(output_gradient, context), context);
+}
+
+void ResidualBlock::backward_parameters(const ConstView& output_gradient, Context& context) const {
+  body_.backward_parameters(output_gradient, context);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,121 @@
+// lockstep-bench: times every collective by size, and checks its results.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdio>
+
+#include <lockstep/comm/comm.h>
+
+#include "programs/bench/cases.h"
+#include "programs/common/flag_values.h"
+
+namespace lockstep::program {
+namespace {
+
+struct Flags {
+  std::optional<std::string> help;
+  std::optional<Device> device;
+  std::vector<Case> cases;
+  std::vector<std::int64_t> sizes;
+  bool json = false;
+};
+
+std::string names_of_cases() {
+  std::vector<std::string_view> names;
+  for (const Case& known : all_cases()) names.push_back(known.name);
+  return fmt::format("{}", fmt::join(names, ", "));
+}
+
+Case parse_case(const std::string& name) {
+  const auto found = std::ranges::find(all_cases(), name, &Case::name);
+  if (found == all_cases().end())
+    bad_input("--ops must be among {}, not '{}'", names_of_cases(), name);
+  return *found;
+}
+
+std::int64_t parse_size(const std::string& text) {
+  const std::size_t unit =
+      text.empty() ? std::string::npos
+                   : std::string_view("KMG").find(static_cast<char>(std::toupper(text.back())));
+  const bool has_unit = unit != std::string::npos;
+  const int shift = has_unit ? 10 * static_cast<int>(unit + 1) : 0;
+  const auto number = number_in<std::int64_t>(text.substr(0, text.size() - (has_unit ? 1 : 0)));
+  const std::int64_t most = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
+  if (!number || *number < 0 || *number > (most >> shift)) {
+    bad_input(
+        "--bytes must be sizes such as 4, 64K or 1M, up to half of this host's memory, not '{}'",
+        text);
+  }
+  return *number << shift;
+}
+
+Flags parse_flags(int argc, char** argv) {
+  cxxopts::Options options =
+      job_options("lockstep-bench", "Times collectives on float32, and checks their results.");
+  // clang-format off
+  options.add_options("Timing")
+      ("ops", "Some of " + names_of_cases() + " (default: all)", text_value(), "NAME,NAME")
+      ("bytes", "Sizes of the larger buffer", text_value()->default_value("4,64,1K,16K,256K,4M,64M"), "N,N")
+      ("json", "Print a line of JSON for each result");
+  // clang-format on
+  const FlagValues values(options, argc, argv);
+  if (values.has("version")) return {.help = describe_build()};
+  if (values.has("help")) return {.help = options.help()};
+
+  Flags flags{.device = values.device(), .json = values.is_on("json")};
+  if (!values.has("ops")) flags.cases.assign(all_cases().begin(), all_cases().end());
+  std::ranges::transform(values.names("ops"), std::back_inserter(flags.cases), parse_case);
+  std::ranges::transform(values.names("bytes"), std::back_inserter(flags.sizes), parse_size);
+  if (flags.cases.empty() || flags.sizes.empty())
+    bad_input("--ops and --bytes need at least one value");
+  return flags;
+}
+
+void print(const Group& world, const Case& what, const Measurement& result, bool json) {
+  const double microseconds = 1e6 * result.seconds;
+  const double algorithm = static_cast<double>(result.bytes) / result.seconds / 1e9;
+  const double bus = algorithm * what.bus_factor(world.size());
+  if (!json) {
+    fmt::print("{:<16}{:>12}{:>14.2f}{:>16.2f}{:>10.2f}\n", what.name, result.bytes, microseconds,
+               algorithm, bus);
+    return;
+  }
+  fmt::print(
+      R"({{"op":"{}","backend":"{}","device":"{}","world_size":{},"bytes":{},)"
+      R"("microseconds":{:.6g},"algorithm_gb_per_second":{:.6g},"bus_gb_per_second":{:.6g}}})"
+      "\n",
+      what.name, world.backend(), to_string(world.device()), world.size(), result.bytes,
+      microseconds, algorithm, bus);
+}
+
+void measure_all(const Group& world, const Flags& flags) {
+  if (world.rank() == 0 && !flags.json) {
+    fmt::print("world size {}, {}, {}\n{:<16}{:>12}{:>14}{:>16}{:>10}\n", world.size(),
+               world.backend(), to_string(world.device()), "op", "bytes", "microseconds",
+               "algorithm GB/s", "bus GB/s");
+  }
+  for (const Case& what : flags.cases) {
+    const bool has_data = what.expected != nullptr;
+    for (const std::int64_t bytes : has_data ? flags.sizes : std::vector<std::int64_t>{0}) {
+      const Measurement result = measure(world, what, bytes);
+      if (world.rank() == 0) print(world, what, result, flags.json);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::program
+
+int main(int argc, char** argv) {
+  lockstep::program::Flags flags;
+  try {
+    flags = lockstep::program::parse_flags(argc, argv);
+  } catch (const lockstep::Error& error) {
+    return lockstep::refuse(error);
+  }
+  if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
+  return lockstep::run(
+      argc, argv, [&](lockstep::Group& world) { lockstep::program::measure_all(world, flags); },
+      {.device = flags.device});
+}

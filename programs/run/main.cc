@@ -1,0 +1,72 @@
+// lockstep-run: starts a program as the ranks of a job on this host.
+#include <cerrno>
+#include <cstdio>
+
+#include <lockstep/comm/launch.h>
+#include <lockstep/comm/version.h>
+
+#include "programs/common/input.h"
+
+namespace lockstep::program {
+namespace {
+
+constexpr const char* help = R"(Starts PROGRAM as the ranks of a Lockstep job on this host.
+
+Usage:
+  lockstep-run [OPTIONS] PROGRAM [ARGUMENTS...]
+
+Options:
+  -n, --world-size N  How many ranks (default: one for each GPU, or for each core up to 8)
+      --backend NAME  What moves the data (default: the program's choice)
+      --timeout S     The most seconds that one call may take (default: the program's choice)
+      --version       Show the version, and the backends that are built in
+  -h, --help          Show this
+
+Each rank finds its number in LOCKSTEP_RANK, and their count in LOCKSTEP_WORLD_SIZE.
+Rank 0 gets the standard input. Output is passed on a whole line at a time.
+Exit status: 0 done, 1 failed, 2 bad flags or input, 128+N stopped by signal N.
+)";
+
+// By hand, because everything from the program's name on belongs to the program.
+int run_program(int argc, char** argv) {
+  JobFlags flags;
+  int next = 1;
+  for (; next < argc && argv[next][0] == '-'; ++next) {
+    const std::string argument = argv[next];
+    if (argument == "--") {
+      ++next;
+      break;
+    }
+    if (argument == "-h" || argument == "--help") return std::fputs(help, stdout) < 0 ? 1 : 0;
+    if (argument == "--version") return std::fputs(describe_build().c_str(), stdout) < 0 ? 1 : 0;
+    const std::size_t name_end = argument.starts_with("--") ? argument.find('=') : 2;
+    const std::string name = argument.substr(0, name_end);
+    auto* flag = name == "-n" ? &flags.world_size : flags.find(name);
+    if (flag == nullptr) bad_input("there is no option {}; see --help", name);
+    if (name != argument) {
+      *flag = argument.substr(name.size() + (argument[name.size()] == '=' ? 1 : 0));
+    } else if (next + 1 < argc) {
+      *flag = argv[++next];
+    } else {
+      bad_input("{} needs a value", name);
+    }
+  }
+  if (next == argc) bad_input("name a program to start, as in: lockstep-run -n 4 ./program");
+
+  LaunchPlan plan{argv[next], {argv + next, argv + argc}, world_size_for(flags)};
+  if (flags.backend) plan.environment["LOCKSTEP_BACKEND"] = *flags.backend;
+  if (flags.timeout) plan.environment["LOCKSTEP_TIMEOUT"] = *flags.timeout;
+  return launch_job(plan).status;
+}
+
+}  // namespace
+}  // namespace lockstep::program
+
+int main(int argc, char** argv) {
+  try {
+    return lockstep::program::run_program(argc, argv);
+  } catch (const lockstep::Error& error) {
+    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, error.what());
+    return error.kind() == lockstep::ErrorKind::input ? 2 : 1;
+  }
+}

@@ -1,0 +1,31 @@
+// trainer: a multi-layer perceptron, built from the flags and handed to the library.
+#include <csignal>
+#include <cstdio>
+
+#include <lockstep/comm/run.h>
+
+#include "programs/trainer/commands.h"
+
+int main(int argc, char** argv) {
+  using namespace lockstep;
+  program::Flags flags;
+  try {
+    flags = program::parse_flags(argc, argv);
+  } catch (const Error& error) {
+    return refuse(error);
+  }
+  if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
+  std::signal(SIGXFSZ, SIG_IGN);  // So that a file which is over its limit fails by name.
+
+  const auto body = [&](Group& world) {
+    if (!flags.predict) {
+      program::train_command(world, flags);
+    } else if (world.rank() == 0) {
+      program::predict_command(flags, world.device());
+    }
+  };
+  return run(argc, argv, body,
+             {.world_size = flags.predict ? 1 : 0,
+              .device = flags.device,
+              .max_restarts = flags.max_restarts});
+}

@@ -1,0 +1,197 @@
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "base/gpu/waiting.h"
+#include "tensor/kernels/cuda/kernels.h"
+
+namespace lockstep::detail::gpu {
+namespace {
+
+/// Elements of one dtype, converted to another. All threads take the same branch, so one kernel
+/// serves every pair of dtypes at no real cost.
+struct Conversion {
+  Conversion(const View& to, const ConstView& from)
+      : out(to.data()), in(from.data()), out_dtype(to.dtype()), in_dtype(from.dtype()) {}
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t to, std::int64_t from) const {
+    switch (in_dtype) {
+      case DType::uint8:
+        return store(to, std::int64_t{static_cast<const std::uint8_t*>(in)[from]});
+      case DType::int8:
+        return store(to, std::int64_t{static_cast<const std::int8_t*>(in)[from]});
+      case DType::int32:
+        return store(to, std::int64_t{static_cast<const std::int32_t*>(in)[from]});
+      case DType::int64:
+        return store(to, static_cast<const std::int64_t*>(in)[from]);
+      case DType::float16:
+        return store(to, as_number(static_cast<const Float16*>(in)[from]));
+      case DType::bfloat16:
+        return store(to, as_number(static_cast<const BFloat16*>(in)[from]));
+      case DType::float32:
+        return store(to, static_cast<const float*>(in)[from]);
+      case DType::float64:
+        return store(to, static_cast<const double*>(in)[from]);
+    }
+  }
+
+  template <class Number>
+  LOCKSTEP_FORMULA void store(std::int64_t to, Number number) const {
+    switch (out_dtype) {
+      case DType::uint8:
+        return store_as<std::uint8_t>(to, number);
+      case DType::int8:
+        return store_as<std::int8_t>(to, number);
+      case DType::int32:
+        return store_as<std::int32_t>(to, number);
+      case DType::int64:
+        return store_as<std::int64_t>(to, number);
+      case DType::float16:
+        return store_as<Float16>(to, number);
+      case DType::bfloat16:
+        return store_as<BFloat16>(to, number);
+      case DType::float32:
+        return store_as<float>(to, number);
+      case DType::float64:
+        return store_as<double>(to, number);
+    }
+  }
+
+  template <class To, class Number>
+  LOCKSTEP_FORMULA void store_as(std::int64_t to, Number number) const {
+    if (fits<To>(number)) {
+      static_cast<To*>(out)[to] = from_number<To>(number);
+    } else {
+      *complaints = Complaint::does_not_fit;
+    }
+  }
+
+  void* out;
+  const void* in;
+  DType out_dtype;
+  DType in_dtype;
+  Complaint* complaints = complaint_box();
+};
+
+struct Convert {
+  Walk walk;
+  Conversion convert;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
+    const auto at = walk.offsets_of<2>(i);
+    convert(at[0], at[1]);
+  }
+};
+
+template <class Bits>
+struct Fill {
+  Walk walk;
+  Bits* out;
+  Bits value;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t i) const { out[walk.offsets_of<1>(i)[0]] = value; }
+};
+
+struct IndicesOnGpu {
+  explicit IndicesOnGpu(const ConstView& indices)
+      : first(indices.data<std::int64_t>()), stride(indices.layout().stride(0)) {}
+  LOCKSTEP_FORMULA std::int64_t operator[](std::int64_t row) const { return first[row * stride]; }
+
+  const std::int64_t* first;
+  std::int64_t stride;
+};
+
+/// They travel as the kernel's argument, so a batch needs no upload, and no memory to upload to.
+using IndicesInHand = std::array<std::int64_t, 256>;
+
+template <class Indices>
+struct TakeRows {
+  TakeRows(const ConstView& in, const Indices& rows, const View& out)
+      : within_row(std::array{Walk::Operand{out.select(0, 0), true},
+                              Walk::Operand{in.select(0, 0), false}}),
+        convert(out, in),
+        indices(rows),
+        width(out.shape().without(0).elements()),
+        out_pitch(out.layout().stride(0)),
+        in_pitch(in.layout().stride(0)),
+        in_rows(in.shape()[0]) {}
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
+    const std::int64_t row = i / width;
+    const std::int64_t source = indices[row];
+    if (source < 0 || source >= in_rows) {
+      *convert.complaints = Complaint::no_such_row;
+      return;
+    }
+    const auto at = within_row.offsets_of<2>(i - (row * width));
+    convert((row * out_pitch) + at[0], (source * in_pitch) + at[1]);
+  }
+
+  Walk within_row;
+  Conversion convert;
+  Indices indices;
+  std::int64_t width;
+  std::int64_t out_pitch;
+  std::int64_t in_pitch;
+  std::int64_t in_rows;
+};
+
+struct OneHot {
+  IndicesOnGpu labels;
+  float* out;
+  std::int64_t classes;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+  Complaint* complaints = complaint_box();
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
+    const std::int64_t row = i / classes;
+    const std::int64_t column = i - (row * classes);
+    const std::int64_t label = labels[row];
+    if (label < 0 || label >= classes) *complaints = Complaint::no_such_class;
+    out[(row * row_stride) + (column * column_stride)] = label == column ? 1 : 0;
+  }
+};
+
+template <class Bits>
+void fill_with(const View& out, const void* value) {
+  Fill<Bits> work{Walk(std::array{Walk::Operand{out, true}}), static_cast<Bits*>(out.data()), 0};
+  std::memcpy(&work.value, value, sizeof(Bits));
+  launch(out.elements(), work);
+}
+
+}  // namespace
+
+void convert(const Walk& walk, const View& out, const ConstView& in) {
+  launch(out.elements(), Convert{walk, Conversion(out, in)});
+}
+
+void fill(const View& out, const ConstView& value) {
+  const std::size_t bytes = size_of(out.dtype());
+  if (bytes == 1) fill_with<std::uint8_t>(out, value.data());
+  if (bytes == 2) fill_with<std::uint16_t>(out, value.data());
+  if (bytes == 4) fill_with<std::uint32_t>(out, value.data());
+  if (bytes == 8) fill_with<std::uint64_t>(out, value.data());
+}
+
+void take_rows(const ConstView& in, const ConstView& indices, const View& out) {
+  if (out.elements() == 0) return;
+  if (indices.device() == Device::cuda) {
+    launch(out.elements(), TakeRows(in, IndicesOnGpu(indices), out));
+    return;
+  }
+  IndicesInHand some{};
+  for (std::int64_t first = 0; first < indices.elements(); first += std::ssize(some)) {
+    const std::int64_t count = std::min(std::ssize(some), indices.elements() - first);
+    for (std::int64_t i = 0; i < count; ++i) some[i] = indices.at<std::int64_t>({first + i});
+    const View rows = out.slice(0, first, first + count);
+    launch(rows.elements(), TakeRows(in, some, rows));
+  }
+}
+
+void one_hot(const ConstView& labels, const View& out) {
+  launch(out.elements(), OneHot{IndicesOnGpu(labels), out.data<float>(), out.shape()[1],
+                                out.layout().stride(0), out.layout().stride(1)});
+}
+
+}  // namespace lockstep::detail::gpu

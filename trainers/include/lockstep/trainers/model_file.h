@@ -1,0 +1,49 @@
+// A model in a safetensors file, with the preprocessing of its inputs. Nothing here is a
+// collective.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/data/preprocessing.h>
+#include <lockstep/nn/model.h>
+
+namespace lockstep {
+
+/// As `save_weights`, with the preprocessing too. `metadata` is yours, such as the model's sizes.
+void save_model(const nn::Model& model, const std::filesystem::path& path,
+                const std::optional<Preprocessing>& preprocessing,
+                std::map<std::string, std::string> metadata = {});
+
+/// What such a file holds. It has no layers, so make the model first, and then load into it.
+struct SavedModel {
+  std::string file;                            ///< Its path, for messages.
+  std::map<std::string, Tensor> parameters;    ///< By name, as float32 on the CPU.
+  std::optional<Preprocessing> preprocessing;  ///< A file from PyTorch has none.
+  std::map<std::string, std::string> metadata;
+  std::vector<std::string> warnings;  ///< Such as that its run has a later checkpoint.
+
+  /// Unless the names and shapes are exactly the model's, this throws an Error of kind `input` and
+  /// leaves the model as it was.
+  void load_into(nn::Model& model) const;
+};
+
+/// `path` is such a file, a PyTorch state_dict, or a run's folder. Throws an Error of kind `input`
+/// that names the file and what is wrong with it.
+SavedModel read_model(const std::filesystem::path& path);
+
+/// A chain of Linear layers.
+struct LinearLayers {
+  std::vector<std::int64_t> widths;  ///< From the inputs to the outputs.
+  Tensor weights;                    ///< Flat, as a Model of those layers has them.
+};
+
+/// For a file that holds only Linear layers, under any names. They go in the numeric order of their
+/// names or else in the one order that their widths allow. A missing bias is zero.
+LinearLayers linear_layers_of(const SavedModel& saved);
+
+}  // namespace lockstep

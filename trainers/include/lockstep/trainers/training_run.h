@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/data/read.h>
+#include <lockstep/trainers/trainer.h>
+
+namespace lockstep {
+
+/// The same on every member.
+struct TrainingRunOptions {
+  /// For checkpoints, metrics, TensorBoard's events, model.safetensors and report.html. Only rank 0
+  /// needs to see it. Without one, nothing is saved.
+  std::optional<std::filesystem::path> folder;
+
+  /// Goes on from the folder's newest checkpoint, if it has one. Otherwise a folder that holds a
+  /// run is refused. A job that `run` has restarted always resumes.
+  bool resume = false;
+
+  /// Saves after every so many steps, as well as after each epoch. 0 means never.
+  std::int64_t checkpoint_every = 0;
+
+  /// Writes trace.json, in the folder or else in the working directory.
+  bool trace = false;
+};
+
+/// What a program can add to what Lockstep knows about its run.
+struct RunDescription {
+  /// Whatever else decides the result, such as {"momentum", "0.9"}. Members must agree in these,
+  /// and a resume with others is refused. The data, the model's parameters and the TrainerOptions
+  /// are checked in any case.
+  std::map<std::string, std::string> settings;
+
+  std::map<std::string, std::string> model_metadata;  ///< For `save_model`.
+  std::vector<std::string> summary;   ///< Lines to print first, and to head the report.
+  std::vector<std::string> warnings;  ///< To print after those.
+  std::string command;                ///< For the report.
+};
+
+/// How a run ended. All but the speed and the memory are the same on every member.
+struct RunResult {
+  Progress progress;
+  std::string digest;
+
+  /// "train_loss" and, as far as they apply, "test_loss", "test_accuracy" and "test_rmse".
+  std::map<std::string, double> figures;
+
+  double samples_per_second = 0;     ///< In the median epoch, without evaluation.
+  std::int64_t peak_memory_mib = 0;  ///< On rank 0, that of the member that took the most.
+};
+
+/// A Trainer's `fit` with all that a long run needs. It shows progress on standard error. With a
+/// folder, it saves as it goes, resumes at any world size, and saves and stops on Ctrl-C or
+/// SIGTERM.
+///
+///     TrainingRun run(world, {.folder = "run", .resume = true});
+///     const RunResult result = run.fit(trainer, data);
+///
+/// The constructor and `fit` are collectives of the trainer's group.
+class TrainingRun {
+ public:
+  /// Takes the folder, which no other job can then use, and reads the checkpoint to resume from.
+  /// Throws an Error of kind `input` if going on would lose what is there.
+  explicit TrainingRun(Group group, TrainingRunOptions options = {},
+                       Group::Where where = Group::Where::current());
+  TrainingRun(TrainingRun&&) noexcept;
+  ~TrainingRun();
+
+  /// Those that the checkpoint was made with, by the trainer's flags or your own names. Empty if
+  /// the run starts afresh.
+  const std::map<std::string, std::string>& resumed_settings() const;
+
+  /// Restores the checkpoint, takes the remaining steps, and writes the model and the report. Call
+  /// it once. Throws an Error of kind `input` if the checkpoint is another run's, and one of kind
+  /// `stopped` once it has saved on a signal.
+  RunResult fit(Trainer& trainer, const PreparedData& data, const RunDescription& description = {},
+                Group::Where where = Group::Where::current());
+
+  /// The same for data sets of your own. Of those, a resume checks only the sizes.
+  RunResult fit(Trainer& trainer, const Dataset* test = nullptr,
+                const RunDescription& description = {},
+                Group::Where where = Group::Where::current());
+
+ private:
+  class State;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace lockstep

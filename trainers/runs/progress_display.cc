@@ -1,0 +1,136 @@
+#include "trainers/runs/progress_display.h"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include <fmt/format.h>
+
+#include "base/os/console.h"
+#include "base/os/process.h"
+
+namespace lockstep::detail {
+namespace {
+
+constexpr std::chrono::milliseconds bar_interval(100);
+constexpr std::chrono::seconds plain_interval(10);
+constexpr const char* erase_to_end = "\x1b[K";
+
+std::size_t terminal_columns() {
+  winsize size{};
+  return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+std::string name_time(double seconds) {
+  const auto whole = static_cast<std::int64_t>(std::ceil(seconds));
+  if (whole < 3600) return fmt::format("{}:{:02}", whole / 60, whole % 60);
+  return fmt::format("{}:{:02}:{:02}", whole / 3600, whole / 60 % 60, whole % 60);
+}
+
+double speed_between(const Progress& before, const Progress& now) {
+  return static_cast<double>(now.samples - before.samples) / (now.seconds - before.seconds);
+}
+
+std::string name_speed(const Progress& now, const Progress& before) {
+  return fmt::format("{} samples/s", fmt::group_digits(std::llround(speed_between(before, now))));
+}
+
+}  // namespace
+
+void show(std::string_view text) { write_fully(STDERR_FILENO, text); }
+
+std::string describe(const Figures& figures) {
+  std::string text = fmt::format("loss {:.4f}", figures.at("train_loss"));
+  if (figures.contains("test_loss"))
+    text += fmt::format("  test loss {:.4f}", figures.at("test_loss"));
+  if (figures.contains("test_rmse"))
+    text += fmt::format("  test rmse {:.5g}", figures.at("test_rmse"));
+  if (figures.contains("test_accuracy"))
+    text += fmt::format("  test accuracy {:.2f}%", 100 * figures.at("test_accuracy"));
+  return text;
+}
+
+ProgressDisplay::ProgressDisplay(const Trainer& trainer,
+                                 const std::optional<Preprocessing>& preprocessing, bool is_shown)
+    : epochs_(trainer.options().epochs),
+      first_step_(trainer.progress().steps),
+      is_shown_(is_shown),
+      on_terminal_(isatty(STDERR_FILENO) != 0 && variable("TERM") != "dumb"),
+      at_last_epoch_(trainer.progress()) {
+  if (dynamic_cast<const nn::MeanSquaredError*>(&trainer.loss()) == nullptr) return;
+  // Several targets have no unit in common, so their error stays standardised.
+  const bool has_unit = preprocessing && preprocessing->target_scalings.size() == 1;
+  error_unit_ = has_unit ? preprocessing->target_scalings.front().scale : 1;
+}
+
+Figures ProgressDisplay::figures_of(const Progress& progress) const {
+  Figures figures{{"train_loss", progress.epoch_loss}};
+  if (!progress.test) return figures;
+  figures["test_loss"] = progress.test->loss;
+  if (progress.test->accuracy) figures["test_accuracy"] = *progress.test->accuracy;
+  if (error_unit_) figures["test_rmse"] = std::sqrt(progress.test->loss) * *error_unit_;
+  return figures;
+}
+
+void ProgressDisplay::after_step(const Progress& progress) {
+  const Clock::time_point now = Clock::now();
+  if (!is_shown_ || now - last_shown_ < (on_terminal_ ? bar_interval : plain_interval)) return;
+  last_shown_ = now;
+
+  const double done =
+      static_cast<double>(progress.steps) / static_cast<double>(progress.total_steps);
+  const double elapsed = std::chrono::duration<double>(now - start_).count();
+  const std::string epoch = name_epoch(progress);
+  const std::string percent = fmt::format("{:3.0f}%", std::floor(100 * done));
+  const std::string loss = fmt::format("loss {:.4f}", progress.epoch_loss);
+  const std::string left =
+      name_time(elapsed * static_cast<double>(progress.total_steps - progress.steps) /
+                static_cast<double>(progress.steps - first_step_)) +
+      " left";
+  std::string figures =
+      fmt::format("{}  {}  {}  {}", percent, loss, name_speed(progress, at_last_epoch_), left);
+  if (!on_terminal_) {
+    show(fmt::format("{}  step {}/{} {}\n", epoch, progress.steps, progress.total_steps, figures));
+    return;
+  }
+  // A line that wraps cannot be drawn over, so on a narrow terminal the bar gives way, then
+  // figures.
+  const std::size_t room = terminal_columns() - 1;
+  if (epoch.size() + 2 + figures.size() > room)
+    figures = fmt::format("{}  {}  {}", percent, loss, left);
+  if (epoch.size() + 2 + figures.size() > room) figures = fmt::format("{}  {}", percent, left);
+  const std::size_t taken = epoch.size() + figures.size() + 5;
+  const std::size_t width = room > taken ? std::min<std::size_t>(room - taken, 20) : 0;
+  const auto filled = static_cast<std::size_t>(done * static_cast<double>(width));
+  const std::string bar =
+      width < 5 ? "" : fmt::format("[{:<{}}] ", std::string(filled, '='), width);
+  show(fmt::format("{}  {}{}", epoch, bar, figures).substr(0, room) + erase_to_end + "\r");
+}
+
+Figures ProgressDisplay::after_epoch(const Progress& progress) {
+  Figures figures = figures_of(progress);
+  if (is_shown_) {
+    show(fmt::format("{}{}  {}  {}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
+                     describe(figures), name_speed(progress, at_last_epoch_)));
+  }
+  figures["samples_per_second"] =
+      std::round(epoch_speeds_.emplace_back(speed_between(at_last_epoch_, progress)));
+  at_last_epoch_ = progress;
+  last_shown_ = Clock::now();
+  return figures;
+}
+
+double ProgressDisplay::samples_per_second() const {
+  std::vector<double> sorted = epoch_speeds_;
+  std::ranges::sort(sorted);
+  return sorted.empty() ? 0 : (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+std::string ProgressDisplay::name_epoch(const Progress& progress) const {
+  return fmt::format("epoch {:>{}}/{}", progress.epoch, std::to_string(epochs_).size(), epochs_);
+}
+
+}  // namespace lockstep::detail

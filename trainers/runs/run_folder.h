@@ -1,0 +1,50 @@
+#pragma once
+
+#include <lockstep/trainers/model_file.h>
+
+#include "base/os/descriptor.h"
+#include "trainers/runs/checkpoint_file.h"
+
+namespace lockstep::detail {
+
+/// A run's folder, which only rank 0 sees. No other job can take it while this lives.
+class RunFolder {
+ public:
+  /// Makes it if need be. Throws an Error of kind `input` if it holds a run, unless that is to be
+  /// resumed.
+  RunFolder(std::filesystem::path path, bool resumes);
+
+  const std::filesystem::path& path() const { return path_; }
+
+  struct File {
+    std::string name;
+    std::string bytes;
+  };
+
+  /// The newest checkpoint that is intact, with a warning for each that is not. Nothing if there is
+  /// none yet. Throws if starting afresh would lose something.
+  std::optional<File> newest_checkpoint();
+
+  /// Keeps the one before too, and removes older ones.
+  void add_checkpoint(const TrainerState& state, const Recipe& recipe);
+
+  /// Whether it has a report, and no model from an earlier step than that.
+  bool has_report_of(std::int64_t steps) const;
+
+ private:
+  std::filesystem::path path_;
+  Descriptor lock_;
+  std::optional<std::int64_t> last_intact_;
+};
+
+/// A collective. Rank 0 has the folder, and passes on its newest checkpoint.
+std::optional<Checkpoint> share_newest_checkpoint(const Group& world,
+                                                  std::optional<RunFolder>& folder);
+
+/// The step from which a run would go on in `folder`, if that is after `step`.
+std::optional<std::int64_t> resumable_after(std::int64_t step, const std::filesystem::path& folder);
+
+/// The step of its run after which the model was saved, if the file says.
+std::optional<std::int64_t> steps_of(const SavedModel& saved);
+
+}  // namespace lockstep::detail

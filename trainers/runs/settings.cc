@@ -1,0 +1,105 @@
+#include <algorithm>
+#include <array>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/tensor/ops.h>
+
+#include "base/errors.h"
+#include "trainers/agreement.h"
+#include "trainers/runs/checkpoint_file.h"
+
+namespace lockstep::detail {
+namespace {
+
+/// The first thing that the flags for the data made differ, which says more than its hash can.
+/// The hash does not even change if a table with no gaps gains or loses --missing fill.
+std::optional<std::string> change_in_reading(const Recipe& of_checkpoint,
+                                             const Recipe& of_job) try {
+  using Field = Preprocessing::Field;
+  const Preprocessing then = Preprocessing::from_json(of_checkpoint.preprocessing);
+  const Preprocessing now = Preprocessing::from_json(of_job.preprocessing);
+  if (!std::ranges::equal(then.fields, now.fields, {}, &Field::name, &Field::name))
+    return std::nullopt;  // It is another table.
+  const auto change = [](std::string_view what, std::string_view before, std::string_view after) {
+    return fmt::format("{} was {} and is now {}", what, before, after);
+  };
+  if (then.target != now.target) return change("the target", quote(then.target), quote(now.target));
+  constexpr std::array roles{"a number", "a category", "left out", "the target"};
+  for (std::size_t i = 0; i < now.fields.size(); ++i) {
+    const auto role = [&](const Preprocessing& preprocessing) {
+      return roles.at(static_cast<std::size_t>(preprocessing.fields[i].role));
+    };
+    if (then.fields[i].role != now.fields[i].role)
+      return change("column " + quote(now.fields[i].name), role(then), role(now));
+  }
+  const auto task = [](bool classifies) { return classifies ? "classification" : "regression"; };
+  if (then.classifies() != now.classifies())
+    return change("the task", task(then.classifies()), task(now.classifies()));
+  if (then.fills_missing == now.fills_missing) return std::nullopt;
+  const auto missing = [](bool fills) { return fills ? "fill" : "refuse or drop"; };
+  return change("--missing", missing(then.fills_missing), missing(now.fills_missing));
+} catch (const Error&) {
+  return std::nullopt;
+}
+
+}  // namespace
+
+Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,
+                 Settings own) {
+  for (const Setting& setting : settings_of(trainer)) own.emplace(setting.flag, setting.value);
+  own.emplace("data", fmt::format("{} + {} samples{}", trainer.data().size(),
+                                  test != nullptr ? test->size() : 0,
+                                  data != nullptr ? ", hash " + data->fingerprint : ""));
+  std::string parameters;
+  for (const nn::Parameter* parameter : trainer.model().parameters())
+    parameters += parameter->name() + to_string(parameter->shape());
+  return {std::move(own), data != nullptr ? data->preprocessing.to_json() : "",
+          fingerprint(parameters)};
+}
+
+Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
+                            const std::string& folder) {
+  const Settings& then = of_checkpoint.settings;
+  const Settings& now = of_job.settings;
+  Warnings warnings;
+  std::vector<std::string> differences;
+  const std::optional<std::string> in_reading = change_in_reading(of_checkpoint, of_job);
+  if (in_reading) differences.push_back(*in_reading);
+  const auto counts_in = [](const std::string& data) { return data.substr(0, data.find(',')); };
+  for (const auto& [name, value] : now) {
+    const std::string before = then.contains(name) ? then.at(name) : "unknown";
+    if (before == value) continue;
+    if (name == "--device") {
+      warnings.push_back(fmt::format(
+          "the run began on {} and goes on on {}, so its digest will be another", before, value));
+    } else if (name == "--epochs" &&
+               parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
+      if (now.at("--schedule") != "constant") {
+        warnings.push_back(fmt::format(
+            "--epochs {} stretches a schedule that spanned {}, so the learning rate rises again",
+            value, before));
+      }
+    } else if (name != "data" || !in_reading || counts_in(before) != counts_in(value)) {
+      differences.push_back(fmt::format("{} was {} and is now {}", name, before, value));
+    }
+  }
+  for (const auto& [name, value] : then) {
+    if (!now.contains(name))
+      differences.push_back(
+          fmt::format("{} was {}, which takes a newer Lockstep or another program", name, value));
+  }
+  // Any setting that differs says more, and older checkpoints lack this.
+  if (differences.empty() && !of_checkpoint.parameters.empty() &&
+      of_checkpoint.parameters != of_job.parameters)
+    differences.emplace_back("the model's parameters had other names or shapes");
+  if (!differences.empty()) {
+    bad_input(
+        "cannot resume {} with what would change its result: {}. Give it the run's own flags and "
+        "data, or choose another folder",
+        folder, fmt::join(differences, "; "));
+  }
+  return warnings;
+}
+
+}  // namespace lockstep::detail

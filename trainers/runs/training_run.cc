@@ -1,0 +1,201 @@
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include <lockstep/comm/job.h>
+#include <lockstep/comm/stop_signal.h>
+#include <lockstep/trainers/training_run.h>
+
+#include "base/call_site.h"
+#include "base/errors.h"
+#include "base/trace/recorder.h"
+#include "trainers/agreement.h"
+#include "trainers/runs/progress_display.h"
+#include "trainers/runs/report.h"
+#include "trainers/runs/run_folder.h"
+
+namespace lockstep {
+
+using namespace detail;
+
+class TrainingRun::State : public TrainingObserver {
+ public:
+  State(Group group, TrainingRunOptions options)
+      : group_(std::move(group)), options_(std::move(options)), leads_(group_.rank() == 0) {
+    if (options_.checkpoint_every < 0) bad_argument("checkpoint_every cannot be negative");
+    if (!options_.folder && (options_.resume || options_.checkpoint_every > 0))
+      bad_argument("a TrainingRun needs a folder to save to, or to resume from");
+    options_.resume = options_.resume || (options_.folder && restarts_so_far() > 0);
+    if (leads_ && options_.folder) folder_.emplace(*options_.folder, options_.resume);
+    check_agreement(group_,
+                    {{"--out", options_.folder ? "a folder" : "none"},
+                     {"--resume", options_.resume ? "it on" : "it off"},
+                     {"--checkpoint-every", std::to_string(options_.checkpoint_every)}},
+                    "Give every rank the same data and flags.");
+    if (options_.resume) checkpoint_ = share_newest_checkpoint(group_, folder_);
+    if (checkpoint_) resumed_settings = checkpoint_->recipe.settings;
+  }
+
+  RunResult fit(Trainer& trainer, const Dataset* test, const PreparedData* data,
+                const RunDescription& description) {
+    if (std::exchange(trainer_, &trainer) != nullptr) bad_argument("a TrainingRun fits only once");
+    recipe_ = recipe_of(trainer, test, data, description.settings);
+    check_agreement(group_, {recipe_.settings.begin(), recipe_.settings.end()},
+                    "Give every rank the same data and flags.");
+    const Warnings of_resuming = restore();
+    if (leads_) announce(description, data != nullptr ? data->warnings : Warnings(), of_resuming);
+
+    // A finished run that is resumed keeps its trace and its report.
+    const std::int64_t steps_left = trainer.progress().total_steps - trainer.progress().steps;
+    if ((options_.folder || options_.trace) && steps_left > 0)
+      trace::start(group_.size(),
+                   options_.trace ? options_.folder.value_or(".") / "trace.json" : "");
+    const std::optional<Preprocessing> preprocessing =
+        data != nullptr ? std::optional(data->preprocessing) : std::nullopt;
+    display_ = std::make_unique<ProgressDisplay>(trainer, preprocessing, leads_);
+    if (options_.folder) stop_signal_.emplace(group_);
+    if (folder_) log_.emplace(folder_->path(), trainer.progress().steps);
+
+    Progress progress = trainer.fit(test, this);
+    if (test != nullptr && !progress.test) progress.test = trainer.evaluate(*test);
+    if (leads_ && trainer.options().verify && steps_left > 0) {
+      show(fmt::format(
+          "verified {} steps: each synced gradient is a single process's, {}\n", steps_left,
+          trainer.options().sum_order == SumOrder::fixed ? "bit for bit" : "but for rounding"));
+    }
+    RunResult result{progress, trainer.digest(), display_->figures_of(progress),
+                     display_->samples_per_second(), peak_memory_mib()};
+    group_.reduce(result.peak_memory_mib, 0, ReduceOp::max);
+    if (options_.folder) write_results(result, description, preprocessing, test, steps_left > 0);
+    return result;
+  }
+
+  void after_step(const Progress& progress) override {
+    display_->after_step(progress);
+    const std::int64_t epoch_length = trainer_->steps_per_epoch();
+    // Until the first loss has come back from a GPU, there is none.
+    if (log_ && progress.steps % std::clamp<std::int64_t>(epoch_length / 20, 1, 100) == 0 &&
+        progress.batch_loss != 0) {
+      log_->add(progress.steps, progress.epoch, {{"batch_loss", progress.batch_loss}});
+    }
+    // At an epoch's end, saving waits for the evaluation.
+    if (!stop_signal_ || progress.steps % epoch_length == 0 ||
+        progress.steps == progress.total_steps)
+      return;
+    const bool stops = stop_signal_->poll() != 0;
+    const std::int64_t every = options_.checkpoint_every;
+    if (stops || (every != 0 && progress.steps % every == 0)) save();
+    if (stops) stop(*stop_signal_);
+  }
+
+  void after_epoch(const Progress& progress) override {
+    const Figures figures = display_->after_epoch(progress);
+    if (log_) log_->add(progress.steps, progress.epoch, figures);
+    if (!stop_signal_) return;
+    save();
+    if (progress.steps < progress.total_steps && stop_signal_->poll() != 0) stop(*stop_signal_);
+  }
+
+  Settings resumed_settings;
+
+ private:
+  static std::int64_t peak_memory_mib() {
+    rusage usage{};
+    getrusage(RUSAGE_SELF, &usage);
+    return (usage.ru_maxrss + 1023) / 1024;
+  }
+
+  Warnings restore() {
+    const std::optional<Checkpoint> checkpoint = std::exchange(checkpoint_, std::nullopt);
+    if (!checkpoint) return {};
+    Warnings warnings =
+        compare_for_resume(checkpoint->recipe, recipe_, options_.folder.value_or(""));
+    trainer_->restore(checkpoint->state);
+    return warnings;
+  }
+
+  void announce(const RunDescription& description, const Warnings& of_data,
+                const Warnings& of_resuming) const {
+    for (const std::string& line : description.summary) show(line + "\n");
+    std::ranges::for_each(of_data, print_warning);
+    std::ranges::for_each(description.warnings, print_warning);
+    const Progress& now = trainer_->progress();
+    if (options_.resume && now.steps == 0) {
+      show("there is no checkpoint yet, so the run starts afresh\n");
+    } else if (options_.resume) {
+      show(fmt::format("resuming after step {}{}\n", now.steps,
+                       now.steps < now.total_steps ? "" : ", so no step is left to take"));
+    }
+    std::ranges::for_each(of_resuming, print_warning);
+  }
+
+  void save() {
+    const Phase phase("checkpoint");
+    const TrainerState state = trainer_->state();
+    if (folder_) folder_->add_checkpoint(state, recipe_);
+  }
+
+  void stop(const StopSignal& signal) const {
+    group_.barrier();  // Nobody says so before it is on the disk.
+    signal.stop(fmt::format("Step {} of {} is saved; add --resume to go on",
+                            trainer_->progress().steps, trainer_->progress().total_steps));
+  }
+
+  void write_results(const RunResult& result, RunDescription description,
+                     const std::optional<Preprocessing>& preprocessing, const Dataset* test,
+                     bool took_steps) const {
+    Recordings recordings = gather_recordings(group_);
+    if (!folder_ || !log_) return;
+    const std::filesystem::path& path = folder_->path();
+    const std::int64_t steps = result.progress.steps;
+    const bool reports = took_steps || !folder_->has_report_of(steps);
+    description.model_metadata["steps"] = std::to_string(steps);
+    save_model(trainer_->model(), path / "model.safetensors", preprocessing,
+               description.model_metadata);
+    description.settings = recipe_.settings;
+    description.summary.push_back(
+        fmt::format("{} steps  {}  digest {}", steps, describe(result.figures), result.digest));
+    if (reports) {
+      replace_file(path / "report.html", to_html({path, description, log_->history(), preprocessing,
+                                                  trainer_->model(), test, std::move(recordings)}));
+    }
+    show(fmt::format("saved model.safetensors{} in {}\n", reports ? " and report.html" : "",
+                     path.string()));
+  }
+
+  Group group_;
+  TrainingRunOptions options_;
+  bool leads_;
+  std::optional<RunFolder> folder_;  ///< Only on rank 0, as is the log.
+  std::optional<MetricsLog> log_;
+  std::optional<Checkpoint> checkpoint_;  ///< Until it is restored.
+
+  Trainer* trainer_ = nullptr;
+  Recipe recipe_;
+  std::unique_ptr<ProgressDisplay> display_;
+  std::optional<StopSignal> stop_signal_;  ///< On every member, if there is a folder.
+};
+
+TrainingRun::TrainingRun(Group group, TrainingRunOptions options, Group::Where where) {
+  const CallSite site(where);
+  state_ = std::make_unique<State>(std::move(group), std::move(options));
+}
+
+TrainingRun::TrainingRun(TrainingRun&&) noexcept = default;
+TrainingRun::~TrainingRun() = default;
+
+const Settings& TrainingRun::resumed_settings() const { return state_->resumed_settings; }
+
+RunResult TrainingRun::fit(Trainer& trainer, const PreparedData& data,
+                           const RunDescription& description, Group::Where where) {
+  const CallSite site(where);
+  return state_->fit(trainer, &data.test, &data, description);
+}
+
+RunResult TrainingRun::fit(Trainer& trainer, const Dataset* test, const RunDescription& description,
+                           Group::Where where) {
+  const CallSite site(where);
+  return state_->fit(trainer, test, nullptr, description);
+}
+
+}  // namespace lockstep
