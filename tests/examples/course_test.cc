@@ -28,11 +28,12 @@ std::vector<Transcript> transcripts_of(const std::string& lesson) {
   return found;
 }
 
-/// Ranks print in any order, and times and devices vary. So does the last digit of a loss.
+/// Ranks print in any order, and times, processes and devices vary. So do a loss's last digits.
 std::vector<std::string> comparable(std::string output) {
-  output = std::regex_replace(output, std::regex("[0-9.]+ ms"), "some ms");
+  output = std::regex_replace(output, std::regex("[0-9.,]+ (ms|samples/s)"), "some $1");
+  output = std::regex_replace(output, std::regex("pid [0-9]+ on [^)]+"), "some process");
   output = std::regex_replace(output, std::regex("on cuda"), "on cpu");
-  output = std::regex_replace(output, std::regex(R"((loss \d\.\d\d)\d)"), "$1");
+  output = std::regex_replace(output, std::regex(R"((loss \d\.\d\d)\d+)"), "$1");
   std::vector<std::string> lines = lines_of(without_sharing_notice(output));
   std::ranges::sort(lines);
   return lines;
@@ -60,12 +61,13 @@ TEST_P(Course, PrintsWhatTheGuideShows) {
   ASSERT_FALSE(transcripts.empty()) << "the guide lacks this lesson";
   const Phrases backends = gpu_count() > 0 ? Phrases{"nccl", "gloo"} : Phrases{"shm", "gloo"};
   for (const std::string& backend : backends) {
+    const TemporaryDirectory folder;
     for (const auto& [command, output] : transcripts) {
       SCOPED_TRACE(::testing::Message() << command << " on " << backend);
       const std::string script = std::regex_replace(command, std::regex("build/"), "\"$$0\"/");
       // On busy cores, one of a lesson's groups can rightly be called slow.
       const ProgramResult result =
-          Program({"sh", "-c", "exec env " + script, built("")},
+          Program({"sh", "-c", "cd \"$1\" && exec env " + script, built(""), folder.path()},
                   {{"LOCKSTEP_BACKEND", backend}, {"LOCKSTEP_SLOW_WARNING", "0"}})
               .wait(Seconds(200));
       EXPECT_EQ(comparable(result.out + result.err), comparable(output));

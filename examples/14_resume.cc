@@ -1,0 +1,54 @@
+// A model of your own with a run folder. Kill it, start it again on another number of ranks, and it
+// ends with the same weights as a run that was never stopped.
+#include <csignal>
+
+#include "lesson.h"
+
+using namespace lockstep;
+
+/// Passes its input on. If it is `armed`, it kills its rank in the middle of the second epoch.
+class PowerCut : public nn::Layer {
+ public:
+  explicit PowerCut(bool armed) : armed_(armed) {}
+
+  LastingView forward(const ConstView& x, nn::Context& context) const override {
+    if (armed_ && context.pass().training && context.pass().step == 17) std::raise(SIGKILL);
+    return x;
+  }
+
+  LastingView backward(const ConstView& dy, nn::Context& /*context*/) const override { return dy; }
+
+ private:
+  bool armed_;
+};
+
+/// Returns a hash of the final weights. With no folder, it trains plainly.
+std::string train(const Group& group, const char* folder, bool dies) {
+  lesson::Task task(1000, Device::cpu);
+  const TensorDataset data(std::move(task.x), std::move(task.y));
+  nn::Model model(nn::Sequential(nn::Linear(6, 16), PowerCut(dies), nn::LayerNorm(16), nn::Tanh(),
+                                 nn::Linear(16, 3)),
+                  0, group.device());
+  const nn::CrossEntropy loss;
+  nn::AdamW optimizer;
+  Trainer trainer(group, model, loss, optimizer, data,
+                  {.batch_size = 100, .epochs = 3, .learning_rate = {0.01}});
+  if (folder == nullptr) {
+    trainer.fit();
+    return trainer.digest();
+  }
+  TrainingRun run(group, {.folder = folder, .resume = true, .checkpoint_every = 5});
+  return run.fit(trainer).digest;
+}
+
+int main(int argc, char** argv) {
+  const bool kill = lesson::has_flag(argc, argv, "--kill");
+  const auto body = [&](Group& world) {
+    const std::string resumed = train(world, "lesson-14", kill && world.rank() == world.size() - 1);
+    if (world.rank() != 0) return;
+    if (train(world.subgroup({0}), nullptr, false) != resumed)
+      throw std::runtime_error("the weights differ");
+    std::printf("the weights: as in one process that was never stopped, bit for bit\n");
+  };
+  return run(argc, argv, body, {.world_size = 4});
+}
