@@ -164,7 +164,7 @@ add_test(NAME Package.mpi_without_headers
 set_tests_properties(Package.mpi_without_headers PROPERTIES LABELS package TIMEOUT 300)
 
 if(LOCKSTEP_INSTALL)
-  foreach(route install deb fetch)
+  foreach(route install deb fetch release)
     add_test(NAME Package.${route}
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/route.sh ${route} ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
     set_tests_properties(Package.${route} PROPERTIES

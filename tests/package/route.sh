@@ -1,8 +1,9 @@
 #!/usr/bin/env bash
 # Gets Lockstep by one of the manual's routes, outside the checkout. Then trains with it, and builds
-# and runs the manual's own samples against it.
+# and runs the manual's own samples against it. The route `release` builds, against an install, what
+# users of the first release may have written.
 #
-#   route.sh install|deb|fetch SOURCE BUILD
+#   route.sh install|deb|fetch|release SOURCE BUILD
 set -euo pipefail
 
 readonly route=$1 source=$2 build=$3
@@ -91,6 +92,19 @@ case $route in
     readonly fetched=project/build/_deps/lockstep-build
     [[ ! -e $fetched/tests && ! -e $fetched/examples ]] || fail "it builds tests or lessons"
     train_with $fetched/bin/trainer
+
+    # What `./dev build` builds must be all that an install needs.
+    cmake project/build -DLOCKSTEP_INSTALL=ON
+    cmake --build project/build --parallel "$(nproc)" --target lockstep_installable
+    cmake --install project/build --prefix prefix | grep liblockstep_testing
+    ;;
+  release)
+    cmake --install "$build" --prefix "$work/prefix" >/dev/null
+    cmake -S "$source/tests/package/release-1" -B old -DCMAKE_PREFIX_PATH="$work/prefix"
+    cmake --build old --parallel "$(nproc)"
+    for program in old/examples/[0-9]* old/headers_of_*; do
+      [[ $program == */08_deadlock ]] || "$program" >/dev/null || fail "$program failed"
+    done
     ;;
   *) fail "there is no route '$route'" ;;
 esac

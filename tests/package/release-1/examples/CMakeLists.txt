@@ -1,0 +1,25 @@
+# Each numbered file is a lesson; docs/course.md walks through them. This folder also builds on its
+# own, against an installed Lockstep.
+cmake_minimum_required(VERSION 3.22)
+if(NOT TARGET lockstep::lockstep)
+  project(lessons CXX)
+  find_package(lockstep REQUIRED)
+endif()
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/examples)
+
+file(GLOB lessons CONFIGURE_DEPENDS [0-9]*.cc)
+add_custom_target(lessons)
+foreach(source ${lessons})
+  cmake_path(GET source STEM lesson)
+  add_library(${lesson}_objects OBJECT ${source})
+  target_link_libraries(${lesson}_objects PRIVATE lockstep::lockstep)
+  if(COMMAND lockstep_configure)
+    lockstep_configure(${lesson}_objects)
+  endif()
+  add_executable(${lesson})
+  target_link_libraries(${lesson} PRIVATE ${lesson}_objects)
+  add_dependencies(lessons ${lesson})
+  set_property(GLOBAL APPEND PROPERTY LOCKSTEP_LESSONS ${lesson})
+endforeach()
+
+add_subdirectory(libtorch)
