@@ -17,7 +17,7 @@ class Session {
   /// Blocks until every rank has joined. `options` have nothing left to override.
   Session(Rendezvous met, const Link::Settings& settings, int world_size,
           const JobOptions& options);
-  ~Session() { leave(); }
+  ~Session() { leave(); }  // NOLINT(bugprone-exception-escape): its calls were validated.
 
   /// Brings up the backend that `make` returns. Call it once, before any operation.
   void connect(

@@ -111,8 +111,8 @@ int main(int argc, char** argv) {
   lockstep::program::Flags flags;
   try {
     flags = lockstep::program::parse_flags(argc, argv);
-  } catch (const lockstep::Error& error) {
-    return lockstep::refuse(error);
+  } catch (const std::exception& error) {
+    return lockstep::refuse({lockstep::ErrorKind::input, error.what()});
   }
   if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
   return lockstep::run(

@@ -11,8 +11,8 @@ int main(int argc, char** argv) {
   program::Flags flags;
   try {
     flags = program::parse_flags(argc, argv);
-  } catch (const Error& error) {
-    return refuse(error);
+  } catch (const std::exception& error) {
+    return refuse({ErrorKind::input, error.what()});
   }
   if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
   std::signal(SIGXFSZ, SIG_IGN);  // So that a file which is over its limit fails by name.

@@ -23,9 +23,10 @@ class PackedCheck : public ::testing::Test {
 
   void unpack(const fs::path& build) const {
     fs::create_directory(host_);
+    const std::string pack = LOCKSTEP_SOURCE_DIR "/tests/gpu/check/pack.sh";
     const ProgramResult packed =
-        Program({"sh", "-ec", R"("$0" "$1" "$2/a.tar"; tar -C "$2" -xf "$2/a.tar")",
-                 LOCKSTEP_SOURCE_DIR "/tests/gpu/check/pack.sh", build, host_})
+        Program({"sh", "-ec", R"("$0" "$1" "$2/a.tar"; tar -C "$2" -xf "$2/a.tar")", pack, build,
+                 host_})
             .wait();
     ASSERT_EQ(packed.status, 0) << packed.err;
   }

@@ -92,7 +92,8 @@ void log(const std::string& message) {
   if (const char* const pattern = getenv("NCCL_DEBUG_FILE")) {
     std::string path;
     for (const char* next = pattern; *next != '\0'; ++next) {
-      if (*next == '%' && next[1] != '\0' && *++next == 'p') {
+      if (*next == '%' && next[1] == 'p') {
+        ++next;
         path += std::to_string(getpid());
       } else {
         path += *next;

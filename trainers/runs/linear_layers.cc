@@ -66,6 +66,7 @@ Chain in_order(const SavedModel& saved, const Chain& layers) {
     families[family].push_back(layer);
   }
   std::vector<Chain> chains;
+  chains.reserve(families.size());
   for (const auto& [family, chain] : families) chains.push_back(chain);
   std::vector<Chain> orders;
   int tries_left = 20'000;  // Widths that repeat can lead down very many dead ends.

@@ -53,7 +53,7 @@ class TrainingRun::State : public TrainingObserver {
     const std::optional<Preprocessing> preprocessing =
         data != nullptr ? std::optional(data->preprocessing) : std::nullopt;
     display_ = std::make_unique<ProgressDisplay>(trainer, preprocessing, leads_);
-    if (options_.folder) stop_signal_.emplace(group_);
+    if (options_.folder) stop_signal_ = std::make_unique<StopSignal>(group_);
     if (folder_) log_.emplace(folder_->path(), trainer.progress().steps);
 
     Progress progress = trainer.fit(test, this);
@@ -85,7 +85,7 @@ class TrainingRun::State : public TrainingObserver {
     const bool stops = stop_signal_->poll() != 0;
     const std::int64_t every = options_.checkpoint_every;
     if (stops || (every != 0 && progress.steps % every == 0)) save();
-    if (stops) stop(*stop_signal_);
+    if (stops) stop();
   }
 
   void after_epoch(const Progress& progress) override {
@@ -93,7 +93,7 @@ class TrainingRun::State : public TrainingObserver {
     if (log_) log_->add(progress.steps, progress.epoch, figures);
     if (!stop_signal_) return;
     save();
-    if (progress.steps < progress.total_steps && stop_signal_->poll() != 0) stop(*stop_signal_);
+    if (progress.steps < progress.total_steps && stop_signal_->poll() != 0) stop();
   }
 
   Settings resumed_settings;
@@ -135,10 +135,10 @@ class TrainingRun::State : public TrainingObserver {
     if (folder_) folder_->add_checkpoint(state, recipe_);
   }
 
-  void stop(const StopSignal& signal) const {
+  void stop() const {
     group_.barrier();  // Nobody says so before it is on the disk.
-    signal.stop(fmt::format("Step {} of {} is saved; add --resume to go on",
-                            trainer_->progress().steps, trainer_->progress().total_steps));
+    stop_signal_->stop(fmt::format("Step {} of {} is saved; add --resume to go on",
+                                   trainer_->progress().steps, trainer_->progress().total_steps));
   }
 
   void write_results(const RunResult& result, RunDescription description,
@@ -173,7 +173,7 @@ class TrainingRun::State : public TrainingObserver {
   Trainer* trainer_ = nullptr;
   Recipe recipe_;
   std::unique_ptr<ProgressDisplay> display_;
-  std::optional<StopSignal> stop_signal_;  ///< On every member, if there is a folder.
+  std::unique_ptr<StopSignal> stop_signal_;  ///< On every member, if there is a folder.
 };
 
 TrainingRun::TrainingRun(Group group, TrainingRunOptions options, Group::Where where) {
