@@ -54,8 +54,11 @@ std::string as_utf8(std::string_view bytes) {
   UErrorCode status = U_ZERO_ERROR;
   u_strFromUTF8(nullptr, 0, nullptr, piece.data(), piece.size(), &status);  // It only checks them.
   if (status != U_INVALID_CHAR_FOUND) return std::string(bytes);
+  // Windows-1252 lacks these five. Saved models have the names that such cells get as Latin-1.
+  const bool is_1252 = bytes.find_first_of("\x81\x8D\x8F\x90\x9D") == std::string_view::npos;
   std::string text;
-  return icu::UnicodeString(piece.data(), piece.size(), "windows-1252").toUTF8String(text);
+  return icu::UnicodeString(piece.data(), piece.size(), is_1252 ? "windows-1252" : "latin1")
+      .toUTF8String(text);
 }
 
 // Not Unicode's full case folding, which would take "Maße" and "Masse" for one word.

@@ -61,7 +61,8 @@ Field field_from(const json& entry) {
 
 std::string describe_target(const Preprocessing& how) {
   const std::string target = how.fields.empty() ? "" : " of " + detail::quote(how.target);
-  if (how.target_scalings.size() > 1) return fmt::format("regression of {} values", how.outputs);
+  if (!how.classifies() && how.target_scalings.size() != 1)
+    return fmt::format("regression of {} values", how.outputs);
   if (!how.classifies())
     return fmt::format("regression{}, mean {:.4g}", target, how.target_scalings.front().mean);
   return fmt::format("classification{} into {} classes: {}", target, how.labels.size(),
@@ -77,7 +78,7 @@ std::string describe_inputs(const Preprocessing& how) {
                        count(Field::Role::number), count(Field::Role::category),
                        count(Field::Role::ignored));
   }
-  const Scaling& first = how.scalings.front();
+  const Scaling first = how.scalings.empty() ? Scaling{} : how.scalings.front();
   if (how.scalings.size() > 1 || first.mean != 0) return "inputs standardised";
   return first.scale == 1 ? "inputs taken as they are"
                           : fmt::format("inputs divided by {:g}", first.scale);

@@ -65,12 +65,12 @@ std::optional<PreparedData> map_samples(const Descriptor& memory) {
 
 }  // namespace
 
-PreparedData read_data(const Group& group, const DataRequest& request) {
+PreparedData read_data(const Group& group, const DataRequest& request, std::source_location where) {
   // The first member with each key reads, and its token names the socket.
   const std::string key = key_of(request);
   const std::string own = key + random_token();
   std::vector<std::string> everyones(group.size(), own);
-  group.all_gather(own, everyones);
+  group.all_gather(own, everyones, where);
   const std::string& readers = *std::ranges::find_if(
       everyones, [&](const std::string& one) { return one.starts_with(key); });
 
@@ -82,7 +82,7 @@ PreparedData read_data(const Group& group, const DataRequest& request) {
     if (memory) data.reset();
   }
   try {
-    hand_over(memory, readers == own, "lockstep-" + readers, [&] { group.barrier(); });
+    hand_over(memory, readers == own, "lockstep-" + readers, [&] { group.barrier(where); });
   } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): then each reads for itself.
   }
   if (std::optional<PreparedData> shared = map_samples(memory)) return std::move(*shared);

@@ -75,7 +75,7 @@ void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std
   const Preprocessing& how = inputs.preprocessing;
   // A row of empty cells gets one too, so that the two files stay side by side.
   const std::string blank_line = how.classifies()   ? ",\n"
-                                 : how.outputs == 1 ? "\"\"\n"
+                                 : how.outputs <= 1 ? "\"\"\n"
                                                     : std::string(how.outputs - 1, ',') + "\n";
   auto next_blank = inputs.blank_rows.begin();
   std::int64_t done = 0;

@@ -42,7 +42,6 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   if (options.epochs > std::numeric_limits<std::int64_t>::max() / data.size()) {
     bad_argument("{} epochs are more than can be counted", options.epochs);
   }
-  options.batch_size = std::min(options.batch_size, data.size());
   return options;
 }
 
@@ -67,7 +66,7 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
                                 .device = model.device()})),
       order_(data_.size()),
       feed_(std::make_unique<detail::Feed>(
-          data, divide_rounding_up(options_.batch_size, sync_->micro_batches()), model.device())),
+          data, divide_rounding_up(samples_of(0).size(), sync_->micro_batches()), model.device())),
       gradient_norm_(Tensor::empty({}, model.device())),
       monitor_(
           std::make_unique<detail::LossMonitor>(group_, sync_->micro_batches(), model.device())) {

@@ -47,6 +47,9 @@ std::atomic<bool> is_on = false;
 
 void start(int world_size, const std::string& file) {
   const std::scoped_lock lock(recorder().mutex);
+  // A report is about its own run, but a trace is about the whole job.
+  if (recorder().recording.file.empty())
+    recorder().recording = {.names = recorder().recording.names};
   if (!file.empty()) recorder().recording.file = file;
   recorder().room = most_events / world_size;
   recorder().recording.events.reserve(recorder().room);

@@ -3,8 +3,8 @@
 
 #include <lockstep/comm/group.h>
 
+#include "comm/group/operation.h"
 #include "comm/group/session.h"
-#include "comm/group/validate.h"
 
 namespace lockstep {
 namespace {

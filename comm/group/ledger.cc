@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "comm/group/validate.h"
+#include "comm/group/operation.h"
 
 namespace lockstep::detail {
 namespace {

@@ -1,6 +1,8 @@
 // One call on a Group, as a value that can be checked, queued, described and handed to a backend.
 #pragma once
 
+#include <string_view>
+
 #include <lockstep/comm/group.h>
 
 #include "base/call_site.h"
@@ -110,5 +112,20 @@ std::string describe(const ConstBuffer& buffer);
 
 /// The call for a report, such as "reduce(float32[4], root 0, sum)".
 std::string describe(const Operation& call);
+
+/// Throws an Error of kind `argument`, with the caller's file and line, for anything that one
+/// member can see to be wrong by itself. Backends rely on this and check nothing. Returns the
+/// device of the buffers.
+Device validate(const Operation& operation);
+
+/// The same for the member list of a subgroup of `parent`.
+void validate_subgroup(const Membership& parent, const std::vector<int>& ranks,
+                       std::source_location where);
+
+/// Throws unless `rank`, the argument called `role`, counts within `group`.
+void check_rank(const Membership& group, int rank, std::string_view role);
+
+/// Such as "main.cc:12".
+std::string name_place(std::source_location where);
 
 }  // namespace lockstep::detail

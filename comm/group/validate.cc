@@ -1,5 +1,3 @@
-#include "comm/group/validate.h"
-
 #include <algorithm>
 #include <cstdint>
 #include <set>
@@ -9,6 +7,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "comm/group/operation.h"
 
 namespace lockstep::detail {
 namespace {

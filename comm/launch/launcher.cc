@@ -62,6 +62,7 @@ class Launcher {
     Descriptor listener = listen_tcp("127.0.0.1", 0);
     const Server::Settings settings{plan_.world_size, random_token(), "", true};
     Command command{plan_.program, plan_.arguments, plan_.environment};
+    if (command.arguments.empty()) command.arguments = {plan_.program};
     command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
     command.environment["LOCKSTEP_PORT"] = std::to_string(local_port(listener));
     command.environment["LOCKSTEP_TOKEN"] = settings.token;

@@ -68,9 +68,10 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
   try {
     detail::check_not_joined();
     placement = detail::find_placement();
-    const JobFlags flags = detail::find_job_flags(argc, argv);
+    const detail::JobFlags flags = detail::find_job_flags(argc, argv);
     options = detail::resolve_options(defaults, flags);
-    if (placement && flags.world_size && options.world_size != placement->world_size) {
+    if (placement && flags.contains("--world-size") &&
+        options.world_size != placement->world_size) {
       detail::bad_input("--world-size {} conflicts with the world size of {} from {}; leave it out",
                         options.world_size, placement->world_size, placement->launcher);
     }

@@ -55,10 +55,10 @@ JobFlags find_job_flags(int argc, const char* const* argv) {
     const std::string_view argument = argv[i];
     if (argument == "--") break;
     const std::size_t equals = argument.find('=');
-    auto* flag = flags.find(argument.substr(0, equals));
-    if (flag == nullptr) continue;
+    const std::string name(argument.substr(0, equals));
+    if (name != "--world-size" && name != "--backend" && name != "--timeout") continue;
     if (equals == std::string_view::npos && i + 1 == argc) bad_input("{} needs a value", argument);
-    *flag = equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1);
+    flags[name] = equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1);
   }
   return flags;
 }
@@ -73,13 +73,16 @@ JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {
   }
   override_switch("LOCKSTEP_CHECK_SIGNATURES", options.check_signatures);
   override_switch("LOCKSTEP_PIN_TO_CORES", options.pin_to_cores);
-  if (flags.timeout) options.timeout = parse_time("--timeout", *flags.timeout, time_settings[0]);
+  if (flags.contains("--timeout"))
+    options.timeout = parse_time("--timeout", flags.at("--timeout"), time_settings[0]);
   options.start_timeout = std::min(options.start_timeout, options.timeout);
-  if (flags.world_size) {
+  if (flags.contains("--world-size")) {
     options.world_size =
-        parse_whole("--world-size", *flags.world_size, 1, std::numeric_limits<int>::max());
+        parse_whole("--world-size", flags.at("--world-size"), 1, std::numeric_limits<int>::max());
   }
-  options.backend = flags.backend.value_or(variable("LOCKSTEP_BACKEND").value_or(options.backend));
+  options.backend = flags.contains("--backend")
+                        ? flags.at("--backend")
+                        : variable("LOCKSTEP_BACKEND").value_or(options.backend);
   check_backend(options);
   return options;
 }
@@ -103,17 +106,6 @@ int parse_whole(std::string_view name, std::string_view text, int least, int mos
 
 }  // namespace lockstep::detail
 
-namespace lockstep {
-
-std::optional<std::string>* JobFlags::find(std::string_view name) {
-  if (name == "--world-size") return &world_size;
-  if (name == "--backend") return &backend;
-  if (name == "--timeout") return &timeout;
-  return nullptr;
-}
-
-int world_size_for(const JobFlags& flags) {
+int lockstep::world_size_for(const std::map<std::string, std::string>& flags) {
   return detail::world_size_to_start(detail::resolve_options({}, flags));
 }
-
-}  // namespace lockstep

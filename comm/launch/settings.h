@@ -7,6 +7,9 @@
 
 namespace lockstep::detail {
 
+/// Values as they were typed, by flag: "--world-size", "--backend" or "--timeout".
+using JobFlags = std::map<std::string, std::string>;
+
 /// Picks the flags out of a command line, up to a "--", and ignores the rest.
 JobFlags find_job_flags(int argc, const char* const* argv);
 

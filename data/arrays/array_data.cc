@@ -7,7 +7,7 @@
 
 #include "base/errors.h"
 #include "data/arrays/array_set.h"
-#include "data/columns/targets.h"
+#include "data/columns/samples.h"
 
 namespace lockstep::detail {
 namespace {

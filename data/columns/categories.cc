@@ -32,13 +32,17 @@ std::optional<std::vector<std::string>> distinct_values(const Column& column, co
 
 CategoryIndex::CategoryIndex(const std::vector<std::string>& values, const Column& column)
     : column_(column) {
-  for (std::int64_t i = 0; i < std::ssize(values); ++i)
-    by_identity_.emplace(Identity(values[i]), i);
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    // Older models can have two values that differ only in case. Each then needs its own spelling.
+    if (!by_identity_.emplace(Identity(values[i]), i).second) twins_.emplace(values[i], i);
+  }
 }
 
 std::int64_t CategoryIndex::find(std::int64_t row) {
   const auto [entry, is_new] = by_bits_.try_emplace(column_.bits(row), -1);
   if (!is_new) return entry->second;
+  if (const auto twin = twins_.find(column_.spelling(row)); twin != twins_.end())
+    return entry->second = twin->second;
   auto found = by_identity_.find(column_.identity(row));
   if (found == by_identity_.end() && may_be_missing_category(column_.spelling(row)))
     found = by_identity_.find(Identity(""));

@@ -24,6 +24,7 @@ class CategoryIndex {
  private:
   const Column& column_;
   std::map<Identity, std::int64_t> by_identity_;
+  std::map<std::string, std::int64_t> twins_;
   std::unordered_map<std::uint64_t, std::int64_t> by_bits_;
 };
 

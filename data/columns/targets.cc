@@ -1,9 +1,8 @@
-#include "data/columns/targets.h"
-
 #include <algorithm>
 
 #include "base/errors.h"
 #include "data/columns/categories.h"
+#include "data/columns/samples.h"
 
 namespace lockstep::detail {
 namespace {

@@ -1,11 +1,10 @@
-#include "data/tables/column_roles.h"
-
 #include <algorithm>
 #include <set>
 
 #include "base/encoding.h"
 #include "base/errors.h"
 #include "data/columns/categories.h"
+#include "data/tables/table_file.h"
 
 namespace lockstep::detail {
 namespace {

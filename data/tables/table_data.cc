@@ -3,9 +3,8 @@
 
 #include "base/errors.h"
 #include "data/columns/categories.h"
-#include "data/columns/targets.h"
+#include "data/columns/samples.h"
 #include "data/files/source.h"
-#include "data/tables/column_roles.h"
 #include "data/tables/table_file.h"
 
 namespace lockstep::detail {

@@ -29,7 +29,7 @@ Exit status: 0 done, 1 failed, 2 bad flags or input, 128+N stopped by signal N.
 
 // By hand, because everything from the program's name on belongs to the program.
 int run_program(int argc, char** argv) {
-  JobFlags flags;
+  std::map<std::string, std::string> flags;
   int next = 1;
   for (; next < argc && argv[next][0] == '-'; ++next) {
     const std::string argument = argv[next];
@@ -41,12 +41,13 @@ int run_program(int argc, char** argv) {
     if (argument == "--version") return std::fputs(describe_build().c_str(), stdout) < 0 ? 1 : 0;
     const std::size_t name_end = argument.starts_with("--") ? argument.find('=') : 2;
     const std::string name = argument.substr(0, name_end);
-    auto* flag = name == "-n" ? &flags.world_size : flags.find(name);
-    if (flag == nullptr) bad_input("there is no option {}; see --help", name);
+    if (name != "-n" && name != "--world-size" && name != "--backend" && name != "--timeout")
+      bad_input("there is no option {}; see --help", name);
+    std::string& value = flags[name == "-n" ? "--world-size" : name];
     if (name != argument) {
-      *flag = argument.substr(name.size() + (argument[name.size()] == '=' ? 1 : 0));
+      value = argument.substr(name.size() + (argument[name.size()] == '=' ? 1 : 0));
     } else if (next + 1 < argc) {
-      *flag = argv[++next];
+      value = argv[++next];
     } else {
       bad_input("{} needs a value", name);
     }
@@ -54,8 +55,8 @@ int run_program(int argc, char** argv) {
   if (next == argc) bad_input("name a program to start, as in: lockstep-run -n 4 ./program");
 
   LaunchPlan plan{argv[next], {argv + next, argv + argc}, world_size_for(flags)};
-  if (flags.backend) plan.environment["LOCKSTEP_BACKEND"] = *flags.backend;
-  if (flags.timeout) plan.environment["LOCKSTEP_TIMEOUT"] = *flags.timeout;
+  if (flags.contains("--backend")) plan.environment["LOCKSTEP_BACKEND"] = flags["--backend"];
+  if (flags.contains("--timeout")) plan.environment["LOCKSTEP_TIMEOUT"] = flags["--timeout"];
   return launch_job(plan).status;
 }
 

@@ -53,9 +53,7 @@ std::map<std::string, std::string> settings_of(const Flags& flags, const Archite
           {"--dropout", fmt::format("{}", architecture.dropout)},
           {"--optimizer", flags.optimizer},
           {"--momentum", fmt::format("{}", flags.momentum)},
-          {"--weight-decay", fmt::format("{}", flags.weight_decay)},
-          // As it was given, even if the data has fewer samples.
-          {"--batch-size", std::to_string(flags.training.batch_size)}};
+          {"--weight-decay", fmt::format("{}", flags.weight_decay)}};
 }
 
 /// The job, the model and the data, and then what was decided about a user's data.

@@ -1,6 +1,8 @@
 // `lockstep::run`, `Job` and lockstep-run, on one host.
 #include <csignal>
 
+#include <lockstep/comm/launch.h>
+
 #include "tests/comm/processes.h"
 #include "tests/support/expect.h"
 
@@ -134,6 +136,13 @@ TEST(LockstepRun, NamesARankThatExitsWithoutJoining) {
   const ProgramResult result = shell("$1 -n 3 sh -c '[ $LOCKSTEP_RANK = 1 ] || exec $0 sum' $0");
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.err, HasSubstr("rank 1 exited without joining"));
+}
+
+TEST(LaunchJob, StartsAProgramWithNoArguments) {
+  std::string out;
+  const auto capture = [&](int, int, std::string_view lines) { out += lines; };
+  EXPECT_EQ(launch_job({.program = sample, .world_size = 2, .capture = capture}).status, 0);
+  EXPECT_THAT(lines_of(out), UnorderedElementsAre("rank 0 of 2 has 1", "rank 1 of 2 has 1"));
 }
 
 TEST(LockstepRun, RefusesBadUseOnce) {

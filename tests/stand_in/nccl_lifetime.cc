@@ -92,8 +92,9 @@ void log(const std::string& message) {
   if (const char* const pattern = getenv("NCCL_DEBUG_FILE")) {
     std::string path;
     for (const char* next = pattern; *next != '\0'; ++next) {
-      if (*next == '%' && next[1] == 'p') {
-        ++next;
+      const bool is_escape = *next == '%' && next[1] != '\0';
+      if (is_escape) ++next;
+      if (is_escape && *next == 'p') {
         path += std::to_string(getpid());
       } else {
         path += *next;

@@ -1,4 +1,5 @@
 // What the trainer program can do, done for a model of one's own through the public headers.
+#include <csignal>
 #include <sstream>
 
 #include <lockstep/lockstep.h>
@@ -64,8 +65,53 @@ TEST_F(OwnModel, AResumeWithOtherParametersOrSettingsIsRefused) {
     EXPECT_TRUE(is_refused({in_folder(), {}, 9, description}, {"other names or shapes"}));
     EXPECT_TRUE(is_refused({in_folder(), {}, 8, {.settings = {{"beta1", "0.5"}}}},
                            {"beta1 was 0.9 and is now 0.5"}));
+    EXPECT_TRUE(refuses([&] { train(world, {.description = {.settings = {{"data", "mine"}}}}); },
+                        {"'data' is Lockstep's own"}));
+    EXPECT_TRUE(
+        refuses([&] { train(world, {.description = {.model_metadata = {{"steps", "1"}}}}); },
+                {"'steps'", "Lockstep's own"}));
     EXPECT_TRUE(is_refused({{.folder = path("run")}}, {"already holds a run"}));
   });
+}
+
+TEST_F(OwnModel, AfterARunSignalsAreTheProgramsAgainAndAnotherRunCanFollow) {
+  on_ranks(1, [&](Group& world) {
+    const auto handler = [] {
+      struct sigaction action{};
+      sigaction(SIGTERM, nullptr, &action);
+      return action.sa_handler;
+    };
+    const auto before = handler();
+    const PreparedData data = read_data(plants());
+    nn::Model model = net(data.preprocessing);
+    const nn::CrossEntropy loss;
+    nn::SGD optimizer;
+    Trainer trainer(world, model, loss, optimizer, data.train, {});
+    TrainingRun first(world, {.folder = path("first")});
+    first.fit(trainer, &data.test);
+    EXPECT_EQ(handler(), before);
+    EXPECT_EQ(train(world, {in_folder()}).progress.steps, 60);
+    EXPECT_THAT(read_file(path("first/report.html")), HasSubstr(trainer.digest()));
+  });
+}
+
+TEST_F(OwnModel, InputsThatWereReadWithNoPreprocessingHaveNoOutputsToWrite) {
+  const PreparedInputs inputs = read_inputs({.path = write("x.csv", "a,b\n1,2\n3,4\n")});
+  const nn::Model model(nn::Linear(2, 3));
+  EXPECT_EQ(predict(model, inputs.samples).shape(), (Shape{2, 3}));
+  EXPECT_THAT(inputs.preprocessing.describe(), HasSubstr("0 values"));
+  EXPECT_THAT(Preprocessing{}.describe(), HasSubstr("as they are"));
+  std::ostringstream out;
+  EXPECT_TRUE(refuses([&] { write_predictions(model, inputs, out); }, {"for 0 outputs", "[3]"}));
+}
+
+TEST_F(OwnModel, AnOlderModelKeepsCategoriesThatDifferOnlyInCase) {
+  const Preprocessing how{
+      .inputs = 2,
+      .fields = {{"land", Preprocessing::Field::Role::category, {}, {"VIỆT", "việt"}}}};
+  const PreparedInputs inputs =
+      read_inputs({.path = write("x.csv", "land\nviệt\nVIỆT\n"), .preprocessing = how});
+  EXPECT_THAT(values_of(predict(nn::Model(nn::ReLU()), inputs.samples)), ElementsAre(0, 1, 1, 0));
 }
 
 TEST_F(OwnModel, ItsFileKeepsThePreprocessingAndPredictsLabels) {

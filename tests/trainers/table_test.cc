@@ -60,32 +60,37 @@ TEST_F(Tables, NumbersAreStandardisedAndWordsOneHot) {
 
 TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
   const std::string semicolons = replaced(clean, ",", ";");
-  for (const std::string& text : {"\xEF\xBB\xBF" + clean,
-                                  "\xFF\xFE" + as_utf16(clean, false),
-                                  "\xFE\xFF" + as_utf16(clean, true),
-                                  as_utf16(clean, false),
-                                  replaced(clean, "\n", "\r\n"),
-                                  replaced(clean, "\n", "\r"),
-                                  replaced(clean, ",", "\t"),
-                                  replaced(clean, ",", " "),
-                                  replaced(clean, ",", " | "),
-                                  semicolons,
-                                  replaced(semicolons, ".", ","),
-                                  replaced(replaced(clean, "1.5", "\"1,5\""), "3.5", "\"3,5\""),
-                                  replaced(clean, "red", "\"red\""),
-                                  replaced(clean, ",", " , "),
-                                  replaced(clean, "red", "red\u00A0"),
-                                  replaced(clean, "blue,cat", "BLUE,Cat"),
-                                  replaced(clean, "\n", "\n\n"),
-                                  clean + ",,\n,,\n",
-                                  replaced(clean, "\n", ",\n"),
-                                  clean.substr(0, clean.size() - 1),
-                                  "Pets of the street\n\n" + clean,
-                                  "Pets,,\n,,\n" + clean,
-                                  "sep=;\n" + semicolons,
-                                  std::string(rows),
-                                  replaced(clean, "1.5", "+15E-1"),
-                                  gzipped(clean)}) {
+  for (const std::string& text :
+       {"\xEF\xBB\xBF" + clean,
+        "\xFF\xFE" + as_utf16(clean, false),
+        "\xFE\xFF" + as_utf16(clean, true),
+        as_utf16(clean, false),
+        as_utf16(clean, true),
+        std::string("\xFF\xFE\0\0", 4) + as_utf16(as_utf16(clean, false), false),  // UTF-32.
+        std::string("\0\0\xFE\xFF", 4) + as_utf16(as_utf16(clean, true), true),
+        replaced(replaced(clean, "red,cat", "RỆÖ,cat"), "red", "rệö"),
+        replaced(clean, "\n", "\r\n"),
+        replaced(clean, "\n", "\r"),
+        replaced(clean, ",", "\t"),
+        replaced(clean, ",", " "),
+        replaced(clean, ",", " | "),
+        semicolons,
+        replaced(semicolons, ".", ","),
+        replaced(replaced(clean, "1.5", "\"1,5\""), "3.5", "\"3,5\""),
+        replaced(clean, "red", "\"red\""),
+        replaced(clean, ",", " , "),
+        replaced(clean, "red", "red\u00A0"),
+        replaced(clean, "blue,cat", "BLUE,Cat"),
+        replaced(clean, "\n", "\n\n"),
+        clean + ",,\n,,\n",
+        replaced(clean, "\n", ",\n"),
+        clean.substr(0, clean.size() - 1),
+        "Pets of the street\n\n" + clean,
+        "Pets,,\n,,\n" + clean,
+        "sep=;\n" + semicolons,
+        std::string(rows),
+        replaced(clean, "1.5", "+15E-1"),
+        gzipped(clean)}) {
     SCOPED_TRACE(text);
     expect_the_clean_values(read(text));
   }
@@ -94,6 +99,9 @@ TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
 TEST_F(Tables, LabelsKeepTheirSpellingInAnyEncoding) {
   EXPECT_THAT(read(replaced(clean, "cat", "b\xEAte")).preprocessing.labels,
               ElementsAre("bête", "dog"));
+  EXPECT_THAT(
+      read(replaced(replaced(clean, "cat", "a\x80"), "dog", "b\x80\x81")).preprocessing.labels,
+      ElementsAre("a€", "b\u0080\u0081"));
   EXPECT_THAT(read(replaced(clean, "cat", "\"a \"\"cat\"\",\nsort of\"")).preprocessing.labels,
               ElementsAre("a \"cat\",\nsort of", "dog"));
   EXPECT_THAT(read(replaced(replaced(clean, "cat", "010"), "dog", "9")).preprocessing.labels,

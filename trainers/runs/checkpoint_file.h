@@ -39,7 +39,7 @@ void check_intact(const std::string& name, std::string_view bytes);
 /// For intact bytes. Throws the same kind if a newer Lockstep wrote them.
 Checkpoint parse_checkpoint(const std::string& name, std::string_view bytes);
 
-/// `test` and `data` may be null. The program's `own` settings win over Lockstep's.
+/// `test` and `data` may be null. Adds Lockstep's settings to the program's `own`.
 Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,
                  Settings own);
 

@@ -82,6 +82,14 @@ std::optional<std::string> later_checkpoint(const std::filesystem::path& model, 
 
 }  // namespace
 
+void detail::refuse_own_keys(const Metadata& metadata, std::vector<std::string> keys) {
+  keys.insert(keys.end(), {"format", "lockstep_checkpoint", "lockstep_model", "preprocessing"});
+  for (const std::string& key : keys) {
+    if (metadata.contains(key))
+      bad_argument("the key '{}' of a model's metadata is Lockstep's own", key);
+  }
+}
+
 void save_weights(const nn::Model& model, const std::filesystem::path& path) {
   save_parameters(model, path, {});
 }
@@ -93,10 +101,7 @@ void load_weights(nn::Model& model, const std::filesystem::path& path) {
 
 void save_model(const nn::Model& model, const std::filesystem::path& path,
                 const std::optional<Preprocessing>& preprocessing, Metadata metadata) {
-  for (const char* key : {"format", "lockstep_checkpoint", "lockstep_model", "preprocessing"}) {
-    if (metadata.contains(key))
-      bad_argument("the key '{}' of a model's metadata is Lockstep's own", key);
-  }
+  refuse_own_keys(metadata, {});
   metadata["lockstep_model"] = model_version;
   if (preprocessing) metadata["preprocessing"] = preprocessing->to_json();
   save_parameters(model, path, std::move(metadata));

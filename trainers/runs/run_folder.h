@@ -44,6 +44,9 @@ std::optional<Checkpoint> share_newest_checkpoint(const Group& world,
 /// The step from which a run would go on in `folder`, if that is after `step`.
 std::optional<std::int64_t> resumable_after(std::int64_t step, const std::filesystem::path& folder);
 
+/// Throws if a user's metadata has one of these `keys`, or one that every model file has.
+void refuse_own_keys(const Settings& metadata, std::vector<std::string> keys);
+
 /// The step of its run after which the model was saved, if the file says.
 std::optional<std::int64_t> steps_of(const SavedModel& saved);
 

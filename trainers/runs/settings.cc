@@ -47,10 +47,15 @@ std::optional<std::string> change_in_reading(const Recipe& of_checkpoint,
 
 Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,
                  Settings own) {
-  for (const Setting& setting : settings_of(trainer)) own.emplace(setting.flag, setting.value);
-  own.emplace("data", fmt::format("{} + {} samples{}", trainer.data().size(),
-                                  test != nullptr ? test->size() : 0,
-                                  data != nullptr ? ", hash " + data->fingerprint : ""));
+  std::vector<Setting> built_in = settings_of(trainer);
+  built_in.push_back(
+      {"data", "data",
+       fmt::format("{} + {} samples{}", trainer.data().size(), test != nullptr ? test->size() : 0,
+                   data != nullptr ? ", hash " + data->fingerprint : "")});
+  for (const Setting& setting : built_in) {
+    if (!own.emplace(setting.flag, setting.value).second)
+      bad_argument("the setting '{}' is Lockstep's own; give yours another name", setting.flag);
+  }
   std::string parameters;
   for (const nn::Parameter* parameter : trainer.model().parameters())
     parameters += parameter->name() + to_string(parameter->shape());

@@ -39,6 +39,7 @@ class TrainingRun::State : public TrainingObserver {
   RunResult fit(Trainer& trainer, const Dataset* test, const PreparedData* data,
                 const RunDescription& description) {
     if (std::exchange(trainer_, &trainer) != nullptr) bad_argument("a TrainingRun fits only once");
+    refuse_own_keys(description.model_metadata, {"steps"});
     recipe_ = recipe_of(trainer, test, data, description.settings);
     check_agreement(group_, {recipe_.settings.begin(), recipe_.settings.end()},
                     "Give every rank the same data and flags.");
@@ -53,7 +54,9 @@ class TrainingRun::State : public TrainingObserver {
     const std::optional<Preprocessing> preprocessing =
         data != nullptr ? std::optional(data->preprocessing) : std::nullopt;
     display_ = std::make_unique<ProgressDisplay>(trainer, preprocessing, leads_);
-    if (options_.folder) stop_signal_ = std::make_unique<StopSignal>(group_);
+    // Only while it trains: afterwards nobody would look, and Ctrl-C would be lost.
+    const auto stop_signal = options_.folder ? std::make_unique<StopSignal>(group_) : nullptr;
+    stop_signal_ = stop_signal.get();
     if (folder_) log_.emplace(folder_->path(), trainer.progress().steps);
 
     Progress progress = trainer.fit(test, this);
@@ -79,7 +82,7 @@ class TrainingRun::State : public TrainingObserver {
       log_->add(progress.steps, progress.epoch, {{"batch_loss", progress.batch_loss}});
     }
     // At an epoch's end, saving waits for the evaluation.
-    if (!stop_signal_ || progress.steps % epoch_length == 0 ||
+    if (stop_signal_ == nullptr || progress.steps % epoch_length == 0 ||
         progress.steps == progress.total_steps)
       return;
     const bool stops = stop_signal_->poll() != 0;
@@ -91,7 +94,7 @@ class TrainingRun::State : public TrainingObserver {
   void after_epoch(const Progress& progress) override {
     const Figures figures = display_->after_epoch(progress);
     if (log_) log_->add(progress.steps, progress.epoch, figures);
-    if (!stop_signal_) return;
+    if (stop_signal_ == nullptr) return;
     save();
     if (progress.steps < progress.total_steps && stop_signal_->poll() != 0) stop();
   }
@@ -173,7 +176,7 @@ class TrainingRun::State : public TrainingObserver {
   Trainer* trainer_ = nullptr;
   Recipe recipe_;
   std::unique_ptr<ProgressDisplay> display_;
-  std::unique_ptr<StopSignal> stop_signal_;  ///< On every member, if there is a folder.
+  StopSignal* stop_signal_ = nullptr;  ///< During `fit`, if there is a folder.
 };
 
 TrainingRun::TrainingRun(Group group, TrainingRunOptions options, Group::Where where) {

@@ -10,7 +10,7 @@
 #include "base/gpu/waiting.h"
 #include "base/text.h"
 #include "comm/backends/nccl/backlog.h"
-#include "comm/group/validate.h"
+#include "comm/group/operation.h"
 
 namespace lockstep::detail {
 namespace {

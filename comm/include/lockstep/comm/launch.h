@@ -13,23 +13,14 @@
 
 namespace lockstep {
 
-/// The flags that every Lockstep program takes, as they were typed.
-struct JobFlags {
-  std::optional<std::string> world_size;
-  std::optional<std::string> backend;
-  std::optional<std::string> timeout;
-
-  /// The member for a flag such as "--backend", or null.
-  std::optional<std::string>* find(std::string_view name);
-};
-
-/// How many ranks `run` would start for these. Throws an Error of kind `input` for a bad value.
-int world_size_for(const JobFlags& flags);
+/// How many ranks `run` would start for flags such as {"--world-size", "4"}. Throws an Error of
+/// kind `input` for a bad value of that, of "--backend" or of "--timeout".
+int world_size_for(const std::map<std::string, std::string>& flags);
 
 /// For `launch_job`.
 struct LaunchPlan {
   std::string program;                 ///< Looked for on the PATH, unless it has a slash.
-  std::vector<std::string> arguments;  ///< All of argv, so the first is the program's name.
+  std::vector<std::string> arguments;  ///< All of argv. If empty, just the program's name.
   int world_size = 1;
 
   /// Changes to this process's environment. An empty value removes a variable.

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <source_location>
 #include <string>
 #include <vector>
 
@@ -49,7 +50,8 @@ PreparedData read_data(const DataRequest& request);
 
 /// A collective. Of the members on one host that ask for the same, one reads, and the others share
 /// its memory. Where memory cannot be shared, each reads for itself.
-PreparedData read_data(const Group& group, const DataRequest& request);
+PreparedData read_data(const Group& group, const DataRequest& request,
+                       std::source_location where = std::source_location::current());
 
 /// Samples to predict for. Their targets are all 0.
 struct PreparedInputs {
@@ -60,7 +62,7 @@ struct PreparedInputs {
 };
 
 /// Reads the inputs of every sample at `path`, following the request's preprocessing. With none
-/// they are taken as they are, except that bytes are divided by 255.
+/// they are taken as they are, except that bytes are divided by 255, and the result has no outputs.
 PreparedInputs read_inputs(const DataRequest& request);
 
 }  // namespace lockstep

@@ -15,6 +15,7 @@
 namespace lockstep {
 
 /// As `save_weights`, with the preprocessing too. `metadata` is yours, such as the model's sizes.
+/// The keys that docs/files.md gives for every model, such as "format", are refused in it.
 void save_model(const nn::Model& model, const std::filesystem::path& path,
                 const std::optional<Preprocessing>& preprocessing,
                 std::map<std::string, std::string> metadata = {});

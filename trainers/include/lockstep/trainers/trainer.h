@@ -144,7 +144,7 @@ class Trainer {
   /// The data's size over the batch size, rounded up.
   std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
 
-  /// What it was made with. The batch size is at most the data's size.
+  /// What it was made with.
   const TrainerOptions& options() const { return options_; }
   const nn::Model& model() const { return model_; }
   const nn::Loss& loss() const { return loss_; }

@@ -26,7 +26,7 @@ struct TrainingRunOptions {
   /// Saves after every so many steps, as well as after each epoch. 0 means never.
   std::int64_t checkpoint_every = 0;
 
-  /// Writes trace.json, in the folder or else in the working directory.
+  /// Writes trace.json when the job ends, in the folder or else here. A job has only one trace.
   bool trace = false;
 };
 
@@ -34,10 +34,10 @@ struct TrainingRunOptions {
 struct RunDescription {
   /// Whatever else decides the result, such as {"momentum", "0.9"}. Members must agree in these,
   /// and a resume with others is refused. The data, the model's parameters and the TrainerOptions
-  /// are checked in any case.
+  /// are checked in any case, so their names, "data" and flags such as "--lr", are refused here.
   std::map<std::string, std::string> settings;
 
-  std::map<std::string, std::string> model_metadata;  ///< For `save_model`.
+  std::map<std::string, std::string> model_metadata;  ///< For `save_model`. Lockstep adds "steps".
   std::vector<std::string> summary;   ///< Lines to print first, and to head the report.
   std::vector<std::string> warnings;  ///< To print after those.
   std::string command;                ///< For the report.
@@ -72,8 +72,8 @@ class TrainingRun {
   TrainingRun(TrainingRun&&) noexcept;
   ~TrainingRun();
 
-  /// Those that the checkpoint was made with, by the trainer's flags or your own names. Empty if
-  /// the run starts afresh.
+  /// The checkpoint's settings: Lockstep's, such as "--lr", and those of your RunDescription. Empty
+  /// if the run starts afresh.
   const std::map<std::string, std::string>& resumed_settings() const;
 
   /// Restores the checkpoint, takes the remaining steps, and writes the model and the report. Call
