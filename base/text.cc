@@ -8,6 +8,8 @@
 
 #include <fmt/ranges.h>
 
+#include "base/errors.h"
+
 namespace lockstep::detail {
 namespace {
 
@@ -80,6 +82,20 @@ std::optional<double> read_number(std::string_view cell) {
   return value && std::isfinite(*value) ? value : std::nullopt;
 }
 
-std::string last_system_error() { return std::generic_category().message(errno); }
+void check_is_local(const std::string& path) {
+  const std::size_t slash = path.find('/');
+  if (slash != std::string::npos && slash > 2 && path[slash - 1] == ':') {
+    bad_input(
+        "{} is a URL, but Lockstep uses only files. Mount it, or copy the files, and give "
+        "a path",
+        path);
+  }
+  if (path.substr(0, slash) == "~")
+    bad_input("{} starts with a ~ that no shell has expanded; write $HOME instead", path);
+}
+
+std::string last_system_error() {
+  return errno == EBADF ? "it is closed" : std::generic_category().message(errno);
+}
 
 }  // namespace lockstep::detail

@@ -39,6 +39,10 @@ std::string list_some(const std::vector<std::string>& values, std::size_t most =
 /// A finite number, with a point or a comma before its decimals.
 std::optional<double> read_number(std::string_view cell);
 
+/// Throws an Error of kind `input` for a path such as "s3://bucket" or "~/run", which would
+/// otherwise mean a local folder called "s3:" or "~".
+void check_is_local(const std::string& path);
+
 /// What `errno` stands for.
 std::string last_system_error();
 

@@ -5,7 +5,9 @@ from pathlib import Path
 
 import all_reduce
 import gpu_calls
+import saving
 import scaling
+import small_tables
 import startup
 import training
 from common import Setup
@@ -15,6 +17,8 @@ PARTS = {
     "all-reduce": all_reduce.compare,
     "start": startup.compare,
     "scaling": scaling.measure,
+    "saving": saving.measure,
+    "small-tables": small_tables.compare,
     "gpu-calls": gpu_calls.measure,
 }
 

@@ -18,6 +18,7 @@ lockstep_unit(lockstep_data data -O2
   spirals.cc
   tables/column_roles.cc
   tables/csv_reader.cc
+  tables/odd_rows.cc
   tables/table_data.cc
   tables/table_file.cc
   tables/table_layout.cc

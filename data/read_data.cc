@@ -1,10 +1,15 @@
 #include "data/read_data.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+
 #include <algorithm>
 
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
+#include "base/os/console.h"
+#include "base/os/descriptor.h"
 #include "data/arrays/array_set.h"
 
 namespace lockstep {
@@ -32,14 +37,59 @@ bool is_about_arrays(const DataRequest& request) {
   return arrays;
 }
 
+std::string name_of(const std::string& path) { return path == "-" ? "standard input" : path; }
+
+/// Readers open a file several times, and jump about in it. So a pipe is first copied to memory.
+/// Returns none for anything else.
+Descriptor copy_of_pipe(const std::string& path) {
+  std::error_code ignored;
+  if (path != "-" && !std::filesystem::is_other(path, ignored)) return {};
+  const Descriptor pipe(path == "-" ? dup(STDIN_FILENO) : open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  Descriptor memory(memfd_create("lockstep-input", MFD_CLOEXEC));
+  std::string piece(1 << 20, '\0');
+  for (std::uint64_t total = 0;;) {
+    const ssize_t count =
+        pipe ? TEMP_FAILURE_RETRY(read(pipe.get(), piece.data(), piece.size())) : -1;
+    if (count == 0) return memory;
+    if (count < 0 || !write_fully(memory.get(), std::string_view(piece).substr(0, count)))
+      bad_input("{} cannot be read: {}", name_of(path), last_system_error());
+    if (const auto excess = too_large(total += count))
+      bad_input("{} takes {}", name_of(path), *excess);
+  }
+}
+
+PreparedInputs prepare_inputs(DataRequest request, bool with_targets) {
+  const Descriptor copy = copy_of_pipe(request.path);
+  const std::string name = name_of(request.path);
+  if (copy) request.path = fmt::format("/proc/self/fd/{}", copy.get());
+  const auto with_name = [&](std::string text) {
+    const std::size_t at = copy ? text.find(request.path) : std::string::npos;
+    return at == std::string::npos ? text : text.replace(at, request.path.size(), name);
+  };
+  Data data;
+  try {
+    data = read_sample_inputs(request, with_targets);
+  } catch (const Error& error) {
+    throw Error(error.kind(), with_name(error.what()));
+  }
+  std::ranges::transform(data.warnings, data.warnings.begin(), with_name);
+  const float divisor = divisor_of(data.preprocessing, data.test.inputs.dtype());
+  if (!with_targets) data.test.targets = Tensor::zeros({data.test.inputs.shape()[0]});
+  return {data.preprocessing,
+          {std::move(data.test.inputs), std::move(data.test.targets), divisor},
+          data.warnings,
+          data.blanks};
+}
+
 }  // namespace
 
 Data read_samples(const DataRequest& request) {
   return is_about_arrays(request) ? read_array_data(request) : read_table_data(request);
 }
 
-Data read_sample_inputs(const DataRequest& request) {
-  return is_about_arrays(request) ? read_array_inputs(request) : read_table_inputs(request);
+Data read_sample_inputs(const DataRequest& request, bool with_targets) {
+  return is_about_arrays(request) ? read_array_inputs(request, with_targets)
+                                  : read_table_inputs(request, with_targets);
 }
 
 float divisor_of(const Preprocessing& preprocessing, DType inputs) {
@@ -92,13 +142,14 @@ PreparedData read_data(const DataRequest& request) {
 }
 
 PreparedInputs read_inputs(const DataRequest& request) {
-  detail::Data data = detail::read_sample_inputs(request);
-  const float divisor = detail::divisor_of(data.preprocessing, data.test.inputs.dtype());
-  Tensor zeros = Tensor::zeros({data.test.inputs.shape()[0]});
-  return {data.preprocessing,
-          {std::move(data.test.inputs), std::move(zeros), divisor},
-          data.warnings,
-          data.blanks};
+  return detail::prepare_inputs(request, false);
+}
+
+PreparedInputs read_test_data(const DataRequest& request) {
+  if (!request.preprocessing || request.preprocessing->outputs == 0)
+    detail::bad_argument(
+        "read_test_data needs the preprocessing of the model that is to be scored");
+  return detail::prepare_inputs(request, true);
 }
 
 LabelledData read_labelled_arrays(const std::filesystem::path& path) {

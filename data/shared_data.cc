@@ -28,12 +28,12 @@ std::string key_of(const DataRequest& r) {
       "{} {} {}",
       std::tuple(host_name(), std::filesystem::current_path(ignored).string(), r.path,
                  r.test_path.value_or(""), r.target.value_or(""), r.ignored, r.categorical),
-      std::tuple(r.seed, number(r.classifies), number(r.missing), number(r.has_header)),
+      std::tuple(r.seed, number(r.classifies), number(r.missing), number(r.has_header),
+                 r.as_first_release),
       r.preprocessing ? r.preprocessing->to_json() : ""));
 }
 
-/// None if it cannot be had.
-Descriptor put_in_memory(const Data& data) try {
+Descriptor put_in_memory(const Data& data) {
   NamedArrays arrays = arrays_of(data);
   // The widest first, which keeps each aligned.
   std::ranges::stable_sort(arrays, std::greater(),
@@ -46,8 +46,6 @@ Descriptor put_in_memory(const Data& data) try {
     if (!write_fully(memory.get(), bytes)) throw_system_error(errno);
   });
   return memory;
-} catch (const std::system_error&) {
-  return {};
 }
 
 std::optional<PreparedData> map_samples(const Descriptor& memory) {
@@ -71,22 +69,40 @@ PreparedData read_data(const Group& group, const DataRequest& request, std::sour
   const std::string own = key + random_token();
   std::vector<std::string> everyones(group.size(), own);
   group.all_gather(own, everyones, where);
-  const std::string& readers = *std::ranges::find_if(
-      everyones, [&](const std::string& one) { return one.starts_with(key); });
+  const auto has_key = [&](const std::string& one) { return one.starts_with(key); };
+  const std::string& readers = *std::ranges::find_if(everyones, has_key);
 
+  // Whatever the system refuses, a member can still read for itself.
+  std::string obstacle;
+  const auto attempt = [&](const auto& action) {
+    try {
+      action();
+    } catch (const std::system_error& error) {
+      if (obstacle.empty()) obstacle = fmt::format(" ({})", error.code().message());
+    }
+  };
+  const bool has_company = std::ranges::count_if(everyones, has_key) > 1;
   std::optional<Data> data;
   Descriptor memory;
   if (readers == own) {
     data = read_samples(request);
-    if (group.size() > 1) memory = put_in_memory(*data);
+    if (has_company) attempt([&] { memory = put_in_memory(*data); });
     if (memory) data.reset();
   }
-  try {
+  attempt([&] {
     hand_over(memory, readers == own, "lockstep-" + readers, [&] { group.barrier(where); });
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): then each reads for itself.
+  });
+  std::optional<PreparedData> prepared = map_samples(memory);
+  int copies = !prepared && has_company ? 1 : 0;
+  if (!prepared) prepared = prepare(data ? std::move(*data) : read_samples(request));
+  group.all_reduce(copies, ReduceOp::sum, where);
+  if (copies > 0) {
+    prepared->warnings.push_back(fmt::format(
+        "the data could not be shared in memory{}, so {} {} a copy each. A limit on the size of "
+        "files, as from ulimit -f, applies to shared memory too",
+        obstacle, copies, copies == 1 ? "rank holds" : "ranks hold"));
   }
-  if (std::optional<PreparedData> shared = map_samples(memory)) return std::move(*shared);
-  return prepare(data ? std::move(*data) : read_samples(request));
+  return std::move(*prepared);
 }
 
 }  // namespace lockstep

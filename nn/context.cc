@@ -40,8 +40,14 @@ bool Context::owns(const ConstView& view) const {
 }
 
 View Context::uniform(const Layer& layer, const Shape& shape) {
+  // All such layers would draw the same numbers.
+  if (!layer.index_ && pass_.training) {
+    bad_argument(
+        "a layer that draws random numbers, such as a Dropout, is in no Model. A layer that holds "
+        "another must register it with add_child");
+  }
   const RandomStream random{pass_.seed, RandomUse::layer, static_cast<std::uint64_t>(pass_.step),
-                            layer.index_};
+                            layer.index_.value_or(0)};
   return random.uniform(allocate(shape), pass_.first_sample * shape.without(0).elements());
 }
 

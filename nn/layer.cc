@@ -15,6 +15,14 @@ Initializer init::uniform(float low, float high) {
   };
 }
 
+ConstView Parameter::value() const {
+  if (value_) return *value_;
+  detail::bad_argument(
+      "the parameter \"{}\" has no value, because its layer is in no Model. A layer that holds "
+      "another must register it with add_child",
+      name_);
+}
+
 const Parameter& Layer::add_parameter(std::string name, const Shape& shape,
                                       Initializer initializer) {
   return *parameters_.emplace_back(

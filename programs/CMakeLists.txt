@@ -8,6 +8,7 @@ target_compile_definitions(program_flags PUBLIC CXXOPTS_NO_REGEX)
 lockstep_program(trainer -O1
   trainer/advice.cc
   trainer/flags.cc
+  trainer/length.cc
   trainer/main.cc
   trainer/network.cc
   trainer/predict.cc

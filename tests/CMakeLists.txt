@@ -91,8 +91,9 @@ lockstep_test(cluster_test
     cluster/by_hand_test.cc
     cluster/launchers_test.cc
     cluster/placement_test.cc
+    cluster/signals_test.cc
     cluster/two_hosts_test.cc
-  PROGRAMS mock_resolver sample_program trainer)
+  PROGRAMS lockstep-run mock_resolver sample_program trainer)
 target_compile_definitions(cluster_test_objects
   PRIVATE ONE_NODE_SLURM_PATH="${CMAKE_CURRENT_SOURCE_DIR}/cluster/one_node_slurm.sh")
 
@@ -144,15 +145,19 @@ lockstep_test(trainers_test
     trainers/weights_file_test.cc
   LIBRARIES lockstep::lockstep lockstep_zip lockstep_zlib rapidcheck)
 
+lockstep_module(mock_system trainers/mock_system.cc)
+target_link_libraries(mock_system PRIVATE ${CMAKE_DL_LIBS})
 lockstep_test(programs_test
   SOURCES
     bench/collectives_test.cc
+    trainers/length_test.cc
+    trainers/limits_test.cc
     trainers/outputs_test.cc
     trainers/own_model_test.cc
     trainers/program_test.cc
     trainers/resume_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib
-  PROGRAMS lockstep-bench lockstep-run trainer)
+  PROGRAMS lockstep-bench lockstep-run mock_system trainer)
 
 lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
 add_subdirectory(docs)
@@ -172,9 +177,13 @@ if(LOCKSTEP_INSTALL)
   endforeach()
 endif()
 
-foreach(peer pytorch tensorboard)
+foreach(peer browser perfetto pytorch tensorboard)
+  set(python [[${LOCKSTEP_TEST_PYTHON:-python3}]])
+  if(peer STREQUAL perfetto)
+    set(python ${PROJECT_SOURCE_DIR}/.cache/python-tools/bin/python)  # From ./dev viewers.
+  endif()
   add_test(NAME Python.${peer}
-    COMMAND sh -c [[p=$(command -v "${LOCKSTEP_TEST_PYTHON:-python3}") || exit 77; exec "$p" -B "$@"]]
+    COMMAND sh -c "p=$(command -v \"${python}\") || exit 77; exec \"$p\" -B \"$@\""
             sh ${CMAKE_CURRENT_SOURCE_DIR}/python/${peer}_test.py $<TARGET_FILE:trainer>)
   set_tests_properties(Python.${peer}
     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=)

@@ -1,10 +1,12 @@
 lockstep_library(trainers)
 lockstep_unit(lockstep_trainers loop -O2
   agreement.cc
+  early_stopping.cc
   evaluation.cc
   feed.cc
   loss_monitor.cc
   predict.cc
+  scores.cc
   sync/all_reduce.cc
   sync/local_sums.cc
   sync/master_worker.cc
@@ -13,6 +15,7 @@ lockstep_unit(lockstep_trainers loop -O2
   sync/slice_sum.cc
   sync/strategy.cc
   trainer.cc
+  trainer_state.cc
   verifier.cc)
 lockstep_unit(lockstep_trainers runs -O1
   runs/checkpoint_file.cc
@@ -27,6 +30,7 @@ lockstep_unit(lockstep_trainers runs -O1
   runs/run_folder.cc
   runs/settings.cc
   runs/tensorboard.cc
-  runs/training_run.cc)
+  runs/training_run.cc
+  runs/verdict.cc)
 lockstep_formula_unit(trainers sync/sum_tree.cc)
-target_link_libraries(lockstep_trainers PUBLIC lockstep::data lockstep::nn PRIVATE lockstep_json)
+target_link_libraries(lockstep_trainers PUBLIC lockstep::data lockstep::nn PRIVATE lockstep_json lockstep_xxhash)

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <ostream>
 
+#include <fmt/ranges.h>
+
 #include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/predict.h>
 
@@ -24,31 +26,45 @@ std::string csv_cell(std::string text) {
   return quoted + '"';
 }
 
-std::string heading_for(const Preprocessing& how) {
-  if (how.classifies()) return csv_cell(how.target) + ",probability\n";
-  if (how.outputs == 1) return csv_cell(how.target) + "\n";
-  std::string line;
-  for (std::int64_t i = 0; i < how.outputs; ++i)
-    line += csv_cell(fmt::format("{} {}", how.target, i)) + ",";
-  line.back() = '\n';
-  return line;
+using Cells = std::vector<std::string>;
+
+Cells heading_for(const Preprocessing& how, const PredictionOptions& options) {
+  Cells names;
+  if (how.classifies()) {
+    names = {how.target, "probability"};
+    for (const std::string& label : options.all_probabilities ? how.labels : Cells())
+      names.push_back("probability " + label);
+  } else {
+    for (std::int64_t i = 0; i < how.outputs; ++i)
+      names.push_back(how.outputs == 1 ? how.target : fmt::format("{} {}", how.target, i));
+  }
+  std::ranges::transform(names, names.begin(), csv_cell);
+  return names;
 }
 
-std::string line_for(const Preprocessing& how, std::span<const float> outputs) {
-  if (how.classifies()) {
-    const std::array<float, 2> binary{0, outputs[0]};  // One output is the log of the odds.
-    if (outputs.size() == 1) outputs = binary;
-    const auto best = std::ranges::max_element(outputs);
-    double total = 0;
-    for (const float score : outputs) total += std::exp(score - *best);
-    return fmt::format("{},{:.6f}\n", csv_cell(how.labels[best - outputs.begin()]), 1 / total);
+Cells cells_for(const Preprocessing& how, std::span<const float> outputs,
+                const PredictionOptions& options) {
+  Cells cells;
+  if (!how.classifies()) {
+    for (std::size_t i = 0; i < outputs.size(); ++i)
+      cells.push_back(fmt::format("{:.9g}", how.target_scalings[i].undo(outputs[i])));
+    return cells;
   }
-  std::string line;
-  for (std::size_t i = 0; i < outputs.size(); ++i)
-    line += fmt::format("{:.9g},", how.target_scalings[i].undo(outputs[i]));
-  line.back() = '\n';
-  return line;
+  const std::array<float, 2> binary{0, outputs[0]};  // One output is the log of the odds.
+  if (outputs.size() == 1) outputs = binary;
+  const auto best = std::ranges::max_element(outputs);
+  double total = 0;
+  for (const float score : outputs) total += std::exp(score - *best);
+  const auto probability = [&](float score) {
+    return fmt::format("{:.6f}", std::exp(score - *best) / total);
+  };
+  cells = {csv_cell(how.labels[best - outputs.begin()]), probability(*best)};
+  if (options.all_probabilities)
+    std::ranges::transform(outputs, std::back_inserter(cells), probability);
+  return cells;
 }
+
+std::string line_of(const Cells& cells) { return fmt::format("{}\n", fmt::join(cells, ",")); }
 
 void check_outputs(const Preprocessing& how, const Shape& shape) {
   if (shape.axes() == 2 && (shape[1] == how.outputs || (shape[1] == 1 && how.labels.size() == 2)))
@@ -71,23 +87,24 @@ Tensor predict(const nn::Model& model, const Dataset& data) {
   return all;
 }
 
-void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std::ostream& out) {
+void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std::ostream& out,
+                       const PredictionOptions& options) {
   const Preprocessing& how = inputs.preprocessing;
+  const Cells heading = heading_for(how, options);
   // A row of empty cells gets one too, so that the two files stay side by side.
-  const std::string blank_line = how.classifies()   ? ",\n"
-                                 : how.outputs <= 1 ? "\"\"\n"
-                                                    : std::string(how.outputs - 1, ',') + "\n";
+  const std::string blank_line = heading.size() == 1 ? "\"\"\n" : line_of(Cells(heading.size()));
   auto next_blank = inputs.blank_rows.begin();
   std::int64_t done = 0;
   detail::for_each_output(
       model, inputs.samples, [&](const Tensor& outputs, const Tensor& /*targets*/) {
         check_outputs(how, outputs.shape());
-        std::string lines = done == 0 ? heading_for(how) : "";
+        std::string lines = done == 0 ? line_of(heading) : "";
         const std::int64_t width = outputs.shape()[1];
         for (std::int64_t row = 0; row < outputs.shape()[0]; ++row, ++done) {
           for (; next_blank != inputs.blank_rows.end() && *next_blank == done; ++next_blank)
             lines += blank_line;
-          lines += line_for(how, std::span(outputs.data() + (row * width), width));
+          lines +=
+              line_of(cells_for(how, std::span(outputs.data() + (row * width), width), options));
         }
         if (!(out << lines << std::flush))
           detail::throw_error(ErrorKind::storage, "cannot write the predictions: {}",

@@ -11,6 +11,7 @@
 #include "base/errors.h"
 #include "base/trace/recorder.h"
 #include "trainers/agreement.h"
+#include "trainers/early_stopping.h"
 #include "trainers/evaluation.h"
 #include "trainers/feed.h"
 #include "trainers/loss_monitor.h"
@@ -38,6 +39,7 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   at_least("a batch_size", options.batch_size, 1);
   at_least("epochs", options.epochs, 1);
   at_least("max_steps", options.max_steps.value_or(0), 0);
+  at_least("a patience", options.patience.value_or(1), 1);
   at_least("warmup_steps", options.learning_rate.warmup_steps, 0);
   if (options.epochs > std::numeric_limits<std::int64_t>::max() / data.size()) {
     bad_argument("{} epochs are more than can be counted", options.epochs);
@@ -54,7 +56,10 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
       model_(model),
       loss_(loss),
       optimizer_(optimizer),
-      data_(data),
+      stopping_(options.patience ? std::make_unique<detail::EarlyStopping>(
+                                       detail::EarlyStopping::split(data, options.seed))
+                                 : nullptr),
+      data_(stopping_ ? stopping_->training : data.get()),
       options_(checked(std::move(options), data)),
       steps_per_epoch_(divide_rounding_up(data_.size(), options_.batch_size)),
       // The loss rides behind the gradient, so it is summed in the same order.
@@ -66,7 +71,7 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
                                 .device = model.device()})),
       order_(data_.size()),
       feed_(std::make_unique<detail::Feed>(
-          data, divide_rounding_up(samples_of(0).size(), sync_->micro_batches()), model.device())),
+          data_, divide_rounding_up(samples_of(0).size(), sync_->micro_batches()), model.device())),
       gradient_norm_(Tensor::empty({}, model.device())),
       monitor_(
           std::make_unique<detail::LossMonitor>(group_, sync_->micro_batches(), model.device())) {
@@ -75,8 +80,8 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
         "the trainer cannot take a layer that communicates, since ranks run unequal numbers of "
         "micro-batches; write the loop yourself");
   }
-  const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
-  progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
+  if (stopping_) stopping_->other_weights = clone(owned_weights());
+  plan_steps();
   const CallSite site(where);
   check_members_agree();
 }
@@ -85,7 +90,8 @@ Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 void Trainer::check_members_agree() const {
-  detail::Facts facts{{"number of training samples", std::to_string(data_.size())}};
+  detail::Facts facts{{"choice to stop early", std::to_string(options_.patience.value_or(0))},
+                      {"number of training samples", std::to_string(data_.size())}};
   for (const detail::Setting& setting : detail::settings_of(*this))
     facts.emplace_back(setting.phrase, setting.value);
   facts.insert(facts.end(), {{"number of steps", std::to_string(progress_.total_steps)},
@@ -97,21 +103,66 @@ void Trainer::check_members_agree() const {
                           "Give every rank the same data, model, seed and settings.");
 }
 
+void Trainer::plan_steps() {
+  const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
+  progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
+  if (stopping_ && (progress_.steps - stopping_->best_step) / steps_per_epoch_ >= options_.patience)
+    progress_.total_steps = std::min(progress_.total_steps, progress_.steps);
+}
+
 const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Group::Where where) {
   while (progress_.steps < progress_.total_steps) {
     step(where);
     if (observer != nullptr) observer->after_step(progress_);
-    if (progress_.steps % steps_per_epoch_ != 0 && progress_.steps < progress_.total_steps)
-      continue;
+    const bool ends_epoch = progress_.steps % steps_per_epoch_ == 0;
+    if (!ends_epoch && progress_.steps < progress_.total_steps) continue;
     digest(where);
-    if (test != nullptr) progress_.test = evaluate(*test, where);
-    if (progress_.test && !std::isfinite(progress_.test->loss)) {
-      report_divergence(fmt::format("the test loss is {} after step {}",
-                                    std::abs(progress_.test->loss), progress_.steps));
-    }
+    evaluate_epoch(test, where);
+    // Not after a part of an epoch, or where a run was cut short would change how it goes on.
+    if (stopping_ && ends_epoch) judge_epoch();
     if (observer != nullptr) observer->after_epoch(progress_);
   }
+  if (stopping_) {
+    const CallSite site(where);
+    use_best_weights(true);
+    evaluate_epoch(test, where);
+  }
   return progress_;
+}
+
+void Trainer::evaluate_epoch(const Dataset* test, Group::Where where) {
+  const auto checked_evaluation = [&](const Dataset& data, std::string_view name) {
+    const Evaluation result = evaluate(data, where);
+    if (std::isfinite(result.loss)) return result;
+    report_divergence(fmt::format("the {} loss is {} after step {}", name, std::abs(result.loss),
+                                  progress_.steps));
+  };
+  if (stopping_) progress_.validation = checked_evaluation(stopping_->validation, "validation");
+  if (test != nullptr) progress_.test = checked_evaluation(*test, "test");
+}
+
+// The loss has the same bits on every member and at any world size, and so has this choice.
+void Trainer::judge_epoch() {
+  const double loss = progress_.validation.value_or(Evaluation{}).loss;
+  if (stopping_->best_step == 0 || loss < stopping_->best_loss) {
+    stopping_->best_step = progress_.steps;
+    stopping_->best_loss = loss;
+    copy(owned_weights(), stopping_->other_weights);
+    progress_.best_epoch = progress_.epoch;
+  }
+  plan_steps();
+}
+
+/// Swaps the latest weights and the best ones if need be. Returns whether the model had the best.
+bool Trainer::use_best_weights(bool wanted) {
+  if (!stopping_ || stopping_->best_step == 0) return false;
+  if (stopping_->model_has_best != wanted) {
+    Tensor replaced = clone(owned_weights());
+    copy(stopping_->other_weights, owned_weights());
+    stopping_->other_weights = std::move(replaced);
+    sync_->share_weights(model_.weights());
+  }
+  return std::exchange(stopping_->model_has_best, wanted);
 }
 
 const Progress& Trainer::step(Group::Where where) {
@@ -122,6 +173,7 @@ const Progress& Trainer::step(Group::Where where) {
   const std::int64_t epoch = step / steps_per_epoch_;
   if (epoch >= options_.epochs)
     bad_argument("all {} steps are done; raise TrainerOptions::epochs to take more", step);
+  use_best_weights(false);
   const Range samples = samples_of(step);
   if (std::exchange(epoch_in_order_, epoch) != epoch) {
     RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(epoch)}.permute(
@@ -205,53 +257,6 @@ void Trainer::review_steps_before(std::int64_t end) {
 
 View Trainer::owned_weights() const {
   return model_.weights().slice(0, sync_->owned().begin, sync_->owned().end);
-}
-
-TrainerState Trainer::state(Group::Where where) {
-  const CallSite site(where);
-  review_steps_before(progress_.steps);
-  digest();
-  TrainerState saved{progress_.steps, epoch_loss_sum_, progress_.batch_loss, progress_.seconds,
-                     to(model_.weights(), Device::cpu)};
-  for (const auto& [name, own] : optimizer_.state(owned_weights())) {
-    Tensor& whole = saved.optimizer[name] = Tensor::empty(saved.weights.shape());
-    copy(own, whole.slice(0, sync_->owned().begin, sync_->owned().end));
-    sync_->share_weights(whole);
-    if (!is_finite(whole))
-      report_divergence(
-          fmt::format("the optimiser's {} is not finite after step {}", name, progress_.steps));
-  }
-  return saved;
-}
-
-void Trainer::restore(const TrainerState& state) {
-  const std::map<std::string, View> arrays = optimizer_.state(owned_weights());
-  const auto fits = [&](const auto& named) {
-    const auto saved = state.optimizer.find(named.first);
-    return saved != state.optimizer.end() && saved->second.shape() == state.weights.shape();
-  };
-  if (state.steps < 0 || state.steps > options_.epochs * steps_per_epoch_ ||
-      state.weights.shape() != model_.weights().shape() ||
-      state.optimizer.size() != arrays.size() || !std::ranges::all_of(arrays, fits)) {
-    bad_argument("a state of {} steps and {} weights is not one of this model, optimiser and run",
-                 state.steps, state.weights.elements());
-  }
-  copy(state.weights, model_.weights());
-  for (const auto& [name, own] : arrays)
-    copy(state.optimizer.at(name).slice(0, sync_->owned().begin, sync_->owned().end), own);
-  optimizer_.resume_after(state.steps);
-
-  steps_reviewed_ = state.steps;
-  epoch_loss_sum_ = state.epoch_loss_sum;
-  progress_ = {.steps = state.steps,
-               .total_steps = progress_.total_steps,
-               .batch_loss = state.batch_loss,
-               .seconds = state.seconds};
-  if (state.steps == 0) return;
-  const std::int64_t in_epoch = samples_of(state.steps - 1).end;
-  progress_.epoch = divide_rounding_up(state.steps, steps_per_epoch_);
-  progress_.samples = ((progress_.epoch - 1) * data_.size()) + in_epoch;
-  progress_.epoch_loss = epoch_loss_sum_ / static_cast<double>(in_epoch);
 }
 
 void Trainer::verify_gradient() {

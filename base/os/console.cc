@@ -1,5 +1,6 @@
 #include "base/os/console.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <unistd.h>
 
@@ -28,6 +29,12 @@ void set_failure_printed(bool printed) { failure_printed = printed; }
 int exit_status_for(const Error& error) {
   if (error.signal() != 0) return 128 + error.signal();
   return error.kind() == ErrorKind::input ? 2 : 1;
+}
+
+void reserve_standard_streams() {
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(fd, F_GETFD) < 0) open("/dev/null", fd == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+  }
 }
 
 bool write_fully(int fd, std::string_view text) {

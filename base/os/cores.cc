@@ -10,6 +10,7 @@
 
 #include <fmt/format.h>
 
+#include "base/os/cgroup.h"
 #include "base/os/local_socket.h"
 
 namespace lockstep::detail {
@@ -61,20 +62,10 @@ std::vector<int> allowed_cores() {
 
 std::optional<int> core_quota(const fs::path& root) {
   std::optional<int> tightest;
-  std::ifstream groups(root / "proc/self/cgroup");
-  // Each line is number:controllers:path, and version 2 lists no controller.
-  for (std::string number, controllers, path; std::getline(groups, number, ':') &&
-                                              std::getline(groups, controllers, ':') &&
-                                              std::getline(groups, path);) {
-    if (!controllers.empty() && ("," + controllers + ",").find(",cpu,") == std::string::npos)
-      continue;
-    const fs::path mount = root / "sys/fs/cgroup" / (controllers.empty() ? "" : "cpu");
-    for (fs::path group = fs::path(path).relative_path();; group = group.parent_path()) {
-      if (const double limit = limit_in(mount / group); limit > 0) {
-        const int cores = static_cast<int>(std::clamp(limit, 1.0, 1e6));
-        tightest = std::min(cores, tightest.value_or(cores));
-      }
-      if (group.empty()) break;
+  for (const fs::path& group : cgroups_for("cpu", root)) {
+    if (const double limit = limit_in(group); limit > 0) {
+      const int cores = static_cast<int>(std::clamp(limit, 1.0, 1e6));
+      tightest = std::min(cores, tightest.value_or(cores));
     }
   }
   return tightest;

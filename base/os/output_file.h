@@ -17,7 +17,7 @@ class NewFile {
   NewFile(const NewFile&) = delete;
   NewFile& operator=(const NewFile&) = delete;
 
-  void write(std::string_view bytes) const;
+  void write(std::string_view bytes);
 
   /// Syncs it to the disk, and gives it its name. More can then be appended.
   void commit();

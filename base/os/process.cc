@@ -1,6 +1,7 @@
 #include "base/os/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/utsname.h>
 #include <sys/wait.h>
@@ -73,8 +74,11 @@ Process::Process(const Command& command, int in, int out, int err) {
       _exit(write(reporter.get(), &error, sizeof(error)) > 0 ? 127 : 126);
     }
   }
+  // Not for ever, since the child may be suspended before it gets that far.
+  pollfd watched{report.get(), POLLIN, 0};
   int error = 0;
-  if (TEMP_FAILURE_RETRY(read(report.get(), &error, sizeof(error))) > 0) {
+  if (TEMP_FAILURE_RETRY(::poll(&watched, 1, 2000)) > 0 &&
+      TEMP_FAILURE_RETRY(read(report.get(), &error, sizeof(error))) > 0) {
     TEMP_FAILURE_RETRY(waitpid(pid_, nullptr, 0));
     bad_input("cannot run '{}': {}", command.program, std::generic_category().message(error));
   }
@@ -90,6 +94,12 @@ std::optional<int> Process::poll() {
   int status = 0;
   if (!status_ && waitpid(pid_, &status, WNOHANG) == pid_) status_ = status;
   return status_;
+}
+
+bool Process::is_suspended() const {
+  siginfo_t info{};
+  return !status_ && waitid(P_PID, pid_, &info, WSTOPPED | WNOHANG | WNOWAIT) == 0 &&
+         info.si_pid == pid_;
 }
 
 void Process::signal(int signal) {

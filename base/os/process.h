@@ -34,6 +34,9 @@ class Process {
   /// Its wait status, if it has ended. Does not block.
   std::optional<int> poll();
 
+  /// Whether a signal such as SIGSTOP has suspended it.
+  bool is_suspended() const;
+
   /// Does nothing once it has ended, when the pid might be another's.
   void signal(int signal);
 

@@ -1,14 +1,26 @@
 #pragma once
 
-#include <array>
 #include <csignal>
 #include <thread>
 #include <utility>
+#include <vector>
 
 namespace lockstep::detail {
 
-/// Those that ask a job to stop.
-inline constexpr std::array stop_signals{SIGINT, SIGTERM, SIGHUP};
+/// Whether it asks a job to stop: SIGINT, SIGTERM and SIGHUP, or one of those by which schedulers
+/// warn that time is up, SIGUSR1, SIGUSR2 and SIGXCPU.
+bool is_stop_signal(int signal);
+
+/// Those that Lockstep may handle in this process. A signal that is ignored, as under nohup, stays
+/// ignored, and a warning signal that the program handles itself stays the program's.
+std::vector<int> stop_signals_to_handle();
+
+/// Ends this process as the signal would if nobody handled it. Safe in a signal handler.
+[[noreturn]] void die_of(int signal);
+
+/// The kernel drops every signal that a container's first process does not handle. This makes the
+/// stop signals end such a process as they end any other.
+void heed_signals_as_pid_1();
 
 /// A thread that leaves the program's signals to the program's threads, but for its own faults.
 template <class Function>

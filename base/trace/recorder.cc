@@ -83,7 +83,7 @@ void Span::end() const {
   const std::uint32_t within = all.index_of(outermost->name_);
   if (recording.events.size() < all.room) {
     recording.events.push_back(
-        {name, lane_, start_ + all.to_wall_clock, length, traffic_, parent_ != nullptr});
+        {name, lane_, start_ + all.to_wall_clock, length, traffic_, parent_ != nullptr, peers_});
   } else {
     ++recording.events_dropped;
   }

@@ -31,7 +31,10 @@ class Span {
   Span& operator=(const Span&) = delete;
 
   bool is_recorded() const { return name_ != nullptr; }
-  void set_traffic(const Traffic& traffic) { traffic_ = traffic; }
+  void describe(const Traffic& traffic, const Peers& peers) {
+    traffic_ = traffic;
+    peers_ = peers;
+  }
 
  private:
   void begin(const char* name, Lane lane);
@@ -43,6 +46,7 @@ class Span {
   std::int64_t start_ = 0;
   std::int64_t in_children_ = 0;
   Traffic traffic_;
+  Peers peers_;
 };
 
 }  // namespace trace

@@ -31,6 +31,49 @@ std::string as_json(std::string_view text) {
   return escaped;
 }
 
+// Perfetto keeps process 0 for itself, and threads' numbers apart across processes.
+int process_of(int rank) { return (4 * rank) + 4; }
+
+/// The fields that put an event on a rank's lane, `nanoseconds` into the trace.
+std::string place(int rank, Lane lane, std::int64_t nanoseconds) {
+  return fmt::format(R"("pid":{},"tid":{},"ts":{:.3f})", process_of(rank),
+                     process_of(rank) + 1 + static_cast<int>(lane),
+                     static_cast<double>(nanoseconds) / 1000);
+}
+
+/// An arrow from each send to its receive. Messages between two members of a group keep their
+/// order, so the n-th of one side belongs to the n-th of the other.
+///
+/// Perfetto points an arrow at whichever of its two events began later, and a receive often begins
+/// first. So the arrow leads to a short event of its own, at the receive's end.
+std::string arrows(const std::map<int, Recording>& recordings, std::int64_t origin) {
+  using Route = std::tuple<int, int, std::uint64_t>;
+  std::map<Route, std::array<std::vector<std::int64_t>, 2>> ends;
+  for (const auto& [rank, recording] : recordings) {
+    for (const Event& event : recording.events) {
+      const auto [to, from, group] = event.peers;
+      if (to >= 0) ends[{rank, to, group}][0].push_back(event.start - origin);
+      if (from >= 0) ends[{from, rank, group}][1].push_back(event.start + event.length - origin);
+    }
+  }
+  constexpr std::string_view form = R"(,
+{{"ph":"s","name":"message","cat":"message","id":{0},{1}}},
+{{"ph":"X","name":"arrival",{2},"dur":0.008,"args":{{"from rank":{4}}}}},
+{{"ph":"f","bp":"e","name":"message","cat":"message","id":{0},{3}}})";
+  std::string json;
+  std::int64_t id = 0;
+  for (const auto& [route, times] : ends) {
+    const auto [from, to, group] = route;
+    // A few nanoseconds inside each event, so that rounding cannot put an end outside it.
+    for (std::size_t i = 0; i < std::min(times[0].size(), times[1].size()) && from != to; ++i) {
+      json += fmt::format(form, ++id, place(from, Lane::collectives, times[0][i] + 4),
+                          place(to, Lane::collectives, times[1][i] - 12),
+                          place(to, Lane::collectives, times[1][i] - 8), from);
+    }
+  }
+  return json;
+}
+
 }  // namespace
 
 std::string to_perfetto(const std::map<int, Recording>& recordings) {
@@ -41,8 +84,7 @@ std::string to_perfetto(const std::map<int, Recording>& recordings) {
   std::string json = R"({"traceEvents":[)";
   const auto out = std::back_inserter(json);
   for (const auto& [rank, recording] : recordings) {
-    // Perfetto keeps process 0 for itself, and threads' numbers apart across processes.
-    const int process = (4 * rank) + 4;
+    const int process = process_of(rank);
     fmt::format_to(out,
                    R"({}{{"ph":"M","name":"process_name","pid":{},"args":{{"name":"rank {}{}"}}}})",
                    json.ends_with('[') ? "\n" : ",\n", process, rank,
@@ -57,16 +99,18 @@ std::string to_perfetto(const std::map<int, Recording>& recordings) {
           R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}}}})",
           process, ++thread, lane);
     }
-    const auto write = [&](const Event& event, std::string_view name) {
+    const auto write = [&, own = rank](const Event& event, std::string_view name) {
       fmt::format_to(out,
                      ",\n"
-                     R"({{"ph":"X","name":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f})",
-                     as_json(name), process, process + 1 + static_cast<int>(event.lane),
-                     static_cast<double>(event.start - origin) / 1000,
+                     R"({{"ph":"X","name":"{}",{},"dur":{:.3f})",
+                     as_json(name), place(own, event.lane, event.start - origin),
                      static_cast<double>(event.length) / 1000);
       if (event.lane == Lane::collectives) {
-        fmt::format_to(out, R"(,"args":{{"bytes sent":{},"bytes received":{}}})",
-                       event.traffic.sent, event.traffic.received);
+        fmt::format_to(out, R"(,"args":{{"bytes sent":{},"bytes received":{})", event.traffic.sent,
+                       event.traffic.received);
+        if (event.peers.to >= 0) fmt::format_to(out, R"(,"to rank":{})", event.peers.to);
+        if (event.peers.from >= 0) fmt::format_to(out, R"(,"from rank":{})", event.peers.from);
+        json += '}';
       }
       json += '}';
     };
@@ -75,7 +119,7 @@ std::string to_perfetto(const std::map<int, Recording>& recordings) {
     }
     for (const Event& gap : gaps_between_calls(recording)) write(gap, "compute");
   }
-  return json + "\n]}\n";
+  return json + arrows(recordings, origin) + "\n]}\n";
 }
 
 }  // namespace lockstep::detail::trace

@@ -24,6 +24,15 @@ struct Traffic {
   static auto fields(auto& self) { return std::tie(self.sent, self.received); }
 };
 
+/// Of a send or a receive: the world ranks at the other end, or -1, and the group's id.
+struct Peers {
+  int to = -1;
+  int from = -1;
+  std::uint64_t group = 0;
+
+  static auto fields(auto& self) { return std::tie(self.to, self.from, self.group); }
+};
+
 /// Times are nanoseconds of the wall clock, and names are indices.
 struct Event {
   std::uint32_t name = 0;
@@ -32,9 +41,11 @@ struct Event {
   std::int64_t length = 0;
   Traffic traffic;
   bool is_nested = false;  ///< Within another of its thread.
+  Peers peers;
 
   static auto fields(auto& self) {
-    return std::tie(self.name, self.lane, self.start, self.length, self.traffic, self.is_nested);
+    return std::tie(self.name, self.lane, self.start, self.length, self.traffic, self.is_nested,
+                    self.peers);
   }
 };
 

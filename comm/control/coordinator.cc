@@ -7,6 +7,7 @@
 
 #include <fmt/format.h>
 
+#include "base/os/signals.h"
 #include "base/text.h"
 
 namespace lockstep::detail {
@@ -25,9 +26,11 @@ std::string name_origin(const Hello& hello) {
 
 }  // namespace
 
-Coordinator::Coordinator(int world_size, bool supervised, std::string owner, Actions actions)
+Coordinator::Coordinator(int world_size, bool supervised, std::string owner, Actions actions,
+                         std::string advice)
     : supervised_(supervised),
       owner_(std::move(owner)),
+      advice_(std::move(advice)),
       actions_(std::move(actions)),
       ranks_(world_size),
       positions_(world_size) {}
@@ -149,7 +152,9 @@ void Coordinator::exited(int rank, int wait_status) {
           fmt::format(
               "{} was killed by {}{}", process, name_signal(signal),
               signal == SIGKILL ? ". If nobody sent that, it may have run out of memory." : ""),
-          {rank}});
+          {rank},
+          false,
+          is_stop_signal(signal) ? signal : 0});
   } else if (const int status = WEXITSTATUS(wait_status); status != 0) {
     fail({status == 2 ? ErrorKind::input : ErrorKind::exited,
           fmt::format("{} exited with status {}", process, status),
@@ -160,6 +165,17 @@ void Coordinator::exited(int rank, int wait_status) {
   } else if (stage != Stage::finished) {
     fail({ErrorKind::exited, fmt::format("{} exited in mid-job, with status 0", process), {rank}});
   }
+}
+
+// Once a rank has joined, its heartbeats tell.
+void Coordinator::suspended(int rank, Seconds length) {
+  if (ranks_[rank].stage != Stage::expected) return;
+  fail(
+      {ErrorKind::unresponsive,
+       fmt::format("rank {} is unresponsive: it has not joined the job, and has been suspended for "
+                   "{}. If that is meant, set LOCKSTEP_HEARTBEAT_LIMIT=0.",
+                   rank, name_duration(length)),
+       {rank}});
 }
 
 void Coordinator::tick(Seconds elapsed) {
@@ -200,10 +216,10 @@ void Coordinator::check_arrivals() {
     message +=
         "\nCheck that the rest were started, with the same address, port and LOCKSTEP_TOKEN. If "
         "they are only slow, raise LOCKSTEP_START_TIMEOUT.";
-    fail({ErrorKind::startup, message, missing});
+    fail({ErrorKind::startup, message + advice_, missing});
   } else if (waited >= absence_warning && !std::exchange(warned_of_absence_, true)) {
-    actions_.warn(
-        fmt::format("still waiting for {} of {} to join", name_ranks(missing), world_size()));
+    actions_.warn(fmt::format("still waiting for {} of {} to join{}", name_ranks(missing),
+                              world_size(), advice_.empty() ? "" : "." + advice_));
   }
 }
 

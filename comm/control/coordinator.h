@@ -25,8 +25,10 @@ class Coordinator {
   };
 
   /// If `supervised`, it runs in the launcher, which will say how each rank's process ended.
-  /// `owner` names the process that it runs in.
-  Coordinator(int world_size, bool supervised, std::string owner, Actions actions);
+  /// `owner` names the process that it runs in. `advice` is added to its complaints about ranks
+  /// that do not arrive.
+  Coordinator(int world_size, bool supervised, std::string owner, Actions actions,
+              std::string advice = "");
 
   /// Whether `rank` has been in this job and has gone.
   bool is_over_for(int rank) const;
@@ -40,6 +42,7 @@ class Coordinator {
   void receive(int rank, const Message& message);
   void disconnected(int rank);
   void exited(int rank, int wait_status);
+  void suspended(int rank, Seconds length);
   void tick(Seconds elapsed);
 
   /// Does nothing if the job has already failed.
@@ -83,6 +86,7 @@ class Coordinator {
 
   bool supervised_;
   std::string owner_;
+  std::string advice_;
   Actions actions_;
   std::vector<Rank> ranks_;
   Seconds now_{};

@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/os/console.h"
+#include "base/os/signals.h"
 #include "base/wire.h"
 #include "comm/control/diagnosis.h"
 
@@ -23,22 +24,29 @@ Seconds bounded(Seconds patience) {
 // A forked child's copy would keep the connection open, and hide this process's death.
 std::atomic<int> socket_to_close_in_child = -1;
 
-void close_after_fork(int fd) {
-  static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { ::close(socket_to_close_in_child.exchange(-1)); });
-  if (registered == 0) socket_to_close_in_child = fd;
-}
-
 }  // namespace
 
 Link::Link(Descriptor socket, const Settings& settings, Hooks hooks)
     : settings_(settings), hooks_(std::move(hooks)) {
-  close_after_fork(socket.get());
+  static const int registered = pthread_atfork(nullptr, nullptr, [] {
+    ++forks;
+    ::close(socket_to_close_in_child.exchange(-1));
+  });
+  if (registered == 0) socket_to_close_in_child = socket.get();
   connection_ = loop_.adopt(std::move(socket), member_frame_limit,
                             {.on_frame = [this](std::string_view frame) { receive(frame); },
                              .on_closed = [this] { lose_server(); }});
   loop_.every(Seconds(0.1), [this](Seconds elapsed) { tick(elapsed); });
   loop_.run_in_background();
+}
+
+void Link::check_not_inherited() const {
+  if (!is_inherited()) return;
+  bad_argument(
+      "this process is a fork of rank {}, and not the rank itself, so it cannot use the job's "
+      "groups "
+      "or store. Pass its result to the rank, and let that make the call",
+      settings_.rank);
 }
 
 Started Link::await_start() {
@@ -56,6 +64,7 @@ void Link::await_all_ready() {
 }
 
 Reply Link::request(Request request, std::optional<Seconds> patience) {
+  check_not_inherited();
   std::unique_lock lock(mutex_);
   const std::uint64_t id = request.id = ++requests_;
   const auto settled = [&] { return failure_ || closed_ || replies_.contains(id); };
@@ -71,6 +80,7 @@ Reply Link::request(Request request, std::optional<Seconds> patience) {
 }
 
 Error Link::fail(const Failure& failure) {
+  if (is_inherited()) return failure.error();
   post(failure);
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return failure_ || closed_; });
@@ -101,7 +111,7 @@ void Link::close() {
     if (std::exchange(closed_, true)) return;
     changed_.notify_all();
   }
-  close_after_fork(-1);
+  socket_to_close_in_child = -1;
   // In turn, so that what was posted before is sent.
   loop_.post(
       [this] { close_once_sent(std::chrono::steady_clock::now() + std::chrono::seconds(1)); });
@@ -119,6 +129,7 @@ void Link::close_once_sent(std::chrono::steady_clock::time_point deadline) {
 }
 
 void Link::post(Message message) {
+  if (is_inherited()) return;
   loop_.post([this, message = std::move(message)] { connection_->send(encode_message(message)); });
 }
 
@@ -164,13 +175,13 @@ void Link::tick(Seconds elapsed) {
 }
 
 void Link::lose_server() {
-  close_after_fork(-1);
+  socket_to_close_in_child = -1;
   {
     const std::scoped_lock lock(mutex_);
     if (dismissed_) return;
   }
   // The launcher is dead. The kernel ends its own children, but not a rank inside a shell script.
-  if (settings_.supervised) kill(getpid(), SIGKILL);
+  if (settings_.supervised) die_of(SIGKILL);
   accept_failure({ErrorKind::vanished, explain_vanishing("rank 0, which holds the store,"), {0}});
 }
 

@@ -44,6 +44,11 @@ class Link {
 
   const Settings& settings() const { return settings_; }
 
+  /// Whether this process is a fork of the rank. It then has a copy of the link, but not its
+  /// thread, and must leave the rank's sockets and shared memory alone.
+  bool is_inherited() const { return forks_before_ != forks.load(std::memory_order_relaxed); }
+  void check_not_inherited() const;
+
   /// Sends it, and waits for nothing.
   void post(Message message);
 
@@ -70,6 +75,9 @@ class Link {
   void accept_failure(const Failure& failure);
   Error deliver(const Failure& failure);
 
+  static inline std::atomic<int> forks = 0;  ///< Behind this process. Cheaper to read than its pid.
+
+  int forks_before_ = forks;
   Settings settings_;
   Hooks hooks_;
   EventLoop loop_;

@@ -15,7 +15,7 @@ namespace lockstep::detail {
 
 /// Changes whenever a message does. Ranks of different protocols are refused, so every version
 /// keeps the start of Hello, all of Failure, and their places in Message.
-inline constexpr std::string_view protocol_name = "lockstep/1";
+inline constexpr std::string_view protocol_name = "lockstep/2";
 
 /// The largest frames: before a connection has shown its token, and after.
 inline constexpr std::size_t stranger_frame_limit = 4096;

@@ -50,7 +50,8 @@ Server::Server(Descriptor listener, const Settings& settings, Events events)
                    {.send = [this](int rank, const Message& message) { send(rank, message); },
                     .started = [this] { announce_start(); },
                     .failed = events_.failed,
-                    .warn = events_.warn}),
+                    .warn = events_.warn},
+                   settings.advice),
       values_([this](int rank, const Reply& reply) { send(rank, reply); }) {
   loop_.on_readable(listener_.get(), [this] {
     accept();
@@ -67,6 +68,10 @@ Server::~Server() {
 
 void Server::report_exit(int rank, int wait_status) {
   loop_.post([this, rank, wait_status] { coordinator_.exited(rank, wait_status); });
+}
+
+void Server::report_suspension(int rank, Seconds length) {
+  loop_.post([this, rank, length] { coordinator_.suspended(rank, length); });
 }
 
 void Server::fail(const Failure& failure) {

@@ -18,6 +18,7 @@ class Server {
     std::string token;
     std::string job;
     bool supervised = false;  ///< It runs in the launcher, not in rank 0.
+    std::string advice;       ///< To give if ranks do not arrive.
   };
 
   /// Called on the server's thread.
@@ -33,6 +34,7 @@ class Server {
 
   /// What only the launcher can know.
   void report_exit(int rank, int wait_status);
+  void report_suspension(int rank, Seconds length);
   void fail(const Failure& failure);
 
   /// The job's failure, once everything reported so far has been taken into account.

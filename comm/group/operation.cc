@@ -91,6 +91,12 @@ trace::Traffic traffic_of(const Operation& call) {
   return traffic;
 }
 
+trace::Peers peers_of(const Operation& call) {
+  const std::vector<int>& ranks = call.group->world_ranks;
+  return {call.sends() ? ranks[call.to] : -1, call.receives() ? ranks[call.from] : -1,
+          call.group->id};
+}
+
 std::string describe(const ConstBuffer& buffer) {
   return fmt::format("{}{}", to_string(buffer.dtype()), to_string(buffer.shape()));
 }

@@ -107,6 +107,8 @@ struct Operation {
 /// As if each part went straight to its receiver, and an all-reduce in slices.
 trace::Traffic traffic_of(const Operation& call);
 
+trace::Peers peers_of(const Operation& call);
+
 /// Such as "float32[2, 3]".
 std::string describe(const ConstBuffer& buffer);
 

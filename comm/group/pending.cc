@@ -14,7 +14,8 @@ Pending& Pending::operator=(Pending&& other) noexcept {
 }
 
 Pending::~Pending() {
-  if (session_ && std::uncaught_exceptions() > exceptions_at_start_ &&
+  if (!session_ || session_->link().is_inherited()) return;
+  if (std::uncaught_exceptions() > exceptions_at_start_ &&
       !session_->executor().ends_within(ticket_, Seconds(0.25))) {
     session_->abandon();
   }
@@ -22,7 +23,7 @@ Pending::~Pending() {
 }
 
 void Pending::wait_quietly() const noexcept {
-  if (!session_) return;
+  if (!session_ || session_->link().is_inherited()) return;
   session_->executor().wait(ticket_);
   try {
     if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
@@ -36,6 +37,10 @@ void Pending::wait() const {
   if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
 }
 
-bool Pending::done() const { return !session_ || session_->executor().ends_within(ticket_, {}); }
+bool Pending::done() const {
+  if (!session_) return true;
+  session_->link().check_not_inherited();
+  return session_->executor().ends_within(ticket_, {});
+}
 
 }  // namespace lockstep

@@ -48,6 +48,7 @@ void Session::connect(
 }
 
 void Session::begin_call() {
+  link().check_not_inherited();
   ++calls;
   if (before_each_call) before_each_call();
   if (abandoned_) link().fail(abandonment());
@@ -72,6 +73,7 @@ Executor::Ticket Session::start(const Operation& operation) {
 }
 
 void Session::wait(Executor::Ticket ticket) {
+  link().check_not_inherited();
   const trace::Span span("await", trace::Lane::compute);
   if (const std::exception_ptr failure = executor_.wait(ticket)) {
     failure_was_seen = true;
@@ -99,7 +101,7 @@ void Session::execute(const Operation& operation) {
   link().throw_if_failed();
   if (abandoned_) throw abandonment().error();
   Phase phase(operation.name(), trace::Lane::collectives);
-  if (phase.is_recorded()) phase.set_traffic(traffic_of(operation));
+  if (phase.is_recorded()) phase.describe(traffic_of(operation), peers_of(operation));
   if (operation.handover) operation.handover->hold_up(gpu::Stream::comm);
   if (operation.sends() && operation.to == operation.group->rank) {
     transfer(operation.in, operation.out, gpu::Stream::comm);
@@ -133,6 +135,7 @@ Error Session::explain(const std::exception& error, const std::string& activity)
 
 std::shared_ptr<const Membership> Session::group_of(std::vector<int> world_ranks,
                                                     std::source_location where) {
+  link().check_not_inherited();
   const std::scoped_lock lock(groups_mutex_);
   if (const auto known = groups_.find(world_ranks); known != groups_.end()) return known->second;
   auto group = std::make_shared<const Membership>(world_ranks, world_->rank);
@@ -146,6 +149,7 @@ std::shared_ptr<const Membership> Session::group_of(std::vector<int> world_ranks
 
 Error Session::fail(const std::exception_ptr& cause) {
   failure_was_seen = true;
+  if (link().is_inherited()) return outcome_.emplace(control_.fail(cause, ""));
   const Position position = ledger_.position();
   if (!position.in_call() || options_.check_signatures) return control_.fail(cause, "");
   // A backend that is sent more than it expects may throw on a thread of its own.
@@ -156,7 +160,7 @@ Error Session::fail(const std::exception_ptr& cause) {
 }
 
 std::optional<Error> Session::leave() {
-  if (std::exchange(left_, true)) return outcome_;
+  if (std::exchange(left_, true) || link().is_inherited()) return outcome_;
   if (abandoned_) link().fail(abandonment());
   executor_.stop();
   // Nobody is told that this rank has finished while its GPU still owes them data.

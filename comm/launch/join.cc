@@ -8,6 +8,7 @@
 
 #include "base/errors.h"
 #include "base/os/console.h"
+#include "base/os/signals.h"
 
 namespace lockstep::detail {
 namespace {
@@ -66,6 +67,8 @@ void watch_for_uncaught_exceptions() {
 void leave_at_exit() { on_exit(handle_exit, nullptr); }
 
 std::shared_ptr<Session> join(const Placement& placement, const JobOptions& options) {
+  reserve_standard_streams();
+  heed_signals_as_pid_1();
   watch_for_uncaught_exceptions();
   joined().pid = getpid();
   set_failure_printed(false);
@@ -78,8 +81,12 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
 
   const Link::Settings settings{placement.rank, options.heartbeat_limit, options.slow_warning,
                                 placement.supervised()};
-  auto session = std::make_shared<Session>(rendezvous(placement, options), settings,
-                                           placement.world_size, options);
+  // In a forked child the destructor would wait for threads that only the parent has.
+  const std::shared_ptr<Session> session(
+      new Session(rendezvous(placement, options), settings, placement.world_size, options),
+      [](Session* ending) {
+        if (!ending->link().is_inherited()) delete ending;
+      });
   joined().session = session;
   return session;
 }

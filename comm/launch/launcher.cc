@@ -11,12 +11,14 @@
 
 #include "base/errors.h"
 #include "base/os/console.h"
+#include "base/os/orphans.h"
 #include "base/os/process.h"
 #include "base/os/signals.h"
 #include "base/text.h"
 #include "comm/control/server.h"
 #include "comm/group/backend.h"
 #include "comm/launch/output.h"
+#include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
 
 namespace lockstep::detail {
@@ -29,14 +31,10 @@ constexpr Seconds grace_once_noticed{30};
 
 constexpr int launcher_itself = -1;
 
-/// A signal that the launcher was told to ignore, as by nohup, stays ignored.
-std::vector<int> heeded(std::vector<int> signals) {
-  std::erase_if(signals, [](int signal) {
-    struct sigaction action{};
-    sigaction(signal, nullptr, &action);
-    return action.sa_handler == SIG_IGN;
-  });
-  return signals;
+bool is_ignored(int signal) {
+  struct sigaction action{};
+  sigaction(signal, nullptr, &action);
+  return action.sa_handler == SIG_IGN;
 }
 
 /// Each rank costs the launcher five descriptors.
@@ -53,10 +51,12 @@ class Launcher {
   explicit Launcher(const LaunchPlan& plan) : plan_(plan), ranks_(plan.world_size) {}
 
   LaunchResult run() {
-    loop_.on_signals({SIGCHLD}, [this](int) { reap(); });
-    loop_.on_signals(heeded({stop_signals.begin(), stop_signals.end()}),
-                     [this](int signal) { stop(signal); });
-    loop_.on_signals(sigpipe_if_heeded_, [](int) {});  // The write that raised it fails too.
+    loop_.on_signals({SIGCHLD}, [this](int) {
+      reap();
+      orphans_.reap();
+    });
+    loop_.on_signals(stop_signals_to_handle(), [this](int signal) { stop(signal); });
+    if (heeds_sigpipe_) loop_.on_signals({SIGPIPE}, [](int) {});  // The write fails too.
     loop_.every(Seconds(0.05), [this](Seconds elapsed) { tick(elapsed); });
 
     Descriptor listener = listen_tcp("127.0.0.1", 0);
@@ -88,6 +88,7 @@ class Launcher {
     std::deque<LineReader> streams;
     std::unique_ptr<Process> process;
     std::optional<int> status;
+    Seconds suspended_for{};
     bool noticed = false;
     bool promised_to_stop = false;
   };
@@ -124,6 +125,7 @@ class Launcher {
     command.environment["LOCKSTEP_RANK"] = std::to_string(index);
     rank.process = std::make_unique<Process>(command, index == 0 ? STDIN_FILENO : -1, out.get(),
                                              err ? err.get() : out.get());
+    orphans_.leave_alone(rank.process->pid());
   }
 
   void emit(int rank, int fd, std::string_view lines) {
@@ -138,13 +140,14 @@ class Launcher {
   /// may not cut short the ranks' saving.
   void lose_output(int fd) {
     if (stop_signal_) return;
-    const bool pipe_broke = errno == EPIPE && !sigpipe_if_heeded_.empty();
+    const bool pipe_broke = errno == EPIPE && heeds_sigpipe_;
     const std::string reason = last_system_error();
     if (pipe_broke && std::ranges::all_of(ranks_, &Rank::promised_to_stop)) {
       stop(SIGTERM);
     } else if (pipe_broke) {
-      std::signal(SIGPIPE, SIG_DFL);
-      std::raise(SIGPIPE);
+      ranks_.clear();
+      orphans_.end_all();
+      die_of(SIGPIPE);
     } else if (fd == STDOUT_FILENO) {
       server_->fail({ErrorKind::stopped, "cannot write to standard output: " + reason});
     }
@@ -203,7 +206,10 @@ class Launcher {
       server_->fail(
           {ErrorKind::stopped, "the job missed its deadline of " + name_duration(*plan_.deadline)});
     }
-    if (!failure_) return;
+    if (!failure_) {
+      look_for_suspended_ranks(elapsed);
+      return;
+    }
     failed_for_ += elapsed;
     if (failed_for_ > grace_while_unaware + Seconds(0.5)) report();
     for (Rank& rank : ranks_) {
@@ -213,14 +219,26 @@ class Launcher {
     }
   }
 
+  /// A rank sends no heartbeat until it has joined, but its parent can see that it is suspended.
+  void look_for_suspended_ranks(Seconds elapsed) {
+    for (int index = 0; index < plan_.world_size && heartbeat_limit_ > Seconds::zero(); ++index) {
+      Rank& rank = ranks_[index];
+      rank.suspended_for = rank.process->is_suspended() ? rank.suspended_for + elapsed : Seconds();
+      if (rank.suspended_for >= heartbeat_limit_)
+        server_->report_suspension(index, heartbeat_limit_);
+    }
+  }
+
   /// Comes after the ranks' last words, so that the cause is the last thing on the screen.
   void report() {
     if (failure_ && !std::exchange(reported_, true)) say(failure_->message);
   }
 
   const LaunchPlan& plan_;
-  const std::vector<int> sigpipe_if_heeded_ = heeded({SIGPIPE});
+  const Seconds heartbeat_limit_ = resolve_heartbeat_limit(plan_.heartbeat_limit);
+  const bool heeds_sigpipe_ = !is_ignored(SIGPIPE);
   EventLoop loop_;
+  Orphans orphans_;  ///< Before the ranks, so that it ends after them.
   LineWriter writer_;
   std::vector<Rank> ranks_;
   std::unique_ptr<Server> server_;
@@ -242,6 +260,7 @@ lockstep::LaunchResult lockstep::launch_job(const LaunchPlan& plan) {
     bad_input("the world size must be from 1 to {} on one host, not {}", most_local_ranks,
               plan.world_size);
   }
+  reserve_standard_streams();
   allow_descriptors_for(plan.world_size);
   std::fflush(nullptr);
   try {

@@ -6,6 +6,7 @@
 #include "base/os/process.h"
 #include "base/text.h"
 #include "comm/launch/settings.h"
+#include "comm/net/sockets.h"
 
 namespace lockstep::detail {
 namespace {
@@ -30,8 +31,17 @@ bool all_are_local(const Placement& placement, const char* local_size) {
   return placement.world_size == 1 || variable(local_size) == std::to_string(placement.world_size);
 }
 
-std::string without_brackets(const std::string& host) {
-  return host.starts_with('[') && host.ends_with(']') ? host.substr(1, host.size() - 2) : host;
+/// No lookup could find a malformed address, so trying until the start timeout would be in vain. A
+/// job on one host makes no lookup, and takes anything.
+std::string master_address(const Placement& placement) {
+  const std::string given = required("MASTER_ADDR", placement);
+  const bool has_brackets = given.starts_with('[') && given.ends_with(']');
+  std::string host = has_brackets ? given.substr(1, given.size() - 2) : given;
+  if (placement.one_host || is_well_formed(host)) return host;
+  bad_input(
+      "MASTER_ADDR must be just a host's name or address, such as node1, 10.0.0.1 or ::1, not {}. "
+      "The port goes in MASTER_PORT",
+      quote(given));
 }
 
 /// Slurm names the nodes and the job, which is enough to choose an address and a port.
@@ -41,9 +51,8 @@ void meet_at_master(Placement& placement) {
   const auto job = parse_number<std::uint64_t>(variable("SLURM_JOB_ID").value_or(""));
   const auto step = parse_number<std::uint64_t>(variable("SLURM_STEP_ID").value_or(""));
   placement.place = MeetingPlace::rank_zero;
-  placement.host = nodes && !variable("MASTER_ADDR")
-                       ? first_node(*nodes)
-                       : without_brackets(required("MASTER_ADDR", placement));
+  placement.host =
+      nodes && !variable("MASTER_ADDR") ? first_node(*nodes) : master_address(placement);
   // Below the ports that Linux hands out by itself, and apart for the steps of one job.
   placement.port = job && !variable("MASTER_PORT")
                        ? static_cast<int>(20000 + ((*job * 37 + step.value_or(0)) % 9000))

@@ -52,7 +52,8 @@ class Search {
                                                           port, deadline_);
     send_hello(socket);
     auto server = std::make_unique<Server>(
-        std::move(listener), Server::Settings{placement_.world_size, hello_.token, hello_.job},
+        std::move(listener),
+        Server::Settings{placement_.world_size, hello_.token, hello_.job, false, why_unreachable()},
         Server::Events{
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
             .warn = lockstep::print_warning});
@@ -84,11 +85,28 @@ class Search {
     return fmt::format("{} port {}", placement_.host, placement_.port);
   }
 
+  /// Some Kubernetes operators tell rank 0 "localhost", and the others its real name. So a loopback
+  /// address alone does not show that all ranks are here. But without a token, it is safer to act
+  /// so.
+  bool listens_on_loopback() const {
+    return is_loopback(host_) && (placement_.one_host || placement_.token.empty());
+  }
+
+  std::string why_unreachable() const {
+    if (!uses_local_socket() && !listens_on_loopback()) return "";
+    if (placement_.one_host)
+      return " No other host can reach rank 0, because its launcher says that all ranks are local.";
+    return fmt::format(
+        " No other host can reach rank 0, because its MASTER_ADDR is {}. If ranks are on other "
+        "hosts, give rank 0 its real address, or give all ranks a LOCKSTEP_TOKEN.",
+        host_);
+  }
+
   Descriptor listen() const {
     try {
       if (uses_local_socket()) return listen_local(local_name());
       // A name may mean 127.0.1.1 here and a real interface elsewhere, so it cannot be bound.
-      return listen_tcp(is_loopback(host_) ? host_ : "",
+      return listen_tcp(listens_on_loopback() ? host_ : "",
                         placement_.place == MeetingPlace::torch_agent ? 0 : placement_.port);
     } catch (const std::system_error& error) {
       throw Error(ErrorKind::startup,

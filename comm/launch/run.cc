@@ -6,6 +6,7 @@
 #include "base/errors.h"
 #include "base/os/console.h"
 #include "base/os/process.h"
+#include "base/os/signals.h"
 #include "base/text.h"
 #include "comm/launch/join.h"
 #include "comm/launch/settings.h"
@@ -34,6 +35,7 @@ bool is_worth_a_restart(const LaunchResult& result) {
 
 int launch_self(int argc, char** argv, const JobOptions& options) {
   LaunchPlan plan{own_executable(), {argv, argv + argc}, world_size_to_start(options)};
+  plan.heartbeat_limit = options.heartbeat_limit;
   for (int restarts = 0;; ++restarts) {
     plan.environment["LOCKSTEP_RESTARTS"] = std::to_string(restarts);
     const LaunchResult result = launch_job(plan);
@@ -65,13 +67,22 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
         const JobOptions& defaults) {
   std::optional<detail::Placement> placement;
   JobOptions options;
+  detail::reserve_standard_streams();  // Before CUDA's driver opens anything.
+  detail::heed_signals_as_pid_1();
   try {
     detail::check_not_joined();
     placement = detail::find_placement();
     const detail::JobFlags flags = detail::find_job_flags(argc, argv);
     options = detail::resolve_options(defaults, flags);
-    if (placement && flags.contains("--world-size") &&
-        options.world_size != placement->world_size) {
+    // Another launcher's single task, as in `srun --gpus 3 trainer --world-size 3`, is only a place
+    // to start the ranks from.
+    const bool is_sized = flags.contains("--world-size");
+    if (placement && placement->world_size == 1 && !placement->supervised() &&
+        ((is_sized && options.world_size > 1) || options.max_restarts > 0)) {
+      if (!is_sized) options.world_size = 1;
+      placement.reset();
+    }
+    if (placement && is_sized && options.world_size != placement->world_size) {
       detail::bad_input("--world-size {} conflicts with the world size of {} from {}; leave it out",
                         options.world_size, placement->world_size, placement->launcher);
     }
@@ -85,6 +96,8 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
   } catch (const Error& error) {
     return refuse(error);
   }
+  if (placement && placement->rank == 0)
+    std::ranges::for_each(detail::find_repeated_job_flags(argc, argv), print_warning);
   try {
     return placement ? detail::run_rank(*placement, options, body)
                      : detail::launch_self(argc, argv, options);

@@ -47,10 +47,9 @@ void override_switch(const char* name, bool& value) {
   if (const auto text = variable(name)) value = parse_whole(name, *text, 0, 1) == 1;
 }
 
-}  // namespace
-
-JobFlags find_job_flags(int argc, const char* const* argv) {
-  JobFlags flags;
+/// In the order given.
+std::vector<std::pair<std::string, std::string>> job_flags_in(int argc, const char* const* argv) {
+  std::vector<std::pair<std::string, std::string>> flags;
   for (int i = 1; i < argc; ++i) {
     const std::string_view argument = argv[i];
     if (argument == "--") break;
@@ -58,9 +57,35 @@ JobFlags find_job_flags(int argc, const char* const* argv) {
     const std::string name(argument.substr(0, equals));
     if (name != "--world-size" && name != "--backend" && name != "--timeout") continue;
     if (equals == std::string_view::npos && i + 1 == argc) bad_input("{} needs a value", argument);
-    flags[name] = equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1);
+    flags.emplace_back(name,
+                       equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1));
   }
   return flags;
+}
+
+}  // namespace
+
+JobFlags find_job_flags(int argc, const char* const* argv) {
+  JobFlags flags;
+  for (const auto& [name, value] : job_flags_in(argc, argv)) flags[name] = value;
+  return flags;
+}
+
+std::vector<std::string> find_repeated_job_flags(int argc, const char* const* argv) {
+  const JobFlags last = find_job_flags(argc, argv);
+  std::vector<std::string> warnings;
+  for (const auto& [name, value] : job_flags_in(argc, argv)) {
+    if (value != last.at(name))
+      warnings.push_back(fmt::format("{} is given more than once: {} counts, and not {}", name,
+                                     quote(last.at(name)), quote(value)));
+  }
+  return warnings;
+}
+
+Seconds resolve_heartbeat_limit(Seconds otherwise) {
+  const TimeSetting& setting = time_settings[2];
+  const std::optional<std::string> text = variable(setting.variable);
+  return text ? parse_time(setting.variable, *text, setting) : otherwise;
 }
 
 JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {

@@ -13,8 +13,14 @@ using JobFlags = std::map<std::string, std::string>;
 /// Picks the flags out of a command line, up to a "--", and ignores the rest.
 JobFlags find_job_flags(int argc, const char* const* argv);
 
+/// A warning for each of those flags that was given twice, with different values.
+std::vector<std::string> find_repeated_job_flags(int argc, const char* const* argv);
+
 /// Also checks that the backend can run here. The world size is 0 unless somebody chose one.
 JobOptions resolve_options(JobOptions defaults, const JobFlags& flags = {});
+
+/// LOCKSTEP_HEARTBEAT_LIMIT, or else `otherwise`.
+Seconds resolve_heartbeat_limit(Seconds otherwise);
 
 /// The one that was chosen. Else a rank for each GPU, if the job is to use them. Else one for each
 /// core that this process may use, up to 8.

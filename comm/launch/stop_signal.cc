@@ -3,6 +3,7 @@
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <map>
 
 #include <lockstep/comm/stop_signal.h>
 
@@ -14,9 +15,7 @@
 namespace lockstep {
 namespace {
 
-using detail::stop_signals;
-
-std::array<struct sigaction, stop_signals.size()> earlier_actions;
+std::map<int, struct sigaction> earlier_actions;
 bool is_held = false;
 std::atomic<int> noted = 0;
 std::atomic<double> noted_at = 0;
@@ -30,8 +29,7 @@ void note(int signal) {
     noted = signal;
     std::signal(SIGPIPE, SIG_IGN);  // The same Ctrl-C may have ended the reader of our output.
   } else if (now() - noted_at > 1) {
-    std::signal(signal, SIG_DFL);
-    std::raise(signal);
+    detail::die_of(signal);
   }
 }
 
@@ -43,21 +41,28 @@ StopSignal::StopSignal(Group world) : world_(std::move(world)), last_look_(now()
   struct sigaction action{};
   action.sa_handler = note;
   action.sa_flags = SA_RESTART;
-  for (std::size_t i = 0; i < stop_signals.size(); ++i) {
-    sigaction(stop_signals.at(i), nullptr, &earlier_actions.at(i));
-    if (earlier_actions.at(i).sa_handler != SIG_IGN)
-      sigaction(stop_signals.at(i), &action, nullptr);
+  for (const int signal : detail::stop_signals_to_handle()) {
+    struct sigaction earlier{};
+    sigaction(signal, &action, &earlier);
+    earlier_actions.emplace(signal, earlier);
   }
   detail::session_of(world_).link().post(detail::StopPromise{true});
 }
 
-// After a signal the handler stays, since that signal's twin may still be on its way.
 StopSignal::~StopSignal() {
   is_held = false;
-  if (noted != 0 || agreed_ != 0) return;
-  detail::session_of(world_).link().post(detail::StopPromise{false});
-  for (std::size_t i = 0; i < stop_signals.size(); ++i)
-    sigaction(stop_signals.at(i), &earlier_actions.at(i), nullptr);
+  detail::Link& link = detail::session_of(world_).link();
+  // After a signal the handler stays, since that signal's twin may still be on its way.
+  if (noted == 0 && agreed_ == 0) {
+    link.post(detail::StopPromise{false});
+    for (const auto& [signal, action] : earlier_actions) sigaction(signal, &action, nullptr);
+    earlier_actions.clear();
+  }
+  if (noted != 0 && agreed_ == 0) {
+    link.post(detail::Failure{.kind = ErrorKind::stopped,
+                              .message = "stopped by " + detail::name_signal(noted),
+                              .signal = noted});
+  }
 }
 
 int StopSignal::poll(Group::Where where) {

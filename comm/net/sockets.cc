@@ -1,5 +1,6 @@
 #include "comm/net/sockets.h"
 
+#include <arpa/inet.h>
 #include <ifaddrs.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
@@ -132,6 +133,18 @@ std::optional<std::string> interface_with(const std::string& address) {
     }
   }
   return std::nullopt;
+}
+
+bool is_well_formed(const std::string& host) {
+  std::error_code not_numeric;
+  asio::ip::make_address(host, not_numeric);
+  if (in_addr short_form{}; host.find_first_not_of("0123456789.") == std::string::npos)
+    return inet_aton(host.c_str(), &short_form) != 0;
+  const auto may_be_in_name = [](unsigned char c) {
+    return std::isalnum(c) != 0 || c == '-' || c == '_' || c == '.';
+  };
+  return !not_numeric || (std::ranges::all_of(host, may_be_in_name) &&
+                          ("." + host).find("..") == std::string::npos);
 }
 
 bool is_loopback(const std::string& host) {

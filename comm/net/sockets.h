@@ -24,6 +24,9 @@ int local_port(const Descriptor& socket);
 /// The name of the network interface that has this numeric address, such as "eth0".
 std::optional<std::string> interface_with(const std::string& address);
 
+/// Whether `host` is a numeric address, or has the form of a name. It looks nothing up.
+bool is_well_formed(const std::string& host);
+
 /// Whether `host` is "localhost" or a numeric loopback address.
 bool is_loopback(const std::string& host);
 

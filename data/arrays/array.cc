@@ -34,8 +34,8 @@ std::int64_t count_elements(const Source& source, const std::vector<std::uint64_
           "is cut short or damaged: it is too small for the {} that its header claims", claim));
     }
   }
-  if (bytes > most_data_bytes())
-    source.refuse(fmt::format("has {}, which take over a third of this host's memory", claim));
+  if (const auto excess = too_large(bytes))
+    source.refuse(fmt::format("has {}, which take {}", claim, *excess));
   return static_cast<std::int64_t>(bytes / width);
 }
 

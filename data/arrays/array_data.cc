@@ -1,4 +1,3 @@
-
 #include <algorithm>
 
 #include <fmt/ranges.h>
@@ -12,36 +11,57 @@
 namespace lockstep::detail {
 namespace {
 
-// Values within this of 0 are taken as they are: somebody has scaled them.
+// Values within this of 0 are taken as they are, if they vary at all: somebody has scaled them.
 constexpr float tame = 10;
+constexpr float least_variation = 1e-3F;
 
-Tensor widened(const Tensor& x, DType dtype, const std::string& name) {
-  if (x.elements() * size_of(dtype) > most_data_bytes()) {
-    bad_input("{} has {} values, which as {} take over a third of this host's memory", name,
-              x.elements(), to_string(dtype));
+void check_fits(const Tensor& x, DType dtype, const std::string& name) {
+  if (const auto excess = too_large(x.elements() * size_of(dtype))) {
+    bad_input("{} has {} values, which as {} take {}", name, x.elements(), to_string(dtype),
+              *excess);
   }
-  return cast(x, dtype);
 }
 
-/// As bytes if they are all whole numbers from 0 to 255, else as float32.
-Array read_x(const ArraySet& set, Split split, bool may_become_bytes = true) {
+/// Gives an array's rows as doubles. Rounding to float32 must wait until values are centred, or
+/// large ones that lie close together, such as times, would all become the same.
+class ExactRows {
+ public:
+  explicit ExactRows(const Tensor& x) : x_(x), row_(x.shape()[1]) {}
+
+  /// It lasts until the next call.
+  const std::vector<double>& operator[](std::int64_t row) {
+    copy(x_.select(0, row), View::of(row_));
+    return row_;
+  }
+
+ private:
+  const Tensor& x_;
+  std::vector<double> row_;
+};
+
+/// As bytes if they are all whole numbers from 0 to 255.
+Array read_x(const ArraySet& set, Split split, const DataRequest& request,
+             bool may_become_bytes = true) {
   Array x = set.read(split, Content::inputs);
   if (!x.texts.empty()) bad_input("{} holds strings, but inputs must be numbers", x.name);
   if (set.is_idx() && x.shape.size() == 1)
     bad_input("{} has one axis, as labels do, and so holds no images", x.name);
   if (x.values.dtype() == DType::uint8) return x;
-  if (x.values.dtype() != DType::float32) x.values = widened(x.values, DType::float32, x.name);
-  const std::span values(x.values.data(), x.values.elements());
-  if (const auto bad = std::ranges::find_if(values, [](float v) { return !std::isfinite(v); });
-      bad != values.end()) {
-    const std::int64_t width = x.values.shape()[1];
-    const std::int64_t at = bad - values.begin();
-    bad_input("{} holds a value that is not finite as a float32, at [{}, {}]; fill or drop it",
-              x.name, at / width, at % width);
+  if (request.as_first_release) x.values = cast(x.values, DType::float32);
+  ExactRows rows(x.values);
+  for (std::int64_t row = 0; row < x.items(); ++row) {
+    const std::vector<double>& values = rows[row];
+    const auto bad = std::ranges::find_if_not(
+        values, [](double v) { return std::abs(v) <= std::numeric_limits<float>::max(); });
+    if (bad != values.end()) {
+      bad_input("{} holds a value that is not finite as a float32, at [{}, {}]; fill or drop it",
+                x.name, row, bad - values.begin());
+    }
+    may_become_bytes = may_become_bytes && std::ranges::all_of(values, [](double v) {
+                         return v >= 0 && v <= 255 && v == std::floor(v);
+                       });
   }
-  if (may_become_bytes &&
-      std::ranges::all_of(values, [](float v) { return v >= 0 && v <= 255 && v == std::floor(v); }))
-    x.values = cast(x.values, DType::uint8);
+  if (may_become_bytes) x.values = cast(x.values, DType::uint8);
   return x;
 }
 
@@ -55,7 +75,11 @@ bool is_one_hot(const Tensor& y) {
   return width > 1;
 }
 
-Table read_y(const ArraySet& set, Split split, const Array& x, bool may_be_one_hot) {
+struct TargetTable : Table {
+  std::int64_t one_hot_classes = 0;  ///< If its one column has the class numbers of one-hot rows.
+};
+
+TargetTable read_y(const ArraySet& set, Split split, const Array& x, bool may_be_one_hot) {
   const Array y = set.read(split, Content::targets);
   if (y.items() != x.items()) {
     bad_input(
@@ -63,7 +87,7 @@ Table read_y(const ArraySet& set, Split split, const Array& x, bool may_be_one_h
         "axis must count samples",
         x.name, x.items(), y.name, y.items(), fmt::join(x.shape, ", "), fmt::join(y.shape, ", "));
   }
-  Table table{.name = y.name, .row_numbers = all_rows(y.items())};
+  TargetTable table{{.name = y.name, .row_numbers = all_rows(y.items())}};
   if (!y.texts.empty()) {
     if (std::ssize(y.texts) != y.items())
       bad_input("{} has several strings for each sample, but a label is one", y.name);
@@ -71,8 +95,10 @@ Table read_y(const ArraySet& set, Split split, const Array& x, bool may_be_one_h
     for (const std::string& text : y.texts) column.add_word(text);
     return table;
   }
-  Tensor values = widened(y.values, DType::float64, y.name);
+  check_fits(y.values, DType::float64, y.name);
+  Tensor values = cast(y.values, DType::float64);
   if (may_be_one_hot && is_one_hot(values)) {
+    table.one_hot_classes = values.shape()[1];
     const Tensor classes = argmax(cast(values, DType::float32), 1);
     values = cast(classes.reshape({y.items(), 1}), DType::float64);
   }
@@ -98,16 +124,21 @@ std::vector<Scaling> fit_scalings(const Tensor& x, const RowList& rows) {
     }
     return {{0, static_cast<double>(largest)}};
   }
-  const auto values_of = [&](std::int64_t row) {
-    return std::span(x.data() + (row * width), width);
-  };
+  ExactRows exact(x);
+  const std::vector<double> first = exact[rows.front()];
+  bool varies = false;
   const auto is_tame = [&](std::int64_t row) {
-    return std::ranges::all_of(values_of(row), [](float v) { return std::abs(v) <= tame; });
+    const std::vector<double>& values = exact[row];
+    varies = varies || !std::ranges::equal(values, first, [](double a, double b) {
+               return std::abs(a - b) < least_variation;
+             });
+    return std::ranges::all_of(values, [](double v) { return std::abs(v) <= tame; });
   };
-  if (std::ranges::all_of(rows, is_tame)) return {{}};
+  if (std::ranges::all_of(rows, is_tame) && varies) return {{}};
   std::vector<Spread> spreads(width);
   for (const std::int64_t row : rows) {
-    for (std::int64_t i = 0; i < width; ++i) spreads[i].add(values_of(row)[i]);
+    const std::vector<double>& values = exact[row];
+    for (std::int64_t i = 0; i < width; ++i) spreads[i].add(values[i]);
   }
   std::vector<Scaling> scalings(width);
   std::ranges::transform(spreads, scalings.begin(), &Spread::scaling);
@@ -127,25 +158,29 @@ Tensor encode_inputs(const Preprocessing& preprocessing, Tensor x, const std::st
               width, preprocessing.inputs);
   const std::vector<Scaling>& scalings = preprocessing.scalings;
   if (x.dtype() == DType::uint8 && scalings.size() == 1 && scalings.front().mean == 0) return x;
-  if (x.dtype() != DType::float32) x = widened(x, DType::float32, name);
-  float* value = x.data();
+  check_fits(x, DType::float32, name);
+  const bool is_in_place = x.dtype() == DType::float32;
+  Tensor encoded = is_in_place ? Tensor() : Tensor::empty(x.shape());
+  float* out = (is_in_place ? x : encoded).data();
+  ExactRows rows(x);
   for (std::int64_t row = 0; row < x.shape()[0]; ++row) {
-    for (std::int64_t i = 0; i < width; ++i, ++value) {
-      *value = scalings[scalings.size() == 1 ? 0 : i].apply(*value);
-      if (!std::isfinite(*value)) bad_input("{} holds a value that is too large to scale", name);
+    const std::vector<double>& values = rows[row];
+    for (std::int64_t i = 0; i < width; ++i, ++out) {
+      *out = scalings[scalings.size() == 1 ? 0 : i].apply(values[i]);
+      if (!std::isfinite(*out)) bad_input("{} holds a value that is too large to scale", name);
     }
   }
-  return x;
+  return std::move(is_in_place ? x : encoded);
 }
 
 /// Pixels from 0 to 1 given to a model of bytes, or the reverse, would pass without a word.
 void warn_of_other_range(const Preprocessing& preprocessing, const Array& x, Warnings& warnings) {
-  if (preprocessing.scalings.size() != 1) return;
+  if (preprocessing.scalings.size() != 1 || preprocessing.scalings.front().mean != 0) return;
   const double scale = preprocessing.scalings.front().scale;
-  const double largest = x.values.dtype() == DType::uint8
-                             ? static_cast<float>(std::ranges::max(
-                                   std::span(x.values.data<std::uint8_t>(), x.values.elements())))
-                             : max(x.values);
+  ExactRows rows(x.values);
+  double largest = std::numeric_limits<double>::lowest();
+  for (std::int64_t row = 0; row < x.items(); ++row)
+    largest = std::max(largest, std::ranges::max(rows[row]));
   if (largest > 2 * tame * scale || (scale > 100 && largest <= 1)) {
     warnings.push_back(fmt::format(
         "the values in {} reach {:g}, unlike those of the training data, which are divided by {:g}",
@@ -153,15 +188,33 @@ void warn_of_other_range(const Preprocessing& preprocessing, const Array& x, War
   }
 }
 
+/// A model with one output takes the class numbers of one-hot rows as its target.
+bool takes_one_hot(const Preprocessing& how) { return how.classifies() || how.outputs == 1; }
+
+Samples encode(const Preprocessing& how, Tensor x, const std::string& name, const Table& y,
+               const RowList& rows) {
+  return {encode_inputs(how, std::move(x), name), encode_targets(how, {y, y.columns}, rows)};
+}
+
+Split split_to_test_on(const ArraySet& set) {
+  return set.first_of({Split::test, Split::unnamed, Split::train});
+}
+
+void add_test_samples(const ArraySet& set, Split split, Array x, Data& data) {
+  warn_of_other_range(data.preprocessing, x, data.warnings);
+  const TargetTable y = read_y(set, split, x, takes_one_hot(data.preprocessing));
+  data.test = encode(data.preprocessing, std::move(x.values), x.name, y, all_rows(y.size()));
+}
+
 }  // namespace
 
 Data read_array_data(const DataRequest& request) {
   const ArraySet set(request.path);
   const Split split = set.first_of({Split::train, Split::unnamed});
-  const bool may_classify = request.preprocessing ? request.preprocessing->classifies()
+  const bool may_classify = request.preprocessing ? takes_one_hot(*request.preprocessing)
                                                   : request.classifies.value_or(true);
-  Array x = read_x(set, split);
-  const Table y = read_y(set, split, x, may_classify);
+  Array x = read_x(set, split, request);
+  const TargetTable y = read_y(set, split, x, may_classify);
   // Test inputs with no labels are for --predict, but MNIST's four files belong together.
   const bool has_test = request.test_path || set.has(Split::test, Content::targets) ||
                         (set.is_idx() && set.has(Split::test, Content::inputs));
@@ -179,47 +232,48 @@ Data read_array_data(const DataRequest& request) {
     preprocessing.inputs = x.values.shape()[1];
     preprocessing.scalings = fit_scalings(x.values, training);
     fit_targets(preprocessing, {y, y.columns}, all_rows(x.items()), training,
-                set.is_idx() ? may_classify : request.classifies);
+                set.is_idx() || y.one_hot_classes > 0 ? may_classify : request.classifies);
+    if (y.one_hot_classes > 0) {  // Each column is a class, even one that has no sample here.
+      preprocessing.outputs = y.one_hot_classes;
+      preprocessing.labels.clear();
+      for (const std::int64_t label : all_rows(y.one_hot_classes))
+        preprocessing.labels.push_back(std::to_string(label));
+    }
     if (!preprocessing.classifies()) preprocessing.target = "y";
   } else {
     warn_of_other_range(preprocessing, x, data.warnings);
   }
-  const auto encode = [&](Tensor inputs, const std::string& name, const Table& targets,
-                          const RowList& rows) {
-    return Samples{encode_inputs(preprocessing, std::move(inputs), name),
-                   encode_targets(preprocessing, {targets, targets.columns}, rows)};
-  };
   if (!has_test) {
-    data.test = encode(rows_of(x.values, held), x.name, y, held);
-    data.train = encode(rows_of(x.values, training), x.name, y, training);
+    data.test = encode(preprocessing, rows_of(x.values, held), x.name, y, held);
+    data.train = encode(preprocessing, rows_of(x.values, training), x.name, y, training);
     return data;
   }
-  data.train = encode(std::move(x.values), x.name, y, training);
+  data.train = encode(preprocessing, std::move(x.values), x.name, y, training);
   const ArraySet test_set = request.test_path ? ArraySet(*request.test_path) : set;
-  const Split test = request.test_path
-                         ? test_set.first_of({Split::test, Split::unnamed, Split::train})
-                         : Split::test;
-  Array test_x = read_x(test_set, test);
+  const Split test = request.test_path ? split_to_test_on(test_set) : Split::test;
+  Array test_x = read_x(test_set, test, request);
   if (test_x.shape.size() == x.shape.size() &&
       !std::equal(x.shape.begin() + 1, x.shape.end(), test_x.shape.begin() + 1)) {
     bad_input("a sample is {} values in {}, but {} in {}",
               fmt::join(x.shape.begin() + 1, x.shape.end(), " x "), x.name,
               fmt::join(test_x.shape.begin() + 1, test_x.shape.end(), " x "), test_x.name);
   }
-  warn_of_other_range(preprocessing, test_x, data.warnings);
-  const Table test_y = read_y(test_set, test, test_x, preprocessing.classifies());
-  data.test = encode(std::move(test_x.values), test_x.name, test_y, all_rows(test_y.size()));
+  add_test_samples(test_set, test, std::move(test_x), data);
   return data;
 }
 
-Data read_array_inputs(const DataRequest& request) {
+Data read_array_inputs(const DataRequest& request, bool with_targets) {
   const ArraySet set(request.path);
+  const Split split = split_to_test_on(set);
   // With no preprocessing the dtype decides, so that no sample's prediction depends on the others.
-  Array x = read_x(set, set.first_of({Split::test, Split::unnamed, Split::train}),
-                   request.preprocessing.has_value());
+  Array x = read_x(set, split, request, request.preprocessing.has_value());
   const Scaling plain{0, x.values.dtype() == DType::uint8 ? 255.0 : 1.0};
   Data data{request.preprocessing.value_or(
       Preprocessing{.inputs = x.values.shape()[1], .scalings = {plain}})};
+  if (with_targets) {
+    add_test_samples(set, split, std::move(x), data);
+    return data;
+  }
   warn_of_other_range(data.preprocessing, x, data.warnings);
   data.test.inputs = encode_inputs(data.preprocessing, std::move(x.values), x.name);
   return data;

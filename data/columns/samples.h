@@ -40,24 +40,32 @@ class Spread {
     squares_ += step * (x - mean_);
   }
   std::int64_t count() const { return count_; }
-  Scaling scaling() const {
-    return {mean_, squares_ > 0 ? std::sqrt(squares_ / static_cast<double>(count_)) : 1};
-  }
+  Scaling scaling() const { return {mean_, deviation() > rounding() ? deviation() : 1}; }
 
  private:
+  double deviation() const { return std::sqrt(squares_ / static_cast<double>(count_)); }
+
+  /// A spread this small is the rounding of one value, as between 0.3 and 0.1 + 0.2, and scaling it
+  /// up would make any other value huge. A small value may have been a float32 once. A large one
+  /// that varies so little is more likely a time, or the like.
+  double rounding() const { return std::abs(mean_) * (std::abs(mean_) < 65536 ? 1.2e-7 : 2e-15); }
+
   std::int64_t count_ = 0;
   double mean_ = 0;
   double squares_ = 0;
 };
 
-/// `read_data` and `read_inputs`, for each kind of file. Of arrays only the values count, never
-/// their dtype or layout.
+/// `read_data`, and `read_inputs` or `read_test_data`, for each kind of file. Of arrays only the
+/// values count, never their dtype or layout.
 Data read_array_data(const DataRequest& request);
-Data read_array_inputs(const DataRequest& request);
+Data read_array_inputs(const DataRequest& request, bool with_targets);
 Data read_table_data(const DataRequest& request);
-Data read_table_inputs(const DataRequest& request);
+Data read_table_inputs(const DataRequest& request, bool with_targets);
 
 inline constexpr std::size_t most_classes = 65536;
+
+/// An input this many standard deviations from the training rows' mean gets a warning.
+inline constexpr float far_out = 1000;
 
 /// One column, or several to predict together.
 struct Targets {

@@ -31,6 +31,15 @@ std::string Column::spelling(std::int64_t row) const {
   return is_plain ? known->second : fmt::format("{}", number(row));
 }
 
+Column Column::only(const RowList& rows) const {
+  Column some(name);
+  some.merged_ = merged_;
+  some.spellings_ = spellings_;
+  for (const std::int64_t row : rows)
+    is_number(row) ? some.add_number(number(row)) : some.add_word(word(row).text);
+  return some;
+}
+
 void Table::refuse_cell(std::int64_t row, const Column& column, std::string_view problem) const {
   bad_input("{}, row {}{} {}", name, row_numbers[row],
             column.name.empty() && columns.size() == 1 ? "" : ", column " + quote(column.name),

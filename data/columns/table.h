@@ -11,6 +11,9 @@
 
 namespace lockstep::detail {
 
+/// Positions in a table or an array, ascending.
+using RowList = std::vector<std::int64_t>;
+
 /// Each cell is a number or a word, in eight bytes: a word is a NaN that holds its index.
 class Column {
  public:
@@ -43,6 +46,9 @@ class Column {
   /// Two spellings of one number, such as "'1.1' and '1.10'", or else nothing.
   const std::string& merged_spellings() const { return merged_; }
 
+  /// As if it had never had the other rows.
+  Column only(const RowList& rows) const;
+
   std::string name;
 
  private:
@@ -68,9 +74,6 @@ struct Table {
   [[noreturn]] void refuse_cell(std::int64_t row, const Column& column,
                                 std::string_view problem) const;
 };
-
-/// Positions in a table or an array, ascending.
-using RowList = std::vector<std::int64_t>;
 
 RowList all_rows(std::int64_t count);
 

@@ -120,8 +120,12 @@ Tensor encode_targets(const Preprocessing& preprocessing, const Targets& targets
     if (*out++ >= 0) continue;
     targets.table.refuse_cell(
         row, column,
-        fmt::format("has the label {}, but the model's labels are {}", quote(column.spelling(row)),
-                    list_some(preprocessing.labels)));
+        fmt::format(
+            "has the label {}, but the model's labels are {}{}", quote(column.spelling(row)),
+            list_some(preprocessing.labels),
+            column.is_number(row) && read_number(preprocessing.labels.back())
+                ? ". If the target is an amount and not a class, train with --task regression"
+                : ""));
   }
   return classes;
 }

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
+#include <fstream>
+#include <sstream>
 
 #include <nlohmann/json.hpp>
 
@@ -34,8 +35,7 @@ std::optional<std::string_view> why_foreign(std::string_view start) {
 
 }  // namespace
 
-void write_safetensors(const NamedArrays& arrays, const Metadata& metadata,
-                       const std::function<void(std::string_view)>& write) {
+std::string safetensors_header(const NamedArrays& arrays, const Metadata& metadata) {
   json header{{"__metadata__", metadata}};
   std::size_t end = 0;
   for (const auto& [name, array] : arrays) {
@@ -46,7 +46,12 @@ void write_safetensors(const NamedArrays& arrays, const Metadata& metadata,
   }
   std::string text = header.dump(-1, ' ', false, json::error_handler_t::replace);
   text.resize(((text.size() + 8 + 63) / 64 * 64) - 8, ' ');
-  write(wire::encode<std::uint64_t>(text.size()) + text);
+  return wire::encode<std::uint64_t>(text.size()) + text;
+}
+
+void write_safetensors(const NamedArrays& arrays, const Metadata& metadata,
+                       const std::function<void(std::string_view)>& write) {
+  write(safetensors_header(arrays, metadata));
   for (const auto& [name, array] : arrays)
     write({static_cast<const char*>(array.data()), array.bytes()});
 }
@@ -58,13 +63,38 @@ void save_safetensors(const std::filesystem::path& path, const NamedArrays& arra
   file.commit();
 }
 
-Safetensors::Safetensors(std::string file, std::string_view bytes) : file_(std::move(file)) {
-  if (const auto reason = why_foreign(bytes)) refuse(*reason);
-  const auto length = wire::read<std::uint64_t>(bytes);
-  if (length > bytes.size() || length > longest_header)
+Safetensors::Safetensors(std::string file, std::string_view bytes)
+    : file_(std::move(file)), bytes_(bytes) {
+  parse(bytes, bytes.size());
+}
+
+Safetensors::Safetensors(const std::filesystem::path& path) : file_(path) {
+  InputFile file(path);
+  std::string start = file.read_string(16);
+  if (const auto reason = why_foreign(start)) refuse(*reason);
+  const auto length = wire::decode<std::uint64_t>(start.substr(0, 8));
+  start += file.read_string(std::min<std::uint64_t>(length, longest_header));
+  std::error_code ignored;
+  if (file.capacity() == std::filesystem::file_size(path, ignored)) {
+    stream_ = std::make_shared<std::ifstream>(path, std::ios::binary);
+    parse(start, file.capacity());
+    return;
+  }
+  // It is gzipped, and so cannot be read from the middle.
+  for (std::string more; !(more = file.read_string(1 << 20)).empty(); start += more) {
+    if (const auto excess = too_large(start.size())) refuse("takes " + *excess);
+  }
+  parse(start, start.size());
+  stream_ = std::make_shared<std::istringstream>(std::move(start));
+}
+
+void Safetensors::parse(std::string_view start, std::uint64_t size) {
+  if (const auto reason = why_foreign(start)) refuse(*reason);
+  const auto length = wire::read<std::uint64_t>(start);
+  if (length > start.size() || length > longest_header || 8 + length > size)
     refuse("is cut short or damaged: its header is longer than the file");
   try {
-    parse(bytes.substr(0, length), bytes.substr(length));
+    parse_entries(start.substr(0, length), size - 8 - length);
   } catch (const json::exception&) {
     refuse("is damaged: its header is not the JSON that it should be");
   } catch (const Error& error) {
@@ -73,8 +103,8 @@ Safetensors::Safetensors(std::string file, std::string_view bytes) : file_(std::
   }
 }
 
-void Safetensors::parse(std::string_view header, std::string_view data) {
-  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges{{data.size(), data.size()}};
+void Safetensors::parse_entries(std::string_view header, std::uint64_t data_bytes) {
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges{{data_bytes, data_bytes}};
   const json all = json::parse(header, [&](int depth, json::parse_event_t, json&) {
     if (depth > 4) refuse("is damaged: its header nests too deeply");
     return true;
@@ -86,13 +116,13 @@ void Safetensors::parse(std::string_view header, std::string_view data) {
     }
     const auto [begin, end] =
         ranges.emplace_back(fields.at("data_offsets").at(0), fields.at("data_offsets").at(1));
-    if (begin > end || end > data.size())
+    if (begin > end || end > data_bytes)
       refuse(fmt::format("is cut short or damaged: {} lies beyond its end", quote(name)));
     Entry entry{.shape = Shape(fields.at("shape").get<std::vector<std::int64_t>>()),
-                .bytes = data.substr(begin, end - begin)};
+                .offset = 8 + header.size() + begin};
     const auto known = std::ranges::find(dtype_names, fields.at("dtype").get<std::string>());
     if (known != dtype_names.end()) entry.dtype = static_cast<DType>(known - dtype_names.begin());
-    if (entry.dtype && entry.shape.elements() * size_of(*entry.dtype) != entry.bytes.size()) {
+    if (entry.dtype && entry.shape.elements() * size_of(*entry.dtype) != end - begin) {
       refuse(fmt::format("is damaged: {} has not the bytes for its shape", quote(name)));
     }
     entries_.emplace(name, entry);
@@ -111,32 +141,37 @@ const std::string& Safetensors::metadata(const std::string& key) const {
   return found->second;
 }
 
-ConstBuffer Safetensors::buffer(const std::string& name) const {
+const Safetensors::Entry& Safetensors::entry(const std::string& name) const {
   const auto found = entries_.find(name);
   if (found == entries_.end()) refuse(fmt::format("has no array called {}", quote(name)));
-  const auto& [dtype, shape, bytes] = found->second;
-  if (!dtype)
+  if (!found->second.dtype)
     refuse(fmt::format("holds {} in a dtype that Lockstep lacks; save it as float32", quote(name)));
-  return {bytes.data(), *dtype, shape};
+  return found->second;
+}
+
+ConstBuffer Safetensors::buffer(const std::string& name) const {
+  const auto& [dtype, shape, offset] = entry(name);
+  return {bytes_.substr(offset).data(), dtype.value_or(DType::uint8), shape};
+}
+
+void Safetensors::read(const std::string& name, std::uint64_t first, const Buffer& out) const {
+  const std::uint64_t offset = entry(name).offset + first;
+  auto* const to = static_cast<char*>(out.data());
+  if (!stream_) {
+    bytes_.copy(to, out.bytes(), offset);
+  } else if (!stream_->seekg(static_cast<std::streamoff>(offset))
+                  .read(to, static_cast<std::streamsize>(out.bytes()))) {
+    refuse(stream_->eof() ? "is cut short" : "cannot be read: " + last_system_error());
+  }
 }
 
 Tensor Safetensors::copy_as_float(const std::string& name) const {
-  const ConstBuffer stored = buffer(name);
-  Tensor aligned = Tensor::empty(stored.shape(), stored.dtype());
-  std::memcpy(aligned.view().data(), stored.data(), stored.bytes());
-  return stored.dtype() == DType::float32 ? std::move(aligned) : cast(aligned, DType::float32);
+  const auto& [dtype, shape, offset] = entry(name);
+  Tensor stored = Tensor::empty(shape, dtype.value_or(DType::uint8));
+  read(name, 0, stored);
+  return dtype == DType::float32 ? std::move(stored) : cast(stored, DType::float32);
 }
 
 void Safetensors::refuse(std::string_view problem) const { bad_input("{} {}", file_, problem); }
-
-std::string read_safetensors_bytes(const std::filesystem::path& path) {
-  InputFile file(path);
-  std::string bytes = file.read_string(16);
-  if (const auto reason = why_foreign(bytes)) file.refuse(*reason);
-  for (std::string more; !(more = file.read_string(1 << 20)).empty(); bytes += more) {
-    if (bytes.size() > most_data_bytes()) file.refuse("takes over a third of this host's memory");
-  }
-  return bytes;
-}
 
 }  // namespace lockstep::detail

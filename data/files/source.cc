@@ -1,10 +1,10 @@
 #include "data/files/source.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
 #include <zlib.h>
+
+#include <lockstep/base/memory.h>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -25,9 +25,14 @@ std::string Source::read_string(std::size_t most_bytes) {
 
 void Source::refuse(std::string_view problem) const { bad_input("{} {}", name_, problem); }
 
-std::uint64_t most_data_bytes() { return sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 3; }
+std::optional<std::string> too_large(std::uint64_t bytes) {
+  const MemoryLimit limit = std::ranges::min(memory_limits(), {}, &MemoryLimit::bytes);
+  if (bytes <= limit.bytes / 3) return std::nullopt;
+  return "over a third of " + limit.name;
+}
 
 InputFile::InputFile(const std::filesystem::path& path) : Source(path.string()) {
+  check_is_local(path);
   std::error_code error;
   const std::uintmax_t size = std::filesystem::file_size(path, error);
   if (error == std::errc::not_supported) refuse("is not a plain file; save its contents to one");

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -41,8 +42,9 @@ class Source {
   std::uint64_t capacity_ = 0;
 };
 
-/// The most that one array or table may take: a third of this host's memory.
-std::uint64_t most_data_bytes();
+/// One array or table may take a third of the tightest memory limit. For more than that, this
+/// returns a phrase such as "over a third of this host's memory".
+std::optional<std::string> too_large(std::uint64_t bytes);
 
 /// A file, unpacked on the way if it is gzipped, whatever its name says.
 class InputFile : public Source {

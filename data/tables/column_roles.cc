@@ -1,5 +1,8 @@
 #include <algorithm>
 #include <set>
+#include <variant>
+
+#include <fmt/ranges.h>
 
 #include "base/encoding.h"
 #include "base/errors.h"
@@ -49,13 +52,16 @@ std::size_t default_target(const std::vector<Field>& fields, const std::string& 
   bad_input("--ignore leaves no column of {}", file);
 }
 
+bool is_named_like_an_id(const Column& column) {
+  const std::string key = " " + key_of(column.name);
+  return key == " " || key.ends_with(" id") || column.name.ends_with("Id") ||
+         column.name.ends_with("ID") || key == " index" || key.starts_with(" unnamed");
+}
+
 /// Row numbers, or different whole numbers under a name like "id".
 bool numbers_the_rows(const Column& column) {
   if (!column.words().empty() || column.size() < 10) return false;
-  const std::string key = " " + key_of(column.name);
-  const bool is_so_named = key == " " || key.ends_with(" id") || column.name.ends_with("Id") ||
-                           column.name.ends_with("ID") || key == " index" ||
-                           key.starts_with(" unnamed");
+  const bool is_so_named = is_named_like_an_id(column);
   std::set<double> seen;
   for (std::int64_t row = 0; row < column.size(); ++row) {
     const double value = column.number(row);
@@ -66,24 +72,35 @@ bool numbers_the_rows(const Column& column) {
   return true;
 }
 
-Role role_by_contents(const Table& table, const Column& column, Warnings& warnings) {
+/// A number or a category, or else why it is neither.
+std::variant<Role, std::string> role_by_contents(const Column& column) {
   std::int64_t words = 0;
+  std::int64_t different_words = 0;
   std::int64_t numbers = column.size();
   std::int64_t formatted = 0;
   for (const Column::Word& word : column.words()) {
     numbers -= word.count;
-    if (!means_missing(word.text)) words += word.count;
-    if (is_formatted_number(word.text)) formatted += word.count;
+    if (means_missing(word.text)) continue;
+    (is_formatted_number(word.text) ? formatted : words) += word.count;
+    if (!is_formatted_number(word.text)) ++different_words;
   }
-  // A stray word among numbers is then refused by its row.
-  if (numbers + formatted >= words - formatted) return Role::number;
-  const std::size_t most = std::clamp<std::size_t>((words + numbers) / 2, 20, most_categories);
-  if (distinct_values(column, all_rows(table.size()), most)) return Role::category;
-  warnings.push_back(
-      fmt::format("column {} is left out: with over {} different values, it looks like an "
-                  "identifier or free text",
-                  quote(column.name), most));
-  return Role::ignored;
+  const RowList rows = words == 0 ? RowList() : all_rows(column.size());
+  const std::size_t half =
+      std::min<std::size_t>((words + formatted + numbers) / 2, most_categories);
+  if (numbers + formatted < words) {
+    const std::size_t most = std::max<std::size_t>(half, 20);
+    if (distinct_values(column, rows, most)) return Role::category;
+    return fmt::format("with over {} different values, it looks like an identifier or free text",
+                       most);
+  }
+  // Ticket numbers, say. Otherwise a word among numbers is a slip, and is refused by its row.
+  const auto is_code = [&](std::int64_t row) {
+    return !column.is_number(row) || column.number(row) == std::floor(column.number(row));
+  };
+  if (different_words >= 2 && 100 * words >= numbers && std::ranges::all_of(rows, is_code) &&
+      !distinct_values(column, rows, half))
+    return "it mixes words with whole numbers that mostly differ, so it looks like an identifier";
+  return Role::number;
 }
 
 std::vector<const Column*> by_position(const std::vector<Field>& fields, const Table& table,
@@ -129,19 +146,35 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request,
     return std::ranges::count_if(
         fields, [](const Field& f) { return f.role == Role::number || f.role == Role::category; });
   };
+  Warnings left_out;
   for (std::size_t i = 0; i < fields.size(); ++i) {
-    if (fields[i].role != Role::number) continue;
-    fields[i].role = role_by_contents(table, table.columns[i], warnings);
-    if (numbers_the_rows(table.columns[i]) && inputs() > 1) {
-      fields[i].role = Role::ignored;
+    const Column& column = table.columns[i];
+    Role& role = fields[i].role;
+    if (role != Role::number) continue;
+    std::variant<Role, std::string> found = role_by_contents(column);
+    if (numbers_the_rows(column) && inputs() > 1)
+      found = "it looks like an identifier, since it numbers the rows";
+    if (const auto* reason = std::get_if<std::string>(&found)) {
+      role = Role::ignored;
+      left_out.push_back(fmt::format("column {} is left out: {}", quote(column.name), *reason));
+      continue;
+    }
+    role = std::get<Role>(found);
+    if (is_named_like_an_id(column) &&
+        distinct_values(column, all_rows(table.size()), 2) == std::nullopt) {
       warnings.push_back(fmt::format(
-          "column {} is left out: it looks like an identifier, since it numbers the rows",
-          quote(fields[i].name)));
+          "column {} is an input, but its name suggests an identifier. A model can learn those by "
+          "heart, so leave it out with --ignore, or name it in --categorical if it is a category",
+          quote(column.name)));
     }
   }
-  if (inputs() == 0)
-    bad_input("{} has no column to learn from, once identifiers and those in --ignore are left out",
-              table.name);
+  if (inputs() == 0) {
+    if (!request.ignored.empty())
+      left_out.push_back("--ignore names " + list_some(request.ignored));
+    bad_input("{} has no column to learn from: {}; and {} is the target", table.name,
+              fmt::join(left_out, "; "), quote(target.name));
+  }
+  warnings.insert(warnings.end(), left_out.begin(), left_out.end());
   return fields;
 }
 

@@ -18,6 +18,9 @@ inline bool is_blank(std::span<const std::string_view> cells) {
   return std::ranges::all_of(cells, &std::string_view::empty);
 }
 
+/// As a separator: any run of spaces and tabs, as between aligned columns.
+inline constexpr char any_blanks = '\0';
+
 /// Cuts text into rows of trimmed cells, with libcsv. Empty lines are left out.
 class CsvReader {
  public:
@@ -29,10 +32,10 @@ class CsvReader {
   CsvReader(char separator, OnRow on_row);
   ~CsvReader();
 
-  /// Both return false if the row at `next_row()` does not end, as after a quote that is not
-  /// closed.
+  /// Both return false if the row at `next_row()` cannot be read. `problem` then says why.
   bool feed(std::string_view text);
   bool finish();
+  std::string problem() const;
 
   std::int64_t next_row() const { return rows_ + 1; }
 
@@ -40,9 +43,13 @@ class CsvReader {
   // libcsv's callbacks only collect, since no exception may pass through it.
   static void add_cell(void* text, std::size_t length, void* self);
   static void end_row(int ending, void* self);
+  bool parse(std::string_view text);
   void deliver();
+  bool is_too_long() const;
+  bool cell_spans_lines() const;
 
   std::unique_ptr<csv_parser> parser_;
+  bool is_aligned_;
   OnRow on_row_;
   std::string text_;
   std::vector<std::size_t> cell_ends_;  ///< In `text_`.

@@ -1,10 +1,11 @@
-
 #include <algorithm>
+#include <utility>
 
 #include "base/errors.h"
 #include "data/columns/categories.h"
 #include "data/columns/samples.h"
 #include "data/files/source.h"
+#include "data/tables/odd_rows.h"
 #include "data/tables/table_file.h"
 
 namespace lockstep::detail {
@@ -70,16 +71,14 @@ class Sheet {
   }
 
   Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Warnings& warnings) const {
-    if (rows.size() * inputs * sizeof(float) > most_data_bytes()) {
-      bad_input(
-          "{} rows of {} inputs take over a third of this host's memory; leave columns of {} out "
-          "with --ignore",
-          rows.size(), inputs, table_.name);
+    if (const auto excess = too_large(rows.size() * inputs * sizeof(float))) {
+      bad_input("{} rows of {} inputs take {}; leave columns of {} out with --ignore", rows.size(),
+                inputs, *excess, table_.name);
     }
     Tensor encoded = Tensor::zeros({std::ssize(rows), inputs});
     float* first = encoded.data();
     for (std::size_t i = 0; i < fields_.size(); first += fields_[i++].inputs()) {
-      if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs);
+      if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs, warnings);
       if (fields_[i].role == Role::category) encode_categories(i, rows, first, inputs, warnings);
     }
     return encoded;
@@ -105,7 +104,11 @@ class Sheet {
                     is_formatted_number(text)
                         ? "Save the column without units and thousands separators"
                         : "Correct it",
-                    predicting ? "" : ", or name the column in --categorical or --ignore"));
+                    predicting ? ""
+                    : distinct_values(column, all_rows(column.size()),
+                                      std::min<std::size_t>(column.size() / 2, most_categories))
+                        ? ", or name the column in --categorical or --ignore"
+                        : ", or name the column in --ignore"));
   }
 
   [[noreturn]] void refuse_missing(std::int64_t row, const Column& column, Role role,
@@ -122,13 +125,20 @@ class Sheet {
   }
 
   // A missing number stays 0, which is the training rows' mean.
-  void encode_numbers(std::size_t field, const RowList& rows, float* out,
-                      std::int64_t pitch) const {
+  void encode_numbers(std::size_t field, const RowList& rows, float* out, std::int64_t pitch,
+                      Warnings& warnings) const {
     const Column& cells = column(field);
+    bool may_warn = fields_[field].scaling.mean != 0 || fields_[field].scaling.scale != 1;
     for (std::size_t i = 0; i < rows.size(); ++i) {
       if (!cells.is_number(rows[i])) continue;
       const float value = out[i * pitch] = fields_[field].scaling.apply(cells.number(rows[i]));
       if (!std::isfinite(value)) table_.refuse_cell(rows[i], cells, "is too large");
+      if (std::abs(value) > far_out && std::exchange(may_warn, false)) {
+        warnings.push_back(fmt::format(
+            "{}, row {}, column {}: {} is far outside the training values, whose mean is {:.4g}",
+            table_.name, table_.row_numbers[rows[i]], quote(cells.name), cells.spelling(rows[i]),
+            fields_[field].scaling.mean));
+      }
     }
   }
 
@@ -185,9 +195,21 @@ bool may_be_one_column(const Table& table) {
 }
 
 HeaderHint hint_for(const DataRequest& request, const std::vector<Field>& fields) {
-  HeaderHint hint{request.has_header};
+  HeaderHint hint{.has_header = request.has_header, .may_repeat = !request.as_first_release};
   for (const Field& field : fields) hint.known_names.push_back(field.name);
   return hint;
+}
+
+/// A table whose rows are to be learned from or scored, so that a total would do harm.
+Table read_labelled_table(const std::string& path, const DataRequest& request, Data& data) {
+  Table table = read_table(path, hint_for(request, data.preprocessing.fields), data.warnings);
+  if (!request.as_first_release) drop_totals(table, data.warnings);
+  return table;
+}
+
+Samples encode(const Sheet& sheet, const RowList& rows, Data& data) {
+  return {sheet.encode_inputs(data.preprocessing.inputs, rows, data.warnings),
+          encode_targets(data.preprocessing, sheet.targets(), rows)};
 }
 
 Missing policy_for(const DataRequest& request) {
@@ -196,18 +218,20 @@ Missing policy_for(const DataRequest& request) {
                                       : Missing::refuse);
 }
 
+void read_test_table(const std::string& path, const DataRequest& request, Data& data) {
+  const Table table = read_labelled_table(path, request, data);
+  const std::vector<Field>& fields = data.preprocessing.fields;
+  const Sheet sheet(table, fields, find_columns(fields, table, true));
+  data.test = encode(sheet, sheet.usable_rows(policy_for(request), false, data.warnings), data);
+}
+
 }  // namespace
 
 Data read_table_data(const DataRequest& request) {
   Data data{request.preprocessing.value_or(Preprocessing{})};
   Preprocessing& preprocessing = data.preprocessing;
   const Missing policy = policy_for(request);
-  const auto encode = [&](const Sheet& sheet, const RowList& rows) {
-    return Samples{sheet.encode_inputs(preprocessing.inputs, rows, data.warnings),
-                   encode_targets(preprocessing, sheet.targets(), rows)};
-  };
-
-  Table table = read_table(request.path, hint_for(request, preprocessing.fields), data.warnings);
+  Table table = read_labelled_table(request.path, request, data);
   if (!request.preprocessing) preprocessing.fields = assign_roles(table, request, data.warnings);
   const Sheet sheet(table, preprocessing.fields, find_columns(preprocessing.fields, table, true));
   const RowList rows = sheet.usable_rows(policy, false, data.warnings);
@@ -232,22 +256,24 @@ Data read_table_data(const DataRequest& request) {
     warn_of_odd_categories(table, sheet.targets().columns.front(), preprocessing.labels, rows,
                            data.warnings);
   }
-  data.train = encode(sheet, training);
+  data.train = encode(sheet, training, data);
   if (!request.test_path) {
-    data.test = encode(sheet, held);
+    data.test = encode(sheet, held, data);
     return data;
   }
-  table = read_table(*request.test_path, hint_for(request, preprocessing.fields), data.warnings);
-  const Sheet test_sheet(table, preprocessing.fields,
-                         find_columns(preprocessing.fields, table, true));
-  data.test = encode(test_sheet, test_sheet.usable_rows(policy, false, data.warnings));
+  table = {};
+  read_test_table(*request.test_path, request, data);
   return data;
 }
 
-Data read_table_inputs(const DataRequest& request) {
+Data read_table_inputs(const DataRequest& request, bool with_targets) {
+  Data data{request.preprocessing.value_or(Preprocessing{})};
+  if (with_targets) {
+    read_test_table(request.path, request, data);
+    return data;
+  }
   if (request.missing == Missing::drop)
     bad_input("--missing drop would put predictions out of step with their rows; use fill");
-  Data data{request.preprocessing.value_or(Preprocessing{})};
   Preprocessing& preprocessing = data.preprocessing;
   const Table table =
       read_table(request.path, hint_for(request, preprocessing.fields), data.warnings);

@@ -9,6 +9,7 @@
 #include "data/columns/cells.h"
 #include "data/files/source.h"
 #include "data/tables/csv_reader.h"
+#include "data/tables/odd_rows.h"
 
 namespace lockstep::detail {
 namespace {
@@ -22,9 +23,11 @@ class TextFile {
 
   /// Empty at the end.
   std::string next() {
-    std::string bytes = file_.read_string(piece_bytes);
-    is_at_end_ = bytes.size() < piece_bytes;
+    // The first piece decides the layout, so it has room for a header and a row of any length.
     const bool is_first = std::exchange(is_at_start_, false);
+    const std::size_t wanted = is_first ? 2 * CsvReader::longest_row : piece_bytes;
+    std::string bytes = file_.read_string(wanted);
+    is_at_end_ = bytes.size() < wanted;
     if (is_first) decoder_ = Decoder(wide_encoding_of(bytes));
     std::optional<std::string> text = decoder_.decode(std::move(bytes), is_at_end_);
     if (!text) file_.refuse("is damaged or cut short: its Unicode does not decode");
@@ -144,9 +147,8 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
   const TableLayout layout = guess_layout(text, file.is_at_end(), hint);
   Table table{.name = path.string(), .has_header = layout.has_header};
   if (layout.names.size() > most_columns)
-    bad_input("{} has over {} columns; save it as .npz", table.name, most_columns);
-  if (layout.names.empty() && !trim(text).empty())
-    bad_input("{} has no whole row at its start; is a quote left open?", table.name);
+    bad_input("{} has {} columns, which is over the limit of {}; save it as .npz", table.name,
+              layout.names.size(), most_columns);
   for (const std::string& name : layout.names) table.columns.emplace_back(name);
   if (!layout.titles.empty()) {
     warnings.push_back(fmt::format(
@@ -155,30 +157,32 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
   }
 
   DecimalMarks marks;
-  CsvReader reader(layout.separator, [&](std::int64_t number,
-                                         std::span<const std::string_view> cells) {
-    if (number < layout.first_row) return;
-    is_blank(cells) ? table.blanks.push_back(table.size()) : add_row(table, number, cells, marks);
-  });
+  RepeatedHeaders repeats(layout, table.name);
+  CsvReader reader(layout.separator,
+                   [&](std::int64_t number, std::span<const std::string_view> cells) {
+                     if (number < layout.first_row) return;
+                     if (is_blank(cells) || (hint.may_repeat && repeats.take(number, cells))) {
+                       table.blanks.push_back(table.size());
+                     } else {
+                       add_row(table, number, cells, marks);
+                     }
+                   });
   const auto check_ends = [&](bool ends) {
-    if (!ends)
-      bad_input("{}, row {} does not end: a quote is left open, or the file is cut short",
-                table.name, reader.next_row());
+    if (!ends) bad_input("{}, row {} {}", table.name, reader.next_row(), reader.problem());
   };
   std::uint64_t word_bytes = 0;
   for (; !text.empty(); text = file.next()) {
     check_ends(reader.feed(text));
     word_bytes += text.size() / 2;  // A guess, for cells that are kept as text.
-    if ((table.size() * (table.columns.size() + 1) * sizeof(double)) + word_bytes >
-        most_data_bytes()) {
-      bad_input("{} is too large: by row {} it takes a third of this host's memory", table.name,
-                reader.next_row());
-    }
+    if (const auto excess =
+            too_large((table.size() * (table.columns.size() + 1) * sizeof(double)) + word_bytes))
+      bad_input("{} is too large: by row {} it takes {}", table.name, reader.next_row(), *excess);
   }
   check_ends(reader.finish());
   if (table.size() == 0)
     bad_input("{} has no rows of data{}", table.name,
               table.has_header ? "; pass --header no if its one row is data" : "");
+  repeats.report(warnings);
   marks.check(table.name, layout.separator, warnings);
   std::erase(table.blanks, table.size());
   table.separator = layout.separator;

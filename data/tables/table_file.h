@@ -19,10 +19,11 @@ struct TableLayout {
   std::vector<std::string> titles;  ///< Rows above the table.
 };
 
-/// What a caller already knows about the first row.
+/// What a caller already knows about the header.
 struct HeaderHint {
   std::optional<bool> has_header;
   std::vector<std::string> known_names;  ///< A row with one of these is a header.
+  bool may_repeat = true;                ///< Otherwise a row that repeats it is a sample.
 };
 
 /// Judges by the `head` of the text, which may be `all` of it.
@@ -30,7 +31,7 @@ TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint
 
 inline constexpr std::size_t most_columns = 100'000;
 
-/// Reads text whose cells are separated by commas, semicolons, tabs, bars or spaces.
+/// Reads text whose cells are separated by commas, semicolons, tabs, bars or blanks.
 Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warnings& warnings);
 
 /// Every column is a number that is taken as it is, unless the request ignores it.

@@ -36,8 +36,13 @@ std::vector<Row> first_rows(std::string_view head, bool all, char separator) {
     std::ranges::transform(cells, std::back_inserter(rows.emplace_back(Row{number}).cells),
                            as_utf8);
   });
-  for (std::size_t at = 0; at < head.size() && rows.size() < enough; at += 4096)
-    reader.feed(head.substr(at, 4096));
+  // Wide rows take much memory here, and a few of them tell enough.
+  const auto has_enough = [&](std::size_t bytes) {
+    return rows.size() >= enough || (rows.size() >= 3 && bytes > (4 << 20));
+  };
+  for (std::size_t at = 0; at < head.size(); at += 4096) {
+    if (has_enough(at) || !reader.feed(head.substr(at, 4096))) return rows;
+  }
   if (all) reader.finish();
   return rows;
 }
@@ -52,23 +57,73 @@ std::pair<std::size_t, std::size_t> commonest(Rows rows, Measure measure) {
 
 std::size_t width_of(const Row& row) { return row.cells.size(); }
 
-/// The first that cuts most rows alike. A comma comes late, since it may be a decimal one, and a
-/// space last.
+/// The share of the rows that have the commonest width, if that is two cells or more.
+double share_alike(Rows rows) {
+  const auto [width, count] = commonest(rows, width_of);
+  return width < 2 ? 0 : static_cast<double>(count) / static_cast<double>(rows.size());
+}
+
+/// What cutting aligned columns at single spaces or tabs leaves: empty cells, or two values in one.
+bool shows_padding(const Row& row) {
+  const auto joins_numbers = [](std::string_view cell) {
+    const std::size_t blank = cell.find_first_of(" \t");
+    return blank != std::string_view::npos && !is_formatted_number(cell) &&
+           (read_number(cell.substr(0, blank)) || cell.find("  ") != std::string_view::npos) &&
+           read_number(cell.substr(cell.find_last_of(" \t") + 1));
+  };
+  return row.filled() < row.cells.size() || std::ranges::any_of(row.cells, joins_numbers);
+}
+
+/// The first that cuts most rows alike. A comma comes late, since it may be a decimal one.
 char guess_separator(std::string_view head, bool all) {
-  char best = ',';
   constexpr double least_share = 0.3;
-  double best_share = least_share;
+  std::optional<char> best;
+  double best_share = 0;
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
-    if (separator == ' ' && best_share > least_share) break;
+    if (separator == ' ' && best) break;
     const std::vector<Row> rows = first_rows(head, all, separator);
-    const auto [width, count] = commonest(rows, width_of);
-    const double share =
-        width < 2 ? 0 : static_cast<double>(count) / static_cast<double>(rows.size());
-    if (share <= best_share || (separator == ' ' && !rows.back().has_number())) continue;
+    const double share = share_alike(rows);
+    if (share <= (best ? best_share + 0.2 : least_share) ||
+        (separator == ' ' && !rows.back().has_number()))
+      continue;
     best = separator;
-    best_share = share + 0.2;
+    best_share = share;
   }
-  return best;
+  if (best && best != ' ' && best != '\t') return *best;
+
+  // Two blanks in a row may pad a column, or have a missing value between them. If it is a value,
+  // then taking them as one leaves that row short.
+  const std::vector<Row> aligned = first_rows(head, all, any_blanks);
+  const double share = share_alike(aligned);
+  const bool is_aligned = share > least_share && share >= best_share &&
+                          (best ? std::ranges::any_of(first_rows(head, all, *best), shows_padding)
+                                : aligned.back().has_number());
+  return is_aligned ? any_blanks : best.value_or(',');
+}
+
+bool is_comment(const Row& row, char separator) {
+  const bool is_blank = separator == ' ' || separator == any_blanks;
+  return row.cells.front().starts_with("# ") || (is_blank && row.cells.front() == "#");
+}
+
+/// Files that were joined end to end have their header several times. Those copies must not pass
+/// for data that shows the first row to be data too.
+void remove_copies_of_header(std::vector<Row>& rows) {
+  const Row first = rows.front();
+  const auto is_copy = [&](const Row& row) {
+    return std::ranges::equal(row.cells, first.cells, {}, fold_case, fold_case);
+  };
+  const auto shares_a_cell = [&](const Row& row) {
+    for (std::size_t i = 0; i < first.cells.size(); ++i) {
+      if (!row.cell(i).empty() && row.cell(i) == first.cells[i]) return !is_copy(row);
+    }
+    return false;
+  };
+  const bool is_rare = 4 * std::ranges::count_if(rows, is_copy) <= std::ssize(rows);
+  if (first.has_number() || std::ranges::any_of(rows, shares_a_cell) ||
+      !(is_rare || std::ranges::any_of(rows, &Row::has_number)))
+    return;
+  rows.erase(std::remove_if(rows.begin() + 1, rows.end(), is_copy), rows.end());
 }
 
 /// R names every column but the first, which names the rows.
@@ -137,9 +192,8 @@ bool has_known_name(const Row& row, const HeaderHint& hint) {
 
 TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint) {
   TableLayout layout{.separator = guess_separator(head, all)};
-  const std::vector<Row> sample = first_rows(head, all, layout.separator);
-  if (sample.empty()) return layout;
-  Rows rows = sample;
+  std::vector<Row> rows = first_rows(head, all, layout.separator);
+  if (rows.empty()) return layout;
   const std::size_t width = commonest(rows, width_of).first;
   const std::size_t usually_filled =
       commonest(rows, [](const Row& row) { return row.filled(); }).first;
@@ -147,11 +201,24 @@ TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint
   const auto is_the_only_input = [&](const Row& row) {
     return row.filled() == 1 && hint.known_names.size() == 2 && has_known_name(row, hint);
   };
-  for (; is_title(rows, width, usually_filled) && !is_the_only_input(rows.front());
-       rows = rows.subspan(1)) {
-    const std::vector<std::string>& cells = rows.front().cells;
-    layout.titles.push_back(*std::ranges::find_if_not(cells, &std::string::empty));
+  // NumPy writes its header as a comment. So the last comment above the table is the header, if it
+  // fits and no other header follows.
+  const auto is_commented_header = [&](Row& row) {
+    if (row.cells.front() == "#" && row.cells.size() > width) row.cells.erase(row.cells.begin());
+    return (row.cells.size() == width || row.filled() == usually_filled) &&
+           !is_comment(rows[1], layout.separator) &&
+           (rows[1].has_number() || !rows.back().has_number());
+  };
+  while (rows.size() > 1) {
+    const std::string title = *std::ranges::find_if_not(rows.front().cells, &std::string::empty);
+    if (is_comment(rows.front(), layout.separator)
+            ? is_commented_header(rows.front())
+            : !is_title(rows, width, usually_filled) || is_the_only_input(rows.front()))
+      break;
+    layout.titles.push_back(title);
+    rows.erase(rows.begin());
   }
+  if (hint.may_repeat) remove_copies_of_header(rows);
 
   const bool lacks_name = lacks_first_name(rows, width) && !rows[1].cells.back().empty();
   layout.has_header =

@@ -1,10 +1,9 @@
 // lockstep-bench: times every collective by size, and checks its results.
-#include <unistd.h>
-
 #include <algorithm>
 #include <cctype>
 #include <cstdio>
 
+#include <lockstep/base/memory.h>
 #include <lockstep/comm/comm.h>
 
 #include "programs/bench/cases.h"
@@ -19,6 +18,7 @@ struct Flags {
   std::vector<Case> cases;
   std::vector<std::int64_t> sizes;
   bool json = false;
+  std::vector<std::string> warnings;
 };
 
 std::string names_of_cases() {
@@ -41,11 +41,11 @@ std::int64_t parse_size(const std::string& text) {
   const bool has_unit = unit != std::string::npos;
   const int shift = has_unit ? 10 * static_cast<int>(unit + 1) : 0;
   const auto number = number_in<std::int64_t>(text.substr(0, text.size() - (has_unit ? 1 : 0)));
-  const std::int64_t most = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 2;
+  const MemoryLimit limit = std::ranges::min(memory_limits(), {}, &MemoryLimit::bytes);
+  const auto most = static_cast<std::int64_t>(limit.bytes / 2);
   if (!number || *number < 0 || *number > (most >> shift)) {
-    bad_input(
-        "--bytes must be sizes such as 4, 64K or 1M, up to half of this host's memory, not '{}'",
-        text);
+    bad_input("--bytes must be sizes such as 4, 64K or 1M, up to half of {}, not '{}'", limit.name,
+              text);
   }
   return *number << shift;
 }
@@ -63,7 +63,9 @@ Flags parse_flags(int argc, char** argv) {
   if (values.has("version")) return {.help = describe_build()};
   if (values.has("help")) return {.help = options.help()};
 
-  Flags flags{.device = values.device(), .json = values.is_on("json")};
+  Flags flags{.device = values.device(),
+              .json = values.is_on("json"),
+              .warnings = values.repeats({"ops", "bytes"})};
   if (!values.has("ops")) flags.cases.assign(all_cases().begin(), all_cases().end());
   std::ranges::transform(values.names("ops"), std::back_inserter(flags.cases), parse_case);
   std::ranges::transform(values.names("bytes"), std::back_inserter(flags.sizes), parse_size);
@@ -90,6 +92,7 @@ void print(const Group& world, const Case& what, const Measurement& result, bool
 }
 
 void measure_all(const Group& world, const Flags& flags) {
+  if (world.rank() == 0) std::ranges::for_each(flags.warnings, print_warning);
   if (world.rank() == 0 && !flags.json) {
     fmt::print("world size {}, {}, {}\n{:<16}{:>12}{:>14}{:>16}{:>10}\n", world.size(),
                world.backend(), to_string(world.device()), "op", "bytes", "microseconds",

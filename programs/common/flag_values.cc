@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
 #include <numeric>
 #include <span>
 #include <utility>
@@ -82,6 +83,18 @@ FlagValues::FlagValues(cxxopts::Options& options, int argc, const char* const* a
     if (given.value().starts_with("--")) bad_input("--{} needs a value", given.key());
   }
   if (!parsed_.unmatched().empty()) refuse_stray(parsed_.unmatched().front(), options);
+}
+
+std::vector<std::string> FlagValues::repeats(std::vector<std::string> lists) const {
+  lists.insert(lists.end(), {"world-size", "backend", "timeout"});
+  std::map<std::string, std::string> last;
+  for (const cxxopts::KeyValue& given : parsed_.arguments()) last[given.key()] = given.value();
+  std::vector<std::string> warnings;
+  for (const cxxopts::KeyValue& given : parsed_.arguments()) {
+    if (given.value() != last[given.key()] && std::ranges::count(lists, given.key()) == 0)
+      warnings.push_back(given_twice("--" + given.key(), last[given.key()], given.value()));
+  }
+  return warnings;
 }
 
 }  // namespace lockstep::program

@@ -87,6 +87,10 @@ class FlagValues {
     return names;
   }
 
+  /// A warning for each flag that was given twice with different values, unless it is one of the
+  /// `lists`, whose uses add up. `lockstep::run` warns of the job's own flags.
+  std::vector<std::string> repeats(std::vector<std::string> lists) const;
+
   bool is_on(const std::string& flag) const { return parsed_[flag].as<bool>(); }
 
   void require(const std::string& needed, std::initializer_list<const char*> by) const {

@@ -1,8 +1,11 @@
-// What all three programs need to refuse a bad flag.
+// What all three programs need to refuse a bad flag, and to print a result.
 #pragma once
 
+#include <cerrno>
 #include <charconv>
+#include <cstdio>
 #include <optional>
+#include <system_error>
 
 #include <fmt/ranges.h>
 
@@ -13,6 +16,19 @@ namespace lockstep::program {
 template <class... Args>
 [[noreturn]] void bad_input(fmt::format_string<Args...> format, Args&&... args) {
   throw Error(ErrorKind::input, fmt::vformat(format, fmt::make_format_args(args...)));
+}
+
+inline std::string given_twice(std::string_view flag, std::string_view last,
+                               std::string_view earlier) {
+  return fmt::format("{} is given more than once: '{}' counts, and not '{}'", flag, last, earlier);
+}
+
+/// Prints on standard output. Throws an Error of kind `storage` if that fails.
+inline void print_result(const std::string& text) {
+  if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return;
+  throw Error(ErrorKind::storage,
+              "cannot write to standard output: " +
+                  (errno == EBADF ? "it is closed" : std::generic_category().message(errno)));
 }
 
 /// The number that is the whole of `text`, if it is one.

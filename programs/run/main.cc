@@ -44,6 +44,7 @@ int run_program(int argc, char** argv) {
     if (name != "-n" && name != "--world-size" && name != "--backend" && name != "--timeout")
       bad_input("there is no option {}; see --help", name);
     std::string& value = flags[name == "-n" ? "--world-size" : name];
+    const std::string earlier = value;
     if (name != argument) {
       value = argument.substr(name.size() + (argument[name.size()] == '=' ? 1 : 0));
     } else if (next + 1 < argc) {
@@ -51,6 +52,7 @@ int run_program(int argc, char** argv) {
     } else {
       bad_input("{} needs a value", name);
     }
+    if (!earlier.empty() && earlier != value) print_warning(given_twice(name, value, earlier));
   }
   if (next == argc) bad_input("name a program to start, as in: lockstep-run -n 4 ./program");
 

@@ -1,38 +1,59 @@
-#include <unistd.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
 
 #include <lockstep/base/gpu.h>
+#include <lockstep/base/memory.h>
 
 #include "programs/common/input.h"
 #include "programs/trainer/commands.h"
 
 namespace lockstep::program {
+namespace {
+
+/// How many arrays as large as the weights a rank holds. Saving and resuming add none.
+double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
+  const TrainerOptions& options = flags.training;
+  const bool is_fixed = options.sum_order == SumOrder::fixed;
+  const int micro_batches = options.micro_batches.value_or(is_fixed ? 8 : ranks);
+  const auto own = static_cast<unsigned>(std::max(micro_batches / ranks, 1));
+  // A gradient for each level of the rank's part of the sum tree, whose lowest adds four at once.
+  const auto gradients = static_cast<double>(std::bit_width(own)) + (own >= 4 ? 1 : 0);
+  const double senders = is_fixed ? std::min(ranks, micro_batches) - 1 : 0;
+  const double received = options.sync != "master-worker" ? senders / ranks
+                          : is_first                      ? senders
+                                                          : 0;
+  const double of_optimizer = flags.optimizer == "adamw" ? 2 : flags.momentum > 0 ? 1 : 0;
+  // Early stopping keeps the best weights, and needs as much again to swap them in.
+  const double state = of_optimizer + (options.patience ? 2 : 0);
+  return 1 + gradients + received + (state / (options.sync == "sharded" ? ranks : 1));
+}
+
+}  // namespace
 
 void check_model_fits(const Flags& flags, const std::vector<std::int64_t>& widths,
                       const Group& world) {
-  constexpr double gib = 1 << 30;
-  double weights = 0;
-  for (std::size_t i = 1; i < widths.size(); ++i) {
-    weights += static_cast<double>(widths[i - 1] + 1) * static_cast<double>(widths[i]);
-  }
-  // At least the weights, the optimiser's state, and a gradient for each level of a rank's subtree.
-  const int micro_batches = flags.training.micro_batches.value_or(
-      flags.training.sum_order == SumOrder::any ? world.size() : 8);
-  const auto own = static_cast<unsigned>(std::max(micro_batches / world.size(), 1));
-  const double state = (flags.optimizer == "adamw" ? 2.0 : 1.0) /
-                       (flags.training.sync == "sharded" ? world.size() : 1);
-  const double copies = 1 + state + static_cast<int>(std::bit_width(own));
+  double bytes = 0;
+  for (std::size_t i = 1; i < widths.size(); ++i)
+    bytes +=
+        sizeof(float) * static_cast<double>(widths[i - 1] + 1) * static_cast<double>(widths[i]);
   const bool on_gpu = world.device() == Device::cuda;
-  const int ranks_here = !on_gpu && std::getenv("LOCKSTEP_PORT") != nullptr ? world.size() : 1;
-  const double needed = sizeof(float) * weights * copies * ranks_here;
-  const auto memory = on_gpu ? static_cast<double>(gpu_free_bytes())
-                             : static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-  if (needed > memory) {
-    bad_input("a model of {} needs over {:.0f} GiB on this {}, which has {:.0f}; lower --hidden",
-              fmt::join(widths, "-"), needed / gib, on_gpu ? "GPU" : "host", memory / gib);
+  const int neighbours = std::getenv("LOCKSTEP_PORT") != nullptr ? world.size() - 1 : 0;
+  // Under Lockstep's launcher every rank counts as rank 0 does, so that all say the same.
+  const double own =
+      bytes * copies_of_weights(flags, world.size(), neighbours > 0 || world.rank() == 0);
+  const double others = bytes * copies_of_weights(flags, world.size(), false) * neighbours;
+  for (const MemoryLimit& limit :
+       on_gpu ? std::vector<MemoryLimit>{{"this GPU's free memory", gpu_free_bytes(), 0, true}}
+              : memory_limits()) {
+    const double needed =
+        static_cast<double>(limit.used) + own + (limit.is_per_process ? 0 : others);
+    if (needed <= static_cast<double>(limit.bytes)) continue;
+    constexpr double gib = 1 << 30;
+    bad_input("a model of {} needs over {:.2f} GiB{}, but {} is {:.2f} GiB; lower --hidden{}",
+              fmt::join(widths, "-"), needed / gib, limit.is_per_process ? " in one rank" : "",
+              limit.name, static_cast<double>(limit.bytes) / gib,
+              flags.training.micro_batches == 1 ? "" : " or --micro-batches");
   }
 }
 

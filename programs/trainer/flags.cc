@@ -17,8 +17,9 @@ Examples:
   trainer --world-size 4
   trainer --world-size 4 --backend nccl
   trainer --world-size 4 --data /usr/share/datasets/fashion-mnist --optimizer adamw --epochs 15
-  trainer --data houses.csv --target price --epochs 100 --out run
+  trainer --data houses.csv --target price --out run
   trainer --init run/model.safetensors --predict new-houses.csv > prices.csv
+  trainer --init run/model.safetensors --evaluate sold-houses.csv
 
 Progress goes to standard error. The digest, a hash of the final weights, goes to standard
 output, and is the same at every world size.
@@ -47,7 +48,9 @@ cxxopts::Options describe_flags() {
       ("activation", "relu, gelu, tanh or sigmoid", text_or("relu"), "NAME")
       ("dropout", "Chance of dropping each hidden unit in training", text_or("0"), "P")
       ("init", "Start from this model.safetensors, or from Linear layers that PyTorch saved", text(), "FILE")
-      ("predict", "Do not train, but print the predictions of --init for these samples, as CSV", text(), "PATH");
+      ("predict", "Do not train, but print the predictions of --init for these samples, as CSV; - is standard input", text(), "PATH")
+      ("probabilities", "With --predict, add a column for each class's probability")
+      ("evaluate", "Do not train, but print how --init scores on these samples", text(), "PATH");
   options.add_options("Optimisation")
       ("optimizer", "sgd or adamw", text_or("sgd"), "NAME")
       ("lr", "Learning rate (default: 0.05 for sgd, 0.001 for adamw)", text(), "X")
@@ -64,7 +67,10 @@ cxxopts::Options describe_flags() {
       ("batch-size", "Samples in a step, over all ranks", text_or("256"), "N")
       ("micro-batches", "Pieces that each batch is cut into, whatever the world size; ranks beyond "
                         "this number idle (default: 8, or one a rank under --sum-order any)", text(), "N")
-      ("epochs", "Passes over the training data", text_or("5"), "N")
+      ("epochs", "Passes over the training data (default: 5, but a small data set trains until it "
+                 "stops improving)", text(), "N")
+      ("patience", "Set a tenth of the training data aside, stop when its loss has not improved for this "
+                   "many epochs, and keep the best model", text(), "N")
       ("steps", "Stop after this many steps; the schedule still spans --epochs", text(), "N")
       ("verify", "Check each step's synced gradient against one that every rank computes alone")
       ("seed", "For initial weights, shuffling and dropout", text_or("0"), "N");
@@ -80,7 +86,7 @@ cxxopts::Options describe_flags() {
 }
 
 void read_data_flags(const FlagValues& values, DataRequest& data) {
-  if (!values.has("predict"))
+  if (!values.has("predict") && !values.has("evaluate"))
     values.require("data",
                    {"test-data", "task", "target", "ignore", "categorical", "missing", "header"});
   data.path = values.path("data").value_or("");
@@ -99,22 +105,41 @@ void read_data_flags(const FlagValues& values, DataRequest& data) {
   if (values.has("header")) data.has_header = values.choice("header", {"yes", "no"}) == "yes";
 }
 
-/// --predict takes no flag that only training uses. It can use --seed, with --data.
+/// --predict and --evaluate take no flag that only training uses. They can use --seed, with --data.
 void refuse_training_flags(const FlagValues& values, const cxxopts::Options& options) {
+  const bool predicts = values.has("predict");
+  if (predicts && values.has("evaluate"))
+    bad_input("give either --predict or --evaluate, not both");
   for (const char* group : {"Output", "Run", "Optimisation"}) {
     for (const cxxopts::HelpOptionDetails& option : options.group_help(group).options) {
       const std::string& flag = option.l.front();
-      if (flag != "seed" && values.has(flag))
-        bad_input("--{} is for training; --predict prints CSV", flag);
+      if (values.has(flag) && flag != "seed" && (flag != "json" || predicts))
+        bad_input("--{} is for training; {}", flag,
+                  predicts ? "--predict prints CSV" : "--evaluate only scores a model");
     }
   }
 }
 
+/// So that a shell would read it as one word, and as it is.
+std::string shell_word(std::string_view word) {
+  const auto is_plain = [](unsigned char c) {
+    return std::isalnum(c) != 0 ||
+           std::string_view("%+,-./:=@_").find(static_cast<char>(c)) != std::string_view::npos;
+  };
+  if (!word.empty() && std::ranges::all_of(word, is_plain)) return std::string(word);
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
 void read_file_flags(const FlagValues& values, Flags& flags) {
-  values.require("init", {"predict"});
+  values.require("init", {"predict", "evaluate"});
+  values.require("predict", {"probabilities"});
   values.require("out", {"checkpoint-every", "resume", "max-restarts"});
   flags.init = values.path("init");
   flags.predict = values.path("predict");
+  flags.evaluate = values.path("evaluate");
+  flags.probabilities = values.is_on("probabilities");
   flags.run.folder = values.path("out");
   if (values.has("checkpoint-every"))
     flags.run.checkpoint_every = values.whole("checkpoint-every", 1, most_count);
@@ -150,7 +175,10 @@ Flags read_flags(const FlagValues& values) {
   training.batch_size = values.whole("batch-size", 1, most_count);
   if (values.has("micro-batches"))
     training.micro_batches = values.whole<int>("micro-batches", 1, most_micro_batches);
-  training.epochs = values.whole("epochs", 1, most_count);
+  flags.has_batch_size = values.has("batch-size");
+  flags.has_epochs = values.has("epochs");
+  training.epochs = flags.has_epochs ? values.whole("epochs", 1, most_count) : 5;
+  if (values.has("patience")) training.patience = values.whole("patience", 1, most_count);
   if (values.has("steps")) training.max_steps = values.whole("steps", 1, most_count);
   training.seed = values.whole<std::uint64_t>("seed", 0, std::numeric_limits<std::uint64_t>::max());
   training.verify = values.is_on("verify");
@@ -171,9 +199,10 @@ Flags parse_flags(int argc, const char* const* argv) {
   Flags flags = read_flags(values);
   read_data_flags(values, flags.data);
   read_file_flags(values, flags);
-  if (flags.predict) refuse_training_flags(values, options);
+  if (!flags.trains()) refuse_training_flags(values, options);
   flags.data.seed = flags.training.seed;
-  flags.command_line = fmt::format("{}", fmt::join(argv, argv + argc, " "));
+  for (int i = 0; i < argc; ++i) flags.command_line += (i == 0 ? "" : " ") + shell_word(argv[i]);
+  flags.warnings = values.repeats({"ignore", "categorical"});
   return flags;
 }
 

@@ -20,12 +20,19 @@ struct Flags {
   double momentum = 0;
   double weight_decay = 0;
   TrainerOptions training;
+  bool has_epochs = false;  ///< Whether --epochs was given, and the same for --batch-size.
+  bool has_batch_size = false;
   std::optional<std::string> init;
   std::optional<std::string> predict;
+  std::optional<std::string> evaluate;
+  bool probabilities = false;
   TrainingRunOptions run;
   int max_restarts = 0;
   bool json = false;
   std::string command_line;
+  std::vector<std::string> warnings;
+
+  bool trains() const { return !predict && !evaluate; }
 };
 
 /// Throws an Error of kind `input` that names the flag, and quotes the value.

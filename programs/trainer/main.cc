@@ -18,14 +18,14 @@ int main(int argc, char** argv) {
   std::signal(SIGXFSZ, SIG_IGN);  // So that a file which is over its limit fails by name.
 
   const auto body = [&](Group& world) {
-    if (!flags.predict) {
+    if (flags.trains()) {
       program::train_command(world, flags);
     } else if (world.rank() == 0) {
-      program::predict_command(flags, world.device());
+      program::use_model_command(world.subgroup({0}), flags);
     }
   };
   return run(argc, argv, body,
-             {.world_size = flags.predict ? 1 : 0,
+             {.world_size = flags.trains() ? 0 : 1,
               .device = flags.device,
               .max_restarts = flags.max_restarts});
 }

@@ -63,6 +63,13 @@ Architecture choose_architecture(const Flags& flags, std::int64_t inputs, std::i
   return chosen;
 }
 
+const nn::Loss& loss_for(const Preprocessing& preprocessing) {
+  static const nn::CrossEntropy cross_entropy;
+  static const nn::MeanSquaredError squared_error;
+  if (preprocessing.classifies()) return cross_entropy;
+  return squared_error;
+}
+
 nn::Model make_model(const Architecture& architecture, std::uint64_t seed, Device device,
                      const std::optional<InitialModel>& initial) {
   const auto& [widths, activation, dropout] = architecture;

@@ -31,6 +31,9 @@ std::optional<InitialModel> read_initial_model(const Flags& flags, bool warns);
 Architecture choose_architecture(const Flags& flags, std::int64_t inputs, std::int64_t outputs,
                                  const std::optional<InitialModel>& initial);
 
+/// Cross-entropy for classes, or else the mean squared error.
+const nn::Loss& loss_for(const Preprocessing& preprocessing);
+
 nn::Model make_model(const Architecture& architecture, std::uint64_t seed, Device device,
                      const std::optional<InitialModel>& initial);
 

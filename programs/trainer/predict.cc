@@ -1,6 +1,10 @@
+// --predict and --evaluate, which use a saved model and do not train.
 #include <algorithm>
 #include <iostream>
 
+#include <nlohmann/json.hpp>
+
+#include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/predict.h>
 
 #include "programs/common/input.h"
@@ -11,9 +15,10 @@ namespace {
 
 /// With no preprocessing to go by, several outputs are classes, and one is a regression.
 void guess_task(const Flags& flags, std::int64_t outputs, Preprocessing& preprocessing) {
-  preprocessing.outputs = outputs;
-  if (flags.data.classifies.value_or(outputs > 1)) {
-    for (int i = 0; i < std::max<std::int64_t>(outputs, 2); ++i)
+  const bool classifies = flags.data.classifies.value_or(outputs > 1);
+  preprocessing.outputs = classifies ? std::max<std::int64_t>(outputs, 2) : outputs;
+  if (classifies) {
+    for (int i = 0; i < preprocessing.outputs; ++i)
       preprocessing.labels.push_back(std::to_string(i));
   } else {
     preprocessing.target = "y";
@@ -21,34 +26,76 @@ void guess_task(const Flags& flags, std::int64_t outputs, Preprocessing& preproc
   }
 }
 
-}  // namespace
+/// PyTorch's binary classifiers have one output, the log of the odds of the second class. That is
+/// the same as two outputs of which the first is always 0.
+void add_zero_output(InitialModel& model) {
+  std::vector<std::int64_t>& widths = model.architecture.widths;
+  const std::int64_t inputs = widths[widths.size() - 2];
+  const std::int64_t bias = model.weights.elements() - 1;
+  const Tensor zeros = Tensor::zeros({inputs});
+  model.weights = concatenate({model.weights.slice(0, 0, bias - inputs), zeros,
+                               model.weights.slice(0, bias - inputs, bias), zeros.slice(0, 0, 1),
+                               model.weights.slice(0, bias, bias + 1)});
+  widths.back() = 2;
+}
 
-void predict_command(const Flags& flags, Device device) {
-  const std::optional<InitialModel> initial = read_initial_model(flags, true);
-  if (!initial) bad_input("--predict needs --init");
+PreparedInputs read_samples(const Flags& flags, const InitialModel& initial) {
   DataRequest request = flags.data;
-  request.preprocessing = initial->preprocessing;
+  request.preprocessing = initial.preprocessing;
   if (!request.preprocessing && !request.path.empty())
     request.preprocessing = read_data(request).preprocessing;
-  request.path = flags.predict.value_or("");
+  request.path = flags.evaluate.value_or(flags.predict.value_or(""));
   request.test_path.reset();
-  PreparedInputs inputs = read_inputs(request);
+  if (request.preprocessing) return flags.evaluate ? read_test_data(request) : read_inputs(request);
 
-  Preprocessing& preprocessing = inputs.preprocessing;
-  const std::int64_t outputs = initial->architecture.widths.back();
-  if (!request.preprocessing) {
-    inputs.warnings.push_back(fmt::format(
-        "{} has no preprocessing, so inputs are taken as they are, but for bytes, "
-        "which are divided by 255. Pass its training data as --data to have the trainer's",
-        initial->file));
-    guess_task(flags, outputs, preprocessing);
+  PreparedInputs inputs = read_inputs(request);
+  guess_task(flags, initial.architecture.widths.back(), inputs.preprocessing);
+  if (flags.evaluate) {
+    if (!inputs.preprocessing.fields.empty() || request.path == "-") {
+      bad_input(
+          "{} has no preprocessing to say what the target is; pass its training data as --data",
+          initial.file);
+    }
+    request.preprocessing = inputs.preprocessing;
+    inputs = read_test_data(request);
   }
-  // PyTorch's binary classifiers have one output for their two labels.
-  if (preprocessing.labels.size() == 2 && outputs == 1) preprocessing.outputs = 1;
-  const Architecture architecture =
-      choose_architecture(flags, preprocessing.inputs, preprocessing.outputs, initial);
+  inputs.warnings.push_back(fmt::format(
+      "{} has no preprocessing, so inputs are taken as they are, but for bytes, "
+      "which are divided by 255. Pass its training data as --data to have the trainer's",
+      initial.file));
+  return inputs;
+}
+
+void print_scores(const Group& alone, const Flags& flags, const nn::Model& model,
+                  const PreparedInputs& data) {
+  nlohmann::ordered_json fields{{"test_samples", data.samples.size()}};
+  for (const auto& [name, value] : score(alone, model, loss_for(data.preprocessing), data))
+    fields[name] = value;
+  std::string lines;
+  for (const auto& field : fields.items())
+    lines += fmt::format("{} {:.9g}\n", field.key(), field.value().get<double>());
+  print_result(flags.json ? fields.dump() + "\n" : lines);
+}
+
+}  // namespace
+
+void use_model_command(const Group& alone, const Flags& flags) {
+  std::optional<InitialModel> initial = read_initial_model(flags, true);
+  if (!initial) bad_input("--predict and --evaluate need --init");
+  const PreparedInputs inputs = read_samples(flags, *initial);
+  const Preprocessing& how = inputs.preprocessing;
+  if (how.labels.size() == 2 && initial->architecture.widths.back() == 1) add_zero_output(*initial);
+  if (flags.probabilities && !how.classifies())
+    bad_input("--probabilities is for classes, but {} is a regression", initial->file);
+  const nn::Model model = make_model(choose_architecture(flags, how.inputs, how.outputs, initial),
+                                     0, alone.device(), initial);
+  std::ranges::for_each(flags.warnings, print_warning);
   std::ranges::for_each(inputs.warnings, print_warning);
-  write_predictions(make_model(architecture, 0, device, initial), inputs, std::cout);
+  if (flags.evaluate) {
+    print_scores(alone, flags, model, inputs);
+  } else {
+    write_predictions(model, inputs, std::cout, {.all_probabilities = flags.probabilities});
+  }
 }
 
 }  // namespace lockstep::program

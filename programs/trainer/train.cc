@@ -18,7 +18,10 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags) {
   return std::make_unique<nn::SGD>(nn::SGDOptions{flags.momentum, flags.weight_decay});
 }
 
-PreparedData load_data(const Group& world, DataRequest request,
+// A setting that runs of the first release lack. It says by which rules the data was read.
+constexpr const char* reading_rules = "reading rules";
+
+PreparedData load_data(const Group& world, DataRequest request, const TrainingRun& run,
                        const std::optional<InitialModel>& initial) {
   // Reading together is a collective. If only some ranks have --data, TrainingRun will say so.
   int readers = request.path.empty() ? 0 : 1;
@@ -39,21 +42,50 @@ PreparedData load_data(const Group& world, DataRequest request,
         "the model of --init decides the task and the columns' roles, so flags for those are not "
         "used");
   }
+  if (request.as_first_release) request.preprocessing = run.resumed_preprocessing();
   return readers == world.size() ? read_data(world, request) : read_data(request);
 }
 
 // Checkpoints keep these names and values, so neither may change its form. A setting that is
 // added must be left out at its default, since older checkpoints lack it.
-std::map<std::string, std::string> settings_of(const Flags& flags, const Architecture& architecture,
-                                               const std::optional<InitialModel>& initial) {
+Settings settings_of(const Flags& flags, const Architecture& architecture,
+                     const std::optional<InitialModel>& initial, bool is_length_chosen) {
   const std::span hidden(architecture.widths.begin() + 1, architecture.widths.end() - 1);
-  return {{"--init", initial ? "hash " + fingerprint(initial->weights) : "none"},
-          {"--hidden", hidden.empty() ? "none" : fmt::format("{}", fmt::join(hidden, ","))},
-          {"--activation", architecture.activation},
-          {"--dropout", fmt::format("{}", architecture.dropout)},
-          {"--optimizer", flags.optimizer},
-          {"--momentum", fmt::format("{}", flags.momentum)},
-          {"--weight-decay", fmt::format("{}", flags.weight_decay)}};
+  Settings settings{
+      {"--init", initial ? "hash " + fingerprint(initial->weights) : "none"},
+      {"--hidden", hidden.empty() ? "none" : fmt::format("{}", fmt::join(hidden, ","))},
+      {"--activation", architecture.activation},
+      {"--dropout", fmt::format("{}", architecture.dropout)},
+      {"--optimizer", flags.optimizer},
+      {"--momentum", fmt::format("{}", flags.momentum)},
+      {"--weight-decay", fmt::format("{}", flags.weight_decay)}};
+  if (!flags.data.as_first_release) settings[reading_rules] = "2";
+  if (is_length_chosen) settings[chosen_length] = "chosen by the trainer";
+  return settings;
+}
+
+std::string describe_length(const Trainer& trainer, std::int64_t samples, bool is_chosen) {
+  const TrainerOptions& options = trainer.options();
+  const std::string start = is_chosen ? "no --epochs was given, so training" : "training";
+  if (!options.patience) {
+    return fmt::format(
+        "{} for {} epochs in batches of {}; there are too few samples to set any aside and stop "
+        "early",
+        start, options.epochs, options.batch_size);
+  }
+  return fmt::format(
+      "{} for up to {} epochs in batches of {}, until the loss on {} samples that are set aside "
+      "has not improved for {} epochs",
+      start, options.epochs, options.batch_size, fmt::group_digits(samples - trainer.data().size()),
+      *options.patience);
+}
+
+std::string describe_baseline(const std::map<std::string, double>& figures) {
+  if (figures.contains("baseline_rmse"))
+    return fmt::format("always guessing the mean would have a test rmse of {:.5g}\n",
+                       figures.at("baseline_rmse"));
+  return fmt::format("always guessing the commonest class would have a test accuracy of {:.2f}%\n",
+                     100 * figures.at("baseline_accuracy"));
 }
 
 /// The job, the model and the data, and then what was decided about a user's data.
@@ -84,6 +116,7 @@ std::string to_json(const Group& world, const TrainerOptions& options, const Run
       {"sum_order", to_string(options.sum_order)},
       {"steps", result.progress.steps},
       {"test_samples", result.progress.test.value_or(Evaluation{}).samples}};
+  if (result.progress.best_epoch > 0) json["best_epoch"] = result.progress.best_epoch;
   for (const auto& [name, value] : result.figures) json[name] = value;
   json["samples_per_second"] = std::llround(result.samples_per_second);
   json["peak_memory_mib"] = result.peak_memory_mib;
@@ -95,36 +128,42 @@ std::string to_json(const Group& world, const TrainerOptions& options, const Run
 
 void train_command(const Group& world, Flags flags) {
   TrainingRun run(world, flags.run);
+  const Settings& resumed = run.resumed_settings();
   TrainerOptions& options = flags.training;
-  if (!options.micro_batches && run.resumed_settings().contains("--micro-batches"))
-    options.micro_batches = number_in<int>(run.resumed_settings().at("--micro-batches"));
+  if (!options.micro_batches && resumed.contains("--micro-batches"))
+    options.micro_batches = number_in<int>(resumed.at("--micro-batches"));
+  flags.data.as_first_release = !resumed.empty() && !resumed.contains(reading_rules);
 
-  const std::optional<InitialModel> initial = read_initial_model(flags, world.rank() == 0);
-  PreparedData data = load_data(world, flags.data, initial);
+  std::optional<InitialModel> initial = read_initial_model(flags, world.rank() == 0);
+  PreparedData data = load_data(world, flags.data, run, initial);
+  const bool is_length_chosen = choose_length(flags, data.train.size(), resumed);
   const Architecture architecture =
       choose_architecture(flags, data.preprocessing.inputs, data.preprocessing.outputs, initial);
   check_model_fits(flags, architecture.widths, world);
   nn::Model model = make_model(architecture, options.seed, world.device(), initial);
+  RunDescription description{
+      .settings = settings_of(flags, architecture, initial, is_length_chosen),
+      .model_metadata = architecture.metadata(),
+      .summary = summarise(world, flags, architecture, model.weights().elements(), data),
+      .warnings = flags.warnings,
+      .command = flags.command_line};
+  initial.reset();  // Its weights are as large as the model's.
   if (world.device() == Device::cuda) {
     data.train.move_to_gpu_if_it_fits();
     data.test.move_to_gpu_if_it_fits();
   }
-  const nn::CrossEntropy cross_entropy;
-  const nn::MeanSquaredError squared_error;
-  const nn::Loss& loss =
-      data.preprocessing.classifies() ? static_cast<const nn::Loss&>(cross_entropy) : squared_error;
   const std::unique_ptr<nn::Optimizer> optimizer = make_optimizer(flags);
-  Trainer trainer(world, model, loss, *optimizer, data.train, options);
+  Trainer trainer(world, model, loss_for(data.preprocessing), *optimizer, data.train, options);
+  if (is_length_chosen || options.patience)
+    description.summary.push_back(
+        describe_length(trainer, data.train.size(), is_length_chosen && !flags.has_epochs));
+  std::ranges::copy(find_waste(world.size(), trainer, options),
+                    std::back_inserter(description.warnings));
 
-  const RunResult result =
-      run.fit(trainer, data,
-              {.settings = settings_of(flags, architecture, initial),
-               .model_metadata = architecture.metadata(),
-               .summary = summarise(world, flags, architecture, model.weights().elements(), data),
-               .warnings = find_waste(world.size(), trainer, options),
-               .command = flags.command_line});
-  if (world.rank() == 0)
-    fmt::print("{}\n", flags.json ? to_json(world, options, result) : "digest " + result.digest);
+  const RunResult result = run.fit(trainer, data, description);
+  if (world.rank() != 0) return;
+  if (!flags.data.path.empty()) std::fputs(describe_baseline(result.figures).c_str(), stderr);
+  print_result((flags.json ? to_json(world, options, result) : "digest " + result.digest) + "\n");
 }
 
 }  // namespace lockstep::program

@@ -122,5 +122,27 @@ TEST(Placement, RanksWithSlurmsVariablesMeetOnOneHostWithNoAddress) {
   EXPECT_TRUE(summed(together({first.wait(), second.wait()}), 2));
 }
 
+TEST(Placement, ALaunchersOnlyTaskStartsTheRanksThatItIsAskedFor) {
+  const Variables one_task =
+      srun() | Variables{{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}};
+  for (const Variables& launcher : {one_task, Variables{{"RANK", "0"}, {"WORLD_SIZE", "1"}}}) {
+    EXPECT_TRUE(summed(Program(sample("sum") + Command{"--world-size", "2"}, launcher).wait(), 2));
+    EXPECT_TRUE(summed(Program(sample("sum"), launcher).wait(), 1));
+  }
+}
+
+TEST(Placement, AnAddressThatNoLookupCouldFindIsRefusedAtOnce) {
+  const auto with = [](const std::string& address) {
+    return placement_with(torchrun() | Variables{{"MASTER_ADDR", address}});
+  };
+  for (const char* address : {"tcp://[::1]:29500", "[::1", "[::1]:29500", "node1:29500", "node1 ",
+                              "node1,node2", "10.0.0.256", "a..b", "$HOST", "n[01-04]", "[]"})
+    EXPECT_TRUE(
+        is_error(error_from([&] { with(address); }), ErrorKind::input, {"MASTER_ADDR", address}))
+        << address;
+  for (const char* address : {"::1", "fe80::1%lo", "10.0.0.1", "127.1", "job-0.svc_a.local.", "9a"})
+    EXPECT_EQ(with(address).host, address);
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -76,5 +76,23 @@ TEST_F(AcrossHosts, WhenTheLinkIsCutEachSideNamesTheOther) {
     EXPECT_THAT(results[rank].err, HasSubstr("rank 0, which holds the store, is unresponsive"));
 }
 
+TEST_F(AcrossHosts, RankZeroMayBeToldLocalhostIfThereIsAToken) {
+  const auto run_with = [&](const Program::Environment& shared) {
+    JobByHand job(2, shared);
+    job.start(0, hosts->on(0, sample("sum")), {{"MASTER_ADDR", "localhost"}});
+    job.start(1, hosts->on(1, sample("sum")), {{"MASTER_ADDR", TwoHosts::ipv4(0)}});
+    return together(job.wait());
+  };
+  EXPECT_TRUE(summed(run_with({{"LOCKSTEP_TOKEN", "a secret"}}), 2));
+  EXPECT_TRUE(
+      says(run_with({{"LOCKSTEP_START_TIMEOUT", "1"}}).err,
+           {"No other host can reach rank 0", "MASTER_ADDR is localhost", "LOCKSTEP_TOKEN"}));
+  EXPECT_THAT(
+      run_with(
+          {{"LOCKSTEP_START_TIMEOUT", "1"}, {"LOCKSTEP_TOKEN", "a"}, {"LOCAL_WORLD_SIZE", "2"}})
+          .err,
+      HasSubstr("says that all ranks are local"));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

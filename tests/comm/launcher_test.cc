@@ -157,5 +157,13 @@ TEST(LockstepRun, RefusesBadUseOnce) {
   EXPECT_THAT(shell("$1 --help").out, HasSubstr("Usage:"));
 }
 
+TEST(Run, SaysWhichValueCountsIfAFlagIsGivenTwice) {
+  for (const char* script : {"$0 sum --world-size 3 --world-size=2", "$1 -n 3 -n 2 $0 sum"}) {
+    const ProgramResult result = shell(script);
+    EXPECT_EQ(lines_of(result.out).size(), 2);
+    EXPECT_EQ(occurrences(result.err, "more than once: '2' counts, and not '3'"), 1) << result.err;
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::testing

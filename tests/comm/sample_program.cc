@@ -1,4 +1,5 @@
 // A user's program, for tests of how jobs start and end. Its first argument picks what it does.
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -91,6 +92,60 @@ void fork_and_die(Group& world) {
   world.barrier();
 }
 
+/// A forked child tries each kind of handle, and then lets the last error leave the rank's body.
+void fork_and_call(Group& world, lockstep::Store& store) {
+  int in_flight = 1;
+  const lockstep::Pending pending = world.all_reduce_async(in_flight);
+  if (fork() == 0) {
+    for (const auto& call :
+         std::vector<std::function<void()>>{[&] { pending.wait(); }, [&] { store.add("count", 1); },
+                                            [&] { world.subgroup({0, 1, 2}); }}) {
+      try {
+        call();
+      } catch (const lockstep::Error&) {
+        std::cout << "refused\n";
+      }
+    }
+    int stray = 1000;
+    world.all_reduce(stray);
+  }
+  int status = 0;
+  wait(&status);
+  std::cout << "the child exited with " << WEXITSTATUS(status) << '\n';
+  pending.wait();
+  sum(world);
+}
+
+/// Two phases, each with a StopSignal. A signal comes after the first one's last poll.
+void phases(Group& world) {
+  for (int phase = 0; phase < 2; ++phase) {
+    lockstep::StopSignal signal(world);
+    for (int step = 0; step < (phase == 0 ? 3 : 3000); ++step, usleep(10000)) {
+      if (signal.poll() != 0) signal.stop("Nothing to save.");
+    }
+    if (phase == 0 && world.rank() == 1) std::raise(SIGTERM);
+  }
+  std::cout << "ran to the end\n";
+}
+
+void handle_a_warning(Group& world) {
+  static volatile std::sig_atomic_t handled = 0;
+  std::signal(SIGUSR1, [](int) { handled = 1; });
+  lockstep::StopSignal signal(world);
+  std::raise(SIGUSR1);
+  std::cout << "handled " << handled << ", polled " << signal.poll() << '\n';
+}
+
+/// Once around the ring, and then twice from the last rank to the first, in a group of their own.
+void messages(Group& world) {
+  int x = 0;
+  int y = 0;
+  world.send_recv(x, (world.rank() + 1) % 3, y, (world.rank() + 2) % 3);
+  const Group ends = world.subgroup({2, 0});
+  for (int i = 0; i < 2 && ends.is_member(); ++i)
+    ends.rank() == 0 ? ends.send(x, 1) : ends.recv(y, 0);
+}
+
 /// Every rank but the last leaves at once; that one then uses the store.
 void linger(Group& world, lockstep::Store& store) {
   if (world.rank() + 1 < world.size()) return;
@@ -123,18 +178,24 @@ void regroup(const char* port) {
 
 // An exception that leaves main is one of the things under test.
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const std::map<std::string, void (*)(Group&)> bodies{{"sum", sum},
-                                                       {"drop", drop_a_failed_handle},
-                                                       {"fork", fork_and_die},
-                                                       {"hello", hello},
-                                                       {"count", count},
-                                                       {"chatter", chatter},
-                                                       {"throw", throw_on_last_rank},
-                                                       {"loop", loop},
-                                                       {"echo", echo},
-                                                       {"exit", exit_early}};
+  const std::map<std::string, void (*)(Group&)> bodies{
+      {"sum", sum},           {"drop", drop_a_failed_handle},
+      {"fork", fork_and_die}, {"hello", hello},
+      {"messages", messages}, {"own-handler", handle_a_warning},
+      {"phases", phases},     {"count", count},
+      {"chatter", chatter},   {"throw", throw_on_last_rank},
+      {"loop", loop},         {"echo", echo},
+      {"exit", exit_early}};
   const std::string what = argc > 1 ? argv[1] : "sum";
   if (what == "linger") return lockstep::run(argc, argv, linger);
+  if (what == "fork-and-call") return lockstep::run(argc, argv, fork_and_call, {.world_size = 3});
+  if (what == "restartable") {
+    if (std::getenv("LOCKSTEP_RANK") != nullptr && lockstep::restarts_so_far() == 0) {
+      std::cout << "slow to join" << '\n' << std::flush;
+      sleep(50);
+    }
+    return lockstep::run(argc, argv, sum, {.world_size = 2, .max_restarts = 1});
+  }
   if (what == "job") {
     lockstep::Job job;
     bodies.at(argv[2])(job.world());

@@ -102,7 +102,7 @@ TEST(Shm, NothingIsOverwrittenWhileAnotherGroupStillReadsIt) {
 }
 
 /// Each rank's one core, or -1 if it may use several.
-std::vector<int> seats_of(int ranks, bool pin) {
+std::vector<int> pinned_cores_of(int ranks, bool pin) {
   const JobOutcome outcome = run_job(ranks,
                                      [](Group&) {
                                        const std::vector<int> cores = detail::allowed_cores();
@@ -126,19 +126,19 @@ TEST(Cores, RanksAreSpreadEvenlyOverFreeCoresOrLeftAlone) {
     }
   }
   const std::vector<int> cores = detail::allowed_cores();
-  const std::vector<int> two = seats_of(2, true);
+  const std::vector<int> two = pinned_cores_of(2, true);
   EXPECT_NE(two[0], two[1]);
   EXPECT_THAT(two, ::testing::IsSubsetOf(cores));
-  EXPECT_THAT(seats_of(2, false), Each(-1));
-  EXPECT_THAT(seats_of(1, true), Each(-1));
+  EXPECT_THAT(pinned_cores_of(2, false), Each(-1));
+  EXPECT_THAT(pinned_cores_of(1, true), Each(-1));
   if (cores.size() == 2) {
-    const std::vector<int> four = seats_of(4, true);
+    const std::vector<int> four = pinned_cores_of(4, true);
     EXPECT_EQ(std::multiset(four.begin(), four.end()),
               (std::multiset{cores[0], cores[0], cores[1], cores[1]}));
-    EXPECT_THAT(seats_of(3, true), Each(-1));
+    EXPECT_THAT(pinned_cores_of(3, true), Each(-1));
   }
   const detail::CoreClaim another_jobs(cores, static_cast<int>(cores.size()) - 1);
-  EXPECT_THAT(seats_of(2, true), Each(-1));
+  EXPECT_THAT(pinned_cores_of(2, true), Each(-1));
 }
 
 TEST(Cores, TwoJobsClaimDifferentOnesAndAClaimIsAllOrNothing) {

@@ -16,7 +16,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
         nn::Sequential(nn::Linear(4, 8), nn::ReLU(), nn::Dropout(0.1F), nn::Linear(8, 3)));
     load_weights(like_the_seed, path);
   });
-  may_refuse([&] { check_intact("checkpoint", bytes); });
-  may_refuse([&] { parse_checkpoint("checkpoint", bytes); });
+  may_refuse([&] { check_intact(Safetensors(path)); });
+  may_refuse([&] { parse_checkpoint({"checkpoint", bytes}); });
   return 0;
 }

@@ -214,5 +214,29 @@ TEST(Context, HasNoGradientForAnotherModelsParameter) {
                       {"only in its model's"}));
 }
 
+/// Holds a layer as a member, and forgets `add_child`.
+template <class Held>
+struct Forgetful : nn::Layer {
+  explicit Forgetful(Held layer) : held(std::move(layer)) {}
+  LastingView forward(const ConstView& x, nn::Context& context) const override {
+    return held.forward(x, context);
+  }
+  LastingView backward(const ConstView& gradient, nn::Context& context) const override {
+    return held.backward(gradient, context);
+  }
+
+  Held held;
+};
+
+TEST(Model, ALayerThatWasNotRegisteredIsNamed) {
+  const Tensor x = Tensor::zeros({2, 4});
+  nn::Context context;
+  const nn::Model dropout{Forgetful(nn::Dropout(0.5F))};
+  EXPECT_TRUE(
+      refuses([&] { dropout.forward(x, context, {.training = true}); }, {"Dropout", "add_child"}));
+  const nn::Model linear{Forgetful(nn::Linear(4, 4))};
+  EXPECT_TRUE(refuses([&] { linear.forward(x, context); }, {"\"weight\"", "add_child"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -17,6 +18,13 @@ def need(*modules):
     if missing:
         print(f"skipped: {sys.executable} lacks {', '.join(missing)}; set LOCKSTEP_TEST_PYTHON")
         sys.exit(77)
+
+
+def need_program(name):
+    if found := shutil.which(name):
+        return found
+    print(f"skipped: {name} is not installed; ./dev viewers installs it")
+    sys.exit(77)
 
 
 def trainer(flags):

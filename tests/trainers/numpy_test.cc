@@ -165,5 +165,27 @@ TEST_F(NumPy, ATestInputThatOverflowsOnceScaledIsRefused) {
                        ErrorKind::input, {"x_test", "too large"}));
 }
 
+TEST_F(NumPy, OneHotRowsAreClassesEvenIfOneHasNoSample) {
+  constexpr int classes = 30;
+  std::vector<float> rows(std::size_t{classes - 1} * classes);
+  for (int row = 0; row < classes - 1; ++row) rows[(row * classes) + row + (row >= 4 ? 1 : 0)] = 1;
+  const std::string one_hot = npy("<f4", "29, 30", bytes_of(rows));
+  const detail::Data data = detail::read_samples({.path = npz(both(one_hot, one_hot))});
+  EXPECT_EQ(data.preprocessing.labels.size(), classes);
+  EXPECT_EQ(values_of(data.train.targets).back(), classes - 1);
+}
+
+TEST_F(NumPy, ValuesAreCentredBeforeTheyAreRounded) {
+  constexpr std::int64_t time = 1'700'000'000;
+  for (const std::string& inputs :
+       {npy("<f8", "3,", bytes_of<double>({time + 0.25, time + 0.5, time + 0.75})),
+        npy("<i4", "3,", bytes_of<int>({time, time + 1, time + 2})),
+        npy("<u4", "3,", bytes_of<unsigned>({time, time + 1, time + 2})),
+        npy("<i8", "3,",
+            bytes_of<std::int64_t>({time * 1000, (time * 1000) + 1, (time * 1000) + 2})),
+        npy("<f8", "3,", bytes_of<double>({5.00001, 5.00002, 5.00003}))})
+    EXPECT_THAT(values_of(read(inputs, y).train.inputs), near({-1.224745, 0, 1.224745}, 1e-5));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -213,5 +213,55 @@ TEST_F(Outputs, OneOutputServesTwoLabelsOfTheTrainingData) {
   EXPECT_EQ(result.out, "y,probability\nno,1.000000\nyes,1.000000\n") << result.err;
 }
 
+TEST_F(Outputs, EvaluateScoresAllOfTheDataAsTrainingDoes) {
+  const json trained = train(plants);
+  const std::string flags = fmt::format("--init {} --evaluate {}", model, path("table.csv"));
+  const json scored = result_of(flags + " --world-size 2");
+  for (const char* field : {"test_samples", "test_loss", "test_accuracy", "baseline_accuracy"})
+    EXPECT_EQ(scored.at(field), trained.at(field));
+  EXPECT_TRUE(says(trainer(flags).out, {"test_samples 180\n", "\ntest_accuracy 0."}));
+  EXPECT_TRUE(is_refusal(trainer(flags + " --epochs 2"), {"--epochs is for training"}));
+  EXPECT_TRUE(is_refusal(trainer(fmt::format("--init {} --evaluate {}", model,
+                                             write("x.csv", "height,leaf width,light\n8,1,sun\n"))),
+                         {"lacks the column 'species'"}));
+}
+
+TEST_F(Outputs, PredictReadsAPipeAndGivesEveryClasssProbability) {
+  train(plants);
+  const auto piped = [&](const std::string& text, const std::string& source) {
+    return Program({"sh", "-c", "cat $1 | $0 --probabilities --init $2 --predict $3",
+                    built("bin/trainer"), write("in", text), model, source})
+        .wait();
+  };
+  const std::vector<std::string> lines = lines_of(piped(plants, "-").out);
+  const std::vector<std::string> plain = lines_of(predict(plants).out);
+  ASSERT_EQ(lines.size(), plain.size());
+  EXPECT_EQ(lines[0], "species,probability,probability fern,probability moss,probability reed");
+  for (std::size_t i = 1; i < lines.size(); ++i) {
+    ASSERT_TRUE(lines[i].starts_with(plain[i] + ","));
+    const auto shares =
+        json::parse("[" + lines[i].substr(plain[i].size() + 1) + "]").get<std::vector<double>>();
+    EXPECT_NEAR(shares.at(0) + shares.at(1) + shares.at(2), 1, 1e-5);
+    EXPECT_EQ(std::ranges::max(shares), std::stod(last_cell(plain[i])));
+  }
+  EXPECT_EQ(lines_of(piped(gzipped(plants), "/dev/stdin").out), lines);
+  EXPECT_TRUE(is_refusal(piped("", "-"), {"standard input has no rows"}));
+}
+
+TEST_F(Outputs, EachOfSeveralTargetsHasItsErrorInItsOwnUnits) {
+  // The sample predicts 1894.146 and -0.0407203 for these inputs.
+  write("set/x.npy", npy("<f4", "1, 2", bytes_of<float>({300, -40})));
+  write("set/y.npy", npy("<f8", "1, 2", bytes_of<double>({1800, 0})));
+  const json result = result_of("--init " + sample("format-1/regression.safetensors") +
+                                " --evaluate " + path("set"));
+  EXPECT_NEAR(result.at("test_rmse_0"), 94.146, 0.01);
+  EXPECT_NEAR(result.at("test_rmse_1"), 0.0407203, 1e-6);
+}
+
+TEST_F(Outputs, TheReportsCommandCanBePastedIntoAShell) {
+  train(plants, "--target species --ignore 'leaf width'");
+  EXPECT_THAT(read_file(path("run/report.html")), HasSubstr("--ignore &#39;leaf width&#39;"));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

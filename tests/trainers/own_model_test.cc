@@ -169,5 +169,22 @@ TEST(LinearLayers, AWidthMayRepeatIfOneOrderStillUsesEveryLayer) {
       is_error(error_from([&] { linear_layers_of(saved); }), ErrorKind::input, {"one order"}));
 }
 
+TEST_F(OwnModel, EveryRankMaySaveToOnePath) {
+  on_ranks(4, [&](Group& world) {
+    std::string file = path("weights");  // Each rank has a folder, and all their names are as long.
+    world.broadcast(file, 0);
+    nn::Model model(nn::Linear(300, 300));
+    const std::string before = fingerprint(model.weights());
+    for (int round = 0; round < 10; ++round) {
+      save_weights(model, file);
+      load_weights(model, file);
+    }
+    EXPECT_EQ(fingerprint(model.weights()), before);
+    world.barrier();
+    EXPECT_EQ(std::distance(std::filesystem::directory_iterator(path()), {}),
+              world.rank() == 0 ? 1 : 0);
+  });
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -237,5 +237,11 @@ TEST(TrainerProgram, EveryProgramsVersionListsTheBackends) {
   }
 }
 
+TEST(TrainerProgram, SaysWhichValueCountsIfAFlagIsGivenTwice) {
+  const ProgramResult result = trainer("--steps 1 --lr 0.1 --seed 2 --lr 0.2 --seed 2");
+  EXPECT_EQ(occurrences(result.err, "more than once"), 1);
+  EXPECT_THAT(result.err, HasSubstr("--lr is given more than once: '0.2' counts, and not '0.1'"));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

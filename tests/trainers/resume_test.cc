@@ -94,11 +94,11 @@ TEST_F(Resume, TwentyKillsAtRandomMomentsAndWorldSizesChangeNothing) {
 }
 
 TEST_F(Resume, TheFirstSignalSavesTheStepThatAllAgreeOn) {
-  for (const int signal : {SIGINT, SIGTERM}) {
+  for (const int signal : {SIGINT, SIGTERM, SIGUSR1, SIGUSR2}) {
     Program program(trainer_command(endless + "--world-size 3 --sync sharded --resume"));
     await_a_checkpoint_after(steps_saved());
     // A scheduler signals the launcher; somebody with `kill` may pick any one rank.
-    kill(signal == SIGINT ? program.pid() : ranks_of(program).back(), signal);
+    kill(signal == SIGINT || signal == SIGUSR1 ? program.pid() : ranks_of(program).back(), signal);
     if (signal == SIGINT) {
       sleep_for(0.002);
       program.signal(signal);  // As `timeout` does.
@@ -146,7 +146,7 @@ TEST_F(Resume, AModelThatItsRunHasPassedGetsAWarning) {
   EXPECT_TRUE(says(from_it().err, {"is from step 3", "checkpoint of step 5", "--resume"}));
   result_of(run + "--steps 1 --resume");
   EXPECT_THAT(from_it().err, Not(HasSubstr("warning")));
-  EXPECT_THAT(read_file(path("run/report.html")), HasSubstr("<p>5 steps"));
+  EXPECT_THAT(read_file(path("run/report.html")), HasSubstr("<dt>steps</dt><dd>5</dd>"));
   fs::remove(model);
   EXPECT_TRUE(is_refusal(from_it(), {"no model yet", "checkpoint of step 5", "--resume"}));
 }
@@ -338,11 +338,31 @@ TEST_F(Resume, ASettingThatOnlyANewerLockstepKnowsIsRefused) {
   const fs::path file = checkpoints().back();
   const std::string bytes = read_file(file);
   EXPECT_THAT(bytes, HasSubstr("\"preprocessing\""));
-  detail::Checkpoint checkpoint = detail::parse_checkpoint(file, bytes);
-  checkpoint.recipe.settings["--label-smoothing"] = "0.1";
-  detail::save_checkpoint(file, checkpoint.state, checkpoint.recipe);
+  const detail::Safetensors saved(file, bytes);
+  detail::NamedArrays arrays;
+  for (const auto& [name, entry] : saved.entries()) arrays.emplace_back(name, saved.buffer(name));
+  detail::Metadata metadata = saved.metadata();
+  metadata["setting.--label-smoothing"] = "0.1";
+  detail::save_safetensors(file, arrays, metadata);
+  metadata["checksum"] = detail::checksum_of(detail::Safetensors(file));
+  detail::save_safetensors(file, arrays, metadata);
   EXPECT_TRUE(
       is_refusal(trainer(run + "--resume"), {"--label-smoothing was 0.1", "newer Lockstep"}));
+}
+
+TEST_F(Resume, ARunWhoseDataTheFirstReleaseMisreadGoesOnAsItBegan) {
+  // Each with the test loss that the first release ended with, after its five epochs.
+  for (const auto& [name, data, loss] :
+       {std::tuple{"totals", "totals.csv", 0.1471859}, {"times", "times.npz", 0.1974617}}) {
+    const std::string folder = sample("format-1-misread/");
+    fs::copy(folder + name, path(name));
+    const std::string flags =
+        fmt::format("--data {}{} --hidden 3 --resume --out {}", folder, data, path(name));
+    result_of(flags + " --steps 3");
+    const json result = result_of(flags);
+    EXPECT_EQ(result.at("steps"), 5);
+    EXPECT_NEAR(result.at("test_loss"), loss, 1e-5) << name;
+  }
 }
 
 }  // namespace

@@ -318,5 +318,133 @@ TEST_F(Tables, ATestTargetThatOverflowsOnceScaledIsRefused) {
                        {"test.csv", "too large"}));
 }
 
+TEST_F(Tables, AlignedColumnsAndNumPysHeaderGiveTheSameValues) {
+  const std::string spaces = replaced(clean, ",", " ");
+  const std::string padded = replaced(replaced(rows, ",red,", "   red  "), ",blue,", "  blue  ");
+  for (const std::string& text :
+       {replaced(clean, ",", "   "), replaced(clean, ",", " \t "), replaced(clean, ",", "\t\t"),
+        " size colour kind\n" + replaced(padded, "1.5", " 1.5"), padded,
+        replaced(replaced(clean, ",", "\t"), "3.5\tblue", "3.5\t\tblue"), "# " + spaces,
+        "# " + clean, "# " + replaced(clean, ",", "\t"), "# size  colour kind\n" + padded,
+        "# Pets of our street\n# " + spaces, "# Pets in town\n" + spaces, "# A note\n# " + clean}) {
+    SCOPED_TRACE(text);
+    const detail::Data data = read(text);
+    expect_the_clean_values(data);
+    EXPECT_EQ(data.preprocessing.fields.front().name, text == padded ? "column 1" : "size");
+  }
+  EXPECT_EQ(read("1.5 2\ta\n3.5 4\tb\n").preprocessing.fields.size(), 3);
+}
+
+TEST_F(Tables, TwoBlanksInARowMayStillHaveAMissingValueBetweenThem) {
+  for (const char* separator : {"\t", " "}) {
+    EXPECT_TRUE(is_refused(replaced(clean + "1.5,,cat\n", ",", separator),
+                           {"row 6, column 'colour' is empty"}));
+  }
+  EXPECT_EQ(read("Room 1\t2\ta\nRoom 2\t5\tb\n").preprocessing.fields.size(), 3);
+}
+
+TEST_F(Tables, AHeaderThatComesAgainIsLeftOut) {
+  const std::string two = std::string(rows).substr(0, 25);
+  const std::string others = std::string(rows).substr(25);
+  for (const std::string again :
+       {header, "\xEF\xBB\xBFsize,colour,kind\r\n", "SIZE,Colour,kind\n"}) {
+    const detail::Data data = read(fmt::format("{}{}{}{}", header, two, again, others));
+    expect_the_clean_values(data);
+    EXPECT_THAT(data.warnings.at(0), HasSubstr("left out row 4, which repeats the header"));
+  }
+  const std::string words =
+      table_of(8, "shade,kind", [](int i) { return i % 2 == 0 ? "red,cat" : "blue,dog"; });
+  EXPECT_THAT(read(words + words).preprocessing.labels, ElementsAre("cat", "dog"));
+  EXPECT_EQ(read(words.substr(11)).train.inputs.shape()[0], 8);  // Its first row repeats, as data.
+  EXPECT_TRUE(is_refused(clean + "colour,size,kind\nred,1.5,cat\n", {"row 6", "another order"}));
+}
+
+TEST_F(Tables, TotalsAreLeftOutWhereverTheyStandAndWhateverTheyAreCalled) {
+  const std::string names = "town,area,price\n";
+  const std::string north = "a,10,100.5\nb,12,130\na,11,121\nb,13,140\n";
+  const std::string south = "a,20,210\nb,22,205\na,21,190\nb,23,260\n";
+  const detail::Data plain = read(names + north + south);
+  EXPECT_THAT(plain.warnings, ElementsAre());
+  for (const std::string& text :
+       {names + north + south + "Total,132,1356.5\n", names + north + south + ",,1357\n",
+        names + north + south + "\nSumme,16.5,1356.5\n", names + "All,132,1356.5\n" + north + south,
+        names + north + "North,46,491.5\n" + south + "South,86,865\nAll,132,1356.5\n"}) {
+    const detail::Data data = read(text);
+    EXPECT_EQ(data.preprocessing.to_json(), plain.preprocessing.to_json()) << text;
+    EXPECT_THAT(data.warnings.at(0), HasSubstr("the totals of other rows"));
+  }
+  // Each of these rows is about the sum of all before it.
+  EXPECT_EQ(read(table_of(30, "x,y", [](int i) { return fmt::format("{},{}", 1L << i, 4L << i); }))
+                .train.inputs.shape()[0],
+            30);
+}
+
+TEST_F(Tables, ASpreadThatIsOnlyRoundingIsNotScaledUp) {
+  const auto scale_of = [&](const char* one, const char* other) {
+    return read(fmt::format("x,y\n{},a\n{},b\n", one, other)).preprocessing.fields[0].scaling.scale;
+  };
+  EXPECT_EQ(scale_of("0.3", "0.30000000000000004"), 1);
+  EXPECT_EQ(scale_of("0.3", "0.30000001192092896"), 1);
+  EXPECT_EQ(scale_of("1000000", "1000000.0000000001"), 1);
+  EXPECT_EQ(scale_of("1700000000", "1700000001"), 0.5);
+  EXPECT_NEAR(scale_of("1e-19", "3e-19"), 1e-19, 1e-25);
+
+  const Preprocessing how = read(clean).preprocessing;
+  EXPECT_THAT(read_sample_inputs(
+                  {.path = write("new.csv", "size,colour\n9999,red\n"), .preprocessing = how})
+                  .warnings,
+              ElementsAre(HasSubstr("row 2, column 'size': 9999 is far outside")));
+}
+
+TEST_F(Tables, OtherIdentifiersAreNamedToo) {
+  const auto with = [&](const std::string& name, const std::function<std::string(int)>& cell) {
+    return table_of(20, name + ",x,y",
+                    [&](int i) { return fmt::format("{},{},{}", cell(i), i % 7, i % 2); });
+  };
+  const std::string visits =
+      with("visitor id", [](int i) { return std::to_string(500 + (i / 2)); });
+  EXPECT_THAT(read(visits).warnings.at(0), HasSubstr("'visitor id' is an input, but"));
+  EXPECT_THAT(read(visits, {.categorical = {"1"}}).warnings, ElementsAre());
+
+  const detail::Data tickets = read(with(
+      "code", [](int i) { return fmt::format("{}{}", i % 8 == 1 ? "QX " : "", 7000 + (i * i)); }));
+  EXPECT_EQ(tickets.preprocessing.inputs, 1);
+  EXPECT_THAT(tickets.warnings.at(0), HasSubstr("'code' is left out"));
+  const std::string slip =
+      with("size", [](int i) { return i == 3 ? "big" : std::to_string(i * i); });
+  EXPECT_TRUE(is_refused(slip, {"row 5, column 'size'", "name the column in --ignore"}));
+
+  EXPECT_TRUE(is_refused(
+      table_of(50, "note,x,y", [](int i) { return fmt::format("note {},{},{}", i, i % 7, i % 2); }),
+      {"no column to learn from", "'note' is left out: with over 25", "--ignore names 'x'"},
+      {.ignored = {"x"}}));
+}
+
+TEST_F(Tables, ACountThatWasTakenForAClassNamesTheTask) {
+  const DataRequest request{
+      .path = write(
+          "a.csv",
+          table_of(250, "x,y", [](int i) { return fmt::format("{},{}", i % 7, 1 + (i % 25)); })),
+      .test_path = write("b.csv", "x,y\n1,27\n")};
+  EXPECT_TRUE(is_error(error_from([&] { read_samples(request); }), ErrorKind::input,
+                       {"'27'", "--task regression"}));
+}
+
+TEST_F(Tables, ALimitIsNamedAndNotBlamedOnAQuote) {
+  const auto complaint = [&](const std::string& text) {
+    return std::string(
+        error_from([&] { read(text); }).value_or(Error(ErrorKind::input, "")).what());
+  };
+  const std::string long_row = "1.5," + std::string(17 << 20, 'r') + ",cat\n";
+  EXPECT_THAT(complaint(clean + long_row),
+              ::testing::EndsWith("row 6 is longer than the limit of 16 MiB"));
+  EXPECT_THAT(complaint(long_row + rows),
+              ::testing::EndsWith("row 1 is longer than the limit of 16 MiB"));
+  std::string wide;
+  for (int i = 0; i < 100'001; ++i) wide += std::string(45, '1') + ";";
+  EXPECT_THAT(complaint(wide + "1\n"),
+              HasSubstr("100002 columns, which is over the limit of 100000"));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -354,5 +354,58 @@ LOCKSTEP_TEST(Trainer, RefusesToEvaluateOnDataOfDifferentSizes, 2) {
                        {"300", "500"}));
 }
 
+LOCKSTEP_TEST(Trainer, AnotherRunsStateIsRefusedByItsDifference, 1) {
+  const auto net = [](std::int64_t first, std::int64_t second) {
+    return nn::Model(nn::Sequential(nn::Linear(features, first), nn::Linear(first, second),
+                                    nn::Linear(second, classes)));
+  };
+  Rig first(world, 40, {.batch_size = 8}, net(2, 3));
+  first.trainer.step();
+  TrainerState state = first.trainer.state();
+  const auto is_refused = [&](Rig&& rig, const Phrases& phrases) {
+    return refuses([&] { rig.trainer.restore(state); }, phrases);
+  };
+  EXPECT_TRUE(is_refused({world, 40, {.batch_size = 8}, net(3, 2)},
+                         {"shape of parameter 1 was [2] and is now [3]"}));
+  EXPECT_TRUE(is_refused({world, 40, {.batch_size = 8, .seed = 7}, net(2, 3)},
+                         {"seed was 0 and is now 7"}));
+  EXPECT_TRUE(is_refused({world, 40, {.batch_size = 9}, net(2, 3)}, {"batch size was 8"}));
+  EXPECT_TRUE(is_refused({world, 41, {.batch_size = 8}, net(2, 3)}, {"training samples was 40"}));
+
+  // A program may store only the fields that it knows, and may change the rate on purpose.
+  Rig later(world, 40, {.batch_size = 8, .epochs = 3, .learning_rate = {0.5}}, net(2, 3));
+  later.trainer.restore(state);
+  state.origin.clear();
+  later.trainer.restore(state);
+  EXPECT_EQ(later.trainer.digest(), first.trainer.digest());
+}
+
+LOCKSTEP_TEST(Trainer, APatienceKeepsTheBestEpochAndItsStateGoesOnFromTheLatest, 3) {
+  TrainerOptions options{
+      .batch_size = 10, .epochs = 500, .learning_rate = {0.3}, .sync = "sharded", .patience = 4};
+  struct Watcher : TrainingObserver {
+    void after_epoch(const Progress& progress) override {
+      losses.push_back(progress.validation.value_or(Evaluation{}).loss);
+    }
+    std::vector<double> losses;
+  } watcher;
+  Rig straight(world, 50, options);
+  const Progress end = straight.trainer.fit(nullptr, &watcher);
+  const auto best = std::ranges::min_element(watcher.losses);
+  EXPECT_EQ(straight.trainer.data().size(), 45);
+  EXPECT_EQ(end.best_epoch, best - watcher.losses.begin() + 1);
+  EXPECT_EQ(end.epoch, end.best_epoch + 4);
+  EXPECT_EQ(end.validation.value_or(Evaluation{}).loss, *best);
+
+  Rig resumed(world, 50, options);
+  options.max_steps = end.steps - 7;
+  Rig cut(world, 50, options);
+  cut.trainer.fit();
+  resumed.trainer.restore(cut.trainer.state());
+  EXPECT_EQ(cut.trainer.digest(), straight.trainer.digest());
+  EXPECT_EQ(resumed.trainer.fit().epoch_loss, end.epoch_loss);
+  EXPECT_EQ(resumed.trainer.digest(), straight.trainer.digest());
+}
+
 }  // namespace
 }  // namespace lockstep::testing

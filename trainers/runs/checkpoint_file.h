@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include <lockstep/data/detail/safetensors.h>
 #include <lockstep/data/read.h>
 #include <lockstep/trainers/trainer.h>
 
@@ -24,20 +25,28 @@ struct Recipe {
   std::string parameters;  ///< A hash of their names and shapes. Empty in older checkpoints.
 };
 
+/// A checkpoint whose arrays are still in its file.
 struct Checkpoint {
-  TrainerState state;
+  TrainerState position;
   Recipe recipe;
+  std::shared_ptr<const Safetensors> file;  ///< Only on rank 0.
 };
 
-void save_checkpoint(const std::filesystem::path& path, const TrainerState& state,
-                     const Recipe& recipe);
+/// Collectives, in which rank 0 alone uses the file. No member needs room for more of the state
+/// than it has in training.
+void save_checkpoint(const Group& group, Trainer& trainer, const Recipe& recipe,
+                     const std::filesystem::path& path);
+void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& checkpoint);
 
-/// Throws an Error of kind `input` unless the bytes are a checkpoint, of any version, that matches
-/// its checksum.
-void check_intact(const std::string& name, std::string_view bytes);
+/// What the checksum in its metadata should be.
+std::string checksum_of(const Safetensors& file);
 
-/// For intact bytes. Throws the same kind if a newer Lockstep wrote them.
-Checkpoint parse_checkpoint(const std::string& name, std::string_view bytes);
+/// Throws an Error of kind `input` unless it is a checkpoint, of any version, that matches its
+/// checksum.
+void check_intact(const Safetensors& file);
+
+/// From the metadata. Throws the same kind if a newer Lockstep wrote it.
+Checkpoint parse_checkpoint(const Safetensors& file);
 
 /// `test` and `data` may be null. Adds Lockstep's settings to the program's `own`.
 Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,

@@ -60,7 +60,7 @@ void MetricsLog::add(std::int64_t step, std::int64_t epoch, std::map<std::string
   write(history_.emplace_back(Metric{step, epoch, wall_time(), std::move(values)}));
 }
 
-void MetricsLog::write(const Metric& metric) const {
+void MetricsLog::write(const Metric& metric) {
   nlohmann::ordered_json line{
       {"step", metric.step}, {"epoch", metric.epoch}, {"time", metric.time}};
   for (const auto& [name, value] : metric.values) line[name] = value;

@@ -28,7 +28,7 @@ class MetricsLog {
   const std::vector<Metric>& history() const { return history_; }
 
  private:
-  void write(const Metric& metric) const;
+  void write(const Metric& metric);
 
   std::vector<Metric> history_;
   NewFile lines_;

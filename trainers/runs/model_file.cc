@@ -1,6 +1,7 @@
 // docs/files.md describes the format. Every later release must open every version of it.
 #include <algorithm>
 
+#include <lockstep/base/memory.h>
 #include <lockstep/data/detail/safetensors.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/model_file.h>
@@ -29,19 +30,25 @@ void check_is_whole(const nn::Model& model) {
 
 void save_parameters(const nn::Model& model, const std::filesystem::path& path, Metadata metadata) {
   check_is_whole(model);
-  const Tensor weights = to(model.weights(), Device::cpu);
+  const Tensor from_gpu =
+      model.device() == Device::cpu ? Tensor() : to(model.weights(), Device::cpu);
+  const ConstView weights = model.device() == Device::cpu ? model.weights() : from_gpu.view();
   if (!is_finite(weights))
     report_divergence(fmt::format("a weight is not finite, so {} was not written", path.string()));
   NamedArrays arrays;
   for (const nn::Parameter* parameter : model.parameters())
-    arrays.emplace_back(parameter->name(), parameter->within(weights.view()));
+    arrays.emplace_back(parameter->name(), parameter->within(weights));
   metadata["format"] = "pt";
   save_safetensors(path, arrays, metadata);
 }
 
 SavedModel read_parameters(const std::filesystem::path& path) {
-  const std::string bytes = read_safetensors_bytes(path);
-  const Safetensors file(path, bytes);
+  const Safetensors file(path);
+  std::int64_t elements = 0;
+  for (const auto& [name, entry] : file.entries()) elements += entry.shape.elements();
+  // It is there once as read, and once in a model.
+  const MemoryLimit limit = std::ranges::min(memory_limits(), {}, &MemoryLimit::bytes);
+  if (elements * sizeof(float) > limit.bytes / 2) file.refuse("takes over half of " + limit.name);
   SavedModel saved{.file = path, .metadata = file.metadata()};
   for (const auto& [name, entry] : file.entries())
     saved.parameters[name] = file.copy_as_float(name);
@@ -116,7 +123,7 @@ SavedModel read_model(const std::filesystem::path& path) {
     bad_input("{} has no model yet, but {}", folder, *advice);
   SavedModel saved = read_parameters(file);
   read_preprocessing(saved);
-  const std::optional<std::int64_t> steps = steps_of(saved);
+  const std::optional<std::int64_t> steps = steps_in(saved.metadata);
   if (const auto advice = steps ? later_checkpoint(file, *steps) : std::nullopt) {
     saved.warnings.push_back(
         fmt::format("{} is from step {}, but its run has {}", saved.file, *steps, *advice));

@@ -43,35 +43,34 @@ std::string name_speed(const Progress& now, const Progress& before) {
 void show(std::string_view text) { write_fully(STDERR_FILENO, text); }
 
 std::string describe(const Figures& figures) {
-  std::string text = fmt::format("loss {:.4f}", figures.at("train_loss"));
+  std::string text;
+  if (figures.contains("train_loss")) text = fmt::format("  loss {:.4f}", figures.at("train_loss"));
+  if (figures.contains("validation_loss"))
+    text += fmt::format("  validation loss {:.4f}", figures.at("validation_loss"));
   if (figures.contains("test_loss"))
     text += fmt::format("  test loss {:.4f}", figures.at("test_loss"));
   if (figures.contains("test_rmse"))
     text += fmt::format("  test rmse {:.5g}", figures.at("test_rmse"));
   if (figures.contains("test_accuracy"))
     text += fmt::format("  test accuracy {:.2f}%", 100 * figures.at("test_accuracy"));
-  return text;
+  return text.erase(0, 2);
 }
 
-ProgressDisplay::ProgressDisplay(const Trainer& trainer,
-                                 const std::optional<Preprocessing>& preprocessing, bool is_shown)
+ProgressDisplay::ProgressDisplay(const Trainer& trainer, const Preprocessing* preprocessing,
+                                 bool is_shown)
     : epochs_(trainer.options().epochs),
       first_step_(trainer.progress().steps),
       is_shown_(is_shown),
       on_terminal_(isatty(STDERR_FILENO) != 0 && variable("TERM") != "dumb"),
-      at_last_epoch_(trainer.progress()) {
-  if (dynamic_cast<const nn::MeanSquaredError*>(&trainer.loss()) == nullptr) return;
-  // Several targets have no unit in common, so their error stays standardised.
-  const bool has_unit = preprocessing && preprocessing->target_scalings.size() == 1;
-  error_unit_ = has_unit ? preprocessing->target_scalings.front().scale : 1;
-}
+      loss_(trainer.loss()),
+      preprocessing_(preprocessing),
+      at_last_epoch_(trainer.progress()) {}
 
 Figures ProgressDisplay::figures_of(const Progress& progress) const {
-  Figures figures{{"train_loss", progress.epoch_loss}};
-  if (!progress.test) return figures;
-  figures["test_loss"] = progress.test->loss;
-  if (progress.test->accuracy) figures["test_accuracy"] = *progress.test->accuracy;
-  if (error_unit_) figures["test_rmse"] = std::sqrt(progress.test->loss) * *error_unit_;
+  Figures figures =
+      progress.test ? detail::figures_of(*progress.test, loss_, preprocessing_) : Figures();
+  figures["train_loss"] = progress.epoch_loss;
+  if (progress.validation) figures["validation_loss"] = progress.validation->loss;
   return figures;
 }
 

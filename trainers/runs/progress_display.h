@@ -2,13 +2,9 @@
 
 #include <chrono>
 
-#include <lockstep/data/preprocessing.h>
-#include <lockstep/trainers/trainer.h>
+#include "trainers/scores.h"
 
 namespace lockstep::detail {
-
-/// As in RunResult.
-using Figures = std::map<std::string, double>;
 
 std::string describe(const Figures& figures);
 
@@ -19,8 +15,7 @@ void show(std::string_view text);
 /// those, a bar on a terminal or an occasional plain line elsewhere.
 class ProgressDisplay {
  public:
-  ProgressDisplay(const Trainer& trainer, const std::optional<Preprocessing>& preprocessing,
-                  bool is_shown);
+  ProgressDisplay(const Trainer& trainer, const Preprocessing* preprocessing, bool is_shown);
 
   void after_step(const Progress& progress);
 
@@ -41,7 +36,8 @@ class ProgressDisplay {
   std::int64_t first_step_;
   bool is_shown_;
   bool on_terminal_;
-  std::optional<double> error_unit_;  ///< If the loss is a mean squared error.
+  const nn::Loss& loss_;
+  const Preprocessing* preprocessing_;  ///< May be null.
   Clock::time_point start_ = Clock::now();
   Clock::time_point last_shown_ = start_;
   Progress at_last_epoch_;

@@ -19,6 +19,24 @@ using Style = Series::Style;
 /// How many test samples have each pair of true and predicted class.
 using Confusion = std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t>;
 
+std::string headline(const RunResult& result) {
+  std::vector<std::pair<std::string, std::string>> shown;
+  const auto add = [&](const char* key, const char* name, fmt::format_string<double> form,
+                       double factor) {
+    if (result.figures.contains(key))
+      shown.emplace_back(name, fmt::format(form, factor * result.figures.at(key)));
+  };
+  add("test_accuracy", "test accuracy", "{:.2f}%", 100);
+  add("baseline_accuracy", "if always the commonest class", "{:.2f}%", 100);
+  add("test_rmse", "test rmse", "{:.5g}", 1);
+  add("baseline_rmse", "if always the mean", "{:.5g}", 1);
+  add("test_loss", "test loss", "{:.4f}", 1);
+  add("train_loss", "train loss", "{:.4f}", 1);
+  shown.emplace_back("steps", std::to_string(result.progress.steps));
+  shown.emplace_back("digest", result.digest);
+  return figure_list(shown);
+}
+
 std::string curves(const Report& run) {
   const auto series = [&](const std::string& key, Style style) {
     Series one{key, style};
@@ -28,9 +46,10 @@ std::string curves(const Report& run) {
     }
     return one;
   };
-  std::string html =
-      chart("step", {series("batch_loss", Style::faint_line), series("train_loss", Style::line),
-                     series("test_loss", Style::line)});
+  std::vector losses{series("batch_loss", Style::faint_line), series("train_loss", Style::line),
+                     series("test_loss", Style::line), series("validation_loss", Style::line)};
+  std::erase_if(losses, [](const Series& one) { return one.points.empty(); });
+  std::string html = chart("step", losses);
   for (const char* key : {"test_accuracy", "test_rmse"}) {
     if (const Series one = series(key, Style::line); !one.points.empty())
       html += chart("step", {one});
@@ -110,7 +129,7 @@ std::string test_section(const Report& run) {
     return section("Predictions", "For up to 1,000 test samples.",
                    predictions_against_truth(run, how));
   if (labels.size() <= 30)
-    return section("Confusion matrix", "Test samples, after the last step.",
+    return section("Confusion matrix", "Of the saved model, on the test samples.",
                    confusion_matrix(confusion_of(run), labels));
   return section("Commonest mistakes",
                  "Among the test samples. There are too many classes for a matrix.",
@@ -120,8 +139,10 @@ std::string test_section(const Report& run) {
 }  // namespace
 
 std::string to_html(const Report& run) {
-  std::string html;
+  std::string html = headline(run.result);
   for (const std::string& line : run.description.summary) html += "<p>" + escape(line) + "</p>\n";
+  for (const std::string& line : run.description.warnings)
+    html += R"(<p class="warning">Warning: )" + escape(line) + "</p>\n";
   std::vector<std::vector<std::string>> settings{{"setting", "value"}};
   for (const auto& [name, value] : run.description.settings) settings.push_back({name, value});
   if (!run.description.command.empty()) settings.push_back({"command", run.description.command});
@@ -129,7 +150,7 @@ std::string to_html(const Report& run) {
   html += test_section(run);
   html += timing_sections(run.recordings);
   html += section("Settings", "All that decides the result, and the command that ended the run.",
-                  table(settings));
+                  R"(<div class="words">)" + table(settings) + "</div>");
   return page(run.name, html);
 }
 

@@ -20,6 +20,7 @@ std::string timing_sections(const Recordings& recordings);
 struct Report {
   std::string name;
   const RunDescription& description;
+  const RunResult& result;
   const std::vector<Metric>& history;
   const std::optional<Preprocessing>& preprocessing;
   const nn::Model& model;

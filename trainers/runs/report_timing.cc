@@ -2,6 +2,7 @@
 #include <array>
 #include <limits>
 #include <numeric>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -17,25 +18,43 @@ using trace::Event;
 using trace::Lane;
 using trace::Recording;
 
-constexpr std::array<std::string_view, 9> phases{"forward", "backward",    "adding",
-                                                 "update",  "collectives", "fetch",
-                                                 "waiting", "evaluate",    "checkpoint"};
+constexpr std::array<std::string_view, 10> phases{"forward",     "backward", "adding",  "update",
+                                                  "collectives", "fetch",    "waiting", "evaluate",
+                                                  "checkpoint",  "other"};
 constexpr std::size_t most_ranks_drawn = 16;
 
-/// Its index among `phases`, or their count. What a step does outside its parts is adding
-/// gradients.
+/// Its index among `phases`. What a step does outside its parts is adding gradients.
 std::size_t phase_of(std::string_view name, Lane lane) {
   if (lane != Lane::compute) name = lane == Lane::waiting ? "waiting" : "collectives";
   if (name == "step" || name == "clip") name = name == "step" ? "adding" : "update";
-  return std::ranges::find(phases, name) - phases.begin();
+  return std::find(phases.begin(), phases.end() - 1, name) - phases.begin();
 }
 
-std::string phase_legend(std::size_t count) {
-  std::vector<std::pair<std::string, std::size_t>> entries;
-  entries.reserve(count);
-  for (std::size_t i = 0; i < count; ++i) entries.emplace_back(phases.at(i), i);
-  return legend(entries);
-}
+/// A wide picture of bars. Its legend is made from the bars that were drawn, so it lacks none.
+class Bars {
+ public:
+  void add(double x, double y, double width, double height, std::size_t phase,
+           const std::string& tip) {
+    drawn_.insert(phase);
+    svg += fmt::format(
+        R"(<rect x="{:.2f}" y="{}" width="{:.2f}" height="{}" fill="{}"><title>{}</title></rect>)",
+        x, y, width, height, colour(phase), escape(tip));
+  }
+
+  std::string to_html(double height) const {
+    std::vector<std::pair<std::string, std::size_t>> entries;
+    entries.reserve(drawn_.size());
+    for (const std::size_t phase : drawn_) entries.emplace_back(phases.at(phase), phase);
+    return legend(entries) +
+           fmt::format(R"(<svg class="wide" viewBox="0 0 960 {}" role="img">{}</svg>)", height,
+                       svg);
+  }
+
+  std::string svg;
+
+ private:
+  std::set<std::size_t> drawn_;
+};
 
 void keep_three_steps(Recording& recording) {
   std::vector<Event> steps;
@@ -60,17 +79,6 @@ std::string name_bytes(std::int64_t bytes) {
   return fmt::format("{:.1f} TB", value);
 }
 
-std::string bar(double x, double y, double width, double height, std::size_t phase,
-                const std::string& tip) {
-  return fmt::format(
-      R"(<rect x="{:.2f}" y="{}" width="{:.2f}" height="{}" fill="{}"><title>{}</title></rect>)", x,
-      y, width, height, colour(phase), escape(tip));
-}
-
-std::string wide_picture(const std::string& svg, double height) {
-  return fmt::format(R"(<svg class="wide" viewBox="0 0 960 {}" role="img">{}</svg>)", height, svg);
-}
-
 std::string time_per_phase(const Recordings& recordings) {
   using Seconds = std::array<double, phases.size()>;
   std::vector<Seconds> seconds(recordings.size());
@@ -86,8 +94,7 @@ std::string time_per_phase(const Recordings& recordings) {
           names[total.within] == "evaluate" || names[total.within] == "checkpoint";
       const std::size_t phase = is_aside ? phase_of(names[total.within], Lane::compute)
                                          : phase_of(names[total.name], total.lane);
-      if (phase < phases.size())
-        seconds[rank].at(phase) += static_cast<double>(total.nanoseconds) / 1e9;
+      seconds[rank].at(phase) += static_cast<double>(total.nanoseconds) / 1e9;
       traffic += total.traffic;
     }
     std::vector<std::string>& row = rows.emplace_back(1, fmt::format("rank {}", rank));
@@ -96,20 +103,20 @@ std::string time_per_phase(const Recordings& recordings) {
     longest = std::max(longest, std::reduce(seconds[rank].begin(), seconds[rank].end()));
   }
 
-  std::string svg;
+  Bars bars;
   double y = 6;
   for (std::size_t rank = 0; rank < std::min(recordings.size(), most_ranks_drawn);
        ++rank, y += 24) {
-    svg += fmt::format(R"(<text x="0" y="{}">rank {}</text>)", y + 13, rank);
+    bars.svg += fmt::format(R"(<text x="0" y="{}">rank {}</text>)", y + 13, rank);
     double x = 60;
     for (std::size_t phase = 0; phase < phases.size(); ++phase) {
       const double width = 900 * seconds[rank].at(phase) / longest;
-      svg += bar(x, y, width, 18, phase,
-                 fmt::format("{}: {:.3f} s", phases.at(phase), seconds[rank].at(phase)));
+      bars.add(x, y, width, 18, phase,
+               fmt::format("{}: {:.3f} s", phases.at(phase), seconds[rank].at(phase)));
       x += width;
     }
   }
-  return phase_legend(phases.size()) + wide_picture(svg, y) + table(rows);
+  return bars.to_html(y) + table(rows);
 }
 
 std::string timeline(const Recordings& recordings) {
@@ -126,11 +133,11 @@ std::string timeline(const Recordings& recordings) {
     return 880 * static_cast<double>(nanoseconds) / static_cast<double>(end - begin);
   };
 
-  std::string svg;
+  Bars bars;
   double y = 6;
   for (std::size_t rank = 0; rank < std::min(recordings.size(), most_ranks_drawn);
        ++rank, y += 44) {
-    svg += fmt::format(R"(<text x="0" y="{}">rank {}</text>)", y + 21, rank);
+    bars.svg += fmt::format(R"(<text x="0" y="{}">rank {}</text>)", y + 21, rank);
     // Those that ended last hold the others, so they go underneath.
     const Recording& recording = recordings[rank];
     for (auto event = recording.events.rbegin(); event != recording.events.rend(); ++event) {
@@ -140,22 +147,22 @@ std::string timeline(const Recordings& recordings) {
           fmt::format("{}: {:.3f} ms", name, static_cast<double>(event->length) / 1e6);
       const std::size_t phase =
           name == "await" ? phase_of(name, Lane::waiting) : phase_of(name, event->lane);
-      if (event->lane != Lane::compute)
-        svg += bar(x, y + 18, pixels(event->length), 16, phase, tip);
+      if (event->lane != Lane::compute) bars.add(x, y + 18, pixels(event->length), 16, phase, tip);
       // While its own thread is in a call, a rank does not compute.
       const bool idles = event->lane == Lane::collectives && event->is_nested;
       if (idles)
-        svg += fmt::format(R"(<rect x="{:.2f}" y="{}" width="{:.2f}" height="17" fill="Canvas"/>)",
-                           x, y - 0.5, pixels(event->length));
-      if (event->lane == Lane::compute) svg += bar(x, y, pixels(event->length), 16, phase, tip);
+        bars.svg +=
+            fmt::format(R"(<rect x="{:.2f}" y="{}" width="{:.2f}" height="17" fill="Canvas"/>)", x,
+                        y - 0.5, pixels(event->length));
+      if (event->lane == Lane::compute) bars.add(x, y, pixels(event->length), 16, phase, tip);
     }
   }
   for (int tick = 0; tick <= 4; ++tick) {
-    svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="{}">{:.3g} ms</text>)",
-                       60 + (220 * tick), y + 6, tick == 4 ? "end" : "start",
-                       static_cast<double>(end - begin) / 4e6 * tick);
+    bars.svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="{}">{:.3g} ms</text>)",
+                            60 + (220 * tick), y + 6, tick == 4 ? "end" : "start",
+                            static_cast<double>(end - begin) / 4e6 * tick);
   }
-  return phase_legend(phases.size() - 2) + wide_picture(svg, y + 12);
+  return bars.to_html(y + 12);
 }
 
 }  // namespace

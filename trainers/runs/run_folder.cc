@@ -43,15 +43,16 @@ NewestFirst checkpoints_in(const fs::path& out) {
   return found;
 }
 
-RunFolder::File read_intact(const fs::path& checkpoint) {
-  RunFolder::File file{checkpoint, read_safetensors_bytes(checkpoint)};
-  check_intact(file.name, file.bytes);
+std::shared_ptr<const Safetensors> open_intact(const fs::path& checkpoint) {
+  auto file = std::make_shared<const Safetensors>(checkpoint);
+  check_intact(*file);
   return file;
 }
 
 }  // namespace
 
 RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
+  check_is_local(path_);
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) bad_input("the run folder {} cannot be made: {}", path_.string(), error.message());
@@ -77,16 +78,19 @@ RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
     const std::string name = entry.path().filename();
-    if (name.starts_with(".checkpoint-") && name.ends_with(".partial")) fs::remove(entry, error);
+    for (const char* ours : {".checkpoint-", ".events.out.", ".metrics.jsonl.",
+                             ".model.safetensors.", ".report.html.", ".trace.json."}) {
+      if (name.starts_with(ours) && name.ends_with(".partial")) fs::remove(entry, error);
+    }
   }
 }
 
-std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
+std::shared_ptr<const Safetensors> RunFolder::newest_checkpoint() {
   const auto all = checkpoints_in(path_);
   std::vector<std::string> problems;
   for (const auto& [steps, checkpoint] : all) {
     try {
-      File file = read_intact(checkpoint);
+      auto file = open_intact(checkpoint);
       for (const std::string& problem : problems)
         print_warning(problem + "; falling back to the checkpoint before");
       last_intact_ = steps;
@@ -106,38 +110,42 @@ std::optional<RunFolder::File> RunFolder::newest_checkpoint() {
   }
   if (is_there(path_ / "report.html"))
     bad_input("{} has a report.html but no checkpoint; choose another folder", path_.string());
-  return std::nullopt;
+  return nullptr;
 }
 
-void RunFolder::add_checkpoint(const TrainerState& state, const Recipe& recipe) {
-  if (last_intact_ == state.steps) return;
-  save_checkpoint(path_ / fmt::format("{}{:09}{}", prefix, state.steps, suffix), state, recipe);
-  for (const auto& [steps, file] : checkpoints_in(path_)) {
+fs::path RunFolder::checkpoint_path(std::int64_t steps) const {
+  return path_ / fmt::format("{}{:09}{}", prefix, steps, suffix);
+}
+
+void RunFolder::remove_checkpoints_before(std::int64_t steps) {
+  for (const auto& [other, file] : checkpoints_in(path_)) {
     std::error_code ignored;
-    if (steps != state.steps && steps != last_intact_) fs::remove(file, ignored);
+    if (other != steps && other != last_intact_) fs::remove(file, ignored);
   }
-  last_intact_ = state.steps;
+  last_intact_ = steps;
 }
 
 bool RunFolder::has_report_of(std::int64_t steps) const try {
-  return is_there(path_ / "report.html") && steps_of(read_model(path_)).value_or(steps) >= steps;
+  return is_there(path_ / "report.html") &&
+         steps_in(Safetensors(path_ / "model.safetensors").metadata()).value_or(steps) >= steps;
 } catch (const Error&) {
   return true;  // There is a report, and no model to say that it is stale.
 }
 
 std::optional<Checkpoint> share_newest_checkpoint(const Group& world,
                                                   std::optional<RunFolder>& folder) {
-  RunFolder::File file =
-      (folder ? folder->newest_checkpoint() : std::nullopt).value_or(RunFolder::File{});
-  // Rank 0 first, since only it can name the file in a complaint.
-  std::optional<Checkpoint> checkpoint;
-  if (!file.bytes.empty()) checkpoint = parse_checkpoint(file.name, file.bytes);
-  std::int64_t length = std::ssize(file.bytes);
+  const std::shared_ptr<const Safetensors> file = folder ? folder->newest_checkpoint() : nullptr;
+  if (file)
+    parse_checkpoint(*file);  // Rank 0 first, since only it can name the file in a complaint.
+  std::string header = file ? safetensors_header({}, file->metadata()) : "";
+  std::int64_t length = std::ssize(header);
   world.broadcast(length, 0);
   if (length == 0) return std::nullopt;
-  file.bytes.resize(length);
-  world.broadcast(file.bytes, 0);
-  return checkpoint ? std::move(*checkpoint) : parse_checkpoint("the checkpoint", file.bytes);
+  header.resize(length);
+  world.broadcast(header, 0);
+  Checkpoint checkpoint = parse_checkpoint({"the checkpoint", header});
+  checkpoint.file = file;
+  return checkpoint;
 }
 
 std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& folder) {
@@ -145,7 +153,7 @@ std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& f
   for (const auto& [steps, checkpoint] : checkpoints_in(folder, ignored)) {
     if (steps <= step) break;
     try {
-      read_intact(checkpoint);
+      open_intact(checkpoint);
       return steps;
     } catch (const Error&) {
       continue;
@@ -154,9 +162,9 @@ std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& f
   return std::nullopt;
 }
 
-std::optional<std::int64_t> steps_of(const SavedModel& saved) {
-  const auto steps = saved.metadata.find("steps");
-  return steps == saved.metadata.end() ? std::nullopt : parse_number<std::int64_t>(steps->second);
+std::optional<std::int64_t> steps_in(const Metadata& metadata) {
+  const auto steps = metadata.find("steps");
+  return steps == metadata.end() ? std::nullopt : parse_number<std::int64_t>(steps->second);
 }
 
 }  // namespace lockstep::detail

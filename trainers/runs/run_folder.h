@@ -16,17 +16,14 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
-  struct File {
-    std::string name;
-    std::string bytes;
-  };
-
-  /// The newest checkpoint that is intact, with a warning for each that is not. Nothing if there is
+  /// The newest checkpoint that is intact, with a warning for each that is not. Null if there is
   /// none yet. Throws if starting afresh would lose something.
-  std::optional<File> newest_checkpoint();
+  std::shared_ptr<const Safetensors> newest_checkpoint();
 
-  /// Keeps the one before too, and removes older ones.
-  void add_checkpoint(const TrainerState& state, const Recipe& recipe);
+  std::filesystem::path checkpoint_path(std::int64_t steps) const;
+
+  /// Call it once that checkpoint is saved. It keeps the one before too, and removes older ones.
+  void remove_checkpoints_before(std::int64_t steps);
 
   /// Whether it has a report, and no model from an earlier step than that.
   bool has_report_of(std::int64_t steps) const;
@@ -47,7 +44,7 @@ std::optional<std::int64_t> resumable_after(std::int64_t step, const std::filesy
 /// Throws if a user's metadata has one of these `keys`, or one that every model file has.
 void refuse_own_keys(const Settings& metadata, std::vector<std::string> keys);
 
-/// The step of its run after which the model was saved, if the file says.
-std::optional<std::int64_t> steps_of(const SavedModel& saved);
+/// The step of its run after which a model was saved, if its metadata says.
+std::optional<std::int64_t> steps_in(const Metadata& metadata);
 
 }  // namespace lockstep::detail

@@ -52,6 +52,8 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
       {"data", "data",
        fmt::format("{} + {} samples{}", trainer.data().size(), test != nullptr ? test->size() : 0,
                    data != nullptr ? ", hash " + data->fingerprint : "")});
+  if (const std::optional<std::int64_t> patience = trainer.options().patience)
+    built_in.push_back({"--patience", "patience", std::to_string(*patience)});
   for (const Setting& setting : built_in) {
     if (!own.emplace(setting.flag, setting.value).second)
       bad_argument("the setting '{}' is Lockstep's own; give yours another name", setting.flag);
@@ -73,7 +75,7 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
   if (in_reading) differences.push_back(*in_reading);
   const auto counts_in = [](const std::string& data) { return data.substr(0, data.find(',')); };
   for (const auto& [name, value] : now) {
-    const std::string before = then.contains(name) ? then.at(name) : "unknown";
+    const std::string before = then.contains(name) ? then.at(name) : "not given";
     if (before == value) continue;
     if (name == "--device") {
       warnings.push_back(fmt::format(
@@ -90,7 +92,9 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
     }
   }
   for (const auto& [name, value] : then) {
-    if (!now.contains(name))
+    if (name == "--patience" && !now.contains(name))
+      differences.push_back(fmt::format("--patience was {} and is now not given", value));
+    else if (!now.contains(name))
       differences.push_back(
           fmt::format("{} was {}, which takes a newer Lockstep or another program", name, value));
   }

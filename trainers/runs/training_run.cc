@@ -13,6 +13,7 @@
 #include "trainers/runs/progress_display.h"
 #include "trainers/runs/report.h"
 #include "trainers/runs/run_folder.h"
+#include "trainers/runs/verdict.h"
 
 namespace lockstep {
 
@@ -33,7 +34,10 @@ class TrainingRun::State : public TrainingObserver {
                      {"--checkpoint-every", std::to_string(options_.checkpoint_every)}},
                     "Give every rank the same data and flags.");
     if (options_.resume) checkpoint_ = share_newest_checkpoint(group_, folder_);
-    if (checkpoint_) resumed_settings = checkpoint_->recipe.settings;
+    if (!checkpoint_) return;
+    resumed_settings = checkpoint_->recipe.settings;
+    if (!checkpoint_->recipe.preprocessing.empty())
+      resumed_preprocessing = Preprocessing::from_json(checkpoint_->recipe.preprocessing);
   }
 
   RunResult fit(Trainer& trainer, const Dataset* test, const PreparedData* data,
@@ -51,25 +55,33 @@ class TrainingRun::State : public TrainingObserver {
     if ((options_.folder || options_.trace) && steps_left > 0)
       trace::start(group_.size(),
                    options_.trace ? options_.folder.value_or(".") / "trace.json" : "");
-    const std::optional<Preprocessing> preprocessing =
-        data != nullptr ? std::optional(data->preprocessing) : std::nullopt;
-    display_ = std::make_unique<ProgressDisplay>(trainer, preprocessing, leads_);
-    // Only while it trains: afterwards nobody would look, and Ctrl-C would be lost.
+    display_ = std::make_unique<ProgressDisplay>(
+        trainer, data != nullptr ? &data->preprocessing : nullptr, leads_);
     const auto stop_signal = options_.folder ? std::make_unique<StopSignal>(group_) : nullptr;
     stop_signal_ = stop_signal.get();
-    if (folder_) log_.emplace(folder_->path(), trainer.progress().steps);
+    if (folder_) open_log(folder_->path());
 
+    const std::int64_t first_step = trainer.progress().steps;
     Progress progress = trainer.fit(test, this);
     if (test != nullptr && !progress.test) progress.test = trainer.evaluate(*test);
     if (leads_ && trainer.options().verify && steps_left > 0) {
       show(fmt::format(
-          "verified {} steps: each synced gradient is a single process's, {}\n", steps_left,
+          "verified {} steps: each synced gradient is a single process's, {}\n",
+          progress.steps - first_step,
           trainer.options().sum_order == SumOrder::fixed ? "bit for bit" : "but for rounding"));
     }
     RunResult result{progress, trainer.digest(), display_->figures_of(progress),
-                     display_->samples_per_second(), peak_memory_mib()};
-    group_.reduce(result.peak_memory_mib, 0, ReduceOp::max);
-    if (options_.folder) write_results(result, description, preprocessing, test, steps_left > 0);
+                     display_->samples_per_second()};
+    if (data != nullptr) {
+      result.figures.merge(further_figures(group_, trainer.model(), trainer.loss(), data->test,
+                                           data->preprocessing));
+    }
+    RunDescription record = description;
+    if (leads_) conclude(result, record);
+    if (options_.folder) write_results(result, std::move(record), test, data, steps_left > 0);
+    result.peak_memory_mib = peak_memory_mib();
+    // Nobody leaves before all is on the disk, since a late signal then ends the job.
+    group_.all_reduce(result.peak_memory_mib, ReduceOp::max);
     return result;
   }
 
@@ -94,12 +106,14 @@ class TrainingRun::State : public TrainingObserver {
   void after_epoch(const Progress& progress) override {
     const Figures figures = display_->after_epoch(progress);
     if (log_) log_->add(progress.steps, progress.epoch, figures);
+    if (progress.test) lowest_.see(progress.test->loss, progress.epoch);
     if (stop_signal_ == nullptr) return;
     save();
     if (progress.steps < progress.total_steps && stop_signal_->poll() != 0) stop();
   }
 
   Settings resumed_settings;
+  std::optional<Preprocessing> resumed_preprocessing;
 
  private:
   static std::int64_t peak_memory_mib() {
@@ -113,7 +127,7 @@ class TrainingRun::State : public TrainingObserver {
     if (!checkpoint) return {};
     Warnings warnings =
         compare_for_resume(checkpoint->recipe, recipe_, options_.folder.value_or(""));
-    trainer_->restore(checkpoint->state);
+    restore_checkpoint(group_, *trainer_, *checkpoint);
     return warnings;
   }
 
@@ -132,10 +146,31 @@ class TrainingRun::State : public TrainingObserver {
     std::ranges::for_each(of_resuming, print_warning);
   }
 
+  void open_log(const std::filesystem::path& folder) {
+    for (const Metric& metric : log_.emplace(folder, trainer_->progress().steps).history()) {
+      if (metric.values.contains("test_loss"))
+        lowest_.see(metric.values.at("test_loss"), metric.epoch);
+    }
+  }
+
+  /// Says how the run went, and adds that to the record for its report.
+  void conclude(const RunResult& result, RunDescription& record) const {
+    for (const std::string& line : remarks_on(result))
+      show(record.summary.emplace_back(line) + "\n");
+    if (result.progress.best_epoch > 0) {
+      Figures of_best = result.figures;
+      of_best.erase("train_loss");  // That is the last epoch's.
+      show(fmt::format("best epoch  {}\n", describe(of_best)));
+    }
+    for (const std::string& doubt : doubts_about(result, *trainer_, lowest_))
+      print_warning(record.warnings.emplace_back(doubt));
+  }
+
   void save() {
     const Phase phase("checkpoint");
-    const TrainerState state = trainer_->state();
-    if (folder_) folder_->add_checkpoint(state, recipe_);
+    const std::int64_t steps = trainer_->progress().steps;
+    save_checkpoint(group_, *trainer_, recipe_, folder_ ? folder_->checkpoint_path(steps) : "");
+    if (folder_) folder_->remove_checkpoints_before(steps);
   }
 
   void stop() const {
@@ -144,23 +179,24 @@ class TrainingRun::State : public TrainingObserver {
                                    trainer_->progress().steps, trainer_->progress().total_steps));
   }
 
-  void write_results(const RunResult& result, RunDescription description,
-                     const std::optional<Preprocessing>& preprocessing, const Dataset* test,
-                     bool took_steps) const {
+  void write_results(const RunResult& result, RunDescription description, const Dataset* test,
+                     const PreparedData* data, bool took_steps) const {
     Recordings recordings = gather_recordings(group_);
     if (!folder_ || !log_) return;
     const std::filesystem::path& path = folder_->path();
     const std::int64_t steps = result.progress.steps;
     const bool reports = took_steps || !folder_->has_report_of(steps);
+    const auto preprocessing = data != nullptr ? std::optional(data->preprocessing) : std::nullopt;
     description.model_metadata["steps"] = std::to_string(steps);
     save_model(trainer_->model(), path / "model.safetensors", preprocessing,
                description.model_metadata);
     description.settings = recipe_.settings;
-    description.summary.push_back(
-        fmt::format("{} steps  {}  digest {}", steps, describe(result.figures), result.digest));
+    if (data != nullptr)
+      std::ranges::copy(data->warnings, std::back_inserter(description.warnings));
     if (reports) {
-      replace_file(path / "report.html", to_html({path, description, log_->history(), preprocessing,
-                                                  trainer_->model(), test, std::move(recordings)}));
+      replace_file(path / "report.html",
+                   to_html({path, description, result, log_->history(), preprocessing,
+                            trainer_->model(), test, std::move(recordings)}));
     }
     show(fmt::format("saved model.safetensors{} in {}\n", reports ? " and report.html" : "",
                      path.string()));
@@ -175,6 +211,7 @@ class TrainingRun::State : public TrainingObserver {
 
   Trainer* trainer_ = nullptr;
   Recipe recipe_;
+  LowestLoss lowest_;
   std::unique_ptr<ProgressDisplay> display_;
   StopSignal* stop_signal_ = nullptr;  ///< During `fit`, if there is a folder.
 };
@@ -188,6 +225,10 @@ TrainingRun::TrainingRun(TrainingRun&&) noexcept = default;
 TrainingRun::~TrainingRun() = default;
 
 const Settings& TrainingRun::resumed_settings() const { return state_->resumed_settings; }
+
+const std::optional<Preprocessing>& TrainingRun::resumed_preprocessing() const {
+  return state_->resumed_preprocessing;
+}
 
 RunResult TrainingRun::fit(Trainer& trainer, const PreparedData& data,
                            const RunDescription& description, Group::Where where) {

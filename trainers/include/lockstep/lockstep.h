@@ -1,6 +1,7 @@
 // All of Lockstep, except for the test kit and <lockstep/tensor/eigen.h>.
 #pragma once
 
+#include <lockstep/base/memory.h>
 #include <lockstep/comm/comm.h>
 #include <lockstep/data/read.h>
 #include <lockstep/nn/nn.h>

@@ -11,7 +11,7 @@ namespace {
 
 constexpr std::string_view style_sheet = R"(
 :root { color-scheme: light dark; }
-body { font: 15px/1.5 system-ui, sans-serif; max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
+body { font: 15px/1.5 system-ui, sans-serif; max-width: 68rem; margin: 2rem auto; padding: 0 1rem; }
 h1 { font-size: 1.6rem; overflow-wrap: anywhere; }
 h2 { font-size: 1.15rem; margin: 2.2rem 0 0; }
 p { margin: .2rem 0 .7rem; opacity: .75; overflow-wrap: anywhere; }
@@ -26,6 +26,14 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin-to
 th, td { padding: .2rem .45rem; font-size: .9rem; text-align: right; border-bottom: 1px solid #8883; }
 th:first-child { text-align: left; }
 td { white-space: nowrap; }
+.words th, .words td { text-align: left; vertical-align: top; }
+.words th { white-space: nowrap; }
+.words td { white-space: pre-wrap; overflow-wrap: anywhere; }
+.warning { opacity: 1; border-left: 3px solid #e8862e; padding-left: .6rem; }
+dl { display: flex; flex-wrap: wrap; gap: .6rem; }
+dl div { padding: .5rem .8rem; border-radius: .4rem; background: #8882; }
+dt { font-size: .8rem; opacity: .75; }
+dd { margin: 0; font-size: 1.25rem; font-variant-numeric: tabular-nums; }
 .legend span { margin-right: 1rem; white-space: nowrap; display: inline-block; font-size: .9rem; }
 .legend i { display: inline-block; width: .75em; height: .75em; margin-right: .35em; }
 )";
@@ -53,6 +61,13 @@ std::string legend(const std::vector<std::pair<std::string, std::size_t>>& entri
     html +=
         fmt::format(R"(<span><i style="background:{}"></i>{}</span>)", colour(index), escape(name));
   return html + "</div>";
+}
+
+std::string figure_list(const std::vector<std::pair<std::string, std::string>>& figures) {
+  std::string html = "<dl>";
+  for (const auto& [name, value] : figures)
+    html += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", escape(name), escape(value));
+  return html + "</dl>\n";
 }
 
 std::string table(const std::vector<std::vector<std::string>>& rows) {

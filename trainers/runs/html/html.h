@@ -18,6 +18,9 @@ std::string_view colour(std::size_t index);
 /// Each name beside the colour of its index.
 std::string legend(const std::vector<std::pair<std::string, std::size_t>>& entries);
 
+/// Figures that stand out, each under its name.
+std::string figure_list(const std::vector<std::pair<std::string, std::string>>& figures);
+
 /// The first row and the first column are headings. All cells are text.
 std::string table(const std::vector<std::vector<std::string>>& rows);
 

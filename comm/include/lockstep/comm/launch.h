@@ -32,6 +32,10 @@ struct LaunchPlan {
 
   /// A job that takes longer is ended.
   std::optional<Seconds> deadline;
+
+  /// A rank that stays suspended for this long before it joins is named as unresponsive. 0 lifts
+  /// the limit, and LOCKSTEP_HEARTBEAT_LIMIT overrides it.
+  Seconds heartbeat_limit{30};
 };
 
 /// How a launched job ended.
@@ -43,7 +47,8 @@ struct LaunchResult {
 };
 
 /// Holds the job's store and coordinator, starts its ranks, passes their output on, and prints its
-/// failure once. No rank outlives this call, or this process. Throws Error if they cannot start.
+/// failure once. No rank outlives this call, or this process. Called on the main thread, it also
+/// ends the processes that ranks have left behind. Throws Error if the ranks cannot start.
 LaunchResult launch_job(const LaunchPlan& plan);
 
 }  // namespace lockstep

@@ -35,6 +35,11 @@ struct DataRequest {
 
   /// A saved model's, to follow instead of fitting a new one.
   std::optional<Preprocessing> preprocessing;
+
+  /// With its `preprocessing`, gives a run of the first release the samples that it began with.
+  /// That release took repeated headers and totals for samples, and rounded arrays to float32
+  /// first.
+  bool as_first_release = false;
 };
 
 /// Samples as a model takes them. Targets are class numbers, or scaled values.
@@ -49,11 +54,11 @@ struct PreparedData {
 PreparedData read_data(const DataRequest& request);
 
 /// A collective. Of the members on one host that ask for the same, one reads, and the others share
-/// its memory. Where memory cannot be shared, each reads for itself.
+/// its memory. Where memory cannot be shared, each reads for itself, with a warning.
 PreparedData read_data(const Group& group, const DataRequest& request,
                        std::source_location where = std::source_location::current());
 
-/// Samples to predict for. Their targets are all 0.
+/// Samples to predict for, or to score a model on.
 struct PreparedInputs {
   Preprocessing preprocessing;
   TensorDataset samples;
@@ -63,6 +68,11 @@ struct PreparedInputs {
 
 /// Reads the inputs of every sample at `path`, following the request's preprocessing. With none
 /// they are taken as they are, except that bytes are divided by 255, and the result has no outputs.
+/// The targets are all 0. Of arrays with a test split, it reads that. `path` may be a pipe, or "-"
+/// for standard input.
 PreparedInputs read_inputs(const DataRequest& request);
+
+/// The same with the targets, for which the request needs a preprocessing.
+PreparedInputs read_test_data(const DataRequest& request);
 
 }  // namespace lockstep

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -39,8 +40,8 @@ class Parameter {
   const std::string& name() const { return name_; }
   const Shape& shape() const { return shape_; }
 
-  /// Its slice of the weights. It has none before its layer is in a Model.
-  ConstView value() const { return value_; }
+  /// Its slice of the weights. Throws Error if its layer is not in a Model.
+  ConstView value() const;
 
   /// Its slice of `flat`, which is laid out like its Model's weights: a gradient, say.
   template <bool Writable>
@@ -61,7 +62,7 @@ class Parameter {
   Initializer initializer_;
   std::size_t index_ = 0;
   std::int64_t offset_ = 0;
-  View value_;
+  std::optional<View> value_;
 };
 
 /// A differentiable function of a batch, whose first axis counts samples.
@@ -110,7 +111,7 @@ class Layer {
 
   std::vector<std::unique_ptr<Parameter>> parameters_;
   std::vector<std::pair<std::string, std::unique_ptr<Layer>>> children_;
-  std::uint64_t index_ = 0;        ///< Its place in its Model, which picks its random stream.
+  std::optional<std::uint64_t> index_;  ///< Its place in its Model, which picks its random stream.
   std::int64_t first_weight_ = 0;  ///< Its own and its children's lie from here up to the next.
   std::int64_t end_weight_ = 0;
 };

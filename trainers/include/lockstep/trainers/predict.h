@@ -1,9 +1,13 @@
-// Using a trained model. Neither function is a collective.
+// Using a trained model.
 #pragma once
 
 #include <iosfwd>
+#include <map>
+#include <string>
 
+#include <lockstep/comm/group.h>
 #include <lockstep/data/read.h>
+#include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
 
 namespace lockstep {
@@ -11,10 +15,22 @@ namespace lockstep {
 /// The model's outputs for every sample, in order, on the CPU.
 Tensor predict(const nn::Model& model, const Dataset& data);
 
+/// For `write_predictions`.
+struct PredictionOptions {
+  bool all_probabilities = false;  ///< Adds a column for each class, with its probability.
+};
+
 /// Writes a CSV file with a header and a row for each row of the inputs: the label and its
 /// probability, or the predicted values in their own units. With two labels, the model may have a
 /// single output, the log of the odds of the second. Throws an Error of kind `storage` if `out`
 /// fails.
-void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std::ostream& out);
+void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std::ostream& out,
+                       const PredictionOptions& options = {});
+
+/// A collective. How the model does on what `read_test_data` read: the figures of a RunResult that
+/// start with "test_" or "baseline_".
+std::map<std::string, double> score(const Group& group, const nn::Model& model,
+                                    const nn::Loss& loss, const PreparedInputs& data,
+                                    Group::Where where = Group::Where::current());
 
 }  // namespace lockstep

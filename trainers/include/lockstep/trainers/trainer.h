@@ -21,6 +21,8 @@ namespace lockstep {
 namespace detail {
 class Feed;
 class LossMonitor;
+struct EarlyStopping;
+struct StateInPlace;
 }  // namespace detail
 
 /// The same on every member.
@@ -55,6 +57,11 @@ struct TrainerOptions {
   /// kind `mismatch` unless the synced one has the same bits or, under SumOrder::any, differs only
   /// by rounding.
   bool verify = false;
+
+  /// Turns on early stopping. A tenth of the data, chosen by the seed, is set aside and not trained
+  /// on. `fit` stops once the loss on it has not improved for this many epochs, and however `fit`
+  /// ends, it leaves the model with the weights of the best epoch.
+  std::optional<std::int64_t> patience;
 };
 
 /// How a model does on a data set. It is the same on every member.
@@ -75,6 +82,11 @@ struct Progress {
   double epoch_loss = 0;           ///< The mean over this epoch so far.
   double seconds = 0;              ///< Spent in steps, so without evaluation.
   std::optional<Evaluation> test;  ///< The latest.
+
+  /// With a `patience`: the latest result on the samples that are set aside, and the best epoch so
+  /// far. After `fit`, this result and the test's are those of the best epoch.
+  std::optional<Evaluation> validation;
+  std::int64_t best_epoch = 0;
 };
 
 /// All that a run needs to go on, on the host. It is the same whatever the group's size and
@@ -86,6 +98,14 @@ struct TrainerState {
   double seconds = 0;                       ///< As in Progress.
   Tensor weights;                           ///< Flat, as the Model has them.
   std::map<std::string, Tensor> optimizer;  ///< Each is as long as the weights.
+
+  /// With a `patience`: the best weights so far, their step, and their validation loss.
+  Tensor best_weights;
+  std::int64_t best_step = 0;
+  double best_loss = 0;
+
+  /// What `restore` checks, such as {"seed", "0"}. If you store the state, keep these too.
+  std::map<std::string, std::string> origin;
 };
 
 /// Is told how `Trainer::fit` is going, on each member that passes one.
@@ -139,12 +159,14 @@ class Trainer {
   TrainerState state(Group::Where where = Group::Where::current());
 
   /// Goes on from there. Give every member the same state, and the data and options of its run.
+  /// Throws Error if that run had other parameters, another seed or batch size, or more or fewer
+  /// samples.
   void restore(const TrainerState& state);
 
   /// The data's size over the batch size, rounded up.
   std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
 
-  /// What it was made with.
+  /// What it was made with. `data` lacks the samples that a `patience` sets aside.
   const TrainerOptions& options() const { return options_; }
   const nn::Model& model() const { return model_; }
   const nn::Loss& loss() const { return loss_; }
@@ -158,6 +180,12 @@ class Trainer {
   ConstView gradient() const { return gradient_; }
 
  private:
+  friend struct detail::StateInPlace;
+
+  void plan_steps();
+  void evaluate_epoch(const Dataset* test, Group::Where where);
+  void judge_epoch();
+  bool use_best_weights(bool wanted);
   void compute_gradient(int micro_batch, const View& out, const View& own_loss,
                         const nn::BackwardProgress& progress);
   void verify_gradient();
@@ -170,6 +198,7 @@ class Trainer {
   nn::Model& model_;
   const nn::Loss& loss_;
   nn::Optimizer& optimizer_;
+  std::unique_ptr<detail::EarlyStopping> stopping_;  ///< Only with a `patience`.
   const Dataset& data_;
   TrainerOptions options_;
 

@@ -43,16 +43,19 @@ struct RunDescription {
   std::string command;                ///< For the report.
 };
 
-/// How a run ended. All but the speed and the memory are the same on every member.
+/// How a run ended. All but the speed is the same on every member.
 struct RunResult {
   Progress progress;
   std::string digest;
 
-  /// "train_loss" and, as far as they apply, "test_loss", "test_accuracy" and "test_rmse".
+  /// "train_loss" and, as far as they apply, "validation_loss", "test_loss", "test_accuracy" and
+  /// "test_rmse". With PreparedData, also "baseline_accuracy" or "baseline_rmse", which always
+  /// guessing the commonest class or the mean would score; and for several targets "test_rmse_0"
+  /// and so on, each in its own units.
   std::map<std::string, double> figures;
 
   double samples_per_second = 0;     ///< In the median epoch, without evaluation.
-  std::int64_t peak_memory_mib = 0;  ///< On rank 0, that of the member that took the most.
+  std::int64_t peak_memory_mib = 0;  ///< That of the member that took the most.
 };
 
 /// A Trainer's `fit` with all that a long run needs. It shows progress on standard error. With a
@@ -75,6 +78,9 @@ class TrainingRun {
   /// The checkpoint's settings: Lockstep's, such as "--lr", and those of your RunDescription. Empty
   /// if the run starts afresh.
   const std::map<std::string, std::string>& resumed_settings() const;
+
+  /// The checkpoint's, if it has one.
+  const std::optional<Preprocessing>& resumed_preprocessing() const;
 
   /// Restores the checkpoint, takes the remaining steps, and writes the model and the report. Call
   /// it once. Throws an Error of kind `input` if the checkpoint is another run's, and one of kind

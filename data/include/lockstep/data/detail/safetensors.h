@@ -3,7 +3,9 @@
 
 #include <filesystem>
 #include <functional>
+#include <iosfwd>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -17,6 +19,9 @@ namespace lockstep::detail {
 using Metadata = std::map<std::string, std::string>;
 using NamedArrays = std::vector<std::pair<std::string, ConstBuffer>>;
 
+/// All that comes before the arrays' bytes. It takes only their dtypes and shapes.
+std::string safetensors_header(const NamedArrays& arrays, const Metadata& metadata);
+
 /// Gives `write` the file, in pieces. The arrays are on the host, and are stored in this order from
 /// an offset that is a multiple of 64.
 void write_safetensors(const NamedArrays& arrays, const Metadata& metadata,
@@ -29,32 +34,39 @@ class Safetensors {
  public:
   Safetensors(std::string file, std::string_view bytes);
 
+  /// Reads only the header, and leaves the arrays to `read`. So the file may be of any size.
+  explicit Safetensors(const std::filesystem::path& path);
+
   struct Entry {
     std::optional<DType> dtype;  ///< Unless Lockstep lacks it.
     Shape shape;
-    std::string_view bytes;
+    std::uint64_t offset = 0;  ///< In the file.
   };
 
   const std::map<std::string, Entry>& entries() const { return entries_; }
   const Metadata& metadata() const { return metadata_; }
   const std::string& metadata(const std::string& key) const;
 
-  /// Where it lies, which may be off its dtype's alignment.
+  /// Where it lies, which may be off its dtype's alignment. Not for a file that was opened by path.
   ConstBuffer buffer(const std::string& name) const;
+
+  /// Fills `out` with the array's bytes, from the `first` on.
+  void read(const std::string& name, std::uint64_t first, const Buffer& out) const;
   Tensor copy_as_float(const std::string& name) const;
 
   /// Throws "<file> <problem>".
   [[noreturn]] void refuse(std::string_view problem) const;
 
  private:
-  void parse(std::string_view header, std::string_view data);
+  void parse(std::string_view start, std::uint64_t size);
+  void parse_entries(std::string_view header, std::uint64_t data_bytes);
+  const Entry& entry(const std::string& name) const;
 
   std::string file_;
+  std::string_view bytes_;
+  std::shared_ptr<std::istream> stream_;  ///< Instead, if it was opened by path.
   std::map<std::string, Entry> entries_;
   Metadata metadata_;
 };
-
-/// All of a user's file that is meant to be in that format.
-std::string read_safetensors_bytes(const std::filesystem::path& path);
 
 }  // namespace lockstep::detail

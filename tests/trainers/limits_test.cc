@@ -1,0 +1,102 @@
+// The trainer on hosts with little memory, with limits, and with odd file systems.
+#include <fmt/format.h>
+
+#include "tests/trainers/files.h"
+#include "tests/trainers/program.h"
+
+namespace lockstep::testing {
+namespace {
+
+class Limits : public WithFiles {
+ protected:
+  static ProgramResult on_mock(const std::string& flags, Program::Environment mock) {
+    mock["LD_PRELOAD"] = built("tests/libmock_system.so");
+    return Program(trainer_command(flags), mock).wait();
+  }
+
+  static ProgramResult under(const std::string& ulimit, const std::string& flags) {
+    return Program({"bash", "-c", fmt::format("ulimit {}; exec $0 {}", ulimit, flags),
+                    built("bin/trainer")})
+        .wait();
+  }
+};
+
+// A sanitizer maps terabytes, and takes several times the memory.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+#define SKIP_UNDER_A_SANITIZER() GTEST_SKIP() << "a sanitizer changes how much memory is taken"
+#else
+#define SKIP_UNDER_A_SANITIZER() static_cast<void>(0)
+#endif
+
+TEST_F(Limits, WhateverWasSavedResumesAndLoads) {
+  SKIP_UNDER_A_SANITIZER();
+  const std::string task =
+      "--world-size 1 --hidden 2700,2700 --optimizer adamw --micro-batches 1 --data " +
+      sample("plants.csv");
+  const Program::Environment small{{"MOCK_MEMORY_MIB", "200"}};
+  const std::string run = task + " --out " + path("run");
+  EXPECT_EQ(on_mock(run + " --steps 1", small).status, 0);
+  EXPECT_EQ(on_mock(run + " --steps 2 --resume", small).out, trainer(task + " --steps 2").out);
+  EXPECT_EQ(on_mock("--init " + path("run") + " --evaluate " + sample("plants.csv"), small).status,
+            0);
+}
+
+TEST_F(Limits, AShardedStateThatTravelsInManyPiecesResumesOnOtherRanks) {
+  const std::string task =
+      "--hidden 700,700 --optimizer adamw --patience 5 --data " + sample("plants.csv");
+  const std::string run = task + " --resume --out " + path("run");
+  result_of(run + " --steps 2 --world-size 3 --sync sharded");
+  result_of(run + " --steps 3 --world-size 2 --sync sharded --backend gloo");
+  EXPECT_EQ(trainer(run + " --steps 5 --world-size 2").out, trainer(task + " --steps 5").out);
+}
+
+TEST_F(Limits, GuardsNameTheLimitThatIsTooTight) {
+  SKIP_UNDER_A_SANITIZER();
+  const std::string wide = "--world-size 2 --hidden 12000,12000";
+  EXPECT_TRUE(is_refusal(under("-v 1500000", wide), {"2-12000-12000-3", "ulimit -v", "--hidden"}));
+  EXPECT_TRUE(is_refusal(under("-d 1500000", wide), {"ulimit -d"}));
+  EXPECT_TRUE(is_refusal(on_mock(wide, {{"MOCK_MEMORY_MIB", "4000"}}), {"this host's memory"}));
+
+  std::filesystem::resize_file(write("big/x.npy", npy("|u1", "600000, 1000", "")), 700'000'000);
+  EXPECT_TRUE(
+      is_refusal(under("-v 1500000", "--data " + path("big")), {"a third of", "ulimit -v"}));
+}
+
+TEST_F(Limits, DataIsSharedIfALimitOnFilesAllowsItAndElseThereIsAWarning) {
+  const std::string flags =
+      "--world-size 2 --backend gloo --epochs 20 --data " + sample("plants.csv");
+  const ProgramResult shared = under("-f 100000000", flags);
+  EXPECT_THAT(shared.err, Not(HasSubstr("could not be shared")));
+  const ProgramResult apart = under("-f 3", flags + " 2> >(grep warning >&2)");
+  EXPECT_TRUE(says(apart.err, {"could not be shared", "File too large", "2 ranks hold a copy"}));
+  EXPECT_EQ(apart.out, shared.out);
+}
+
+TEST_F(Limits, ARunIsSavedOnAMountedObjectStore) {
+  const std::string run = "--hidden 8 --resume --trace --out " + path("run");
+  const Program::Environment store{{"MOCK_OBJECT_STORE", "1"}};
+  EXPECT_EQ(on_mock(run + " --steps 3", store).status, 0);
+  EXPECT_EQ(on_mock(run + " --steps 6", store).out, trainer("--hidden 8 --steps 6").out);
+  EXPECT_TRUE(says(read_file(path("run/metrics.jsonl")), {R"("step":3)", R"("step":6)"}));
+}
+
+TEST_F(Limits, WhatOnlyLooksLikeAPathIsRefused) {
+  for (const char* flags : {"--out s3://bucket/run", "--out gs:/bucket",
+                            "--data https://example.invalid/a.csv", "--init hf://a/b"})
+    EXPECT_TRUE(is_refusal(trainer(flags), {"is a URL"})) << flags;
+  EXPECT_TRUE(is_refusal(trainer("'--out=~/run'"), {"~/run", "$HOME"}));
+  EXPECT_EQ(trainer("--steps 1 --out " + path("12:30/a:/b")).status, 0);
+}
+
+TEST_F(Limits, AClosedStandardOutputIsNamed) {
+  for (const Program::Environment& launcher :
+       {Program::Environment{}, {{"RANK", "0"}, {"WORLD_SIZE", "1"}}}) {
+    const ProgramResult result = Program(trainer_command("--steps 1 >&-"), launcher).wait();
+    EXPECT_EQ(result.status, 1);
+    EXPECT_THAT(result.err, HasSubstr("cannot write to standard output: it is closed"));
+  }
+  EXPECT_EQ(trainer("--steps 1 <&- 2>&-").out, trainer("--steps 1").out);
+}
+
+}  // namespace
+}  // namespace lockstep::testing
