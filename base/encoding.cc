@@ -3,6 +3,7 @@
 #include <span>
 
 #include <unicode/casemap.h>
+#include <unicode/normalizer2.h>
 #include <unicode/ucnv.h>
 #include <unicode/ucsdet.h>
 #include <unicode/unistr.h>
@@ -67,7 +68,11 @@ std::string fold_case(std::string_view utf8) {
   icu::StringByteSink sink(&lower);
   UErrorCode status = U_ZERO_ERROR;
   icu::CaseMap::utf8ToLower("", 0, utf8, sink, nullptr, status);
-  return lower;
+  // An accent can be saved as part of its letter or after it, as macOS does.
+  std::string composed;
+  icu::StringByteSink composed_sink(&composed);
+  icu::Normalizer2::getNFCInstance(status)->normalizeUTF8(0, lower, composed_sink, nullptr, status);
+  return composed;
 }
 
 std::string_view trim(std::string_view text) {

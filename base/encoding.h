@@ -30,7 +30,7 @@ std::string wide_encoding_of(std::string_view start);
 /// `bytes` themselves if they are UTF-8, or else as read in Windows' code page for Western Europe.
 std::string as_utf8(std::string_view bytes);
 
-/// In lower case, for comparing names.
+/// In lower case and with one form for each accented letter, for comparing names.
 std::string fold_case(std::string_view utf8);
 
 /// Without spaces, no-break spaces and byte-order marks at its ends.

@@ -1,12 +1,12 @@
-"""How the trainer's defaults do on scikit-learn's small tables, beside scikit-learn's own models."""
+"""How the trainer's defaults do on scikit-learn's small tables, beside its own models."""
 
 import importlib.util
 import json
 import tempfile
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
-from typing import Any
 
 from common import Setup, heading, note_absent, output_of, row
 
@@ -14,15 +14,15 @@ TABLES = ("iris", "wine", "digits", "breast_cancer", "diabetes")
 SPLITS_FOR_EACH_ROUND = 2
 
 
-def write_table(path: Path, inputs: Any, targets: Any) -> Path:
-    lines = [",".join([*(f"x{i}" for i in range(inputs.shape[1])), "y"])]
+def write_table(path: Path, inputs: Sequence[Sequence[float]], targets: Sequence[float]) -> Path:
+    lines = [",".join([*(f"x{i}" for i in range(len(inputs[0]))), "y"])]
     lines += [",".join(map(str, [*x, y])) for x, y in zip(inputs, targets, strict=True)]
     path.write_text("\n".join(lines) + "\n")
     return path
 
 
 def score_split(setup: Setup, table: str, seed: int, folder: Path) -> tuple[float, float, float]:
-    """The trainer's score, the peer's, and the trainer's steps. A fifth of the rows are the test."""
+    """The trainer's score, the peer's, and the trainer's steps. A fifth is the test."""
     from sklearn import datasets, linear_model, model_selection, neural_network, pipeline
     from sklearn.preprocessing import StandardScaler
 

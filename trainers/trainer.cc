@@ -47,6 +47,11 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   return options;
 }
 
+const Dataset& samples_to_train_on(const Dataset& all, const detail::EarlyStopping* stopping) {
+  if (stopping == nullptr) return all;
+  return stopping->training;
+}
+
 }  // namespace
 
 Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
@@ -59,7 +64,7 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
       stopping_(options.patience ? std::make_unique<detail::EarlyStopping>(
                                        detail::EarlyStopping::split(data, options.seed))
                                  : nullptr),
-      data_(stopping_ ? stopping_->training : data.get()),
+      data_(samples_to_train_on(data, stopping_.get())),
       options_(checked(std::move(options), data)),
       steps_per_epoch_(divide_rounding_up(data_.size(), options_.batch_size)),
       // The loss rides behind the gradient, so it is summed in the same order.

@@ -19,7 +19,10 @@ std::set<pid_t> children_of_this_thread() {
 
 }  // namespace
 
-Orphans::Orphans() : adopts_(gettid() == getpid()), known_(children_of_this_thread()) {
+Orphans::Orphans(std::string mark)
+    : adopts_(gettid() == getpid()),
+      known_(children_of_this_thread()),
+      mark_(known_.empty() ? "" : std::move(mark)) {
   if (!adopts_) return;
   prctl(PR_GET_CHILD_SUBREAPER, &adopted_before_);
   prctl(PR_SET_CHILD_SUBREAPER, 1);
@@ -30,18 +33,27 @@ Orphans::~Orphans() {
   if (adopts_) prctl(PR_SET_CHILD_SUBREAPER, adopted_before_);
 }
 
-// Ending one can orphan more, so this looks again and again.
-void Orphans::end_all() const {
-  std::set<pid_t> asked;
-  for (int hundredths = 0; hundredths < 500; ++hundredths) {
-    const std::set<pid_t> left = reap();
-    if (left.empty()) break;
-    for (const pid_t orphan : left) {
-      if (asked.insert(orphan).second) kill(orphan, SIGTERM);
-      if (hundredths >= 100) kill(orphan, SIGKILL);
-    }
-    usleep(10'000);
+// One that not even SIGKILL ends, as in a stuck mount, is given up on.
+bool Orphans::wind_down(Seconds waited) {
+  const std::set<pid_t> left = reap();
+  for (const pid_t orphan : left) {
+    if (waited >= Seconds(1) && asked_.insert(orphan).second) kill(orphan, SIGTERM);
+    if (waited >= Seconds(2)) kill(orphan, SIGKILL);
   }
+  return left.empty() || waited >= Seconds(5);
+}
+
+void Orphans::end_all() {
+  for (Seconds waited(1); !wind_down(waited); waited += Seconds(0.01)) usleep(10'000);
+}
+
+bool Orphans::is_ours(pid_t orphan) const {
+  if (mark_.empty()) return true;
+  std::ifstream environment("/proc/" + std::to_string(orphan) + "/environ");
+  for (std::string entry; std::getline(environment, entry, '\0');) {
+    if (entry.ends_with(mark_)) return true;
+  }
+  return false;
 }
 
 std::set<pid_t> Orphans::reap() const {
@@ -51,7 +63,7 @@ std::set<pid_t> Orphans::reap() const {
     for (const pid_t child : children_of_this_thread()) {
       // It fails for what is no child of ours, as when /proc is another namespace's.
       const pid_t ended = known_.contains(child) ? -1 : waitpid(child, nullptr, WNOHANG);
-      if (ended == 0) living.insert(child);
+      if (ended == 0 && is_ours(child)) living.insert(child);
       again = again || ended > 0;  // Its own children have just become ours.
     }
   }

@@ -3,6 +3,9 @@
 #include <sys/types.h>
 
 #include <set>
+#include <string>
+
+#include <lockstep/base/seconds.h>
 
 namespace lockstep::detail {
 
@@ -11,7 +14,9 @@ namespace lockstep::detail {
 /// it does nothing.
 class Orphans {
  public:
-  Orphans();
+  /// Children that this process already has may leave orphans too, and those are not ours to end.
+  /// If there are any, only orphans with `mark` in their environment count.
+  explicit Orphans(std::string mark);
   ~Orphans();
   Orphans(const Orphans&) = delete;
   Orphans& operator=(const Orphans&) = delete;
@@ -22,13 +27,22 @@ class Orphans {
   /// Collects those that have ended, and returns the others.
   std::set<pid_t> reap() const;
 
-  /// Asks each to end, and kills those that have not within a second.
-  void end_all() const;
+  /// Call it again and again, with the time since the first call, until it returns true. Orphans
+  /// get a second to finish, as a filter of a log needs. Then they get SIGTERM, and after another
+  /// second SIGKILL.
+  bool wind_down(Seconds waited);
+
+  /// The same in one call that blocks, without the first second.
+  void end_all();
 
  private:
+  bool is_ours(pid_t orphan) const;
+
   bool adopts_;
   int adopted_before_ = 0;
   std::set<pid_t> known_;
+  std::string mark_;       ///< Empty if every orphan is ours.
+  std::set<pid_t> asked_;  ///< To end.
 };
 
 }  // namespace lockstep::detail

@@ -20,8 +20,10 @@ sighandler_t handler_of(int signal) {
 }  // namespace
 
 bool is_stop_signal(int signal) {
-  return std::ranges::count(stop_requests, signal) + std::ranges::count(stop_warnings, signal) > 0;
+  return std::ranges::count(stop_requests, signal) > 0 || is_warning_signal(signal);
 }
+
+bool is_warning_signal(int signal) { return std::ranges::count(stop_warnings, signal) > 0; }
 
 std::vector<int> stop_signals_to_handle() {
   std::vector<int> signals;

@@ -11,6 +11,9 @@ namespace lockstep::detail {
 /// warn that time is up, SIGUSR1, SIGUSR2 and SIGXCPU.
 bool is_stop_signal(int signal);
 
+/// One of the last three. Those may come again and again, so a second one does not insist.
+bool is_warning_signal(int signal);
+
 /// Those that Lockstep may handle in this process. A signal that is ignored, as under nohup, stays
 /// ignored, and a warning signal that the program handles itself stays the program's.
 std::vector<int> stop_signals_to_handle();

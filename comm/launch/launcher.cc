@@ -60,7 +60,7 @@ class Launcher {
     loop_.every(Seconds(0.05), [this](Seconds elapsed) { tick(elapsed); });
 
     Descriptor listener = listen_tcp("127.0.0.1", 0);
-    const Server::Settings settings{plan_.world_size, random_token(), "", true};
+    const Server::Settings settings{plan_.world_size, token_, "", true};
     Command command{plan_.program, plan_.arguments, plan_.environment};
     if (command.arguments.empty()) command.arguments = {plan_.program};
     command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
@@ -166,16 +166,19 @@ class Launcher {
       server_->report_exit(index, *rank.status);
       for (LineReader& stream : rank.streams) stream.finish();
     }
+    if (!std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.has_value(); }))
+      return;
+    if (!all_ended_at_) all_ended_at_ = running_for_;
     // In turn, after a stop signal that came with the last death.
-    if (std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.has_value(); })) {
-      loop_.post([this] { loop_.stop(); });
-    }
+    if (orphans_.wind_down(running_for_ - *all_ended_at_)) loop_.post([this] { loop_.stop(); });
   }
 
   void stop(int signal) {
     const bool insists = stop_signal_.has_value();
     // One request can come twice, as from `timeout`, and must not cut short the ranks' saving.
-    if (insists && is_saving_ && running_for_ - stopped_at_ < Seconds(1)) return;
+    if (insists && is_saving_ &&
+        (running_for_ - stopped_at_ < Seconds(1) || is_warning_signal(signal)))
+      return;
     if (!insists) {
       stop_signal_ = signal;
       stopped_at_ = running_for_;
@@ -238,7 +241,8 @@ class Launcher {
   const Seconds heartbeat_limit_ = resolve_heartbeat_limit(plan_.heartbeat_limit);
   const bool heeds_sigpipe_ = !is_ignored(SIGPIPE);
   EventLoop loop_;
-  Orphans orphans_;  ///< Before the ranks, so that it ends after them.
+  const std::string token_ = random_token();
+  Orphans orphans_{token_};  ///< Before the ranks, so that it ends after them.
   LineWriter writer_;
   std::vector<Rank> ranks_;
   std::unique_ptr<Server> server_;
@@ -246,6 +250,7 @@ class Launcher {
   std::optional<int> stop_signal_;
   Seconds running_for_{};
   Seconds stopped_at_{};
+  std::optional<Seconds> all_ended_at_;
   bool is_saving_ = false;
   Seconds failed_for_{};
   bool reported_ = false;

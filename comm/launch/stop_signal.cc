@@ -28,7 +28,7 @@ void note(int signal) {
     noted_at = now();
     noted = signal;
     std::signal(SIGPIPE, SIG_IGN);  // The same Ctrl-C may have ended the reader of our output.
-  } else if (now() - noted_at > 1) {
+  } else if (now() - noted_at > 1 && !detail::is_warning_signal(signal)) {
     detail::die_of(signal);
   }
 }

@@ -1,6 +1,7 @@
 // What the readers of tables and of arrays have in common.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <optional>
 #include <span>
@@ -38,18 +39,28 @@ class Spread {
     const double step = x - mean_;
     mean_ += step / static_cast<double>(++count_);
     squares_ += step * (x - mean_);
+    if (values_.size() <= few && std::ranges::count(values_, x) == 0) values_.push_back(x);
   }
   std::int64_t count() const { return count_; }
-  Scaling scaling() const { return {mean_, deviation() > rounding() ? deviation() : 1}; }
+  Scaling scaling() const { return {mean_, squares_ > 0 && !is_rounding() ? deviation() : 1}; }
+
+  /// Whether the values differ only as 0.3 and 0.1 + 0.2 do. Scaling that up would make any other
+  /// value huge.
+  bool is_rounding() const {
+    if (squares_ <= 0) return false;
+    if (deviation() <= 2e-15 * std::abs(mean_)) return true;
+    // A float32's rounding is coarser, and what rounding leaves of 0 has no size to go by. But both
+    // give only a few values. Large ones that lie so close are more likely times.
+    if (values_.size() > few || std::abs(mean_) >= 65536) return false;
+    return deviation() <= (std::ranges::count(values_, 0) > 0 ? 1e-14 : 1.2e-7 * std::abs(mean_));
+  }
 
  private:
+  static constexpr std::size_t few = 8;
+
   double deviation() const { return std::sqrt(squares_ / static_cast<double>(count_)); }
 
-  /// A spread this small is the rounding of one value, as between 0.3 and 0.1 + 0.2, and scaling it
-  /// up would make any other value huge. A small value may have been a float32 once. A large one
-  /// that varies so little is more likely a time, or the like.
-  double rounding() const { return std::abs(mean_) * (std::abs(mean_) < 65536 ? 1.2e-7 : 2e-15); }
-
+  std::vector<double> values_;  ///< The first different ones.
   std::int64_t count_ = 0;
   double mean_ = 0;
   double squares_ = 0;

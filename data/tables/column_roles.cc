@@ -76,13 +76,16 @@ bool numbers_the_rows(const Column& column) {
 std::variant<Role, std::string> role_by_contents(const Column& column) {
   std::int64_t words = 0;
   std::int64_t different_words = 0;
+  std::int64_t codes = 0;  // Different words with a digit in them.
   std::int64_t numbers = column.size();
   std::int64_t formatted = 0;
   for (const Column::Word& word : column.words()) {
     numbers -= word.count;
     if (means_missing(word.text)) continue;
     (is_formatted_number(word.text) ? formatted : words) += word.count;
-    if (!is_formatted_number(word.text)) ++different_words;
+    if (is_formatted_number(word.text)) continue;
+    ++different_words;
+    if (word.text.find_first_of("0123456789") != std::string::npos) ++codes;
   }
   const RowList rows = words == 0 ? RowList() : all_rows(column.size());
   const std::size_t half =
@@ -97,7 +100,8 @@ std::variant<Role, std::string> role_by_contents(const Column& column) {
   const auto is_code = [&](std::int64_t row) {
     return !column.is_number(row) || column.number(row) == std::floor(column.number(row));
   };
-  if (different_words >= 2 && 100 * words >= numbers && std::ranges::all_of(rows, is_code) &&
+  if ((codes >= 2 || different_words > std::max<std::int64_t>(numbers / 5, 2)) &&
+      100 * words >= numbers && std::ranges::all_of(rows, is_code) &&
       !distinct_values(column, rows, half))
     return "it mixes words with whole numbers that mostly differ, so it looks like an identifier";
   return Role::number;

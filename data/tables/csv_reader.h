@@ -21,6 +21,12 @@ inline bool is_blank(std::span<const std::string_view> cells) {
 /// As a separator: any run of spaces and tabs, as between aligned columns.
 inline constexpr char any_blanks = '\0';
 
+/// Whether a row that starts with this cell starts as NumPy's comments do.
+inline bool is_comment(std::string_view first_cell, char separator) {
+  return first_cell.starts_with("# ") ||
+         (first_cell == "#" && (separator == ' ' || separator == any_blanks));
+}
+
 /// Cuts text into rows of trimmed cells, with libcsv. Empty lines are left out.
 class CsvReader {
  public:

@@ -11,15 +11,6 @@
 namespace lockstep::detail {
 namespace {
 
-/// Such as "row 7", or "rows 7, 12, 17 and 40 more".
-std::string name_rows(const RowList& numbers) {
-  const std::size_t shown = std::min<std::size_t>(numbers.size(), 5);
-  return fmt::format(
-      "{} {}{}", numbers.size() == 1 ? "row" : "rows",
-      fmt::join(std::span(numbers).first(shown), ", "),
-      shown < numbers.size() ? fmt::format(" and {} more", numbers.size() - shown) : "");
-}
-
 /// In any case, and without the mark that NumPy puts before a header.
 std::string header_key(std::string_view cell) {
   if (cell == "#" || cell.starts_with("# ")) cell.remove_prefix(1);
@@ -46,30 +37,60 @@ bool is_about(double value, double exact, double tolerance) {
   return std::abs(value - exact) <= tolerance * std::abs(exact);
 }
 
-/// Whether each number of `row` is the sum of its column's tally or, as for a rate, its mean. So
-/// that chance cannot explain it, six terms must have gone into sums that dwarf each of their
-/// terms.
-bool sums_up(const Table& table, std::int64_t row, const std::vector<Tally>& tallies) {
-  std::int64_t terms = 0;
+enum class Label : std::uint8_t { none, total, mean };
+
+Label label_of(const Column::Word& word) {
+  if (word.text.size() > 60) return Label::none;
+  const std::string text = fold_case(word.text);
+  if (text.find("total") != std::string::npos || text == "sum") return Label::total;
+  const bool says_mean = text == "mean" || text == "average" || text == "avg";
+  return says_mean && word.count == 1 ? Label::mean : Label::none;
+}
+
+std::vector<Label> labels_of_rows(const Table& table) {
+  std::vector<Label> labels(table.size());
+  for (const Column& column : table.columns) {
+    std::vector<Label> of_word(column.words().size());
+    std::ranges::transform(column.words(), of_word.begin(), label_of);
+    for (std::int64_t row = 0; row < table.size() && !of_word.empty(); ++row) {
+      if (!column.is_number(row))
+        labels[row] = std::max(labels[row], of_word[&column.word(row) - column.words().data()]);
+    }
+  }
+  return labels;
+}
+
+/// Whether `row` sums up the rows in `tallies`. The less its label says, the more terms must have
+/// gone into its sums, so that chance cannot explain them.
+bool sums_up(const Table& table, std::int64_t row, Label label, const std::vector<Tally>& tallies) {
+  std::int64_t sums = 0;
+  std::int64_t terms = 0;  // Of the sums that dwarf each of their terms.
+  std::int64_t means = 0;
+  std::int64_t misfits = 0;
   for (std::size_t i = 0; i < tallies.size(); ++i) {
     const Tally& tally = tallies[i];
     if (!table.columns[i].is_number(row) || tally.count == 0) continue;
     const double value = table.columns[i].number(row);
     if (is_about(value, tally.sum, 1e-3)) {
-      if (std::abs(value) > 2.1 * tally.largest) terms += tally.terms;
-    } else if (!is_about(value, tally.sum / static_cast<double>(tally.count), 0.1)) {
-      return false;
+      sums += value != 0 ? 1 : 0;
+      terms += std::abs(value) > 2.1 * tally.largest ? tally.terms : 0;
+    } else {  // A rate has its mean there, perhaps a weighted one.
+      const double mean = tally.sum / static_cast<double>(tally.count);
+      ++(is_about(value, mean, label == Label::mean ? 0.01 : 0.1) ? means : misfits);
     }
   }
-  return terms >= 6;
+  if (misfits > 0) return terms >= (label == Label::total ? 3 : 20);
+  return terms >= 8 || (label == Label::total && sums > 0) || (label == Label::mean && means > 0);
 }
 
 /// Adds the rows that sum up all before them in `order`, or all since the last such row.
-void find_totals(const Table& table, const RowList& order, std::set<std::int64_t>& totals) {
+void find_totals(const Table& table, const RowList& order, const std::vector<Label>& labels,
+                 std::set<std::int64_t>& totals) {
   std::vector<Tally> all(table.columns.size());
   std::vector<Tally> section = all;
   for (const std::int64_t row : order) {
-    if (totals.contains(row) || sums_up(table, row, section) || sums_up(table, row, all)) {
+    if (totals.contains(row) || sums_up(table, row, labels[row], all) ||
+        (!totals.empty() && sums_up(table, row, labels[row], section))) {
       totals.insert(row);
       std::ranges::fill(section, Tally());
       continue;
@@ -84,11 +105,22 @@ void find_totals(const Table& table, const RowList& order, std::set<std::int64_t
 
 }  // namespace
 
+void warn_of_rows(const std::string& file, const RowList& numbers, std::string_view what,
+                  Warnings& warnings) {
+  if (numbers.empty()) return;
+  const std::size_t shown = std::min<std::size_t>(numbers.size(), 5);
+  warnings.push_back(fmt::format(
+      "{}: left out {} {}{}, as {}", file, numbers.size() == 1 ? "row" : "rows",
+      fmt::join(std::span(numbers).first(shown), ", "),
+      shown < numbers.size() ? fmt::format(" and {} more", numbers.size() - shown) : "", what));
+}
+
 RepeatedHeaders::RepeatedHeaders(const TableLayout& layout, std::string file)
-    : file_(std::move(file)) {
-  // A header of nothing but numbers, such as "0,1,2", could come again as a sample.
-  const auto is_number = [](const std::string& name) { return read_number(name).has_value(); };
-  if (!layout.has_header || std::ranges::all_of(layout.names, is_number)) return;
+    : file_(std::move(file)),
+      is_all_numbers_(std::ranges::all_of(
+          layout.names, [](const std::string& name) { return read_number(name).has_value(); })) {
+  // A short header of numbers, such as "0,1,2", could well come again as a sample.
+  if (!layout.has_header || (is_all_numbers_ && layout.names.size() < 4)) return;
   for (const std::string& name : layout.names) {
     if (std::string key = header_key(name); !key.empty()) names_.push_back(std::move(key));
   }
@@ -105,6 +137,7 @@ bool RepeatedHeaders::take(std::int64_t number, std::span<const std::string_view
     keys.push_back(std::move(key));
   }
   if (keys.empty() || !std::ranges::is_permutation(keys, names_)) return false;
+  if (keys != names_ && is_all_numbers_) return false;
   if (keys != names_) {
     bad_input(
         "{}, row {} is the header again, with the columns in another order. Give all parts of the "
@@ -116,21 +149,19 @@ bool RepeatedHeaders::take(std::int64_t number, std::span<const std::string_view
 }
 
 void RepeatedHeaders::report(Warnings& warnings) const {
-  if (found_.empty()) return;
-  warnings.push_back(fmt::format("{}: left out {}, which {} the header", file_, name_rows(found_),
-                                 found_.size() == 1 ? "repeats" : "repeat"));
+  warn_of_rows(file_, found_, "a copy of the header", warnings);
 }
 
 void drop_totals(Table& table, Warnings& warnings) {
   std::set<std::int64_t> totals;
   RowList rows = all_rows(table.size());
-  find_totals(table, rows, totals);
-  find_totals(table, {rows.rbegin(), rows.rend()}, totals);
+  const std::vector<Label> labels = labels_of_rows(table);
+  find_totals(table, rows, labels, totals);
+  find_totals(table, {rows.rbegin(), rows.rend()}, labels, totals);
   if (totals.empty()) return;
   RowList numbers;
   for (const std::int64_t row : totals) numbers.push_back(table.row_numbers[row]);
-  warnings.push_back(fmt::format("{}: left out {}, which {} the totals of other rows", table.name,
-                                 name_rows(numbers), numbers.size() == 1 ? "holds" : "hold"));
+  warn_of_rows(table.name, numbers, "the total or the mean of other rows", warnings);
   std::erase_if(rows, [&](std::int64_t row) { return totals.contains(row); });
   for (Column& column : table.columns) column = column.only(rows);
   std::erase_if(table.row_numbers,

@@ -164,7 +164,7 @@ class Sheet {
 };
 
 void fit_field(Field& field, const Column& column, const RowList& rows, const RowList& training,
-               const std::string& file) {
+               const std::string& file, Warnings& warnings) {
   if (field.role == Role::category) {
     auto categories = distinct_values(column, rows, most_categories);
     if (!categories)
@@ -178,6 +178,9 @@ void fit_field(Field& field, const Column& column, const RowList& rows, const Ro
     if (column.is_number(row)) spread.add(column.number(row));
   }
   field.scaling = spread.scaling();
+  if (spread.is_rounding())
+    warnings.push_back(fmt::format(
+        "column {} counts as constant: its values differ only by rounding", quote(field.name)));
   if (spread.count() == 0 || !std::isfinite(field.scaling.scale)) {
     bad_input("column {} of {} has {}; leave it out with --ignore", quote(field.name), file,
               spread.count() == 0 ? "no value in any training row" : "values too large to scale");
@@ -195,7 +198,7 @@ bool may_be_one_column(const Table& table) {
 }
 
 HeaderHint hint_for(const DataRequest& request, const std::vector<Field>& fields) {
-  HeaderHint hint{.has_header = request.has_header, .may_repeat = !request.as_first_release};
+  HeaderHint hint{.has_header = request.has_header, .as_first_release = request.as_first_release};
   for (const Field& field : fields) hint.known_names.push_back(field.name);
   return hint;
 }
@@ -218,6 +221,18 @@ Missing policy_for(const DataRequest& request) {
                                       : Missing::refuse);
 }
 
+/// A run that goes on follows its own preprocessing, so flags that say otherwise would be lost.
+void check_roles_agree(const Table& table, const DataRequest& request,
+                       const std::vector<Field>& fields) {
+  Warnings said_before;
+  const std::vector<Field> asked = assign_roles(table, request, said_before);
+  const auto [mine, its] = std::ranges::mismatch(asked, fields, {}, &Field::role, &Field::role);
+  if (mine == asked.end() || its == fields.end()) return;
+  bad_input(
+      "the run used column {} in another way; give it its own --target, --ignore and --categorical",
+      quote(mine->name));
+}
+
 void read_test_table(const std::string& path, const DataRequest& request, Data& data) {
   const Table table = read_labelled_table(path, request, data);
   const std::vector<Field>& fields = data.preprocessing.fields;
@@ -233,6 +248,7 @@ Data read_table_data(const DataRequest& request) {
   const Missing policy = policy_for(request);
   Table table = read_labelled_table(request.path, request, data);
   if (!request.preprocessing) preprocessing.fields = assign_roles(table, request, data.warnings);
+  if (request.as_first_release) check_roles_agree(table, request, preprocessing.fields);
   const Sheet sheet(table, preprocessing.fields, find_columns(preprocessing.fields, table, true));
   const RowList rows = sheet.usable_rows(policy, false, data.warnings);
   RowList training = rows;
@@ -243,7 +259,7 @@ Data read_table_data(const DataRequest& request) {
       Field& field = preprocessing.fields[i];
       if (field.role == Role::target) preprocessing.target = field.name;
       if (field.role == Role::number || field.role == Role::category)
-        fit_field(field, sheet.column(i), rows, training, table.name);
+        fit_field(field, sheet.column(i), rows, training, table.name, data.warnings);
       // However a file marks them, the missing values are one category.
       if (preprocessing.fills_missing &&
           std::erase_if(field.categories, may_be_missing_category) > 0)

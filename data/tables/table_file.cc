@@ -157,16 +157,20 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
   }
 
   DecimalMarks marks;
+  RowList comments;
   RepeatedHeaders repeats(layout, table.name);
-  CsvReader reader(layout.separator,
-                   [&](std::int64_t number, std::span<const std::string_view> cells) {
-                     if (number < layout.first_row) return;
-                     if (is_blank(cells) || (hint.may_repeat && repeats.take(number, cells))) {
-                       table.blanks.push_back(table.size());
-                     } else {
-                       add_row(table, number, cells, marks);
-                     }
-                   });
+  CsvReader reader(
+      layout.separator, [&](std::int64_t number, std::span<const std::string_view> cells) {
+        if (number < layout.first_row) return;
+        if (is_blank(cells) || (!hint.as_first_release && repeats.take(number, cells))) {
+          table.blanks.push_back(table.size());
+        } else if (!hint.as_first_release && is_comment(cells.front(), layout.separator) &&
+                   table.size() > 0 && table.columns.front().is_number(0)) {
+          comments.push_back(number);  // In a column of numbers, it cannot be a sample.
+        } else {
+          add_row(table, number, cells, marks);
+        }
+      });
   const auto check_ends = [&](bool ends) {
     if (!ends) bad_input("{}, row {} {}", table.name, reader.next_row(), reader.problem());
   };
@@ -183,6 +187,7 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
     bad_input("{} has no rows of data{}", table.name,
               table.has_header ? "; pass --header no if its one row is data" : "");
   repeats.report(warnings);
+  warn_of_rows(table.name, comments, "a comment", warnings);
   marks.check(table.name, layout.separator, warnings);
   std::erase(table.blanks, table.size());
   table.separator = layout.separator;

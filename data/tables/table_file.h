@@ -23,7 +23,7 @@ struct TableLayout {
 struct HeaderHint {
   std::optional<bool> has_header;
   std::vector<std::string> known_names;  ///< A row with one of these is a header.
-  bool may_repeat = true;                ///< Otherwise a row that repeats it is a sample.
+  bool as_first_release = false;         ///< As in a DataRequest.
 };
 
 /// Judges by the `head` of the text, which may be `all` of it.

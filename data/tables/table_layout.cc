@@ -63,20 +63,44 @@ double share_alike(Rows rows) {
   return width < 2 ? 0 : static_cast<double>(count) / static_cast<double>(rows.size());
 }
 
-/// What cutting aligned columns at single spaces or tabs leaves: empty cells, or two values in one.
-bool shows_padding(const Row& row) {
-  const auto joins_numbers = [](std::string_view cell) {
+/// Whether cutting at single spaces or tabs has left a cell such as "1.5  20".
+bool joins_numbers(const Row& row) {
+  return std::ranges::any_of(row.cells, [](std::string_view cell) {
     const std::size_t blank = cell.find_first_of(" \t");
     return blank != std::string_view::npos && !is_formatted_number(cell) &&
            (read_number(cell.substr(0, blank)) || cell.find("  ") != std::string_view::npos) &&
            read_number(cell.substr(cell.find_last_of(" \t") + 1));
+  });
+}
+
+/// Two blanks in a row may pad a column, or have a missing value between them. If it is a value,
+/// then taking them as one leaves that row short. So they are padding if that evens the rows out.
+bool is_padded(Rows cut, Rows aligned, char separator) {
+  const auto has_gap = [](const Row& row) {
+    return !std::ranges::is_partitioned(row.cells,
+                                        [](const std::string& cell) { return !cell.empty(); });
   };
-  return row.filled() < row.cells.size() || std::ranges::any_of(row.cells, joins_numbers);
+  if (share_alike(aligned) < share_alike(cut)) return false;
+  if (std::ranges::any_of(cut, joins_numbers)) return true;
+  // Where tabs already cut the rows alike, only a column that is empty in all of them is padding.
+  if (separator == '\t' && share_alike(aligned) == share_alike(cut)) {
+    for (std::size_t column = 0; column + 1 < cut.front().cells.size(); ++column) {
+      if (std::ranges::all_of(
+              cut, [&](const Row& row) { return row.cell(column).empty() && has_gap(row); }))
+        return true;
+    }
+    return false;
+  }
+  return std::ranges::any_of(cut, has_gap);
 }
 
 /// The first that cuts most rows alike. A comma comes late, since it may be a decimal one.
-char guess_separator(std::string_view head, bool all) {
+char guess_separator(std::string_view head, bool all, const HeaderHint& hint) {
   constexpr double least_share = 0.3;
+  // Any prose has blanks, so those separate cells only where there are numbers.
+  const auto has_numbers = [](Rows rows) {
+    return rows.back().has_number() || rows[rows.size() / 2].has_number();
+  };
   std::optional<char> best;
   double best_share = 0;
   for (const char separator : {'\t', ';', '|', ',', ' '}) {
@@ -84,26 +108,22 @@ char guess_separator(std::string_view head, bool all) {
     const std::vector<Row> rows = first_rows(head, all, separator);
     const double share = share_alike(rows);
     if (share <= (best ? best_share + 0.2 : least_share) ||
-        (separator == ' ' && !rows.back().has_number()))
+        (separator == ' ' && !has_numbers(rows)))
       continue;
     best = separator;
     best_share = share;
   }
-  if (best && best != ' ' && best != '\t') return *best;
+  if (hint.as_first_release || (best && best != ' ' && best != '\t')) return best.value_or(',');
 
-  // Two blanks in a row may pad a column, or have a missing value between them. If it is a value,
-  // then taking them as one leaves that row short.
   const std::vector<Row> aligned = first_rows(head, all, any_blanks);
-  const double share = share_alike(aligned);
-  const bool is_aligned = share > least_share && share >= best_share &&
-                          (best ? std::ranges::any_of(first_rows(head, all, *best), shows_padding)
-                                : aligned.back().has_number());
-  return is_aligned ? any_blanks : best.value_or(',');
-}
-
-bool is_comment(const Row& row, char separator) {
-  const bool is_blank = separator == ' ' || separator == any_blanks;
-  return row.cells.front().starts_with("# ") || (is_blank && row.cells.front() == "#");
+  if (!best) return share_alike(aligned) > least_share && has_numbers(aligned) ? any_blanks : ',';
+  const std::vector<Row> cut = first_rows(head, all, *best);
+  const bool would_split_a_name =
+      std::ranges::any_of(cut.front().cells, [&](const std::string& cell) {
+        return cell.find(' ') != std::string::npos &&
+               std::ranges::count(hint.known_names, cell) > 0;
+      });
+  return !would_split_a_name && is_padded(cut, aligned, *best) ? any_blanks : *best;
 }
 
 /// Files that were joined end to end have their header several times. Those copies must not pass
@@ -191,7 +211,7 @@ bool has_known_name(const Row& row, const HeaderHint& hint) {
 }  // namespace
 
 TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint) {
-  TableLayout layout{.separator = guess_separator(head, all)};
+  TableLayout layout{.separator = guess_separator(head, all, hint)};
   std::vector<Row> rows = first_rows(head, all, layout.separator);
   if (rows.empty()) return layout;
   const std::size_t width = commonest(rows, width_of).first;
@@ -206,19 +226,20 @@ TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint
   const auto is_commented_header = [&](Row& row) {
     if (row.cells.front() == "#" && row.cells.size() > width) row.cells.erase(row.cells.begin());
     return (row.cells.size() == width || row.filled() == usually_filled) &&
-           !is_comment(rows[1], layout.separator) &&
+           !is_comment(rows[1].cells.front(), layout.separator) &&
            (rows[1].has_number() || !rows.back().has_number());
   };
   while (rows.size() > 1) {
-    const std::string title = *std::ranges::find_if_not(rows.front().cells, &std::string::empty);
-    if (is_comment(rows.front(), layout.separator)
+    std::string title = *std::ranges::find_if_not(rows.front().cells, &std::string::empty);
+    if (title == "#") title += fmt::format(" {}", rows.front().cell(1));
+    if (is_comment(rows.front().cells.front(), layout.separator)
             ? is_commented_header(rows.front())
             : !is_title(rows, width, usually_filled) || is_the_only_input(rows.front()))
       break;
     layout.titles.push_back(title);
     rows.erase(rows.begin());
   }
-  if (hint.may_repeat) remove_copies_of_header(rows);
+  if (!hint.as_first_release) remove_copies_of_header(rows);
 
   const bool lacks_name = lacks_first_name(rows, width) && !rows[1].cells.back().empty();
   layout.has_header =

@@ -114,10 +114,11 @@ int main(int argc, char** argv) {
   lockstep::program::Flags flags;
   try {
     flags = lockstep::program::parse_flags(argc, argv);
+    if (flags.help) lockstep::program::print_result(*flags.help);
   } catch (const std::exception& error) {
     return lockstep::refuse({lockstep::ErrorKind::input, error.what()});
   }
-  if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
+  if (flags.help) return 0;
   return lockstep::run(
       argc, argv, [&](lockstep::Group& world) { lockstep::program::measure_all(world, flags); },
       {.device = flags.device});

@@ -37,8 +37,10 @@ int run_program(int argc, char** argv) {
       ++next;
       break;
     }
-    if (argument == "-h" || argument == "--help") return std::fputs(help, stdout) < 0 ? 1 : 0;
-    if (argument == "--version") return std::fputs(describe_build().c_str(), stdout) < 0 ? 1 : 0;
+    if (argument == "-h" || argument == "--help" || argument == "--version") {
+      print_result(argument == "--version" ? describe_build() : help);
+      return 0;
+    }
     const std::size_t name_end = argument.starts_with("--") ? argument.find('=') : 2;
     const std::string name = argument.substr(0, name_end);
     if (name != "-n" && name != "--world-size" && name != "--backend" && name != "--timeout")

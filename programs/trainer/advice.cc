@@ -81,6 +81,11 @@ std::vector<std::string> find_waste(int ranks, const Trainer& trainer,
                     last_batch(options.batch_size), better));
   }
   const std::int64_t steps = options.epochs * trainer.steps_per_epoch();
+  if (options.max_steps > steps) {
+    warnings.push_back(fmt::format(
+        "--steps {} is more than the {} steps of {} epochs, so the run ends sooner; raise --epochs",
+        options.max_steps.value_or(0), steps, options.epochs));
+  }
   if (options.learning_rate.warmup_steps > steps) {
     warnings.push_back(fmt::format("--warmup-steps {} outlasts the {} steps of all epochs",
                                    options.learning_rate.warmup_steps, steps));

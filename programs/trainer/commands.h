@@ -11,10 +11,10 @@ using Settings = std::map<std::string, std::string>;
 void train_command(const Group& world, Flags flags);
 void use_model_command(const Group& alone, const Flags& flags);
 
-/// Sets the epochs, and perhaps the patience and the batch size, if no flag gives the run's length
-/// and five epochs would not do. A `resumed` run keeps what was chosen when it began. Returns
-/// whether the length is chosen, which the run must record as the setting `chosen_length`.
-bool choose_length(Flags& flags, std::int64_t samples, const Settings& resumed);
+/// Sets the epochs, and perhaps the patience, batch size and clipping, if no flag gives the run's
+/// length and five epochs would not do. A `resumed` run keeps what was chosen when it began.
+/// Returns whether the length is chosen, which the run must record as the setting `chosen_length`.
+bool choose_length(Flags& flags, const PreparedData& data, const Settings& resumed);
 inline constexpr const char* chosen_length = "length";
 
 /// Linux grants memory that it does not have and kills whoever touches it, so this asks first.

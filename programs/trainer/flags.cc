@@ -176,6 +176,7 @@ Flags read_flags(const FlagValues& values) {
   if (values.has("micro-batches"))
     training.micro_batches = values.whole<int>("micro-batches", 1, most_micro_batches);
   flags.has_batch_size = values.has("batch-size");
+  flags.has_rate = values.has("lr");
   flags.has_epochs = values.has("epochs");
   training.epochs = flags.has_epochs ? values.whole("epochs", 1, most_count) : 5;
   if (values.has("patience")) training.patience = values.whole("patience", 1, most_count);

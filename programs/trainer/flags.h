@@ -20,8 +20,9 @@ struct Flags {
   double momentum = 0;
   double weight_decay = 0;
   TrainerOptions training;
-  bool has_epochs = false;  ///< Whether --epochs was given, and the same for --batch-size.
+  bool has_epochs = false;  ///< Whether --epochs was given, and the same for the next two.
   bool has_batch_size = false;
+  bool has_rate = false;
   std::optional<std::string> init;
   std::optional<std::string> predict;
   std::optional<std::string> evaluate;

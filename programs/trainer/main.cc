@@ -1,9 +1,9 @@
 // trainer: a multi-layer perceptron, built from the flags and handed to the library.
 #include <csignal>
-#include <cstdio>
 
 #include <lockstep/comm/run.h>
 
+#include "programs/common/input.h"
 #include "programs/trainer/commands.h"
 
 int main(int argc, char** argv) {
@@ -11,10 +11,11 @@ int main(int argc, char** argv) {
   program::Flags flags;
   try {
     flags = program::parse_flags(argc, argv);
+    if (flags.help) program::print_result(*flags.help);
   } catch (const std::exception& error) {
     return refuse({ErrorKind::input, error.what()});
   }
-  if (flags.help) return std::fputs(flags.help->c_str(), stdout) < 0 ? 1 : 0;
+  if (flags.help) return 0;
   std::signal(SIGXFSZ, SIG_IGN);  // So that a file which is over its limit fails by name.
 
   const auto body = [&](Group& world) {

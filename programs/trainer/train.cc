@@ -66,18 +66,16 @@ Settings settings_of(const Flags& flags, const Architecture& architecture,
 
 std::string describe_length(const Trainer& trainer, std::int64_t samples, bool is_chosen) {
   const TrainerOptions& options = trainer.options();
-  const std::string start = is_chosen ? "no --epochs was given, so training" : "training";
-  if (!options.patience) {
-    return fmt::format(
-        "{} for {} epochs in batches of {}; there are too few samples to set any aside and stop "
-        "early",
-        start, options.epochs, options.batch_size);
-  }
+  const std::string plan =
+      fmt::format("{}training for {}{} epochs in batches of {}{}",
+                  is_chosen ? "no --epochs was given, so " : "", options.patience ? "up to " : "",
+                  options.epochs, options.batch_size,
+                  options.clip_norm ? fmt::format(" with --clip-norm {}", *options.clip_norm) : "");
+  if (!options.patience)
+    return plan + "; there are too few samples to set any aside and stop early";
   return fmt::format(
-      "{} for up to {} epochs in batches of {}, until the loss on {} samples that are set aside "
-      "has not improved for {} epochs",
-      start, options.epochs, options.batch_size, fmt::group_digits(samples - trainer.data().size()),
-      *options.patience);
+      "{}, until the loss on {} samples that are set aside has not improved for {} epochs", plan,
+      fmt::group_digits(samples - trainer.data().size()), *options.patience);
 }
 
 std::string describe_baseline(const std::map<std::string, double>& figures) {
@@ -136,7 +134,7 @@ void train_command(const Group& world, Flags flags) {
 
   std::optional<InitialModel> initial = read_initial_model(flags, world.rank() == 0);
   PreparedData data = load_data(world, flags.data, run, initial);
-  const bool is_length_chosen = choose_length(flags, data.train.size(), resumed);
+  const bool is_length_chosen = choose_length(flags, data, resumed);
   const Architecture architecture =
       choose_architecture(flags, data.preprocessing.inputs, data.preprocessing.outputs, initial);
   check_model_fits(flags, architecture.widths, world);

@@ -84,6 +84,25 @@ TEST(Signals, NoChildOfARankOutlivesTheJob) {
   }
 }
 
+TEST(Signals, AFilterMayFinishAndAnotherProgramsOrphanIsLeftAlone) {
+  const std::string launcher = built("bin/lockstep-run");
+  EXPECT_EQ(Program({launcher, "-n", "1", "sh", "-c", "(sleep 0.2; echo late) &"}).wait().out,
+            "late\n");
+
+  const TemporaryDirectory folder;
+  const std::string script = "(sleep 90 & echo $! > $1; sleep 0.3) & exec $0 -n 1 sleep 1";
+  EXPECT_EQ(Program({"sh", "-c", script, launcher, folder.path() / "pid"}).wait().status, 0);
+  const int sidecar = std::stoi(read_file(folder.path() / "pid"));
+  EXPECT_THAT(read_file("/proc/" + std::to_string(sidecar) + "/status"), HasSubstr("State:\tS"));
+  kill(sidecar, SIGKILL);
+}
+
+TEST(Signals, AWarningThatComesAgainDoesNotInsist) {
+  const ProgramResult result = Program(sample("warned-twice")).wait();
+  EXPECT_EQ(result.status, 128 + SIGXCPU);
+  EXPECT_THAT(result.err, HasSubstr("Saved."));
+}
+
 TEST(Fork, AChildCannotUseTheRanksHandlesAndDoesTheJobNoHarm) {
   for (const char* backend : {"shm", "gloo"}) {
     const ProgramResult result =

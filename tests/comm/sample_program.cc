@@ -128,6 +128,14 @@ void phases(Group& world) {
   std::cout << "ran to the end\n";
 }
 
+void save_slowly(Group& world) {
+  lockstep::StopSignal signal(world);
+  std::raise(SIGXCPU);
+  usleep(1'200'000);
+  std::raise(SIGXCPU);
+  if (signal.poll() != 0) signal.stop("Saved.");
+}
+
 void handle_a_warning(Group& world) {
   static volatile std::sig_atomic_t handled = 0;
   std::signal(SIGUSR1, [](int) { handled = 1; });
@@ -178,14 +186,20 @@ void regroup(const char* port) {
 
 // An exception that leaves main is one of the things under test.
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
-  const std::map<std::string, void (*)(Group&)> bodies{
-      {"sum", sum},           {"drop", drop_a_failed_handle},
-      {"fork", fork_and_die}, {"hello", hello},
-      {"messages", messages}, {"own-handler", handle_a_warning},
-      {"phases", phases},     {"count", count},
-      {"chatter", chatter},   {"throw", throw_on_last_rank},
-      {"loop", loop},         {"echo", echo},
-      {"exit", exit_early}};
+  const std::map<std::string, void (*)(Group&)> bodies{{"sum", sum},
+                                                       {"drop", drop_a_failed_handle},
+                                                       {"fork", fork_and_die},
+                                                       {"hello", hello},
+                                                       {"messages", messages},
+                                                       {"own-handler", handle_a_warning},
+                                                       {"phases", phases},
+                                                       {"warned-twice", save_slowly},
+                                                       {"count", count},
+                                                       {"chatter", chatter},
+                                                       {"throw", throw_on_last_rank},
+                                                       {"loop", loop},
+                                                       {"echo", echo},
+                                                       {"exit", exit_early}};
   const std::string what = argc > 1 ? argv[1] : "sum";
   if (what == "linger") return lockstep::run(argc, argv, linger);
   if (what == "fork-and-call") return lockstep::run(argc, argv, fork_and_call, {.world_size = 3});

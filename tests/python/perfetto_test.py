@@ -71,8 +71,8 @@ class Perfetto(WithFolder):
             timeout=120,
         )
         self.assert_is_clean(trace)
-        arrows = """select a.name, a.rank, a.receiver, b.name as call, b.rank as at, b.sender from flow
-            join calls a on a.id = slice_out
+        arrows = """select a.name, a.rank, a.receiver, b.name as call, b.rank as at, b.sender
+            from flow join calls a on a.id = slice_out
             join slice arrival on arrival.id = slice_in join calls b on b.id = arrival.parent_id
             order by 1, 2"""
         self.assertEqual(

@@ -88,6 +88,7 @@ TEST_F(Length, ATinyTableTrainsLongEnough) {
 TEST_F(Length, AGivenLengthKeepsItsMeaning) {
   const std::string data = "--data " + sample("plants.csv");
   EXPECT_EQ(result_of(data + " --steps 9").at("steps"), 5);
+  EXPECT_THAT(trainer(data + " --steps 9").err, HasSubstr("--steps 9 is more than the 5 steps"));
   // As the first release began every run that had no flag for its length.
   const std::string run = data + " --resume --out " + path("run");
   result_of(run + " --steps 2");
@@ -104,6 +105,25 @@ TEST_F(Length, AModelThatIsNoBetterThanAGuessGetsAWarning) {
   EXPECT_TRUE(says(result.err, {"warning: the model is no better", "commonest class", "95.00%"}));
   EXPECT_THAT(trainer("--data " + noisy("noise.csv", 500, 4, 0)).err,
               HasSubstr("no better than always guessing the mean"));
+}
+
+TEST_F(Length, AHigherPatienceLetsARunThatHasStoppedGoOn) {
+  const std::string run = task() + "--resume --out " + path("run");
+  const int steps = result_of(run + " --epochs 90 --patience 2").at("steps");
+  const json resumed = result_of(run + " --epochs 90 --patience 9");
+  EXPECT_GT(resumed.at("steps"), steps);
+  EXPECT_EQ(resumed.at("digest"), result_of(task() + "--epochs 90 --patience 9").at("digest"));
+}
+
+TEST_F(Length, ManyColumnsThatMoveTogetherDoNotMakeTheDefaultsDiverge) {
+  std::string table;
+  for (int row = 0; row < 100; ++row) {
+    for (int column = 0; column < 2000; ++column)
+      table += fmt::format("{}.{},", row * 37 % 101, (row + column) % 10);
+    table += fmt::format("{}.5\n", row * 37 % 101);
+  }
+  const json result = result_of("--data " + write("wide.csv", table));
+  EXPECT_LT(result.at("test_rmse"), 0.3 * result.at("baseline_rmse").get<double>());
 }
 
 }  // namespace

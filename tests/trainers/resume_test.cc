@@ -358,6 +358,9 @@ TEST_F(Resume, ARunWhoseDataTheFirstReleaseMisreadGoesOnAsItBegan) {
     fs::copy(folder + name, path(name));
     const std::string flags =
         fmt::format("--data {}{} --hidden 3 --resume --out {}", folder, data, path(name));
+    if (name == std::string("totals")) {
+      EXPECT_TRUE(is_refusal(trainer(flags + " --target area"), {"column 'area' in another way"}));
+    }
     result_of(flags + " --steps 3");
     const json result = result_of(flags);
     EXPECT_EQ(result.at("steps"), 5);

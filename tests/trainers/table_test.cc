@@ -69,6 +69,7 @@ TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
         std::string("\xFF\xFE\0\0", 4) + as_utf16(as_utf16(clean, false), false),  // UTF-32.
         std::string("\0\0\xFE\xFF", 4) + as_utf16(as_utf16(clean, true), true),
         replaced(replaced(clean, "red,cat", "RỆÖ,cat"), "red", "rệö"),
+        replaced(replaced(clean, "red,cat", "ro\u0308t,cat"), "red", "r\u00F6t"),
         replaced(clean, "\n", "\r\n"),
         replaced(clean, "\n", "\r"),
         replaced(clean, ",", "\t"),
@@ -326,7 +327,8 @@ TEST_F(Tables, AlignedColumnsAndNumPysHeaderGiveTheSameValues) {
         " size colour kind\n" + replaced(padded, "1.5", " 1.5"), padded,
         replaced(replaced(clean, ",", "\t"), "3.5\tblue", "3.5\t\tblue"), "# " + spaces,
         "# " + clean, "# " + replaced(clean, ",", "\t"), "# size  colour kind\n" + padded,
-        "# Pets of our street\n# " + spaces, "# Pets in town\n" + spaces, "# A note\n# " + clean}) {
+        "# Pets of our street\n# " + spaces, "# Pets in town\n" + spaces,
+        "# " + spaces + "# That is all we have\n", "# A note\n# " + clean}) {
     SCOPED_TRACE(text);
     const detail::Data data = read(text);
     expect_the_clean_values(data);
@@ -340,6 +342,10 @@ TEST_F(Tables, TwoBlanksInARowMayStillHaveAMissingValueBetweenThem) {
     EXPECT_TRUE(is_refused(replaced(clean + "1.5,,cat\n", ",", separator),
                            {"row 6, column 'colour' is empty"}));
   }
+  EXPECT_EQ(read("1\t\t5\ta\n2\t7\t\tb\n", {.missing = Missing::fill}).preprocessing.fields.size(),
+            4);
+  EXPECT_EQ(read("\tleaf width\ty\n7\t1.5\ta\n3\t2.5\tb\n").preprocessing.fields[1].name,
+            "leaf width");
   EXPECT_EQ(read("Room 1\t2\ta\nRoom 2\t5\tb\n").preprocessing.fields.size(), 3);
 }
 
@@ -350,7 +356,7 @@ TEST_F(Tables, AHeaderThatComesAgainIsLeftOut) {
        {header, "\xEF\xBB\xBFsize,colour,kind\r\n", "SIZE,Colour,kind\n"}) {
     const detail::Data data = read(fmt::format("{}{}{}{}", header, two, again, others));
     expect_the_clean_values(data);
-    EXPECT_THAT(data.warnings.at(0), HasSubstr("left out row 4, which repeats the header"));
+    EXPECT_THAT(data.warnings.at(0), HasSubstr("left out row 4, as a copy of the header"));
   }
   const std::string words =
       table_of(8, "shade,kind", [](int i) { return i % 2 == 0 ? "red,cat" : "blue,dog"; });
@@ -365,14 +371,18 @@ TEST_F(Tables, TotalsAreLeftOutWhereverTheyStandAndWhateverTheyAreCalled) {
   const std::string south = "a,20,210\nb,22,205\na,21,190\nb,23,260\n";
   const detail::Data plain = read(names + north + south);
   EXPECT_THAT(plain.warnings, ElementsAre());
-  for (const std::string& text :
-       {names + north + south + "Total,132,1356.5\n", names + north + south + ",,1357\n",
-        names + north + south + "\nSumme,16.5,1356.5\n", names + "All,132,1356.5\n" + north + south,
-        names + north + "North,46,491.5\n" + south + "South,86,865\nAll,132,1356.5\n"}) {
+  for (const char* form :
+       {"{0}{1}{2}Total,132,1356.5\n", "{0}{1}{2},,1357\n", "{0}{1}{2}\nSumme,16.5,1356.5\n",
+        "{0}All,132,1356.5\n{1}{2}", "{0}{1}North,46,491.5\n{2}South,86,865\nAll,132,1356.5\n",
+        "{0}{1}{2}Total,3,1356.5\n", "{0}{1}{2}Average,16.5,169.6\nAll,132,1356.5\n",
+        "{0}a,10,100.5\nSubtotal,10,100.5\nb,12,130\na,11,121\nb,13,140\nSubtotal,36,391\n{2}"}) {
+    const std::string text = fmt::format(fmt::runtime(form), names, north, south);
     const detail::Data data = read(text);
     EXPECT_EQ(data.preprocessing.to_json(), plain.preprocessing.to_json()) << text;
-    EXPECT_THAT(data.warnings.at(0), HasSubstr("the totals of other rows"));
+    EXPECT_THAT(data.warnings.at(0), HasSubstr("the total or the mean of other rows"));
   }
+  EXPECT_EQ(read("x,y\n1,a\n1,b\n2,a\n1,b\n1,a\n1,b\n7,a\n").train.inputs.shape()[0], 7);
+  EXPECT_EQ(read(names + north + "Total,15,150\n" + south).train.inputs.shape()[0], 9);  // A name.
   // Each of these rows is about the sum of all before it.
   EXPECT_EQ(read(table_of(30, "x,y", [](int i) { return fmt::format("{},{}", 1L << i, 4L << i); }))
                 .train.inputs.shape()[0],
@@ -386,6 +396,10 @@ TEST_F(Tables, ASpreadThatIsOnlyRoundingIsNotScaledUp) {
   EXPECT_EQ(scale_of("0.3", "0.30000000000000004"), 1);
   EXPECT_EQ(scale_of("0.3", "0.30000001192092896"), 1);
   EXPECT_EQ(scale_of("1000000", "1000000.0000000001"), 1);
+  EXPECT_EQ(scale_of("0", "5.551115123125783e-17"), 1);
+  const std::string days =
+      table_of(30, "x,y", [](int i) { return fmt::format("60000.00{:02},{}", i, i % 2); });
+  EXPECT_LT(read(days).preprocessing.fields[0].scaling.scale, 0.001);
   EXPECT_EQ(scale_of("1700000000", "1700000001"), 0.5);
   EXPECT_NEAR(scale_of("1e-19", "3e-19"), 1e-19, 1e-25);
 
@@ -410,8 +424,9 @@ TEST_F(Tables, OtherIdentifiersAreNamedToo) {
       "code", [](int i) { return fmt::format("{}{}", i % 8 == 1 ? "QX " : "", 7000 + (i * i)); }));
   EXPECT_EQ(tickets.preprocessing.inputs, 1);
   EXPECT_THAT(tickets.warnings.at(0), HasSubstr("'code' is left out"));
-  const std::string slip =
-      with("size", [](int i) { return i == 3 ? "big" : std::to_string(i * i); });
+  const std::string slip = with("size", [](int i) {
+    return i == 3 ? "big" : i == 9 ? "unknown" : std::to_string(i * i);
+  });
   EXPECT_TRUE(is_refused(slip, {"row 5, column 'size'", "name the column in --ignore"}));
 
   EXPECT_TRUE(is_refused(

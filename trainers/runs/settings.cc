@@ -80,6 +80,9 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
     if (name == "--device") {
       warnings.push_back(fmt::format(
           "the run began on {} and goes on on {}, so its digest will be another", before, value));
+    } else if (name == "--patience" && then.contains(name) &&
+               parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
+      continue;  // The run then ends as if it had always had that patience.
     } else if (name == "--epochs" &&
                parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
       if (now.at("--schedule") != "constant") {

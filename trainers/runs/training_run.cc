@@ -34,10 +34,7 @@ class TrainingRun::State : public TrainingObserver {
                      {"--checkpoint-every", std::to_string(options_.checkpoint_every)}},
                     "Give every rank the same data and flags.");
     if (options_.resume) checkpoint_ = share_newest_checkpoint(group_, folder_);
-    if (!checkpoint_) return;
-    resumed_settings = checkpoint_->recipe.settings;
-    if (!checkpoint_->recipe.preprocessing.empty())
-      resumed_preprocessing = Preprocessing::from_json(checkpoint_->recipe.preprocessing);
+    if (checkpoint_) resumed = checkpoint_->recipe;
   }
 
   RunResult fit(Trainer& trainer, const Dataset* test, const PreparedData* data,
@@ -112,8 +109,7 @@ class TrainingRun::State : public TrainingObserver {
     if (progress.steps < progress.total_steps && stop_signal_->poll() != 0) stop();
   }
 
-  Settings resumed_settings;
-  std::optional<Preprocessing> resumed_preprocessing;
+  Recipe resumed;  ///< Empty if the run starts afresh.
 
  private:
   static std::int64_t peak_memory_mib() {
@@ -224,10 +220,11 @@ TrainingRun::TrainingRun(Group group, TrainingRunOptions options, Group::Where w
 TrainingRun::TrainingRun(TrainingRun&&) noexcept = default;
 TrainingRun::~TrainingRun() = default;
 
-const Settings& TrainingRun::resumed_settings() const { return state_->resumed_settings; }
+const Settings& TrainingRun::resumed_settings() const { return state_->resumed.settings; }
 
-const std::optional<Preprocessing>& TrainingRun::resumed_preprocessing() const {
-  return state_->resumed_preprocessing;
+std::optional<Preprocessing> TrainingRun::resumed_preprocessing() const {
+  if (state_->resumed.preprocessing.empty()) return std::nullopt;
+  return Preprocessing::from_json(state_->resumed.preprocessing);
 }
 
 RunResult TrainingRun::fit(Trainer& trainer, const PreparedData& data,

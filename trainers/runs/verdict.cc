@@ -42,10 +42,11 @@ Warnings doubts_about(const RunResult& result, const Trainer& trainer, const Low
   // A model that has learned nothing lands on either side of the mean's error, by chance.
   if (figures.contains("baseline_rmse") &&
       figures.at("test_rmse") >= 0.98 * figures.at("baseline_rmse")) {
-    warnings.push_back(fmt::format(
-        "the model is no better than always guessing the mean: its test rmse is {:.5g}, and that "
-        "guess has {:.5g}",
-        figures.at("test_rmse"), figures.at("baseline_rmse")));
+    warnings.push_back(
+        fmt::format("the model is little or no better than always guessing the mean: its test rmse "
+                    "is {:.5g}, and that "
+                    "guess has {:.5g}",
+                    figures.at("test_rmse"), figures.at("baseline_rmse")));
   }
   // Early stopping has judged by other samples, and must not be overruled by the test's.
   const double loss = result.progress.test.value_or(Evaluation{}).loss;
@@ -53,7 +54,7 @@ Warnings doubts_about(const RunResult& result, const Trainer& trainer, const Low
     warnings.push_back(
         fmt::format("the test loss ended at {:.4f}, well above its best of {:.4f} in epoch {}, so "
                     "the model may "
-                    "have overfitted. --patience 10 would stop in time",
+                    "have overfitted. --patience 10 may stop it in time",
                     loss, lowest.loss, lowest.epoch));
   }
   return warnings;

@@ -80,7 +80,7 @@ class TrainingRun {
   const std::map<std::string, std::string>& resumed_settings() const;
 
   /// The checkpoint's, if it has one.
-  const std::optional<Preprocessing>& resumed_preprocessing() const;
+  std::optional<Preprocessing> resumed_preprocessing() const;
 
   /// Restores the checkpoint, takes the remaining steps, and writes the model and the report. Call
   /// it once. Throws an Error of kind `input` if the checkpoint is another run's, and one of kind
