@@ -63,6 +63,13 @@ std::vector<Label> labels_of_rows(const Table& table) {
 /// Whether `row` sums up the rows in `tallies`. The less its label says, the more terms must have
 /// gone into its sums, so that chance cannot explain them.
 bool sums_up(const Table& table, std::int64_t row, Label label, const std::vector<Tally>& tallies) {
+  const auto dwarfs_its_terms = [&](std::size_t i) {
+    return std::abs(table.columns[i].number(row)) > 2.1 * tallies[i].largest;  // False for a word.
+  };
+  bool may_be = label != Label::none;  // This rules out nearly every row, and quickly.
+  for (std::size_t i = 0; i < tallies.size() && !may_be; ++i) may_be = dwarfs_its_terms(i);
+  if (!may_be) return false;
+
   std::int64_t sums = 0;
   std::int64_t terms = 0;  // Of the sums that dwarf each of their terms.
   std::int64_t means = 0;
@@ -73,7 +80,7 @@ bool sums_up(const Table& table, std::int64_t row, Label label, const std::vecto
     const double value = table.columns[i].number(row);
     if (is_about(value, tally.sum, 1e-3)) {
       sums += value != 0 ? 1 : 0;
-      terms += std::abs(value) > 2.1 * tally.largest ? tally.terms : 0;
+      terms += dwarfs_its_terms(i) ? tally.terms : 0;
     } else {  // A rate has its mean there, perhaps a weighted one.
       const double mean = tally.sum / static_cast<double>(tally.count);
       ++(is_about(value, mean, label == Label::mean ? 0.01 : 0.1) ? means : misfits);
@@ -98,7 +105,7 @@ void find_totals(const Table& table, const RowList& order, const std::vector<Lab
     for (std::size_t i = 0; i < all.size(); ++i) {
       if (!table.columns[i].is_number(row)) continue;
       all[i].add(table.columns[i].number(row));
-      section[i].add(table.columns[i].number(row));
+      if (!totals.empty()) section[i].add(table.columns[i].number(row));
     }
   }
 }
@@ -129,6 +136,9 @@ RepeatedHeaders::RepeatedHeaders(const TableLayout& layout, std::string file)
 }
 
 bool RepeatedHeaders::take(std::int64_t number, std::span<const std::string_view> cells) {
+  if (names_.empty() || (!cells.empty() && read_number(cells.front()) &&
+                         !std::ranges::binary_search(sorted_names_, cells.front())))
+    return false;  // As nearly every row does, without the cost of folding its case.
   std::vector<std::string> keys;
   for (const std::string_view cell : cells) {
     std::string key = header_key(cell);

@@ -62,6 +62,20 @@ TEST_F(Limits, GuardsNameTheLimitThatIsTooTight) {
       is_refusal(under("-v 1500000", "--data " + path("big")), {"a third of", "ulimit -v"}));
 }
 
+TEST_F(Limits, AGuardNamesTheCgroupsLimit) {
+  // Made-up files hide the real ones, in a mount namespace of the test's own.
+  const std::string limit =
+      "mount -t tmpfs none /sys/fs/cgroup && cd /sys/fs/cgroup && mkdir memory && "
+      "echo 300000000 | tee memory.max > memory/memory.limit_in_bytes";
+  if (Program({"unshare", "-m", "sh", "-c", limit}).wait().status != 0 ||
+      read_file("/proc/self/cgroup").empty())
+    GTEST_SKIP() << "needs root, for a mount namespace, and cgroups";
+  EXPECT_TRUE(is_refusal(Program({"unshare", "-m", "sh", "-c",
+                                  limit + " && exec $0 --hidden 6000,6000", built("bin/trainer")})
+                             .wait(),
+                         {"cgroup allows is 0.28 GiB"}));
+}
+
 TEST_F(Limits, DataIsSharedIfALimitOnFilesAllowsItAndElseThereIsAWarning) {
   const std::string flags =
       "--world-size 2 --backend gloo --epochs 20 --data " + sample("plants.csv");
