@@ -47,8 +47,9 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   return options;
 }
 
-const Dataset& samples_to_train_on(const Dataset& all, const detail::EarlyStopping* stopping) {
-  if (stopping == nullptr) return all;
+const Dataset& samples_to_train_on(std::reference_wrapper<const Dataset> all,
+                                   const detail::EarlyStopping* stopping) {
+  if (stopping == nullptr) return all.get();
   return stopping->training;
 }
 
