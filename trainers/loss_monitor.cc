@@ -5,6 +5,7 @@
 
 #include <lockstep/tensor/ops.h>
 
+#include "base/errors.h"
 #include "base/text.h"
 
 namespace lockstep::detail {

@@ -7,6 +7,7 @@
 
 #include <fmt/ranges.h>
 
+#include "base/errors.h"
 #include "base/text.h"
 #include "trainers/sync/sum_tree.h"
 
