@@ -14,7 +14,7 @@ Figures figures_of(const Evaluation& test, const nn::Loss& loss, const Preproces
 
 /// A collective. The figures that take a pass of their own: what a constant guess would score, and
 /// each of several targets' errors. The guess is the commonest class of `test`, or the mean that
-/// the preprocessing has. None if the model or the data do not follow that preprocessing.
+/// the preprocessing has. Empty if the model or the data do not follow that preprocessing.
 Figures further_figures(const Group& group, const nn::Model& model, const nn::Loss& loss,
                         const Dataset& test, const Preprocessing& how);
 

@@ -124,7 +124,7 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Gr
     if (!ends_epoch && progress_.steps < progress_.total_steps) continue;
     digest(where);
     evaluate_epoch(test, where);
-    // Not after a part of an epoch, or where a run was cut short would change how it goes on.
+    // Only whole epochs are judged, so that a run that is cut short and resumed ends the same.
     if (stopping_ && ends_epoch) judge_epoch();
     if (observer != nullptr) observer->after_epoch(progress_);
   }

@@ -25,10 +25,12 @@ bool is_stop_signal(int signal) {
 
 bool is_warning_signal(int signal) { return std::ranges::count(stop_warnings, signal) > 0; }
 
+bool is_ignored(int signal) { return handler_of(signal) == SIG_IGN; }
+
 std::vector<int> stop_signals_to_handle() {
   std::vector<int> signals;
   for (const int signal : stop_requests) {
-    if (handler_of(signal) != SIG_IGN) signals.push_back(signal);
+    if (!is_ignored(signal)) signals.push_back(signal);
   }
   for (const int signal : stop_warnings) {
     if (handler_of(signal) == SIG_DFL || handler_of(signal) == die_of) signals.push_back(signal);

@@ -14,7 +14,9 @@ bool is_stop_signal(int signal);
 /// One of the last three. Those may come again and again, so a second one does not insist.
 bool is_warning_signal(int signal);
 
-/// Those that Lockstep may handle in this process. A signal that is ignored, as under nohup, stays
+bool is_ignored(int signal);
+
+/// The stop signals that Lockstep may handle here. One that is ignored, as under nohup, stays
 /// ignored, and a warning signal that the program handles itself stays the program's.
 std::vector<int> stop_signals_to_handle();
 

@@ -31,12 +31,6 @@ constexpr Seconds grace_once_noticed{30};
 
 constexpr int launcher_itself = -1;
 
-bool is_ignored(int signal) {
-  struct sigaction action{};
-  sigaction(signal, nullptr, &action);
-  return action.sa_handler == SIG_IGN;
-}
-
 /// Each rank costs the launcher five descriptors.
 void allow_descriptors_for(int world_size) {
   rlimit limit{};

@@ -9,8 +9,9 @@ namespace lockstep {
 
 /// While every rank holds one, the first SIGINT, SIGTERM or SIGHUP does not end the job, but is
 /// noted, so that the ranks can save their work. So are SIGUSR1, SIGUSR2 and SIGXCPU, by which
-/// schedulers warn a job, unless the program handles those itself. A second signal ends the job.
-/// So does one that no `poll` has returned when the StopSignal ends. A rank holds one at a time.
+/// schedulers warn a job, unless the program handles those itself. A second SIGINT, SIGTERM or
+/// SIGHUP ends the job. So does a noted signal that no `poll` has returned when the StopSignal
+/// ends. A rank holds one at a time.
 class StopSignal {
  public:
   /// Throws Error if this rank holds one already.
