@@ -10,7 +10,6 @@ option(LOCKSTEP_BUILD_LESSONS "Build the lessons in examples/" ${PROJECT_IS_TOP_
 option(LOCKSTEP_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(LOCKSTEP_UNITY_BUILD "Compile related sources as one unit, which is much quicker" ON)
-option(LOCKSTEP_USE_ONEDNN "Use oneDNN's matrix product if it is found" ON)
 option(LOCKSTEP_USE_CUDA "Build for GPUs too if the CUDA Toolkit is found" ON)
 
 if(PROJECT_IS_TOP_LEVEL)

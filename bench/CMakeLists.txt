@@ -15,7 +15,15 @@ endfunction()
 
 lockstep_benchmark(barrier barrier.cc lockstep::comm)
 lockstep_benchmark(peak peak.cc)
+lockstep_benchmark(math_error math_error.cc lockstep::tensor)
 lockstep_benchmark(gloo_all_reduce peers/gloo_all_reduce.cc lockstep_gloo Threads::Threads)
+
+find_path(LOCKSTEP_onednn_INCLUDE_DIR dnnl.h)
+find_library(LOCKSTEP_onednn_LIBRARY dnnl)
+if(LOCKSTEP_onednn_INCLUDE_DIR AND LOCKSTEP_onednn_LIBRARY)
+  lockstep_benchmark(onednn_product peers/onednn_product.cc lockstep::tensor ${LOCKSTEP_onednn_LIBRARY})
+  target_include_directories(onednn_product SYSTEM PRIVATE ${LOCKSTEP_onednn_INCLUDE_DIR})
+endif()
 
 # Debian ships mpicxx with mpirun, apart from the headers that it names. FindMPI trusts it, and then
 # stops the whole configuration, so see first that it can read mpi.h.

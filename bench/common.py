@@ -22,6 +22,7 @@ class Setup:
     build: Path
     data: Path
     rounds: int
+    baseline: Path | None
 
     def alternate(self, sides: Mapping[Key, Callable[[], Result]]) -> dict[Key, list[Result]]:
         """Runs every side once in each round, so that all meet the machine's moods alike."""

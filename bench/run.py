@@ -5,6 +5,7 @@ from pathlib import Path
 
 import all_reduce
 import gpu_calls
+import products
 import saving
 import scaling
 import small_tables
@@ -14,6 +15,8 @@ from common import Setup
 
 PARTS = {
     "training": training.compare,
+    "products": products.compare,
+    "math": products.measure_errors,
     "all-reduce": all_reduce.compare,
     "start": startup.compare,
     "scaling": scaling.measure,
@@ -29,6 +32,7 @@ def main() -> None:
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each side (default: 5)")
+    parser.add_argument("--baseline", type=Path, help="another build's trainer, to time beside this")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part called {', '.join(sorted(unknown))}")
@@ -36,7 +40,7 @@ def main() -> None:
         parser.error("--rounds must be at least 1")
 
     for part in args.parts or PARTS:
-        PARTS[part](Setup(args.build, args.data, args.rounds))
+        PARTS[part](Setup(args.build, args.data, args.rounds, args.baseline))
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise, product
+from pathlib import Path
 from statistics import median
 
 from common import (
@@ -20,6 +21,7 @@ from common import (
 
 SYNCS = ("master-worker", "all-reduce", "sharded")
 EPOCHS = 3
+BASELINE = "baseline: "
 
 
 class Task:
@@ -33,10 +35,10 @@ class Task:
         weights = [a * b for a, b in pairwise([784, *map(int, self.hidden.split(",")), 10])]
         return 2 * (3 * sum(weights) - weights[0])
 
-    def lockstep(self, ranks: int, backend: str, sync: str) -> float:
+    def lockstep(self, ranks: int, *flags: str, trainer: Path | None = None) -> float:
         result = output_of(
-            *(self.setup.build / "bin/trainer", "--data", self.setup.data, "--json"),
-            *("--world-size", ranks, "--backend", backend, "--sync", sync),
+            *(trainer or self.setup.build / "bin/trainer", "--data", self.setup.data, "--json"),
+            *("--world-size", ranks, *flags),
             *("--hidden", self.hidden, "--batch-size", self.batch_size, "--epochs", EPOCHS),
         )
         return figures_in(result, "samples_per_second")[0]
@@ -47,10 +49,16 @@ class Task:
         return figures_in(result, "samples_per_second")[0]
 
     def compare(self, ranks: int, backends: list[str], peak_flops: float) -> None:
-        ours: dict[str, Callable[[], float]] = {
-            f"{backend}, {sync}": partial(self.lockstep, ranks, backend, sync)
+        jobs = {
+            f"{backend}, {sync}": ("--backend", backend, "--sync", sync)
             for backend, sync in product(backends, SYNCS)
         }
+        jobs["shm, master-worker, in any order"] = ("--backend", "shm", "--sum-order", "any")
+        ours: dict[str, Callable[[], float]] = {}
+        for name, flags in jobs.items():
+            ours[name] = partial(self.lockstep, ranks, *flags)
+            if self.setup.baseline:
+                ours[BASELINE + name] = partial(ours[name], trainer=self.setup.baseline)
         peers: dict[str, Callable[[], float]] = {}
         if HAS_PYTORCH:
             peers["PyTorch DDP"] = partial(self.pytorch, ranks, 1)
@@ -59,11 +67,14 @@ class Task:
         speeds = self.setup.alternate({**ours, **peers})
 
         title = f"hidden {self.hidden}, batch {self.batch_size}, world size {ranks}"
-        heading(title, "samples/s", "of peak", *["x DDP", "x threads"][: len(peers)])
+        columns = ["x baseline"] if self.setup.baseline else []
+        heading(title, "samples/s", "of peak", *columns, *["x DDP", "x threads"][: len(peers)])
         ceiling = peak_flops * min(ranks, len(os.sched_getaffinity(0))) / self.flops_per_sample()
-        for name, runs in speeds.items():
+        for name in [*jobs, *peers]:
+            runs = speeds[name]
             share = f"{median(runs) / ceiling:.0%}" if ceiling else "-"
-            ratios = [f"{median_ratio(runs, speeds[peer]):.2f}" for peer in peers if name in ours]
+            others = [BASELINE + name, *peers] if name in jobs else []
+            ratios = [f"{median_ratio(runs, speeds[one]):.2f}" for one in others if one in speeds]
             row(name, f"{median(runs):,.0f}", share, *ratios)
 
 

@@ -4,18 +4,16 @@ find_package(Threads REQUIRED)
 
 set(lockstep_missing "")
 
-# Makes the target lockstep_<name> from a header and, if it has one, a library. Their own CMake
-# files are absent for some and, for oneDNN, ask for an OpenCL kit that Lockstep does not use.
+# Makes the target lockstep_<name> from a header and, if it has one, a library. Some of these
+# packages have no CMake files of their own.
 function(lockstep_find name package header)
-  cmake_parse_arguments(PARSE_ARGV 3 arg "OPTIONAL" "LIBRARY;SUFFIX" "")
+  cmake_parse_arguments(PARSE_ARGV 3 arg "" "LIBRARY;SUFFIX" "")
   find_path(LOCKSTEP_${name}_INCLUDE_DIR ${header} PATH_SUFFIXES ${arg_SUFFIX})
   if(arg_LIBRARY)
     find_library(LOCKSTEP_${name}_LIBRARY ${arg_LIBRARY})
   endif()
   if(NOT LOCKSTEP_${name}_INCLUDE_DIR OR (arg_LIBRARY AND NOT LOCKSTEP_${name}_LIBRARY))
-    if(NOT arg_OPTIONAL)
-      set(lockstep_missing ${lockstep_missing} ${package} PARENT_SCOPE)
-    endif()
+    set(lockstep_missing ${lockstep_missing} ${package} PARENT_SCOPE)
     return()
   endif()
   # For the installed package.
@@ -34,6 +32,7 @@ lockstep_find(cxxopts libcxxopts-dev cxxopts.hpp)
 lockstep_find(eigen libeigen3-dev Eigen/Core SUFFIX eigen3)
 lockstep_find(fmt libfmt-dev fmt/format.h LIBRARY fmt)
 lockstep_find(gloo libgloo-dev gloo/allreduce.h LIBRARY gloo)
+lockstep_find(highway libhwy-dev hwy/highway.h)
 lockstep_find(icu libicu-dev unicode/ucnv.h LIBRARY icuuc)
 lockstep_find(icu_i18n libicu-dev unicode/ucsdet.h LIBRARY icui18n)
 lockstep_find(json nlohmann-json3-dev nlohmann/json.hpp)
@@ -41,9 +40,6 @@ lockstep_find(random123 librandom123-dev Random123/philox.h)
 lockstep_find(xxhash libxxhash-dev xxhash.h LIBRARY xxhash)
 lockstep_find(zip libzip-dev zip.h LIBRARY zip)
 lockstep_find(zlib zlib1g-dev zlib.h LIBRARY z)
-if(LOCKSTEP_USE_ONEDNN)
-  lockstep_find(onednn libdnnl-dev dnnl.h LIBRARY dnnl OPTIONAL)
-endif()
 
 if(lockstep_missing)
   list(REMOVE_DUPLICATES lockstep_missing)

@@ -1,7 +1,7 @@
 # Adds to any target, a user's too, sources whose formulas may run on a GPU. They are plain C++,
 # which nvcc compiles if the build has CUDA. The whole target rounds as Lockstep does.
 function(lockstep_formulas target)
-  # No fused multiply-add, which could round a loop's vector body and its scalar tail apart. The
+  # The compiler may not fuse a multiply with an add, since only some processors could. The
   # other two change no result, and let loops with sqrt or a comparison use vectors.
   set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${arithmetic}>")

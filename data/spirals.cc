@@ -1,7 +1,7 @@
-#include <cmath>
 #include <numbers>
 
 #include <lockstep/data/dataset.h>
+#include <lockstep/tensor/math.h>
 #include <lockstep/tensor/random.h>
 
 namespace lockstep {
@@ -21,11 +21,11 @@ TensorDataset spirals(std::int64_t samples, std::uint64_t split) {
   RandomStream{0, RandomUse::data, split, 1}.normal(points);
   for (std::int64_t i = 0; i < samples; ++i) {
     const std::int64_t arm = labels.at<std::int64_t>({i}) = i % arms;
-    const float radius = std::lerp(inner_radius, outer_radius, along.at({i}));
+    const float radius = inner_radius + (along.at({i}) * (outer_radius - inner_radius));
     const float angle =
         2 * std::numbers::pi_v<float> * (turns * along.at({i}) + static_cast<float>(arm) / arms);
-    points.at({i, 0}) = radius * std::cos(angle) + noise * points.at({i, 0});
-    points.at({i, 1}) = radius * std::sin(angle) + noise * points.at({i, 1});
+    points.at({i, 0}) = radius * math::cos(angle) + noise * points.at({i, 0});
+    points.at({i, 1}) = radius * math::sin(angle) + noise * points.at({i, 1});
   }
   return {std::move(points), std::move(labels)};
 }

@@ -3,6 +3,7 @@
 #include <lockstep/nn/context.h>
 #include <lockstep/nn/layer.h>
 
+#include "tensor/matmul.h"
 #include "tensor/operands.h"
 
 namespace lockstep::nn {
@@ -49,6 +50,44 @@ View Context::uniform(const Layer& layer, const Shape& shape) {
   const RandomStream random{pass_.seed, RandomUse::layer, static_cast<std::uint64_t>(pass_.step),
                             layer.index_.value_or(0)};
   return random.uniform(allocate(shape), pass_.first_sample * shape.without(0).elements());
+}
+
+View Context::multiply(const ConstView& a, const ConstView& b, const View& out) const {
+  return pass_.any_order ? detail::matmul_in_any_order(a, b, out) : matmul(a, b, out);
+}
+
+View Context::sum_outer_products(const ConstView& a, const ConstView& b, const View& out) const {
+  const std::span<const std::int64_t> samples = pass_.micro_batch_ends;
+  if (samples.size() <= 1) return multiply(a.transpose(), b, out);
+  const std::int64_t rows_each = a.shape()[0] / std::max<std::int64_t>(samples.back(), 1);
+  if (rows_each * samples.back() != a.shape()[0]) {
+    bad_argument("a sum over {} samples needs equally many rows for each, but has {} in all",
+                 samples.back(), a.shape()[0]);
+  }
+  static_assert(Pass::most_micro_batches == detail::Product::most_parts);
+  std::array<std::int64_t, Pass::most_micro_batches> ends{};
+  for (std::size_t i = 0; i < samples.size(); ++i) ends.at(i) = samples[i] * rows_each;
+  return detail::matmul_in_parts(a.transpose(), b, std::span(ends).first(samples.size()), out);
+}
+
+// A product with ones, so that one kernel knows the tree.
+View Context::sum_rows(const ConstView& x, const View& out) {
+  if (x.shape().axes() != 2 || out.shape() != Shape{x.shape()[1]}) {
+    bad_argument("sum_rows needs shapes [rows, n] and [n], but got {} and {}", to_string(x.shape()),
+                 to_string(out.shape()));
+  }
+  if (one_.elements() == 0 || one_.device() != out.device()) one_ = Tensor::ones({}, out.device());
+  sum_outer_products(one_.view().broadcast_to({x.shape()[0], 1}), x,
+                     out.reshape({1, x.shape()[1]}));
+  return out;
+}
+
+std::size_t Context::bytes() const {
+  std::size_t total = 0;
+  for (const std::vector<Tensor>* tensors : {&blocks_, &kept_}) {
+    for (const Tensor& tensor : *tensors) total += tensor.elements() * size_of(tensor.dtype());
+  }
+  return total;
 }
 
 void Context::done_with(const Layer& child) {

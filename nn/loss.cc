@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include <lockstep/nn/loss.h>
 #include <lockstep/tensor/ops.h>
 
@@ -10,12 +8,14 @@ namespace lockstep::nn {
 namespace {
 
 struct ShiftedExp {
-  LOCKSTEP_FORMULA float operator()(float score, float top) const { return std::exp(score - top); }
+  LOCKSTEP_FORMULA float operator()(float score, float top) const {
+    return zero_below(0x1p-50F, math::exp(score - top));
+  }
 };
 
 struct LossIfChosen {
   LOCKSTEP_FORMULA float operator()(float chosen, float score, float top, float total) const {
-    return chosen == 0 ? 0 : std::log(total) - (score - top);
+    return chosen == 0 ? 0 : math::log(total) - (score - top);
   }
 };
 

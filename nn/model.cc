@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include <lockstep/nn/model.h>
 
 #include "base/errors.h"
@@ -11,6 +13,18 @@ using detail::bad_argument;
 
 ConstView packed(const ConstView& x, Context& context) {
   return x.packed() ? x : copy(x, context.allocate(x.shape()));
+}
+
+void check_micro_batches(const Model& model, std::span<const std::int64_t> ends,
+                         const ConstView& input) {
+  if (ends.size() > 1 && !model.takes_many_micro_batches())
+    bad_argument("this model has a layer that takes only one micro-batch in a pass");
+  if (ends.size() > Pass::most_micro_batches || ends.front() < 0 || !std::ranges::is_sorted(ends) ||
+      ends.back() != input.shape()[0]) {
+    bad_argument(
+        "micro_batch_ends must be at most {} numbers that rise to the input's {} rows, not {}",
+        Pass::most_micro_batches, input.shape()[0], fmt::join(ends, ", "));
+  }
 }
 
 }  // namespace
@@ -40,6 +54,7 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
 void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found) {
   layer.index_ = layers_++;
   communicates_ = communicates_ || layer.communicates();
+  takes_many_micro_batches_ = takes_many_micro_batches_ && layer.takes_many_micro_batches();
   layer.first_weight_ = length_;
   for (const auto& parameter : layer.parameters_) {
     parameter->name_.insert(0, prefix);
@@ -66,6 +81,7 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
     bad_argument("the model is on {}, but its input is on {}; move that with to()",
                  to_string(device()), to_string(input.device()));
   }
+  if (!pass.micro_batch_ends.empty()) check_micro_batches(*this, pass.micro_batch_ends, input);
   context.device_ = device();
   context.pass_ = pass;
   context.reset();

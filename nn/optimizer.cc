@@ -6,11 +6,15 @@
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
+#include "nn/formulas.h"
 
 namespace lockstep::nn {
 namespace {
 
 using detail::bad_argument;
+
+/// A weight whose gradient is always 0, as behind a dead ReLU, has a state that fades for ever.
+LOCKSTEP_FORMULA float flushed(float x) { return zero_below(0x1p-100F, x); }
 
 struct SgdUpdate {
   float learning_rate;
@@ -18,11 +22,11 @@ struct SgdUpdate {
   float weight_decay;
 
   LOCKSTEP_FORMULA void operator()(float& weight, float gradient) const {
-    weight -= learning_rate * (gradient + weight_decay * weight);
+    weight = flushed(weight - learning_rate * (gradient + weight_decay * weight));
   }
   LOCKSTEP_FORMULA void operator()(float& weight, float gradient, float& velocity) const {
-    velocity = momentum * velocity + (gradient + weight_decay * weight);
-    weight -= learning_rate * velocity;
+    velocity = flushed(momentum * velocity + (gradient + weight_decay * weight));
+    weight = flushed(weight - learning_rate * velocity);
   }
 };
 
@@ -36,9 +40,10 @@ struct AdamWUpdate {
 
   LOCKSTEP_FORMULA void operator()(float& weight, float gradient, float& mean,
                                    float& square) const {
-    mean += mean_rate * (gradient - mean);
-    square += square_rate * (gradient * gradient - square);
-    weight = shrink * weight - step_size * mean / (std::sqrt(square) * square_correction + epsilon);
+    mean = flushed(mean + mean_rate * (gradient - mean));
+    square = flushed(square + square_rate * (gradient * gradient - square));
+    weight = flushed(shrink * weight -
+                     step_size * mean / (std::sqrt(square) * square_correction + epsilon));
   }
 };
 
@@ -117,13 +122,13 @@ void AdamW::step(const View& weights, const ConstView& gradient, double learning
   check_step(weights, gradient, learning_rate);
   const View mean = state_for(weights, mean_);
   const View mean_square = state_for(weights, mean_square_);
-  const auto steps = static_cast<double>(++steps_);
+  const std::int64_t steps = ++steps_;
   const AdamWUpdate update{
       .shrink = static_cast<float>(1 - learning_rate * options_.weight_decay),
       .mean_rate = static_cast<float>(1 - options_.beta1),
       .square_rate = static_cast<float>(1 - options_.beta2),
-      .step_size = static_cast<float>(learning_rate / (1 - std::pow(options_.beta1, steps))),
-      .square_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(options_.beta2, steps))),
+      .step_size = static_cast<float>(learning_rate / (1 - math::pow(options_.beta1, steps))),
+      .square_correction = static_cast<float>(1 / std::sqrt(1 - math::pow(options_.beta2, steps))),
       .epsilon = static_cast<float>(options_.epsilon)};
   for_each(update, weights, gradient, mean, mean_square);
 }
@@ -139,7 +144,7 @@ double Schedule::at(std::int64_t step, std::int64_t total_steps) const {
   if (step >= total_steps) return 0;
   const double progress =
       static_cast<double>(step - warmup_steps) / static_cast<double>(total_steps - warmup_steps);
-  return peak * (1 + std::cos(std::numbers::pi * progress)) / 2;
+  return peak * (1 + math::cos(std::numbers::pi * progress)) / 2;
 }
 
 void clip_by_global_norm(const View& gradient, float max_norm, const ConstView& norm) {

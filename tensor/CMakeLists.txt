@@ -1,5 +1,6 @@
 lockstep_library(tensor)
 lockstep_unit(lockstep_tensor tensor
+  kernels/reference.cc
   layout.cc
   matmul.cc
   movement.cc
@@ -12,25 +13,19 @@ lockstep_unit(lockstep_tensor tensor
 lockstep_formula_unit(tensor
   arithmetic.cc
   kernels/cuda/movement.cc
-  kernels/cuda/reductions.cc
+  kernels/cuda/product.cc
+  kernels/fold.cc
   random.cc)
+target_sources(lockstep_tensor PRIVATE kernels/cpu/product.cc)
 # It uses nothing of comm, but programs that link it have always got that too.
 target_link_libraries(lockstep_tensor
   PUBLIC lockstep::base
   INTERFACE lockstep::comm
-  PRIVATE lockstep_eigen lockstep_random123 lockstep_xxhash)
-
-if(TARGET lockstep_onednn)
-  target_sources(lockstep_tensor PRIVATE kernels/gemm_onednn.cc)
-  target_link_libraries(lockstep_tensor PRIVATE lockstep_onednn ${CMAKE_DL_LIBS})
-else()
-  message(STATUS "Lockstep: no oneDNN, so matrix products use Eigen at about a third of the speed")
-  target_sources(lockstep_tensor PRIVATE kernels/gemm_eigen.cc)
-endif()
+  PRIVATE lockstep_highway lockstep_random123 lockstep_xxhash)
 
 if(LOCKSTEP_HAS_CUDA)
-  target_sources(lockstep_tensor PRIVATE kernels/cuda/gemm_cublas.cc)
+  target_sources(lockstep_tensor PRIVATE kernels/cuda/cublas.cc)
   target_link_libraries(lockstep_tensor PRIVATE lockstep_cuda_headers)
 else()
-  target_sources(lockstep_tensor PRIVATE kernels/cuda/gemm_absent.cc)
+  target_sources(lockstep_tensor PRIVATE kernels/cuda/cublas_absent.cc)
 endif()

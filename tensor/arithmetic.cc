@@ -24,16 +24,16 @@ struct Abs {
   LOCKSTEP_FORMULA float operator()(float x) const { return std::abs(x); }
 };
 struct Exp {
-  LOCKSTEP_FORMULA float operator()(float x) const { return std::exp(x); }
+  LOCKSTEP_FORMULA float operator()(float x) const { return math::exp(x); }
 };
 struct Log {
-  LOCKSTEP_FORMULA float operator()(float x) const { return std::log(x); }
+  LOCKSTEP_FORMULA float operator()(float x) const { return math::log(x); }
 };
 struct Sqrt {
   LOCKSTEP_FORMULA float operator()(float x) const { return std::sqrt(x); }
 };
 struct Tanh {
-  LOCKSTEP_FORMULA float operator()(float x) const { return std::tanh(x); }
+  LOCKSTEP_FORMULA float operator()(float x) const { return math::tanh(x); }
 };
 
 template <class Functor>

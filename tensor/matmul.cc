@@ -1,7 +1,8 @@
-#include <optional>
+#include "tensor/matmul.h"
 
 #include <lockstep/tensor/ops.h>
 
+#include "base/sum_tree.h"
 #include "tensor/kernels/cuda/kernels.h"
 #include "tensor/operands.h"
 
@@ -9,23 +10,7 @@ namespace lockstep {
 namespace {
 
 using detail::bad_argument;
-using detail::Matrix;
-
-/// The distance between rows, if each is dense and they do not overlap.
-std::optional<std::int64_t> row_pitch(const ConstView& x) {
-  const std::int64_t columns = x.shape()[1];
-  const std::int64_t pitch = x.shape()[0] == 1 ? columns : x.layout().stride(0);
-  if ((columns != 1 && x.layout().stride(1) != 1) || pitch < columns) return std::nullopt;
-  return pitch;
-}
-
-/// `x` as the library can read it: in place if possible, else from a copy left in `spare`.
-Matrix as_matrix(const ConstView& x, Tensor& spare) {
-  if (const auto pitch = row_pitch(x)) return {x.data<float>(), *pitch, false};
-  if (const auto pitch = row_pitch(x.transpose())) return {x.data<float>(), *pitch, true};
-  spare = clone(x);
-  return {spare.data(), x.shape()[1], false};
-}
+using detail::Product;
 
 Shape product_shape(const Shape& a, const Shape& b) {
   if (a.axes() != 2 || b.axes() != 2 || a[1] != b[0]) {
@@ -35,15 +20,25 @@ Shape product_shape(const Shape& a, const Shape& b) {
   return {a[0], b[1]};
 }
 
-}  // namespace
-
-Tensor matmul(const ConstView& a, const ConstView& b) {
-  Tensor out = Tensor::empty(product_shape(a.shape(), b.shape()), a.device());
-  matmul(a, b, out);
-  return out;
+/// The stride of an axis of length 1 is never used, so it is given the one that kernels like best.
+template <bool Writable>
+auto strided(const BasicView<Writable>& x) {
+  const auto stride = [&](int axis) { return x.shape()[axis] == 1 ? 1 : x.layout().stride(axis); };
+  return detail::Strided<std::conditional_t<Writable, float, const float>>{x.template data<float>(),
+                                                                           stride(0), stride(1)};
 }
 
-View matmul(const ConstView& a, const ConstView& b, const View& out) {
+/// A node's halves are added once its last part is done.
+void count_additions(const Range& node, Product& product) {
+  if (node.size() == 1) return;
+  const auto [left, right] = detail::halves(node);
+  count_additions(left, product);
+  count_additions(right, product);
+  ++product.parts[node.end - 1].additions;
+}
+
+View multiply(const ConstView& a, const ConstView& b, std::span<const std::int64_t> ends,
+              const View& out, bool in_any_order) {
   const Shape shape = product_shape(a.shape(), b.shape());
   if (out.shape() != shape) {
     bad_argument("the product of {} and {} does not fit shape {}", to_string(a.shape()),
@@ -55,15 +50,49 @@ View matmul(const ConstView& a, const ConstView& b, const View& out) {
   detail::check_same_device(a, b);
   detail::check_same_device(a, out);
   if (a.elements() == 0 || b.elements() == 0) return fill(out, 0);
-  const std::optional<std::int64_t> out_pitch = row_pitch(out);
-  if (!out_pitch) return copy(matmul(a, b), out);
 
-  Tensor spare_a;
-  Tensor spare_b;
-  const auto gemm = out.device() == Device::cuda ? detail::gpu::gemm : detail::gemm;
-  gemm(shape[0], shape[1], a.shape()[1], as_matrix(a, spare_a), as_matrix(b, spare_b),
-       out.data<float>(), *out_pitch);
+  const Product product = detail::describe_product(a, b, ends, out);
+  if (out.device() == Device::cpu) {
+    detail::chosen_product_kernel().multiply(product);
+  } else if (!in_any_order || !detail::gpu::multiply_with_cublas(product)) {
+    detail::gpu::multiply(product);
+  }
   return out;
 }
+
+}  // namespace
+
+Tensor matmul(const ConstView& a, const ConstView& b) {
+  Tensor out = Tensor::empty(product_shape(a.shape(), b.shape()), a.device());
+  matmul(a, b, out);
+  return out;
+}
+
+View matmul(const ConstView& a, const ConstView& b, const View& out) {
+  return multiply(a, b, {}, out, false);
+}
+
+Product detail::describe_product(const ConstView& a, const ConstView& b,
+                                 std::span<const std::int64_t> ends, const View& out) {
+  const std::int64_t k = a.shape()[1];
+  Product product{a.shape()[0], b.shape()[1], k, strided(a),
+                  strided(b),   strided(out), 1, {{{k, 0}}}};
+  if (ends.empty()) return product;
+  product.part_count = std::ssize(ends);
+  for (std::size_t i = 0; i < ends.size(); ++i) product.parts.at(i).end = ends[i];
+  count_additions({0, product.part_count}, product);
+  return product;
+}
+
+View detail::matmul_in_parts(const ConstView& a, const ConstView& b,
+                             std::span<const std::int64_t> ends, const View& out) {
+  return lockstep::multiply(a, b, ends, out, false);
+}
+
+View detail::matmul_in_any_order(const ConstView& a, const ConstView& b, const View& out) {
+  return lockstep::multiply(a, b, {}, out, true);
+}
+
+std::string_view vector_instructions() { return detail::chosen_product_kernel().name; }
 
 }  // namespace lockstep

@@ -7,6 +7,7 @@
 #define R123_CUDA_DEVICE LOCKSTEP_FORMULA
 #include <Random123/philox.h>
 
+#include <lockstep/tensor/math.h>
 #include <lockstep/tensor/random.h>
 
 #include "base/errors.h"
@@ -50,8 +51,8 @@ struct Normal {
   LOCKSTEP_FORMULA static float at(Words& words, std::uint64_t position) {
     constexpr float turn = 2 * std::numbers::pi_v<float>;
     const std::uint64_t word = words.at(position);
-    const float radius = std::sqrt(-2 * std::log(1 - unit_interval(word, 0)));
-    return radius * std::cos(turn * unit_interval(word, 1));
+    const float radius = std::sqrt(-2 * math::log(1 - unit_interval(word, 0)));
+    return radius * math::cos(turn * unit_interval(word, 1));
   }
 };
 

@@ -109,22 +109,13 @@ lockstep_test(tensor_test
   SOURCES
     tensor/eigen_test.cc
     tensor/elementwise_test.cc
+    tensor/kernels_test.cc
+    tensor/math_test.cc
     tensor/matmul_test.cc
     tensor/random_test.cc
     tensor/reductions_test.cc
     tensor/tensor_test.cc
   LIBRARIES lockstep::tensor lockstep_eigen rapidcheck)
-
-# The product for machines without oneDNN. Linked first, it takes the place of the library's.
-if(TARGET lockstep_onednn)
-  add_library(gemm_eigen OBJECT ../tensor/kernels/gemm_eigen.cc)
-  lockstep_configure(gemm_eigen)
-  target_link_libraries(gemm_eigen PRIVATE lockstep_eigen)
-  lockstep_test(gemm_eigen_test
-    SOURCES tensor/matmul_test.cc
-    LIBRARIES gemm_eigen lockstep::tensor rapidcheck
-    PREFIX Eigen.)
-endif()
 
 lockstep_test(nn_test
   SOURCES
@@ -140,6 +131,7 @@ lockstep_test(trainers_test
     trainers/gradient_sync_test.cc
     trainers/idx_test.cc
     trainers/numpy_test.cc
+    trainers/passes_test.cc
     trainers/table_test.cc
     trainers/trainer_test.cc
     trainers/weights_file_test.cc
@@ -160,6 +152,7 @@ lockstep_test(programs_test
   PROGRAMS lockstep-bench lockstep-run mock_system trainer)
 
 lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
+add_subdirectory(digests)
 add_subdirectory(docs)
 add_subdirectory(fuzz)
 add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering_test.sh ${PROJECT_SOURCE_DIR})
@@ -191,7 +184,7 @@ endforeach()
 
 lockstep_test(allocation_test
   SOURCES trainers/allocation_test.cc
-  LIBRARIES lockstep::lockstep ${CMAKE_DL_LIBS})
+  LIBRARIES lockstep::lockstep)
 target_link_options(allocation_test PRIVATE -Wl,--wrap=malloc)
 
 if(LOCKSTEP_HAS_NCCL)

@@ -5,6 +5,7 @@ lockstep_unit(lockstep_trainers loop -O2
   evaluation.cc
   feed.cc
   loss_monitor.cc
+  passes.cc
   predict.cc
   scores.cc
   sync/all_reduce.cc
@@ -13,6 +14,7 @@ lockstep_unit(lockstep_trainers loop -O2
   sync/plan.cc
   sync/sharded.cc
   sync/slice_sum.cc
+  sync/slots.cc
   sync/strategy.cc
   trainer.cc
   trainer_state.cc

@@ -22,7 +22,7 @@ std::int64_t blocks_of(const Dataset& data) { return (data.size() + block_rows -
 
 void score_blocks(const nn::Model& model, const Dataset& data, const Range& blocks, nn::Pass pass,
                   const std::function<void(const ScoredBlock&)>& use) {
-  Feed feed(data, block_rows, model.device());
+  Feed feed(data, model.device());
   nn::Context context;
   std::vector<std::int64_t> indices;
   for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {

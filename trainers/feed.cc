@@ -11,13 +11,15 @@ Feed::Rows::Rows(const Dataset& data, std::int64_t count, Device device)
       targets(
           Tensor::empty(data.target_shape().with_leading(count), {data.target_dtype(), device})) {}
 
-Feed::Feed(const Dataset& data, std::int64_t most_rows, Device model_device)
-    : data_(data), fetched_(data, most_rows, data.device()) {
-  if (data.device() != model_device) moved_.emplace(data, most_rows, model_device);
-}
+Feed::Feed(const Dataset& data, Device model_device)
+    : data_(data), model_device_(model_device), fetched_(data, 0, data.device()) {}
 
 Feed::Batch Feed::fetch(std::span<const std::int64_t> indices) {
   const Phase phase("fetch");
+  if (fetched_.inputs.shape()[0] < std::ssize(indices)) {
+    fetched_ = Rows(data_, std::ssize(indices), data_.device());
+    if (data_.device() != model_device_) moved_.emplace(data_, std::ssize(indices), model_device_);
+  }
   const Batch fetched = fetched_.first(std::ssize(indices));
   data_.fetch(indices, fetched.inputs, fetched.targets);
   if (!moved_) return fetched;

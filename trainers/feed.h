@@ -14,7 +14,7 @@ class Feed {
     View targets;
   };
 
-  Feed(const Dataset& data, std::int64_t most_rows, Device model_device);
+  Feed(const Dataset& data, Device model_device);
 
   /// They last until the next call.
   Batch fetch(std::span<const std::int64_t> indices);
@@ -31,6 +31,7 @@ class Feed {
   };
 
   const Dataset& data_;
+  Device model_device_;
   Rows fetched_;
   std::optional<Rows> moved_;  ///< If the model is on the other device.
 };

@@ -23,9 +23,10 @@ class LossMonitor {
 
   LossMonitor(Group group, int micro_batches, Device device);
 
-  /// Where this member leaves the loss of a micro-batch, so that a bad one can be traced to it.
-  View own_loss(std::int64_t step, int micro_batch) {
-    return own_losses(step).select(0, micro_batch);
+  /// Where this member leaves the loss of the pass that begins with that micro-batch, so that a bad
+  /// one can be traced to it.
+  View own_loss(std::int64_t step, std::int64_t micro_batch) {
+    return own_losses(step).slice(0, micro_batch, micro_batch + 1);
   }
 
   void record_loss_sum(std::int64_t step, const ConstView& x) { figures(step).loss_sum.start(x); }

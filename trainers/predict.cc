@@ -54,9 +54,9 @@ Cells cells_for(const Preprocessing& how, std::span<const float> outputs,
   if (outputs.size() == 1) outputs = binary;
   const auto best = std::ranges::max_element(outputs);
   double total = 0;
-  for (const float score : outputs) total += std::exp(score - *best);
+  for (const float score : outputs) total += math::exp(score - *best);
   const auto probability = [&](float score) {
-    return fmt::format("{:.6f}", std::exp(score - *best) / total);
+    return fmt::format("{:.6f}", math::exp(score - *best) / total);
   };
   cells = {csv_cell(how.labels[best - outputs.begin()]), probability(*best)};
   if (options.all_probabilities)

@@ -25,7 +25,7 @@ std::vector<std::int64_t> count_classes(const Group& group, const Dataset& data,
                                         std::size_t classes) {
   constexpr std::int64_t rows = 64;
   std::vector<std::int64_t> counts(classes);
-  Feed feed(data, rows, Device::cpu);
+  Feed feed(data, Device::cpu);
   const Range own = share_of(data.size(), group.size(), group.rank());
   std::vector<std::int64_t> indices;
   for (std::int64_t first = own.begin; first < own.end; first += rows) {

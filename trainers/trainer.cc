@@ -9,12 +9,14 @@
 
 #include "base/call_site.h"
 #include "base/errors.h"
+#include "base/text.h"
 #include "base/trace/recorder.h"
 #include "trainers/agreement.h"
 #include "trainers/early_stopping.h"
 #include "trainers/evaluation.h"
 #include "trainers/feed.h"
 #include "trainers/loss_monitor.h"
+#include "trainers/passes.h"
 #include "trainers/verifier.h"
 
 namespace lockstep {
@@ -76,8 +78,7 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
                                 .extras = 1,
                                 .device = model.device()})),
       order_(data_.size()),
-      feed_(std::make_unique<detail::Feed>(
-          data_, divide_rounding_up(samples_of(0).size(), sync_->micro_batches()), model.device())),
+      feed_(std::make_unique<detail::Feed>(data_, model.device())),
       gradient_norm_(Tensor::empty({}, model.device())),
       monitor_(
           std::make_unique<detail::LossMonitor>(group_, sync_->micro_batches(), model.device())) {
@@ -90,13 +91,15 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
   plan_steps();
   const CallSite site(where);
   check_members_agree();
+  warn_of_slow_processors();
 }
 
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
 void Trainer::check_members_agree() const {
-  detail::Facts facts{{"choice to stop early", std::to_string(options_.patience.value_or(0))},
+  detail::Facts facts{{"version of the arithmetic", std::to_string(arithmetic_version)},
+                      {"choice to stop early", std::to_string(options_.patience.value_or(0))},
                       {"number of training samples", std::to_string(data_.size())}};
   for (const detail::Setting& setting : detail::settings_of(*this))
     facts.emplace_back(setting.phrase, setting.value);
@@ -107,6 +110,21 @@ void Trainer::check_members_agree() const {
                              {"initial weights", fingerprint(model_.weights())}});
   detail::check_agreement(group_, facts,
                           "Give every rank the same data, model, seed and settings.");
+}
+
+void Trainer::warn_of_slow_processors() const {
+  std::vector<int> is_slow(group_.size());
+  group_.all_gather(model_.device() == Device::cpu && vector_instructions() == "none" ? 1 : 0,
+                    is_slow);
+  std::vector<int> ranks;
+  for (int member = 0; member < group_.size(); ++member) {
+    if (is_slow[member] != 0) ranks.push_back(group_.world_rank(member));
+  }
+  if (ranks.empty() || group_.rank() != 0) return;
+  print_warning(fmt::format(
+      "{} cannot use AVX2 with fused multiply-add, or NEON. The results are the same, but come "
+      "about a hundred times more slowly. In a virtual machine, ask for the host's processor type",
+      detail::name_ranks(ranks)));
 }
 
 void Trainer::plan_steps() {
@@ -187,17 +205,24 @@ const Progress& Trainer::step(Group::Where where) {
   }
   batch_ = std::span(order_).subspan(samples.begin, samples.size());
 
-  const auto [gradient, loss_sum] = sync_->sum([this](int micro_batch, const Buffer& out) {
-    compute_gradient(micro_batch, View::of(out), monitor_->own_loss(progress_.steps, micro_batch),
-                     [this](std::int64_t first) { sync_->done_from(first); });
-  });
-  gradient_ = View::of(gradient);
+  if (micro_batches_per_pass_ == 0) {
+    micro_batches_per_pass_ = detail::micro_batches_per_pass(
+        *this, divide_rounding_up(samples_of(0).size(), sync_->micro_batches()));
+  }
+  const auto [gradient, loss_sum] =
+      sync_->sum_many(micro_batches_per_pass_, [this](const Range& node, const Buffer& out) {
+        compute_gradient(node, View::of(out), monitor_->own_loss(progress_.steps, node.begin),
+                         [this](std::int64_t first) { sync_->done_from(first); });
+      });
+  gradient_ = ConstView::of(gradient);
   if (options_.verify) verify_gradient();
-  monitor_->record_loss_sum(step, View::of(loss_sum));
+  monitor_->record_loss_sum(step, ConstView::of(loss_sum));
   if (options_.clip_norm) {
     const Phase clipping("clip");
+    const View clipped = View::of(sync_->writable_sums().gradient);
     sync_->norm(gradient_norm_);
-    nn::clip_by_global_norm(gradient_, *options_.clip_norm, gradient_norm_);
+    nn::clip_by_global_norm(clipped, *options_.clip_norm, gradient_norm_);
+    gradient_ = clipped;
     monitor_->record_norm(step, gradient_norm_);
   }
 
@@ -221,17 +246,26 @@ const Progress& Trainer::step(Group::Where where) {
 }
 
 // Nothing here depends on which rank runs it.
-void Trainer::compute_gradient(int micro_batch, const View& out, const View& own_loss,
+void Trainer::compute_gradient(const Range& micro_batches, const View& out, const View& own_loss,
                                const nn::BackwardProgress& progress) {
-  const Range share = share_of(std::ssize(batch_), sync_->micro_batches(), micro_batch);
+  const auto samples_in = [&](std::int64_t micro_batch) {
+    return share_of(std::ssize(batch_), sync_->micro_batches(), micro_batch);
+  };
+  const Range share{samples_in(micro_batches.begin).begin, samples_in(micro_batches.end - 1).end};
   if (share.size() == 0) {
     fill(out, 0);
     return;
   }
+  std::array<std::int64_t, nn::Pass::most_micro_batches> ends{};
+  for (std::int64_t i = 0; i < micro_batches.size(); ++i)
+    ends.at(i) = samples_in(micro_batches.begin + i).end - share.begin;
   const nn::Pass pass{.training = true,
                       .seed = options_.seed,
                       .step = progress_.steps,
-                      .first_sample = share.begin};
+                      .first_sample = share.begin,
+                      .micro_batch_ends = std::span(ends).first(
+                          micro_batches.size() > 1 ? micro_batches.size() : 0),
+                      .any_order = options_.sum_order == SumOrder::any};
   const auto [inputs, targets] = feed_->fetch(batch_.subspan(share.begin, share.size()));
   std::optional<Phase> phase(std::in_place, "forward");
   const nn::Loss::Result loss =
@@ -241,7 +275,8 @@ void Trainer::compute_gradient(int micro_batch, const View& out, const View& own
   // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
   loss.gradient /= static_cast<float>(batch_.size());
   const std::int64_t weights = model_.weights().elements();
-  copy(sum(loss.losses, 0, own_loss), out.select(0, weights));
+  const ConstView losses = loss.losses.broadcast_to({1, loss.losses.elements()}).transpose();
+  copy(context_.sum_rows(losses, own_loss), out.slice(0, weights, weights + 1));
   model_.backward(loss.gradient, context_, out.slice(0, 0, weights), progress);
 }
 
@@ -267,10 +302,10 @@ View Trainer::owned_weights() const {
 
 void Trainer::verify_gradient() {
   const Phase phase("verify");
-  Tensor unused_loss = Tensor::empty({}, model_.device());
+  Tensor unused_loss = Tensor::empty({1}, model_.device());
   detail::verify_gradient(group_, model_, *sync_, options_.sum_order, gradient_,
                           progress_.steps + 1, [&](int micro_batch, const View& out) {
-                            compute_gradient(micro_batch, out, unused_loss, {});
+                            compute_gradient({micro_batch, micro_batch + 1}, out, unused_loss, {});
                           });
 }
 
@@ -287,8 +322,9 @@ std::string Trainer::digest(Group::Where where) const {
     report_divergence(fmt::format("a weight is not finite after step {}", progress_.steps));
   }
   std::string hash = fingerprint(weights);
-  detail::check_agreement(group_, {{"weights", hash}},
-                          "Give every rank the same optimiser, and the same kind of processor.");
+  detail::check_agreement(
+      group_, {{"weights", hash}},
+      "Give every rank the same optimiser, and use lockstep::math in your own formulas.");
   return hash;
 }
 

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <string>
 
 #include "base/os/descriptor.h"
@@ -23,6 +24,9 @@ bool peer_may_be_trusted(const Descriptor& socket);
 
 /// A file in memory, with no name. All its pages are reserved, so using them cannot fail.
 Descriptor make_shared_memory(std::size_t bytes);
+
+/// For reading and writing, until the last copy of the pointer is gone.
+std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes);
 
 /// Passes `memory` to other processes of this user on this host. They all call this with the same
 /// `name`, and one of them `gives`. `meet` returns once all have called it. A process that fails

@@ -1,6 +1,5 @@
 // Each activation is two formulas. The backward one takes the output's gradient and whichever of
 // the input `x` and the output `y` makes it simplest.
-#include <cmath>
 #include <numbers>
 
 #include <lockstep/nn/layers.h>
@@ -18,27 +17,27 @@ struct ReluBackward {
 constexpr float inverse_sqrt2 = 1 / std::numbers::sqrt2_v<float>;
 constexpr float inverse_sqrt_2pi = inverse_sqrt2 * std::numbers::inv_sqrtpi_v<float>;
 
-LOCKSTEP_FORMULA float normal_cdf(float x) { return 0.5F * (1 + std::erf(x * inverse_sqrt2)); }
+LOCKSTEP_FORMULA float normal_cdf(float x) { return 0.5F * (1 + math::erf(x * inverse_sqrt2)); }
 
 struct GeluForward {
   LOCKSTEP_FORMULA float operator()(float x) const { return x * normal_cdf(x); }
 };
 struct GeluBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float x) const {
-    const float density = inverse_sqrt_2pi * std::exp(-0.5F * x * x);
+    const float density = inverse_sqrt_2pi * math::exp(-0.5F * x * x);
     return dy * (normal_cdf(x) + x * density);
   }
 };
 
 struct TanhForward {
-  LOCKSTEP_FORMULA float operator()(float x) const { return std::tanh(x); }
+  LOCKSTEP_FORMULA float operator()(float x) const { return math::tanh(x); }
 };
 struct TanhBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float y) const { return dy * (1 - y * y); }
 };
 
 struct SigmoidForward {
-  LOCKSTEP_FORMULA float operator()(float x) const { return 1 / (1 + std::exp(-x)); }
+  LOCKSTEP_FORMULA float operator()(float x) const { return 1 / (1 + math::exp(-x)); }
 };
 struct SigmoidBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float y) const { return dy * y * (1 - y); }

@@ -64,8 +64,8 @@ LastingView LayerNorm::backward(const ConstView& output_gradient, Context& conte
   const ConstView scale = context.restore();
   const ConstView z = context.restore();
   const View product = map(Product{}, context.allocate(z.shape()), output_gradient, z);
-  sum(as_rows(product), 0, context.gradient(weight_));
-  sum(as_rows(output_gradient), 0, context.gradient(bias_));
+  context.sum_rows(as_rows(product), context.gradient(weight_));
+  context.sum_rows(as_rows(output_gradient), context.gradient(bias_));
 
   const View dz = map(Product{}, context.allocate(z.shape()), output_gradient, weight_.value());
   const View mean_dz = mean_of_each_row(dz, context);

@@ -1,4 +1,3 @@
-
 #include <lockstep/nn/layers.h>
 
 #include "nn/layers/features.h"
@@ -31,7 +30,7 @@ View Linear::multiply(const ConstView& input, Context& context) const {
   check_features(input, weight_.shape(), "Linear");
   context.save(input);
   const View output = context.allocate(input.shape().with(-1, weight_.shape()[0]));
-  matmul(as_rows(input), weight_.value().transpose(), as_rows(output));
+  context.multiply(as_rows(input), weight_.value().transpose(), as_rows(output));
   return output;
 }
 
@@ -39,14 +38,14 @@ LastingView Linear::backward(const ConstView& output_gradient, Context& context)
   backward_parameters(output_gradient, context);
   const View input_gradient =
       context.allocate(output_gradient.shape().with(-1, weight_.shape()[1]));
-  matmul(as_rows(output_gradient), weight_.value(), as_rows(input_gradient));
+  context.multiply(as_rows(output_gradient), weight_.value(), as_rows(input_gradient));
   return input_gradient;
 }
 
 void Linear::backward_parameters(const ConstView& output_gradient, Context& context) const {
   const ConstView input = context.restore();
-  matmul(as_rows(output_gradient).transpose(), as_rows(input), context.gradient(weight_));
-  sum(as_rows(output_gradient), 0, context.gradient(bias_));
+  context.sum_outer_products(as_rows(output_gradient), as_rows(input), context.gradient(weight_));
+  context.sum_rows(as_rows(output_gradient), context.gradient(bias_));
 }
 
 }  // namespace lockstep::nn

@@ -30,17 +30,6 @@ LOCKSTEP_FORMULA float extreme_of(float a, float b) {
   return (Largest ? a > b : a < b) || std::isnan(a) ? a : b;
 }
 
-/// The position of the first largest of `length` elements, or of the first NaN.
-LOCKSTEP_FORMULA inline std::int64_t position_of_largest(const float* first, std::int64_t length,
-                                                         std::int64_t stride) {
-  std::int64_t best = 0;
-  for (std::int64_t i = 1; i < length; ++i) {
-    const float leader = first[best * stride];
-    if (!std::isnan(leader) && !(first[i * stride] <= leader)) best = i;
-  }
-  return best;
-}
-
 /// A packed array as [before, length, after], around one axis.
 struct Around {
   static Around all(std::int64_t elements) { return {1, elements, 1}; }

@@ -6,7 +6,7 @@ lockstep_suite(gpu_suites
   nccl_test.cc
   tensor_test.cc
   training_test.cc)
-target_link_libraries(gpu_suites PRIVATE lockstep::lockstep lockstep_cuda_headers lockstep_json)
+target_link_libraries(gpu_suites PRIVATE digest_cases lockstep::lockstep lockstep_cuda_headers lockstep_json)
 
 # As a user's project would have it.
 add_executable(gpu_test)
@@ -23,7 +23,7 @@ target_link_libraries(nvtx_recorder PRIVATE lockstep_cuda_headers)
 set_target_properties(nvtx_recorder PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 # What a build without CUDA has instead. Linked first, it takes the place of the libraries' own.
 add_executable(trainer_without_cuda
-  ../../base/gpu/runtime_absent.cc ../../comm/backends/nccl/absent.cc ../../tensor/kernels/cuda/gemm_absent.cc)
+  ../../base/gpu/runtime_absent.cc ../../comm/backends/nccl/absent.cc ../../tensor/kernels/cuda/cublas_absent.cc)
 lockstep_configure(trainer_without_cuda)
 target_link_libraries(trainer_without_cuda PRIVATE trainer_objects lockstep::lockstep)
 set_target_properties(trainer_without_cuda PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
@@ -32,6 +32,9 @@ add_executable(nccl_probe nccl_probe.cc)
 lockstep_configure(nccl_probe)
 target_link_libraries(nccl_probe PRIVATE lockstep::comm lockstep_cuda_headers)
 set_target_properties(nccl_probe PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
+
+add_test(NAME CompiledKernels COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/compiled_kernels.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(CompiledKernels PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 
 lockstep_test(libraries_test
   SOURCES libraries_test.cc

@@ -5,7 +5,7 @@
 #include <lockstep/lockstep.h>
 
 #include "tests/support/expect.h"
-#include "tests/support/values.h"
+#include "tests/support/products.h"
 
 namespace lockstep::testing {
 namespace {
@@ -14,9 +14,8 @@ constexpr Device gpu = Device::cuda;
 constexpr std::array every_dtype{DType::uint8,   DType::int8,     DType::int32,   DType::int64,
                                  DType::float16, DType::bfloat16, DType::float32, DType::float64};
 
-/// Runs `compute` on both devices. A tolerance is relative, for results above 1.
-::testing::AssertionResult agrees(const std::function<Tensor(Device)>& compute,
-                                  double tolerance = 0) {
+/// Whether `compute` gives the same values on both devices.
+::testing::AssertionResult agrees(const std::function<Tensor(Device)>& compute) {
   const Tensor expected = compute(Device::cpu);
   const Tensor actual = compute(gpu);
   if (actual.device() != gpu || actual.dtype() != expected.dtype() ||
@@ -26,8 +25,7 @@ constexpr std::array every_dtype{DType::uint8,   DType::int8,     DType::int32, 
   const std::vector<double> want = values_of(expected);
   const std::vector<double> got = values_of(actual);
   for (std::size_t i = 0; i < want.size(); ++i) {
-    const bool close = std::abs(got[i] - want[i]) <= tolerance * std::max(1.0, std::abs(want[i]));
-    if (close || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
+    if (got[i] == want[i] || (std::isnan(got[i]) && std::isnan(want[i]))) continue;
     return ::testing::AssertionFailure()
            << "element " << i << " is " << got[i] << ", not " << want[i];
   }
@@ -47,12 +45,10 @@ TEST(Tensors, ArithmeticRoundsAsOnTheCpuInAnyLayout) {
     x.slice(0, 1, 3) /= 3;
     return x;
   }));
-  EXPECT_TRUE(agrees(
-      [](Device device) {
-        const Tensor x = random_on(device, {100});
-        return concatenate({exp(x), log(abs(x)), tanh(x)});
-      },
-      1e-6));
+  EXPECT_TRUE(agrees([](Device device) {
+    const Tensor x = random_on(device, {100});
+    return concatenate({exp(x), log(abs(x)), tanh(x)});
+  }));
 }
 
 TEST(Tensors, ArraysOfNoElementsOneElementAndMoreThanAGridHolds) {
@@ -115,16 +111,17 @@ TEST(Tensors, ReductionsAlongEveryAxisAtEveryDepth) {
   for (const Shape& shape : {Shape{3, 1, 4}, Shape{2, 65, 3}, Shape{4097, 2, 1}, Shape{2, 3, 64}}) {
     for (int axis = 0; axis < 3; ++axis) {
       for (const Reduction reduction : std::array<Reduction, 5>{sum, mean, min, max, argmax}) {
-        EXPECT_TRUE(
-            agrees([&](Device device) { return reduction(random_on(device, shape), axis); }, 2e-5))
-            << shape << " along " << axis;
+        EXPECT_TRUE(agrees([&](Device device) {
+          return reduction(random_on(device, shape), axis);
+        })) << shape
+            << " along " << axis;
       }
     }
   }
   const Tensor x = abs(random_tensor({300001}, 2));
   const Tensor there = x.to(gpu);
-  EXPECT_NEAR(sum(there) / sum(x), 1, 3e-7);
-  EXPECT_NEAR(norm(there) / norm(x), 1, 3e-7);
+  EXPECT_EQ(sum(there), sum(x));
+  EXPECT_EQ(norm(there), norm(x));
   EXPECT_EQ(min(there), min(x));
   EXPECT_EQ(sum(there.slice(0, 1, 9999)), sum(clone(there.slice(0, 1, 9999))));
   EXPECT_THAT(values_of(sum(Tensor::zeros({0, 2}, gpu), 0)), ElementsAre(0, 0));
@@ -139,27 +136,25 @@ TEST(Tensors, NanPropagatesThroughReductions) {
   }
 }
 
-TEST(Tensors, ProductsInEveryLayout) {
-  for (const std::array<std::int64_t, 3> size :
-       {std::array<std::int64_t, 3>{5, 7, 3}, {1, 4, 6}, {6, 1, 1}, {2, 0, 3}}) {
-    for (int layouts = 0; layouts < 27; ++layouts) {
-      EXPECT_TRUE(agrees(
-          [&](Device device) {
-            std::array<Tensor, 3> room;
-            const auto matrix = [&](int which, int layout, std::int64_t rows,
-                                    std::int64_t columns) {
-              room[which] = random_on(
-                  device, layout == 1 ? Shape{columns, rows} : Shape{rows, columns + layout},
-                  which);
-              return layout == 1 ? room[which].transpose() : room[which].slice(1, 0, columns);
-            };
-            return clone(matmul(matrix(0, layouts % 3, size[0], size[1]),
-                                matrix(1, layouts / 3 % 3, size[1], size[2]),
-                                matrix(2, layouts / 9, size[0], size[2])));
-          },
-          1e-5))
-          << "layouts " << layouts;
-    }
+TEST(Tensors, ProductsEqualTheCpusInEveryLayout) {
+  std::vector<ProductCase> cases = product_cases();
+  for (const int layouts : {0, 1, 4, 5})
+    cases.push_back({1030, 270, 900, {}, layouts});  // Large tiles.
+  cases.push_back({2, 0, 3, {}});
+  for (const ProductCase& one : cases) {
+    ASSERT_EQ(one.hash_on(gpu), one.hash_on(Device::cpu))
+        << one.m << " x " << one.k << " x " << one.n << ", layouts " << one.layouts;
+  }
+}
+
+TEST(Tensors, ProductsInAnyOrderAreCloseInEveryLayout) {
+  for (int layouts = 0; layouts < 64; ++layouts) {
+    ProductCase one{1 + (layouts % 3 * 2), 7, 1 + (layouts % 5), {}, layouts};
+    one.multiply = [](const ConstView& a, const ConstView& b, auto /*ends*/, const View& out) {
+      EXPECT_THAT(values_of(detail::matmul_in_any_order(a, b, out)),
+                  near(values_of(matmul(a, b)), 1e-5));
+    };
+    one.hash_on(gpu);
   }
 }
 
@@ -168,8 +163,9 @@ TEST(Tensors, ProductsKeepAllOfFloat32WhateverTheEnvironmentSays) {
   setenv("NVIDIA_TF32_OVERRIDE", "1", 1);
   setenv("CUBLAS_EMULATE_SINGLE_PRECISION", "1", 1);
   // TF32 would round the first factor to 1.
-  const Tensor product =
-      matmul(Tensor::full({512, 512}, 1 + 0x1p-14, gpu), Tensor::ones({512, 512}, gpu));
+  Tensor product = Tensor::empty({512, 512}, gpu);
+  detail::matmul_in_any_order(Tensor::full({512, 512}, 1 + 0x1p-14, gpu),
+                              Tensor::ones({512, 512}, gpu), product);
   EXPECT_EQ(min(product), 512 + 0x1p-5);
 }
 
@@ -182,13 +178,11 @@ TEST(Tensors, FreedMemoryIsReusedOnlyAfterTheWorkThatReadsIt) {
 
 TEST(Tensors, RandomNumbersAreTheCpus) {
   for (const auto draw : {&RandomStream::uniform, &RandomStream::normal}) {
-    EXPECT_TRUE(agrees(
-        [&](Device device) {
-          Tensor x = Tensor::empty({999}, device);
-          (RandomStream{7, RandomUse::layer, 3, 2}.*draw)(x, 5);
-          return x;
-        },
-        draw == &RandomStream::uniform ? 0 : 1e-5));
+    EXPECT_TRUE(agrees([&](Device device) {
+      Tensor x = Tensor::empty({999}, device);
+      (RandomStream{7, RandomUse::layer, 3, 2}.*draw)(x, 5);
+      return x;
+    }));
   }
 }
 

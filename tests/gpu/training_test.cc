@@ -8,6 +8,7 @@
 #include <lockstep/lockstep.h>
 
 #include "base/os/process.h"
+#include "tests/digests/cases.h"
 #include "tests/gpu/user_layer.h"
 #include "tests/support/expect.h"
 #include "tests/support/races.h"
@@ -53,6 +54,12 @@ Trained train_every_layer(const Group& group, bool classifies, Device device, De
   return {values_of(model.weights()), progress, trainer.digest()};
 }
 
+TEST(Training, ThePinnedDigestsComeOutOnTheGpu) {
+  std::vector<PinnedDigest> digests = small_digests(Device::cuda);
+  if (!under_sanitizer) digests.push_back(readme_run(Device::cuda));
+  for (const auto& [name, expected, found] : digests) EXPECT_EQ(found, expected) << name;
+}
+
 TEST(Training, EveryLayerLossAndOptimiserFollowsTheCpu) {
   on_ranks(1,
            [](Group& world) {
@@ -60,13 +67,12 @@ TEST(Training, EveryLayerLossAndOptimiserFollowsTheCpu) {
                const Trained cpu = train_every_layer(world, classifies, Device::cpu, Device::cpu);
                const Trained cuda =
                    train_every_layer(world, classifies, Device::cuda, Device::cuda);
-               EXPECT_THAT(cuda.weights, near(cpu.weights, 1e-4));
+               EXPECT_EQ(cuda.digest, cpu.digest);
                EXPECT_THAT(cpu.weights,
                            Not(near(values_of(model_of_every_layer(Device::cpu).weights()), 1e-3)));
-               EXPECT_NEAR(cuda.progress.batch_loss, cpu.progress.batch_loss, 1e-4);
-               EXPECT_NEAR(cuda.progress.epoch_loss, cpu.progress.epoch_loss, 1e-4);
-               EXPECT_NEAR(cuda.progress.test.value_or(Evaluation{}).loss,
-                           cpu.progress.test.value_or(Evaluation{}).loss, 1e-4);
+               EXPECT_EQ(cuda.progress.epoch_loss, cpu.progress.epoch_loss);
+               EXPECT_EQ(cuda.progress.test.value_or(Evaluation{}).loss,
+                         cpu.progress.test.value_or(Evaluation{}).loss);
              }
            },
            {.job = {.backend = "nccl"}});
@@ -97,14 +103,14 @@ nlohmann::json figures_of(const std::string& flags) {
   return nlohmann::json::parse(result.out);
 }
 
-void expect_one_digest_and_the_cpus_loss(const std::string& task, double least_accuracy) {
+void expect_the_cpus_digest(const std::string& task, double least_accuracy) {
   const nlohmann::json cpu = figures_of("--world-size 1 --device cpu " + task);
   const nlohmann::json cuda = figures_of("--world-size 4 --backend nccl " + task);
   EXPECT_EQ(cuda.at("backend"), "nccl");
   EXPECT_EQ(cuda.at("device"), "cuda");
   EXPECT_GT(cuda.at("test_accuracy"), least_accuracy);
-  EXPECT_NEAR(cuda.at("train_loss"), cpu.at("train_loss"), 0.002);
-  EXPECT_NEAR(cuda.at("test_loss"), cpu.at("test_loss"), 0.01);
+  for (const char* figure : {"digest", "train_loss", "test_loss"})
+    EXPECT_EQ(cuda.at(figure), cpu.at(figure));
   for (const char* job : {"1 --backend nccl", "2 --backend nccl", "3 --backend nccl",
                           "2 --backend gloo --device cuda", "3 --backend nccl --sync all-reduce",
                           "4 --backend nccl --sync sharded"}) {
@@ -115,8 +121,7 @@ void expect_one_digest_and_the_cpus_loss(const std::string& task, double least_a
 }
 
 TEST(Training, TheProgramLearnsTheBuiltInTaskWithOneDigest) {
-  expect_one_digest_and_the_cpus_loss("--hidden 64,32 --activation tanh --dropout 0.01 --epochs 4",
-                                      0.9);
+  expect_the_cpus_digest("--hidden 64,32 --activation tanh --dropout 0.01 --epochs 4", 0.9);
 }
 
 TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
@@ -124,7 +129,7 @@ TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
   const std::string data =
       detail::variable("LOCKSTEP_TEST_FASHION_MNIST").value_or("/usr/share/datasets/fashion-mnist");
   if (!std::filesystem::exists(data)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";
-  expect_one_digest_and_the_cpus_loss("--hidden 32 --epochs 1 --data " + data, 0.8);
+  expect_the_cpus_digest("--hidden 32 --epochs 1 --data " + data, 0.8);
 }
 
 TEST(Training, StrategiesAgreeOverSeveralBucketsWithClipping) {

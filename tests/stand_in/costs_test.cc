@@ -91,6 +91,23 @@ void expect_cheap_warm_steps(const Group& world, const std::string& sync, bool d
   EXPECT_NE(trainer.progress().batch_loss, early_loss);
 }
 
+TEST(Costs, AStepOfTheBenchmarksModelTakesAtMostFortyLaunches) {
+  on_ranks(1,
+           [](Group& world) {
+             const TensorDataset data(Tensor::ones({1024, 784}, {DType::uint8, Device::cuda}),
+                                      Tensor::ones({1024}, {DType::uint8, Device::cuda}), 255);
+             nn::Model model(nn::Sequential(nn::Linear(784, 256), nn::ReLU(), nn::Linear(256, 128),
+                                            nn::ReLU(), nn::Linear(128, 10)),
+                             0, Device::cuda);
+             const nn::CrossEntropy loss;
+             nn::SGD optimizer({.momentum = 0.9});
+             Trainer trainer(world, model, loss, optimizer, data, {});
+             trainer.step();
+             EXPECT_LE(cost_of([&] { trainer.step(); }).launches, 40);
+           },
+           {.job = {.backend = "nccl"}});
+}
+
 TEST(Costs, AWarmStepNeitherAllocatesNorWaitsForTheGpu) {
   for (const std::string& sync : sync_strategies()) {
     for (const bool data_fits : {true, false}) {

@@ -5,6 +5,7 @@
 
 #include <lockstep/lockstep.h>
 
+#include "tensor/matmul.h"
 #include "tests/backends/causes.h"
 #include "tests/stand_in/stand_in.h"
 #include "tests/support/values.h"
@@ -136,7 +137,8 @@ TEST(Injected, CudaOrCublasFails) {
         [&](Group& world) {
           if (world.rank() == 1) stand_in::fail(call);
           const Tensor x = Tensor::ones({2, 2}, Device::cuda);
-          float total = sum(matmul(x, x));
+          Tensor product = x.clone();
+          float total = sum(detail::matmul_in_any_order(x, x, product));
           world.all_reduce(total);
         },
         with_nccl);

@@ -9,6 +9,7 @@
 #include "base/gpu/waiting.h"
 #include "tests/stand_in/stand_in.h"
 #include "tests/support/expect.h"
+#include "tests/support/products.h"
 
 namespace lockstep::testing {
 namespace {
@@ -262,6 +263,22 @@ TEST(Planted, FinalizeWaitsForEveryMemberAndDestroyNeedsIt) {
         if (world.rank() == 1) ncclCommDestroy(communicator);
       },
       "destroy can block"));
+}
+
+TEST(StandIn, EachBarrierOfTheProductIsMissedWhenItIsDropped) {
+  const std::vector<std::string> lines =
+      lines_of(read_file(LOCKSTEP_SOURCE_DIR "/tensor/kernels/cuda/product.cc"));
+  const ProductCase product{40, 50, 40, {}};
+  int barriers = 0;
+  for (int line = 1; line <= std::ssize(lines); ++line) {
+    if (occurrences(lines[line - 1], "__syncthreads()") == 0) continue;
+    stand_in::drop_barrier(line);
+    EXPECT_NE(product.hash_on(Device::cuda), product.hash_on(Device::cpu)) << "line " << line;
+    ++barriers;
+  }
+  EXPECT_EQ(barriers, 2);
+  stand_in::drop_barrier(0);
+  EXPECT_EQ(product.hash_on(Device::cuda), product.hash_on(Device::cpu));
 }
 
 }  // namespace

@@ -75,7 +75,25 @@ cudaError_t readiness(const Call& call, const Point& point) {
   return query(point) ? cudaSuccess : cudaErrorNotReady;
 }
 
+void run_block(Kernel kernel, std::int64_t count, const void* work) {
+  for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) kernel(count, work);
+  for (std::vector<WaitingThread> released; !waiting_threads.empty(); released.clear()) {
+    released.swap(waiting_threads);
+    for (const WaitingThread& thread : released) {
+      require(released.size() == blockDim.x && thread.line == released.front().line,
+              "not all threads of a block reached the same barrier");
+      threadIdx.x = thread.index;
+      thread.handle.resume();
+    }
+  }
+}
+
 }  // namespace
+
+void drop_barrier(int line) {
+  const Call call("");
+  line_of_dropped_barrier = line;
+}
 
 void use_device() {
   if (device_in_use < 0) device_in_use = current_device;
@@ -106,11 +124,8 @@ cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::int64_t count, con
     gridDim = grid;
     blockDim = block;
     // Backwards, since no order is promised.
-    for (blockIdx.x = grid.x; blockIdx.x-- > 0;) {
-      for (threadIdx.x = 0; threadIdx.x < block.x; ++threadIdx.x) {
-        kernel(count, static_cast<const void*>(words.data()));
-      }
-    }
+    for (blockIdx.x = grid.x; blockIdx.x-- > 0;)
+      run_block(kernel, count, static_cast<const void*>(words.data()));
     return true;
   });
   return cudaSuccess;

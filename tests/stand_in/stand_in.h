@@ -14,14 +14,17 @@ namespace stand_in {
 /// From now on `what` fails, once it has worked `successes` more times. STAND_IN_FAIL=what does the
 /// same from the start. It is the name of a function, or one of:
 ///
-///   driver, old driver, libnccl, libcublas              is missing, or too old
-///   pools                                               the GPU has no memory pools
-///   sharing                                             NCCL refuses ranks on one GPU, come what
-///   may connecting                                          NCCL never finishes making a
-///   communicator network                                             NCCL's work stops, with an
-///   error silently                                            NCCL's work stops, with none slow
-///   loading                                        a kernel's first launch blocks all of CUDA
+///   driver, old driver, libnccl, libcublas    is missing, or too old
+///   pools             the GPU has no memory pools
+///   sharing           NCCL refuses ranks on one GPU, whatever is set
+///   connecting        NCCL never finishes making a communicator
+///   network           NCCL's work stops, with an error
+///   silently          NCCL's work stops, with none
+///   slow loading      a kernel's first launch blocks all of CUDA
 void fail(const std::string& what, int successes = 0);
+
+/// Kernels pass the `__syncthreads()` on that line of their source as if it were not there.
+void drop_barrier(int line);
 
 // STAND_IN_NCCL=23003 gives NCCL that version, in place of its header's.
 

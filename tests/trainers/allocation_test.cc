@@ -1,9 +1,6 @@
 // A program of its own, since it replaces operator new and is linked with malloc wrapped.
-#include <dlfcn.h>
-
 #include <atomic>
 #include <csignal>
-#include <cstring>
 
 #include <lockstep/lockstep.h>
 
@@ -13,14 +10,11 @@ namespace {
 
 std::atomic<int> allocations = 0;
 
-/// Leaves out oneDNN, and the heartbeat's thread, which is the one with signals blocked.
-void count_allocation(const void* caller) {
+/// Leaves out the heartbeat's thread, which is the one with signals blocked.
+void count_allocation() {
   sigset_t blocked;
   pthread_sigmask(SIG_SETMASK, nullptr, &blocked);
-  Dl_info place{};
-  const bool in_onednn =
-      dladdr(caller, &place) != 0 && std::strstr(place.dli_fname, "libdnnl") != nullptr;
-  if (!in_onednn && sigismember(&blocked, SIGINT) == 0) ++allocations;
+  if (sigismember(&blocked, SIGINT) == 0) ++allocations;
 }
 
 }  // namespace
@@ -29,26 +23,26 @@ void count_allocation(const void* caller) {
 extern "C" void* __real_malloc(std::size_t bytes);
 
 extern "C" void* __wrap_malloc(std::size_t bytes) {
-  count_allocation(nullptr);
+  count_allocation();
   return __real_malloc(bytes);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
 // Every form that Lockstep uses, since a sanitizer replaces those that would call each other.
 void* operator new(std::size_t bytes) {
-  count_allocation(__builtin_return_address(0));
+  count_allocation();
   return __real_malloc(bytes);
 }
 
 void* operator new(std::size_t bytes, std::align_val_t alignment) {
-  count_allocation(__builtin_return_address(0));
+  count_allocation();
   void* memory = nullptr;
   return posix_memalign(&memory, static_cast<std::size_t>(alignment), bytes) == 0 ? memory
                                                                                   : nullptr;
 }
 
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  count_allocation(__builtin_return_address(0));
+  count_allocation();
   return __real_malloc(bytes);
 }
 

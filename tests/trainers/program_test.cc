@@ -15,6 +15,7 @@
 #include <lockstep/trainers/gradient_sync.h>
 
 #include "base/os/descriptor.h"
+#include "tests/digests/cases.h"
 #include "tests/support/races.h"
 
 namespace lockstep::testing {
@@ -35,6 +36,23 @@ TEST(TrainerProgram, LearnsTheBuiltInTaskWhichALinearModelCannot) {
   EXPECT_LT(result.at("train_loss"), 0.1);
   EXPECT_GT(result.at("samples_per_second"), 0);
   EXPECT_LT(result_of("--world-size 1 --hidden none").at("test_accuracy"), 0.5);
+}
+
+TEST(TrainerProgram, PrintsTheDigestThatTheReadmeShows) {
+  const std::string line = fmt::format("digest {}\n", readme_digest);
+  EXPECT_EQ(trainer("--world-size 3 --sync sharded").out, line);
+  EXPECT_EQ(occurrences(read_file(LOCKSTEP_SOURCE_DIR "/README.md"), line), 3);
+}
+
+TEST(TrainerProgram, WithoutVectorsItWarnsOnceAndHasTheSameDigest) {
+  const std::string flags =
+      "--world-size 3 --hidden 20 --steps 4 --activation gelu --clip-norm 0.1";
+  const ProgramResult fast = trainer(flags);
+  const ProgramResult slow = Program(trainer_command(flags), {{"LOCKSTEP_VECTORS", "none"}}).wait();
+  EXPECT_EQ(slow.out, fast.out);
+  EXPECT_EQ(occurrences(slow.err, "ranks 0, 1, 2 cannot use"), 1) << slow.err;
+  EXPECT_TRUE(is_refusal(Program(trainer_command(flags), {{"LOCKSTEP_VECTORS", "mmx"}}).wait(),
+                         {"LOCKSTEP_VECTORS is 'mmx'", "none"}));
 }
 
 TEST(TrainerProgram, ReachesThePublishedAccuracyOnFashionMnist) {

@@ -328,9 +328,14 @@ TEST_F(Resume, ACheckpointOfFormatOneStillOpens) {
       "--data " + sample("plants.csv") +
       " --hidden 8 --dropout 0.1 --optimizer adamw --lr 0.02 --batch-size 32 --epochs 10 ";
   const ProgramResult resumed = trainer(flags + "--json --resume --out " + path("run"));
-  EXPECT_TRUE(says(resumed.err, {"resuming after step 23"}));
-  // Close, and not equal, since another processor rounds otherwise.
+  EXPECT_TRUE(says(resumed.err, {"resuming after step 23", "an older arithmetic", "digest will differ"}));
   EXPECT_NEAR(json::parse(resumed.out).at("test_loss"), result_of(flags).at("test_loss"), 1e-5);
+}
+
+TEST_F(Resume, ACheckpointRecordsItsArithmetic) {
+  result_of(run + "--steps 5");
+  EXPECT_EQ(detail::Safetensors(checkpoints().back()).metadata("arithmetic"), "1");
+  EXPECT_THAT(trainer(run + "--steps 6 --resume").err, Not(HasSubstr("arithmetic")));
 }
 
 TEST_F(Resume, ASettingThatOnlyANewerLockstepKnowsIsRefused) {

@@ -54,7 +54,8 @@ Metadata metadata_of(const TrainerState& position, const Recipe& recipe) {
                     {"batch_loss", fmt::format("{}", position.batch_loss)},
                     {"seconds", fmt::format("{}", position.seconds)},
                     {"preprocessing", recipe.preprocessing},
-                    {"parameters", recipe.parameters}};
+                    {"parameters", recipe.parameters},
+                    {"arithmetic", recipe.arithmetic}};
   if (position.best_step > 0) {
     metadata["best_step"] = std::to_string(position.best_step);
     metadata["best_loss"] = fmt::format("{}", position.best_loss);
@@ -160,6 +161,8 @@ Checkpoint parse_checkpoint(const Safetensors& file) {
   checkpoint.recipe.preprocessing = file.metadata("preprocessing");
   if (file.metadata().contains("parameters"))
     checkpoint.recipe.parameters = file.metadata("parameters");
+  if (file.metadata().contains("arithmetic"))
+    checkpoint.recipe.arithmetic = file.metadata("arithmetic");
   return checkpoint;
 }
 

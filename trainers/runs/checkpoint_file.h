@@ -23,6 +23,7 @@ struct Recipe {
   std::string preprocessing;
 
   std::string parameters;  ///< A hash of their names and shapes. Empty in older checkpoints.
+  std::string arithmetic;  ///< Its `arithmetic_version`. Empty in older checkpoints.
 };
 
 /// A checkpoint whose arrays are still in its file.

@@ -62,7 +62,7 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
   for (const nn::Parameter* parameter : trainer.model().parameters())
     parameters += parameter->name() + to_string(parameter->shape());
   return {std::move(own), data != nullptr ? data->preprocessing.to_json() : "",
-          fingerprint(parameters)};
+          fingerprint(parameters), std::to_string(arithmetic_version)};
 }
 
 Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
@@ -70,18 +70,24 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
   const Settings& then = of_checkpoint.settings;
   const Settings& now = of_job.settings;
   Warnings warnings;
+  if (of_checkpoint.arithmetic != of_job.arithmetic) {
+    warnings.push_back(fmt::format(
+        "the checkpoint was computed with {}, and this Lockstep has version {}. The run goes on, "
+        "but its digest will differ from that of a run made with either alone",
+        of_checkpoint.arithmetic.empty()
+            ? "an older arithmetic"
+            : "version " + quote(of_checkpoint.arithmetic) + " of the arithmetic",
+        of_job.arithmetic));
+  }
   std::vector<std::string> differences;
   const std::optional<std::string> in_reading = change_in_reading(of_checkpoint, of_job);
   if (in_reading) differences.push_back(*in_reading);
   const auto counts_in = [](const std::string& data) { return data.substr(0, data.find(',')); };
   for (const auto& [name, value] : now) {
     const std::string before = then.contains(name) ? then.at(name) : "not given";
-    if (before == value) continue;
-    if (name == "--device") {
-      warnings.push_back(fmt::format(
-          "the run began on {} and goes on on {}, so its digest will be another", before, value));
-    } else if (name == "--patience" && then.contains(name) &&
-               parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
+    if (before == value || name == "--device") continue;  // All devices give the same bits.
+    if (name == "--patience" && then.contains(name) &&
+        parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
       continue;  // The run then ends as if it had always had that patience.
     } else if (name == "--epochs" &&
                parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {

@@ -11,19 +11,25 @@ namespace {
 
 class AllReduce : public Strategy {
  public:
-  AllReduce(const SyncPlan& plan, std::int64_t bucket_length) : Strategy(plan) {
+  AllReduce(const SyncPlan& plan, std::int64_t bucket_length)
+      : Strategy(plan), bucket_length_(bucket_length) {}
+
+ private:
+  void prepare() override {
+    // In shared memory nothing travels, so there is nothing to gain from buckets.
+    if (slots_->are_shared()) bucket_length_ = plan_.whole().end;
     // From the end, as a backward pass goes.
-    for (std::int64_t end = plan.whole().end; end > 0; end -= bucket_length) {
-      const Range range{std::max<std::int64_t>(end - bucket_length, 0), end};
+    for (std::int64_t end = plan_.whole().end; end > 0; end -= bucket_length_) {
+      const Range range{std::max<std::int64_t>(end - bucket_length_, 0), end};
       Bucket& bucket = buckets_.emplace_back(Bucket{range});
-      if (plan.order == SumOrder::any) continue;
-      bucket.slice_sum.emplace(plan, local_, range);
-      bucket.slices = parts_of(total(), cut_into_slices(range, plan.group.size()));
+      if (plan_.order == SumOrder::any) continue;
+      bucket.slice_sum.emplace(plan_, *slots_, range);
+      bucket.slices = parts_of(total(), cut_into_slices(range, plan_.group.size()));
     }
   }
 
   // When a bucket sets off differs between members, but the order of their calls never does.
-  Sums sum(const Compute& compute) override {
+  void add_up(const ComputeMany& compute) override {
     const Group& group = plan_.group;
     started_ = 0;
     // Here, so that an exception from `compute` drops the handles, and no bucket stays in flight.
@@ -31,7 +37,7 @@ class AllReduce : public Strategy {
       std::vector<Pending>& handles;
       ~Dropper() { handles.clear(); }
     } const dropper{in_flight_};
-    local_.compute(compute);
+    local_->compute(compute);
     for (; started_ < buckets_.size(); ++started_) {
       Bucket& bucket = buckets_[started_];
       bucket.slice_sum ? bucket.slice_sum->exchange()
@@ -41,16 +47,15 @@ class AllReduce : public Strategy {
     for (const Bucket& bucket : buckets_) {
       if (!bucket.slice_sum) continue;
       bucket.slice_sum->add_up();
-      group.all_gatherv(bucket.slices.part(group.rank(), group.size()), bucket.slices);
+      slots_->are_shared()
+          ? group.barrier()
+          : group.all_gatherv(bucket.slices.part(group.rank(), group.size()), bucket.slices);
     }
-    return whole_sums();
   }
 
   // The last bucket has nothing left to overlap with, so it is spared the hand-over to a thread.
-  void done_from(std::int64_t first) override {
-    const std::int64_t final_from = local_.done_from(first);
-    for (; started_ + 1 < buckets_.size() && buckets_[started_].range.begin >= final_from;
-         ++started_) {
+  void on_final_from(std::int64_t first) override {
+    for (; started_ + 1 < buckets_.size() && buckets_[started_].range.begin >= first; ++started_) {
       Bucket& bucket = buckets_[started_];
       if (bucket.slice_sum) {
         bucket.slice_sum->start_exchange(in_flight_);
@@ -60,13 +65,13 @@ class AllReduce : public Strategy {
     }
   }
 
- private:
   struct Bucket {
     Range range;
     std::optional<SliceSum> slice_sum;  ///< This and the next are for the fixed order.
     Parts slices;
   };
 
+  std::int64_t bucket_length_;
   std::vector<Bucket> buckets_;
   std::size_t started_ = 0;
   std::vector<Pending> in_flight_;

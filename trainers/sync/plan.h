@@ -8,6 +8,7 @@ namespace lockstep::detail {
 /// A sync's options, checked and with their defaults filled in.
 struct SyncPlan {
   Group group;
+  std::string strategy;
   std::int64_t length;
   std::int64_t extras;
   SumOrder order;

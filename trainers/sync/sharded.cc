@@ -12,44 +12,16 @@ namespace {
 
 class Sharded : public Strategy {
  public:
-  explicit Sharded(const SyncPlan& plan)
-      : Strategy(plan), extras_(Tensor::empty({plan.extras}, plan.device)) {
-    const int size = plan.group.size();
-    std::vector<Range> extras;
+  explicit Sharded(const SyncPlan& plan) : Strategy(plan) {
     std::vector<Range> blocks;
-    for (const Range& slice : cut_into_slices(plan.whole(), size)) {
+    for (const Range& slice : cut_into_slices(plan.whole(), plan.group.size())) {
       const Range shard = shards_.emplace_back(clamp(slice, {0, plan.length}));
       blocks.push_back({blocks_in(shard.begin), blocks_in(shard.end)});
-      extras.push_back(
-          clamp({slice.begin - plan.length, slice.end - plan.length}, {0, plan.extras}));
     }
-    const Range own = extras[plan.group.rank()];
-    own_extras_ = part_of(total(), {plan.length + own.begin, plan.length + own.end});
-    everyones_extras_ = parts_of(extras_, extras);
     everyones_block_norms_ = parts_of(block_norms_, blocks);
-    if (plan.order == SumOrder::fixed) {
-      slice_sum_.emplace(plan, local_, plan.whole());
-    } else {
-      reduced_ = Tensor::empty({slice_length(plan.whole(), size)}, plan.device);
-    }
   }
 
   Range owned() const override { return shards_[plan_.group.rank()]; }
-
-  Sums sum(const Compute& compute) override {
-    local_.compute(compute);
-    if (slice_sum_) {
-      slice_sum_->exchange();
-      slice_sum_->add_up();
-    } else {
-      const View padded = local_.padded_slot(0);
-      plan_.group.reduce_scatter(padded, reduced_);
-      const std::int64_t first = plan_.group.rank() * reduced_.elements();
-      copy(reduced_, padded.slice(0, first, first + reduced_.elements()));
-    }
-    if (plan_.extras > 0) plan_.group.all_gatherv(own_extras_, everyones_extras_);
-    return {part_of(total(), owned()), extras_};
-  }
 
   void share_weights(const Buffer& weights) override {
     Strategy::share_weights(weights);
@@ -62,6 +34,36 @@ class Sharded : public Strategy {
   }
 
  private:
+  void prepare() override {
+    const int size = plan_.group.size();
+    std::vector<Range> slices = cut_into_slices(plan_.whole(), size);
+    for (Range& slice : slices) slice = clamp(slice, extras());
+    everyones_extras_ = parts_of(total(), slices);
+    if (plan_.order == SumOrder::fixed) {
+      slice_sum_.emplace(plan_, *slots_, plan_.whole());
+    } else {
+      reduced_ = Tensor::empty({slice_length(plan_.whole(), size)}, plan_.device);
+    }
+  }
+
+  void add_up(const ComputeMany& compute) override {
+    local_->compute(compute);
+    if (slice_sum_) {
+      slice_sum_->exchange();
+      slice_sum_->add_up();
+    } else {
+      const View padded = slots_->padded(plan_.group.rank()).select(0, 0);
+      plan_.group.reduce_scatter(padded, reduced_);
+      const std::int64_t first = plan_.group.rank() * reduced_.elements();
+      copy(reduced_, padded.slice(0, first, first + reduced_.elements()));
+    }
+    if (slots_->are_shared()) {
+      plan_.group.barrier();  // All can now read the extras, and nobody reads a slot any more.
+    } else if (plan_.extras > 0) {
+      all_gather_in_place(everyones_extras_);
+    }
+  }
+
   void gather_block_norms() override { all_gather_in_place(everyones_block_norms_); }
 
   void all_gather_in_place(const Parts& parts) const {
@@ -71,8 +73,6 @@ class Sharded : public Strategy {
   std::vector<Range> shards_;
   std::optional<SliceSum> slice_sum_;
   Tensor reduced_;  ///< For any order, since a reduce-scatter does not work in place.
-  Tensor extras_;
-  View own_extras_;
   Parts everyones_extras_;
   Parts everyones_block_norms_;
   Parts everyones_weights_;

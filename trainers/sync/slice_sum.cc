@@ -4,16 +4,17 @@
 
 namespace lockstep::detail {
 
-SliceSum::SliceSum(const SyncPlan& plan, LocalSums& local, const Range& range)
-    : group_(plan.group) {
+SliceSum::SliceSum(const SyncPlan& plan, const Slots& slots, const Range& range)
+    : group_(plan.group), is_in_place_(slots.are_shared()) {
   const int rank = group_.rank();
   const int size = group_.size();
   const std::vector<Range> slices = cut_into_slices(range, size);
+  const auto must_send = [&](int member) { return member != rank && !is_in_place_; };
   std::vector<std::vector<Range>> nodes(size);
   std::int64_t incoming = 0;
   for (int member = 0; member < size; ++member) {
     nodes[member] = plan.nodes_of(member);
-    if (member != rank) incoming += std::ssize(nodes[member]);
+    if (must_send(member)) incoming += std::ssize(nodes[member]);
   }
   inbox_ = Tensor::empty({incoming, slices[rank].size()}, plan.device);
 
@@ -26,19 +27,20 @@ SliceSum::SliceSum(const SyncPlan& plan, LocalSums& local, const Range& range)
     std::vector<Buffer> in(size, nothing);
     for (int member = 0; member < size; ++member) {
       if (member != rank && i < std::ssize(nodes[rank]))
-        out[member] = part_of(local.slot(i), slices[member]);
+        out[member] = part_of(slots.slot(rank, i), slices[member]);
       if (i >= std::ssize(nodes[member])) continue;
-      const View term =
-          member == rank ? part_of(local.slot(i), slices[rank]) : inbox_.select(0, rows_used++);
+      const View term = must_send(member) ? inbox_.select(0, rows_used++)
+                                          : part_of(slots.slot(member, i), slices[rank]);
       terms.push_back({nodes[member][i], term});
       if (member != rank) in[member] = term;
     }
-    rounds_.push_back({out, in});
+    if (!is_in_place_) rounds_.push_back({out, in});
   }
-  additions_ = plan_additions({0, plan.micro_batches}, terms, part_of(local.slot(0), slices[rank]));
+  additions_ = plan_additions({0, plan.micro_batches}, terms, part_of(slots.total(), slices[rank]));
 }
 
 void SliceSum::exchange() const {
+  if (is_in_place_) group_.barrier();
   for (const Round& round : rounds_) group_.all_to_allv(round.out, round.in);
 }
 

@@ -48,11 +48,6 @@ class Planner {
 
 }  // namespace
 
-std::pair<Range, Range> halves(const Range& node) {
-  const std::int64_t middle = node.begin + ((node.size() + 1) / 2);
-  return {{node.begin, middle}, {middle, node.end}};
-}
-
 Range micro_batches_of(int micro_batches, int size, int member) {
   const int busy = std::min(size, micro_batches);
   return member < busy ? share_of(micro_batches, busy, member) : Range{};

@@ -14,10 +14,9 @@
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/gradient_sync.h>
 
-namespace lockstep::detail {
+#include "base/sum_tree.h"
 
-/// The two children of a node with more than one micro-batch.
-std::pair<Range, Range> halves(const Range& node);
+namespace lockstep::detail {
 
 /// The micro-batches of `member`, in a group of `size`.
 Range micro_batches_of(int micro_batches, int size, int member);

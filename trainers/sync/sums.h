@@ -1,7 +1,7 @@
 // The two kinds of sum that the strategies are made of.
 #pragma once
 
-#include "trainers/sync/plan.h"
+#include "trainers/sync/slots.h"
 #include "trainers/sync/sum_tree.h"
 
 namespace lockstep::detail {
@@ -9,25 +9,23 @@ namespace lockstep::detail {
 /// The sums that a member makes alone: one for each of its nodes, in a slot.
 class LocalSums {
  public:
-  explicit LocalSums(const SyncPlan& plan);
+  LocalSums(const SyncPlan& plan, const Slots& slots);
 
-  void compute(const GradientSync::Compute& compute);
+  /// From now on, one call of `compute` is for up to this many micro-batches.
+  void plan_calls_of(int most_micro_batches);
 
-  /// From inside `compute`, once the micro-batch is final from `first` on. Returns from where on
-  /// the slots are.
+  void compute(const GradientSync::ComputeMany& compute);
+
+  /// From inside `compute`, once its output is final from `first` on. Returns from where on the
+  /// slots are.
   std::int64_t done_from(std::int64_t first);
 
-  /// The slots in use, as rows. They are padded with zeros to a whole slice for each member.
-  View used_slots() { return slots_.slice(0, 0, nodes_); }
-  View padded_slot(std::int64_t index) { return slots_.select(0, index); }
-
-  /// A member with no node has slot 0 too, and under SumOrder::any `compute` zeroes it.
-  View slot(std::int64_t index) { return padded_slot(index).slice(0, 0, length_); }
+  bool is_computing() const { return current_ != nullptr; }
 
  private:
-  /// A micro-batch, where it goes, and the additions that it makes possible.
+  /// A node that one call computes, where it goes, and the additions that it makes possible.
   struct Step {
-    int micro_batch;
+    Range node;
     View out;
     std::vector<Addition> additions;
   };
@@ -37,9 +35,10 @@ class LocalSums {
   View spare(std::size_t index);
 
   std::int64_t length_;
-  std::int64_t nodes_;
-  bool sends_zeros_;
-  Tensor slots_;
+  std::vector<Range> nodes_;
+  View slots_;
+  bool sends_zeros_;  ///< A member with no node takes part in a backend's reduction all the same.
+  int most_micro_batches_ = 0;
   std::vector<Tensor> spares_;  ///< About one for each level.
   std::vector<Step> steps_;
   const Step* current_ = nullptr;
@@ -51,13 +50,14 @@ class LocalSums {
 /// sends (n-1)/n of the range, as in a ring.
 class SliceSum {
  public:
-  SliceSum(const SyncPlan& plan, LocalSums& local, const Range& range);
+  SliceSum(const SyncPlan& plan, const Slots& slots, const Range& range);
 
-  /// A collective, once the local sums are final within the range.
+  /// A collective, once the local sums are final within the range. If the slots are shared, it only
+  /// waits for all members, and there is no asynchronous form.
   void exchange() const;
   void start_exchange(std::vector<Pending>& in_flight) const;
 
-  /// After either has ended. Leaves this member's slice of the total in its place in slot 0.
+  /// After either has ended. Leaves this member's slice in its place in the slots' total.
   void add_up() const;
 
  private:
@@ -68,6 +68,7 @@ class SliceSum {
   };
 
   Group group_;
+  bool is_in_place_;
   Tensor inbox_;
   std::vector<Round> rounds_;
   std::vector<Addition> additions_;

@@ -1,7 +1,5 @@
 #include "comm/backends/shm/region.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 #include <bit>
 
@@ -37,16 +35,12 @@ Descriptor Region::create(int ranks) try {
 Region::Region(const Descriptor& memory, int ranks)
     : ranks_(ranks),
       slot_bytes_(slot_bytes_for(ranks)),
-      send_buffer_bytes_(send_buffer_bytes_for(ranks)) {
-  void* const start =
-      mmap(nullptr, bytes_for(ranks), PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
-  if (start == MAP_FAILED) throw_system_error(errno);
-  send_buffers_ = static_cast<std::byte*>(start);
+      send_buffer_bytes_(send_buffer_bytes_for(ranks)),
+      mapping_(map_shared_memory(memory, bytes_for(ranks))) {
+  send_buffers_ = static_cast<std::byte*>(mapping_.get());
   slots_ = send_buffer(ranks, 0);
   channels_ = reinterpret_cast<Channel*>(slot(ranks, 0));
   futexes_ = reinterpret_cast<Futex*>(&channel(ranks, 0));
 }
-
-Region::~Region() { munmap(send_buffers_, bytes_for(ranks_)); }
 
 }  // namespace lockstep::detail::shm

@@ -4,7 +4,7 @@
 #include <array>
 #include <atomic>
 #include <cstddef>
-#include <string>
+#include <memory>
 
 #include "base/os/descriptor.h"
 #include "comm/group/signature.h"
@@ -46,9 +46,6 @@ class Region {
   static Descriptor create(int ranks);
 
   Region(const Descriptor& memory, int ranks);
-  ~Region();
-  Region(const Region&) = delete;
-  Region& operator=(const Region&) = delete;
 
   int ranks() const { return ranks_; }
   std::size_t slot_bytes() const { return slot_bytes_; }
@@ -70,6 +67,7 @@ class Region {
   int ranks_;
   std::size_t slot_bytes_;
   std::size_t send_buffer_bytes_;
+  std::shared_ptr<void> mapping_;
   std::byte* send_buffers_;
   std::byte* slots_;
   Channel* channels_;

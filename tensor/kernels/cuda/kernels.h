@@ -4,7 +4,7 @@
 
 #include <lockstep/tensor/elementwise.h>
 
-#include "tensor/kernels/gemm.h"
+#include "tensor/kernels/product.h"
 #include "tensor/kernels/rules.h"
 
 namespace lockstep::detail::gpu {
@@ -19,14 +19,10 @@ void fill(const View& out, const ConstView& value);
 void take_rows(const ConstView& in, const ConstView& indices, const View& out);
 void one_hot(const ConstView& labels, const View& out);
 
-enum class Fold : std::uint8_t { sum, norm, min, max };
+void multiply(const Product& product);
 
-/// `out` is packed, [before, after]. The order of additions depends on `around` alone.
-void reduce(Fold fold, const float* in, const Around& around, float* out);
-void argmax(const float* in, const Around& around, std::int64_t* out);
-
-/// As `detail::gemm`, by cuBLAS.
-void gemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, const Matrix& b,
-          float* out, std::int64_t out_pitch);
+/// A product of one part, in an order of cuBLAS's own. Returns false, and does nothing, if cuBLAS
+/// cannot take the matrices' layouts.
+bool multiply_with_cublas(const Product& product);
 
 }  // namespace lockstep::detail::gpu

@@ -20,6 +20,7 @@ readonly hidden=256,128 batch_size=256 epochs=3
 trainer_plan() {
   cat <<EOF
 headline 120 train 4 nccl
+digest-cpu 60 train 4 shm cpu
 digest-1 60 train 1 nccl
 digest-2 90 train 2 nccl
 digest-gloo 90 train 4 gloo
@@ -30,7 +31,9 @@ short_plan() {
   cat <<EOF
 one-rank 90 run_tests Nccl.ACommunicatorOfOneRankSumsMemoryFromThePool
 shared-gpu 60 run_tests Nccl.TwoRanksShareOneGpu
+kernels 90 run_tests Tensors.ArithmeticRoundsAsOnTheCpuInAnyLayout Tensors.ReductionsAlongEveryAxisAtEveryDepth Tensors.RandomNumbersAreTheCpus Tensors.ProductsEqualTheCpusInEveryLayout
 $(trainer_plan)
+pinned-digests 90 run_tests Training.ThePinnedDigestsComeOutOnTheGpu
 case-gather 60 run_tests Backends/UseCases.EveryRankPassesAnOutputListToGather/nccl
 case-hello 60 run_tests Backends/OnGpu.EachRankAddsATensorOfOnesToItselfOnTheGpuOfItsLocalRank/gloo
 case-send 60 run_tests Backends/OnGpu.OneRankDoublesALargeTensorAndSendsItAfterTheOthersHaveLeft/nccl
@@ -42,7 +45,6 @@ EOF
   tests_plan <<EOF
 Tensors.ProductsKeepAllOfFloat32WhateverTheEnvironmentSays
 Tensors.FreedMemoryIsReusedOnlyAfterTheWorkThatReadsIt
-Tensors.ArithmeticRoundsAsOnTheCpuInAnyLayout
 Training.EveryLayerLossAndOptimiserFollowsTheCpu
 Backends/OnGpu.CollectivesAreInOrderWithComputation/nccl
 Backends/OnGpu.AMismatchIsNamedAndEarlierResultsStayGood/nccl
@@ -122,10 +124,10 @@ run_trainer() {
     "$(field samples_per_second "$1") samples/s, digest $(field digest "$1")"
 }
 
-# Every run of this must have the digest of the first.
+# Every run of this must have the digest of the first, on the GPU or the CPU.
 train() {
   local result=${results:?}/$1-$2.json digest
-  run_trainer "$result" 0.82 --world-size "$1" --backend "$2" --device cuda \
+  run_trainer "$result" 0.82 --world-size "$1" --backend "$2" --device "${3:-cuda}" \
     --hidden $hidden --batch-size $batch_size --epochs $epochs
   digest=$(field digest "$result")
   [[ -e $results/digest ]] || echo "$digest" >"$results/digest"

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,15 @@ struct Pass {
   std::uint64_t seed = 0;
   std::int64_t step = 0;
   std::int64_t first_sample = 0;  ///< The position of the first row in the step's whole batch.
+
+  /// If the pass holds several micro-batches, the row at which each ends: at most
+  /// `most_micro_batches` numbers, which must last until the backward pass has ended. The gradient
+  /// then has the bits of one pass for each, added by the sum tree.
+  std::span<const std::int64_t> micro_batch_ends;
+  static constexpr int most_micro_batches = 8;
+
+  /// Lets a GPU multiply with cuBLAS, whose bits are not the CPU's.
+  bool any_order = false;
 };
 
 /// Is told, during a backward pass, that the flat gradient is final from element `first` on.
@@ -61,6 +71,20 @@ class Context {
   /// first gradient.
   View gradient(const Parameter& parameter);
 
+  /// `matmul`, but with cuBLAS if the pass allows that.
+  View multiply(const ConstView& a, const ConstView& b, const View& out) const;
+
+  /// The two sums over samples that a parameter's gradient is made of. They add each micro-batch of
+  /// the pass by itself, and then those by the sum tree. A sample may have several rows.
+  ///
+  /// The first gives a' b, [m, n], for `a` [rows, m] and `b` [rows, n]. The second gives the sum of
+  /// the rows of `x` [rows, n], as [n]. Both return `out`.
+  View sum_outer_products(const ConstView& a, const ConstView& b, const View& out) const;
+  View sum_rows(const ConstView& x, const View& out);
+
+  /// How much memory it holds.
+  std::size_t bytes() const;
+
   /// A layer that holds others may call this when one's backward has returned. Its gradients can
   /// then travel while the pass goes on.
   void done_with(const Layer& child);
@@ -72,6 +96,7 @@ class Context {
 
   Device device_;
   Pass pass_;
+  Tensor one_;
   std::vector<Tensor> kept_;
   std::vector<Tensor> blocks_;
   std::size_t blocks_used_ = 0;

@@ -92,6 +92,13 @@ class Layer {
   /// data-parallel trainer can refuse it.
   virtual bool communicates() const { return false; }
 
+  /// Whether one pass may hold several micro-batches, which is faster and changes no bit. A layer
+  /// can say so if its only sums over samples are the Context's `sum_rows` and
+  /// `sum_outer_products`. Otherwise its model gets a pass for each micro-batch.
+  ///
+  /// The built-in layers say so for themselves, but not for a class that derives from them.
+  virtual bool takes_many_micro_batches() const { return false; }
+
  protected:
   Layer() = default;
   Layer(Layer&&) = default;

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
@@ -41,6 +42,7 @@ class Linear : public Layer {
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Linear); }
 
  private:
   friend class RowParallelLinear;
@@ -57,6 +59,7 @@ class ReLU : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(ReLU); }
 };
 
 /// x times the standard normal distribution function of x: the exact form, with erf.
@@ -64,6 +67,7 @@ class GELU : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(GELU); }
 };
 
 /// The hyperbolic tangent.
@@ -71,6 +75,7 @@ class Tanh : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Tanh); }
 };
 
 /// 1 / (1 + exp(-x)).
@@ -78,6 +83,7 @@ class Sigmoid : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Sigmoid); }
 };
 
 /// Gives the last axis mean 0 and variance 1, then scales by `weight` and shifts by `bias`, which
@@ -87,6 +93,7 @@ class LayerNorm : public Layer {
   explicit LayerNorm(std::int64_t features, float epsilon = 1e-5F);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(LayerNorm); }
 
  private:
   const Parameter& weight_;
@@ -101,6 +108,7 @@ class Dropout : public Layer {
   explicit Dropout(float probability);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Dropout); }
 
  private:
   float probability_;
@@ -125,6 +133,7 @@ class Sequential : public Layer {
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Sequential); }
 
  private:
   ConstView backward_down_to(std::size_t first, ConstView gradient, Context& context) const;
@@ -137,6 +146,7 @@ template <class Body>
 class Residual : public detail::ResidualBlock {
  public:
   explicit Residual(Body body) : ResidualBlock("body", std::move(body)) {}
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Residual); }
 };
 
 // So that Residual(Residual(f)) nests, where it would otherwise be a move.

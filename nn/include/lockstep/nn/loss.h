@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <typeinfo>
 
 #include <lockstep/nn/context.h>
 
@@ -28,6 +29,9 @@ class Loss {
                                                     const ConstView& /*target*/) const {
     return std::nullopt;
   }
+
+  /// As Layer's. A loss can say so if each row's loss and gradient depend on that row alone.
+  virtual bool takes_many_micro_batches() const { return false; }
 };
 
 /// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n].
@@ -36,6 +40,7 @@ class CrossEntropy : public Loss {
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
   std::optional<std::int64_t> count_correct(const ConstView& output,
                                             const ConstView& target) const override;
+  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(CrossEntropy); }
 };
 
 /// The mean of (output - target)^2 over a sample's elements. Both are float32 and of one shape,
@@ -43,6 +48,9 @@ class CrossEntropy : public Loss {
 class MeanSquaredError : public Loss {
  public:
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
+  bool takes_many_micro_batches() const override {
+    return typeid(*this) == typeid(MeanSquaredError);
+  }
 };
 
 }  // namespace lockstep::nn

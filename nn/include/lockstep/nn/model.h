@@ -27,6 +27,9 @@ class Model {
   /// Whether any of its layers does.
   bool communicates() const { return communicates_; }
 
+  /// Whether all of its layers do.
+  bool takes_many_micro_batches() const { return takes_many_micro_batches_; }
+
   /// The flat buffer, on one axis. Writing to it changes the parameters.
   View weights() { return weights_; }
   ConstView weights() const { return weights_; }
@@ -58,6 +61,7 @@ class Model {
   std::uint64_t layers_ = 0;
   std::int64_t length_ = 0;
   bool communicates_ = false;
+  bool takes_many_micro_batches_ = true;
   std::vector<const Parameter*> parameters_;
   Tensor weights_;
 };

@@ -4,15 +4,19 @@
 // A function that returns a Tensor allocates it. One that takes an `out` allocates nothing when its
 // arguments are packed, and returns `out`.
 //
+// Results have the same bits on every processor and GPU; docs/arithmetic.md has the rules.
+//
 // Operands are all on one device, and so is the result; only `copy`, `to` and `equal` cross. On the
 // GPU a function only queues its work, unless it gives the host a result. A bad index or value that
 // is on the GPU is therefore thrown by the next function that does.
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <vector>
 
 #include <lockstep/tensor/elementwise.h>
+#include <lockstep/tensor/math.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep {
@@ -107,5 +111,9 @@ Tensor argmax(const ConstView& x, int axis);
 
 Tensor matmul(const ConstView& a, const ConstView& b);
 View matmul(const ConstView& a, const ConstView& b, const View& out);
+
+/// What the CPU's products use: "avx512", "avx2", "neon" or "none". All give the same bits, but
+/// "none" is very slow. The variable LOCKSTEP_VECTORS can choose a narrower one.
+std::string_view vector_instructions();
 
 }  // namespace lockstep

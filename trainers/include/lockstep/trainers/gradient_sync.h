@@ -20,10 +20,11 @@ class Strategy;
 /// Float addition is not associative, so a sum depends on its order.
 enum class SumOrder : std::uint8_t {
   /// One binary tree over the micro-batches, whoever computes them. The sum has the same bits for
-  /// every group size, strategy and CPU backend.
+  /// every group size, strategy, backend and machine.
   fixed,
 
-  /// The backend's own reductions, which move less. All members still get the same bits.
+  /// The backend's own reductions, which move less. A Trainer on a GPU then also multiplies with
+  /// cuBLAS. All members still get the same bits.
   any,
 };
 
@@ -70,6 +71,16 @@ class GradientSync {
     Buffer extras;
   };
 
+  /// As Compute, for a run of micro-batches that is one node of the sum tree: `out` gets the tree's
+  /// sum of their gradients. A Model's pass with `micro_batch_ends` gives that.
+  using ComputeMany = std::function<void(const Range& micro_batches, const Buffer& out)>;
+
+  /// As Sums, but they may lie in memory that all members read.
+  struct ConstSums {
+    ConstBuffer gradient;
+    ConstBuffer extras;
+  };
+
   virtual ~GradientSync() = default;
 
   /// How many a step has, over all members.
@@ -81,6 +92,13 @@ class GradientSync {
 
   /// A collective. Calls `compute` for each of this member's micro-batches, in order.
   virtual Sums sum(const Compute& compute) = 0;
+
+  /// A faster `sum`, with the same bits. One call of `compute` is for up to `most_micro_batches`,
+  /// and on one host the sums are not copied.
+  virtual ConstSums sum_many(int most_micro_batches, const ComputeMany& compute) = 0;
+
+  /// The latest sums, which this member may now change. It copies them if it must.
+  virtual Sums writable_sums() = 0;
 
   /// `compute` may call this to say that `out` is final from element `first` to its end. That part
   /// can then travel while the rest is computed, so neither read nor write it again.

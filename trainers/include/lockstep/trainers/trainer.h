@@ -122,8 +122,8 @@ class TrainingObserver {
 
 /// Synchronous data-parallel training. In a step each member computes the gradients of its own
 /// micro-batches, a GradientSync sums them, and every member applies that sum to its own copy of
-/// the weights, or to its share of them. The weights have the same bits for any size of group. It
-/// computes on the model's device.
+/// the weights, or to its share of them. The weights have the same bits for any size of group, on
+/// any machine. It computes on the model's device.
 ///
 /// The constructor and the functions that say so are collectives. Leave their `where` to its
 /// default, which gives reports the caller's line.
@@ -186,10 +186,11 @@ class Trainer {
   void evaluate_epoch(const Dataset* test, Group::Where where);
   void judge_epoch();
   bool use_best_weights(bool wanted);
-  void compute_gradient(int micro_batch, const View& out, const View& own_loss,
+  void compute_gradient(const Range& micro_batches, const View& out, const View& own_loss,
                         const nn::BackwardProgress& progress);
   void verify_gradient();
   void check_members_agree() const;
+  void warn_of_slow_processors() const;
   Range samples_of(std::int64_t step) const;
   void review_steps_before(std::int64_t end);
   View owned_weights() const;
@@ -209,7 +210,8 @@ class Trainer {
   std::span<const std::int64_t> batch_;  ///< This step's part of it.
   std::unique_ptr<detail::Feed> feed_;
   nn::Context context_;
-  View gradient_;
+  int micro_batches_per_pass_ = 0;  ///< Chosen at the first step.
+  ConstView gradient_;
   Tensor gradient_norm_;
   std::unique_ptr<detail::LossMonitor> monitor_;
   std::int64_t steps_reviewed_ = 0;

@@ -1,5 +1,7 @@
+#include <algorithm>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <utility>
 
 #include <lockstep/base/gpu.h>
@@ -11,9 +13,24 @@
 namespace lockstep::detail::gpu {
 namespace {
 
-int as_int(std::int64_t length) {
-  if (!std::in_range<int>(length)) bad_argument("cuBLAS cannot take a length of {}", length);
-  return static_cast<int>(length);
+/// A matrix whose rows, or else its columns, are dense and `pitch` elements apart.
+struct Pitched {
+  cublasOperation_t operation;
+  int pitch;
+};
+
+template <class Float>
+std::optional<Pitched> as_pitched(const Strided<Float>& x, std::int64_t rows,
+                                  std::int64_t columns) {
+  const auto pitch_of = [](std::int64_t lines, std::int64_t apart, std::int64_t length) {
+    const std::int64_t pitch = lines == 1 ? length : apart;
+    return pitch >= length && std::in_range<int>(pitch) ? static_cast<int>(pitch) : 0;
+  };
+  if (const int pitch = pitch_of(rows, x.row_stride, columns); pitch > 0 && x.column_stride == 1)
+    return Pitched{CUBLAS_OP_N, pitch};
+  if (const int pitch = pitch_of(columns, x.column_stride, rows); pitch > 0 && x.row_stride == 1)
+    return Pitched{CUBLAS_OP_T, pitch};
+  return std::nullopt;
 }
 
 /// These variables let cuBLAS multiply in a shorter format, whatever its math mode says.
@@ -40,13 +57,13 @@ class Cublas {
   }
 
   /// cuBLAS is column-major, so it sees every matrix transposed, and is asked for out' = b' a'.
-  void gemm(int m, int n, int k, const Matrix& a, const Matrix& b, float* out, int out_pitch) {
-    const auto operation = [](const Matrix& x) { return x.transposed ? CUBLAS_OP_T : CUBLAS_OP_N; };
+  void multiply(const Product& p, const Pitched& a, const Pitched& b, const Pitched& out) {
     const float one = 1;
     const float zero = 0;
     const std::scoped_lock lock(mutex_);
-    check(api_.cublasSgemm_v2(handle_, operation(b), operation(a), n, m, k, &one, b.data,
-                              as_int(b.pitch), a.data, as_int(a.pitch), &zero, out, out_pitch),
+    check(api_.cublasSgemm_v2(handle_, b.operation, a.operation, static_cast<int>(p.n),
+                              static_cast<int>(p.m), static_cast<int>(p.k), &one, p.b.data, b.pitch,
+                              p.a.data, a.pitch, &zero, p.out.data, out.pitch),
           "cublasSgemm");
   }
 
@@ -64,11 +81,17 @@ class Cublas {
 
 }  // namespace
 
-void gemm(std::int64_t m, std::int64_t n, std::int64_t k, const Matrix& a, const Matrix& b,
-          float* out, std::int64_t out_pitch) {
+bool multiply_with_cublas(const Product& p) {
+  const auto a = as_pitched(p.a, p.m, p.k);
+  const auto b = as_pitched(p.b, p.k, p.n);
+  const auto out = as_pitched(p.out, p.m, p.n);
+  if (!a || !b || !out || out->operation != CUBLAS_OP_N ||
+      !std::in_range<int>(std::max({p.m, p.n, p.k})))
+    return false;
   use_gpu();
   static auto& cublas = *new Cublas;
-  cublas.gemm(as_int(m), as_int(n), as_int(k), a, b, out, as_int(out_pitch));
+  cublas.multiply(p, *a, *b, *out);
+  return true;
 }
 
 }  // namespace lockstep::detail::gpu

@@ -1,0 +1,72 @@
+// The matrix product, as docs/arithmetic.md defines it. reference.cc is that definition in plain
+// loops, and the kernels in cpu/ and cuda/ give the same bits.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+#include <lockstep/base/detail/kernel.h>
+
+namespace lockstep::detail {
+
+/// A chain of fused multiply-adds is at most this long, which bounds its error.
+inline constexpr std::int64_t run_length = 256;
+
+template <class Float>
+struct Strided {
+  Float* data;
+  std::int64_t row_stride;
+  std::int64_t column_stride;
+
+  LOCKSTEP_FORMULA Float& at(std::int64_t row, std::int64_t column) const {
+    return data[(row * row_stride) + (column * column_stride)];
+  }
+  Strided from(std::int64_t row, std::int64_t column) const {
+    return {&at(row, column), row_stride, column_stride};
+  }
+  Strided transposed() const { return {data, column_stride, row_stride}; }
+};
+
+using Matrix = Strided<const float>;
+
+/// out[m, n] = a[m, k] b[k, n]. No length is 0, and `out` is not read.
+///
+/// k is cut into parts, one for each micro-batch in a weight's gradient. Each part is a product of
+/// its own, and the sum tree adds them. A kernel does that with a stack: it pushes a part's value,
+/// and then replaces the top two values by their sum, `additions` times.
+struct Product {
+  static constexpr int most_parts = 8;
+  static constexpr int most_waiting = 3;  ///< Values on the stack while a part is computed.
+
+  struct Part {
+    std::int64_t end;  ///< It begins where the one before ends, and may be empty.
+    std::int64_t additions;
+  };
+
+  std::int64_t m;
+  std::int64_t n;
+  std::int64_t k;
+  Matrix a;
+  Matrix b;
+  Strided<float> out;
+  std::int64_t part_count;
+  std::array<Part, most_parts> parts;
+};
+
+/// A way to compute products on the calling thread.
+struct ProductKernel {
+  std::string_view name;
+  void (*multiply)(const Product&);
+};
+
+void multiply_plainly(const Product& product);
+
+/// Those that this processor can run, the fastest first. The last is `multiply_plainly`.
+std::span<const ProductKernel> product_kernels();
+
+/// The first of them, or the one that LOCKSTEP_VECTORS names.
+const ProductKernel& chosen_product_kernel();
+
+}  // namespace lockstep::detail
