@@ -32,7 +32,9 @@ def main() -> None:
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--rounds", type=int, default=5, help="runs of each side (default: 5)")
-    parser.add_argument("--baseline", type=Path, help="another build's trainer, to time beside this")
+    parser.add_argument(
+        "--baseline", type=Path, help="another build's trainer, to time beside this"
+    )
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part called {', '.join(sorted(unknown))}")

@@ -1,5 +1,5 @@
 // A master and two workers. Each worker has a tensor that holds its rank, and the master has zeros.
-// The master gathers, sums and broadcasts. The trainer does just this with gradients.
+// The master gathers, sums and broadcasts. The trainer does the same with gradients.
 //
 // --mistake: the master's list names one tensor three times.
 #include <iostream>

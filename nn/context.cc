@@ -11,6 +11,7 @@ namespace lockstep::nn {
 using detail::bad_argument;
 
 void Context::reset() {
+  pass_.micro_batch_ends = {};
   kept_.clear();
   blocks_used_ = 0;
   saved_.clear();
@@ -76,6 +77,7 @@ View Context::sum_rows(const ConstView& x, const View& out) {
     bad_argument("sum_rows needs shapes [rows, n] and [n], but got {} and {}", to_string(x.shape()),
                  to_string(out.shape()));
   }
+  if (pass_.any_order && pass_.micro_batch_ends.size() <= 1) return sum(x, 0, out);
   if (one_.elements() == 0 || one_.device() != out.device()) one_ = Tensor::ones({}, out.device());
   sum_outer_products(one_.view().broadcast_to({x.shape()[0], 1}), x,
                      out.reshape({1, x.shape()[1]}));

@@ -83,8 +83,9 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
   }
   if (!pass.micro_batch_ends.empty()) check_micro_batches(*this, pass.micro_batch_ends, input);
   context.device_ = device();
-  context.pass_ = pass;
+  const Pass given = pass;  // It may be the Context's own, which a reset changes.
   context.reset();
+  context.pass_ = given;
   const ConstView output = root_->forward(packed(input, context), context);
   context.output_shape_ = output.shape();
   context.awaits_backward_of_ = root_.get();

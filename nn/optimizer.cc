@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -41,7 +42,8 @@ struct AdamWUpdate {
   LOCKSTEP_FORMULA void operator()(float& weight, float gradient, float& mean,
                                    float& square) const {
     mean = flushed(mean + mean_rate * (gradient - mean));
-    square = flushed(square + square_rate * (gradient * gradient - square));
+    // It divides, so it is kept from fading by a floor. At 0, the step could be huge.
+    square = std::max(square + square_rate * (gradient * gradient - square), 0x1p-100F);
     weight = flushed(shrink * weight -
                      step_size * mean / (std::sqrt(square) * square_correction + epsilon));
   }

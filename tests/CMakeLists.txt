@@ -155,6 +155,9 @@ lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
 add_subdirectory(digests)
 add_subdirectory(docs)
 add_subdirectory(fuzz)
+add_test(NAME HeadersWithoutRtti COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fno-rtti -fsyntax-only -x c++
+  "-I$<JOIN:$<TARGET_PROPERTY:lockstep_trainers,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
+  ${PROJECT_SOURCE_DIR}/trainers/include/lockstep/lockstep.h COMMAND_EXPAND_LISTS)
 add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering_test.sh ${PROJECT_SOURCE_DIR})
 
 add_test(NAME Package.mpi_without_headers

@@ -19,6 +19,7 @@ class Subset : public Dataset {
   Device device() const override { return all_.device(); }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;
+  bool takes_many_micro_batches() const override { return all_.takes_many_micro_batches(); }
 
  private:
   const Dataset& all_;

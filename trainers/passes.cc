@@ -10,7 +10,7 @@ int micro_batches_per_pass(const Trainer& trainer, std::int64_t rows) {
   constexpr std::size_t most_bytes = std::size_t{32} << 20;
   const nn::Model& model = trainer.model();
   if (!model.takes_many_micro_batches() || !trainer.loss().takes_many_micro_batches() ||
-      trainer.options().sum_order == SumOrder::any)
+      !trainer.data().takes_many_micro_batches() || trainer.options().sum_order == SumOrder::any)
     return 1;
 
   const Tensor sample = Tensor::zeros(trainer.data().input_shape().with_leading(1), model.device());

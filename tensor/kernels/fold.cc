@@ -31,7 +31,7 @@ struct FoldPass {
   bool takes_root;
 
   LOCKSTEP_FORMULA static float combine(float a, float b) {
-    if (Kind == Fold::min || Kind == Fold::max) return extreme_of < Kind == Fold::max > (a, b);
+    if (Kind == Fold::min || Kind == Fold::max) return extreme_of<(Kind == Fold::max)>(a, b);
     return a + b;
   }
 

@@ -64,5 +64,28 @@ TEST(Clipping, ScalesOnlyALargeGradientAndReturnsItsNorm) {
   EXPECT_THAT(values_of(gradient), near({0.6, 0.8}, 1e-6));
 }
 
+TEST(Optimizers, NothingFadesIntoSubnormalNumbers) {
+  nn::SGD sgd({.momentum = 0.5, .weight_decay = 0.5});
+  nn::AdamW adam({.beta1 = 0.5, .beta2 = 0.5, .weight_decay = 1});
+  for (nn::Optimizer* optimizer : std::array<nn::Optimizer*, 2>{&sgd, &adam}) {
+    Tensor weight = Tensor::ones({1});
+    for (int step = 0; step < 400; ++step) {
+      optimizer->step(weight, Tensor::full({1}, step == 0 ? 1 : 0), 0.5);
+      ASSERT_NE(std::fpclassify(weight.at({0})), FP_SUBNORMAL) << step;
+      for (const auto& [name, state] : optimizer->state(weight))
+        ASSERT_NE(std::fpclassify(state.at({0})), FP_SUBNORMAL) << name << " at " << step;
+    }
+    EXPECT_LT(std::abs(weight.at({0})), 1e-29);
+  }
+}
+
+TEST(Optimizers, ATinyGradientNeverMakesAdamWTakeAHugeStep) {
+  for (const double gradient : {0.0, 1e-25, 1e-14, 1e-10}) {
+    Tensor weight = Tensor::zeros({1});
+    nn::AdamW({.epsilon = 0}).step(weight, Tensor::full({1}, gradient), 0.001);
+    EXPECT_LE(std::abs(weight.at({0})), 0.00101) << gradient;
+  }
+}
+
 }  // namespace
 }  // namespace lockstep::testing

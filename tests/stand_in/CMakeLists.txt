@@ -13,6 +13,8 @@ lockstep_configure(stand_in_kernels)
 target_link_libraries(stand_in_kernels
   PRIVATE lockstep::lockstep lockstep_cuda_headers lockstep_random123)
 target_compile_options(stand_in_kernels PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels.h)
+# GCC takes a source that a unit includes for a header, and so warns of a coroutine's private types.
+target_compile_options(stand_in_kernels PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # Without the instruction, every fused multiply-add would be a call to the C library.
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(stand_in_kernels PRIVATE -march=native)

@@ -59,6 +59,7 @@ inline std::vector<ProductCase> product_cases() {
     cases.push_back(one);
   }
   cases.push_back({7, 2500, 20, {300, 600, 900, 1200, 1500, 1800, 2100, 2500}});  // A full stack.
+  cases.push_back({5, 4200, 20, {4200}, 22});
   return cases;
 }
 

@@ -33,6 +33,9 @@ struct OwnLinear : nn::Linear {
   using Linear::Linear;
 };
 struct OwnLoss : nn::MeanSquaredError {};
+struct OwnData : TensorDataset {
+  using TensorDataset::TensorDataset;
+};
 
 struct Passes {
   std::vector<std::int64_t> rows;
@@ -40,12 +43,12 @@ struct Passes {
 };
 
 /// One step, on samples of `rows_each` rows.
-template <class First = nn::Linear, class Loss = nn::MeanSquaredError>
+template <class First = nn::Linear, class Loss = nn::MeanSquaredError, class Data = TensorDataset>
 Passes passes_of(const Group& group, const TrainerOptions& options, bool takes_many,
                  std::int64_t rows_each = 3) {
   Passes passes;
-  const TensorDataset data(random_tensor({options.batch_size, rows_each, 2}, 1),
-                           random_tensor({options.batch_size, rows_each, 1}, 2));
+  const Data data(random_tensor({options.batch_size, rows_each, 2}, 1),
+                  random_tensor({options.batch_size, rows_each, 1}, 2));
   nn::Model model(nn::Sequential(First(2, 64), nn::LayerNorm(64), nn::Dropout(0.1F),
                                  nn::Residual(nn::GELU()), RowCounter(passes.rows, takes_many),
                                  nn::Linear(64, 1)));
@@ -69,12 +72,14 @@ LOCKSTEP_TEST(Passes, HowManyMicroBatchesShareOneChangesNoBit, 3) {
   }
 }
 
-LOCKSTEP_TEST(Passes, OnlyLayersAndLossesThatSaySoShareOne, 1) {
+LOCKSTEP_TEST(Passes, OnlyLayersLossesAndDataThatSaySoShareOne, 1) {
   const TrainerOptions options{.batch_size = 12, .micro_batches = 3};
   EXPECT_THAT(passes_of(world, options, true).rows, ElementsAre(12));
   EXPECT_THAT(passes_of(world, options, false).rows, ElementsAre(4, 4, 4));
   EXPECT_THAT(passes_of<OwnLinear>(world, options, true).rows, ElementsAre(4, 4, 4));
   EXPECT_THAT((passes_of<nn::Linear, OwnLoss>(world, options, true).rows), ElementsAre(4, 4, 4));
+  EXPECT_THAT((passes_of<nn::Linear, nn::MeanSquaredError, OwnData>(world, options, true).rows),
+              ElementsAre(4, 4, 4));
 }
 
 LOCKSTEP_TEST(Passes, MoreMicroBatchesStillMeanLessMemory, 1) {
@@ -150,6 +155,25 @@ TEST(SharedSums, AMemberMayChangeItsSumsAndRunAheadOfTheOthers) {
         }
       },
       {.job = {.backend = "shm"}});
+}
+
+TEST(SharedSums, AStepPairsWithNeitherAnotherSyncNorABarrier) {
+  for (const std::string& strategy : sync_strategies()) {
+    for (const bool is_barrier : {false, true}) {
+      const JobOutcome outcome =
+          run_job(2,
+                  [&](Group& world) {
+                    const std::array syncs{make_gradient_sync(world, 900, {.strategy = strategy}),
+                                           make_gradient_sync(world, 900, {.strategy = strategy})};
+                    for (const auto& sync : syncs) sync->sum_many(8, fill_with_count);
+                    if (is_barrier && world.rank() == 0) world.barrier();
+                    syncs.at(is_barrier ? 0 : world.rank())->sum_many(8, fill_with_count);
+                  },
+                  {.job = {.backend = "shm"}});
+      EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch,
+                           {is_barrier ? "barrier" : "different gradient syncs"}));
+    }
+  }
 }
 
 TEST(SharedSums, MembersThatDifferInTheirLengthsAreStillToldSo) {

@@ -328,7 +328,8 @@ TEST_F(Resume, ACheckpointOfFormatOneStillOpens) {
       "--data " + sample("plants.csv") +
       " --hidden 8 --dropout 0.1 --optimizer adamw --lr 0.02 --batch-size 32 --epochs 10 ";
   const ProgramResult resumed = trainer(flags + "--json --resume --out " + path("run"));
-  EXPECT_TRUE(says(resumed.err, {"resuming after step 23", "an older arithmetic", "digest will differ"}));
+  EXPECT_TRUE(
+      says(resumed.err, {"resuming after step 23", "an older arithmetic", "digest will differ"}));
   EXPECT_NEAR(json::parse(resumed.out).at("test_loss"), result_of(flags).at("test_loss"), 1e-5);
 }
 

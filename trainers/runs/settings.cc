@@ -85,9 +85,16 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
   const auto counts_in = [](const std::string& data) { return data.substr(0, data.find(',')); };
   for (const auto& [name, value] : now) {
     const std::string before = then.contains(name) ? then.at(name) : "not given";
-    if (before == value || name == "--device") continue;  // All devices give the same bits.
-    if (name == "--patience" && then.contains(name) &&
-        parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
+    if (before == value) continue;
+    if (name == "--device") {
+      if (now.at("--sum-order") == "any") {
+        warnings.push_back(
+            fmt::format("the run began on {} and goes on on {}, so under --sum-order any its "
+                        "digest will be another",
+                        before, value));
+      }
+    } else if (name == "--patience" && then.contains(name) &&
+               parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
       continue;  // The run then ends as if it had always had that patience.
     } else if (name == "--epochs" &&
                parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {

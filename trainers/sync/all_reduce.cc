@@ -48,7 +48,7 @@ class AllReduce : public Strategy {
       if (!bucket.slice_sum) continue;
       bucket.slice_sum->add_up();
       slots_->are_shared()
-          ? group.barrier()
+          ? slots_->wait_for_all()
           : group.all_gatherv(bucket.slices.part(group.rank(), group.size()), bucket.slices);
     }
   }

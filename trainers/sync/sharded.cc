@@ -58,7 +58,7 @@ class Sharded : public Strategy {
       copy(reduced_, padded.slice(0, first, first + reduced_.elements()));
     }
     if (slots_->are_shared()) {
-      plan_.group.barrier();  // All can now read the extras, and nobody reads a slot any more.
+      slots_->wait_for_all();  // All can now read the extras, and nobody reads a slot any more.
     } else if (plan_.extras > 0) {
       all_gather_in_place(everyones_extras_);
     }

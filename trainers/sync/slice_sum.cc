@@ -4,12 +4,12 @@
 
 namespace lockstep::detail {
 
-SliceSum::SliceSum(const SyncPlan& plan, const Slots& slots, const Range& range)
-    : group_(plan.group), is_in_place_(slots.are_shared()) {
+SliceSum::SliceSum(const SyncPlan& plan, Slots& slots, const Range& range)
+    : group_(plan.group), slots_(&slots) {
   const int rank = group_.rank();
   const int size = group_.size();
   const std::vector<Range> slices = cut_into_slices(range, size);
-  const auto must_send = [&](int member) { return member != rank && !is_in_place_; };
+  const auto must_send = [&](int member) { return member != rank && !slots.are_shared(); };
   std::vector<std::vector<Range>> nodes(size);
   std::int64_t incoming = 0;
   for (int member = 0; member < size; ++member) {
@@ -34,13 +34,13 @@ SliceSum::SliceSum(const SyncPlan& plan, const Slots& slots, const Range& range)
       terms.push_back({nodes[member][i], term});
       if (member != rank) in[member] = term;
     }
-    if (!is_in_place_) rounds_.push_back({out, in});
+    if (!slots.are_shared()) rounds_.push_back({out, in});
   }
   additions_ = plan_additions({0, plan.micro_batches}, terms, part_of(slots.total(), slices[rank]));
 }
 
 void SliceSum::exchange() const {
-  if (is_in_place_) group_.barrier();
+  if (slots_->are_shared()) slots_->wait_for_all();
   for (const Round& round : rounds_) group_.all_to_allv(round.out, round.in);
 }
 

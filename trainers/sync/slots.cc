@@ -10,11 +10,10 @@
 #include "base/os/process.h"
 
 namespace lockstep::detail {
-namespace {
 
 /// A collective. Gives all members one piece of memory that starts as zeros. If the system refuses
-/// any of them, as under `ulimit -f`, all get null and must send their gradients.
-std::shared_ptr<void> share_memory_among(const SyncPlan& plan, std::size_t bytes) {
+/// any of them, as under `ulimit -f`, none gets it, and they must send their gradients.
+void Slots::share(const SyncPlan& plan, std::size_t bytes) {
   const Group& group = plan.group;
   const std::string options = fingerprint(
       fmt::format("{} {} {} {}", plan.strategy, plan.length, plan.extras, plan.micro_batches));
@@ -22,7 +21,9 @@ std::shared_ptr<void> share_memory_among(const SyncPlan& plan, std::size_t bytes
   group.all_gather(std::string(everyones.front()), everyones);
   // Members that differ in their options will be told so by the first collective that sends.
   if (!std::ranges::all_of(everyones, [&](const auto& one) { return one.starts_with(options); }))
-    return nullptr;
+    return;
+  id_ = static_cast<std::int64_t>(std::stoull(fingerprint(everyones.front()), nullptr, 16));
+  everyones_ids_.resize(group.size());
 
   int refusals = 0;
   const auto attempt = [&](const auto& action) {
@@ -40,12 +41,20 @@ std::shared_ptr<void> share_memory_among(const SyncPlan& plan, std::size_t bytes
     mapping = map_shared_memory(memory, bytes);
   });
   group.all_reduce(refusals);
-  return refusals == 0 ? mapping : nullptr;
+  if (refusals == 0) mapping_ = mapping;
 }
 
-}  // namespace
+// A plain barrier would pair with any other, and a member would then read a half-written slot.
+void Slots::wait_for_all() {
+  group_.all_gather(id_, everyones_ids_);
+  if (std::ranges::count(everyones_ids_, id_) == group_.size()) return;
+  throw Error(ErrorKind::mismatch,
+              "ranks are in steps of different gradient syncs. Call each sync's sum in the same "
+              "order on every rank.");
+}
 
-Slots::Slots(const SyncPlan& plan) : length_(plan.whole().end), rows_(plan.group.size()) {
+Slots::Slots(const SyncPlan& plan)
+    : group_(plan.group), length_(plan.whole().end), rows_(plan.group.size()) {
   const int size = plan.group.size();
   const int rank = plan.group.rank();
   // Whole blocks, so that every slot is aligned alike.
@@ -57,7 +66,7 @@ Slots::Slots(const SyncPlan& plan) : length_(plan.whole().end), rows_(plan.group
   const Shape shape{starts.back() + 1, padded_length};
   if (size > 1 && length_ > 0 && plan.group.backend() == "shm" && plan.device == Device::cpu &&
       plan.order == SumOrder::fixed)
-    mapping_ = share_memory_among(plan, shape.elements() * sizeof(float));
+    share(plan, shape.elements() * sizeof(float));
   if (mapping_) {
     const View all(mapping_.get(), DType::float32, Layout(shape));
     for (int member = 0; member < size; ++member)

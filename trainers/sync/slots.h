@@ -18,6 +18,10 @@ class Slots {
 
   bool are_shared() const { return mapping_ != nullptr; }
 
+  /// A collective, for shared slots. It is a barrier that also makes sure that every member is in a
+  /// step of this same sync.
+  void wait_for_all();
+
   /// As rows, with their padding. Another member's can be had only if they are shared.
   View padded(int member) const { return rows_.at(member); }
   View slot(int member, std::int64_t index) const {
@@ -29,7 +33,12 @@ class Slots {
   View total() const { return total_; }
 
  private:
+  void share(const SyncPlan& plan, std::size_t bytes);
+
+  Group group_;
   std::int64_t length_;
+  std::int64_t id_ = 0;  ///< Of the shared memory, and the same on all members.
+  std::vector<std::int64_t> everyones_ids_;
   Tensor own_;
   std::shared_ptr<void> mapping_;
   std::vector<View> rows_;  ///< By member.

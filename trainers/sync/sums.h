@@ -50,7 +50,7 @@ class LocalSums {
 /// sends (n-1)/n of the range, as in a ring.
 class SliceSum {
  public:
-  SliceSum(const SyncPlan& plan, const Slots& slots, const Range& range);
+  SliceSum(const SyncPlan& plan, Slots& slots, const Range& range);
 
   /// A collective, once the local sums are final within the range. If the slots are shared, it only
   /// waits for all members, and there is no asynchronous form.
@@ -68,7 +68,7 @@ class SliceSum {
   };
 
   Group group_;
-  bool is_in_place_;
+  Slots* slots_;
   Tensor inbox_;
   std::vector<Round> rounds_;
   std::vector<Addition> additions_;

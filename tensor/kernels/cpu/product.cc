@@ -210,10 +210,31 @@ int64_t cost_of(const Product& p) {
 }
 
 // The transpose, b' a', has the same bits. It is cheaper for a few samples and a large weight.
-void multiply(const Product& p) {
+void multiply_the_cheaper_way(const Product& p) {
   const Product transposed{
       p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out.transposed(), p.part_count, p.parts};
   multiply_by_panels(cost_of(transposed) < cost_of(p) ? transposed : p);
+}
+
+void multiply(const Product& p) {
+  if (p.k <= 16 * run_length || p.part_count > 1) return multiply_the_cheaper_way(p);
+  // A panel of so long a k would outgrow the cache, so each run is a product of its own.
+  thread_local Scratch scratch;
+  const Strided<float> value{room_in(scratch, p.m * p.n), p.n, 1};
+  for (int64_t k = 0; k < p.k; k += run_length) {
+    const int64_t length = std::min(run_length, p.k - k);
+    multiply_the_cheaper_way({p.m,
+                              p.n,
+                              length,
+                              p.a.from(0, k),
+                              p.b.from(k, 0),
+                              k == 0 ? p.out : value,
+                              1,
+                              {{{length, 0}}}});
+    for (int64_t i = 0; i < p.m && k > 0; ++i) {
+      for (int64_t j = 0; j < p.n; ++j) p.out.at(i, j) += value.at(i, j);
+    }
+  }
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 
+#include <lockstep/base/detail/exactly.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep {
@@ -28,6 +29,10 @@ class Dataset {
   /// Writes sample `indices[i]` to row i of `inputs` and of `targets`.
   virtual void fetch(std::span<const std::int64_t> indices, const View& inputs,
                      const View& targets) const = 0;
+
+  /// Whether one `fetch` may be for several micro-batches, which lets them share a pass. A data set
+  /// can say so if a row does not depend on which others are fetched with it.
+  virtual bool takes_many_micro_batches() const { return false; }
 };
 
 /// Samples that are the rows of two tensors. They are converted as they are fetched, so that bytes
@@ -49,6 +54,7 @@ class TensorDataset : public Dataset {
   Device device() const override { return inputs_.device(); }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
   /// Moves the samples to the GPU if they take at most half of its free memory, and returns whether
   /// they are there. Call it before making a Trainer.

@@ -3,10 +3,10 @@
 
 #include <cstdint>
 #include <string>
-#include <typeinfo>
 #include <utility>
 #include <vector>
 
+#include <lockstep/base/detail/exactly.h>
 #include <lockstep/nn/layer.h>
 
 namespace lockstep::detail {
@@ -42,7 +42,7 @@ class Linear : public Layer {
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Linear); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   friend class RowParallelLinear;
@@ -59,7 +59,7 @@ class ReLU : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(ReLU); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// x times the standard normal distribution function of x: the exact form, with erf.
@@ -67,7 +67,7 @@ class GELU : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(GELU); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// The hyperbolic tangent.
@@ -75,7 +75,7 @@ class Tanh : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Tanh); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// 1 / (1 + exp(-x)).
@@ -83,7 +83,7 @@ class Sigmoid : public Layer {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Sigmoid); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// Gives the last axis mean 0 and variance 1, then scales by `weight` and shifts by `bias`, which
@@ -93,7 +93,7 @@ class LayerNorm : public Layer {
   explicit LayerNorm(std::int64_t features, float epsilon = 1e-5F);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(LayerNorm); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   const Parameter& weight_;
@@ -108,7 +108,7 @@ class Dropout : public Layer {
   explicit Dropout(float probability);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Dropout); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   float probability_;
@@ -133,7 +133,7 @@ class Sequential : public Layer {
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Sequential); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   ConstView backward_down_to(std::size_t first, ConstView gradient, Context& context) const;
@@ -146,7 +146,7 @@ template <class Body>
 class Residual : public detail::ResidualBlock {
  public:
   explicit Residual(Body body) : ResidualBlock("body", std::move(body)) {}
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(Residual); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 // So that Residual(Residual(f)) nests, where it would otherwise be a move.

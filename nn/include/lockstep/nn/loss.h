@@ -2,8 +2,8 @@
 
 #include <cstdint>
 #include <optional>
-#include <typeinfo>
 
+#include <lockstep/base/detail/exactly.h>
 #include <lockstep/nn/context.h>
 
 namespace lockstep::nn {
@@ -40,7 +40,7 @@ class CrossEntropy : public Loss {
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
   std::optional<std::int64_t> count_correct(const ConstView& output,
                                             const ConstView& target) const override;
-  bool takes_many_micro_batches() const override { return typeid(*this) == typeid(CrossEntropy); }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// The mean of (output - target)^2 over a sample's elements. Both are float32 and of one shape,
@@ -48,9 +48,7 @@ class CrossEntropy : public Loss {
 class MeanSquaredError : public Loss {
  public:
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
-  bool takes_many_micro_batches() const override {
-    return typeid(*this) == typeid(MeanSquaredError);
-  }
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 }  // namespace lockstep::nn
