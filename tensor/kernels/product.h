@@ -31,7 +31,7 @@ struct Strided {
 
 using Matrix = Strided<const float>;
 
-/// out[m, n] = a[m, k] b[k, n]. No length is 0, and `out` is not read.
+/// out[m, n] = a[m, k] b[k, n]. No length is 0, and what `out` held is ignored.
 ///
 /// k is cut into parts, one for each micro-batch in a weight's gradient. Each part is a product of
 /// its own, and the sum tree adds them. A kernel does that with a stack: it pushes a part's value,

@@ -73,9 +73,9 @@ std::string functions_and_reductions(Device device) {
   const Tensor x = normal_numbers({300, 70}, device) * 20;
   const Tensor subnormal = x * 0x1p-135F;
   std::string hashes;
-  for (const ConstView& result : std::initializer_list<ConstView>{
-           x, exp(x), log(abs(x)), log(abs(subnormal)), tanh(x / 9), sqrt(abs(x)), sum(x, 0),
-           mean(x, 1), sum(x.reshape({21000}), 0), matmul(subnormal.transpose(), x)}) {
+  for (const Tensor& result :
+       {x.clone(), exp(x), log(abs(x)), log(abs(subnormal)), tanh(x / 9), sqrt(abs(x)), sum(x, 0),
+        mean(x, 1), sum(x.reshape({21000}), 0), matmul(subnormal.transpose(), x)}) {
     hashes += fingerprint(result);
   }
   return fingerprint(hashes + fingerprint(norm(x)));

@@ -116,11 +116,11 @@ TEST_F(PackedCheck, TheFullCheckHasEveryOtherTestAndComesInParts) {
     EXPECT_NE(is_in_short, occurrences(full_plan, " " + test + " ") == 1) << test;
   }
 
-  const ProgramResult first = check({"--full", "--only", "Tensors.R*", "--limit", "1"});
+  const ProgramResult first = check({"--full", "--only", "Tensors.A*", "--limit", "1"});
   EXPECT_EQ(first.status, 3);
-  ASSERT_TRUE(says(first.out, {"Tensors.RowsAre", "1 passed", "For the other 2, run:"}));
+  ASSERT_TRUE(says(first.out, {"Tensors.ArraysOf", "1 passed", "For the other 3, run:"}));
   const ProgramResult second = Program({"bash", "-c", lines_of(first.out).back()}).wait();
-  EXPECT_TRUE(says(second.out, {"Tensors.ReductionsAlong", "1 passed", "For the other 1, run:"}));
+  EXPECT_TRUE(says(second.out, {"Tensors.ACopyCrosses", "1 passed", "For the other 2, run:"}));
 }
 
 TEST_F(PackedCheck, TheRealArchiveBringsItsLibrariesAndSaysWhenThereIsNoGpu) {

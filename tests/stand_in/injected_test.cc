@@ -31,7 +31,8 @@ TEST(Missing, EachPartIsNamedWithWhatToRunInstead) {
       is_refusal(trainer_without("", nccl, "-1"), {"CUDA_VISIBLE_DEVICES='-1' leaves no GPU"}));
   EXPECT_TRUE(is_refusal(trainer_without("libnccl", nccl),
                          {"NCCL cannot be loaded", "--backend gloo --device cuda"}));
-  const ProgramResult no_cublas = trainer_without("libcublas", nccl);
+  const ProgramResult no_cublas = trainer_without("libcublas", nccl + " --sum-order any");
+  EXPECT_EQ(trainer_without("libcublas", nccl).status, 0);
   EXPECT_EQ(no_cublas.status, 2);
   EXPECT_EQ(occurrences(no_cublas.err, "cuBLAS cannot be loaded"), 1) << no_cublas.err;
 }

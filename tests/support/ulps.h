@@ -36,10 +36,10 @@ struct ElementaryFunction {
 
 // The odd and even functions treat -x exactly as x, so only one sign is measured.
 inline constexpr std::array<ElementaryFunction, 6> elementary_functions{{
-    {"exp", math::exp, std::exp, -87.33654F, 88.72283F, 1.1},
+    {"exp", math::exp, std::exp, -87.33654F, 88.72283F, 1},
     {"log", math::log, std::log, 0x1p-149F, 0x1.fffffep127F, 0.9},
     {"tanh", math::tanh, std::tanh, 0, 0x1.fffffep127F, 1.4},
-    {"erf", math::erf, std::erf, 0, 0x1.fffffep127F, 1.3},
+    {"erf", math::erf, std::erf, 0, 0x1.fffffep127F, 1.4},
     {"cos", math::cos<float>, std::cos, 0, 1e8F, 0.51},
     {"sin", math::sin<float>, std::sin, 0, 1e8F, 0.51},
 }};

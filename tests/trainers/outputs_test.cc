@@ -146,7 +146,7 @@ TEST_F(Outputs, TheTraceHasThreeLanesForEachRank) {
 
 TEST_F(Outputs, AnyProgramCanBeTracedAndALongTraceIsBounded) {
   const ProgramResult result =
-      Program(trainer_command("--world-size 2 --hidden none --batch-size 8 --epochs 6"),
+      Program(trainer_command("--world-size 2 --hidden none --batch-size 8 --epochs 8"),
               {{"LOCKSTEP_TRACE", path("t.json")}})
           .wait(Seconds(280));  // Under a sanitizer it takes over a minute.
   ASSERT_EQ(result.status, 0) << result.err;

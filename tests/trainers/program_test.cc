@@ -52,7 +52,7 @@ TEST(TrainerProgram, WithoutVectorsItWarnsOnceAndHasTheSameDigest) {
   const ProgramResult fast = trainer(flags);
   const ProgramResult slow = Program(trainer_command(flags), {{"LOCKSTEP_VECTORS", "none"}}).wait();
   EXPECT_EQ(slow.out, fast.out);
-  EXPECT_EQ(occurrences(slow.err, "ranks 0, 1, 2 cannot use"), 1) << slow.err;
+  EXPECT_EQ(occurrences(slow.err, "ranks 0-2 cannot use"), 1) << slow.err;
   EXPECT_TRUE(is_refusal(Program(trainer_command(flags), {{"LOCKSTEP_VECTORS", "mmx"}}).wait(),
                          {"LOCKSTEP_VECTORS is 'mmx'", "none"}));
 }

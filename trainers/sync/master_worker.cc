@@ -25,10 +25,11 @@ class MasterWorker : public Strategy {
 
   // In shared memory nothing has to move. A member only waits until what it will read is written.
   void gather() {
-    slots_->are_shared() ? slots_->wait_for_all() : plan_.group.gatherv(sent_, received_, master);
+    slots_->are_shared() ? slots_->root_waits_for_all(master)
+                         : plan_.group.gatherv(sent_, received_, master);
   }
   void broadcast() {
-    slots_->are_shared() ? slots_->wait_for_all() : plan_.group.broadcast(total(), master);
+    slots_->are_shared() ? slots_->all_wait_for(master) : plan_.group.broadcast(total(), master);
   }
 
   /// The master makes room for the workers' nodes, and plans the top of the tree above them.

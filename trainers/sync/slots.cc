@@ -23,7 +23,7 @@ void Slots::share(const SyncPlan& plan, std::size_t bytes) {
   if (!std::ranges::all_of(everyones, [&](const auto& one) { return one.starts_with(options); }))
     return;
   id_ = static_cast<std::int64_t>(std::stoull(fingerprint(everyones.front()), nullptr, 16));
-  everyones_ids_.resize(group.size());
+  everyones_ids_.assign(group.size(), id_);
 
   int refusals = 0;
   const auto attempt = [&](const auto& action) {
@@ -44,9 +44,22 @@ void Slots::share(const SyncPlan& plan, std::size_t bytes) {
   if (refusals == 0) mapping_ = mapping;
 }
 
-// A plain barrier would pair with any other, and a member would then read a half-written slot.
 void Slots::wait_for_all() {
   group_.all_gather(id_, everyones_ids_);
+  check_ids();
+}
+
+void Slots::root_waits_for_all(int root) {
+  group_.gatherv(id_, everyones_ids_, root);
+  check_ids();
+}
+
+void Slots::all_wait_for(int root) {
+  group_.broadcast(everyones_ids_[root], root);
+  check_ids();
+}
+
+void Slots::check_ids() const {
   if (std::ranges::count(everyones_ids_, id_) == group_.size()) return;
   throw Error(ErrorKind::mismatch,
               "ranks are in steps of different gradient syncs. Call each sync's sum in the same "

@@ -18,9 +18,11 @@ class Slots {
 
   bool are_shared() const { return mapping_ != nullptr; }
 
-  /// A collective, for shared slots. It is a barrier that also makes sure that every member is in a
-  /// step of this same sync.
+  /// Collectives for shared slots, which return once all members, or the root, have written. In
+  /// place of gradients they move the memory's id, so that they pair with no other sync's.
   void wait_for_all();
+  void root_waits_for_all(int root);
+  void all_wait_for(int root);
 
   /// As rows, with their padding. Another member's can be had only if they are shared.
   View padded(int member) const { return rows_.at(member); }
@@ -34,6 +36,7 @@ class Slots {
 
  private:
   void share(const SyncPlan& plan, std::size_t bytes);
+  void check_ids() const;
 
   Group group_;
   std::int64_t length_;

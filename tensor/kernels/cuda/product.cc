@@ -93,22 +93,15 @@ struct Square {
     }
   }
 
-  LOCKSTEP_FORMULA Square after(const float* a, const float* b, int thread) const {
-    Square next;
-    for (int i = 0; i < T::span; ++i) {
-      for (int j = 0; j < T::span; ++j)
-        next.at[i][j] = std::fma(a[T::row(thread, i)], b[T::column(thread, j)], at[i][j]);
-    }
-    return next;
-  }
-
   /// Goes on with each element's chain. Zeros cannot pad a short slice: they would turn -0 into 0.
   LOCKSTEP_FORMULA void extend(const T::Slice& a, const T::Slice& b, int length, int thread) {
     Square sums = *this;
-    if (length == T::depth) {
-      for (int k = 0; k < T::depth; ++k) sums = sums.after(a[k], b[k], thread);
-    } else {
-      for (int k = 0; k < length; ++k) sums = sums.after(a[k], b[k], thread);
+    for (int k = 0; k < length; ++k) {
+      for (int i = 0; i < T::span; ++i) {
+        for (int j = 0; j < T::span; ++j)
+          sums.at[i][j] =
+              std::fma(a[k][T::row(thread, i)], b[k][T::column(thread, j)], sums.at[i][j]);
+      }
     }
     *this = sums;
   }
@@ -141,20 +134,22 @@ __global__ void __launch_bounds__(T::threads)
     const int64_t end = p.parts[part].end;
     from_a.fetch(k, slice_length<T>(k, end));
     from_b.fetch(k, slice_length<T>(k, end));
-    for (Square<T> run; k < end;) {
-      const int length = slice_length<T>(k, end);
-      k += length;
-      from_a.store(a);
-      from_b.store(b);
-      __syncthreads();  // The slices are whole.
-      from_a.fetch(k, slice_length<T>(k, end));
-      from_b.fetch(k, slice_length<T>(k, end));
-      run.extend(a, b, length, thread);
-      __syncthreads();  // Nobody reads them any more.
-      if (k < end && (k - begin) % run_length != 0) continue;
-      if (k - begin > run_length) run.add(total);
+    while (k < end) {
+      const bool is_first_run = k == begin;
+      Square<T> run;
+      for (int slice = 0; slice < run_length / T::depth && k < end; ++slice) {
+        const int length = slice_length<T>(k, end);
+        k += length;
+        from_a.store(a);
+        from_b.store(b);
+        __syncthreads();  // The slices are whole.
+        from_a.fetch(k, slice_length<T>(k, end));
+        from_b.fetch(k, slice_length<T>(k, end));
+        run.extend(a, b, length, thread);
+        __syncthreads();  // Nobody reads them any more.
+      }
+      if (!is_first_run) run.add(total);
       total = run;
-      run = {};
     }
     if constexpr (T::waiting > 0) {
       for (int64_t left = p.parts[part].additions; left > 0; --left) {

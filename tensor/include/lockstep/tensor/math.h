@@ -63,7 +63,7 @@ LOCKSTEP_INLINE_FORMULA double shifted_cosine(double x, std::uint64_t quarter_tu
 
 namespace math {
 
-/// Within 1.1 ulp. It is 0 where the result would be subnormal, since processors are slow on those.
+/// Within 1 ulp. It is 0 where the result would be subnormal, since processors are slow on those.
 LOCKSTEP_INLINE_FORMULA float exp(float x) {
   using namespace detail;
   constexpr float lowest = -87.33654F;
@@ -113,7 +113,7 @@ LOCKSTEP_INLINE_FORMULA float tanh(float x) {
   return with_sign_of(x, a < 0.625F ? near_zero : further);
 }
 
-/// The error function, within 1.3 ulp.
+/// The error function, within 1.4 ulp.
 LOCKSTEP_INLINE_FORMULA float erf(float x) {
   using namespace detail;
   const float a = magnitude_of(x);
