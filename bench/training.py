@@ -57,8 +57,8 @@ class Task:
         ours: dict[str, Callable[[], float]] = {}
         for name, flags in jobs.items():
             ours[name] = partial(self.lockstep, ranks, *flags)
-            if self.setup.baseline:
-                ours[BASELINE + name] = partial(ours[name], trainer=self.setup.baseline)
+            if baseline := self.setup.baseline:
+                ours[BASELINE + name] = partial(self.lockstep, ranks, *flags, trainer=baseline)
         peers: dict[str, Callable[[], float]] = {}
         if HAS_PYTORCH:
             peers["PyTorch DDP"] = partial(self.pytorch, ranks, 1)

@@ -90,7 +90,7 @@ std::vector<PinnedDigest> small_digests(Device device) {
   const nn::CrossEntropy cross_entropy;
   const nn::MeanSquaredError squared_error;
   const nn::Schedule cosine{0.01, nn::Schedule::Decay::cosine, 3};
-  return {{"functions and reductions", "c480d35346e6368c", functions_and_reductions(device)},
+  return {{"functions and reductions", "61bd049fd5fbe517", functions_and_reductions(device)},
           {"cross-entropy, SGD with momentum and decay, clipping", "b87c0bc4f11172c3",
            train(every_layer(device), cross_entropy, nn::SGD({0.9, 0.01}), classes,
                  {61, 8, 2, {0.1}, 0.05F})},
