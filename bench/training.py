@@ -20,15 +20,15 @@ from common import (
 )
 
 SYNCS = ("master-worker", "all-reduce", "sharded")
-EPOCHS = 3
 BASELINE = "baseline: "
 
 
 class Task:
-    def __init__(self, setup: Setup, hidden: str, batch_size: int) -> None:
+    def __init__(self, setup: Setup, hidden: str, batch_size: int, epochs: int) -> None:
         self.setup = setup
         self.hidden = hidden
         self.batch_size = batch_size
+        self.epochs = epochs
 
     def flops_per_sample(self) -> int:
         """Each layer has three products, but for the first, whose input needs no gradient."""
@@ -39,12 +39,12 @@ class Task:
         result = output_of(
             *(trainer or self.setup.build / "bin/trainer", "--data", self.setup.data, "--json"),
             *("--world-size", ranks, *flags),
-            *("--hidden", self.hidden, "--batch-size", self.batch_size, "--epochs", EPOCHS),
+            *("--hidden", self.hidden, "--batch-size", self.batch_size, "--epochs", self.epochs),
         )
         return figures_in(result, "samples_per_second")[0]
 
     def pytorch(self, ranks: int, threads: int) -> float:
-        arguments = (self.setup.data, self.hidden, self.batch_size, EPOCHS)
+        arguments = (self.setup.data, self.hidden, self.batch_size, self.epochs)
         result = torchrun(ranks, "pytorch_training.py", *arguments, threads=threads)
         return figures_in(result, "samples_per_second")[0]
 
@@ -85,5 +85,5 @@ def compare(setup: Setup) -> None:
     print(f"One core's multiply-add peak is {peak:.0f} GFLOP/s.")
     for ranks in (1, 2, 4):
         backends = ["shm"] if ranks == 1 else ["shm", "gloo"]
-        Task(setup, "256,128", 256).compare(ranks, backends, peak * 1e9)
-    Task(setup, "1024,1024", 1024).compare(2, ["shm"], peak * 1e9)
+        Task(setup, "256,128", 256, epochs=3).compare(ranks, backends, peak * 1e9)
+    Task(setup, "1024,1024", 1024, epochs=1).compare(2, ["shm"], peak * 1e9)

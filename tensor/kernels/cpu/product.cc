@@ -2,7 +2,7 @@
 //
 // A tile of the output stays in registers while k passes. Its lanes are different elements, so
 // neither the vectors' width nor the tile's size changes a bit. `a` is read where it lies, one
-// number at a time. `b` is first copied, a panel of columns at a time, so that it is read in order.
+// number at a time. `b` is first copied, in panels as wide as a tile, so that it is read in order.
 #include "tensor/kernels/product.h"
 
 #include <algorithm>
@@ -37,6 +37,11 @@ constexpr int64_t lanes = hn::MaxLanes(full);
 constexpr int tile_rows = 6;
 constexpr int tile_vectors = HWY_TARGET == HWY_AVX2 ? 2 : 4;
 constexpr int64_t panel_width = tile_vectors * lanes;
+
+// A block of panels and a strip of `a` fit the second-level cache together, and are used from
+// there.
+constexpr int64_t block_width = 64;
+constexpr int64_t strip_rows = 24;
 
 int64_t round_up(int64_t count, int64_t unit) { return (count + unit - 1) / unit * unit; }
 
@@ -109,7 +114,6 @@ HWY_NOINLINE void copy_matrix(Matrix in, Strided<float> out, int64_t rows, int64
 template <int Rows, int Vectors>
 HWY_NOINLINE void multiply_tile(const Product& p, const float* a, const float* panel, float* out,
                                 int64_t out_pitch) {
-  using Vector = hn::Vec<decltype(full)>;
   HWY_ALIGN float stack[Product::most_waiting + 1][Rows][Vectors][lanes];
   const int64_t a_pitch = p.a.row_stride;
   // The next tile's rows of `a`, and this one's output, are asked for long before they are needed.
@@ -119,10 +123,13 @@ HWY_NOINLINE void multiply_tile(const Product& p, const float* a, const float* p
   bool part_has_begun = false;
   for (int64_t part = 0, k = 0;;) {
     const auto [part_end, additions] = p.parts[part];
-    Vector sums[Rows][Vectors];
+    hn::Vec<decltype(full)> sums[Rows][Vectors];
     LOCKSTEP_EACH_OF_TILE(r, v) sums[r][v] = hn::Zero(full);
-    for (const int64_t end = std::min(k + run_length, part_end); k < end; ++k) {
-      __builtin_prefetch(next_rows + (k * Rows), 0, 2);
+    const int64_t end = std::min(k + run_length, part_end);
+#pragma GCC unroll 4
+    for (; k < end; ++k) {
+      // A narrow tile has no spare cycle for a prefetch.
+      if constexpr (Vectors > 2) __builtin_prefetch(next_rows + (k * Rows), 0, 2);
       LOCKSTEP_EACH_OF_TILE(r, v) {
         sums[r][v] = hn::MulAdd(hn::Set(full, a[(r * a_pitch) + k]),
                                 hn::Load(full, panel + (((k * Vectors) + v) * lanes)), sums[r][v]);
@@ -165,6 +172,19 @@ void multiply_rows(const Product& p, const float* a, int64_t rows, const float* 
   }
 }
 
+void multiply_strip(const Product& p, int64_t row, int64_t column, const float* panel) {
+  const int64_t rows = std::min(strip_rows, p.m - row);
+  const int64_t width = std::min(panel_width, p.n - column);
+  const int64_t pitch = round_up(width, lanes);
+  const Strided<float> out = p.out.from(row, column);
+  if (width == pitch && out.column_stride == 1)
+    return multiply_rows(p, &p.a.at(row, 0), rows, panel, pitch / lanes, out);
+  // Vectors cannot be stored to this output, so it goes through a buffer.
+  HWY_ALIGN float buffer[strip_rows * panel_width];
+  multiply_rows(p, &p.a.at(row, 0), rows, panel, pitch / lanes, {buffer, pitch, 1});
+  copy_matrix({buffer, pitch, 1}, out, rows, width);
+}
+
 /// Kept for the next product, and aligned to a cache line.
 float* room_in(Scratch& scratch, int64_t floats) {
   auto* const start = scratch.reserve(DType::float32, floats + 16).data<float>();
@@ -180,23 +200,19 @@ void multiply_by_panels(Product p) {
     copy_matrix(p.a, {dense, pitch, 1}, p.m, p.k);
     p.a = {dense, pitch, 1};
   }
-  float* const panel = room_in(scratch_b, p.k * std::min(panel_width, round_up(p.n, lanes)));
-  for (int64_t column = 0; column < p.n; column += panel_width) {
-    const int64_t width = std::min(panel_width, p.n - column);
-    const int64_t pitch = round_up(width, lanes);
-    if (width < pitch) std::fill_n(panel, p.k * pitch, 0.0F);
-    copy_matrix(p.b.from(0, column), {panel, pitch, 1}, p.k, width);
-    if (width == pitch && p.out.column_stride == 1) {
-      multiply_rows(p, p.a.data, p.m, panel, pitch / lanes, p.out.from(0, column));
-      continue;
+  float* const panels = room_in(scratch_b, p.k * std::min(block_width, round_up(p.n, lanes)));
+  for (int64_t first = 0; first < p.n; first += block_width) {
+    const int64_t end = std::min(first + block_width, p.n);
+    const auto panel_at = [&](int64_t column) { return panels + ((column - first) * p.k); };
+    for (int64_t column = first; column < end; column += panel_width) {
+      const int64_t width = std::min(panel_width, end - column);
+      const int64_t pitch = round_up(width, lanes);
+      if (width < pitch) std::fill_n(panel_at(column), p.k * pitch, 0.0F);
+      copy_matrix(p.b.from(0, column), {panel_at(column), pitch, 1}, p.k, width);
     }
-    // Vectors cannot be stored to this output, so it goes through a buffer.
-    constexpr int64_t strip_rows = 48;
-    HWY_ALIGN float strip[strip_rows * panel_width];
     for (int64_t row = 0; row < p.m; row += strip_rows) {
-      const int64_t rows = std::min(strip_rows, p.m - row);
-      multiply_rows(p, &p.a.at(row, 0), rows, panel, pitch / lanes, {strip, pitch, 1});
-      copy_matrix({strip, pitch, 1}, p.out.from(row, column), rows, width);
+      for (int64_t column = first; column < end; column += panel_width)
+        multiply_strip(p, row, column, panel_at(column));
     }
   }
 }
