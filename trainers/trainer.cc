@@ -123,7 +123,7 @@ void Trainer::warn_of_slow_processors() const {
   if (ranks.empty() || group_.rank() != 0) return;
   print_warning(fmt::format(
       "{} cannot use AVX2 with fused multiply-add, or NEON. The results are the same, but come "
-      "about a hundred times more slowly. In a virtual machine, ask for the host's processor type",
+      "dozens of times more slowly. In a virtual machine, ask for the host's processor type",
       detail::name_ranks(ranks)));
 }
 
