@@ -33,7 +33,7 @@ case $2 in
   compiler)
     compile "$3" "$4"
     "$work/digests"
-    if grep -qw avx512vl /proc/cpuinfo; then expect avx2 env LOCKSTEP_VECTORS=avx2 "$work/digests" small; fi
+    if grep -qw avx512vl /proc/cpuinfo; then expect avx2 env LOCKSTEP_VECTORS=avx2 "$work/digests"; fi
     expect none env LOCKSTEP_VECTORS=none "$work/digests" small
     ;;
   x86) expect "$4" qemu-x86_64 -cpu "$3" "$build/tests/digests/digests" ;;
