@@ -31,6 +31,17 @@ std::vector<Setting> settings_of(const Trainer& trainer) {
       {"--device", "device", text(to_string(trainer.model().device()))}};
 }
 
+std::vector<int> ranks_where(const Group& group, bool holds) {
+  std::vector<int> everyones(group.size());
+  group.all_gather(holds ? 1 : 0, everyones);
+  std::vector<int> ranks;
+  for (int member = 0; member < group.size(); ++member) {
+    if (everyones[member] != 0) ranks.push_back(group.world_rank(member));
+  }
+  std::ranges::sort(ranks);
+  return ranks;
+}
+
 void check_agreement(const Group& group, const Facts& facts, std::string_view advice) {
   constexpr std::size_t width = 64;
   std::string own;

@@ -16,6 +16,9 @@ struct Setting {
 
 std::vector<Setting> settings_of(const Trainer& trainer);
 
+/// A collective. The world ranks, in rising order, of the members that pass true.
+std::vector<int> ranks_where(const Group& group, bool holds);
+
 /// Named values, such as {"batch size", "256"}. Values are short.
 using Facts = std::vector<std::pair<std::string_view, std::string>>;
 

@@ -1,12 +1,12 @@
 #include "trainers/loss_monitor.h"
 
-#include <algorithm>
 #include <cmath>
 
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "trainers/agreement.h"
 
 namespace lockstep::detail {
 
@@ -41,14 +41,7 @@ double LossMonitor::checked_loss_sum(std::int64_t step) {
 
 // Every member has the same sum, so all come here in the same step.
 std::vector<int> LossMonitor::ranks_with_bad_losses(std::int64_t step) {
-  std::vector<int> is_bad(group_.size());
-  group_.all_gather(is_finite(own_losses(step)) ? 0 : 1, is_bad);
-  std::vector<int> ranks;
-  for (int member = 0; member < group_.size(); ++member) {
-    if (is_bad[member] != 0) ranks.push_back(group_.world_rank(member));
-  }
-  std::ranges::sort(ranks);
-  return ranks;
+  return ranks_where(group_, !is_finite(own_losses(step)));
 }
 
 }  // namespace lockstep::detail

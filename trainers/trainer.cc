@@ -113,13 +113,8 @@ void Trainer::check_members_agree() const {
 }
 
 void Trainer::warn_of_slow_processors() const {
-  std::vector<int> is_slow(group_.size());
-  group_.all_gather(model_.device() == Device::cpu && vector_instructions() == "none" ? 1 : 0,
-                    is_slow);
-  std::vector<int> ranks;
-  for (int member = 0; member < group_.size(); ++member) {
-    if (is_slow[member] != 0) ranks.push_back(group_.world_rank(member));
-  }
+  const std::vector<int> ranks = detail::ranks_where(
+      group_, model_.device() == Device::cpu && vector_instructions() == "none");
   if (ranks.empty() || group_.rank() != 0) return;
   print_warning(fmt::format(
       "{} cannot use AVX2 with fused multiply-add, or NEON. The results are the same, but come "
