@@ -4,6 +4,7 @@ lockstep_unit(lockstep_data data -O2
   arrays/array_data.cc
   arrays/array_set.cc
   arrays/idx_file.cc
+  arrays/images.cc
   arrays/npy_file.cc
   columns/categories.cc
   columns/cells.cc
@@ -23,6 +24,12 @@ lockstep_unit(lockstep_data data -O2
   tables/table_file.cc
   tables/table_layout.cc
   tensor_dataset.cc)
+lockstep_unit(lockstep_data text -O2
+  text/read_text.cc
+  text/text_file.cc
+  text/tokenizer.cc
+  text/tokens.cc
+  text/vocabulary.cc)
 target_link_libraries(lockstep_data
   PUBLIC lockstep::tensor
-  PRIVATE lockstep_csv lockstep_json lockstep_zip lockstep_zlib)
+  PRIVATE lockstep_csv lockstep_icu lockstep_icu_i18n lockstep_json lockstep_zip lockstep_zlib)

@@ -87,7 +87,11 @@ std::string describe_inputs(const Preprocessing& how) {
 }  // namespace
 
 std::string Preprocessing::describe() const {
-  return describe_target(*this) + " | " + describe_inputs(*this);
+  const std::string images = image.axes() == 0
+                                 ? ""
+                                 : fmt::format("images of {} x {} with {} channel{} | ", image[0],
+                                               image[1], image[2], image[2] == 1 ? "" : "s");
+  return describe_target(*this) + " | " + images + describe_inputs(*this);
 }
 
 std::string Preprocessing::to_json() const {
@@ -100,6 +104,7 @@ std::string Preprocessing::to_json() const {
   for (const Field& field : fields) all["columns"].push_back(json_of(field));
   if (!fields.empty()) all["fills_missing"] = fills_missing;
   add_scalings(all, "", scalings);
+  if (image.axes() > 0) all["image"] = std::vector(image.begin(), image.end());
   return all.dump();
 }
 
@@ -129,6 +134,13 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
     how.scalings = scalings_from(all, "");
     require(how.scalings.size() == 1 || std::ssize(how.scalings) == how.inputs,
             "there is not a scale for each input");
+  }
+  if (all.contains("image")) {
+    const std::vector<std::int64_t> lengths = all.at("image");
+    require(lengths.size() == 3 && std::ranges::min(lengths) > 0 && how.fields.empty() &&
+                how.inputs / lengths[0] / lengths[1] == lengths[2] &&
+                (how.image = Shape(lengths)).elements() == how.inputs,
+            "its image does not fit its inputs");
   }
   return how;
 } catch (const json::exception& error) {

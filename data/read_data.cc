@@ -23,6 +23,12 @@ bool is_about_arrays(const DataRequest& request) {
     bad_input("{} holds {}, but {} holds {}; give both in one form", request.path, name(arrays),
               *request.test_path, name(!arrays));
   }
+  if (request.as_images && !arrays) {
+    bad_input(
+        "a CNN needs images, in an .npz file or a folder of .npy or IDX files, but {} is none of "
+        "those",
+        request.path);
+  }
   if (request.preprocessing && request.preprocessing->fields.empty() != arrays) {
     bad_input("{} holds {}, but the model was trained on {}", request.path, name(arrays),
               name(!arrays));
@@ -35,6 +41,11 @@ bool is_about_arrays(const DataRequest& request) {
         request.path);
   }
   return arrays;
+}
+
+/// Readers give a row for each sample, which for a model of images is one again.
+ConstView as_model_takes(const Preprocessing& how, const ConstView& rows) {
+  return how.image.axes() == 0 ? rows : rows.reshape(how.image.with_leading(rows.shape()[0]));
 }
 
 std::string name_of(const std::string& path) { return path == "-" ? "standard input" : path; }
@@ -75,8 +86,9 @@ PreparedInputs prepare_inputs(DataRequest request, bool with_targets) {
   std::ranges::transform(data.warnings, data.warnings.begin(), with_name);
   const float divisor = divisor_of(data.preprocessing, data.test.inputs.dtype());
   if (!with_targets) data.test.targets = Tensor::zeros({data.test.inputs.shape()[0]});
+  const auto owner = std::make_shared<const Samples>(std::move(data.test));
   return {data.preprocessing,
-          {std::move(data.test.inputs), std::move(data.test.targets), divisor},
+          {as_model_takes(data.preprocessing, owner->inputs), owner->targets, divisor, owner},
           data.warnings,
           data.blanks};
 }
@@ -121,8 +133,8 @@ PreparedData assemble(const NamedArrays& arrays, const Metadata& metadata,
       return ConstView::of(
           std::ranges::find(arrays, name + split, &NamedArrays::value_type::first)->second);
     };
-    return TensorDataset(view("x_"), view("y_"), divisor_of(preprocessing, view("x_").dtype()),
-                         owner);
+    return TensorDataset(as_model_takes(preprocessing, view("x_")), view("y_"),
+                         divisor_of(preprocessing, view("x_").dtype()), owner);
   };
   Warnings warnings;
   while (metadata.contains("warning " + std::to_string(warnings.size())))

@@ -24,6 +24,12 @@ TensorDataset::TensorDataset(const ConstView& inputs, const ConstView& targets, 
   detail::check_same_device(inputs_, targets_);
 }
 
+TensorDataset TensorDataset::of_tokens(Tensor inputs, Tensor targets) {
+  TensorDataset data(std::move(inputs), std::move(targets));
+  data.input_dtype_ = DType::int64;
+  return data;
+}
+
 DType TensorDataset::target_dtype() const {
   return detail::with_element_type(targets_.dtype(), []<class T>(T) {
     return std::is_integral_v<T> ? DType::int64 : DType::float32;
@@ -35,7 +41,9 @@ bool TensorDataset::move_to_gpu_if_it_fits() {
   const auto bytes = [](const ConstView& x) { return x.elements() * size_of(x.dtype()); };
   if (bytes(inputs_) + bytes(targets_) > gpu_free_bytes() / 2) return false;
   try {
-    *this = {to(inputs_, Device::cuda), to(targets_, Device::cuda), input_divisor_};
+    TensorDataset moved(to(inputs_, Device::cuda), to(targets_, Device::cuda), input_divisor_);
+    moved.input_dtype_ = input_dtype_;
+    *this = std::move(moved);
     return true;
   } catch (const Error& error) {
     // A rank that shares the GPU took the room first.

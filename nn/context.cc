@@ -3,6 +3,7 @@
 #include <lockstep/nn/context.h>
 #include <lockstep/nn/layer.h>
 
+#include "nn/rows.h"
 #include "tensor/matmul.h"
 #include "tensor/operands.h"
 
@@ -10,23 +11,86 @@ namespace lockstep::nn {
 
 using detail::bad_argument;
 
+namespace {
+
+bool starts_in(const Tensor& block, const ConstView& view) {
+  const std::less<const void*> is_before;
+  return !is_before(view.data(), block.data()) &&
+         is_before(view.data(), block.data() + block.elements());
+}
+
+}  // namespace
+
+ConstView AttentionCache::extend(const Layer& layer, const ConstView& latest) {
+  const std::int64_t end = length_ + latest.shape()[1];
+  if (end > capacity_) bad_argument("a cache for {} tokens cannot hold {}", capacity_, end);
+  Tensor& all = by_layer_[&layer];
+  if (const Shape shape = latest.shape().with(1, capacity_); all.shape() != shape) {
+    if (length_ > 0) bad_argument("this cache holds other sequences, or another model's; clear it");
+    all = Tensor::empty(shape, latest.device());
+  }
+  copy(latest, all.slice(1, length_, end));
+  return all.slice(1, 0, end);
+}
+
 void Context::reset() {
   pass_.micro_batch_ends = {};
   kept_.clear();
   blocks_used_ = 0;
+  live_.clear();
+  free_.clear();
+  terms_.clear();
   saved_.clear();
   has_gradient_.clear();
   awaits_backward_of_ = nullptr;
 }
 
-// Passes ask for memory in the same order, so the n-th request reuses the n-th block.
+// Passes ask for memory in the same order, so a request gets the block that it got last time. The
+// block that was released last is preferred, since it is still in the processor's cache.
 View Context::allocate(const Shape& shape) {
-  if (blocks_used_ == blocks_.size()) blocks_.emplace_back();
-  Tensor& block = blocks_[blocks_used_++];
-  if (block.elements() < shape.elements() || block.device() != device_) {
-    block = Tensor::empty({shape.elements()}, device_);
+  const auto fits = [&](std::size_t index) { return blocks_[index].elements == shape.elements(); };
+  if (const auto found = std::find_if(free_.rbegin(), free_.rend(), fits); found != free_.rend()) {
+    live_.push_back(*found);
+    free_.erase(std::next(found).base());
+  } else {
+    if (blocks_used_ == blocks_.size()) blocks_.emplace_back();
+    live_.push_back(blocks_used_++);
   }
-  return block.slice(0, 0, shape.elements()).reshape(shape);
+  Block& block = blocks_[live_.back()];
+  block.elements = shape.elements();
+  block.is_saved = false;
+  if (block.memory.elements() < shape.elements() || block.memory.device() != device_) {
+    block.memory = {};  // So that the two are never held together.
+    block.memory = Tensor::empty({shape.elements()}, device_);
+  }
+  return block.memory.slice(0, 0, shape.elements()).reshape(shape);
+}
+
+void Context::keep_block_of(const ConstView& view) {
+  for (const std::size_t index : live_) {
+    if (starts_in(blocks_[index].memory, view)) blocks_[index].is_saved = true;
+  }
+}
+
+/// Of the blocks from `live_[first_live]` on, lets others have those that are neither saved nor
+/// hold `but`.
+void Context::release_blocks(std::size_t first_live, const ConstView& but) {
+  if (!releases_) return;
+  std::size_t kept = first_live;
+  for (const std::size_t index : std::span(live_).subspan(first_live)) {
+    if (blocks_[index].is_saved) continue;
+    if (starts_in(blocks_[index].memory, but)) {
+      live_[kept++] = index;
+    } else {
+      free_.push_back(index);
+    }
+  }
+  live_.resize(kept);
+}
+
+void Context::save(const LastingView& view) {
+  saved_.push_back(view);
+  if (releases_ && !pass_.forward_only) keep_block_of(view);
 }
 
 ConstView Context::restore() {
@@ -38,7 +102,7 @@ ConstView Context::restore() {
 
 bool Context::owns(const ConstView& view) const {
   const auto holds = [&](const Tensor& tensor) { return detail::share_memory(tensor, view); };
-  return std::ranges::any_of(blocks_, holds) || std::ranges::any_of(kept_, holds);
+  return std::ranges::any_of(blocks_, holds, &Block::memory) || std::ranges::any_of(kept_, holds);
 }
 
 View Context::uniform(const Layer& layer, const Shape& shape) {
@@ -58,17 +122,10 @@ View Context::multiply(const ConstView& a, const ConstView& b, const View& out) 
 }
 
 View Context::sum_outer_products(const ConstView& a, const ConstView& b, const View& out) const {
-  const std::span<const std::int64_t> samples = pass_.micro_batch_ends;
-  if (samples.size() <= 1) return multiply(a.transpose(), b, out);
-  const std::int64_t rows_each = a.shape()[0] / std::max<std::int64_t>(samples.back(), 1);
-  if (rows_each * samples.back() != a.shape()[0]) {
-    bad_argument("a sum over {} samples needs equally many rows for each, but has {} in all",
-                 samples.back(), a.shape()[0]);
-  }
   static_assert(Pass::most_micro_batches == detail::Product::most_parts);
-  std::array<std::int64_t, Pass::most_micro_batches> ends{};
-  for (std::size_t i = 0; i < samples.size(); ++i) ends.at(i) = samples[i] * rows_each;
-  return detail::matmul_in_parts(a.transpose(), b, std::span(ends).first(samples.size()), out);
+  const MicroBatchRows rows(pass_, a.shape()[0]);
+  if (rows.count() == 1) return multiply(a.transpose(), b, out);
+  return detail::matmul_in_parts(a.transpose(), b, rows.ends(), out);
 }
 
 // A product with ones, so that one kernel knows the tree.
@@ -86,9 +143,8 @@ View Context::sum_rows(const ConstView& x, const View& out) {
 
 std::size_t Context::bytes() const {
   std::size_t total = 0;
-  for (const std::vector<Tensor>* tensors : {&blocks_, &kept_}) {
-    for (const Tensor& tensor : *tensors) total += tensor.elements() * size_of(tensor.dtype());
-  }
+  for (const Block& block : blocks_) total += block.memory.elements() * sizeof(float);
+  for (const Tensor& tensor : kept_) total += tensor.elements() * size_of(tensor.dtype());
   return total;
 }
 
@@ -98,7 +154,9 @@ void Context::done_with(const Layer& child) {
     return;
   // A layer further back may still write it, as with tied weights.
   for (const Parameter* parameter : *parameters_) {
-    if (parameter->offset_ >= child.first_weight_ && !has_gradient_[parameter->index_]) return;
+    if (parameter->offset_ >= child.first_weight_ &&
+        (!has_gradient_[parameter->index_] || parameter->is_shared_))
+      return;
   }
   final_from_ = child.first_weight_;
   if (progress_ != nullptr) (*progress_)(final_from_);
@@ -111,7 +169,8 @@ View Context::gradient(const Parameter& parameter) {
   }
   if (has_gradient_[parameter.index_]) {
     bad_argument(
-        "the gradient of \"{}\" was asked for twice; a layer can be used only once in a pass",
+        "the gradient of \"{}\" was asked for twice; a layer can be used only once in a pass, and "
+        "tied weights need Layer::share",
         parameter.name());
   }
   has_gradient_[parameter.index_] = true;

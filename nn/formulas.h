@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <lockstep/tensor/elementwise.h>
+#include <lockstep/tensor/math.h>
 
 namespace lockstep::nn {
 
@@ -13,8 +14,15 @@ LOCKSTEP_FORMULA inline float zero_below(float limit, float x) {
   return std::abs(x) < limit ? 0 : x;
 }
 
-struct Product {
-  LOCKSTEP_FORMULA float operator()(float a, float b) const { return a * b; }
+struct Sum {
+  LOCKSTEP_FORMULA float operator()(float a, float b) const { return a + b; }
+};
+
+/// A term of a softmax. With the largest score subtracted, exp cannot overflow.
+struct ShiftedExp {
+  LOCKSTEP_FORMULA float operator()(float score, float top) const {
+    return zero_below(0x1p-50F, math::exp(score - top));
+  }
 };
 
 struct SquaredDifference {

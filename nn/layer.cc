@@ -15,12 +15,28 @@ Initializer init::uniform(float low, float high) {
   };
 }
 
+Initializer init::normal(float mean, float deviation) {
+  if (deviation == 0) return constant(mean);
+  return [mean, deviation](const View& out, const RandomStream& random) {
+    random.normal(out) *= deviation;
+    out += mean;
+  };
+}
+
 ConstView Parameter::value() const {
   if (value_) return *value_;
   detail::bad_argument(
       "the parameter \"{}\" has no value, because its layer is in no Model. A layer that holds "
       "another must register it with add_child",
       name_);
+}
+
+double Layer::count_weights() const {
+  double count = 0;
+  for (const auto& parameter : parameters_)
+    count += static_cast<double>(parameter->shape().elements());
+  for (const auto& [name, child] : children_) count += child->count_weights();
+  return count;
 }
 
 const Parameter& Layer::add_parameter(std::string name, const Shape& shape,

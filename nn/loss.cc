@@ -2,26 +2,35 @@
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
+#include "base/gpu/waiting.h"
 #include "nn/formulas.h"
+#include "nn/rows.h"
+#include "nn/spans.h"
+#include "tensor/operands.h"
 
 namespace lockstep::nn {
 namespace {
 
-struct ShiftedExp {
-  LOCKSTEP_FORMULA float operator()(float score, float top) const {
-    return zero_below(0x1p-50F, math::exp(score - top));
-  }
-};
+/// Takes each row's loss from its chosen class, and turns its softmax into its gradient.
+struct PickClass {
+  const std::int64_t* classes;
+  const float* scores;
+  const float* tops;
+  const float* totals;
+  float* gradient;
+  float* losses;
+  std::int64_t width;
+  detail::gpu::Complaint* complaints;  ///< On a GPU, where the classes have not been checked.
 
-struct LossIfChosen {
-  LOCKSTEP_FORMULA float operator()(float chosen, float score, float top, float total) const {
-    return chosen == 0 ? 0 : math::log(total) - (score - top);
-  }
-};
-
-struct SoftmaxMinusChosen {
-  LOCKSTEP_FORMULA float operator()(float weight, float total, float chosen) const {
-    return weight / total - chosen;
+  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+    if (classes[row] < 0 || classes[row] >= width) {
+      *complaints = detail::gpu::Complaint::no_such_class;
+      losses[row] = 0;
+      return;
+    }
+    const std::int64_t chosen = (row * width) + classes[row];
+    losses[row] = math::log(totals[row]) - (scores[chosen] - tops[row]);
+    gradient[chosen] -= 1;
   }
 };
 
@@ -42,22 +51,39 @@ struct ScaledDifference {
 Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& target,
                                    Context& context) const {
   const Shape& shape = output.shape();
-  if (shape.axes() != 2 || target.shape() != Shape{shape[0]} || target.dtype() != DType::int64) {
-    unsuited("CrossEntropy needs scores [n, classes] and classes int64[n]", output, target);
+  if (shape.axes() < 2 || target.shape() != shape.without(-1) || target.dtype() != DType::int64) {
+    unsuited(
+        "CrossEntropy needs scores [n, classes] and classes int64[n], or scores [n, tokens, "
+        "classes] and classes int64[n, tokens]",
+        output, target);
   }
-  // With each row's top score subtracted, exp cannot overflow.
-  const View top = max(output, 1, context.allocate({shape[0], 1}));
-  const View weights = map(ShiftedExp{}, context.allocate(shape), output, top);
-  const View total = sum(weights, 1, context.allocate({shape[0], 1}));
-  const View chosen = one_hot(target, context.allocate(shape));
+  const std::int64_t rows = target.elements();
+  const ConstView scores = packed(output, context).reshape({rows, shape[-1]});
+  const ConstView classes = packed(target, context).reshape({rows});
+  detail::check_indices(classes, rows, shape[-1], "class");
+  detail::check_same_device(scores, classes);
 
-  const View gradient = map(SoftmaxMinusChosen{}, weights, weights, total, chosen);
-  const View terms = map(LossIfChosen{}, chosen, chosen, output, top, total);
-  return {sum(terms, 1, context.allocate({shape[0]})), gradient};
+  const View top = max(scores, 1, context.allocate({rows, 1}));
+  const View gradient = map(ShiftedExp{}, context.allocate(scores.shape()), scores, top);
+  const View total = sum(gradient, 1, context.allocate({rows, 1}));
+  gradient /= total;
+  const View losses = context.allocate({rows});
+  for_each_row(
+      scores.device(), rows,
+      PickClass{classes.data<std::int64_t>(), scores.data<float>(), top.data<float>(),
+                total.data<float>(), gradient.data<float>(), losses.data<float>(), shape[-1],
+                scores.device() == Device::cuda ? detail::gpu::complaint_box() : nullptr});
+  if (shape.axes() == 2) return {losses, gradient};
+
+  const std::int64_t tokens = target.shape().without(0).elements();
+  gradient /= static_cast<float>(tokens);
+  return {mean(losses.reshape({shape[0], tokens}), 1, context.allocate({shape[0]})),
+          gradient.reshape(shape)};
 }
 
 std::optional<std::int64_t> CrossEntropy::count_correct(const ConstView& output,
                                                         const ConstView& target) const {
+  if (output.shape().axes() != 2) return std::nullopt;
   const Tensor guesses = argmax(output, 1).to(Device::cpu);
   const Tensor classes = to(target, Device::cpu);
   std::int64_t correct = 0;

@@ -5,15 +5,12 @@
 #include <lockstep/nn/model.h>
 
 #include "base/errors.h"
+#include "nn/rows.h"
 
 namespace lockstep::nn {
 namespace {
 
 using detail::bad_argument;
-
-ConstView packed(const ConstView& x, Context& context) {
-  return x.packed() ? x : copy(x, context.allocate(x.shape()));
-}
 
 void check_micro_batches(const Model& model, std::span<const std::int64_t> ends,
                          const ConstView& input) {
@@ -33,7 +30,13 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
     : root_(std::move(root)) {
   if (!root_) bad_argument("a model's layer is a null pointer");
   std::vector<Parameter*> found;
-  enrol(*root_, "", found);
+  std::vector<const Parameter*> shared;
+  enrol(*root_, "", found, shared);
+  for (const Parameter* parameter : shared) {
+    const auto own = std::ranges::find(found, parameter);
+    if (own == found.end()) bad_argument("a layer shares a parameter that is not in its model");
+    (*own)->is_shared_ = true;
+  }
 
   for (Parameter* parameter : found) {
     if (std::ranges::count(parameters_, parameter->name_, &Parameter::name) > 0) {
@@ -51,7 +54,8 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
   for (Parameter* parameter : found) parameter->value_ = parameter->within(weights());
 }
 
-void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found) {
+void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found,
+                  std::vector<const Parameter*>& shared) {
   layer.index_ = layers_++;
   communicates_ = communicates_ || layer.communicates();
   takes_many_micro_batches_ = takes_many_micro_batches_ && layer.takes_many_micro_batches();
@@ -62,7 +66,9 @@ void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter
     length_ += parameter->shape_.elements();
     found.push_back(parameter.get());
   }
-  for (const auto& [name, child] : layer.children_) enrol(*child, prefix + name + ".", found);
+  shared.insert(shared.end(), layer.shared_.begin(), layer.shared_.end());
+  for (const auto& [name, child] : layer.children_)
+    enrol(*child, name.empty() ? prefix : prefix + name + ".", found, shared);
   layer.end_weight_ = length_;
 }
 
@@ -86,9 +92,12 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
   const Pass given = pass;  // It may be the Context's own, which a reset changes.
   context.reset();
   context.pass_ = given;
+  context.pass_.forward_only = given.forward_only || given.cache != nullptr;
+  context.releases_ = takes_many_micro_batches_;
   const ConstView output = root_->forward(packed(input, context), context);
   context.output_shape_ = output.shape();
-  context.awaits_backward_of_ = root_.get();
+  if (!context.pass_.forward_only) context.awaits_backward_of_ = root_.get();
+  if (given.cache != nullptr) given.cache->length_ += input.shape()[1];
   return output;
 }
 
@@ -112,7 +121,8 @@ ConstView Model::begin_backward(const ConstView& output_gradient, Context& conte
                                 const View& gradient) const {
   if (std::exchange(context.awaits_backward_of_, nullptr) != root_.get()) {
     bad_argument(
-        "each backward pass needs a forward pass of its model before it, in the same Context");
+        "each backward pass needs a forward pass of its model before it, in the same Context, and "
+        "not one that is forward_only");
   }
   if (output_gradient.shape() != context.output_shape_) {
     bad_argument("the output has shape {}, but its gradient has shape {}",
@@ -134,6 +144,7 @@ ConstView Model::begin_backward(const ConstView& output_gradient, Context& conte
 void Model::end_backward(Context& context) const {
   if (!context.saved_.empty())
     bad_argument("a layer's forward saves more than its backward restores");
+  context.add_up_terms();
   for (const Parameter* parameter : parameters_) {
     if (!context.has_gradient_[parameter->index_]) {
       bad_argument("the backward pass wrote no gradient for \"{}\"", parameter->name());

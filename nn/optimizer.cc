@@ -3,6 +3,7 @@
 #include <limits>
 #include <numbers>
 
+#include <lockstep/nn/model.h>
 #include <lockstep/nn/optimizer.h>
 #include <lockstep/tensor/ops.h>
 
@@ -86,7 +87,58 @@ View state_for(const View& weights, Tensor& state) {
   return state;
 }
 
+/// Calls `for_each` with the update that `update_for(decays)` gives, on each part of the arrays.
+template <class UpdateFor, class... Views>
+void update_parts(const NoDecay& no_decay, UpdateFor update_for, const View& weights,
+                  const Views&... others) {
+  const auto update = [&](const Range& part, bool decays) {
+    const auto cut = [&](const auto& x) {
+      return part.size() == x.elements() ? x : x.slice(0, part.begin, part.end);
+    };
+    for_each(update_for(decays), cut(weights), cut(others)...);
+  };
+  no_decay.for_each_part(weights, std::ref(update));  // By reference, so nothing is allocated.
+}
+
 }  // namespace
+
+NoDecay::NoDecay(const Model& model, const std::function<bool(const Parameter&)>& is_left_alone)
+    : all_weights_(model.weights()) {
+  std::int64_t end = 0;
+  for (const Parameter* parameter : model.parameters()) {
+    const std::int64_t begin = std::exchange(end, end + parameter->shape().elements());
+    if (!is_left_alone(*parameter)) continue;
+    if (left_alone_.empty() || left_alone_.back().end != begin) left_alone_.push_back({begin, end});
+    left_alone_.back().end = end;
+  }
+}
+
+NoDecay NoDecay::of_vectors(const Model& model) {
+  return {model, [](const Parameter& parameter) { return parameter.shape().axes() < 2; }};
+}
+
+void NoDecay::for_each_part(const ConstView& weights,
+                            const std::function<void(const Range&, bool)>& use) const {
+  const std::int64_t length = weights.elements();
+  if (left_alone_.empty() || length == 0) return use({0, length}, true);
+  const std::int64_t first = (reinterpret_cast<std::intptr_t>(weights.data()) -
+                              reinterpret_cast<std::intptr_t>(all_weights_.data())) /
+                             std::int64_t{sizeof(float)};
+  if (first < 0 || first + length > all_weights_.elements() || weights.shape().axes() != 1 ||
+      !weights.packed()) {
+    bad_argument("an optimiser with a NoDecay must step its model's weights(), or a slice of them");
+  }
+  std::int64_t done = 0;
+  const auto go_to = [&](std::int64_t place, bool decays) {
+    const std::int64_t end = std::min(place - first, length);
+    if (end > done) use({std::exchange(done, end), end}, decays);
+  };
+  for (const Range& range : left_alone_) {
+    go_to(range.begin, true);
+    go_to(range.end, false);
+  }
+  go_to(all_weights_.elements(), true);
+}
 
 std::map<std::string, View> Optimizer::state(const View& /*weights*/) {
   bad_argument("this optimiser cannot be saved or restored, since it does not override state()");
@@ -99,12 +151,14 @@ SGD::SGD(const SGDOptions& options) : options_(options) {
 
 void SGD::step(const View& weights, const ConstView& gradient, double learning_rate) {
   check_step(weights, gradient, learning_rate);
-  const SgdUpdate update{static_cast<float>(learning_rate), static_cast<float>(options_.momentum),
-                         static_cast<float>(options_.weight_decay)};
+  const auto update_for = [&](bool decays) {
+    return SgdUpdate{static_cast<float>(learning_rate), static_cast<float>(options_.momentum),
+                     decays ? static_cast<float>(options_.weight_decay) : 0};
+  };
   if (options_.momentum == 0) {
-    for_each(update, weights, gradient);
+    update_parts(options_.no_decay, update_for, weights, gradient);
   } else {
-    for_each(update, weights, gradient, state_for(weights, velocity_));
+    update_parts(options_.no_decay, update_for, weights, gradient, state_for(weights, velocity_));
   }
 }
 
@@ -132,7 +186,12 @@ void AdamW::step(const View& weights, const ConstView& gradient, double learning
       .step_size = static_cast<float>(learning_rate / (1 - math::pow(options_.beta1, steps))),
       .square_correction = static_cast<float>(1 / std::sqrt(1 - math::pow(options_.beta2, steps))),
       .epsilon = static_cast<float>(options_.epsilon)};
-  for_each(update, weights, gradient, mean, mean_square);
+  const auto update_for = [&](bool decays) {
+    AdamWUpdate own = update;
+    if (!decays) own.shrink = 1;
+    return own;
+  };
+  update_parts(options_.no_decay, update_for, weights, gradient, mean, mean_square);
 }
 
 std::map<std::string, View> AdamW::state(const View& weights) {
@@ -143,10 +202,10 @@ double Schedule::at(std::int64_t step, std::int64_t total_steps) const {
   if (step < warmup_steps)
     return peak * static_cast<double>(step + 1) / static_cast<double>(warmup_steps);
   if (decay == Decay::constant) return peak;
-  if (step >= total_steps) return 0;
+  if (step >= total_steps) return floor;
   const double progress =
       static_cast<double>(step - warmup_steps) / static_cast<double>(total_steps - warmup_steps);
-  return peak * (1 + math::cos(std::numbers::pi * progress)) / 2;
+  return floor + ((peak - floor) * (1 + math::cos(std::numbers::pi * progress)) / 2);
 }
 
 void clip_by_global_norm(const View& gradient, float max_norm, const ConstView& norm) {

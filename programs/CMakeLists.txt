@@ -8,11 +8,14 @@ target_compile_definitions(program_flags PUBLIC CXXOPTS_NO_REGEX)
 lockstep_program(trainer -O1
   trainer/advice.cc
   trainer/flags.cc
+  trainer/gpt.cc
   trainer/length.cc
   trainer/main.cc
   trainer/network.cc
   trainer/predict.cc
-  trainer/train.cc)
+  trainer/recipe.cc
+  trainer/train.cc
+  trainer/train_network.cc)
 target_link_libraries(trainer_objects PRIVATE lockstep::trainers lockstep_json program_flags)
 
 lockstep_program(lockstep-run run/main.cc)

@@ -58,6 +58,14 @@ Layout Layout::slice(int axis, std::int64_t begin, std::int64_t end) const {
   return sliced;
 }
 
+Layout Layout::every(int axis, std::int64_t step) const {
+  if (step < 1) bad_argument("a slice needs a step of at least 1, not {}", step);
+  Layout thinned = *this;
+  thinned.shape_ = shape_.with(axis, shape_[axis] == 0 ? 0 : ((shape_[axis] - 1) / step) + 1);
+  if (thinned.shape_[axis] > 1) thinned.strides_[shape_.resolve(axis)] *= step;
+  return thinned;
+}
+
 Layout Layout::select(int axis, std::int64_t index) const {
   if (index < 0 || index >= shape_[axis]) {
     bad_argument("{} is not within axis {} of shape {}", index, axis, to_string(shape_));

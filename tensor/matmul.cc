@@ -1,5 +1,8 @@
 #include "tensor/matmul.h"
 
+#include <algorithm>
+#include <limits>
+
 #include <lockstep/tensor/ops.h>
 
 #include "base/sum_tree.h"
@@ -12,20 +15,44 @@ namespace {
 using detail::bad_argument;
 using detail::Product;
 
+/// The axes before a matrix's own two.
+Shape batch_of(const Shape& shape) { return shape.without(-1).without(-1); }
+
+Shape with_matrix(const Shape& batch, std::int64_t rows, std::int64_t columns) {
+  std::array<std::int64_t, Shape::max_axes> lengths{};
+  std::ranges::copy(std::array{rows, columns}, std::ranges::copy(batch, lengths.begin()).out);
+  return Shape(std::span(lengths).first(batch.axes() + 2));
+}
+
 Shape product_shape(const Shape& a, const Shape& b) {
-  if (a.axes() != 2 || b.axes() != 2 || a[1] != b[0]) {
+  if (a.axes() < 2 || b.axes() < 2 || a[-1] != b[-2]) {
     bad_argument("matmul needs shapes [m, k] and [k, n], but got {} and {}", to_string(a),
                  to_string(b));
   }
-  return {a[0], b[1]};
+  return with_matrix(broadcast_shape(batch_of(a), batch_of(b)), a[-2], b[-1]);
 }
 
-/// The stride of an axis of length 1 is never used, so it is given the one that kernels like best.
+/// The first matrix. The stride of an axis of length 1 is never used, so it is given the one that
+/// kernels like best.
 template <bool Writable>
 auto strided(const BasicView<Writable>& x) {
   const auto stride = [&](int axis) { return x.shape()[axis] == 1 ? 1 : x.layout().stride(axis); };
   return detail::Strided<std::conditional_t<Writable, float, const float>>{x.template data<float>(),
-                                                                           stride(0), stride(1)};
+                                                                           stride(-2), stride(-1)};
+}
+
+/// Where each matrix of `out`, `a` and `b` starts.
+detail::Walk walk_of_batch(const ConstView& out, const ConstView& a, const ConstView& b) {
+  const auto corners = [](const ConstView& x) {
+    return detail::Walk::Operand{x.select(-1, 0).select(-1, 0), false};
+  };
+  return detail::Walk(std::array{corners(out), corners(a), corners(b)});
+}
+
+void run(const Product& first, const detail::Walk& batch, std::int64_t count, Device device) {
+  if (device == Device::cuda) return detail::gpu::multiply(first, batch, count);
+  for (std::int64_t i = 0; i < count; ++i)
+    detail::chosen_product_kernel().multiply(first.moved_by(batch.offsets_of<3>(i)));
 }
 
 /// A node's halves are added once its last part is done.
@@ -52,11 +79,10 @@ View multiply(const ConstView& a, const ConstView& b, std::span<const std::int64
   if (a.elements() == 0 || b.elements() == 0) return fill(out, 0);
 
   const Product product = detail::describe_product(a, b, ends, out);
-  if (out.device() == Device::cpu) {
-    detail::chosen_product_kernel().multiply(product);
-  } else if (!in_any_order || !detail::gpu::multiply_with_cublas(product)) {
-    detail::gpu::multiply(product);
-  }
+  const std::int64_t count = batch_of(shape).elements();
+  const bool may_use_cublas = in_any_order && out.device() == Device::cuda && count == 1;
+  if (!may_use_cublas || !detail::gpu::multiply_with_cublas(product))
+    run(product, walk_of_batch(out, a, b), count, out.device());
   return out;
 }
 
@@ -74,9 +100,9 @@ View matmul(const ConstView& a, const ConstView& b, const View& out) {
 
 Product detail::describe_product(const ConstView& a, const ConstView& b,
                                  std::span<const std::int64_t> ends, const View& out) {
-  const std::int64_t k = a.shape()[1];
-  Product product{a.shape()[0], b.shape()[1], k, strided(a),
-                  strided(b),   strided(out), 1, {{{k, 0}}}};
+  const std::int64_t k = a.shape()[-1];
+  Product product{a.shape()[-2], b.shape()[-1], k, strided(a),
+                  strided(b),    strided(out),  1, {{{k, 0}}}};
   if (ends.empty()) return product;
   product.part_count = std::ssize(ends);
   for (std::size_t i = 0; i < ends.size(); ++i) product.parts.at(i).end = ends[i];
@@ -87,6 +113,23 @@ Product detail::describe_product(const ConstView& a, const ConstView& b,
 View detail::matmul_in_parts(const ConstView& a, const ConstView& b,
                              std::span<const std::int64_t> ends, const View& out) {
   return lockstep::multiply(a, b, ends, out, false);
+}
+
+View detail::matmul_nested(const float* first, const NestedIndex& rows, const NestedIndex& columns,
+                           const ConstView& b, std::span<const std::int64_t> ends,
+                           const View& out) {
+  const ConstView a = ConstView(first, DType::float32, Layout(Shape{}), out.device())
+                          .broadcast_to({rows.count(), columns.count()});
+  if (out.shape() != product_shape(a.shape(), b.shape()) ||
+      std::max(rows.count(), columns.count()) > std::numeric_limits<std::uint32_t>::max())
+    bad_argument("cannot multiply patches {} by {}", to_string(a.shape()), to_string(b.shape()));
+  if (a.elements() == 0 || b.elements() == 0) return fill(out, 0);
+  Product product = describe_product(a, b, ends, out);
+  product.is_nested = true;
+  product.a_rows = rows;
+  product.a_columns = columns;
+  run(product, walk_of_batch(out, a, b), 1, out.device());
+  return out;
 }
 
 View detail::matmul_in_any_order(const ConstView& a, const ConstView& b, const View& out) {

@@ -18,6 +18,11 @@ Product describe_product(const ConstView& a, const ConstView& b, std::span<const
 View matmul_in_parts(const ConstView& a, const ConstView& b, std::span<const std::int64_t> ends,
                      const View& out);
 
+/// The same for an `a` whose element (i, k) lies `rows.offset(i) + columns.offset(k)` from `first`,
+/// on the device of `out`. Only the shapes of `b` and `out` are checked.
+View matmul_nested(const float* first, const NestedIndex& rows, const NestedIndex& columns,
+                   const ConstView& b, std::span<const std::int64_t> ends, const View& out);
+
 /// On a GPU this is cuBLAS's product, whose bits depend on the GPU and on the library's version.
 View matmul_in_any_order(const ConstView& a, const ConstView& b, const View& out);
 

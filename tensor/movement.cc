@@ -15,6 +15,7 @@ namespace {
 
 using detail::as_number;
 using detail::bad_argument;
+using detail::check_indices;
 using detail::Walk;
 
 template <class To, class From>
@@ -35,9 +36,10 @@ void convert_row(void* to, std::int64_t to_step, const void* from, std::int64_t 
   auto* out = static_cast<To*>(to);
   const auto* in = static_cast<const From*>(from);
   if constexpr (std::is_same_v<To, float> && std::is_arithmetic_v<From>) {
-    // Every training batch comes this way.
-    if (to_step == 1 && from_step == 1) {
+    // Every training batch comes this way, and every `fill`.
+    if (to_step == 1 && from_step <= 1) {
       detail::run_vectorised([=] {
+        if (from_step == 0) return std::fill(out, out + length, static_cast<float>(*in));
         detail::visit_dense_row([](float& y, From x) { y = static_cast<float>(x); }, length, out,
                                 in);
       });
@@ -71,8 +73,10 @@ std::int64_t index_at(const ConstView& indices, std::int64_t row) {
   return static_cast<const std::int64_t*>(indices.data())[row * indices.layout().stride(0)];
 }
 
-void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
-                   std::string_view name) {
+}  // namespace
+
+void detail::check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
+                           std::string_view name) {
   if (indices.shape() != Shape{rows} || indices.dtype() != DType::int64) {
     bad_argument("expected a {} for each row, as int64[{}], but got {}{}", name, rows,
                  to_string(indices.dtype()), to_string(indices.shape()));
@@ -86,6 +90,8 @@ void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t lim
     }
   }
 }
+
+namespace {
 
 View copy_across(const ConstView& in, const View& out) {
   if (!in.packed()) return copy(clone(in), out);
@@ -108,11 +114,11 @@ View copy(const ConstView& in, const View& out) {
     return out;
   }
   const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
-  for (std::int64_t row = 0; row < walk.rows(); ++row) {
-    const Walk::PerOperand start = walk.row_start(row);
-    convert_one_row(element(out, start[0]), walk.steps()[0], element(in, start[1]), walk.steps()[1],
+  const Walk::PerOperand steps = walk.steps();
+  walk.for_each_row([&](const Walk::PerOperand& start) {
+    convert_one_row(element(out, start[0]), steps[0], element(in, start[1]), steps[1],
                     walk.row_length());
-  }
+  });
   return out;
 }
 

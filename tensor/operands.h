@@ -14,6 +14,11 @@ inline void check_same_device(const ConstView& a, const ConstView& b) {
                to_string(b.device()));
 }
 
+/// Throws unless `indices` is int64 [rows] and, if it is on the CPU, all are from 0 up to `limit`.
+/// `name` says what they count, such as "class".
+void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
+                   std::string_view name);
+
 /// Whether any byte belongs to both.
 bool share_memory(const ConstView& a, const ConstView& b);
 

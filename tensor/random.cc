@@ -92,6 +92,13 @@ View RandomStream::normal(const View& out, std::int64_t first) const {
   return draw_all<Normal>(*this, out, first);
 }
 
+void RandomStream::choose(std::vector<std::int64_t>& choices, std::int64_t count) const {
+  if (count < 1) detail::bad_argument("there is nothing to choose among {} things", count);
+  Words words(*this);
+  for (std::size_t i = 0; i < choices.size(); ++i)
+    choices[i] = static_cast<std::int64_t>(words.at(i) % count);
+}
+
 // By hand, because std::shuffle differs between standard libraries.
 void RandomStream::permute(std::vector<std::int64_t>& order) const {
   std::iota(order.begin(), order.end(), std::int64_t{0});

@@ -62,7 +62,8 @@ Walk::Walk(std::span<const Operand> operands) {
   }
   if (axes_ == 0) lengths_[0] = 1;
   rows_ = shape.elements() == 0 ? 0 : shape.elements() / lengths_[0];
-  for (std::size_t k = 0; k < operands.size(); ++k) dense_ = dense_ && strides_[0][k] == 1;
+  for (std::size_t k = 0; k < operands.size(); ++k)
+    dense_ = dense_ && (strides_[0][k] == 1 || (strides_[0][k] == 0 && !operands[k].written));
 }
 
 Walk::PerOperand Walk::row_start(std::int64_t row) const {

@@ -118,7 +118,9 @@ AssertionResult check_gradients_at(std::unique_ptr<nn::Layer> layer, const Const
   Tensor shortcut = Tensor::full(gradient.shape(), std::nan(""));
   model.backward(weighting, context, shortcut);
 
-  AssertionResult result = check_slopes("the input", x, input_gradient, value, tolerance);
+  AssertionResult result = x.dtype() == DType::int64
+                               ? AssertionSuccess()  // Tokens have no slope.
+                               : check_slopes("the input", x, input_gradient, value, tolerance);
   for (const nn::Parameter* parameter : model.parameters()) {
     const std::string name = '"' + parameter->name() + '"';
     const View weights = parameter->within(model.weights());

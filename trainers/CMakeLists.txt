@@ -21,6 +21,7 @@ lockstep_unit(lockstep_trainers loop -O2
   verifier.cc)
 lockstep_unit(lockstep_trainers runs -O1
   runs/checkpoint_file.cc
+  runs/gpt_files.cc
   runs/html/chart.cc
   runs/html/html.cc
   runs/linear_layers.cc

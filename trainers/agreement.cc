@@ -12,8 +12,7 @@
 
 namespace lockstep::detail {
 
-// Checkpoints keep these flags and values, so neither may change its form. A setting that is added
-// must be left out at its default, since older checkpoints lack it.
+// Checkpoints keep these flags and values, so neither may change its form.
 std::vector<Setting> settings_of(const Trainer& trainer) {
   const TrainerOptions& options = trainer.options();
   const nn::Schedule& rate = options.learning_rate;
@@ -21,7 +20,13 @@ std::vector<Setting> settings_of(const Trainer& trainer) {
   return {
       {"--batch-size", "batch size", text(options.batch_size)},
       {"--micro-batches", "number of micro-batches", text(trainer.sync().micro_batches())},
-      {"--epochs", "number of epochs", text(options.epochs)},
+      {"--epochs", "number of epochs", text(options.epochs), !options.total_steps},
+      {"--total-steps", "total steps", text(options.total_steps.value_or(0)),
+       options.total_steps.has_value()},
+      {"random batches", "random batches in an epoch",
+       text(options.random_batches_per_epoch.value_or(0)),
+       options.random_batches_per_epoch.has_value()},
+      {"--final-lr", "final learning rate", text(rate.floor), rate.floor != 0},
       {"--lr", "learning rate", text(rate.peak)},
       {"--schedule", "schedule", rate.decay == nn::Schedule::Decay::cosine ? "cosine" : "constant"},
       {"--warmup-steps", "number of warm-up steps", text(rate.warmup_steps)},

@@ -12,6 +12,7 @@ struct Setting {
   const char* flag;    ///< The trainer's, under which a checkpoint keeps the value.
   const char* phrase;  ///< For a message.
   std::string value;
+  bool is_kept = true;  ///< False at the default of a setting that older checkpoints lack.
 };
 
 std::vector<Setting> settings_of(const Trainer& trainer);

@@ -16,6 +16,7 @@ class Subset : public Dataset {
   Shape input_shape() const override { return all_.input_shape(); }
   Shape target_shape() const override { return all_.target_shape(); }
   DType target_dtype() const override { return all_.target_dtype(); }
+  DType input_dtype() const override { return all_.input_dtype(); }
   Device device() const override { return all_.device(); }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;

@@ -14,17 +14,27 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr std::int64_t block_rows = 256;
+/// Each token or pixel gets many values in a model, so a block has fewer sequences or images.
+std::int64_t rows_per_block(const Dataset& data) {
+  const Shape shape = data.input_shape();
+  const std::int64_t most_inputs = data.input_dtype() == DType::int64 ? 256 : 16384;
+  if (data.input_dtype() != DType::int64 && shape.axes() != 3) return 256;
+  return std::max<std::int64_t>(most_inputs / std::max<std::int64_t>(shape.elements(), 64), 1);
+}
 
 }  // namespace
 
-std::int64_t blocks_of(const Dataset& data) { return (data.size() + block_rows - 1) / block_rows; }
+std::int64_t blocks_of(const Dataset& data) {
+  return (data.size() + rows_per_block(data) - 1) / rows_per_block(data);
+}
 
 void score_blocks(const nn::Model& model, const Dataset& data, const Range& blocks, nn::Pass pass,
                   const std::function<void(const ScoredBlock&)>& use) {
   Feed feed(data, model.device());
   nn::Context context;
   std::vector<std::int64_t> indices;
+  const std::int64_t block_rows = rows_per_block(data);
+  pass.forward_only = true;
   for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {
     pass.first_sample = block * block_rows;
     indices.resize(std::min(block_rows, data.size() - pass.first_sample));

@@ -1,5 +1,5 @@
-// Forward passes over a whole data set. They go in fixed blocks of rows, because the rounding of a
-// matrix product depends on its number of rows.
+// Forward passes over a whole data set. They go in fixed blocks of rows, so that the mean loss has
+// the same bits at any world size.
 #pragma once
 
 #include <lockstep/trainers/trainer.h>

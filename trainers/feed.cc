@@ -7,7 +7,7 @@
 namespace lockstep::detail {
 
 Feed::Rows::Rows(const Dataset& data, std::int64_t count, Device device)
-    : inputs(Tensor::empty(data.input_shape().with_leading(count), device)),
+    : inputs(Tensor::empty(data.input_shape().with_leading(count), {data.input_dtype(), device})),
       targets(
           Tensor::empty(data.target_shape().with_leading(count), {data.target_dtype(), device})) {}
 

@@ -43,6 +43,10 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   at_least("max_steps", options.max_steps.value_or(0), 0);
   at_least("a patience", options.patience.value_or(1), 1);
   at_least("warmup_steps", options.learning_rate.warmup_steps, 0);
+  at_least("total_steps", options.total_steps.value_or(1), 1);
+  at_least("random_batches_per_epoch", options.random_batches_per_epoch.value_or(1), 1);
+  if (options.patience && options.random_batches_per_epoch)
+    bad_argument("a patience needs shuffled epochs, and not random batches");
   if (options.epochs > std::numeric_limits<std::int64_t>::max() / data.size()) {
     bad_argument("{} epochs are more than can be counted", options.epochs);
   }
@@ -69,7 +73,8 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
                                  : nullptr),
       data_(samples_to_train_on(data, stopping_.get())),
       options_(checked(std::move(options), data)),
-      steps_per_epoch_(divide_rounding_up(data_.size(), options_.batch_size)),
+      steps_per_epoch_(options_.random_batches_per_epoch.value_or(
+          divide_rounding_up(data_.size(), options_.batch_size))),
       // The loss rides behind the gradient, so it is summed in the same order.
       sync_(make_gradient_sync(group_, model.weights().elements(),
                                {.strategy = options_.sync,
@@ -77,7 +82,7 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
                                 .micro_batches = options_.micro_batches,
                                 .extras = 1,
                                 .device = model.device()})),
-      order_(data_.size()),
+      order_(options_.random_batches_per_epoch ? options_.batch_size : data_.size()),
       feed_(std::make_unique<detail::Feed>(data_, model.device())),
       gradient_norm_(Tensor::empty({}, model.device())),
       monitor_(
@@ -87,6 +92,8 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
         "the trainer cannot take a layer that communicates, since ranks run unequal numbers of "
         "micro-batches; write the loop yourself");
   }
+  if (options_.total_steps)
+    options_.epochs = divide_rounding_up(*options_.total_steps, steps_per_epoch_);
   if (stopping_) stopping_->other_weights = clone(owned_weights());
   plan_steps();
   const CallSite site(where);
@@ -123,8 +130,8 @@ void Trainer::warn_of_slow_processors() const {
 }
 
 void Trainer::plan_steps() {
-  const std::int64_t scheduled = options_.epochs * steps_per_epoch_;
-  progress_.total_steps = std::min(scheduled, options_.max_steps.value_or(scheduled));
+  progress_.total_steps =
+      std::min(scheduled_steps(), options_.max_steps.value_or(scheduled_steps()));
   if (stopping_ && (progress_.steps - stopping_->best_step) / steps_per_epoch_ >= options_.patience)
     progress_.total_steps = std::min(progress_.total_steps, progress_.steps);
 }
@@ -190,15 +197,13 @@ const Progress& Trainer::step(Group::Where where) {
   const auto start = std::chrono::steady_clock::now();
   const std::int64_t step = progress_.steps;
   const std::int64_t epoch = step / steps_per_epoch_;
-  if (epoch >= options_.epochs)
-    bad_argument("all {} steps are done; raise TrainerOptions::epochs to take more", step);
+  if (step >= scheduled_steps()) {
+    bad_argument("all {} steps are done; raise TrainerOptions::{} to take more", step,
+                 options_.total_steps ? "total_steps" : "epochs");
+  }
   use_best_weights(false);
   const Range samples = samples_of(step);
-  if (std::exchange(epoch_in_order_, epoch) != epoch) {
-    RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(epoch)}.permute(
-        order_);
-  }
-  batch_ = std::span(order_).subspan(samples.begin, samples.size());
+  choose_batch(step);
 
   if (micro_batches_per_pass_ == 0) {
     micro_batches_per_pass_ = detail::micro_batches_per_pass(
@@ -222,14 +227,13 @@ const Progress& Trainer::step(Group::Where where) {
   }
 
   // The lag is fixed, so that all ranks find a bad loss in the same step.
-  const bool lags = model_.device() == Device::cuda && samples.end < data_.size() &&
+  const bool lags = model_.device() == Device::cuda && samples.end < samples_per_epoch() &&
                     step + 1 != progress_.total_steps;
   review_steps_before(step + 1 - (lags ? detail::LossMonitor::most_lag : 0));
 
   const Phase updating("update");
   if (sync_->owned().size() > 0) {
-    optimizer_.step(owned_weights(), gradient_,
-                    options_.learning_rate.at(step, options_.epochs * steps_per_epoch_));
+    optimizer_.step(owned_weights(), gradient_, options_.learning_rate.at(step, scheduled_steps()));
   }
   sync_->share_weights(model_.weights());
   ++progress_.steps;
@@ -275,10 +279,29 @@ void Trainer::compute_gradient(const Range& micro_batches, const View& out, cons
   model_.backward(loss.gradient, context_, out.slice(0, 0, weights), progress);
 }
 
+void Trainer::choose_batch(std::int64_t step) {
+  if (options_.random_batches_per_epoch) {
+    RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(step), 1}.choose(
+        order_, data_.size());
+    batch_ = order_;
+    return;
+  }
+  const std::int64_t epoch = step / steps_per_epoch_;
+  if (std::exchange(epoch_in_order_, epoch) != epoch) {
+    RandomStream{options_.seed, RandomUse::shuffle, static_cast<std::uint64_t>(epoch)}.permute(
+        order_);
+  }
+  batch_ = std::span(order_).subspan(samples_of(step).begin, samples_of(step).size());
+}
+
+std::int64_t Trainer::samples_per_epoch() const {
+  return options_.random_batches_per_epoch ? steps_per_epoch_ * options_.batch_size : data_.size();
+}
+
 /// Its batch's place in its epoch.
 Range Trainer::samples_of(std::int64_t step) const {
   const std::int64_t first = step % steps_per_epoch_ * options_.batch_size;
-  return {first, std::min(first + options_.batch_size, data_.size())};
+  return {first, std::min(first + options_.batch_size, samples_per_epoch())};
 }
 
 void Trainer::review_steps_before(std::int64_t end) {

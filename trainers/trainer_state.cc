@@ -93,7 +93,7 @@ void detail::StateInPlace::resume_at(Trainer& trainer, const TrainerState& posit
   if (steps == 0) return;
   const std::int64_t in_epoch = trainer.samples_of(steps - 1).end;
   progress.epoch = ((steps - 1) / epoch_length) + 1;
-  progress.samples = ((progress.epoch - 1) * trainer.data_.size()) + in_epoch;
+  progress.samples = ((progress.epoch - 1) * trainer.samples_per_epoch()) + in_epoch;
   progress.epoch_loss = position.epoch_loss_sum / static_cast<double>(in_epoch);
 }
 
@@ -124,8 +124,8 @@ void Trainer::restore(const TrainerState& state) {
   const auto fits = [&](const auto& named) {
     return arrays.contains(named.first) && named.second.shape() == model_.weights().shape();
   };
-  if (state.steps < 0 || state.steps > options_.epochs * steps_per_epoch_ ||
-      given.size() != arrays.size() || !std::ranges::all_of(given, fits)) {
+  if (state.steps < 0 || state.steps > scheduled_steps() || given.size() != arrays.size() ||
+      !std::ranges::all_of(given, fits)) {
     detail::bad_argument(
         "a state of {} steps and {} weights is not one of this model, optimiser and run",
         state.steps, state.weights.elements());

@@ -32,7 +32,14 @@ Array read_elements(Source& source, const std::vector<std::uint64_t>& shape, con
 /// their lengths as u32, then the elements. Everything is big-endian.
 Array read_idx(Source& source);
 
+struct NpyHeader {
+  std::vector<std::uint64_t> shape;
+  StoredAs type;
+  std::uint64_t bytes = 0;  ///< That come before the elements.
+};
+
 /// Versions 1 to 3 of NumPy's format.
+NpyHeader read_npy_header(Source& source);
 Array read_npy(Source& source);
 
 }  // namespace lockstep::detail

@@ -6,6 +6,7 @@
 
 #include "base/errors.h"
 #include "data/arrays/array_set.h"
+#include "data/arrays/images.h"
 #include "data/columns/samples.h"
 
 namespace lockstep::detail {
@@ -114,7 +115,7 @@ TargetTable read_y(const ArraySet& set, Split split, const Array& x, bool may_be
   return table;
 }
 
-std::vector<Scaling> fit_scalings(const Tensor& x, const RowList& rows) {
+std::vector<Scaling> fit_scalings(const Tensor& x, const RowList& rows, bool are_images) {
   const std::int64_t width = x.shape()[1];
   if (x.dtype() == DType::uint8) {
     std::uint8_t largest = 1;
@@ -135,12 +136,13 @@ std::vector<Scaling> fit_scalings(const Tensor& x, const RowList& rows) {
     return std::ranges::all_of(values, [](double v) { return std::abs(v) <= tame; });
   };
   if (std::ranges::all_of(rows, is_tame) && varies) return {{}};
-  std::vector<Spread> spreads(width);
+  // A convolution treats all pixels alike, so they share a scaling.
+  std::vector<Spread> spreads(are_images ? 1 : width);
   for (const std::int64_t row : rows) {
     const std::vector<double>& values = exact[row];
-    for (std::int64_t i = 0; i < width; ++i) spreads[i].add(values[i]);
+    for (std::int64_t i = 0; i < width; ++i) spreads[are_images ? 0 : i].add(values[i]);
   }
-  std::vector<Scaling> scalings(width);
+  std::vector<Scaling> scalings(spreads.size());
   std::ranges::transform(spreads, scalings.begin(), &Spread::scaling);
   return scalings;
 }
@@ -196,6 +198,13 @@ Samples encode(const Preprocessing& how, Tensor x, const std::string& name, cons
   return {encode_inputs(how, std::move(x), name), encode_targets(how, {y, y.columns}, rows)};
 }
 
+/// Does so if the model takes images, or if one that does is yet to be made.
+void arrange_if_images(Array& x, const DataRequest& request, Data& data) {
+  Shape& image = data.preprocessing.image;
+  if (image.axes() > 0 || (request.as_images && !request.preprocessing))
+    image = arrange_images(x, image, data.warnings);
+}
+
 Split split_to_test_on(const ArraySet& set) {
   return set.first_of({Split::test, Split::unnamed, Split::train});
 }
@@ -223,6 +232,7 @@ Data read_array_data(const DataRequest& request) {
 
   Data data{request.preprocessing.value_or(Preprocessing{})};
   Preprocessing& preprocessing = data.preprocessing;
+  arrange_if_images(x, request, data);
   if (!has_test && (!set.other_arrays().empty() || set.has(Split::test, Content::inputs))) {
     data.warnings.push_back(fmt::format(
         "{} has no x_test with a y_test, so a tenth is held out{}", request.path,
@@ -230,7 +240,7 @@ Data read_array_data(const DataRequest& request) {
   }
   if (!request.preprocessing) {
     preprocessing.inputs = x.values.shape()[1];
-    preprocessing.scalings = fit_scalings(x.values, training);
+    preprocessing.scalings = fit_scalings(x.values, training, request.as_images);
     fit_targets(preprocessing, {y, y.columns}, all_rows(x.items()), training,
                 set.is_idx() || y.one_hot_classes > 0 ? may_classify : request.classifies);
     if (y.one_hot_classes > 0) {  // Each column is a class, even one that has no sample here.
@@ -252,6 +262,7 @@ Data read_array_data(const DataRequest& request) {
   const ArraySet test_set = request.test_path ? ArraySet(*request.test_path) : set;
   const Split test = request.test_path ? split_to_test_on(test_set) : Split::test;
   Array test_x = read_x(test_set, test, request);
+  arrange_if_images(test_x, request, data);
   if (test_x.shape.size() == x.shape.size() &&
       !std::equal(x.shape.begin() + 1, x.shape.end(), test_x.shape.begin() + 1)) {
     bad_input("a sample is {} values in {}, but {} in {}",
@@ -270,6 +281,7 @@ Data read_array_inputs(const DataRequest& request, bool with_targets) {
   const Scaling plain{0, x.values.dtype() == DType::uint8 ? 255.0 : 1.0};
   Data data{request.preprocessing.value_or(
       Preprocessing{.inputs = x.values.shape()[1], .scalings = {plain}})};
+  arrange_if_images(x, request, data);
   if (with_targets) {
     add_test_samples(set, split, std::move(x), data);
     return data;

@@ -12,7 +12,7 @@ namespace {
 
 constexpr std::size_t longest_npy_header = 1 << 16;
 
-std::string read_header(Source& source) {
+std::string read_header(Source& source, std::uint64_t& bytes) {
   const std::string start = source.read_string(8);
   if (start.size() < 8 || !start.starts_with("\x93NUMPY")) source.refuse("is not a NumPy file");
   if (start[6] < 1 || start[6] > 3)
@@ -22,6 +22,7 @@ std::string read_header(Source& source) {
   source.read(&length, start[6] == 1 ? 2 : 4);
   std::string header = source.read_string(std::min<std::size_t>(length, longest_npy_header));
   if (header.size() != length) source.refuse("is cut short or damaged, in its header");
+  bytes = (start[6] == 1 ? 10 : 12) + length;
   std::erase_if(header, [](char c) { return c == ' ' || c == '\'' || c == '"'; });
   return header;
 }
@@ -72,14 +73,20 @@ std::vector<std::uint64_t> parse_shape(const Source& source, std::string_view te
 
 }  // namespace
 
-Array read_npy(Source& source) {
-  const std::string header = read_header(source);
+NpyHeader read_npy_header(Source& source) {
+  std::uint64_t bytes = 0;
+  const std::string header = read_header(source, bytes);
   StoredAs type = parse_type(source, entry(source, header, "descr:", ",}"));
   const std::string_view order = entry(source, header, "fortran_order:", ",}");
   if (order != "True" && order != "False")
     source.refuse("is damaged: its header has no valid fortran_order");
   type.column_major = order == "True";
-  return read_elements(source, parse_shape(source, entry(source, header, "shape:(", ")")), type);
+  return {parse_shape(source, entry(source, header, "shape:(", ")")), type, bytes};
+}
+
+Array read_npy(Source& source) {
+  const NpyHeader header = read_npy_header(source);
+  return read_elements(source, header.shape, header.type);
 }
 
 }  // namespace lockstep::detail

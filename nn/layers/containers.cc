@@ -1,12 +1,17 @@
 #include <lockstep/nn/layers.h>
 
 #include "base/errors.h"
+#include "nn/formulas.h"
 
 namespace lockstep::nn {
 
 LastingView Sequential::forward(const ConstView& input, Context& context) const {
   ConstView x = input;
-  for (const Layer* layer : layers_) x = layer->forward(x, context);
+  const std::size_t first_own = context.live_.size();
+  for (const Layer* layer : layers_) {
+    x = layer->forward(x, context);
+    context.release_blocks(first_own, x);
+  }
   return x;
 }
 
@@ -21,8 +26,10 @@ void Sequential::backward_parameters(const ConstView& output_gradient, Context& 
 
 ConstView Sequential::backward_down_to(std::size_t first, ConstView gradient,
                                        Context& context) const {
+  const std::size_t first_own = context.live_.size();
   for (std::size_t i = layers_.size(); i > first; --i) {
     gradient = layers_[i - 1]->backward(gradient, context);
+    context.release_blocks(first_own, gradient);
     context.done_with(*layers_[i - 1]);
   }
   return gradient;
@@ -40,9 +47,7 @@ ConstView add_branches(const ConstView& skip, const ConstView& body, Context& co
     bad_argument("Residual needs a body that keeps the shape, but it turns {} into {}",
                  to_string(skip.shape()), to_string(body.shape()));
   }
-  const View total = copy(skip, context.allocate(skip.shape()));
-  total += body;
-  return total;
+  return map(nn::Sum{}, context.allocate(skip.shape()), skip, body);
 }
 
 }  // namespace

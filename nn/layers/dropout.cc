@@ -22,14 +22,14 @@ Dropout::Dropout(float probability) : probability_(probability) {
 }
 
 LastingView Dropout::forward(const ConstView& input, Context& context) const {
-  if (!context.pass().training) return input;
+  if (!context.pass().training || probability_ == 0) return input;
   const ConstView draws = context.uniform(*this, input.shape());
   context.save(draws);
   return map(Drop{probability_}, context.allocate(input.shape()), input, draws);
 }
 
 LastingView Dropout::backward(const ConstView& output_gradient, Context& context) const {
-  if (!context.pass().training) return output_gradient;
+  if (!context.pass().training || probability_ == 0) return output_gradient;
   return map(Drop{probability_}, context.allocate(output_gradient.shape()), output_gradient,
              context.restore());
 }

@@ -1,9 +1,10 @@
 // For layers that work along the last axis, and take all the others as rows.
 #pragma once
 
+#include <array>
 #include <cmath>
 
-#include <lockstep/tensor/view.h>
+#include <lockstep/nn/layer.h>
 
 #include "base/errors.h"
 
@@ -16,6 +17,10 @@ inline std::int64_t checked_width(std::int64_t width, std::string_view layer) {
 
 /// A Linear starts within this of 0.
 inline float fan_in_bound(std::int64_t inputs) { return 1 / std::sqrt(static_cast<float>(inputs)); }
+
+inline Initializer fan_in_uniform(std::int64_t inputs) {
+  return init::uniform(-fan_in_bound(inputs), fan_in_bound(inputs));
+}
 
 /// Throws unless `input` is [samples, ..., n], with n the last length of `weight`.
 inline void check_features(const ConstView& input, const Shape& weight, std::string_view layer) {

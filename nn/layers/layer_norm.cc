@@ -2,75 +2,111 @@
 
 #include <lockstep/nn/layers.h>
 
-#include "nn/formulas.h"
 #include "nn/layers/features.h"
+#include "nn/rows.h"
+#include "nn/spans.h"
 
 namespace lockstep::nn {
 namespace {
 
-struct InverseDeviation {
+struct NormaliseRow {
+  const float* input;
+  const float* weight;
+  const float* bias;  ///< May be null.
+  float* output;
+  float* statistics;  ///< Each row's mean, and the inverse of its deviation.
+  std::int64_t width;
   float epsilon;
-  LOCKSTEP_FORMULA float operator()(float variance) const {
-    return 1 / std::sqrt(variance + epsilon);
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+    const float* const x = input + (row * width);
+    float* const y = output + (row * width);
+    const auto count = static_cast<float>(width);
+    const float mean = sum_of(0, width, [=](std::int64_t i) { return x[i]; }) / count;
+    const float variance =
+        sum_of(0, width, [=](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / count;
+    const float scale = 1 / std::sqrt(variance + epsilon);
+    statistics[2 * row] = mean;
+    statistics[(2 * row) + 1] = scale;
+    LOCKSTEP_INDEPENDENT
+    for (std::int64_t i = 0; i < width; ++i) {
+      const float scaled = (x[i] - mean) * scale * weight[i];
+      y[i] = bias == nullptr ? scaled : scaled + bias[i];
+    }
   }
 };
 
-struct Normalise {
-  LOCKSTEP_FORMULA float operator()(float x, float mean, float scale) const {
-    return (x - mean) * scale;
+struct NormaliseRowBackward {
+  const float* input;
+  const float* weight;
+  const float* statistics;
+  const float* output_gradient;
+  float* input_gradient;
+  float* weight_terms;  ///< Their rows add up to the weight's gradient.
+  std::int64_t width;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+    const std::int64_t first = row * width;
+    const float* const dy = output_gradient + first;
+    const float scale = statistics[(2 * row) + 1];
+    const auto z = [x = input + first, mean = statistics[2 * row], scale](std::int64_t i) {
+      return (x[i] - mean) * scale;
+    };
+    const auto dz = [dy, w = weight](std::int64_t i) { return dy[i] * w[i]; };
+    // Moving one input also moves its row's mean and variance, which accounts for these two terms.
+    const auto count = static_cast<float>(width);
+    const float mean_dz = sum_of(0, width, dz) / count;
+    const float mean_dz_z = sum_of(0, width, [=](std::int64_t i) { return dz(i) * z(i); }) / count;
+    LOCKSTEP_INDEPENDENT
+    for (std::int64_t i = 0; i < width; ++i) {
+      const float term = dy[i] * z(i);
+      input_gradient[first + i] = scale * (dz(i) - mean_dz - z(i) * mean_dz_z);
+      weight_terms[first + i] = term;
+    }
   }
 };
-
-struct Affine {
-  LOCKSTEP_FORMULA float operator()(float z, float weight, float bias) const {
-    return z * weight + bias;
-  }
-};
-
-/// Moving one input also moves its row's mean and variance, which accounts for the last two terms.
-struct NormaliseBackward {
-  LOCKSTEP_FORMULA float operator()(float dz, float z, float mean_dz, float mean_dz_z,
-                                    float scale) const {
-    return scale * (dz - mean_dz - z * mean_dz_z);
-  }
-};
-
-View mean_of_each_row(const ConstView& x, Context& context) {
-  return mean(x, -1, context.allocate(x.shape().with(-1, 1)));
-}
 
 }  // namespace
 
 LayerNorm::LayerNorm(std::int64_t features, float epsilon)
+    : LayerNorm(features, LayerNormOptions{.epsilon = epsilon}) {}
+
+LayerNorm::LayerNorm(std::int64_t features, const LayerNormOptions& options)
     : weight_(add_parameter("weight", {checked_width(features, "LayerNorm")}, init::constant(1))),
-      bias_(add_parameter("bias", {features}, init::constant(0))),
-      epsilon_(epsilon) {
-  if (!(epsilon > 0)) detail::bad_argument("LayerNorm needs an epsilon above 0, not {}", epsilon);
+      bias_(options.bias ? &add_parameter("bias", {features}, init::constant(0)) : nullptr),
+      epsilon_(options.epsilon) {
+  if (!(epsilon_ > 0)) detail::bad_argument("LayerNorm needs an epsilon above 0, not {}", epsilon_);
 }
 
-LastingView LayerNorm::forward(const ConstView& input, Context& context) const {
-  check_features(input, weight_.shape(), "LayerNorm");
-  const View z = context.allocate(input.shape());
-  const View row_mean = mean_of_each_row(input, context);
-  const View variance = mean_of_each_row(map(SquaredDifference{}, z, input, row_mean), context);
-  const View scale = map(InverseDeviation{epsilon_}, variance, variance);
-  map(Normalise{}, z, input, row_mean, scale);
-  context.save(z);
-  context.save(scale);
-  return map(Affine{}, context.allocate(input.shape()), z, weight_.value(), bias_.value());
+LastingView LayerNorm::forward(const ConstView& given, Context& context) const {
+  check_features(given, weight_.shape(), "LayerNorm");
+  const ConstView input = packed(given, context);
+  const std::int64_t rows = as_rows(input).shape()[0];
+  const View output = context.allocate(input.shape());
+  const View statistics = context.allocate({rows, 2});
+  for_each_row(
+      input.device(), rows,
+      NormaliseRow{elements_of(input), elements_of(weight_.value()),
+                   bias_ == nullptr ? nullptr : elements_of(bias_->value()), output.data<float>(),
+                   statistics.data<float>(), input.shape()[-1], epsilon_});
+  context.save(input);
+  context.save(statistics);
+  return output;
 }
 
 LastingView LayerNorm::backward(const ConstView& output_gradient, Context& context) const {
-  const ConstView scale = context.restore();
-  const ConstView z = context.restore();
-  const View product = map(Product{}, context.allocate(z.shape()), output_gradient, z);
-  context.sum_rows(as_rows(product), context.gradient(weight_));
-  context.sum_rows(as_rows(output_gradient), context.gradient(bias_));
-
-  const View dz = map(Product{}, context.allocate(z.shape()), output_gradient, weight_.value());
-  const View mean_dz = mean_of_each_row(dz, context);
-  const View mean_dz_z = mean_of_each_row(map(Product{}, product, dz, z), context);
-  return map(NormaliseBackward{}, dz, dz, z, mean_dz, mean_dz_z, scale);
+  const ConstView statistics = context.restore();
+  const ConstView input = context.restore();
+  const View terms = context.allocate(input.shape());
+  const View input_gradient = context.allocate(input.shape());
+  for_each_row(
+      input.device(), statistics.shape()[0],
+      NormaliseRowBackward{elements_of(input), elements_of(weight_.value()),
+                           elements_of(statistics), gradient_for(input.shape(), output_gradient),
+                           input_gradient.data<float>(), terms.data<float>(), input.shape()[-1]});
+  context.sum_rows(as_rows(terms), context.gradient(weight_));
+  if (bias_ != nullptr) context.sum_rows(as_rows(output_gradient), context.gradient(*bias_));
+  return input_gradient;
 }
 
 }  // namespace lockstep::nn

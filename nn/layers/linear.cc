@@ -5,47 +5,70 @@
 namespace lockstep::nn {
 namespace {
 
-Initializer fan_in_uniform(std::int64_t inputs) {
-  return init::uniform(-fan_in_bound(inputs), fan_in_bound(inputs));
+Shape weight_shape(std::int64_t inputs, std::int64_t outputs, bool inputs_first) {
+  const Shape usual{checked_width(outputs, "Linear"), checked_width(inputs, "Linear")};
+  return inputs_first ? Shape{inputs, outputs} : usual;
+}
+
+Initializer or_usual(const Initializer& given, std::int64_t inputs) {
+  return given ? given : fan_in_uniform(inputs);
 }
 
 }  // namespace
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs)
-    : Linear(inputs, outputs, fan_in_uniform(inputs), fan_in_uniform(inputs)) {}
+    : Linear(inputs, outputs, LinearOptions{}) {}
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs, Initializer weight, Initializer bias)
-    : weight_(add_parameter("weight",
-                            {checked_width(outputs, "Linear"), checked_width(inputs, "Linear")},
-                            std::move(weight))),
-      bias_(add_parameter("bias", {outputs}, std::move(bias))) {}
+    : Linear(inputs, outputs, LinearOptions{true, std::move(weight), std::move(bias)}) {}
+
+Linear::Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options)
+    : weight_(add_parameter("weight", weight_shape(inputs, outputs, options.inputs_first),
+                            or_usual(options.initial_weight, inputs))),
+      inputs_first_(options.inputs_first) {
+  if (options.bias)
+    bias_ = &add_parameter("bias", {outputs}, or_usual(options.initial_bias, inputs));
+}
+
+Linear::Linear(const Parameter& tied_weight) : weight_(share(tied_weight)) {
+  if (tied_weight.shape().axes() != 2) {
+    detail::bad_argument("Linear needs a weight of shape [outputs, inputs], not {}",
+                         to_string(tied_weight.shape()));
+  }
+}
+
+ConstView Linear::outputs_by_inputs() const {
+  return inputs_first_ ? weight_.value().transpose() : weight_.value();
+}
 
 LastingView Linear::forward(const ConstView& input, Context& context) const {
   const View output = multiply(input, context);
-  output += bias_.value();
+  if (bias_ != nullptr) output += bias_->value();
   return output;
 }
 
 View Linear::multiply(const ConstView& input, Context& context) const {
-  check_features(input, weight_.shape(), "Linear");
+  const ConstView weight = outputs_by_inputs();
+  check_features(input, weight.shape(), "Linear");
   context.save(input);
-  const View output = context.allocate(input.shape().with(-1, weight_.shape()[0]));
-  context.multiply(as_rows(input), weight_.value().transpose(), as_rows(output));
+  const View output = context.allocate(input.shape().with(-1, weight.shape()[0]));
+  context.multiply(as_rows(input), weight.transpose(), as_rows(output));
   return output;
 }
 
 LastingView Linear::backward(const ConstView& output_gradient, Context& context) const {
   backward_parameters(output_gradient, context);
-  const View input_gradient =
-      context.allocate(output_gradient.shape().with(-1, weight_.shape()[1]));
-  context.multiply(as_rows(output_gradient), weight_.value(), as_rows(input_gradient));
+  const ConstView weight = outputs_by_inputs();
+  const View input_gradient = context.allocate(output_gradient.shape().with(-1, weight.shape()[1]));
+  context.multiply(as_rows(output_gradient), weight, as_rows(input_gradient));
   return input_gradient;
 }
 
 void Linear::backward_parameters(const ConstView& output_gradient, Context& context) const {
-  const ConstView input = context.restore();
-  context.sum_outer_products(as_rows(output_gradient), as_rows(input), context.gradient(weight_));
-  context.sum_rows(as_rows(output_gradient), context.gradient(bias_));
+  const ConstView x = as_rows(context.restore());
+  const ConstView dy = as_rows(output_gradient);
+  if (bias_ != nullptr) context.sum_rows(dy, context.gradient(*bias_));
+  context.add_outer_products(weight_, inputs_first_ ? x : dy, inputs_first_ ? dy : x);
 }
 
 }  // namespace lockstep::nn

@@ -47,6 +47,11 @@ class FlagValues {
     refuse(flag, fmt::format("a whole number from {} to {}", least, most));
   }
 
+  std::optional<std::int64_t> whole_if_given(const std::string& flag, std::int64_t least,
+                                             std::int64_t most) const {
+    return has(flag) ? std::optional(whole(flag, least, most)) : std::nullopt;
+  }
+
   // Judged as the float32 that it will become.
   double number(const std::string& flag, bool (*fits)(float), std::string_view wanted) const {
     const auto value = number_in<double>(text(flag));

@@ -25,7 +25,8 @@ inline std::string given_twice(std::string_view flag, std::string_view last,
 
 /// Prints on standard output. Throws an Error of kind `storage` if that fails.
 inline void print_result(const std::string& text) {
-  if (std::fputs(text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0) return;
+  if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
+    return;
   throw Error(ErrorKind::storage,
               "cannot write to standard output: " +
                   (errno == EBADF ? "it is closed" : std::generic_category().message(errno)));

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstdlib>
 
 #include <lockstep/base/gpu.h>
@@ -11,11 +12,15 @@
 namespace lockstep::program {
 namespace {
 
+int micro_batches_of(const TrainerOptions& options, int ranks) {
+  return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : ranks);
+}
+
 /// How many arrays as large as the weights a rank holds. Saving and resuming add none.
 double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
   const TrainerOptions& options = flags.training;
   const bool is_fixed = options.sum_order == SumOrder::fixed;
-  const int micro_batches = options.micro_batches.value_or(is_fixed ? 8 : ranks);
+  const int micro_batches = micro_batches_of(options, ranks);
   const auto own = static_cast<unsigned>(std::max(micro_batches / ranks, 1));
   // A gradient for each level of the rank's part of the sum tree, whose lowest adds four at once.
   const auto gradients = static_cast<double>(std::bit_width(own)) + (own >= 4 ? 1 : 0);
@@ -31,18 +36,18 @@ double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
 
 }  // namespace
 
-void check_model_fits(const Flags& flags, const std::vector<std::int64_t>& widths,
-                      const Group& world) {
-  double bytes = 0;
-  for (std::size_t i = 1; i < widths.size(); ++i)
-    bytes +=
-        sizeof(float) * static_cast<double>(widths[i - 1] + 1) * static_cast<double>(widths[i]);
+void check_model_fits(const Flags& flags, const ModelSize& size, const Group& world) {
+  const double bytes = sizeof(float) * size.weights;
+  const double of_pass = sizeof(float) * size.values_per_sample *
+                         std::ceil(static_cast<double>(flags.training.batch_size) /
+                                   micro_batches_of(flags.training, world.size()));
   const bool on_gpu = world.device() == Device::cuda;
   const int neighbours = std::getenv("LOCKSTEP_PORT") != nullptr ? world.size() - 1 : 0;
   // Under Lockstep's launcher every rank counts as rank 0 does, so that all say the same.
-  const double own =
-      bytes * copies_of_weights(flags, world.size(), neighbours > 0 || world.rank() == 0);
-  const double others = bytes * copies_of_weights(flags, world.size(), false) * neighbours;
+  const double own = of_pass + (bytes * copies_of_weights(flags, world.size(),
+                                                          neighbours > 0 || world.rank() == 0));
+  const double others =
+      (of_pass + (bytes * copies_of_weights(flags, world.size(), false))) * neighbours;
   for (const MemoryLimit& limit :
        on_gpu ? std::vector<MemoryLimit>{{"this GPU's free memory", gpu_free_bytes(), 0, true}}
               : memory_limits()) {
@@ -50,15 +55,17 @@ void check_model_fits(const Flags& flags, const std::vector<std::int64_t>& width
         static_cast<double>(limit.used) + own + (limit.is_per_process ? 0 : others);
     if (needed <= static_cast<double>(limit.bytes)) continue;
     constexpr double gib = 1 << 30;
-    bad_input("a model of {} needs over {:.2f} GiB{}, but {} is {:.2f} GiB; lower --hidden{}",
-              fmt::join(widths, "-"), needed / gib, limit.is_per_process ? " in one rank" : "",
-              limit.name, static_cast<double>(limit.bytes) / gib,
-              flags.training.micro_batches == 1 ? "" : " or --micro-batches");
+    bad_input("{} needs over {:.2f} GiB{}, but {} is {:.2f} GiB; lower {}{}", size.name,
+              needed / gib, limit.is_per_process ? " in one rank" : "", limit.name,
+              static_cast<double>(limit.bytes) / gib, size.flags,
+              2 * of_pass > own                   ? " or --batch-size, or raise --micro-batches"
+              : flags.training.micro_batches == 1 ? ""
+                                                  : " or --micro-batches");
   }
 }
 
-std::vector<std::string> find_waste(int ranks, const Trainer& trainer,
-                                    const TrainerOptions& options) {
+std::vector<std::string> find_waste(int ranks, const Trainer& trainer) {
+  const TrainerOptions& options = trainer.options();
   const std::int64_t samples = trainer.data().size();
   std::vector<std::string> warnings;
   if (ranks > options.batch_size) {
@@ -72,7 +79,8 @@ std::vector<std::string> find_waste(int ranks, const Trainer& trainer,
   }
   // Its mean gradient is noisy, yet moves the weights as far as any, and the run ends on it.
   const auto last_batch = [&](std::int64_t size) { return ((samples - 1) % size) + 1; };
-  if (samples > options.batch_size && 8 * last_batch(options.batch_size) < options.batch_size) {
+  if (!options.random_batches_per_epoch && samples > options.batch_size &&
+      8 * last_batch(options.batch_size) < options.batch_size) {
     std::int64_t better = options.batch_size;
     while (2 * last_batch(better) < better) ++better;
     warnings.push_back(
@@ -80,8 +88,12 @@ std::vector<std::string> find_waste(int ranks, const Trainer& trainer,
                     "progress; --batch-size {} avoids that",
                     last_batch(options.batch_size), better));
   }
-  const std::int64_t steps = options.epochs * trainer.steps_per_epoch();
-  if (options.max_steps > steps) {
+  const std::int64_t steps = trainer.scheduled_steps();
+  if (options.max_steps > steps && options.total_steps) {
+    warnings.push_back(
+        fmt::format("--steps {} is more than the run's {}, so it ends sooner; raise --total-steps",
+                    options.max_steps.value_or(0), steps));
+  } else if (options.max_steps > steps) {
     warnings.push_back(fmt::format(
         "--steps {} is more than the {} steps of {} epochs, so the run ends sooner; raise --epochs",
         options.max_steps.value_or(0), steps, options.epochs));

@@ -1,22 +1,20 @@
 #include "programs/trainer/flags.h"
 
-#include <limits>
-
 #include <lockstep/comm/version.h>
+#include <lockstep/trainers/gpt_files.h>
 
 #include "programs/common/flag_values.h"
 
 namespace lockstep::program {
 namespace {
 
-constexpr std::int64_t most_count = 1'000'000'000;
-constexpr std::int64_t most_micro_batches = 4096;
-
 constexpr const char* examples = R"(
 Examples:
   trainer --world-size 4
   trainer --world-size 4 --backend nccl
-  trainer --world-size 4 --data /usr/share/datasets/fashion-mnist --optimizer adamw --epochs 15
+  trainer --world-size 4 --model cnn --data /usr/share/datasets/fashion-mnist
+  trainer --world-size 4 --model gpt --data book.txt --out writer
+  trainer --init writer --prompt 'Once upon' --generate 300
   trainer --data houses.csv --target price --out run
   trainer --init run/model.safetensors --predict new-houses.csv > prices.csv
   trainer --init run/model.safetensors --evaluate sold-houses.csv
@@ -30,12 +28,13 @@ cxxopts::Options describe_flags() {
   const auto text = text_value;
   const auto text_or = [](const char* fallback) { return text_value()->default_value(fallback); };
   cxxopts::Options options =
-      job_options("trainer", "Trains a multi-layer perceptron on several ranks, in lockstep.");
+      job_options("trainer", "Trains a perceptron, a CNN or a GPT on several ranks, in lockstep.");
   // clang-format off
   options.add_options("Data")
-      ("data", "A CSV, TSV or .npz file, or a folder of .npy or IDX files (default: generated spirals)",
+      ("data", "A CSV, TSV or .npz file, or a folder of .npy or IDX files; for gpt, a text, or "
+               "tokens in a .bin or .npy file (default: generated spirals)",
        text(), "PATH")
-      ("test-data", "The same, to test on (default: that of --data, or a seeded tenth of it)", text(), "PATH")
+      ("test-data", "The same, to test on (default: that of --data, or a tenth of it)", text(), "PATH")
       ("task", "classification or regression (default: inferred from the target)", text(), "NAME")
       ("target", "The column to predict, by name or position from 1 (default: one called target, label, "
                  "class or y, else the last)", text(), "COLUMN")
@@ -44,36 +43,52 @@ cxxopts::Options describe_flags() {
       ("missing", "What to do with empty cells: refuse, fill, or drop their rows (default: refuse)", text(), "HOW")
       ("header", "Whether the first row names the columns: yes or no (default: inferred)", text(), "WORD");
   options.add_options("Model")
-      ("hidden", "Widths of the hidden layers, or none", text_or("256,128"), "N,N")
+      ("model", "mlp, cnn or gpt (default: that of --init, or else mlp)", text(), "NAME")
+      ("hidden", "Widths of the hidden layers, or none (default: 256,128; for cnn, 128)", text(), "N,N")
       ("activation", "relu, gelu, tanh or sigmoid", text_or("relu"), "NAME")
-      ("dropout", "Chance of dropping each hidden unit in training", text_or("0"), "P")
-      ("init", "Start from this model.safetensors, or from Linear layers that PyTorch saved", text(), "FILE")
+      ("channels", "For cnn: the channels of each convolution", text_or("32,64"), "N,N")
+      ("layers", "For gpt: transformer blocks", text_or("4"), "N")
+      ("heads", "For gpt: attention heads", text_or("4"), "N")
+      ("width", "For gpt: values for each token", text_or("128"), "N")
+      ("context", "For gpt: tokens that it sees at once", text_or("64"), "N")
+      ("dropout", "Chance of dropping a hidden value in training (default: 0; for cnn, 0.25)", text(), "P")
+      ("init", "Start from a run's folder or model.safetensors, from layers that PyTorch saved, or from "
+               "a Hugging Face folder of GPT-2", text(), "PATH")
       ("predict", "Do not train, but print the predictions of --init for these samples, as CSV; - is standard input", text(), "PATH")
       ("probabilities", "With --predict, add a column for each class's probability")
-      ("evaluate", "Do not train, but print how --init scores on these samples", text(), "PATH");
+      ("evaluate", "Do not train, but print how --init scores on these samples", text(), "PATH")
+      ("prompt", "Do not train, but print this text and how --init goes on with it", text(), "TEXT")
+      ("generate", "The same, for this many tokens", text_or("200"), "N")
+      ("temperature", "How much chance is in that text; 0 takes the likeliest token", text_or("1"), "T");
   options.add_options("Optimisation")
-      ("optimizer", "sgd or adamw", text_or("sgd"), "NAME")
-      ("lr", "Learning rate (default: 0.05 for sgd, 0.001 for adamw)", text(), "X")
+      ("optimizer", "sgd or adamw (default: sgd; for cnn and gpt, adamw)", text(), "NAME")
+      ("lr", "Learning rate (default: 0.05 for sgd; 0.001 for adamw, but 0.003 for cnn, and 0.0001 for "
+             "gpt with --init)", text(), "X")
       ("momentum", "For sgd", text_or("0.9"), "X")
-      ("weight-decay", "Pull of weights toward 0 (default: 0 for sgd, 0.01 for adamw)", text(), "X")
-      ("schedule", "constant or cosine, over all epochs", text_or("constant"), "NAME")
-      ("warmup-steps", "Steps over which the learning rate first rises", text_or("0"), "N")
-      ("clip-norm", "Scale the summed gradient down to at most this norm", text(), "X");
+      ("beta2", "For adamw (default: 0.999; for gpt, 0.99)", text(), "X")
+      ("weight-decay", "Pull of weights toward 0 (default: 0 for sgd; 0.01 for adamw, but 0.1 for gpt)", text(), "X")
+      ("schedule", "constant, or cosine over the whole run (default: constant; for cnn and gpt, cosine)", text(), "NAME")
+      ("final-lr", "Where the cosine ends (default: 0; for gpt, a tenth of --lr)", text(), "X")
+      ("warmup-steps", "Steps over which the learning rate first rises (default: 0; for gpt, a twentieth of "
+                       "the run, up to 100)", text(), "N")
+      ("clip-norm", "Scale the summed gradient down to at most this norm (default for gpt: 1, unless you "
+                    "say none)", text(), "X");
   options.add_options("Run")
       ("sync", fmt::format("How gradients are summed: {}", fmt::join(sync_strategies(), ", ")),
        text_or("master-worker"), "NAME")
       ("sum-order", "fixed, for the same bits at any world size; or any, the backend's own, for large jobs",
        text_or("fixed"), "NAME")
-      ("batch-size", "Samples in a step, over all ranks", text_or("256"), "N")
+      ("batch-size", "Samples in a step, over all ranks (default: 256; for cnn, 128; for gpt, 12)", text(), "N")
       ("micro-batches", "Pieces that each batch is cut into, whatever the world size; ranks beyond "
                         "this number idle (default: 8, or one a rank under --sum-order any)", text(), "N")
       ("epochs", "Passes over the training data (default: 5, but a small data set trains until it "
-                 "stops improving)", text(), "N")
+                 "stops improving; for cnn, 8)", text(), "N")
+      ("total-steps", "The length of the run, in place of --epochs (default for gpt: 2000)", text(), "N")
       ("patience", "Set a tenth of the training data aside, stop when its loss has not improved for this "
                    "many epochs, and keep the best model", text(), "N")
-      ("steps", "Stop after this many steps; the schedule still spans --epochs", text(), "N")
+      ("steps", "Stop after this many steps; the schedule still spans the whole run", text(), "N")
       ("verify", "Check each step's synced gradient against one that every rank computes alone")
-      ("seed", "For initial weights, shuffling and dropout", text_or("0"), "N");
+      ("seed", "For initial weights, shuffling, dropout and generated text", text_or("0"), "N");
   options.add_options("Output")
       ("out", "A folder for the model, checkpoints, metrics and report", text(), "DIR")
       ("checkpoint-every", "Also save every N steps, and not only after each epoch", text(), "N")
@@ -105,19 +120,48 @@ void read_data_flags(const FlagValues& values, DataRequest& data) {
   if (values.has("header")) data.has_header = values.choice("header", {"yes", "no"}) == "yes";
 }
 
-/// --predict and --evaluate take no flag that only training uses. They can use --seed, with --data.
-void refuse_training_flags(const FlagValues& values, const cxxopts::Options& options) {
-  const bool predicts = values.has("predict");
-  if (predicts && values.has("evaluate"))
-    bad_input("give either --predict or --evaluate, not both");
-  for (const char* group : {"Output", "Run", "Optimisation"}) {
+/// Without training, a flag that only training uses is refused. --seed is not one of those.
+void refuse_training_flags(const FlagValues& values, const Flags& flags,
+                           const cxxopts::Options& options) {
+  if (flags.predict && flags.evaluate) bad_input("give either --predict or --evaluate, not both");
+  if (flags.generate && flags.evaluate) bad_input("give either --generate or --evaluate, not both");
+  const char* const instead = flags.predict    ? "--predict prints CSV"
+                              : flags.generate ? "--generate prints text"
+                                               : "--evaluate only scores a model";
+  for (const std::string group : {"Output", "Run", "Optimisation", "Data"}) {
+    // The other models may take their preprocessing from --data.
+    if (group == "Data" && flags.model != "gpt") continue;
     for (const cxxopts::HelpOptionDetails& option : options.group_help(group).options) {
       const std::string& flag = option.l.front();
-      if (values.has(flag) && flag != "seed" && (flag != "json" || predicts))
-        bad_input("--{} is for training; {}", flag,
-                  predicts ? "--predict prints CSV" : "--evaluate only scores a model");
+      if (values.has(flag) && flag != "seed" && (flag != "json" || !flags.evaluate))
+        bad_input("--{} is for training; {}", flag, instead);
     }
   }
+}
+
+/// Nothing if --init cannot be read. Reading it will then say why, which matters more than a flag.
+std::optional<std::string> model_of(const FlagValues& values) {
+  const std::optional<std::string> init = values.path("init");
+  std::optional<std::string> saved = init ? kind_of_model(*init) : "mlp";
+  if (!values.has("model")) return saved;
+  std::string model = values.choice("model", {"mlp", "cnn", "gpt"});
+  if (init && saved && saved != model)
+    bad_input("{} holds a model for --model {}, and not {}; leave --model out", *init, *saved,
+              model);
+  return model;
+}
+
+void refuse_other_models_flags(const FlagValues& values, const std::string& model) {
+  const auto only_for = [&](std::string_view models, std::initializer_list<const char*> flags) {
+    for (const char* flag : flags) {
+      if (values.has(flag) && models.find(model) == std::string_view::npos)
+        bad_input("--{} is for --model {}, but the model is {}", flag, models, model);
+    }
+  };
+  only_for("cnn", {"channels"});
+  only_for("gpt", {"layers", "heads", "width", "context", "prompt", "generate", "temperature"});
+  only_for("mlp or cnn", {"hidden", "activation", "task", "patience", "predict"});
+  only_for("mlp", {"target", "ignore", "categorical", "missing", "header"});
 }
 
 /// So that a shell would read it as one word, and as it is.
@@ -133,7 +177,7 @@ std::string shell_word(std::string_view word) {
 }
 
 void read_file_flags(const FlagValues& values, Flags& flags) {
-  values.require("init", {"predict", "evaluate"});
+  values.require("init", {"predict", "evaluate", "prompt", "generate"});
   values.require("predict", {"probabilities"});
   values.require("out", {"checkpoint-every", "resume", "max-restarts"});
   flags.init = values.path("init");
@@ -149,43 +193,30 @@ void read_file_flags(const FlagValues& values, Flags& flags) {
   flags.json = values.is_on("json");
 }
 
-Flags read_flags(const FlagValues& values) {
-  Flags flags{.device = values.device()};
-  if (values.has("hidden")) flags.hidden = values.widths("hidden");
+ShapeFlags read_shape_flags(const FlagValues& values) {
+  ShapeFlags shape{.layers = values.whole_if_given("layers", 1, 1000),
+                   .heads = values.whole_if_given("heads", 1, 1'000'000),
+                   .width = values.whole_if_given("width", 1, 1'000'000),
+                   .context = values.whole_if_given("context", 1, 1'000'000)};
+  if (values.has("hidden")) shape.hidden = values.widths("hidden");
+  if (values.has("channels")) shape.channels = values.widths("channels");
+  if (shape.channels && shape.channels->empty()) values.refuse("channels", "at least one number");
   if (values.has("activation"))
-    flags.activation = values.choice("activation", {activations.begin(), activations.end()});
-  if (values.has("dropout")) flags.dropout = static_cast<float>(values.fraction("dropout"));
+    shape.activation =
+        values.choice("activation", {nn::activations.begin(), nn::activations.end()});
+  if (values.has("dropout")) shape.dropout = static_cast<float>(values.fraction("dropout"));
+  return shape;
+}
 
-  flags.optimizer = values.choice("optimizer", {"sgd", "adamw"});
-  const bool sgd = flags.optimizer == "sgd";
-  if (!sgd && values.has("momentum")) bad_input("--momentum is for --optimizer sgd, not adamw");
-  flags.momentum = values.fraction("momentum");
-  flags.weight_decay = sgd ? 0 : nn::AdamWOptions{}.weight_decay;
-  if (values.has("weight-decay")) flags.weight_decay = values.not_negative("weight-decay");
-
-  TrainerOptions& training = flags.training;
-  training.learning_rate.peak = sgd ? 0.05 : 0.001;
-  if (values.has("lr")) training.learning_rate.peak = values.positive("lr");
-  if (values.choice("schedule", {"constant", "cosine"}) == "cosine") {
-    training.learning_rate.decay = nn::Schedule::Decay::cosine;
+void read_generation_flags(const FlagValues& values, Flags& flags) {
+  if (!values.has("prompt") && !values.has("generate")) {
+    values.require("generate", {"temperature"});
+    return;
   }
-  training.learning_rate.warmup_steps = values.whole("warmup-steps", 0, most_count);
-  if (values.has("clip-norm"))
-    training.clip_norm = static_cast<float>(values.positive("clip-norm"));
-  training.batch_size = values.whole("batch-size", 1, most_count);
-  if (values.has("micro-batches"))
-    training.micro_batches = values.whole<int>("micro-batches", 1, most_micro_batches);
-  flags.has_batch_size = values.has("batch-size");
-  flags.has_rate = values.has("lr");
-  flags.has_epochs = values.has("epochs");
-  training.epochs = flags.has_epochs ? values.whole("epochs", 1, most_count) : 5;
-  if (values.has("patience")) training.patience = values.whole("patience", 1, most_count);
-  if (values.has("steps")) training.max_steps = values.whole("steps", 1, most_count);
-  training.seed = values.whole<std::uint64_t>("seed", 0, std::numeric_limits<std::uint64_t>::max());
-  training.verify = values.is_on("verify");
-  training.sync = values.choice("sync", sync_strategies());
-  if (values.choice("sum-order", {"fixed", "any"}) == "any") training.sum_order = SumOrder::any;
-  return flags;
+  if (values.has("prompt")) flags.prompt = values.text("prompt");
+  flags.generate = {.count = values.whole("generate", 0, most_count),
+                    .temperature = static_cast<float>(values.not_negative("temperature")),
+                    .seed = flags.training.seed};
 }
 
 }  // namespace
@@ -197,10 +228,20 @@ Flags parse_flags(int argc, const char* const* argv) {
   if (values.has("help"))
     return {.help =
                 options.help({"Job", "Data", "Model", "Optimisation", "Run", "Output"}) + examples};
-  Flags flags = read_flags(values);
-  read_data_flags(values, flags.data);
+  const std::optional<std::string> model = model_of(values);
+  Flags flags{
+      .device = values.device(), .model = model.value_or("mlp"), .shape = read_shape_flags(values)};
   read_file_flags(values, flags);
-  if (!flags.trains()) refuse_training_flags(values, options);
+  if (model) refuse_other_models_flags(values, *model);
+  read_recipe(values, flags);
+  read_data_flags(values, flags.data);
+  read_generation_flags(values, flags);
+  if (!flags.trains()) refuse_training_flags(values, flags, options);
+  if (flags.trains() && flags.model != "mlp" && flags.data.path.empty()) {
+    bad_input("a {} needs --data, with {} to learn from", flags.model,
+              flags.model == "cnn" ? "images" : "a text");
+  }
+  flags.data.as_images = flags.model == "cnn";
   flags.data.seed = flags.training.seed;
   for (int i = 0; i < argc; ++i) flags.command_line += (i == 0 ? "" : " ") + shell_word(argv[i]);
   flags.warnings = values.repeats({"ignore", "categorical"});

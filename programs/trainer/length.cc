@@ -26,7 +26,7 @@ bool choose_length(Flags& flags, const PreparedData& data, const Settings& resum
     const auto saved = [&](const char* flag) {
       return resumed.contains(flag) ? number_in<std::int64_t>(resumed.at(flag)) : std::nullopt;
     };
-    if (!flags.has_epochs) options.epochs = saved("--epochs").value_or(options.epochs);
+    if (!flags.has_length) options.epochs = saved("--epochs").value_or(options.epochs);
     if (!flags.has_batch_size)
       options.batch_size = saved("--batch-size").value_or(options.batch_size);
     if (!options.patience) options.patience = saved("--patience");
@@ -35,7 +35,9 @@ bool choose_length(Flags& flags, const PreparedData& data, const Settings& resum
     return true;
   }
   const bool is_small = !flags.data.path.empty() && samples < least_large_size;
-  if (flags.has_epochs || !(options.patience || (is_small && !options.max_steps))) return false;
+  if (flags.has_length || flags.model != "mlp" ||
+      !(options.patience || (is_small && !options.max_steps)))
+    return false;
 
   const bool judges = options.patience || samples >= least_size_to_judge(data.preprocessing);
   const std::int64_t trained_on = samples - (judges ? samples / 10 : 0);

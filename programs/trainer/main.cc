@@ -1,4 +1,4 @@
-// trainer: a multi-layer perceptron, built from the flags and handed to the library.
+// trainer: a model, built from the flags and handed to the library.
 #include <csignal>
 
 #include <lockstep/comm/run.h>
@@ -21,6 +21,10 @@ int main(int argc, char** argv) {
   const auto body = [&](Group& world) {
     if (flags.trains()) {
       program::train_command(world, flags);
+    } else if (flags.model == "gpt" && flags.evaluate) {
+      program::evaluate_gpt_command(world, flags);
+    } else if (world.rank() == 0 && flags.model == "gpt") {
+      program::generate_command(world.device(), flags);
     } else if (world.rank() == 0) {
       program::use_model_command(world.subgroup({0}), flags);
     }

@@ -66,18 +66,17 @@ PreparedInputs read_samples(const Flags& flags, const InitialModel& initial) {
   return inputs;
 }
 
-void print_scores(const Group& alone, const Flags& flags, const nn::Model& model,
-                  const PreparedInputs& data) {
-  nlohmann::ordered_json fields{{"test_samples", data.samples.size()}};
-  for (const auto& [name, value] : score(alone, model, loss_for(data.preprocessing), data))
-    fields[name] = value;
+}  // namespace
+
+void print_scores(const Flags& flags, std::int64_t samples,
+                  const std::map<std::string, double>& figures) {
+  nlohmann::ordered_json fields{{"test_samples", samples}};
+  for (const auto& [name, value] : figures) fields[name] = value;
   std::string lines;
   for (const auto& field : fields.items())
     lines += fmt::format("{} {:.9g}\n", field.key(), field.value().get<double>());
   print_result(flags.json ? fields.dump() + "\n" : lines);
 }
-
-}  // namespace
 
 void use_model_command(const Group& alone, const Flags& flags) {
   std::optional<InitialModel> initial = read_initial_model(flags, true);
@@ -87,12 +86,12 @@ void use_model_command(const Group& alone, const Flags& flags) {
   if (how.labels.size() == 2 && initial->architecture.widths.back() == 1) add_zero_output(*initial);
   if (flags.probabilities && !how.classifies())
     bad_input("--probabilities is for classes, but {} is a regression", initial->file);
-  const nn::Model model = make_model(choose_architecture(flags, how.inputs, how.outputs, initial),
-                                     0, alone.device(), initial);
+  const nn::Model model =
+      make_model(choose_architecture(flags, how, initial), 0, alone.device(), initial);
   std::ranges::for_each(flags.warnings, print_warning);
   std::ranges::for_each(inputs.warnings, print_warning);
   if (flags.evaluate) {
-    print_scores(alone, flags, model, inputs);
+    print_scores(flags, inputs.samples.size(), score(alone, model, loss_for(how), inputs));
   } else {
     write_predictions(model, inputs, std::cout, {.all_probabilities = flags.probabilities});
   }

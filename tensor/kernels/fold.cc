@@ -38,12 +38,13 @@ struct FoldPass {
   /// Folds `Width` neighbouring lines side by side. Element i of a run goes to lane i mod 16, and
   /// then the upper half of the lanes is folded onto the lower, again and again.
   template <int Width>
-  LOCKSTEP_FORMULA void fold_run(std::int64_t run, std::int64_t column, std::int64_t after) const {
+  LOCKSTEP_FORMULA void fold_run(std::int64_t line, std::int64_t run, std::int64_t column,
+                                 std::int64_t after) const {
     constexpr float infinity = std::numeric_limits<float>::infinity();
-    const std::int64_t begin = run % runs * run_length;
+    const std::int64_t begin = run * run_length;
     const std::int64_t length =
         around.length - begin < run_length ? around.length - begin : run_length;
-    const float* const first = in + (((run / runs * around.length) + begin) * after) + column;
+    const float* const first = in + (((line * around.length) + begin) * after) + column;
     float lanes[fold_lanes * Width];
     for (float& lane : lanes)
       lane = Kind == Fold::min ? infinity : Kind == Fold::max ? -infinity : 0;
@@ -65,24 +66,28 @@ struct FoldPass {
       for (int j = 0; j < half; ++j) lanes[j] = combine(lanes[j], lanes[j + half]);
     }
     for (int j = 0; j < Width; ++j)
-      out[(run * after) + column + j] = takes_root ? std::sqrt(lanes[j]) : lanes[j];
+      out[(((line * runs) + run) * after) + column + j] =
+          takes_root ? std::sqrt(lanes[j]) : lanes[j];
   }
 
   LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
-    fold_run<1>(i / around.after, i % around.after, around.after);
+    fold_run<1>(i / around.after / runs, i / around.after % runs, i % around.after, around.after);
   }
 
   void run_on(Device device) const {
     if (device == Device::cuda) return gpu::launch(around.before * runs * around.after, *this);
     run_vectorised([this] {
-      for (std::int64_t run = 0; run < around.before * runs; ++run) {
-        if (around.after == 1) {
-          fold_run<1>(run, 0, 1);  // With a constant stride, the lanes become vectors.
-          continue;
+      for (std::int64_t line = 0; line < around.before; ++line) {
+        for (std::int64_t run = 0; run < runs; ++run) {
+          if (around.after == 1) {
+            fold_run<1>(line, run, 0, 1);  // With a constant stride, the lanes become vectors.
+            continue;
+          }
+          std::int64_t column = 0;
+          for (; column + 16 <= around.after; column += 16)
+            fold_run<16>(line, run, column, around.after);
+          for (; column < around.after; ++column) fold_run<1>(line, run, column, around.after);
         }
-        std::int64_t column = 0;
-        for (; column + 16 <= around.after; column += 16) fold_run<16>(run, column, around.after);
-        for (; column < around.after; ++column) fold_run<1>(run, column, around.after);
       }
     });
   }

@@ -31,6 +31,19 @@ struct Strided {
 
 using Matrix = Strided<const float>;
 
+/// An index that counts through three axes of an array, the last one fastest.
+struct NestedIndex {
+  std::array<std::uint32_t, 3> lengths;
+  std::array<std::int64_t, 3> strides;
+
+  std::int64_t count() const { return std::int64_t{lengths[0]} * lengths[1] * lengths[2]; }
+  LOCKSTEP_FORMULA std::int64_t offset(std::int64_t index) const {
+    const auto i = static_cast<std::uint32_t>(index);  // A GPU is slow to divide 64 bits.
+    return (i / lengths[2] / lengths[1] * strides[0]) + (i / lengths[2] % lengths[1] * strides[1]) +
+           (i % lengths[2] * strides[2]);
+  }
+};
+
 /// out[m, n] = a[m, k] b[k, n]. No length is 0, and what `out` held is ignored.
 ///
 /// k is cut into parts, one for each micro-batch in a weight's gradient. Each part is a product of
@@ -53,6 +66,25 @@ struct Product {
   Strided<float> out;
   std::int64_t part_count;
   std::array<Part, most_parts> parts;
+
+  /// If set, these two say where the elements of `a` are, and its strides do not. A convolution's
+  /// `a` has a row for each patch of an image, and this lets it read the patches where they lie.
+  bool is_nested = false;
+  NestedIndex a_rows{};
+  NestedIndex a_columns{};
+
+  LOCKSTEP_FORMULA std::int64_t begin_of(std::int64_t part) const {
+    return part == 0 ? 0 : parts[part - 1].end;
+  }
+
+  /// Another product of a batch, whose `out`, `a` and `b` start this much further on.
+  Product moved_by(const std::array<std::int64_t, 3>& offsets) const {
+    Product moved = *this;
+    moved.out.data += offsets[0];
+    moved.a.data += offsets[1];
+    moved.b.data += offsets[2];
+    return moved;
+  }
 };
 
 /// A way to compute products on the calling thread.

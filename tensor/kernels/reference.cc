@@ -37,10 +37,10 @@ Elements operator+(Elements left, const Elements& right) {
 Elements chain(const Product& p, const Place& place, std::int64_t begin, std::int64_t end) {
   Elements sums{};
   for (std::int64_t k = begin; k < end; ++k) {
-    for (std::int64_t j = 0; j < place.columns.size(); ++j) {
-      sums[j] =
-          fused_multiply_add(p.a.at(place.row, k), p.b.at(k, place.columns.begin + j), sums[j]);
-    }
+    const float a = p.is_nested ? p.a.data[p.a_rows.offset(place.row) + p.a_columns.offset(k)]
+                                : p.a.at(place.row, k);
+    for (std::int64_t j = 0; j < place.columns.size(); ++j)
+      sums[j] = fused_multiply_add(a, p.b.at(k, place.columns.begin + j), sums[j]);
   }
   return sums;
 }
@@ -53,10 +53,7 @@ Elements add_runs(const Product& p, const Place& place, std::int64_t begin, std:
 }
 
 Elements add_parts(const Product& p, const Place& place, const Range& node) {
-  if (node.size() == 1) {
-    return add_runs(p, place, node.begin == 0 ? 0 : p.parts[node.begin - 1].end,
-                    p.parts[node.begin].end);
-  }
+  if (node.size() == 1) return add_runs(p, place, p.begin_of(node.begin), p.parts[node.begin].end);
   const auto [left, right] = halves(node);
   return add_parts(p, place, left) + add_parts(p, place, right);
 }

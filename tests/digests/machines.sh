@@ -6,6 +6,7 @@
 #   machines.sh BUILD aarch64                   built for Arm, under qemu
 #   machines.sh BUILD mixed                     a job of one native and one emulated rank
 set -euo pipefail
+shopt -s extglob
 
 build=$1
 cd "$(dirname "$0")/../.."
@@ -16,7 +17,7 @@ trap 'rm -rf "$work"' EXIT
 compile() {
   printf '#include "%s"\n' base/{buffer,dtype,error,range,shape}.cc base/gpu/{memory,runtime_absent,waiting}.cc >"$work/base.cc"
   printf '#include "%s"\n' tensor/*.cc tensor/kernels/*.cc tensor/kernels/cuda/{cublas_absent,movement,product}.cc >"$work/tensor.cc"
-  printf '#include "%s"\n' nn/*.cc nn/layers/{activations,containers,dropout,layer_norm,linear}.cc \
+  printf '#include "%s"\n' nn/*.cc nn/layers/!(parallel).cc nn/models/*.cc \
     data/{spirals,tensor_dataset}.cc tests/digests/*.cc >"$work/nn.cc"
   "$@" -std=c++20 -ffp-contract=off -fno-math-errno -fno-trapping-math -DFMT_HEADER_ONLY -DXXH_INLINE_ALL \
     -I. -I{base,tensor,nn,data}/include -isystem /usr/include/eigen3 -ffunction-sections -Wl,--gc-sections \

@@ -27,7 +27,7 @@ done <"$work/commands"
 if grep -B 1 -E ' [1-9][0-9]* bytes spill' "$work/usage"; then echo "^ these spill registers" && exit 1; fi
 # An array that the compiler cannot keep in registers goes to the stack frame.
 grep -A 2 'Function properties for .*multiply_tiles' "$work/usage" | tee "$work/products"
-[[ $(grep -c ' 0 bytes stack frame' "$work/products") == 2 ]]
+[[ $(grep -c ' 0 bytes stack frame' "$work/products") == 3 ]]
 
 # The search must find a contraction that is there.
 echo '__global__ void planted(float* x) { x[0] = x[1] * x[2] + x[3]; }' >"$work/planted.cu"

@@ -137,7 +137,6 @@ void SavedModel::load_into(nn::Model& model) const {
     if (std::ranges::count(model.parameters(), name, &nn::Parameter::name) == 0)
       bad_input("{} holds {}, which the model does not have", file, quote(name));
   }
-  Tensor weights = Tensor::empty(model.weights().shape());
   for (const nn::Parameter* parameter : model.parameters()) {
     const std::string& name = parameter->name();
     if (!parameters.contains(name)) bad_input("{} lacks the model's {}", file, quote(name));
@@ -146,9 +145,9 @@ void SavedModel::load_into(nn::Model& model) const {
       bad_input("{} holds {} of shape {}, but the model's is {}", file, quote(name),
                 to_string(stored.shape()), to_string(parameter->shape()));
     }
-    copy(stored, parameter->within(weights.view()));
   }
-  copy(weights, model.weights());
+  for (const nn::Parameter* parameter : model.parameters())
+    copy(parameters.at(parameter->name()), parameter->within(model.weights()));
 }
 
 }  // namespace lockstep

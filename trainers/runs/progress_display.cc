@@ -34,10 +34,6 @@ double speed_between(const Progress& before, const Progress& now) {
   return static_cast<double>(now.samples - before.samples) / (now.seconds - before.seconds);
 }
 
-std::string name_speed(const Progress& now, const Progress& before) {
-  return fmt::format("{} samples/s", fmt::group_digits(std::llround(speed_between(before, now))));
-}
-
 }  // namespace
 
 void show(std::string_view text) { write_fully(STDERR_FILENO, text); }
@@ -58,7 +54,10 @@ std::string describe(const Figures& figures) {
 
 ProgressDisplay::ProgressDisplay(const Trainer& trainer, const Preprocessing* preprocessing,
                                  bool is_shown)
-    : epochs_(trainer.options().epochs),
+    : tokens_per_sample_(trainer.data().input_dtype() == DType::int64
+                             ? trainer.data().input_shape().elements()
+                             : 0),
+      epochs_(trainer.options().epochs),
       first_step_(trainer.progress().steps),
       is_shown_(is_shown),
       on_terminal_(isatty(STDERR_FILENO) != 0 && variable("TERM") != "dumb"),
@@ -89,8 +88,7 @@ void ProgressDisplay::after_step(const Progress& progress) {
       name_time(elapsed * static_cast<double>(progress.total_steps - progress.steps) /
                 static_cast<double>(progress.steps - first_step_)) +
       " left";
-  std::string figures =
-      fmt::format("{}  {}  {}  {}", percent, loss, name_speed(progress, at_last_epoch_), left);
+  std::string figures = fmt::format("{}  {}  {}  {}", percent, loss, name_speed(progress), left);
   if (!on_terminal_) {
     show(fmt::format("{}  step {}/{} {}\n", epoch, progress.steps, progress.total_steps, figures));
     return;
@@ -113,10 +111,13 @@ Figures ProgressDisplay::after_epoch(const Progress& progress) {
   Figures figures = figures_of(progress);
   if (is_shown_) {
     show(fmt::format("{}{}  {}  {}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
-                     describe(figures), name_speed(progress, at_last_epoch_)));
+                     describe(figures), name_speed(progress)));
   }
   figures["samples_per_second"] =
       std::round(epoch_speeds_.emplace_back(speed_between(at_last_epoch_, progress)));
+  if (tokens_per_sample_ > 0)
+    figures["tokens_per_second"] =
+        std::round(epoch_speeds_.back() * static_cast<double>(tokens_per_sample_));
   at_last_epoch_ = progress;
   last_shown_ = Clock::now();
   return figures;
@@ -126,6 +127,13 @@ double ProgressDisplay::samples_per_second() const {
   std::vector<double> sorted = epoch_speeds_;
   std::ranges::sort(sorted);
   return sorted.empty() ? 0 : (sorted[(sorted.size() - 1) / 2] + sorted[sorted.size() / 2]) / 2;
+}
+
+std::string ProgressDisplay::name_speed(const Progress& now) const {
+  const double speed = speed_between(at_last_epoch_, now) *
+                       static_cast<double>(std::max<std::int64_t>(tokens_per_sample_, 1));
+  return fmt::format("{} {}/s", fmt::group_digits(std::llround(speed)),
+                     tokens_per_sample_ > 0 ? "tokens" : "samples");
 }
 
 std::string ProgressDisplay::name_epoch(const Progress& progress) const {

@@ -31,7 +31,9 @@ class ProgressDisplay {
   using Clock = std::chrono::steady_clock;
 
   std::string name_epoch(const Progress& progress) const;
+  std::string name_speed(const Progress& now) const;
 
+  std::int64_t tokens_per_sample_;  ///< 0 unless the inputs are tokens.
   std::int64_t epochs_;
   std::int64_t first_step_;
   bool is_shown_;

@@ -148,6 +148,10 @@ std::string to_html(const Report& run) {
   if (!run.description.command.empty()) settings.push_back({"command", run.description.command});
   html += section("Learning", "The train loss is each epoch's mean.", curves(run));
   html += test_section(run);
+  if (run.description.sample_text) {
+    html += section("Sample", "Text that the saved model wrote by itself.",
+                    "<pre>" + escape(run.description.sample_text()) + "</pre>");
+  }
   html += timing_sections(run.recordings);
   html += section("Settings", "All that decides the result, and the command that ended the run.",
                   R"(<div class="words">)" + table(settings) + "</div>");

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <sys/file.h>
 
+#include <fstream>
+
 #include <lockstep/data/detail/safetensors.h>
 
 #include "base/errors.h"
@@ -81,6 +83,18 @@ RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
     for (const char* ours : {".checkpoint-", ".events.out.", ".metrics.jsonl.",
                              ".model.safetensors.", ".report.html.", ".trace.json."}) {
       if (name.starts_with(ours) && name.ends_with(".partial")) fs::remove(entry, error);
+    }
+  }
+}
+
+void RunFolder::check_can_write(const std::map<std::string, std::string>& files) const {
+  for (const auto& [name, bytes] : files) {
+    std::string start(bytes.size() + 1, '\0');
+    std::ifstream file(path_ / name, std::ios::binary);
+    start.resize(file.read(start.data(), std::ssize(start)).gcount());
+    if (is_there(path_ / name) && start != bytes) {
+      bad_input("{} already holds a {}, which the run would replace; choose another folder",
+                path_.string(), name);
     }
   }
 }

@@ -16,6 +16,9 @@ class RunFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
+  /// Throws if it has a file of one of these names with other bytes, which is then the user's own.
+  void check_can_write(const std::map<std::string, std::string>& files) const;
+
   /// The newest checkpoint that is intact, with a warning for each that is not. Null if there is
   /// none yet. Throws if starting afresh would lose something.
   std::shared_ptr<const Safetensors> newest_checkpoint();

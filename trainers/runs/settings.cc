@@ -55,7 +55,7 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
   if (const std::optional<std::int64_t> patience = trainer.options().patience)
     built_in.push_back({"--patience", "patience", std::to_string(*patience)});
   for (const Setting& setting : built_in) {
-    if (!own.emplace(setting.flag, setting.value).second)
+    if (setting.is_kept && !own.emplace(setting.flag, setting.value).second)
       bad_argument("the setting '{}' is Lockstep's own; give yours another name", setting.flag);
   }
   std::string parameters;
@@ -96,11 +96,11 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
     } else if (name == "--patience" && then.contains(name) &&
                parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
       continue;  // The run then ends as if it had always had that patience.
-    } else if (name == "--epochs" &&
+    } else if ((name == "--epochs" || name == "--total-steps") && then.contains(name) &&
                parse_number<std::int64_t>(value) > parse_number<std::int64_t>(before)) {
       if (now.at("--schedule") != "constant") {
         warnings.push_back(fmt::format(
-            "--epochs {} stretches a schedule that spanned {}, so the learning rate rises again",
+            "{} {} stretches a schedule that spanned {}, so the learning rate rises again", name,
             value, before));
       }
     } else if (name != "data" || !in_reading || counts_in(before) != counts_in(value)) {
@@ -108,11 +108,8 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
     }
   }
   for (const auto& [name, value] : then) {
-    if (name == "--patience" && !now.contains(name))
-      differences.push_back(fmt::format("--patience was {} and is now not given", value));
-    else if (!now.contains(name))
-      differences.push_back(
-          fmt::format("{} was {}, which takes a newer Lockstep or another program", name, value));
+    if (!now.contains(name))
+      differences.push_back(fmt::format("{} was {} and is now not given", name, value));
   }
   // Any setting that differs says more, and older checkpoints lack this.
   if (differences.empty() && !of_checkpoint.parameters.empty() &&

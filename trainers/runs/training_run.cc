@@ -44,6 +44,7 @@ class TrainingRun::State : public TrainingObserver {
     recipe_ = recipe_of(trainer, test, data, description.settings);
     check_agreement(group_, {recipe_.settings.begin(), recipe_.settings.end()},
                     "Give every rank the same data and flags.");
+    if (folder_ && !checkpoint_) folder_->check_can_write(description.files);
     const Warnings of_resuming = restore();
     if (leads_) announce(description, data != nullptr ? data->warnings : Warnings(), of_resuming);
 
@@ -184,6 +185,7 @@ class TrainingRun::State : public TrainingObserver {
     const bool reports = took_steps || !folder_->has_report_of(steps);
     const auto preprocessing = data != nullptr ? std::optional(data->preprocessing) : std::nullopt;
     description.model_metadata["steps"] = std::to_string(steps);
+    for (const auto& [name, bytes] : description.files) replace_file(path / name, bytes);
     save_model(trainer_->model(), path / "model.safetensors", preprocessing,
                description.model_metadata);
     description.settings = recipe_.settings;

@@ -51,11 +51,13 @@ Warnings doubts_about(const RunResult& result, const Trainer& trainer, const Low
   // Early stopping has judged by other samples, and must not be overruled by the test's.
   const double loss = result.progress.test.value_or(Evaluation{}).loss;
   if (result.progress.best_epoch == 0 && lowest.epoch > 0 && loss > (1.2 * lowest.loss) + 0.01) {
-    warnings.push_back(
-        fmt::format("the test loss ended at {:.4f}, well above its best of {:.4f} in epoch {}, so "
-                    "the model may "
-                    "have overfitted. --patience 10 may stop it in time",
-                    loss, lowest.loss, lowest.epoch));
+    warnings.push_back(fmt::format(
+        "the test loss ended at {:.4f}, well above its best of {:.4f} in epoch {}, so "
+        "the model may "
+        "have overfitted. {}",
+        loss, lowest.loss, lowest.epoch,
+        trainer.options().random_batches_per_epoch ? "Try fewer steps, more data or --dropout 0.2"
+                                                   : "--patience 10 may stop it in time"));
   }
   return warnings;
 }

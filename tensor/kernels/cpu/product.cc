@@ -6,6 +6,7 @@
 #include "tensor/kernels/product.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <vector>
 
@@ -13,6 +14,7 @@
 
 #include "base/errors.h"
 #include "base/gpu/memory.h"
+#include "base/sum_tree.h"
 
 // Only targets that fuse a multiply-add. Highway also wants its scalar ones, which are left empty.
 #define HWY_DISABLED_TARGETS (~(HWY_AVX3 | HWY_AVX2 | HWY_NEON | HWY_EMU128 | HWY_SCALAR))
@@ -106,18 +108,26 @@ HWY_NOINLINE void copy_matrix(Matrix in, Strided<float> out, int64_t rows, int64
   }
 }
 
+/// A product whose nested indices, if it has them, are written out as tables of offsets.
+struct Job : Product {
+  const int64_t* row_offsets = nullptr;
+  const int64_t* k_offsets = nullptr;
+};
+
 #define LOCKSTEP_EACH_OF_TILE(row, vector)                     \
   _Pragma("GCC unroll 8") for (int row = 0; row < Rows; ++row) \
       _Pragma("GCC unroll 8") for (int vector = 0; vector < Vectors; ++vector)
 
 /// One tile, through all parts and runs. Rows of `a` and of `out` are dense.
-template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_tile(const Product& p, const float* a, const float* panel, float* out,
+template <bool Nested, int Rows, int Vectors>
+HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, Matrix panel, float* out,
                                 int64_t out_pitch) {
   HWY_ALIGN float stack[Product::most_waiting + 1][Rows][Vectors][lanes];
-  const int64_t a_pitch = p.a.row_stride;
+  const float* a[Rows];
+  for (int r = 0; r < Rows; ++r)
+    a[r] = p.a.data + (Nested ? p.row_offsets[row + r] : (row + r) * p.a.row_stride);
   // The next tile's rows of `a`, and this one's output, are asked for long before they are needed.
-  const float* const next_rows = a + (Rows * a_pitch);
+  const float* const next_rows = a[0] + (Rows * p.a.row_stride);
   LOCKSTEP_EACH_OF_TILE(r, v) __builtin_prefetch(out + (r * out_pitch) + (v * lanes), 1);
   int depth = 0;
   bool part_has_begun = false;
@@ -129,10 +139,13 @@ HWY_NOINLINE void multiply_tile(const Product& p, const float* a, const float* p
 #pragma GCC unroll 4
     for (; k < end; ++k) {
       // A narrow tile has no spare cycle for a prefetch.
-      if constexpr (Vectors > 2) __builtin_prefetch(next_rows + (k * Rows), 0, 2);
+      if constexpr (Vectors > 2 && !Nested) __builtin_prefetch(next_rows + (k * Rows), 0, 2);
+      const int64_t at = Nested ? p.k_offsets[k] : k;
+      // Only a tile of one row is ever given a panel with gaps.
+      const float* const b = panel.data + (k * (Rows == 1 ? panel.row_stride : Vectors * lanes));
       LOCKSTEP_EACH_OF_TILE(r, v) {
-        sums[r][v] = hn::MulAdd(hn::Set(full, a[(r * a_pitch) + k]),
-                                hn::Load(full, panel + (((k * Vectors) + v) * lanes)), sums[r][v]);
+        sums[r][v] =
+            hn::MulAdd(hn::Set(full, a[r][at]), hn::LoadU(full, b + (v * lanes)), sums[r][v]);
       }
     }
     // The total of the part's earlier runs waits on the same stack as the earlier parts.
@@ -154,35 +167,35 @@ HWY_NOINLINE void multiply_tile(const Product& p, const float* a, const float* p
 
 #undef LOCKSTEP_EACH_OF_TILE
 
-/// `rows` rows of one panel, which is `vectors` wide, in as few tiles as there are shapes for.
-template <int Vectors = tile_vectors>
-void multiply_rows(const Product& p, const float* a, int64_t rows, const float* panel,
-                   int64_t vectors, Strided<float> out) {
+/// Some `rows` of one panel, which is `vectors` wide, in as few tiles as there are shapes for.
+template <bool Nested, int Vectors = tile_vectors>
+void multiply_rows(const Job& p, const Range& rows, Matrix panel, int64_t vectors,
+                   Strided<float> out) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return multiply_rows<Vectors - 1>(p, a, rows, panel, vectors, out);
+    if (vectors < Vectors) return multiply_rows<Nested, Vectors - 1>(p, rows, panel, vectors, out);
   }
-  for (int64_t row = 0; row < rows;) {
-    const int64_t left = rows - row;
+  for (int64_t row = rows.begin; row < rows.end;) {
+    const int64_t left = rows.end - row;
     const int64_t height = left >= tile_rows && left != 8 ? tile_rows : left >= 4 ? 4 : 1;
-    const auto tile = height == tile_rows ? multiply_tile<tile_rows, Vectors>
-                      : height == 4       ? multiply_tile<4, Vectors>
-                                          : multiply_tile<1, Vectors>;
-    tile(p, a + (row * p.a.row_stride), panel, &out.at(row, 0), out.row_stride);
+    const auto tile = height == tile_rows ? multiply_tile<Nested, tile_rows, Vectors>
+                      : height == 4       ? multiply_tile<Nested, 4, Vectors>
+                                          : multiply_tile<Nested, 1, Vectors>;
+    tile(p, row, panel, &out.at(row - rows.begin, 0), out.row_stride);
     row += height;
   }
 }
 
-void multiply_strip(const Product& p, int64_t row, int64_t column, const float* panel) {
-  const int64_t rows = std::min(strip_rows, p.m - row);
+void multiply_strip(const Job& p, int64_t row, int64_t column, Matrix panel) {
+  const Range rows{row, std::min(row + strip_rows, p.m)};
   const int64_t width = std::min(panel_width, p.n - column);
   const int64_t pitch = round_up(width, lanes);
   const Strided<float> out = p.out.from(row, column);
-  if (width == pitch && out.column_stride == 1)
-    return multiply_rows(p, &p.a.at(row, 0), rows, panel, pitch / lanes, out);
+  const auto multiply = p.is_nested ? multiply_rows<true> : multiply_rows<false>;
+  if (width == pitch && out.column_stride == 1) return multiply(p, rows, panel, pitch / lanes, out);
   // Vectors cannot be stored to this output, so it goes through a buffer.
   HWY_ALIGN float buffer[strip_rows * panel_width];
-  multiply_rows(p, &p.a.at(row, 0), rows, panel, pitch / lanes, {buffer, pitch, 1});
-  copy_matrix({buffer, pitch, 1}, out, rows, width);
+  multiply(p, rows, panel, pitch / lanes, {buffer, pitch, 1});
+  copy_matrix({buffer, pitch, 1}, out, rows.size(), width);
 }
 
 /// Kept for the next product, and aligned to a cache line.
@@ -191,28 +204,36 @@ float* room_in(Scratch& scratch, int64_t floats) {
   return start + (-reinterpret_cast<std::uintptr_t>(start) % 64 / sizeof(float));
 }
 
-void multiply_by_panels(Product p) {
+/// The panel of `b` that starts at `column`. It is copied to `room`, unless it already has a
+/// panel's layout or is going to be read only once.
+Matrix panel_of(const Product& p, int64_t column, float* room) {
+  const int64_t width = std::min(panel_width, p.n - column);
+  const int64_t pitch = round_up(width, lanes);
+  if (width == pitch && p.b.column_stride == 1 && (p.b.row_stride == pitch || p.m == 1))
+    return p.b.from(0, column);
+  if (width < pitch) std::fill_n(room, p.k * pitch, 0.0F);
+  copy_matrix(p.b.from(0, column), {room, pitch, 1}, p.k, width);
+  return {room, pitch, 1};
+}
+
+void multiply_by_panels(Job p) {
   thread_local Scratch scratch_a;
   thread_local Scratch scratch_b;
-  if (p.a.column_stride != 1) {
+  if (!p.is_nested && p.a.column_stride != 1) {
     const int64_t pitch = round_up(p.k, 32) + 16;  // An odd number of cache lines.
     float* const dense = room_in(scratch_a, p.m * pitch);
     copy_matrix(p.a, {dense, pitch, 1}, p.m, p.k);
     p.a = {dense, pitch, 1};
   }
-  float* const panels = room_in(scratch_b, p.k * std::min(block_width, round_up(p.n, lanes)));
+  float* const room = room_in(scratch_b, p.k * std::min(block_width, round_up(p.n, lanes)));
   for (int64_t first = 0; first < p.n; first += block_width) {
-    const int64_t end = std::min(first + block_width, p.n);
-    const auto panel_at = [&](int64_t column) { return panels + ((column - first) * p.k); };
-    for (int64_t column = first; column < end; column += panel_width) {
-      const int64_t width = std::min(panel_width, end - column);
-      const int64_t pitch = round_up(width, lanes);
-      if (width < pitch) std::fill_n(panel_at(column), p.k * pitch, 0.0F);
-      copy_matrix(p.b.from(0, column), {panel_at(column), pitch, 1}, p.k, width);
-    }
+    const int64_t count = round_up(std::min(block_width, p.n - first), panel_width) / panel_width;
+    Matrix panels[block_width / panel_width];
+    for (int64_t i = 0; i < count; ++i)
+      panels[i] = panel_of(p, first + (i * panel_width), room + (i * panel_width * p.k));
     for (int64_t row = 0; row < p.m; row += strip_rows) {
-      for (int64_t column = first; column < end; column += panel_width)
-        multiply_strip(p, row, column, panel_at(column));
+      for (int64_t i = 0; i < count; ++i)
+        multiply_strip(p, row, first + (i * panel_width), panels[i]);
     }
   }
 }
@@ -226,31 +247,65 @@ int64_t cost_of(const Product& p) {
 }
 
 // The transpose, b' a', has the same bits. It is cheaper for a few samples and a large weight.
-void multiply_the_cheaper_way(const Product& p) {
-  const Product transposed{
-      p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out.transposed(), p.part_count, p.parts};
-  multiply_by_panels(cost_of(transposed) < cost_of(p) ? transposed : p);
+void multiply_the_cheaper_way(const Job& p) {
+  const Job transposed{{p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out.transposed(),
+                        p.part_count, p.parts}};
+  multiply_by_panels(!p.is_nested && cost_of(transposed) < cost_of(p) ? transposed : p);
 }
 
-void multiply(const Product& p) {
-  if (p.k <= 16 * run_length || p.part_count > 1) return multiply_the_cheaper_way(p);
-  // A panel of so long a k would outgrow the cache, so each run is a product of its own.
-  thread_local Scratch scratch;
-  const Strided<float> value{room_in(scratch, p.m * p.n), p.n, 1};
-  for (int64_t k = 0; k < p.k; k += run_length) {
-    const int64_t length = std::min(run_length, p.k - k);
-    multiply_the_cheaper_way({p.m,
-                              p.n,
-                              length,
-                              p.a.from(0, k),
-                              p.b.from(k, 0),
-                              k == 0 ? p.out : value,
-                              1,
-                              {{{length, 0}}}});
-    for (int64_t i = 0; i < p.m && k > 0; ++i) {
-      for (int64_t j = 0; j < p.n; ++j) p.out.at(i, j) += value.at(i, j);
+/// Leaves the sum of the parts of `node` in `total`, which is [m, n] with room for more behind it.
+void multiply_run_by_run(const Job& p, const Range& node, float* total) {
+  float* const next = total + (p.m * p.n);
+  const auto add_next = [&] {
+    for (int64_t i = 0; i < p.m * p.n; ++i) total[i] += next[i];
+  };
+  if (node.size() > 1) {
+    const auto [left, right] = halves(node);
+    multiply_run_by_run(p, left, total);
+    multiply_run_by_run(p, right, next);
+    return add_next();
+  }
+  const Range part{p.begin_of(node.begin), p.parts[node.begin].end};
+  if (part.size() == 0) std::fill(total, next, 0.0F);
+  for (int64_t k = part.begin; k < part.end; k += run_length) {
+    Job run = p;
+    run.k = std::min(run_length, part.end - k);
+    run.part_count = 1;
+    run.parts[0] = {run.k, 0};
+    if (p.is_nested) run.k_offsets += k;
+    if (!p.is_nested) run.a = p.a.from(0, k);
+    run.b = p.b.from(k, 0);
+    run.out = {k == part.begin ? total : next, p.n, 1};
+    multiply_the_cheaper_way(run);
+    if (k > part.begin) add_next();
+  }
+}
+
+const int64_t* offsets_of(const NestedIndex& index, Scratch& scratch) {
+  int64_t* const table = scratch.reserve(DType::int64, index.count()).data<int64_t>();
+  int64_t* next = table;
+  const auto [lengths, strides] = index;
+  for (int64_t i = 0; i < lengths[0]; ++i) {
+    for (int64_t j = 0; j < lengths[1]; ++j) {
+      for (int64_t k = 0; k < lengths[2]; ++k)
+        *next++ = (i * strides[0]) + (j * strides[1]) + (k * strides[2]);
     }
   }
+  return table;
+}
+
+void multiply(const Product& product) {
+  thread_local Scratch rows;
+  thread_local Scratch columns;
+  thread_local Scratch totals;
+  Job p{product};
+  if (p.is_nested) p = {product, offsets_of(p.a_rows, rows), offsets_of(p.a_columns, columns)};
+  // A panel of a longer k would outgrow the cache, so then each run is a product of its own.
+  if (p.k <= (p.is_nested ? 4 : 16) * run_length) return multiply_the_cheaper_way(p);
+  const int64_t levels = 2 + std::bit_width(static_cast<unsigned>(p.part_count - 1));
+  float* const total = room_in(totals, levels * p.m * p.n);
+  multiply_run_by_run(p, {0, p.part_count}, total);
+  copy_matrix({total, p.n, 1}, p.out, p.m, p.n);
 }
 
 }  // namespace

@@ -19,7 +19,8 @@ void fill(const View& out, const ConstView& value);
 void take_rows(const ConstView& in, const ConstView& indices, const View& out);
 void one_hot(const ConstView& labels, const View& out);
 
-void multiply(const Product& product);
+/// `count` products like the `first`. `batch` says where each one's `out`, `a` and `b` start.
+void multiply(const Product& first, const Walk& batch, std::int64_t count);
 
 /// A product of one part, in an order of cuBLAS's own. Returns false, and does nothing, if cuBLAS
 /// cannot take the matrices' layouts.

@@ -3,6 +3,9 @@
 // threads add to one element, so the bits are those of the reference.
 #include <cmath>
 
+#include <lockstep/base/range.h>
+
+#include "base/gpu/memory.h"
 #include "tensor/kernels/cuda/kernels.h"
 
 namespace lockstep::detail::gpu {
@@ -34,7 +37,7 @@ struct Tiling {
   LOCKSTEP_FORMULA static int row(int thread, int i) { return place(thread / Side, i); }
   LOCKSTEP_FORMULA static int column(int thread, int j) { return place(thread % Side, j); }
 
-  static int64_t tiles_of(const Product& p) {
+  LOCKSTEP_FORMULA static int64_t tiles_of(const Product& p) {
     return ((p.m + width - 1) / width) * ((p.n + width - 1) / width);
   }
 };
@@ -82,6 +85,28 @@ struct Loader {
   float values[T::loads]{};
 };
 
+/// The same for an `a` with nested indices. Neighbouring threads take neighbouring values of k.
+template <class T>
+struct NestedLoader : Loader<T> {
+  LOCKSTEP_FORMULA NestedLoader(const Product& product, int64_t row, int thread)
+      : Loader<T>(product.a.data, 0, 1, product.m - row, thread), p(product) {
+    for (int i = 0; i < T::loads; ++i)
+      row_offsets[i] = p.a_rows.offset(row + this->line + (i * this->line_step()));
+  }
+
+  LOCKSTEP_FORMULA void fetch(int64_t first_k, int length) {
+    const int64_t k_offset = p.a_columns.offset(first_k + this->k);
+    for (int i = 0; i < T::loads; ++i) {
+      const bool is_inside =
+          this->line + (i * this->line_step()) < this->lines_left && this->k < length;
+      this->values[i] = is_inside ? p.a.data[row_offsets[i] + k_offset] : 0;
+    }
+  }
+
+  const Product& p;
+  int64_t row_offsets[T::loads]{};
+};
+
 /// A thread's elements. Every index into it is known to the compiler, so it stays in registers.
 template <class T>
 struct Square {
@@ -112,26 +137,81 @@ LOCKSTEP_FORMULA int slice_length(int64_t k, int64_t end) {
   return static_cast<int>(end - k < T::depth ? end - k : T::depth);
 }
 
-template <class T>
+LOCKSTEP_FORMULA int64_t runs_of(const Product& p, int64_t part) {
+  return (p.parts[part].end - p.begin_of(part) + run_length - 1) / run_length;
+}
+
+/// The values of k in a run, where the runs of all parts are counted together.
+LOCKSTEP_FORMULA Range span_of_run(const Product& p, int64_t run) {
+  int64_t part = 0;
+  for (; run >= runs_of(p, part); ++part) run -= runs_of(p, part);
+  const int64_t begin = p.begin_of(part) + (run * run_length);
+  return {begin, begin + run_length < p.parts[part].end ? begin + run_length : p.parts[part].end};
+}
+
+/// A launch computes all tiles of several items. An item is a product of the batch or, if `runs` is
+/// set, one run of the only product. `runs` is then [items, m, n], and AddRuns finishes the work.
+struct Items {
+  Product first;
+  Walk batch;
+  float* runs;
+};
+
+struct AddRuns {
+  Product p;
+  const float* runs;
+
+  LOCKSTEP_FORMULA void operator()(int64_t element) const {
+    float stack[Product::most_waiting + 1]{};
+    int depth = 0;
+    const float* run = runs + element;
+    for (int64_t part = 0; part < p.part_count; ++part) {
+      float total = 0;
+      for (int64_t i = 0; i < runs_of(p, part); ++i, run += p.m * p.n)
+        total = i == 0 ? *run : total + *run;
+      for (int64_t left = p.parts[part].additions; left > 0; --left) total += stack[--depth];
+      stack[depth++] = total;
+    }
+    p.out.at(element / p.n, element % p.n) = stack[0];
+  }
+};
+
+template <class T, bool Nested>
+LOCKSTEP_FORMULA auto loader_of_a(const Product& p, int64_t offset, int64_t row, int thread) {
+  if constexpr (Nested) {
+    return NestedLoader<T>(p, row, thread);
+  } else {
+    return Loader<T>(&p.a.at(row, 0) + offset, p.a.row_stride, p.a.column_stride, p.m - row,
+                     thread);
+  }
+}
+
+template <class T, bool Nested>
 __global__ void __launch_bounds__(T::threads)
-    multiply_tiles(int64_t /*tiles*/, Product const __grid_constant__ p) {
+    multiply_tiles(int64_t /*blocks*/, Items const __grid_constant__ items) {
+  const Product& p = items.first;
   alignas(16) __shared__ typename T::Slice a;
   alignas(16) __shared__ typename T::Slice b;
   const int thread = static_cast<int>(threadIdx.x);
+  const int64_t item = blockIdx.x / T::tiles_of(p);
+  const int64_t tile = blockIdx.x % T::tiles_of(p);
   const int64_t tiles_across = (p.n + T::width - 1) / T::width;
-  const int64_t row = blockIdx.x / tiles_across * T::width;
-  const int64_t column = blockIdx.x % tiles_across * T::width;
-  Loader<T> from_a(&p.a.at(row, 0), p.a.row_stride, p.a.column_stride, p.m - row, thread);
-  Loader<T> from_b(&p.b.at(0, column), p.b.column_stride, p.b.row_stride, p.n - column, thread);
+  const int64_t row = tile / tiles_across * T::width;
+  const int64_t column = tile % tiles_across * T::width;
+  const bool is_one_run = items.runs != nullptr;
+  const auto offsets = items.batch.offsets_of<3>(is_one_run ? 0 : item);
+  auto from_a = loader_of_a<T, Nested>(p, offsets[1], row, thread);
+  Loader<T> from_b(&p.b.at(0, column) + offsets[2], p.b.column_stride, p.b.row_stride, p.n - column,
+                   thread);
 
   Square<T> stack[T::waiting + 1];  // Its top is first, and holds the part that is being computed.
   Square<T>& total = stack[0];
-  int64_t k = 0;
-  for (int64_t part = 0; part < p.part_count; ++part) {
+  for (int64_t part = 0; part < (is_one_run ? 1 : p.part_count); ++part) {
     for (int level = T::waiting; level > 0; --level) stack[level] = stack[level - 1];
     total = {};
-    const int64_t begin = k;
-    const int64_t end = p.parts[part].end;
+    const auto [begin, end] =
+        is_one_run ? span_of_run(p, item) : Range{p.begin_of(part), p.parts[part].end};
+    int64_t k = begin;
     from_a.fetch(k, slice_length<T>(k, end));
     from_b.fetch(k, slice_length<T>(k, end));
     while (k < end) {
@@ -158,33 +238,50 @@ __global__ void __launch_bounds__(T::threads)
       }
     }
   }
+  const Strided<float> out =
+      is_one_run ? Strided<float>{items.runs + (item * p.m * p.n), p.n, 1}
+                 : Strided<float>{p.out.data + offsets[0], p.out.row_stride, p.out.column_stride};
   for (int i = 0; i < T::span; ++i) {
     for (int j = 0; j < T::span; ++j) {
       const int64_t out_row = row + T::row(thread, i);
       const int64_t out_column = column + T::column(thread, j);
-      if (out_row < p.m && out_column < p.n) p.out.at(out_row, out_column) = total.at[i][j];
+      if (out_row < p.m && out_column < p.n) out.at(out_row, out_column) = total.at[i][j];
     }
   }
 }
 
-template <class T>
-void launch_tiles(Product product) {
-  int64_t tiles = T::tiles_of(product);
-  void* arguments[] = {&tiles, &product};
-  check_launch(cudaLaunchKernel(multiply_tiles<T>, dim3(static_cast<unsigned>(tiles)),
+template <class T, bool Nested = false>
+void launch_tiles(Items items, int64_t count) {
+  int64_t blocks = count * T::tiles_of(items.first);
+  void* arguments[] = {&blocks, &items};
+  check_launch(cudaLaunchKernel(multiply_tiles<T, Nested>, dim3(static_cast<unsigned>(blocks)),
                                 dim3(T::threads), arguments, 0,
                                 static_cast<cudaStream_t>(handle_of(Stream::compute))));
 }
 
 }  // namespace
 
-void multiply(const Product& product) {
+void multiply(const Product& first, const Walk& batch, int64_t count) {
+  const Product& p = first;
   // Large tiles read less, but there must be enough of them to keep the GPU busy.
-  const bool is_large = product.part_count == 1 && product.m >= LargeTiles::width &&
-                        product.n >= LargeTiles::width && LargeTiles::tiles_of(product) >= 64;
-  is_large ? launch_tiles<LargeTiles>(product) : launch_tiles<SmallTiles>(product);
+  if (!p.is_nested && p.part_count == 1 && p.m >= LargeTiles::width && p.n >= LargeTiles::width &&
+      count * LargeTiles::tiles_of(p) >= 64)
+    return launch_tiles<LargeTiles>({p, batch, nullptr}, count);
+
+  const auto launch_small = p.is_nested ? launch_tiles<SmallTiles, true> : launch_tiles<SmallTiles>;
+  if (count > 1 || p.k <= 8 * run_length || SmallTiles::tiles_of(p) >= 256)
+    return launch_small({p, batch, nullptr}, count);
+  // A few blocks would go through a long k alone, as in a convolution's weight gradient.
+  int64_t runs = 0;
+  for (int64_t part = 0; part < p.part_count; ++part) runs += runs_of(p, part);
+  thread_local Scratch scratch(Stream::compute);
+  auto* const room = scratch.reserve(DType::float32, runs * p.m * p.n, Device::cuda).data<float>();
+  launch_small({p, batch, room}, runs);
+  launch(p.m * p.n, AddRuns{p, room});
 }
 #else
-void multiply(const Product& /*product*/) { refuse_launch(); }
+void multiply(const Product& /*first*/, const Walk& /*batch*/, std::int64_t /*count*/) {
+  refuse_launch();
+}
 #endif
 }  // namespace lockstep::detail::gpu

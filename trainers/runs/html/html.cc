@@ -27,6 +27,7 @@ th, td { padding: .2rem .45rem; font-size: .9rem; text-align: right; border-bott
 th:first-child { text-align: left; }
 td { white-space: nowrap; }
 .words th, .words td { text-align: left; vertical-align: top; }
+pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 .words th { white-space: nowrap; }
 .words td { white-space: pre-wrap; overflow-wrap: anywhere; }
 .warning { opacity: 1; border-left: 3px solid #e8862e; padding-left: .6rem; }

@@ -18,10 +18,13 @@ class Dataset {
   /// The number of samples.
   virtual std::int64_t size() const = 0;
 
-  /// Of one sample. Inputs are float32. A class is a single int64, whose shape has no axes.
+  /// Of one sample. A class is a single int64, whose shape has no axes.
   virtual Shape input_shape() const = 0;
   virtual Shape target_shape() const = 0;
   virtual DType target_dtype() const = 0;
+
+  /// Inputs are float32, or int64 if they are tokens for an Embedding.
+  virtual DType input_dtype() const { return DType::float32; }
 
   /// Where `fetch` writes. The trainer takes the rows from there to its model's device.
   virtual Device device() const { return Device::cpu; }
@@ -47,10 +50,14 @@ class TensorDataset : public Dataset {
   TensorDataset(const ConstView& inputs, const ConstView& targets, float input_divisor,
                 std::shared_ptr<const void> owner);
 
+  /// The same for inputs that are tokens. They are fetched as int64.
+  static TensorDataset of_tokens(Tensor inputs, Tensor targets);
+
   std::int64_t size() const override { return inputs_.shape()[0]; }
   Shape input_shape() const override { return inputs_.shape().without(0); }
   Shape target_shape() const override { return targets_.shape().without(0); }
   DType target_dtype() const override;
+  DType input_dtype() const override { return input_dtype_; }
   Device device() const override { return inputs_.device(); }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;
@@ -64,6 +71,7 @@ class TensorDataset : public Dataset {
   ConstView inputs_;
   ConstView targets_;
   float input_divisor_;
+  DType input_dtype_ = DType::float32;
   std::shared_ptr<const void> owner_;
 };
 

@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <lockstep/base/shape.h>
+
 namespace lockstep {
 
 /// How a user's values become a model's inputs, and how its outputs become a user's values again.
@@ -39,6 +41,9 @@ struct Preprocessing {
   std::vector<Field> fields;  ///< For a table, in its file's order.
   bool fills_missing = false;
   std::vector<Scaling> scalings;  ///< For arrays: one for all inputs, or one for each.
+
+  /// [height, width, channels], if the model takes images and not rows. Otherwise it has no axes.
+  Shape image{};
 
   bool classifies() const { return !labels.empty(); }
 

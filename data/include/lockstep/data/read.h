@@ -40,6 +40,10 @@ struct DataRequest {
   /// That release took repeated headers and totals for samples, and rounded arrays to float32
   /// first.
   bool as_first_release = false;
+
+  /// Gives each sample as an image of [height, width, channels], and not as a row. The arrays may
+  /// have their channels first or last, or have none.
+  bool as_images = false;
 };
 
 /// Samples as a model takes them. Targets are class numbers, or scaled values.

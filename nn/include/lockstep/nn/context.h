@@ -3,16 +3,40 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include <lockstep/base/range.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep::nn {
 
 class Layer;
 class Parameter;
+
+/// The keys and values of the tokens that a model has seen so far. With one, a pass takes only the
+/// tokens that follow, and gives them the same bits as a pass over the whole sequence would.
+class AttentionCache {
+ public:
+  /// It has room for `capacity` tokens of each sequence.
+  explicit AttentionCache(std::int64_t capacity) : capacity_(capacity) {}
+
+  std::int64_t length() const { return length_; }
+  void clear() { length_ = 0; }
+
+  /// For a layer. Appends `latest`, [n, tokens, features], to what it appended in earlier passes,
+  /// and returns all of that.
+  ConstView extend(const Layer& layer, const ConstView& latest);
+
+ private:
+  friend class Model;
+
+  std::int64_t capacity_;
+  std::int64_t length_ = 0;
+  std::map<const Layer*, Tensor> by_layer_;
+};
 
 /// Which samples a pass is about, and when. Random numbers depend on this and on nothing else.
 struct Pass {
@@ -29,6 +53,12 @@ struct Pass {
 
   /// Lets a GPU multiply with cuBLAS, whose bits are not the CPU's.
   bool any_order = false;
+
+  /// Says that no backward pass will follow, so that less memory is kept.
+  bool forward_only = false;
+
+  /// If set, the input goes on with the sequences that this holds. It implies `forward_only`.
+  AttentionCache* cache = nullptr;
 };
 
 /// Is told, during a backward pass, that the flat gradient is final from element `first` on.
@@ -58,7 +88,7 @@ class Context {
   View keep(Tensor tensor) { return kept_.emplace_back(std::move(tensor)); }
 
   /// Remembers a view, not its elements, for the backward pass, which restores them last first.
-  void save(const LastingView& view) { saved_.push_back(view); }
+  void save(const LastingView& view);
   ConstView restore();
 
   /// Numbers uniform in [0, 1), a row for each sample. A row depends on the pass's seed and step,
@@ -82,6 +112,12 @@ class Context {
   View sum_outer_products(const ConstView& a, const ConstView& b, const View& out) const;
   View sum_rows(const ConstView& x, const View& out);
 
+  /// The gradient of a parameter that layers share; see `Layer::share`. Each layer adds its term by
+  /// one of these. The first adds a' b, and also serves a parameter that is not shared. The second
+  /// adds row i of `x` to row `indices[i]` of the gradient.
+  void add_outer_products(const Parameter& parameter, const ConstView& a, const ConstView& b);
+  void add_rows(const Parameter& parameter, const ConstView& indices, const ConstView& x);
+
   /// How much memory it holds.
   std::size_t bytes() const;
 
@@ -91,15 +127,41 @@ class Context {
 
  private:
   friend class Model;
+  friend class Sequential;
+
+  struct Block {
+    Tensor memory;
+    std::int64_t elements = 0;  ///< That this pass asked for.
+    bool is_saved = false;
+  };
+
+  /// A shared parameter's gradient for each micro-batch. The first lies in the gradient itself.
+  struct Terms {
+    const Parameter* parameter;
+    View first;
+    View others;
+
+    View of(std::int64_t micro_batch) const {
+      return micro_batch == 0 ? first : others.select(0, micro_batch - 1);
+    }
+  };
 
   bool owns(const ConstView& view) const;
+  void keep_block_of(const ConstView& view);
+  void release_blocks(std::size_t first_live, const ConstView& but);
+  std::pair<Terms, bool> terms_of(const Parameter& parameter);
+  void add_up_terms();
 
   Device device_;
   Pass pass_;
   Tensor one_;
   std::vector<Tensor> kept_;
-  std::vector<Tensor> blocks_;
+  std::vector<Block> blocks_;
   std::size_t blocks_used_ = 0;
+  bool releases_ = false;
+  std::vector<std::size_t> live_;  ///< The blocks that may yet be released, the oldest first.
+  std::vector<std::size_t> free_;  ///< Those that have been.
+  std::vector<Terms> terms_;
   std::vector<ConstView> saved_;
   Shape output_shape_;
   const Layer* awaits_backward_of_ = nullptr;

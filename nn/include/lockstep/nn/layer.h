@@ -27,6 +27,9 @@ Initializer constant(float value);
 /// Random, from `low` up to `high`.
 Initializer uniform(float low, float high);
 
+/// Random, with a normal distribution.
+Initializer normal(float mean, float deviation);
+
 }  // namespace init
 
 /// A layer's weights or the like: a named slice of its Model's flat buffer.
@@ -39,6 +42,9 @@ class Parameter {
   /// Once in a Model, its path there, such as "2.weight".
   const std::string& name() const { return name_; }
   const Shape& shape() const { return shape_; }
+
+  /// Whether a layer of its Model has called `share` on it.
+  bool is_shared() const { return is_shared_; }
 
   /// Its slice of the weights. Throws Error if its layer is not in a Model.
   ConstView value() const;
@@ -62,6 +68,7 @@ class Parameter {
   Initializer initializer_;
   std::size_t index_ = 0;
   std::int64_t offset_ = 0;
+  bool is_shared_ = false;
   std::optional<View> value_;
 };
 
@@ -93,11 +100,15 @@ class Layer {
   virtual bool communicates() const { return false; }
 
   /// Whether one pass may hold several micro-batches, which is faster and changes no bit. A layer
-  /// can say so if its only sums over samples are the Context's `sum_rows` and
-  /// `sum_outer_products`. Otherwise its model gets a pass for each micro-batch.
+  /// can say so if the Context does all its sums over samples, and if it uses no view after its
+  /// call has returned, but for those that it saves. Otherwise its model gets a pass for each
+  /// micro-batch, and no memory is used twice in a pass.
   ///
   /// The built-in layers say so for themselves, but not for a class that derives from them.
   virtual bool takes_many_micro_batches() const { return false; }
+
+  /// How many weights it has with its children. They take no memory until it is in a Model.
+  double count_weights() const;
 
  protected:
   Layer() = default;
@@ -106,6 +117,12 @@ class Layer {
   /// For constructors. What they return stays valid when the layer is moved.
   const Parameter& add_parameter(std::string name, const Shape& shape, Initializer initializer);
 
+  /// Lets this layer use a parameter that others of its model may use too, which ties their
+  /// weights. All of them must give their gradients to the Context's `add_outer_products` or
+  /// `add_rows`.
+  const Parameter& share(const Parameter& parameter) { return *shared_.emplace_back(&parameter); }
+
+  /// A child's name goes before those of its parameters, unless it is empty.
   template <std::derived_from<Layer> Child>
   const Layer& add_child(std::string name, Child child) {
     return add_child(std::move(name), std::make_unique<Child>(std::move(child)));
@@ -117,6 +134,7 @@ class Layer {
   friend class Model;
 
   std::vector<std::unique_ptr<Parameter>> parameters_;
+  std::vector<const Parameter*> shared_;
   std::vector<std::pair<std::string, std::unique_ptr<Layer>>> children_;
   std::optional<std::uint64_t> index_;  ///< Its place in its Model, which picks its random stream.
   std::int64_t first_weight_ = 0;  ///< Its own and its children's lie from here up to the next.

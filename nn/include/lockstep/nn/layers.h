@@ -1,4 +1,5 @@
-// The built-in layers. Their formulas, parameter names and initial distributions are PyTorch's.
+// The layers for any kind of data. Their formulas, parameter names and initial distributions are
+// PyTorch's.
 #pragma once
 
 #include <cstdint>
@@ -30,6 +31,14 @@ class ResidualBlock : public nn::Layer {
 
 namespace lockstep::nn {
 
+/// For Linear.
+struct LinearOptions {
+  bool bias = true;
+  Initializer initial_weight;  ///< If unset, the usual one.
+  Initializer initial_bias;
+  bool inputs_first = false;  ///< Makes `weight` [inputs, outputs], as in GPT-2's files.
+};
+
 /// y = x W' + b along the last axis, with `weight` [outputs, inputs] and `bias` [outputs]. Both
 /// start uniform within 1/sqrt(inputs) of 0.
 class Linear : public Layer {
@@ -38,6 +47,12 @@ class Linear : public Layer {
 
   /// With other initial values.
   Linear(std::int64_t inputs, std::int64_t outputs, Initializer weight, Initializer bias);
+  Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options);
+
+  /// With no bias, and with the `weight()` of a Linear or an Embedding of the same model.
+  explicit Linear(const Parameter& tied_weight);
+
+  const Parameter& weight() const { return weight_; }
 
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
@@ -49,9 +64,11 @@ class Linear : public Layer {
 
   /// The forward pass, but for the bias.
   View multiply(const ConstView& input, Context& context) const;
+  ConstView outputs_by_inputs() const;
 
   const Parameter& weight_;
-  const Parameter& bias_;
+  const Parameter* bias_ = nullptr;
+  bool inputs_first_ = false;
 };
 
 /// max(x, 0).
@@ -62,12 +79,20 @@ class ReLU : public Layer {
   bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
-/// x times the standard normal distribution function of x: the exact form, with erf.
+/// x times the standard normal distribution function of x.
 class GELU : public Layer {
  public:
+  /// The exact form uses erf. The other approximates it with tanh, as GPT-2 does.
+  enum class Form : std::uint8_t { exact, tanh };
+
+  GELU() = default;
+  explicit GELU(Form form) : form_(form) {}
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
+
+ private:
+  Form form_ = Form::exact;
 };
 
 /// The hyperbolic tangent.
@@ -86,18 +111,33 @@ class Sigmoid : public Layer {
   bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
+/// exp(x) / sum(exp(x)) along the last axis.
+class Softmax : public Layer {
+ public:
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
+};
+
+/// For LayerNorm.
+struct LayerNormOptions {
+  bool bias = true;
+  float epsilon = 1e-5F;
+};
+
 /// Gives the last axis mean 0 and variance 1, then scales by `weight` and shifts by `bias`, which
 /// start at 1 and 0.
 class LayerNorm : public Layer {
  public:
   explicit LayerNorm(std::int64_t features, float epsilon = 1e-5F);
+  LayerNorm(std::int64_t features, const LayerNormOptions& options);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   const Parameter& weight_;
-  const Parameter& bias_;
+  const Parameter* bias_;
   float epsilon_;
 };
 
@@ -127,7 +167,13 @@ class Sequential : public Layer {
   /// Appends a layer, or a `std::unique_ptr` to one.
   template <class Child>
   void add(Child layer) {
-    layers_.push_back(&add_child(std::to_string(layers_.size()), std::move(layer)));
+    add(std::to_string(layers_.size()), std::move(layer));
+  }
+
+  /// The same under a name of your own, which may be empty.
+  template <class Child>
+  void add(std::string name, Child layer) {
+    layers_.push_back(&add_child(std::move(name), std::move(layer)));
   }
 
   LastingView forward(const ConstView& input, Context& context) const override;
@@ -141,11 +187,13 @@ class Sequential : public Layer {
   std::vector<const Layer*> layers_;
 };
 
-/// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body".
+/// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body", unless
+/// you name it.
 template <class Body>
 class Residual : public detail::ResidualBlock {
  public:
   explicit Residual(Body body) : ResidualBlock("body", std::move(body)) {}
+  Residual(std::string name, Body body) : ResidualBlock(std::move(name), std::move(body)) {}
   bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 

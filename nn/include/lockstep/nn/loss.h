@@ -34,7 +34,9 @@ class Loss {
   virtual bool takes_many_micro_batches() const { return false; }
 };
 
-/// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n].
+/// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n]. For
+/// sequences, scores are [n, tokens, classes] and classes [n, tokens]. A sequence's loss is the
+/// mean of its tokens', and no answers are counted.
 class CrossEntropy : public Loss {
  public:
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;

@@ -52,7 +52,8 @@ class Model {
                               const View& gradient) const;
 
  private:
-  void enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found);
+  void enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found,
+             std::vector<const Parameter*>& shared);
   ConstView begin_backward(const ConstView& output_gradient, Context& context,
                            const View& gradient) const;
   void end_backward(Context& context) const;

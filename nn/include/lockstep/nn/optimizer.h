@@ -2,12 +2,18 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <string>
+#include <vector>
 
+#include <lockstep/base/range.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep::nn {
+
+class Model;
+class Parameter;
 
 /// Updates flat weights. Its state takes their shape at the first step, so one optimiser serves one
 /// set of weights. The built-in ones treat each element alone, so that set may be any slice.
@@ -26,10 +32,33 @@ class Optimizer {
   virtual void resume_after(std::int64_t /*steps*/) {}
 };
 
+/// The parameters that weight decay leaves alone. They are known by where they lie in their model,
+/// so the optimiser must step that model's `weights()`, or any slice of them.
+class NoDecay {
+ public:
+  /// None.
+  NoDecay() = default;
+
+  NoDecay(const Model& model, const std::function<bool(const Parameter&)>& is_left_alone);
+
+  /// Those of one axis: biases, and the gains of LayerNorms.
+  static NoDecay of_vectors(const Model& model);
+
+  /// For an optimiser. Calls `use` for one part of `weights` after another, and says whether that
+  /// part decays.
+  void for_each_part(const ConstView& weights,
+                     const std::function<void(const Range& part, bool decays)>& use) const;
+
+ private:
+  ConstView all_weights_;
+  std::vector<Range> left_alone_;
+};
+
 /// For SGD, whose formula says what they do.
 struct SGDOptions {
   double momentum = 0;
   double weight_decay = 0;
+  NoDecay no_decay{};
 };
 
 /// g += weight_decay w;  v = momentum v + g;  w -= learning_rate v.
@@ -50,6 +79,7 @@ struct AdamWOptions {
   double beta2 = 0.999;   ///< The same for its mean square.
   double epsilon = 1e-8;  ///< Added to the root of that.
   double weight_decay = 0.01;
+  NoDecay no_decay{};
 };
 
 /// Adam with bias correction, and with weight decay applied to the weights and not the gradient.
@@ -68,13 +98,14 @@ class AdamW : public Optimizer {
 };
 
 /// A learning rate for each step: a linear rise to `peak` over `warmup_steps`, then constant, or
-/// half a cosine that would reach 0 one step after the last.
+/// half a cosine that would reach `floor` one step after the last.
 struct Schedule {
   enum class Decay : std::uint8_t { constant, cosine };
 
   double peak = 0.01;
   Decay decay = Decay::constant;
   std::int64_t warmup_steps = 0;
+  double floor = 0;
 
   /// `step` counts from 0.
   double at(std::int64_t step, std::int64_t total_steps) const;

@@ -7,6 +7,7 @@
 // and have nvcc compile the file that uses it.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -36,11 +37,25 @@ class Walk {
   /// does not broadcast to it, if a written one partly overlaps any other, or if devices differ.
   explicit Walk(std::span<const Operand> operands);
 
-  std::int64_t rows() const { return rows_; }
   std::int64_t row_length() const { return lengths_[0]; }
   PerOperand steps() const { return std::to_array(strides_[0]); }  ///< Along a row.
-  bool dense() const { return dense_; }                            ///< Every step is 1.
-  PerOperand row_start(std::int64_t row) const;
+
+  /// Whether every step is 1, or else is 0 in an operand that is only read.
+  bool dense() const { return dense_; }
+
+  /// Calls `use` with each row's start in every operand.
+  template <class Use>
+  void for_each_row(Use use) const {
+    // Most starts come from the one before, since to divide takes longer than a short row.
+    const std::int64_t neighbours = axes_ > 1 ? lengths_[1] : 1;
+    for (std::int64_t row = 0; row < rows_; row += neighbours) {
+      PerOperand start = row_start(row);
+      for (std::int64_t i = 0; i < neighbours; ++i) {
+        use(start);
+        for (std::size_t k = 0; k < max_operands; ++k) start[k] += strides_[1][k];
+      }
+    }
+  }
 
   /// Where the `index`-th position is in each of the first `Count` operands.
   template <std::size_t Count>
@@ -56,6 +71,8 @@ class Walk {
   }
 
  private:
+  PerOperand row_start(std::int64_t row) const;
+
   // Innermost first, with neighbours merged where every operand allows it.
   std::array<std::int64_t, Shape::max_axes> lengths_{};
   // Not nested std::arrays, in which GCC 12 misplaces the padding (its bug 115527).
@@ -68,15 +85,23 @@ class Walk {
 template <class Functor, std::size_t... K, class... T>
 void visit(const Walk& walk, Functor functor, std::index_sequence<K...> /*operands*/, T*... data) {
   const Walk::PerOperand steps = walk.steps();
-  for (std::int64_t row = 0; row < walk.rows(); ++row) {
-    const Walk::PerOperand start = walk.row_start(row);
-    if (walk.dense()) {
-      visit_dense_row(functor, walk.row_length(), (data + start[K])...);
-    } else {
-      for (std::int64_t i = 0; i < walk.row_length(); ++i)
-        functor(data[start[K] + (i * steps[K])]...);
-    }
+  const std::int64_t length = walk.row_length();
+  if (!walk.dense()) {
+    return walk.for_each_row([&](const Walk::PerOperand& start) {
+      for (std::int64_t i = 0; i < length; ++i) functor(data[start[K] + (i * steps[K])]...);
+    });
   }
+  // A value that a whole row shares is repeated in a buffer, so that the loop can use vectors.
+  constexpr std::int64_t room = 256;
+  alignas(64) std::common_type_t<T...> repeated[sizeof...(T)][room];
+  const std::int64_t piece = ((steps[K] == 0) || ...) ? std::min(length, room) : length;
+  walk.for_each_row([&](const Walk::PerOperand& start) {
+    (std::fill_n(repeated[K], steps[K] == 0 ? piece : 0, data[start[K]]), ...);
+    for (std::int64_t i = 0; i < length; i += piece) {
+      visit_dense_row(functor, std::min(piece, length - i),
+                      (steps[K] == 0 ? repeated[K] : data + start[K] + i)...);
+    }
+  });
 }
 
 /// What one thread of a kernel does.

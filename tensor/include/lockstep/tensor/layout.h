@@ -32,6 +32,7 @@ class Layout {
   std::int64_t offset_of(std::initializer_list<std::int64_t> index) const;
 
   Layout slice(int axis, std::int64_t begin, std::int64_t end) const;
+  Layout every(int axis, std::int64_t step) const;
   Layout select(int axis, std::int64_t index) const;
   Layout transpose(int axis_a, int axis_b) const;
   Layout reshape(const Shape& shape) const;

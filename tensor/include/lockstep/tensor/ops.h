@@ -107,7 +107,8 @@ View norm(const ConstView& x, int axis, const View& out);
 Tensor argmax(const ConstView& x, int axis);
 
 // The matrix product of [m, k] and [k, n], on the calling thread alone. Transposed views and slices
-// are read in place. `out` may not overlap `a` or `b`.
+// are read in place. `out` may not overlap `a` or `b`. Further axes before those two count
+// matrices, and are broadcast: [5, m, k] and [k, n] give [5, m, n].
 
 Tensor matmul(const ConstView& a, const ConstView& b);
 View matmul(const ConstView& a, const ConstView& b, const View& out);

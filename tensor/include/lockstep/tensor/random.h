@@ -9,7 +9,7 @@ namespace lockstep {
 
 /// What random numbers are for. Each purpose has streams of its own, so a program that keeps to
 /// `general` never repeats Lockstep's numbers. Saved runs depend on these values.
-enum class RandomUse : std::uint8_t { general = 0, weights = 1, layer = 2, shuffle = 3, data = 4 };
+enum class RandomUse : std::uint8_t { general, weights, layer, shuffle, data, sampling };
 
 /// An endless sequence of random numbers that has no state: its i-th number is a function of these
 /// four fields and of i (Philox). So any rank can compute any part of it, and gets the same.
@@ -28,6 +28,9 @@ struct RandomStream {
 
   /// Makes `order` a random permutation of 0 up to its size.
   void permute(std::vector<std::int64_t>& order) const;
+
+  /// Fills `choices` with numbers from 0 up to `count`, which may repeat.
+  void choose(std::vector<std::int64_t>& choices, std::int64_t count) const;
 };
 
 }  // namespace lockstep

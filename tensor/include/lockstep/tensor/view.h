@@ -88,6 +88,11 @@ class BasicView : detail::Borrower {
     return moved(layout_.slice(axis, begin, end), axis, begin);
   }
 
+  /// Of those, the first and every `step`-th after it.
+  BasicView slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const {
+    return moved(layout_.slice(axis, begin, end).every(axis, step), axis, begin);
+  }
+
   /// One position along `axis`, which the result lacks.
   BasicView select(int axis, std::int64_t index) const {
     return moved(layout_.select(axis, index), axis, index);

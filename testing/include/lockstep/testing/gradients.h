@@ -20,7 +20,7 @@ namespace lockstep::testing {
 ::testing::AssertionResult check_gradients(std::unique_ptr<nn::Layer> layer,
                                            const Shape& input_shape, double tolerance = 2e-3);
 
-/// The same at an input of your own, for a layer that does not take any value.
+/// The same at an input of your own, for a layer that does not take any value, or takes tokens.
 ::testing::AssertionResult check_gradients_at(std::unique_ptr<nn::Layer> layer,
                                               const ConstView& input, double tolerance = 2e-3);
 

@@ -9,6 +9,7 @@
 #include <lockstep/data/read.h>
 #include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
+#include <lockstep/trainers/trainer.h>
 
 namespace lockstep {
 
@@ -32,5 +33,9 @@ void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std
 std::map<std::string, double> score(const Group& group, const nn::Model& model,
                                     const nn::Loss& loss, const PreparedInputs& data,
                                     Group::Where where = Group::Where::current());
+
+/// A collective. The same for any data set, as `Trainer::evaluate` gives it.
+Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& loss,
+                    const Dataset& data, Group::Where where = Group::Where::current());
 
 }  // namespace lockstep

@@ -37,7 +37,7 @@ struct TrainerOptions {
   /// Passes over the data. No step can be taken beyond them.
   std::int64_t epochs = 1;
 
-  /// Stops `fit` early. The schedule still spans all the epochs.
+  /// Stops `fit` early. The schedule still spans the whole run.
   std::optional<std::int64_t> max_steps;
 
   nn::Schedule learning_rate;
@@ -62,6 +62,13 @@ struct TrainerOptions {
   /// on. `fit` stops once the loss on it has not improved for this many epochs, and however `fit`
   /// ends, it leaves the model with the weights of the best epoch.
   std::optional<std::int64_t> patience;
+
+  /// The length of the run and of its schedule, in place of `epochs`. The last epoch may be short.
+  std::optional<std::int64_t> total_steps;
+
+  /// If set, nothing is shuffled. Each batch is drawn at random from all samples, and an epoch is
+  /// this many steps. That suits the windows of a text, which overlap and may be billions.
+  std::optional<std::int64_t> random_batches_per_epoch;
 };
 
 /// How a model does on a data set. It is the same on every member.
@@ -143,7 +150,7 @@ class Trainer {
   const Progress& fit(const Dataset* test = nullptr, TrainingObserver* observer = nullptr,
                       Group::Where where = Group::Where::current());
 
-  /// A collective. Takes one step. Throws Error if all epochs are done, or if a loss is not
+  /// A collective. Takes one step. Throws Error if the run is over, or if a loss is not
   /// finite: on the CPU before the weights change, and on a GPU a few steps late.
   const Progress& step(Group::Where where = Group::Where::current());
 
@@ -163,8 +170,13 @@ class Trainer {
   /// samples.
   void restore(const TrainerState& state);
 
-  /// The data's size over the batch size, rounded up.
+  /// The data's size over the batch size, rounded up, unless batches are drawn at random.
   std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
+
+  /// How many steps the schedule spans.
+  std::int64_t scheduled_steps() const {
+    return options_.total_steps.value_or(options_.epochs * steps_per_epoch_);
+  }
 
   /// What it was made with. `data` lacks the samples that a `patience` sets aside.
   const TrainerOptions& options() const { return options_; }
@@ -191,6 +203,8 @@ class Trainer {
   void verify_gradient();
   void check_members_agree() const;
   void warn_of_slow_processors() const;
+  void choose_batch(std::int64_t step);
+  std::int64_t samples_per_epoch() const;
   Range samples_of(std::int64_t step) const;
   void review_steps_before(std::int64_t end);
   View owned_weights() const;
@@ -205,7 +219,7 @@ class Trainer {
 
   std::int64_t steps_per_epoch_;
   std::unique_ptr<GradientSync> sync_;
-  std::vector<std::int64_t> order_;  ///< Of this epoch's samples.
+  std::vector<std::int64_t> order_;  ///< Of this epoch's samples, or of a random batch's.
   std::int64_t epoch_in_order_ = -1;
   std::span<const std::int64_t> batch_;  ///< This step's part of it.
   std::unique_ptr<detail::Feed> feed_;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -41,6 +42,12 @@ struct RunDescription {
   std::vector<std::string> summary;   ///< Lines to print first, and to head the report.
   std::vector<std::string> warnings;  ///< To print after those.
   std::string command;                ///< For the report.
+
+  /// By name, further files to put beside the model, such as those of `gpt_files`.
+  std::map<std::string, std::string> files;
+
+  /// If set, rank 0 calls it after training, and the report shows the text that it returns.
+  std::function<std::string()> sample_text;
 };
 
 /// How a run ended. All but the speed is the same on every member.

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace lockstep::detail {
+
+struct TextFile {
+  std::string text;
+  std::vector<std::string> warnings;
+};
+
+/// All of a file as UTF-8, with no byte-order mark, and with "\n" to end each line. The file may be
+/// gzipped, and in any encoding that a table may. Throws an Error of kind `input` that names it.
+TextFile read_text_file(const std::filesystem::path& path);
+
+/// The JSON library's message, without its code and fit for a terminal.
+std::string describe_json_error(std::string_view message);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,80 @@
+// Reading a user's text or tokens, for a model that predicts the next token.
+//
+// A path that ends in .bin holds token numbers as nanoGPT or llm.c writes them, and one that ends
+// in .npy holds them as an array of integers. Those stay on the disk, so they may exceed memory. A
+// folder holds nanoGPT's train.bin and val.bin. Any other file is text.
+//
+// Every problem is an Error of kind `input` that names the file.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <lockstep/base/range.h>
+#include <lockstep/data/dataset.h>
+#include <lockstep/data/tokenizer.h>
+
+namespace lockstep {
+
+namespace detail {
+class Tokens;
+}
+
+/// Windows of `context` tokens, which start `stride` tokens apart. A window's target is the same
+/// window one token further on.
+class TokenWindows : public Dataset {
+ public:
+  /// For `read_text`. It takes the `range` of the tokens.
+  TokenWindows(std::shared_ptr<const detail::Tokens> tokens, const Range& range,
+               std::int64_t context, std::int64_t stride);
+
+  /// How many tokens the windows are cut from.
+  std::int64_t tokens() const { return range_.size(); }
+
+  std::int64_t size() const override { return (tokens() - context_ - 1 + stride_) / stride_; }
+  Shape input_shape() const override { return {context_}; }
+  Shape target_shape() const override { return {context_}; }
+  DType input_dtype() const override { return DType::int64; }
+  DType target_dtype() const override { return DType::int64; }
+  void fetch(std::span<const std::int64_t> indices, const View& inputs,
+             const View& targets) const override;
+  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
+
+ private:
+  std::shared_ptr<const detail::Tokens> tokens_;
+  Range range_;
+  std::int64_t context_;
+  std::int64_t stride_;
+};
+
+/// What to read, and how.
+struct TextRequest {
+  std::string path;
+  std::optional<std::string> test_path;  ///< If unset: a folder's val.bin, or else the last tenth.
+  std::int64_t context = 64;
+
+  /// A saved model's, if there is one. Otherwise a text's tokens are its characters, and the
+  /// vocabulary ends with the largest token.
+  std::optional<std::int64_t> vocabulary;
+  std::optional<Tokenizer> tokenizer;
+};
+
+/// Tokens as a model takes them.
+struct TextData {
+  std::int64_t vocabulary;
+  std::optional<Tokenizer> tokenizer;  ///< Token numbers come with none.
+  TokenWindows train;                  ///< One starts at every token.
+  TokenWindows test;                   ///< Each starts where the one before ends.
+  std::vector<std::string> warnings;
+  std::string fingerprint;  ///< A hash of the tokens, for a resumed run to check.
+};
+
+TextData read_text(const TextRequest& request);
+
+/// The same, but all of `path` is both `train` and `test`. Of a folder, it reads val.bin.
+TextData read_test_text(const TextRequest& request);
+
+}  // namespace lockstep

@@ -1,0 +1,59 @@
+// The trainer's three models. Each function gives the layers, for a Model to take.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <lockstep/nn/layers.h>
+
+namespace lockstep::nn {
+
+/// The names that `make_activation` takes. It throws Error for any other.
+inline constexpr std::array<std::string_view, 4> activations{"relu", "gelu", "tanh", "sigmoid"};
+std::unique_ptr<Layer> make_activation(std::string_view name);
+
+/// For `make_mlp`.
+struct MLPConfig {
+  std::vector<std::int64_t> widths;  ///< From the inputs to the outputs.
+  std::string activation = "relu";
+  float dropout = 0;
+};
+
+/// A multi-layer perceptron: Linear layers, with an activation and perhaps a Dropout between them.
+Sequential make_mlp(const MLPConfig& config);
+
+/// For `make_cnn`.
+struct CNNConfig {
+  Shape image;  ///< [height, width, channels]
+  std::int64_t outputs = 0;
+  std::vector<std::int64_t> channels{32, 64};
+  std::vector<std::int64_t> hidden{128};
+  std::string activation = "relu";
+  float dropout = 0.25F;  ///< After each hidden layer.
+};
+
+/// A convolutional network. For each of `channels` it has a 3 x 3 convolution, an activation and a
+/// pooling that halves the image. A perceptron follows.
+Sequential make_cnn(const CNNConfig& config);
+
+/// For `make_gpt`.
+struct GPTConfig {
+  std::int64_t vocabulary = 0;
+  std::int64_t context = 64;  ///< The most tokens in a sequence.
+  std::int64_t width = 128;
+  std::int64_t layers = 4;
+  std::int64_t heads = 4;
+  float dropout = 0;
+  float epsilon = 1e-5F;    ///< Of its LayerNorms.
+  float deviation = 0.02F;  ///< Of its initial weights. 0 saves time if you will load others.
+};
+
+/// GPT-2, with the parameters of Hugging Face's GPT2LMHeadModel. From tokens [n, tokens] it gives
+/// scores [n, tokens, vocabulary] for the token that follows each.
+Sequential make_gpt(const GPTConfig& config);
+
+}  // namespace lockstep::nn

@@ -1,0 +1,100 @@
+// The gradient of a parameter that several layers share.
+//
+// A micro-batch's gradient is the sum of the layers' terms, and the sum tree adds the micro-batches
+// after that. The other order would give bits that depend on how many micro-batches share a pass.
+// So each micro-batch's gradient is kept apart until the backward pass ends.
+#include <algorithm>
+
+#include <lockstep/nn/layer.h>
+
+#include "base/sum_tree.h"
+#include "nn/rows.h"
+#include "nn/spans.h"
+#include "tensor/operands.h"
+
+namespace lockstep::nn {
+namespace {
+
+/// Rows are added one after another, since two may have the same index.
+struct AddRows {
+  const std::int64_t* indices;
+  const float* x;
+  float* out;
+  std::int64_t count;
+  std::int64_t width;
+  std::int64_t out_rows;
+
+  LOCKSTEP_FORMULA void operator()(std::int64_t /*row*/, std::int64_t begin,
+                                   std::int64_t end) const {
+    for (std::int64_t i = 0; i < count; ++i) {
+      // On a GPU, the forward pass reports a bad index only later.
+      if (indices[i] < 0 || indices[i] >= out_rows) continue;
+      for (std::int64_t j = begin; j < end; ++j)
+        out[(indices[i] * width) + j] += x[(i * width) + j];
+    }
+  }
+};
+
+template <class Terms>
+void add_by_tree(const Terms& terms, const Range& node) {
+  if (node.size() == 1) return;
+  const auto [left, right] = detail::halves(node);
+  add_by_tree(terms, left);
+  add_by_tree(terms, right);
+  terms.of(left.begin) += terms.of(right.begin);
+}
+
+}  // namespace
+
+/// And whether they are new, and so hold nothing yet.
+std::pair<Context::Terms, bool> Context::terms_of(const Parameter& parameter) {
+  const auto found = std::ranges::find(terms_, &parameter, &Terms::parameter);
+  if (found != terms_.end()) return {*found, false};
+  const View others =
+      allocate(parameter.shape().with_leading(MicroBatchRows(pass_, 0).count() - 1));
+  keep_block_of(others);
+  return {terms_.emplace_back(Terms{&parameter, gradient(parameter), others}), true};
+}
+
+void Context::add_outer_products(const Parameter& parameter, const ConstView& a,
+                                 const ConstView& b) {
+  if (!parameter.is_shared()) {
+    sum_outer_products(a, b, gradient(parameter));
+    return;
+  }
+  const auto [terms, are_new] = terms_of(parameter);
+  const View spare = are_new ? View() : allocate(parameter.shape());
+  const MicroBatchRows rows(pass_, a.shape()[0]);
+  for (std::int64_t i = 0; i < rows.count(); ++i) {
+    multiply(rows.of(a, i).transpose(), rows.of(b, i), are_new ? terms.of(i) : spare);
+    if (!are_new) terms.of(i) += spare;
+  }
+}
+
+void Context::add_rows(const Parameter& parameter, const ConstView& indices, const ConstView& x) {
+  const Shape& shape = parameter.shape();
+  if (!parameter.is_shared() || shape.axes() != 2 || x.shape() != shape.with(0, x.shape()[0])) {
+    detail::bad_argument(
+        "add_rows needs a shared parameter [m, n] and rows [rows, n], not {}{} and {}",
+        parameter.is_shared() ? "" : "an unshared ", to_string(shape), to_string(x.shape()));
+  }
+  detail::check_indices(indices, x.shape()[0], shape[0], "row");
+  detail::check_same_device(indices, x);
+  const auto [terms, are_new] = terms_of(parameter);
+  const MicroBatchRows rows(pass_, x.shape()[0]);
+  for (std::int64_t i = 0; i < rows.count(); ++i) {
+    if (are_new) fill(terms.of(i), 0);
+    const ConstBuffer own_indices = rows.of(indices, i);
+    const ConstBuffer own_rows = rows.of(x, i);
+    for_each_span(x.device(), 1, shape[1],
+                  AddRows{own_indices.data<std::int64_t>(), own_rows.data<float>(),
+                          terms.of(i).data<float>(), own_indices.elements(), shape[1], shape[0]});
+  }
+}
+
+void Context::add_up_terms() {
+  for (const Terms& terms : terms_) add_by_tree(terms, {0, terms.others.shape()[0] + 1});
+  terms_.clear();
+}
+
+}  // namespace lockstep::nn

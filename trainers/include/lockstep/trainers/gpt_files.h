@@ -1,0 +1,35 @@
+// A GPT in a folder, as Hugging Face keeps one: config.json, model.safetensors and a tokenizer.
+// Nothing here is a collective.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+
+#include <lockstep/data/tokenizer.h>
+#include <lockstep/nn/models.h>
+#include <lockstep/trainers/model_file.h>
+
+namespace lockstep {
+
+/// What such a folder holds.
+struct SavedGPT {
+  nn::GPTConfig config;
+  SavedModel weights;  ///< For a Model of `make_gpt(config)`.
+  std::optional<Tokenizer> tokenizer;
+};
+
+/// `path` is the folder, or its model.safetensors. Throws an Error of kind `input` that names the
+/// file and what is wrong with it, or how its model differs from GPT-2.
+SavedGPT read_gpt(const std::filesystem::path& path);
+
+/// By name, the files that must lie beside a GPT's model.safetensors for Hugging Face to load it.
+std::map<std::string, std::string> gpt_files(const nn::GPTConfig& config,
+                                             const std::optional<Tokenizer>& tokenizer);
+
+/// What the model at `path` is most like: "mlp", "cnn" or "gpt". It reads no weights. Nothing if
+/// `path` cannot be read, for which `read_model` gives the reason.
+std::optional<std::string> kind_of_model(const std::filesystem::path& path);
+
+}  // namespace lockstep
