@@ -118,14 +118,14 @@ View Context::uniform(const Layer& layer, const Shape& shape) {
 }
 
 View Context::multiply(const ConstView& a, const ConstView& b, const View& out) const {
-  return pass_.any_order ? detail::matmul_in_any_order(a, b, out) : matmul(a, b, out);
+  return detail::matmul_with(a, b, {.any_order = pass_.any_order}, out);
 }
 
 View Context::sum_outer_products(const ConstView& a, const ConstView& b, const View& out) const {
   static_assert(Pass::most_micro_batches == detail::Product::most_parts);
   const MicroBatchRows rows(pass_, a.shape()[0]);
   if (rows.count() == 1) return multiply(a.transpose(), b, out);
-  return detail::matmul_in_parts(a.transpose(), b, rows.ends(), out);
+  return detail::matmul_with(a.transpose(), b, {.ends = rows.ends()}, out);
 }
 
 // A product with ones, so that one kernel knows the tree.

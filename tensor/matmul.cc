@@ -1,7 +1,6 @@
 #include "tensor/matmul.h"
 
 #include <algorithm>
-#include <limits>
 
 #include <lockstep/tensor/ops.h>
 
@@ -49,12 +48,6 @@ detail::Walk walk_of_batch(const ConstView& out, const ConstView& a, const Const
   return detail::Walk(std::array{corners(out), corners(a), corners(b)});
 }
 
-void run(const Product& first, const detail::Walk& batch, std::int64_t count, Device device) {
-  if (device == Device::cuda) return detail::gpu::multiply(first, batch, count);
-  for (std::int64_t i = 0; i < count; ++i)
-    detail::chosen_product_kernel().multiply(first.moved_by(batch.offsets_of<3>(i)));
-}
-
 /// A node's halves are added once its last part is done.
 void count_additions(const Range& node, Product& product) {
   if (node.size() == 1) return;
@@ -64,8 +57,9 @@ void count_additions(const Range& node, Product& product) {
   ++product.parts[node.end - 1].additions;
 }
 
-View multiply(const ConstView& a, const ConstView& b, std::span<const std::int64_t> ends,
-              const View& out, bool in_any_order) {
+/// `nest` has the indices of a nested `a`, which is then only a shape and a first element.
+View multiply(const ConstView& a, const ConstView& b, const detail::ProductOptions& options,
+              const View& out, const std::array<detail::NestedIndex, 2>* nest = nullptr) {
   const Shape shape = product_shape(a.shape(), b.shape());
   if (out.shape() != shape) {
     bad_argument("the product of {} and {} does not fit shape {}", to_string(a.shape()),
@@ -76,13 +70,29 @@ View multiply(const ConstView& a, const ConstView& b, std::span<const std::int64
   }
   detail::check_same_device(a, b);
   detail::check_same_device(a, out);
-  if (a.elements() == 0 || b.elements() == 0) return fill(out, 0);
+  if (a.elements() == 0 || b.elements() == 0)
+    return options.bias ? copy(*options.bias, out) : fill(out, 0);
 
-  const Product product = detail::describe_product(a, b, ends, out);
+  Product product = detail::describe_product(a, b, options.ends, out);
   const std::int64_t count = batch_of(shape).elements();
-  const bool may_use_cublas = in_any_order && out.device() == Device::cuda && count == 1;
-  if (!may_use_cublas || !detail::gpu::multiply_with_cublas(product))
-    run(product, walk_of_batch(out, a, b), count, out.device());
+  if (options.any_order && out.device() == Device::cuda && count == 1 && nest == nullptr &&
+      detail::gpu::multiply_with_cublas(product)) {
+    if (options.bias) out += *options.bias;
+    return out;
+  }
+  if (options.bias) product.bias = options.bias->data<float>();
+  if (nest != nullptr) {
+    product.is_nested = true;
+    product.a_rows = nest->front();
+    product.a_columns = nest->back();
+  }
+  const detail::Walk batch = walk_of_batch(out, a, b);
+  if (out.device() == Device::cuda) {
+    detail::gpu::multiply(product, batch, count);
+  } else {
+    for (std::int64_t i = 0; i < count; ++i)
+      detail::chosen_product_kernel().multiply(product.moved_by(batch.offsets_of<3>(i)));
+  }
   return out;
 }
 
@@ -95,7 +105,7 @@ Tensor matmul(const ConstView& a, const ConstView& b) {
 }
 
 View matmul(const ConstView& a, const ConstView& b, const View& out) {
-  return multiply(a, b, {}, out, false);
+  return multiply(a, b, {}, out);
 }
 
 Product detail::describe_product(const ConstView& a, const ConstView& b,
@@ -110,30 +120,17 @@ Product detail::describe_product(const ConstView& a, const ConstView& b,
   return product;
 }
 
-View detail::matmul_in_parts(const ConstView& a, const ConstView& b,
-                             std::span<const std::int64_t> ends, const View& out) {
-  return lockstep::multiply(a, b, ends, out, false);
+View detail::matmul_with(const ConstView& a, const ConstView& b, const ProductOptions& options,
+                         const View& out) {
+  return lockstep::multiply(a, b, options, out);
 }
 
 View detail::matmul_nested(const float* first, const NestedIndex& rows, const NestedIndex& columns,
-                           const ConstView& b, std::span<const std::int64_t> ends,
-                           const View& out) {
-  const ConstView a = ConstView(first, DType::float32, Layout(Shape{}), out.device())
-                          .broadcast_to({rows.count(), columns.count()});
-  if (out.shape() != product_shape(a.shape(), b.shape()) ||
-      std::max(rows.count(), columns.count()) > std::numeric_limits<std::uint32_t>::max())
-    bad_argument("cannot multiply patches {} by {}", to_string(a.shape()), to_string(b.shape()));
-  if (a.elements() == 0 || b.elements() == 0) return fill(out, 0);
-  Product product = describe_product(a, b, ends, out);
-  product.is_nested = true;
-  product.a_rows = rows;
-  product.a_columns = columns;
-  run(product, walk_of_batch(out, a, b), 1, out.device());
-  return out;
-}
-
-View detail::matmul_in_any_order(const ConstView& a, const ConstView& b, const View& out) {
-  return lockstep::multiply(a, b, {}, out, true);
+                           const ConstView& b, const ProductOptions& options, const View& out) {
+  const ConstView corner(first, DType::float32, Layout(Shape{}), out.device());
+  const std::array nest{rows, columns};
+  return lockstep::multiply(corner.broadcast_to({rows.count(), columns.count()}), b, options, out,
+                            &nest);
 }
 
 std::string_view vector_instructions() { return detail::chosen_product_kernel().name; }

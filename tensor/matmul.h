@@ -1,6 +1,7 @@
 // The forms of `matmul` that layers need.
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include <lockstep/tensor/view.h>
@@ -13,17 +14,25 @@ namespace lockstep::detail {
 Product describe_product(const ConstView& a, const ConstView& b, std::span<const std::int64_t> ends,
                          const View& out);
 
-/// k is cut into parts at `ends`, of which the last is k itself. Each part is a product of its own,
-/// and the sum tree adds them. There are at most `Product::most_parts`.
-View matmul_in_parts(const ConstView& a, const ConstView& b, std::span<const std::int64_t> ends,
-                     const View& out);
+/// What a layer may ask of a product, beyond `matmul`.
+struct ProductOptions {
+  /// k is cut into parts here, and the last end is k itself. Each part is a product of its own, and
+  /// the sum tree adds them. There are at most `Product::most_parts`.
+  std::span<const std::int64_t> ends;
+
+  /// Packed, with a value to add to each column.
+  std::optional<ConstView> bias;
+
+  /// On a GPU, allows cuBLAS, whose bits depend on the GPU and on the library's version.
+  bool any_order = false;
+};
+
+View matmul_with(const ConstView& a, const ConstView& b, const ProductOptions& options,
+                 const View& out);
 
 /// The same for an `a` whose element (i, k) lies `rows.offset(i) + columns.offset(k)` from `first`,
-/// on the device of `out`. Only the shapes of `b` and `out` are checked.
+/// on the device of `out`. Nothing checks that it is there.
 View matmul_nested(const float* first, const NestedIndex& rows, const NestedIndex& columns,
-                   const ConstView& b, std::span<const std::int64_t> ends, const View& out);
-
-/// On a GPU this is cuBLAS's product, whose bits depend on the GPU and on the library's version.
-View matmul_in_any_order(const ConstView& a, const ConstView& b, const View& out);
+                   const ConstView& b, const ProductOptions& options, const View& out);
 
 }  // namespace lockstep::detail

@@ -1,4 +1,7 @@
+#include <sys/mman.h>
+
 #include <algorithm>
+#include <memory>
 #include <new>
 #include <numeric>
 #include <span>
@@ -21,6 +24,13 @@ Tensor from_values(const Shape& shape, const ConstBuffer& values, const TensorOp
   return tensor.device() == options.device ? std::move(tensor) : tensor.to(options.device);
 }
 
+/// With larger pages, the processor spends less time looking addresses up. It is only a hint.
+void ask_for_huge_pages(void* data, std::size_t bytes) {
+  constexpr std::size_t huge_page = 2 << 20;
+  if (std::align(huge_page, huge_page, data, bytes) != nullptr)
+    madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 }  // namespace
 
 Tensor Tensor::empty(const Shape& shape, const TensorOptions& options) {
@@ -35,6 +45,7 @@ Tensor Tensor::empty(const Shape& shape, const TensorOptions& options) {
                          device == Device::cuda ? "GPU " : "", to_string(dtype), to_string(shape),
                          static_cast<double>(bytes) / (1 << 30));
   }
+  if (device == Device::cpu) ask_for_huge_pages(data, bytes);
   return Tensor(View(data, dtype, Layout(shape), device));
 }
 

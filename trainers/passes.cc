@@ -23,7 +23,7 @@ int micro_batches_per_pass(const Trainer& trainer, std::int64_t rows) {
   for (const nn::Parameter* parameter : model.parameters())
     bytes_each += parameter->is_shared() ? parameter->shape().elements() * sizeof(float) : 0;
   const std::size_t most_bytes =
-      std::max<std::size_t>(32 << 20, 2 * model.weights().elements() * sizeof(float));
+      std::max<std::size_t>(64 << 20, 2 * model.weights().elements() * sizeof(float));
   return static_cast<int>(
       std::clamp<std::size_t>(most_bytes / (bytes_each + 1), 1, nn::Pass::most_micro_batches));
 }

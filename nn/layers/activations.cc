@@ -35,18 +35,29 @@ struct GeluBackward {
 constexpr float gelu_linear = 1.5957692F;   // 2 sqrt(2 / pi)
 constexpr float gelu_cubic = 0.071354814F;  // 0.044715 times that
 
-LOCKSTEP_FORMULA float gelu_gate(float x) {
-  return 1 / (1 + math::exp(-x * (gelu_linear + gelu_cubic * (x * x))));
-}
+/// It takes much of a GPT's step. So it gets the widest vectors, and it finds the slope while it
+/// has the exponential at hand.
+template <bool WithSlopes>
+struct GeluTanh {
+  const float* input;
+  float* output;
+  float* slopes;
 
-struct GeluTanhForward {
-  LOCKSTEP_FORMULA float operator()(float x) const { return x * gelu_gate(x); }
-};
-struct GeluTanhBackward {
-  LOCKSTEP_FORMULA float operator()(float dy, float x) const {
-    const float gate = gelu_gate(x);
-    return dy * (gate + gate * (1 - gate) * x * (gelu_linear + 3 * gelu_cubic * (x * x)));
+  LOCKSTEP_FORMULA void operator()(std::int64_t /*row*/, std::int64_t begin,
+                                   std::int64_t end) const {
+    LOCKSTEP_INDEPENDENT
+    for (std::int64_t i = begin; i < end; ++i) {
+      const float x = input[i];
+      const float cubic = gelu_cubic * (x * x);
+      const float gate = 1 / (1 + math::exp(-x * (gelu_linear + cubic)));
+      const float y = x * gate;
+      output[i] = y;
+      if constexpr (WithSlopes) slopes[i] = gate + y * (1 - gate) * (gelu_linear + 3 * cubic);
+    }
   }
+};
+struct TimesSlope {
+  LOCKSTEP_FORMULA float operator()(float dy, float slope) const { return dy * slope; }
 };
 
 struct TanhForward {
@@ -63,28 +74,14 @@ struct SigmoidBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float y) const { return dy * y * (1 - y); }
 };
 
-/// The tanh form is a large part of a GPT's step, so it gets the widest vectors.
-struct GeluTanh {
-  const float* x;
-  const float* dy;  ///< Null in the forward pass.
-  float* out;
-
-  LOCKSTEP_FORMULA void operator()(std::int64_t /*row*/, std::int64_t begin,
-                                   std::int64_t end) const {
-    if (dy == nullptr) {
-      LOCKSTEP_INDEPENDENT
-      for (std::int64_t i = begin; i < end; ++i) out[i] = GeluTanhForward{}(x[i]);
-    } else {
-      LOCKSTEP_INDEPENDENT
-      for (std::int64_t i = begin; i < end; ++i) out[i] = GeluTanhBackward{}(dy[i], x[i]);
-    }
-  }
-};
-
-ConstView apply_gelu_tanh(const ConstView& x, const float* dy, Context& context) {
-  const View out = context.allocate(x.shape());
-  for_each_span(x.device(), 1, x.elements(), GeluTanh{elements_of(x), dy, out.data<float>()});
-  return out;
+template <bool WithSlopes>
+ConstView apply_gelu_tanh(const ConstView& x, Context& context) {
+  const View y = context.allocate(x.shape());
+  const View slopes = WithSlopes ? context.allocate(x.shape()) : View();
+  for_each_span(x.device(), 1, x.elements(),
+                GeluTanh<WithSlopes>{elements_of(x), y.data<float>(), slopes.data<float>()});
+  context.save(slopes);
+  return y;
 }
 
 template <class Formula>
@@ -110,14 +107,16 @@ LastingView ReLU::backward(const ConstView& output_gradient, Context& context) c
 }
 
 LastingView GELU::forward(const ConstView& input, Context& context) const {
+  if (form_ == Form::tanh) {
+    return context.pass().forward_only ? apply_gelu_tanh<false>(input, context)
+                                       : apply_gelu_tanh<true>(input, context);
+  }
   context.save(input);
-  if (form_ == Form::tanh) return apply_gelu_tanh(input, nullptr, context);
   return map(GeluForward{}, context.allocate(input.shape()), input);
 }
 LastingView GELU::backward(const ConstView& output_gradient, Context& context) const {
   if (form_ == Form::exact) return apply_to_saved<GeluBackward>(output_gradient, context);
-  const ConstView input = context.restore();
-  return apply_gelu_tanh(input, gradient_for(input.shape(), output_gradient), context);
+  return apply_to_saved<TimesSlope>(output_gradient, context);
 }
 
 LastingView Tanh::forward(const ConstView& input, Context& context) const {

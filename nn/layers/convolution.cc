@@ -99,9 +99,8 @@ LastingView Conv2d::forward(const ConstView& input, Context& context) const {
   const View output =
       context.allocate({shape[0], patches.height, patches.width, weight_.shape()[0]});
   detail::matmul_nested(patches.first, patches.corners, patches.within,
-                        as_matrix(by_position(weight_.value()).transpose(2, 3), context), {},
-                        as_rows(output));
-  if (bias_ != nullptr) output += bias_->value();
+                        as_matrix(by_position(weight_.value()).transpose(2, 3), context),
+                        {.bias = value_of(bias_)}, as_rows(output));
   return output;
 }
 
@@ -114,7 +113,8 @@ ConstView Conv2d::weight_gradients(const ConstView& output_gradient, Context& co
   const View gradient = by_position(context.gradient(weight_)).transpose(2, 3);
   const View product = context.allocate(gradient.shape());
   detail::matmul_nested(patches.first, patches.within, patches.corners, dy,
-                        MicroBatchRows(context.pass(), dy.shape()[0]).ends(), as_rows(product));
+                        {.ends = MicroBatchRows(context.pass(), dy.shape()[0]).ends()},
+                        as_rows(product));
   copy(product, gradient);
   return padded;
 }

@@ -1,8 +1,8 @@
 // For layers that work along the last axis, and take all the others as rows.
 #pragma once
 
-#include <array>
 #include <cmath>
+#include <optional>
 
 #include <lockstep/nn/layer.h>
 
@@ -20,6 +20,10 @@ inline float fan_in_bound(std::int64_t inputs) { return 1 / std::sqrt(static_cas
 
 inline Initializer fan_in_uniform(std::int64_t inputs) {
   return init::uniform(-fan_in_bound(inputs), fan_in_bound(inputs));
+}
+
+inline std::optional<ConstView> value_of(const Parameter* bias) {
+  return bias == nullptr ? std::nullopt : std::optional(bias->value());
 }
 
 /// Throws unless `input` is [samples, ..., n], with n the last length of `weight`.

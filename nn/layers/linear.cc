@@ -1,6 +1,7 @@
 #include <lockstep/nn/layers.h>
 
 #include "nn/layers/features.h"
+#include "tensor/matmul.h"
 
 namespace lockstep::nn {
 namespace {
@@ -42,17 +43,17 @@ ConstView Linear::outputs_by_inputs() const {
 }
 
 LastingView Linear::forward(const ConstView& input, Context& context) const {
-  const View output = multiply(input, context);
-  if (bias_ != nullptr) output += bias_->value();
-  return output;
+  return multiply(input, bias_, context);
 }
 
-View Linear::multiply(const ConstView& input, Context& context) const {
+View Linear::multiply(const ConstView& input, const Parameter* bias, Context& context) const {
   const ConstView weight = outputs_by_inputs();
   check_features(input, weight.shape(), "Linear");
   context.save(input);
   const View output = context.allocate(input.shape().with(-1, weight.shape()[0]));
-  context.multiply(as_rows(input), weight.transpose(), as_rows(output));
+  detail::matmul_with(as_rows(input), weight.transpose(),
+                      {.bias = value_of(bias), .any_order = context.pass().any_order},
+                      as_rows(output));
   return output;
 }
 

@@ -85,7 +85,7 @@ RowParallelLinear::RowParallelLinear(Group group, std::int64_t inputs, std::int6
       group_(std::move(group)) {}
 
 LastingView RowParallelLinear::forward(const ConstView& input, Context& context) const {
-  const View output = multiply(input, context);
+  const View output = multiply(input, nullptr, context);
   group_.all_reduce(output);
   output += bias_->value();  // After the sum, so that it counts once.
   return output;

@@ -74,8 +74,8 @@ cxxopts::Options describe_flags() {
       ("clip-norm", "Scale the summed gradient down to at most this norm (default for gpt: 1, unless you "
                     "say none)", text(), "X");
   options.add_options("Run")
-      ("sync", fmt::format("How gradients are summed: {}", fmt::join(sync_strategies(), ", ")),
-       text_or("master-worker"), "NAME")
+      ("sync", fmt::format("How gradients are summed: {} (default: the first; for cnn and gpt, sharded)",
+                           fmt::join(sync_strategies(), ", ")), text(), "NAME")
       ("sum-order", "fixed, for the same bits at any world size; or any, the backend's own, for large jobs",
        text_or("fixed"), "NAME")
       ("batch-size", "Samples in a step, over all ranks (default: 256; for cnn, 128; for gpt, 12)", text(), "N")

@@ -18,6 +18,7 @@ struct Recipe {
   std::int64_t batch_size = 256;
   std::int64_t epochs = 5;
   std::optional<std::int64_t> total_steps;
+  std::string sync = "master-worker";
 };
 
 Recipe recipe_for(const Flags& flags) {
@@ -27,7 +28,8 @@ Recipe recipe_for(const Flags& flags) {
             .adamw_rate = 0.003,
             .schedule = "cosine",
             .batch_size = 128,
-            .epochs = 8};
+            .epochs = 8,
+            .sync = "sharded"};
   }
   // The rate that suits a new model would make a trained one forget.
   return {.optimizer = "adamw",
@@ -38,7 +40,8 @@ Recipe recipe_for(const Flags& flags) {
           .final_rate_divisor = 10,
           .clip_norm = 1,
           .batch_size = 12,
-          .total_steps = 2000};
+          .total_steps = 2000,
+          .sync = "sharded"};
 }
 
 void read_optimizer(const FlagValues& values, const Recipe& recipe, Flags& flags) {
@@ -100,7 +103,7 @@ void read_recipe(const FlagValues& values, Flags& flags) {
     training.micro_batches = values.whole<int>("micro-batches", 1, 4096);
   training.seed = values.whole<std::uint64_t>("seed", 0, std::numeric_limits<std::uint64_t>::max());
   training.verify = values.is_on("verify");
-  training.sync = values.choice("sync", sync_strategies());
+  training.sync = values.has("sync") ? values.choice("sync", sync_strategies()) : recipe.sync;
   if (values.choice("sum-order", {"fixed", "any"}) == "any") training.sum_order = SumOrder::any;
 }
 

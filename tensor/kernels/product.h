@@ -67,12 +67,18 @@ struct Product {
   std::int64_t part_count;
   std::array<Part, most_parts> parts;
 
+  /// If set, `bias[j]` is added to each finished element of column j. That saves a pass over `out`.
+  const float* bias = nullptr;
+
   /// If set, these two say where the elements of `a` are, and its strides do not. A convolution's
   /// `a` has a row for each patch of an image, and this lets it read the patches where they lie.
   bool is_nested = false;
   NestedIndex a_rows{};
   NestedIndex a_columns{};
 
+  LOCKSTEP_FORMULA float with_bias(float value, std::int64_t column) const {
+    return bias == nullptr ? value : value + bias[column];
+  }
   LOCKSTEP_FORMULA std::int64_t begin_of(std::int64_t part) const {
     return part == 0 ? 0 : parts[part - 1].end;
   }

@@ -66,7 +66,8 @@ void multiply_plainly(const Product& p) {
     const Range columns{first, std::min(first + width, p.n)};
     for (std::int64_t row = 0; row < p.m; ++row) {
       const Elements values = add_parts(p, {row, columns}, {0, p.part_count});
-      for (std::int64_t j = 0; j < columns.size(); ++j) p.out.at(row, first + j) = values[j];
+      for (std::int64_t j = 0; j < columns.size(); ++j)
+        p.out.at(row, first + j) = p.with_bias(values[j], first + j);
     }
   }
 }

@@ -35,7 +35,9 @@ struct ProductCase {
 
   std::function<void(const ConstView&, const ConstView&, std::span<const std::int64_t>,
                      const View&)>
-      multiply = detail::matmul_in_parts;
+      multiply = [](const ConstView& a, const ConstView& b, auto parts, const View& out) {
+        detail::matmul_with(a, b, {.ends = parts}, out);
+      };
 };
 
 /// Every combination of layouts, with lengths around those of tiles, panels and runs.

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <utility>
 #include <vector>
 
 #include <fmt/format.h>
@@ -114,20 +115,36 @@ struct Job : Product {
   const int64_t* k_offsets = nullptr;
 };
 
+/// How a tile finds its elements of `a`. Its rows are dense, or its columns, or it has tables.
+enum class Reading : std::uint8_t { by_rows, by_columns, by_tables };
+
+/// The columns of `b` that a tile takes, and of the bias if there is one.
+struct Panel {
+  Matrix b;
+  const float* bias;
+};
+
 #define LOCKSTEP_EACH_OF_TILE(row, vector)                     \
   _Pragma("GCC unroll 8") for (int row = 0; row < Rows; ++row) \
       _Pragma("GCC unroll 8") for (int vector = 0; vector < Vectors; ++vector)
 
-/// One tile, through all parts and runs. Rows of `a` and of `out` are dense.
-template <bool Nested, int Rows, int Vectors>
-HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, Matrix panel, float* out,
+/// One tile, through all parts and runs. Rows of `out` are dense.
+template <Reading How, int Rows, int Vectors>
+HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, const Panel& panel, float* out,
                                 int64_t out_pitch) {
   HWY_ALIGN float stack[Product::most_waiting + 1][Rows][Vectors][lanes];
-  const float* a[Rows];
-  for (int r = 0; r < Rows; ++r)
-    a[r] = p.a.data + (Nested ? p.row_offsets[row + r] : (row + r) * p.a.row_stride);
-  // The next tile's rows of `a`, and this one's output, are asked for long before they are needed.
-  const float* const next_rows = a[0] + (Rows * p.a.row_stride);
+  const int64_t a_pitch = How == Reading::by_rows ? p.a.row_stride : p.a.column_stride;
+  const float* const a = p.a.data + (How == Reading::by_rows      ? row * a_pitch
+                                     : How == Reading::by_columns ? row
+                                                                  : 0);
+  const auto a_at = [&](int r, int64_t k) {
+    if constexpr (How == Reading::by_rows) return a[(r * a_pitch) + k];
+    if constexpr (How == Reading::by_columns) return a[(k * a_pitch) + r];
+    if constexpr (How == Reading::by_tables) return (a + p.row_offsets[row + r])[p.k_offsets[k]];
+  };
+  // Only a tile of one row is ever given a panel with gaps.
+  const int64_t b_pitch = Rows == 1 ? panel.b.row_stride : Vectors * lanes;
+  // The output, and what comes next of `a`, are asked for long before they are needed.
   LOCKSTEP_EACH_OF_TILE(r, v) __builtin_prefetch(out + (r * out_pitch) + (v * lanes), 1);
   int depth = 0;
   bool part_has_begun = false;
@@ -136,16 +153,17 @@ HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, Matrix panel, float* 
     hn::Vec<decltype(full)> sums[Rows][Vectors];
     LOCKSTEP_EACH_OF_TILE(r, v) sums[r][v] = hn::Zero(full);
     const int64_t end = std::min(k + run_length, part_end);
-#pragma GCC unroll 4
+#pragma GCC unroll 2
     for (; k < end; ++k) {
       // A narrow tile has no spare cycle for a prefetch.
-      if constexpr (Vectors > 2 && !Nested) __builtin_prefetch(next_rows + (k * Rows), 0, 2);
-      const int64_t at = Nested ? p.k_offsets[k] : k;
-      // Only a tile of one row is ever given a panel with gaps.
-      const float* const b = panel.data + (k * (Rows == 1 ? panel.row_stride : Vectors * lanes));
+      if constexpr (Vectors > 2 && How == Reading::by_rows)
+        __builtin_prefetch(a + (Rows * a_pitch) + (k * Rows), 0, 2);
+      if constexpr (How == Reading::by_columns)
+        __builtin_prefetch(a + ((k + 12) * a_pitch) + Rows - 1);
       LOCKSTEP_EACH_OF_TILE(r, v) {
         sums[r][v] =
-            hn::MulAdd(hn::Set(full, a[r][at]), hn::LoadU(full, b + (v * lanes)), sums[r][v]);
+            hn::MulAdd(hn::Set(full, a_at(r, k)),
+                       hn::LoadU(full, panel.b.data + (k * b_pitch) + (v * lanes)), sums[r][v]);
       }
     }
     // The total of the part's earlier runs waits on the same stack as the earlier parts.
@@ -157,6 +175,10 @@ HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, Matrix panel, float* 
     }
     part_has_begun = k < part_end;
     if (!part_has_begun && ++part == p.part_count) {
+      if (const float* const bias = panel.bias) {
+        LOCKSTEP_EACH_OF_TILE(r, v)
+        sums[r][v] = hn::Add(sums[r][v], hn::LoadU(full, bias + (v * lanes)));
+      }
       LOCKSTEP_EACH_OF_TILE(r, v) hn::StoreU(sums[r][v], full, out + (r * out_pitch) + (v * lanes));
       return;
     }
@@ -168,29 +190,31 @@ HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, Matrix panel, float* 
 #undef LOCKSTEP_EACH_OF_TILE
 
 /// Some `rows` of one panel, which is `vectors` wide, in as few tiles as there are shapes for.
-template <bool Nested, int Vectors = tile_vectors>
-void multiply_rows(const Job& p, const Range& rows, Matrix panel, int64_t vectors,
+template <Reading How, int Vectors = tile_vectors>
+void multiply_rows(const Job& p, const Range& rows, const Panel& panel, int64_t vectors,
                    Strided<float> out) {
   if constexpr (Vectors > 1) {
-    if (vectors < Vectors) return multiply_rows<Nested, Vectors - 1>(p, rows, panel, vectors, out);
+    if (vectors < Vectors) return multiply_rows<How, Vectors - 1>(p, rows, panel, vectors, out);
   }
   for (int64_t row = rows.begin; row < rows.end;) {
     const int64_t left = rows.end - row;
     const int64_t height = left >= tile_rows && left != 8 ? tile_rows : left >= 4 ? 4 : 1;
-    const auto tile = height == tile_rows ? multiply_tile<Nested, tile_rows, Vectors>
-                      : height == 4       ? multiply_tile<Nested, 4, Vectors>
-                                          : multiply_tile<Nested, 1, Vectors>;
+    const auto tile = height == tile_rows ? multiply_tile<How, tile_rows, Vectors>
+                      : height == 4       ? multiply_tile<How, 4, Vectors>
+                                          : multiply_tile<How, 1, Vectors>;
     tile(p, row, panel, &out.at(row - rows.begin, 0), out.row_stride);
     row += height;
   }
 }
 
-void multiply_strip(const Job& p, int64_t row, int64_t column, Matrix panel) {
+void multiply_strip(const Job& p, int64_t row, int64_t column, const Panel& panel) {
   const Range rows{row, std::min(row + strip_rows, p.m)};
   const int64_t width = std::min(panel_width, p.n - column);
   const int64_t pitch = round_up(width, lanes);
   const Strided<float> out = p.out.from(row, column);
-  const auto multiply = p.is_nested ? multiply_rows<true> : multiply_rows<false>;
+  const auto multiply = p.is_nested              ? multiply_rows<Reading::by_tables>
+                        : p.a.column_stride == 1 ? multiply_rows<Reading::by_rows>
+                                                 : multiply_rows<Reading::by_columns>;
   if (width == pitch && out.column_stride == 1) return multiply(p, rows, panel, pitch / lanes, out);
   // Vectors cannot be stored to this output, so it goes through a buffer.
   HWY_ALIGN float buffer[strip_rows * panel_width];
@@ -216,10 +240,17 @@ Matrix panel_of(const Product& p, int64_t column, float* room) {
   return {room, pitch, 1};
 }
 
+/// Columns of `a` are read where they lie, unless their pitch would fill only a few sets of the
+/// cache, or so many panels use them that a copy pays. Narrow tiles have no time to wait for them.
+bool must_copy_a(const Product& p) {
+  if (p.is_nested || p.a.column_stride == 1) return false;
+  return p.a.row_stride != 1 || p.a.column_stride > 384 || p.n > 512 || tile_vectors < 4;
+}
+
 void multiply_by_panels(Job p) {
   thread_local Scratch scratch_a;
   thread_local Scratch scratch_b;
-  if (!p.is_nested && p.a.column_stride != 1) {
+  if (must_copy_a(p)) {
     const int64_t pitch = round_up(p.k, 32) + 16;  // An odd number of cache lines.
     float* const dense = room_in(scratch_a, p.m * pitch);
     copy_matrix(p.a, {dense, pitch, 1}, p.m, p.k);
@@ -228,9 +259,12 @@ void multiply_by_panels(Job p) {
   float* const room = room_in(scratch_b, p.k * std::min(block_width, round_up(p.n, lanes)));
   for (int64_t first = 0; first < p.n; first += block_width) {
     const int64_t count = round_up(std::min(block_width, p.n - first), panel_width) / panel_width;
-    Matrix panels[block_width / panel_width];
-    for (int64_t i = 0; i < count; ++i)
-      panels[i] = panel_of(p, first + (i * panel_width), room + (i * panel_width * p.k));
+    Panel panels[block_width / panel_width];
+    for (int64_t i = 0; i < count; ++i) {
+      const int64_t column = first + (i * panel_width);
+      panels[i] = {panel_of(p, column, room + (i * panel_width * p.k)),
+                   p.bias == nullptr ? nullptr : p.bias + column};
+    }
     for (int64_t row = 0; row < p.m; row += strip_rows) {
       for (int64_t i = 0; i < count; ++i)
         multiply_strip(p, row, first + (i * panel_width), panels[i]);
@@ -238,19 +272,29 @@ void multiply_by_panels(Job p) {
   }
 }
 
+void add_bias(const Product& p, const float* bias) {
+  for (int64_t i = 0; i < p.m && bias != nullptr; ++i) {
+    for (int64_t j = 0; j < p.n; ++j) p.out.at(i, j) += bias[j];
+  }
+}
+
 /// Roughly its time, counted in floats that are copied. To transpose one takes twice as long.
 int64_t cost_of(const Product& p) {
-  return (p.m * p.k * round_up(p.n, lanes) * 2 / lanes) +
-         (p.a.column_stride == 1 ? 0 : 2 * p.m * p.k) +
+  return (p.m * p.k * round_up(p.n, lanes) * 2 / lanes) + (must_copy_a(p) ? 2 * p.m * p.k : 0) +
          ((p.b.column_stride == 1 ? 1 : 2) * p.k * p.n) +
          (p.out.column_stride == 1 ? 0 : 2 * p.m * p.n);
 }
 
 // The transpose, b' a', has the same bits. It is cheaper for a few samples and a large weight.
-void multiply_the_cheaper_way(const Job& p) {
+void multiply_the_cheaper_way(Job p) {
   const Job transposed{{p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out.transposed(),
                         p.part_count, p.parts}};
-  multiply_by_panels(!p.is_nested && cost_of(transposed) < cost_of(p) ? transposed : p);
+  const bool transposes = !p.is_nested && cost_of(transposed) < cost_of(p);
+  // A tile can add only whole vectors of the bias.
+  if (!transposes && p.n % lanes == 0) return multiply_by_panels(p);
+  const float* const bias = std::exchange(p.bias, nullptr);
+  multiply_by_panels(transposes ? transposed : p);
+  add_bias(p, bias);
 }
 
 /// Leaves the sum of the parts of `node` in `total`, which is [m, n] with room for more behind it.
@@ -270,6 +314,7 @@ void multiply_run_by_run(const Job& p, const Range& node, float* total) {
   for (int64_t k = part.begin; k < part.end; k += run_length) {
     Job run = p;
     run.k = std::min(run_length, part.end - k);
+    run.bias = nullptr;
     run.part_count = 1;
     run.parts[0] = {run.k, 0};
     if (p.is_nested) run.k_offsets += k;
@@ -306,6 +351,7 @@ void multiply(const Product& product) {
   float* const total = room_in(totals, levels * p.m * p.n);
   multiply_run_by_run(p, {0, p.part_count}, total);
   copy_matrix({total, p.n, 1}, p.out, p.m, p.n);
+  add_bias(p, p.bias);
 }
 
 }  // namespace

@@ -172,7 +172,7 @@ struct AddRuns {
       for (int64_t left = p.parts[part].additions; left > 0; --left) total += stack[--depth];
       stack[depth++] = total;
     }
-    p.out.at(element / p.n, element % p.n) = stack[0];
+    p.out.at(element / p.n, element % p.n) = p.with_bias(stack[0], element % p.n);
   }
 };
 
@@ -245,7 +245,9 @@ __global__ void __launch_bounds__(T::threads)
     for (int j = 0; j < T::span; ++j) {
       const int64_t out_row = row + T::row(thread, i);
       const int64_t out_column = column + T::column(thread, j);
-      if (out_row < p.m && out_column < p.n) out.at(out_row, out_column) = total.at[i][j];
+      if (out_row < p.m && out_column < p.n)
+        out.at(out_row, out_column) =
+            is_one_run ? total.at[i][j] : p.with_bias(total.at[i][j], out_column);
     }
   }
 }

@@ -62,8 +62,8 @@ class Linear : public Layer {
  private:
   friend class RowParallelLinear;
 
-  /// The forward pass, but for the bias.
-  View multiply(const ConstView& input, Context& context) const;
+  /// The forward pass, with that bias or none.
+  View multiply(const ConstView& input, const Parameter* bias, Context& context) const;
   ConstView outputs_by_inputs() const;
 
   const Parameter& weight_;
