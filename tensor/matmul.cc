@@ -81,6 +81,7 @@ View multiply(const ConstView& a, const ConstView& b, const detail::ProductOptio
     return out;
   }
   if (options.bias) product.bias = options.bias->data<float>();
+  product.sparse = options.sparse;
   if (nest != nullptr) {
     product.is_nested = true;
     product.a_rows = nest->front();

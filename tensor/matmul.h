@@ -25,6 +25,9 @@ struct ProductOptions {
 
   /// On a GPU, allows cuBLAS, whose bits depend on the GPU and on the library's version.
   bool any_order = false;
+
+  /// For a product with no bias. See `Product::sparse`.
+  Product::Factor sparse = Product::Factor::neither;
 };
 
 View matmul_with(const ConstView& a, const ConstView& b, const ProductOptions& options,

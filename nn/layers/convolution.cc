@@ -11,6 +11,7 @@ namespace lockstep::nn {
 namespace {
 
 using detail::NestedIndex;
+using Factor = detail::Product::Factor;
 
 NestedIndex nested(std::int64_t first, std::int64_t second, std::int64_t third,
                    const std::array<std::int64_t, 3>& strides) {
@@ -112,9 +113,10 @@ ConstView Conv2d::weight_gradients(const ConstView& output_gradient, Context& co
   const Patches patches(padded, weight_.shape()[2], options_.stride);
   const View gradient = by_position(context.gradient(weight_)).transpose(2, 3);
   const View product = context.allocate(gradient.shape());
-  detail::matmul_nested(patches.first, patches.within, patches.corners, dy,
-                        {.ends = MicroBatchRows(context.pass(), dy.shape()[0]).ends()},
-                        as_rows(product));
+  detail::matmul_nested(
+      patches.first, patches.within, patches.corners, dy,
+      {.ends = MicroBatchRows(context.pass(), dy.shape()[0]).ends(), .sparse = Factor::b},
+      as_rows(product));
   copy(product, gradient);
   return padded;
 }
@@ -139,7 +141,7 @@ LastingView Conv2d::backward(const ConstView& output_gradient, Context& context)
   }
   const View input_gradient = context.allocate(shape);
   detail::matmul_nested(patches.first, patches.corners, patches.within,
-                        as_matrix(by_position(weight_.value()), context), {},
+                        as_matrix(by_position(weight_.value()), context), {.sparse = Factor::a},
                         as_rows(input_gradient));
   return input_gradient;
 }

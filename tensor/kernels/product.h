@@ -76,7 +76,13 @@ struct Product {
   NestedIndex a_rows{};
   NestedIndex a_columns{};
 
+  /// A factor that may be mostly zeros, whose terms a kernel is free to leave out. With finite
+  /// numbers that could change only the sign of a zero, so +0 takes the place of the bias.
+  enum class Factor : std::uint8_t { neither, a, b };
+  Factor sparse = Factor::neither;
+
   LOCKSTEP_FORMULA float with_bias(float value, std::int64_t column) const {
+    if (sparse != Factor::neither) return value + 0.0F;
     return bias == nullptr ? value : value + bias[column];
   }
   LOCKSTEP_FORMULA std::int64_t begin_of(std::int64_t part) const {

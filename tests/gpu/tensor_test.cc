@@ -151,7 +151,7 @@ TEST(Tensors, ProductsInAnyOrderAreCloseInEveryLayout) {
   for (int layouts = 0; layouts < 64; ++layouts) {
     ProductCase one{1 + (layouts % 3 * 2), 7, 1 + (layouts % 5), {}, layouts};
     one.multiply = [](const ConstView& a, const ConstView& b, auto /*ends*/, const View& out) {
-      EXPECT_THAT(values_of(detail::matmul_in_any_order(a, b, out)),
+      EXPECT_THAT(values_of(detail::matmul_with(a, b, {.any_order = true}, out)),
                   near(values_of(matmul(a, b)), 1e-5));
     };
     one.hash_on(gpu);
@@ -164,8 +164,8 @@ TEST(Tensors, ProductsKeepAllOfFloat32WhateverTheEnvironmentSays) {
   setenv("CUBLAS_EMULATE_SINGLE_PRECISION", "1", 1);
   // TF32 would round the first factor to 1.
   Tensor product = Tensor::empty({512, 512}, gpu);
-  detail::matmul_in_any_order(Tensor::full({512, 512}, 1 + 0x1p-14, gpu),
-                              Tensor::ones({512, 512}, gpu), product);
+  detail::matmul_with(Tensor::full({512, 512}, 1 + 0x1p-14, gpu), Tensor::ones({512, 512}, gpu),
+                      {.any_order = true}, product);
   EXPECT_EQ(min(product), 512 + 0x1p-5);
 }
 

@@ -139,7 +139,7 @@ TEST(Injected, CudaOrCublasFails) {
           if (world.rank() == 1) stand_in::fail(call);
           const Tensor x = Tensor::ones({2, 2}, Device::cuda);
           Tensor product = x.clone();
-          float total = sum(detail::matmul_in_any_order(x, x, product));
+          float total = sum(detail::matmul_with(x, x, {.any_order = true}, product));
           world.all_reduce(total);
         },
         with_nccl);

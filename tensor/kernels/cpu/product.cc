@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -137,10 +138,13 @@ HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, const Panel& panel, f
   const float* const a = p.a.data + (How == Reading::by_rows      ? row * a_pitch
                                      : How == Reading::by_columns ? row
                                                                   : 0);
+  const float* rows[Rows];
+  for (int r = 0; How == Reading::by_tables && r < Rows; ++r) rows[r] = a + p.row_offsets[row + r];
+  const int64_t* const k_offsets = p.k_offsets;
   const auto a_at = [&](int r, int64_t k) {
     if constexpr (How == Reading::by_rows) return a[(r * a_pitch) + k];
     if constexpr (How == Reading::by_columns) return a[(k * a_pitch) + r];
-    if constexpr (How == Reading::by_tables) return (a + p.row_offsets[row + r])[p.k_offsets[k]];
+    if constexpr (How == Reading::by_tables) return rows[r][k_offsets[k]];
   };
   // Only a tile of one row is ever given a panel with gaps.
   const int64_t b_pitch = Rows == 1 ? panel.b.row_stride : Vectors * lanes;
@@ -297,7 +301,23 @@ void multiply_the_cheaper_way(Job p) {
   add_bias(p, bias);
 }
 
-/// Leaves the sum of the parts of `node` in `total`, which is [m, n] with room for more behind it.
+const int64_t* offsets_of(const NestedIndex& index, Scratch& scratch) {
+  int64_t* const table = scratch.reserve(DType::int64, index.count()).data<int64_t>();
+  int64_t* next = table;
+  const auto [lengths, strides] = index;
+  for (int64_t i = 0; i < lengths[0]; ++i) {
+    for (int64_t j = 0; j < lengths[1]; ++j) {
+      for (int64_t k = 0; k < lengths[2]; ++k)
+        *next++ = (i * strides[0]) + (j * strides[1]) + (k * strides[2]);
+    }
+  }
+  return table;
+}
+
+#include "tensor/kernels/cpu/sparse_product.h"
+
+/// Leaves the sum of the parts of `node` in `total`, which has the strides of `out` and room behind
+/// it.
 void multiply_run_by_run(const Job& p, const Range& node, float* total) {
   float* const next = total + (p.m * p.n);
   const auto add_next = [&] {
@@ -320,37 +340,35 @@ void multiply_run_by_run(const Job& p, const Range& node, float* total) {
     if (p.is_nested) run.k_offsets += k;
     if (!p.is_nested) run.a = p.a.from(0, k);
     run.b = p.b.from(k, 0);
-    run.out = {k == part.begin ? total : next, p.n, 1};
-    multiply_the_cheaper_way(run);
+    run.out.data = k == part.begin ? total : next;
+    p.sparse == Product::Factor::b ? skip_zeros_of_b(run) : multiply_the_cheaper_way(run);
     if (k > part.begin) add_next();
   }
-}
-
-const int64_t* offsets_of(const NestedIndex& index, Scratch& scratch) {
-  int64_t* const table = scratch.reserve(DType::int64, index.count()).data<int64_t>();
-  int64_t* next = table;
-  const auto [lengths, strides] = index;
-  for (int64_t i = 0; i < lengths[0]; ++i) {
-    for (int64_t j = 0; j < lengths[1]; ++j) {
-      for (int64_t k = 0; k < lengths[2]; ++k)
-        *next++ = (i * strides[0]) + (j * strides[1]) + (k * strides[2]);
-    }
-  }
-  return table;
 }
 
 void multiply(const Product& product) {
   thread_local Scratch rows;
   thread_local Scratch columns;
   thread_local Scratch totals;
+  thread_local Scratch zeros;
   Job p{product};
   if (p.is_nested) p = {product, offsets_of(p.a_rows, rows), offsets_of(p.a_columns, columns)};
+  if (p.sparse != Product::Factor::neither && !gains_by_skipping(p)) {
+    p.sparse = Product::Factor::neither;
+    float* const bias = room_in(zeros, p.n);
+    std::fill_n(bias, p.n, 0.0F);
+    p.bias = bias;
+  }
+  if (p.sparse == Product::Factor::a) return skip_zeros_of_a(p);
+  const bool skips = p.sparse == Product::Factor::b;
   // A panel of a longer k would outgrow the cache, so then each run is a product of its own.
-  if (p.k <= (p.is_nested ? 4 : 16) * run_length) return multiply_the_cheaper_way(p);
+  if (!skips && p.k <= (p.is_nested ? 4 : 16) * run_length) return multiply_the_cheaper_way(p);
   const int64_t levels = 2 + std::bit_width(static_cast<unsigned>(p.part_count - 1));
   float* const total = room_in(totals, levels * p.m * p.n);
+  const Strided<float> out = std::exchange(p.out, {total, skips ? 1 : p.n, skips ? p.m : 1});
   multiply_run_by_run(p, {0, p.part_count}, total);
-  copy_matrix({total, p.n, 1}, p.out, p.m, p.n);
+  copy_matrix({total, p.out.row_stride, p.out.column_stride}, out, p.m, p.n);
+  p.out = out;
   add_bias(p, p.bias);
 }
 
