@@ -23,6 +23,8 @@ class Setup:
     data: Path
     rounds: int
     baseline: Path | None
+    text: Path
+    gpt2: Path | None
 
     def alternate(self, sides: Mapping[Key, Callable[[], Result]]) -> dict[Key, list[Result]]:
         """Runs every side once in each round, so that all meet the machine's moods alike."""

@@ -120,6 +120,7 @@ lockstep_test(tensor_test
 lockstep_test(nn_test
   SOURCES
     nn/gradients_test.cc
+    nn/images_and_sequences_test.cc
     nn/layers_test.cc
     nn/model_test.cc
     nn/optimizer_test.cc
@@ -133,9 +134,10 @@ lockstep_test(trainers_test
     trainers/numpy_test.cc
     trainers/passes_test.cc
     trainers/table_test.cc
+    trainers/text_test.cc
     trainers/trainer_test.cc
     trainers/weights_file_test.cc
-  LIBRARIES lockstep::lockstep lockstep_zip lockstep_zlib rapidcheck)
+  LIBRARIES lockstep::lockstep lockstep_json lockstep_zip lockstep_zlib rapidcheck)
 
 lockstep_module(mock_system trainers/mock_system.cc)
 target_link_libraries(mock_system PRIVATE ${CMAKE_DL_LIBS})
@@ -144,6 +146,7 @@ lockstep_test(programs_test
     bench/collectives_test.cc
     trainers/length_test.cc
     trainers/limits_test.cc
+    trainers/models_test.cc
     trainers/outputs_test.cc
     trainers/own_model_test.cc
     trainers/program_test.cc
@@ -173,7 +176,12 @@ if(LOCKSTEP_INSTALL)
   endforeach()
 endif()
 
-foreach(peer browser perfetto pytorch tensorboard)
+add_executable(print_layer_cases python/print_layer_cases.cc)
+lockstep_configure(print_layer_cases)
+target_compile_options(print_layer_cases PRIVATE -O0)
+target_link_libraries(print_layer_cases PRIVATE lockstep::nn lockstep_json GTest::gmock)
+
+foreach(peer browser perfetto pytorch pytorch_layers tensorboard transformers)
   set(python [[${LOCKSTEP_TEST_PYTHON:-python3}]])
   if(peer STREQUAL perfetto)
     set(python ${PROJECT_SOURCE_DIR}/.cache/python-tools/bin/python)  # From ./dev viewers.

@@ -78,22 +78,31 @@ def train(
     return speeds
 
 
-def main() -> None:
-    data, hidden, batch_size, epochs, *flags = sys.argv[1:]
-    on_gpu = "--gpu" in flags and torch.cuda.is_available()
+def join_job(wants_gpu: bool) -> torch.device:
+    on_gpu = wants_gpu and torch.cuda.is_available()
     device = choose_gpu() if on_gpu else torch.device("cpu")
     torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
-    widths = [int(width) for width in hidden.split(",")]
-    speeds = train(Path(data), widths, int(batch_size), int(epochs), device)
+    return device
+
+
+def leave_job(device: torch.device, figures: dict[str, float]) -> None:
+    """Rank 0 prints its figures, under the trainer's names for them."""
     if torch.distributed.get_rank() == 0:
-        figures = {
+        about = {
             "peer": f"PyTorch {torch.__version__} on {device.type}",
-            "samples_per_second": statistics.median(speeds),
             "peak_memory_mib": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
         }
-        print(json.dumps(figures, separators=(",", ":")), flush=True)
+        print(json.dumps({**about, **figures}, separators=(",", ":")), flush=True)
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
+
+
+def main() -> None:
+    data, hidden, batch_size, epochs, *flags = sys.argv[1:]
+    device = join_job("--gpu" in flags)
+    widths = [int(width) for width in hidden.split(",")]
+    speeds = train(Path(data), widths, int(batch_size), int(epochs), device)
+    leave_job(device, {"samples_per_second": statistics.median(speeds)})
 
 
 if __name__ == "__main__":

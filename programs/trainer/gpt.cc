@@ -56,9 +56,12 @@ nn::Model make_model(const Flags& flags, SavedGPT& gpt, Device device) {
 }
 
 std::string describe(const nn::GPTConfig& config, std::int64_t context) {
-  return fmt::format("gpt of {} layers, {} heads, width {}, context {}, vocabulary {}",
-                     config.layers, config.heads, config.width, context,
-                     fmt::group_digits(config.vocabulary));
+  const auto counted = [](std::int64_t count, const char* thing) {
+    return fmt::format("{} {}{}", count, thing, count == 1 ? "" : "s");
+  };
+  return fmt::format("gpt of {}, {}, width {}, context {}, vocabulary {}",
+                     counted(config.layers, "layer"), counted(config.heads, "head"), config.width,
+                     context, fmt::group_digits(config.vocabulary));
 }
 
 ModelSize size_of(const nn::GPTConfig& config, std::int64_t context) {

@@ -4,9 +4,11 @@
 
 #include <lockstep/base/range.h>
 #include <lockstep/data/dataset.h>
-#include <lockstep/nn/layers.h>
+#include <lockstep/nn/generate.h>
+#include <lockstep/nn/image_layers.h>
 #include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
+#include <lockstep/nn/models.h>
 #include <lockstep/nn/optimizer.h>
 
 namespace lockstep::testing {
@@ -22,8 +24,8 @@ struct Recipe {
   float clip_norm = 0;
 };
 
-std::string train(nn::Model model, const nn::Loss& loss, nn::Optimizer&& optimizer,
-                  const Dataset& data, const Recipe& recipe) {
+std::string train_in_place(nn::Model& model, const nn::Loss& loss, nn::Optimizer& optimizer,
+                           const Dataset& data, const Recipe& recipe) {
   const std::int64_t steps_per_epoch = (data.size() + recipe.batch_size - 1) / recipe.batch_size;
   std::vector<std::int64_t> order(data.size());
   Tensor gradient = Tensor::empty(model.weights().shape(), model.device());
@@ -33,7 +35,7 @@ std::string train(nn::Model model, const nn::Loss& loss, nn::Optimizer&& optimiz
     const auto epoch = static_cast<std::uint64_t>(step / steps_per_epoch);
     if (first == 0) RandomStream{0, RandomUse::shuffle, epoch}.permute(order);
     const std::int64_t rows = std::min(recipe.batch_size, data.size() - first);
-    Tensor inputs = Tensor::empty(data.input_shape().with_leading(rows));
+    Tensor inputs = Tensor::empty(data.input_shape().with_leading(rows), data.input_dtype());
     Tensor targets = Tensor::empty(data.target_shape().with_leading(rows), data.target_dtype());
     data.fetch(std::span(order).subspan(first, rows), inputs, targets);
     inputs = inputs.to(model.device());
@@ -51,6 +53,11 @@ std::string train(nn::Model model, const nn::Loss& loss, nn::Optimizer&& optimiz
                    recipe.schedule.at(step, recipe.epochs * steps_per_epoch));
   }
   return fingerprint(model.weights());
+}
+
+std::string train(nn::Model model, const nn::Loss& loss, nn::Optimizer&& optimizer,
+                  const Dataset& data, const Recipe& recipe) {
+  return train_in_place(model, loss, optimizer, data, recipe);
 }
 
 Tensor normal_numbers(const Shape& shape, Device device = Device::cpu) {
@@ -81,6 +88,29 @@ std::string functions_and_reductions(Device device) {
   return fingerprint(hashes + fingerprint(norm(x)));
 }
 
+std::string images(Device device) {
+  const Tensor pixels = normal_numbers({24, 12, 12, 2});
+  const TensorDataset data(pixels.clone(), argmax(pixels.reshape({24, 288}).slice(1, 0, 3), 1));
+  nn::Sequential layers(nn::Conv2d(2, 16, 2, {.padding = 1}), nn::AvgPool2d(2, 1),
+                        nn::make_cnn({{12, 12, 16}, 3, {32}, {9}}), nn::Softmax());
+  return train(nn::Model(std::move(layers), 3, device), nn::CrossEntropy(), nn::AdamW(), data,
+               {12, 3, 2, {0.01}});
+}
+
+/// The weights after training, and what they then write.
+std::string sequences(Device device) {
+  const Tensor tokens = argmax(normal_numbers({14, 21, 17}), 2);
+  const TensorDataset data =
+      TensorDataset::of_tokens(clone(tokens.slice(1, 0, 20)), clone(tokens.slice(1, 1, 21)));
+  nn::Model model(nn::make_gpt({17, 20, 24, 2, 3, 0.1F}), 3, device);
+  nn::AdamW optimizer({.weight_decay = 0.1, .no_decay = nn::NoDecay::of_vectors(model)});
+  std::string hashes = train_in_place(model, nn::CrossEntropy(), optimizer, data,
+                                      {7, 5, 2, {0.01, nn::Schedule::Decay::cosine, 1, 0.001}, 1});
+  nn::generate(model, {1}, {30, 20, 0.8F, 4},
+               [&](std::int64_t token) { hashes += " " + std::to_string(token); });
+  return fingerprint(hashes);
+}
+
 }  // namespace
 
 std::vector<PinnedDigest> small_digests(Device device) {
@@ -97,7 +127,9 @@ std::vector<PinnedDigest> small_digests(Device device) {
           {"squared error, AdamW, warm-up and cosine", "ab78ded1a3b0c24d",
            train(every_layer(device), squared_error, nn::AdamW(), numbers, {50, 3, 2, cosine})},
           {"plain SGD on one long micro-batch", "cede7140df98ad1d",
-           train(every_layer(device), cross_entropy, nn::SGD(), classes, {310, 1, 2, {0.1}})}};
+           train(every_layer(device), cross_entropy, nn::SGD(), classes, {310, 1, 2, {0.1}})},
+          {"the layers for images", "5950a415b65228e6", images(device)},
+          {"a GPT, and its text", "8299804e605c6646", sequences(device)}};
 }
 
 PinnedDigest readme_run(Device device) {

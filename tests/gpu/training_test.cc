@@ -10,9 +10,11 @@
 #include "base/os/process.h"
 #include "tests/digests/cases.h"
 #include "tests/gpu/user_layer.h"
+#include "tests/nn/layer_cases.h"
 #include "tests/support/expect.h"
 #include "tests/support/races.h"
 #include "tests/support/values.h"
+#include "tests/trainers/model_data.h"
 
 namespace lockstep::testing {
 namespace {
@@ -78,6 +80,15 @@ TEST(Training, EveryLayerLossAndOptimiserFollowsTheCpu) {
            {.job = {.backend = "nccl"}});
 }
 
+TEST(Training, TheLayersForImagesAndSequencesHaveTheCpusBits) {
+  const std::array<std::int64_t, 3> ends{1, 1, 3};
+  for (const LayerCase& one : layer_cases()) {
+    const auto cuda = one.run(Device::cuda, {.micro_batch_ends = ends});
+    for (const auto& [name, array] : one.run(Device::cpu, {.micro_batch_ends = ends}))
+      EXPECT_EQ(fingerprint(cuda.at(name)), fingerprint(array)) << one.name << ", " << name;
+  }
+}
+
 TEST(Training, TheBitsDependOnNeitherTheGroupNorWhereTheDataLies) {
   for (const std::string backend : {"nccl", "gloo"}) {
     on_ranks(3,
@@ -130,6 +141,40 @@ TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
       detail::variable("LOCKSTEP_TEST_FASHION_MNIST").value_or("/usr/share/datasets/fashion-mnist");
   if (!std::filesystem::exists(data)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";
   expect_the_cpus_digest("--hidden 32 --epochs 1 --data " + data, 0.8);
+}
+
+using ModelsOnGpu = WithModelData;
+
+TEST_F(ModelsOnGpu, TheCnnAndTheGptHaveTheirPinnedDigests) {
+  for (const auto& [task, digest] : pinned_runs()) {
+    for (const char* job :
+         {"1 --backend nccl --sync master-worker", "3 --backend nccl --sync all-reduce",
+          "8 --backend nccl --sync sharded"})
+      EXPECT_EQ(figures_of(fmt::format("--world-size {} {}", job, task)).at("digest"), digest)
+          << job << task;
+  }
+}
+
+TEST_F(ModelsOnGpu, AGptResumesScoresAndWritesAsOnTheCpu) {
+  const std::string text = write("text", made_up_text(900));
+  const std::string task =
+      "--model gpt --layers 1 --width 16 --context 8 --dropout 0.1 --data " + text;
+  const std::string run = task + " --resume --out " + path("run");
+  figures_of(run + " --steps 2 --world-size 2 --backend gloo --device cuda --verify");
+  const nlohmann::json cpu = figures_of(task + " --steps 4 --device cpu");
+  EXPECT_EQ(figures_of(run + " --steps 4 --world-size 3 --backend nccl").at("digest"),
+            cpu.at("digest"));
+  EXPECT_NEAR(
+      figures_of(task +
+                 " --steps 4 --world-size 2 --backend nccl --sum-order any --micro-batches 2")
+          .at("test_loss"),
+      cpu.at("test_loss"), 1e-4);
+  for (const std::string& use :
+       {std::string(" --prompt The --generate 20"), " --evaluate " + text}) {
+    const ProgramResult cuda = gpu_trainer("--device cuda --init " + path("run") + use);
+    EXPECT_EQ(cuda.status, 0) << cuda.err;
+    EXPECT_EQ(cuda.out, gpu_trainer("--device cpu --init " + path("run") + use).out);
+  }
 }
 
 TEST(Training, StrategiesAgreeOverSeveralBucketsWithClipping) {

@@ -3,6 +3,7 @@
 #include <lockstep/nn/nn.h>
 #include <lockstep/testing/gradients.h>
 
+#include "tests/nn/layer_cases.h"
 #include "tests/support/expect.h"
 #include "tests/support/values.h"
 
@@ -38,7 +39,26 @@ TEST(Gradients, Residual) {
   EXPECT_TRUE(check_gradients(nn::Sequential(block(), block()), {3, 5}));
 }
 
+TEST(Gradients, TheLayersForImagesAndSequences) {
+  for (const LayerCase& one : layer_cases())
+    EXPECT_TRUE(check_gradients_at(one.make(), *one.input)) << one.name;
+}
+
+TEST(Gradients, AWholeGptAndAWholeCnn) {
+  EXPECT_TRUE(check_gradients_at(nn::make_gpt({.vocabulary = 7,
+                                               .context = 6,
+                                               .width = 8,
+                                               .layers = 2,
+                                               .heads = 2,
+                                               .dropout = 0.2F,
+                                               .deviation = 0.3F}),
+                                 random_tokens({2, 5}, 7)));
+  EXPECT_TRUE(check_gradients(nn::make_cnn({{6, 5, 2}, 3, {3, 4}, {5}, "tanh"}), {2, 6, 5, 2}));
+}
+
 TEST(Gradients, CrossEntropy) {
+  EXPECT_TRUE(check_loss_gradient(nn::CrossEntropy(), random_tensor({2, 5, 4}, 8),
+                                  random_tokens({2, 5}, 4)));
   EXPECT_TRUE(check_loss_gradient(nn::CrossEntropy(), random_tensor({3, 4}, 8),
                                   Tensor::of({3}, {3, 0, 1}, DType::int64)));
 }

@@ -87,5 +87,38 @@ TEST(Optimizers, ATinyGradientNeverMakesAdamWTakeAHugeStep) {
   }
 }
 
+template <class Optimizer, class Options>
+void expect_decay_of_matrices_alone() {
+  for (std::int64_t cut = 0; cut <= 19; ++cut) {
+    // Two shards, which part anywhere: within a parameter, or between two.
+    nn::Model model(nn::Sequential(nn::Linear(2, 3), nn::LayerNorm(3), nn::Linear(3, 1)));
+    fill(model.weights(), 1);
+    for (const View& shard :
+         {model.weights().slice(0, 0, cut), model.weights().slice(0, cut, 19)}) {
+      Optimizer optimizer(Options{.weight_decay = 0.5, .no_decay = nn::NoDecay::of_vectors(model)});
+      optimizer.step(shard, Tensor::zeros(shard.shape()), 1);
+    }
+    for (const nn::Parameter* parameter : model.parameters())
+      EXPECT_THAT(values_of(parameter->value()), Each(parameter->shape().axes() == 2 ? 0.5 : 1))
+          << cut;
+  }
+}
+
+TEST(Optimizers, DecaySkipsTheChosenParametersInAnyShard) {
+  expect_decay_of_matrices_alone<nn::SGD, nn::SGDOptions>();
+  expect_decay_of_matrices_alone<nn::AdamW, nn::AdamWOptions>();
+  const nn::Model model(nn::Linear(2, 3));
+  nn::SGD optimizer({.no_decay = nn::NoDecay::of_vectors(model)});
+  Tensor other = Tensor::zeros({9});
+  EXPECT_TRUE(refuses([&] { optimizer.step(other, other.clone(), 1); }, {"its model's weights()"}));
+}
+
+TEST(Optimizers, ACosineMayEndAboveZero) {
+  const nn::Schedule schedule{.peak = 3, .decay = nn::Schedule::Decay::cosine, .floor = 1};
+  EXPECT_DOUBLE_EQ(schedule.at(0, 10), 3);
+  EXPECT_NEAR(schedule.at(5, 10), 2, 1e-12);
+  EXPECT_DOUBLE_EQ(schedule.at(10, 10), 1);
+}
+
 }  // namespace
 }  // namespace lockstep::testing

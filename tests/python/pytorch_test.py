@@ -99,6 +99,30 @@ class PyTorch(WithFolder):
             print(f"{name}: the largest difference is {worst:.1e}")
             self.assertLess(worst, 1e-4)
 
+    def test_a_cnn_comes_from_pytorch_trains_alike_and_goes_back(self):
+        torch.manual_seed(0)
+        x, y = torch.randn(40, 3, 9, 12), torch.randint(0, 4, (40,))
+        model = nn.Sequential(
+            *(nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(16, 32, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Flatten(), nn.Linear(32 * 2 * 3, 9), nn.ReLU(), nn.Dropout(0), nn.Linear(9, 4)),
+        )
+        save_file(model.state_dict(), self.folder / "start.safetensors")
+        result = train(
+            f"--init {self.folder}/start.safetensors --data {self.arrays(x.numpy(), y.numpy())} "
+            f"--optimizer sgd --schedule constant --batch-size 40 --epochs 20 --out {self.folder}/run"
+        )
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
+        for _ in range(20):
+            optimizer.zero_grad()
+            nn.functional.cross_entropy(model(x), y).backward()
+            optimizer.step()
+        ours = load_file(self.folder / "run/model.safetensors")
+        torch.testing.assert_close(ours, dict(model.state_dict()), rtol=0, atol=1e-4)
+        model.load_state_dict(ours)
+        loss = nn.functional.cross_entropy(model(x), y).item()
+        self.assertAlmostEqual(loss, result["test_loss"], delta=1e-5)
+
     def test_linears_are_taken_in_numeric_order(self):
         torch.manual_seed(0)
         layers = [layer for _ in range(6) for layer in (nn.Linear(5, 5), nn.Tanh())]

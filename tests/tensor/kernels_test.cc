@@ -63,6 +63,60 @@ TEST(Kernels, EveryVectorWidthHereEqualsTheReference) {
   }
 }
 
+/// Mostly zeros, of both signs.
+Tensor thinned(const Tensor& x) {
+  Tensor draws = random_tensor(x.shape(), 3);
+  map([](float value, float draw) { return draw > 2 ? value : value * 0; }, draws, x, draws);
+  return draws;
+}
+
+TEST(Kernels, NestedIndicesZerosLeftOutAndABiasChangeNoBit) {
+  using Factor = detail::Product::Factor;
+  // The 3 x 3 patches of 12 x 12 images, as the rows of `a` or as its columns.
+  for (const std::uint32_t channels : {1U, 16U, 48U}) {
+    for (const std::uint32_t images : {1U, 11U}) {
+      for (const int variant : {0, 1, 2, 3, 4, 5}) {
+        const auto sparse = static_cast<Factor>(variant % 3);
+        const std::int64_t c = channels;
+        detail::NestedIndex rows{{images, 10, 10}, {144 * c, 12 * c, c}};
+        detail::NestedIndex columns{{3, 3, channels}, {12 * c, c, 1}};
+        if (sparse == Factor::b || variant == 3) std::swap(rows, columns);
+        const std::int64_t k = columns.count();
+        // Tiny products round to zeros of both signs.
+        Tensor pixels = random_tensor({144 * c * images}, 1) * (variant > 3 ? 0x1p-100F : 1);
+        Tensor b = random_tensor({k, channels == 1 ? 5 : 32}, 2) * (variant > 3 ? 0x1p-52F : 1);
+        if (sparse == Factor::a) pixels = thinned(pixels);
+        if (sparse == Factor::b) b = thinned(b);
+        const Tensor bias = random_tensor({b.shape()[1]}, 4);
+        const std::vector ends =
+            sparse == Factor::a ? std::vector{k} : std::vector{k / 3, k / 3, k};
+
+        Tensor a = Tensor::empty({rows.count(), k});
+        for (std::int64_t i = 0; i < a.elements(); ++i)
+          a.data()[i] = pixels.data()[rows.offset(i / k) + columns.offset(i % k)];
+        Tensor expected = Tensor::empty({rows.count(), b.shape()[1]});
+        detail::matmul_with(a, b, {.ends = ends}, expected);
+        expected += sparse == Factor::neither ? bias.clone() : Tensor::zeros(bias.shape());
+
+        for (const detail::ProductKernel& kernel : detail::product_kernels()) {
+          Tensor out = Tensor::full(expected.shape(), 7);
+          detail::Product product = detail::describe_product(a, b, ends, out);
+          product.a.data = pixels.data();
+          product.bias = sparse == Factor::neither ? bias.data() : nullptr;
+          product.is_nested = true;
+          product.a_rows = rows;
+          product.a_columns = columns;
+          product.sparse = sparse;
+          kernel.multiply(product);
+          ASSERT_EQ(fingerprint(out), fingerprint(expected))
+              << kernel.name << ", " << channels << " channels, " << images << " images, "
+              << variant;
+        }
+      }
+    }
+  }
+}
+
 TEST(Kernels, TheReferenceRoundsOnceWhereDoublePrecisionWouldRoundTwice) {
   // The exact sum is just below halfway between two floats, and a double is exactly halfway.
   const Tensor a = Tensor::of({1, 2}, {1 + 0x1p-23, 1 + 0x1p-23});

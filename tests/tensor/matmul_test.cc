@@ -96,5 +96,20 @@ TEST(Matmul, RefusesShapesThatDoNotFit) {
   EXPECT_TRUE(refuses([&] { matmul(square, a, a); }, {"in place"}));
 }
 
+TEST(Matmul, FurtherAxesCountMatricesAndAreBroadcast) {
+  const Tensor a = random_tensor({2, 1, 3, 5}, 1);
+  const Tensor b = random_tensor({6, 4, 5}, 2);
+  const ConstView strided = b.slice(0, 0, 6).slice(0, 1, 6, 2).transpose(1, 2);
+  const Tensor product = matmul(a, strided);
+  ASSERT_EQ(product.shape(), (Shape{2, 3, 3, 4}));
+  for (const int i : {0, 1}) {
+    for (const int j : {0, 1, 2}) {
+      EXPECT_TRUE(equal(product.select(0, i).select(0, j),
+                        matmul(a.select(0, i).select(0, 0), b.select(0, 1 + (2 * j)).transpose())));
+    }
+  }
+  EXPECT_TRUE(refuses([&] { matmul(Tensor::zeros({2, 3, 5}), strided); }, {"[2]", "[3]"}));
+}
+
 }  // namespace
 }  // namespace lockstep::testing

@@ -73,6 +73,25 @@ TEST(Allocation, TheCountSeesTensorsStringsAndMalloc) {
   EXPECT_EQ(allocations_in([] { std::free(std::malloc(1)); }), 1);
 }
 
+LOCKSTEP_TEST(Allocation, AWarmStepOfTheCnnOrTheGptMakesNone, 1) {
+  const auto in_warm_steps = [&](nn::Sequential layers, const TensorDataset& data) {
+    nn::Model model(std::move(layers));
+    const nn::CrossEntropy loss;
+    nn::AdamW optimizer({.no_decay = nn::NoDecay::of_vectors(model)});
+    Trainer trainer(world, model, loss, optimizer, data,
+                    {.batch_size = 8, .random_batches_per_epoch = 100});
+    for (int step = 0; step < 3; ++step) trainer.step();
+    return allocations_in([&] { trainer.step(); });
+  };
+  const Tensor tokens = Tensor::zeros({8, 16}, DType::int64);
+  EXPECT_EQ(in_warm_steps(nn::make_gpt({.vocabulary = 5}),
+                          TensorDataset::of_tokens(tokens.clone(), tokens.clone())),
+            0);
+  EXPECT_EQ(in_warm_steps(nn::make_cnn({{8, 8, 1}, 2}),
+                          {Tensor::ones({8, 8, 8, 1}), clone(tokens.select(1, 0))}),
+            0);
+}
+
 TEST(Allocation, AWarmStepOnShmMakesNoneUnderAnyStrategy) {
   on_ranks(3,
            [](Group& world) {

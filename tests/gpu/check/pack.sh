@@ -27,7 +27,9 @@ done
 ldd "${programs[@]/#/$build/}" | awk '$2 == "=>" { print $3 }' | sort -u |
   grep -Ev "$left_to_the_host" | xargs install -D -t "$folder/lib"
 install "$here/check.sh" "$folder/check"
-install "$here/steps.sh" "$here/../../../bench/peers/pytorch_training.py" "$folder"
+install "$here/steps.sh" "$here"/../../../bench/peers/pytorch_{training,models}.py "$folder"
+# Any text will do to time the GPT.
+cat "$here"/../../../docs/*.md >"$folder/manual.txt"
 install -D -m 644 -t "$folder/fashion-mnist" "$data"/*.gz
 echo "Fashion-MNIST is by Zalando Research, copyright 2017 Zalando SE, under the MIT licence:" \
   "https://github.com/zalandoresearch/fashion-mnist" >"$folder/fashion-mnist/README"

@@ -34,6 +34,9 @@ shared-gpu 60 run_tests Nccl.TwoRanksShareOneGpu
 kernels 90 run_tests Tensors.ArithmeticRoundsAsOnTheCpuInAnyLayout Tensors.ReductionsAlongEveryAxisAtEveryDepth Tensors.RandomNumbersAreTheCpus Tensors.ProductsEqualTheCpusInEveryLayout
 $(trainer_plan)
 pinned-digests 90 run_tests Training.ThePinnedDigestsComeOutOnTheGpu
+layers 60 run_tests Training.TheLayersForImagesAndSequencesHaveTheCpusBits
+cnn 90 train_model cnn
+gpt 90 train_model gpt
 case-gather 60 run_tests Backends/UseCases.EveryRankPassesAnOutputListToGather/nccl
 case-hello 60 run_tests Backends/OnGpu.EachRankAddsATensorOfOnesToItselfOnTheGpuOfItsLocalRank/gloo
 case-send 60 run_tests Backends/OnGpu.OneRankDoublesALargeTensorAndSendsItAfterTheOthersHaveLeft/nccl
@@ -53,6 +56,8 @@ Nccl.TwoRanksThatSeeOnlyTheirOwnGpusConnect
 EOF
   echo "pytorch-alone 120 time_pytorch 1"
   echo "pytorch-ddp 120 time_pytorch 4"
+  echo "pytorch-cnn 120 time_model cnn"
+  echo "pytorch-gpt 120 time_model gpt"
 }
 
 # The longest tests come last, so that they do not cut a part short.
@@ -76,7 +81,7 @@ list_tests() {
 
 # A step for each test that is named on standard input.
 tests_plan() {
-  awk '{ is_long = /200Times|SixtyFour|NothingLeaks|RandomPrograms|TheProgramLearns|StrategiesAgree/
+  awk '{ is_long = /200Times|SixtyFour|NothingLeaks|RandomPrograms|TheProgramLearns|ModelsOnGpu|StrategiesAgree/
          print $1, is_long ? 540 : 120, "run_tests", $1 }'
 }
 
@@ -139,19 +144,54 @@ train_to_the_published_accuracy() {
     --hidden 256,128,100 --optimizer adamw --lr 0.002 --schedule cosine --epochs 15
 }
 
-time_pytorch() {
-  local ours=${results:?}/$1-nccl.json theirs=$results/$1-pytorch.json
+data_for() { [[ $1 == cnn ]] && echo "${LOCKSTEP_TEST_FASHION_MNIST:?}" || echo "$here/manual.txt"; }
+
+# Leaves the JSON of the CNN or the GPT in a file that is named $1.
+run_model() {
+  (set -x && "$here/bin/trainer" --model "$2" --data "$(data_for "$2")" --json "${@:3}") >"${results:?}/$1"
+}
+
+# A few steps must give the CPU's digest.
+train_model() {
+  local flags=(--batch-size 4 --total-steps 2) cpu gpu
+  run_model "$1-cpu" "$1" "${flags[@]}" --device cpu
+  run_model "$1-gpu" "$1" "${flags[@]}" --world-size 2 --backend nccl
+  cpu=$(field digest "$results/$1-cpu") gpu=$(field digest "$results/$1-gpu")
+  [[ $cpu == "$gpu" ]] || fail "digest $gpu is not the CPU's, $cpu"
+  echo "Found: 2 x nccl, digest $gpu, as on the CPU"
+}
+
+need_pytorch() {
   python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' || skip "python3 has no PyTorch"
-  [[ -e $ours ]] || train "$1" nccl
+}
+
+# The file of our result, the number of ranks, and then PyTorch's script with its arguments.
+compare_speeds() {
+  local theirs=$1.pytorch
   OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo \
-    python3 -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node "$1" \
-    "$here/pytorch_training.py" "$LOCKSTEP_TEST_FASHION_MNIST" $hidden $batch_size $epochs --gpu |
-    tee "$theirs.all"
+    python3 -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node "$2" \
+    "$here/$3" "${@:4}" --gpu | tee "$theirs.all"
   grep '^{' "$theirs.all" >"$theirs"
-  awk -v ranks="$1" -v ours="$(field samples_per_second "$ours")" \
+  awk -v ranks="$2" -v ours="$(field samples_per_second "$1")" \
     -v theirs="$(field samples_per_second "$theirs")" -v peer="$(field peer "$theirs")" 'BEGIN {
       printf "Found: samples/s at world size %d: Lockstep %.0f, %s %.0f, ratio %.2f\n",
         ranks, ours, peer, theirs, ours / theirs }'
+}
+
+time_pytorch() {
+  local ours=${results:?}/$1-nccl.json
+  need_pytorch
+  [[ -e $ours ]] || train "$1" nccl
+  compare_speeds "$ours" "$1" pytorch_training.py "$LOCKSTEP_TEST_FASHION_MNIST" $hidden $batch_size $epochs
+}
+
+# On one rank, since ranks that share a GPU take turns. The stand-in is too slow for many steps.
+time_model() {
+  local steps=1500
+  need_pytorch
+  [[ ! -e $here/STAND-IN ]] || steps=4
+  run_model "$1-timed" "$1" --total-steps $steps --world-size 1 --backend nccl
+  compare_speeds "$results/$1-timed" 1 pytorch_models.py "$1" "$(data_for "$1")" $steps
 }
 
 # At the deadline, let the step's program print its last words before this ends.

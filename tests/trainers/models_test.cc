@@ -1,0 +1,215 @@
+// The trainer program with its CNN and its GPT.
+#include <fmt/format.h>
+
+#include <lockstep/lockstep.h>
+
+#include "tests/support/races.h"
+#include "tests/trainers/model_data.h"
+#include "tests/trainers/program.h"
+
+namespace lockstep::testing {
+namespace {
+
+class Models : public WithModelData {
+ protected:
+  std::string small_cnn() const {
+    return "--model cnn --channels 3,4 --hidden 6 --batch-size 16 --data " +
+           write_images("images", made_up_images(100, 8, 3));
+  }
+  std::string small_gpt() const {
+    return "--model gpt --layers 1 --heads 2 --width 8 --context 12 --dropout 0.1 --data " +
+           write("text.txt", made_up_text(3000));
+  }
+
+  /// Returns the copy.
+  std::string copy_of(const std::string& name) const {
+    std::filesystem::remove_all(path(name));
+    std::filesystem::copy(sample(name), path(name));
+    return path(name);
+  }
+
+  const std::string gpt2_ = sample("tiny-gpt2");
+};
+
+TEST_F(Models, EachHasOneDigestAtAnyWorldSizeUnderEveryStrategy) {
+  for (const auto& [task, digest] : pinned_runs()) {
+    for (const std::string& sync : sync_strategies()) {
+      for (const char* job : {"1", "3 --backend gloo", "8 --backend shm"})
+        EXPECT_EQ(
+            result_of(fmt::format("{} --sync {} --world-size {}", task, sync, job)).at("digest"),
+            digest)
+            << task << sync << job;
+    }
+  }
+}
+
+TEST_F(Models, EachHasThatDigestAtEveryVectorWidth) {
+  if (under_sanitizer) GTEST_SKIP() << "too slow under a sanitizer";
+  for (const auto& [task, digest] : pinned_runs()) {
+    for (const char* vectors : {vector_instructions() == "avx512" ? "avx2" : "", "none"}) {
+      EXPECT_EQ(Program(trainer_command(task + " --world-size 2"), {{"LOCKSTEP_VECTORS", vectors}})
+                    .wait(Seconds(280))
+                    .out,
+                "digest " + digest + "\n");
+    }
+  }
+}
+
+TEST_F(Models, EachIsVerifiedTracedAndResumedOnOtherRanks) {
+  for (const std::string& task : {small_cnn(), small_gpt()}) {
+    const TemporaryDirectory folder;
+    const std::string run = fmt::format("{} --resume --out {}", task, folder.path().string());
+    const ProgramResult first = trainer(run + " --steps 4 --world-size 3 --verify --trace");
+    EXPECT_THAT(first.err, HasSubstr("verified 4 steps"));
+    EXPECT_THAT(read_file(folder.path() / "trace.json"), HasSubstr("backward"));
+    EXPECT_EQ(result_of(run + " --steps 25 --world-size 2 --sync master-worker --backend gloo")
+                  .at("digest"),
+              result_of(task + " --steps 25 --world-size 1").at("digest"));
+    EXPECT_TRUE(is_refusal(trainer(run + " --dropout 0.5"), {"--dropout was"}));
+    EXPECT_TRUE(is_refusal(trainer("--resume --out " + folder.path().string()), {"--model was"}));
+  }
+}
+
+TEST_F(Models, TheSamplesOfEachStillOpenAndResume) {
+  for (const auto& [name, task] :
+       {std::pair("format-1-cnn", small_cnn()), {"format-1-gpt", small_gpt()}}) {
+    const ProgramResult resumed =
+        trainer(fmt::format("{} --steps 9 --resume --out {}", task, copy_of(name)));
+    EXPECT_THAT(resumed.err, HasSubstr("step 7"));
+    EXPECT_EQ(resumed.out, trainer(task + " --steps 9").out);
+    const std::string score = " --evaluate " + task.substr(task.rfind(' '));
+    result_of(fmt::format("{} --steps 7 --out {}-anew", task, path(name)));
+    EXPECT_EQ(result_of("--init " + sample(name) + score),
+              result_of("--init " + path(name) + "-anew" + score));
+  }
+}
+
+TEST_F(Models, ACnnLearnsFromImagesInAnyLayoutAndPredicts) {
+  const Tensor colour = made_up_images(200, 8, 3);
+  const std::string task = "--model cnn --batch-size 20 --data ";
+  const json last = result_of(task + write_images("last", colour) + " --out " + path("run"));
+  EXPECT_EQ(last.at("test_accuracy"), 1);
+  EXPECT_EQ(last.at("steps"), 8 * 9);
+  const std::string first = write_images("first", colour.transpose(1, 3).transpose(2, 3));
+  EXPECT_EQ(result_of(task + first).at("digest"), last.at("digest"));
+  EXPECT_EQ(result_of("--init " + path("run") + " --evaluate " + first).at("test_accuracy"), 1);
+  EXPECT_THAT(trainer("--init " + path("run") + " --predict " + first + "/x.npy").out,
+              HasSubstr("\n3,0.9"));
+
+  const Tensor grey = made_up_images(40, 8, 1);
+  EXPECT_EQ(result_of(task + write_images("three", grey.select(3, 0))).at("digest"),
+            result_of(task + write_images("four", grey)).at("digest"));
+  EXPECT_TRUE(is_refusal(trainer("--init " + path("run") + " --evaluate " + path("four")),
+                         {"8 x 8 x 1", "3 channels"}));
+  EXPECT_TRUE(is_refusal(trainer(task + write_images("flat", grey.reshape({40, 64}))),
+                         {"needs images", "(40, 64)"}));
+  EXPECT_TRUE(
+      is_refusal(trainer(task + path("four") + " --channels 2,2,2,2"), {"8 x 8 cannot be halved"}));
+  EXPECT_TRUE(is_refusal(trainer(task + sample("plants.csv")), {"images", "table"}));
+}
+
+TEST_F(Models, AGptLearnsATextAndWritesLikeIt) {
+  const json result = result_of(
+      small_gpt() + " --width 32 --dropout 0 --lr 0.01 --total-steps 300 --out " + path("run"));
+  EXPECT_LT(result.at("test_loss"), 0.6);
+  EXPECT_GT(result.at("tokens_per_second"), result.at("samples_per_second"));
+  const std::string init = "--init " + path("run");
+  EXPECT_EQ(trainer(init + " --prompt 'Zoë pai' --generate 4 --temperature 0").out,
+            "Zoë paints \n");
+  const std::string sampled = trainer(init + " --generate 200 --seed 1").out;
+  EXPECT_EQ(trainer(init + " --generate 200 --seed 1").out, sampled);
+  EXPECT_NE(trainer(init + " --generate 200 --seed 2").out, sampled);
+  const std::string report = read_file(path("run/report.html"));
+  EXPECT_THAT(report, HasSubstr("a &lt;b&gt;."));
+  EXPECT_THAT(report, Not(HasSubstr("a <b>.")));
+  EXPECT_TRUE(is_refusal(trainer(init + " --prompt Quiz"), {"--prompt has 'Q'"}));
+}
+
+TEST_F(Models, AGptOfTokenNumbersTakesAndPrintsNumbers) {
+  std::vector<std::uint16_t> tokens(900);
+  for (std::size_t i = 0; i < tokens.size(); ++i)
+    tokens[i] = static_cast<std::uint16_t>(1 + (i % 5));
+  result_of("--model gpt --layers 1 --width 16 --context 4 --lr 0.02 --total-steps 60 --out " +
+            path("run") + " --data " + write("t.bin", bytes_of(tokens)));
+  const std::string init = "--init " + path("run");
+  EXPECT_EQ(trainer(init + " --prompt '3 4' --generate 6 --temperature 0").out,
+            "3 4 5 1 2 3 4 5\n");
+  EXPECT_TRUE(is_refusal(trainer(init + " --prompt 6"), {"as numbers", "0 to 5"}));
+  tokens[77] = 6;
+  EXPECT_TRUE(is_refusal(trainer(init + " --data " + write("u.bin", bytes_of(tokens))),
+                         {"token 6 at position 77"}));
+}
+
+TEST_F(Models, AHuggingFaceFolderGivesTheLossAndTheTextOfTransformers) {
+  const json expected = json::parse(read_file(gpt2_ + "/expected.json"));
+  const std::string text = write("text.txt", expected.at("text"));
+  for (const auto& [context, loss] : expected.at("loss").items())
+    EXPECT_NEAR(result_of(fmt::format("--init {} --evaluate {} --context {}", gpt2_, text, context))
+                    .at("test_loss"),
+                loss, 1e-5);
+  EXPECT_EQ(Program({built("bin/trainer"), "--init", gpt2_, "--prompt", expected.at("prompt"),
+                     "--generate", "30", "--temperature", "0"})
+                .wait()
+                .out,
+            expected.at("greedy").get<std::string>() + "\n");
+}
+
+TEST_F(Models, FineTuningLowersTheLossAndKeepsTheFoldersTokenizerAndPositions) {
+  const std::string text = write("text.txt", made_up_text(3000));
+  const std::string task =
+      fmt::format("--init {} --data {} --context 16 --lr 0.01 --total-steps 20", gpt2_, text);
+  EXPECT_EQ(result_of(task + " --world-size 3 --out " + path("run")).at("digest"),
+            result_of(task).at("digest"));
+  const auto loss_of = [&](const std::string& model) -> double {
+    return result_of(fmt::format("--init {} --evaluate {} --context 16", model, text))
+        .at("test_loss");
+  };
+  EXPECT_LT(loss_of(path("run")), loss_of(gpt2_) - 1);
+  EXPECT_EQ(read_file(path("run/tokenizer.json")), read_file(gpt2_ + "/tokenizer.json"));
+  EXPECT_EQ(json::parse(read_file(path("run/config.json"))).at("n_positions"), 64);
+}
+
+TEST_F(Models, AFolderOfAnotherModelOrWithAFileMissingIsRefused) {
+  const auto with_config = [&](const std::string& from, const std::string& to) {
+    const std::string folder = copy_of("tiny-gpt2");
+    write("tiny-gpt2/config.json", replaced(read_file(gpt2_ + "/config.json"), from, to));
+    return trainer("--generate 1 --init " + folder);
+  };
+  EXPECT_TRUE(
+      is_refusal(with_config("\"gpt2\"", "\"llama\""), {"config.json", "'llama'", "only 'gpt2'"}));
+  EXPECT_TRUE(is_refusal(with_config("gelu_new", "relu"), {"'relu' as its activation_function"}));
+  EXPECT_TRUE(is_refusal(with_config("\"n_layer\": 2", "\"n_layer\": 3"),
+                         {"the config.json beside it describes"}));
+  EXPECT_TRUE(is_refusal(with_config("}", ""), {"config.json is damaged"}));
+  for (const std::string file : {"config.json", "model.safetensors"}) {
+    std::filesystem::remove(copy_of("tiny-gpt2") + "/" + file);
+    EXPECT_TRUE(is_refusal(trainer("--generate 1 --init " + path("tiny-gpt2")), {file}));
+  }
+}
+
+TEST_F(Models, AFlagThatDoesNotFitIsRefused) {
+  const std::string gpt = small_gpt();
+  const std::vector<std::pair<std::string, Phrases>> mistakes{
+      {"--layers 2", {"--layers is for --model gpt", "mlp"}},
+      {"--model rnn", {"mlp", "cnn", "gpt"}},
+      {"--model gpt", {"needs --data", "a text"}},
+      {"--prompt Hello", {"--prompt needs --init"}},
+      {gpt + " --hidden 4", {"--hidden is for --model mlp or cnn"}},
+      {gpt + " --width 9", {"--width 9", "--heads 2"}},
+      {gpt + " --context 5000", {"one window needs 5001"}},
+      {gpt + " --epochs 2 --total-steps 5", {"either --epochs or --total-steps"}},
+      {gpt + " --width 100000 --layers 90", {"needs over", "--layers, --width"}},
+      {gpt + " --batch-size 1000000000", {"needs over", "--batch-size"}},
+      {small_cnn() + " --target y", {"--target is for --model mlp"}},
+      {small_cnn() + " --channels 900000,900000", {"needs over", "--channels"}},
+      {"--generate 1 --context 65 --init " + gpt2_, {"--context can be at most 64"}},
+      {"--generate 1 --layers 5 --init " + gpt2_, {"has --layers 2"}},
+      {"--generate 1 --lr 1 --init " + gpt2_, {"--lr is for training"}},
+      {"--model cnn --init " + gpt2_, {"holds a model for --model gpt"}},
+      {"--generate 1 --init " + sample("format-1"), {"--generate is for --model gpt"}}};
+  for (const auto& [flags, phrases] : mistakes)
+    EXPECT_TRUE(is_refusal(trainer(flags), phrases)) << flags;
+}
+
+}  // namespace
+}  // namespace lockstep::testing

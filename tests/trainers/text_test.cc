@@ -1,0 +1,157 @@
+// Texts, files of tokens, and tokenizers.
+#include <numeric>
+
+#include <nlohmann/json.hpp>
+
+#include <lockstep/lockstep.h>
+
+#include "tests/support/values.h"
+#include "tests/trainers/model_data.h"
+
+namespace lockstep::testing {
+namespace {
+
+class Text : public WithFiles {
+ protected:
+  static ::testing::AssertionResult is_refused(const TextRequest& request, const Phrases& phrases) {
+    return is_error(error_from([&] { read_text(request); }), ErrorKind::input, phrases);
+  }
+
+  /// The inputs, and then the targets.
+  static std::vector<double> window(const TokenWindows& windows, std::int64_t index) {
+    Tensor both = Tensor::empty(windows.input_shape().with_leading(2), DType::int64);
+    windows.fetch(std::span(&index, 1), both.slice(0, 0, 1), both.slice(0, 1, 2));
+    return values_of(both);
+  }
+
+  template <class Stored>
+  static std::string counting(std::size_t count) {
+    std::vector<Stored> tokens(count);
+    std::iota(tokens.begin(), tokens.end(), Stored{100});
+    return bytes_of(tokens);
+  }
+
+  static std::string llm_c_header(std::uint32_t mark, std::uint32_t version, std::uint32_t count) {
+    std::vector<std::uint32_t> fields{mark, version, count};
+    fields.resize(256);
+    return bytes_of(fields);
+  }
+
+  /// A copy of the sample's tokenizer, with one file changed.
+  std::string changed(const std::string& file, const std::string& from,
+                      const std::string& to) const {
+    for (const std::string name : {"vocab.json", "merges.txt", "tokenizer.json"}) {
+      const std::string text = read_file(sample("tiny-gpt2/" + name));
+      if (name == file || name != "tokenizer.json")
+        write(file + "/" + name, name == file ? replaced(text, from, to) : text);
+    }
+    return path(file);
+  }
+};
+
+TEST_F(Text, TheLastTenthIsHeldOutAndTargetsAreOneTokenOn) {
+  const TextData data =
+      read_text({.path = write("t.bin", counting<std::uint16_t>(100)), .context = 3});
+  EXPECT_EQ(data.vocabulary, 200);
+  EXPECT_EQ(data.train.size(), 87);
+  EXPECT_THAT(window(data.train, 86), ElementsAre(186, 187, 188, 187, 188, 189));
+  EXPECT_EQ(data.test.size(), 3);
+  EXPECT_THAT(window(data.test, 2), ElementsAre(196, 197, 198, 197, 198, 199));
+}
+
+TEST_F(Text, EveryFormOfTokenFileGivesTheSameTokens) {
+  const auto hash = [&](const std::string& name, const std::string& bytes) {
+    return read_text({.path = write(name, bytes), .context = 3}).fingerprint;
+  };
+  const std::string nano_gpt = hash("a.bin", counting<std::uint16_t>(100));
+  EXPECT_EQ(hash("b.bin", llm_c_header(20240520, 1, 100) + counting<std::uint16_t>(100)), nano_gpt);
+  EXPECT_EQ(hash("c.BIN", llm_c_header(20240801, 7, 100) + counting<std::uint32_t>(100)), nano_gpt);
+  EXPECT_EQ(hash("d.npy", npy("<i8", "4, 25", counting<std::int64_t>(100))), nano_gpt);
+  EXPECT_EQ(hash("e.npy", npy("|u1", "100,", counting<std::uint8_t>(100))), nano_gpt);
+  EXPECT_EQ(hash("f.npy", npy(">u2", "100,", '\0' + counting<std::uint16_t>(100).substr(0, 199))),
+            nano_gpt);
+
+  write("both/train.bin", counting<std::uint16_t>(100));
+  write("both/val.bin", counting<std::uint16_t>(7));
+  EXPECT_EQ(read_text({.path = path("both"), .context = 3}).train.tokens(), 100);
+  EXPECT_EQ(read_test_text({.path = path("both"), .context = 3}).test.tokens(), 7);
+}
+
+TEST_F(Text, ABadFileOfTokensIsNamedWithItsFault) {
+  const std::string tokens = counting<std::uint16_t>(800);
+  EXPECT_TRUE(is_refused({.path = write("a.bin", tokens), .vocabulary = 150},
+                         {"a.bin has the token 150 at position 50", "0 to 149"}));
+  EXPECT_TRUE(is_refused({write("b.bin", tokens + "x")}, {"odd number of bytes"}));
+  EXPECT_TRUE(is_refused({write("c.bin", counting<std::uint32_t>(800))}, {"more than 16 bits"}));
+  EXPECT_TRUE(is_refused({write("d.bin", made_up_text(2000))}, {"holds text"}));
+  EXPECT_TRUE(
+      is_refused({write("e.bin", llm_c_header(20240520, 1, 900) + tokens)}, {"cut short", "900"}));
+  EXPECT_TRUE(is_refused({write("f.bin", gzipped(tokens))}, {"gzipped"}));
+  EXPECT_TRUE(is_refused({write("g.npy", npy("<f2", "800,", tokens))}, {"integers"}));
+  EXPECT_TRUE(
+      is_refused({write("h.npy", npy("|i1", "800,", std::string(800, -1)))}, {"the token -1"}));
+  EXPECT_TRUE(is_refused({write("i.dat", tokens + std::string(4, 0))}, {"i.dat", ".bin or .npy"}));
+  EXPECT_TRUE(is_refused({write("j.bin", "")}, {"only 0 tokens"}));
+  EXPECT_TRUE(is_refused({path()}, {"folder with no train.bin"}));
+}
+
+TEST_F(Text, ATextAsPeopleSaveItGivesTheTokensOfACleanOne) {
+  const std::string text = made_up_text(3000);
+  const TextData clean = read_text({write("clean", text)});
+  EXPECT_EQ(clean.tokenizer.value_or(Tokenizer::of_characters({})).encode("\n .ë"),
+            (std::vector{0, 1, 2, static_cast<int>(clean.vocabulary) - 1}));
+  const std::string windows = replaced(replaced(text, "ë", "\xEB"), "é", "\xE9");
+  std::string wide = "\xFF\xFE";
+  for (const char c : windows) wide += {c, '\0'};
+  for (const std::string& saved : {"\uFEFF" + text, replaced(text, "\n", "\r\n"),
+                                   replaced(text, "\n", "\r"), gzipped(text), windows, wide}) {
+    const TextData data = read_text({write("saved", saved)});
+    EXPECT_EQ(data.fingerprint, clean.fingerprint);
+    EXPECT_EQ(data.warnings.size(), saved == windows ? 1 : 0);
+  }
+}
+
+TEST_F(Text, ATextThatIsTooShortOrHasAnUnknownCharacterIsRefused) {
+  EXPECT_TRUE(
+      is_refused({write("a", std::string(64, 'a'))}, {"only 64 tokens", "one window needs 65"}));
+  EXPECT_TRUE(is_refused({write("b", std::string(640, 'a'))},
+                         {"the tenth that is held out", "--test-data"}));
+  EXPECT_TRUE(is_refused({.path = write("c", "a\naß"),
+                          .vocabulary = 2,
+                          .tokenizer = Tokenizer::of_characters({"a\n"})},
+                         {"'ß' (U+00DF) on line 2"}));
+  EXPECT_TRUE(is_refused({.path = path("c"), .vocabulary = 2}, {"has no tokenizer.json"}));
+}
+
+TEST_F(Text, BytePairsGiveTheTokensOfTransformersAndTheTextBack) {
+  const auto expected = nlohmann::json::parse(read_file(sample("tiny-gpt2/expected.json")));
+  for (const std::string& folder : {sample("tiny-gpt2"), changed("merges.txt", "\n", "\r\n")}) {
+    const Tokenizer tokenizer = Tokenizer::read(folder).value_or(Tokenizer::of_characters({}));
+    for (const auto& [text, tokens] : expected.at("tokens").items()) {
+      EXPECT_EQ(tokenizer.encode(text), tokens.get<std::vector<std::int32_t>>()) << text;
+      std::string again;
+      std::string unfinished;
+      for (const std::int64_t token : tokens) again += tokenizer.decode(token, unfinished);
+      EXPECT_EQ(again, text);
+    }
+    std::string unfinished;
+    EXPECT_EQ(tokenizer.decode(tokenizer.encode("🙂").front(), unfinished), "");
+    EXPECT_EQ(tokenizer.decode(std::nullopt, unfinished), "\uFFFD");
+  }
+}
+
+TEST_F(Text, AnotherKindOfTokenizerOrADamagedOneIsRefused) {
+  const auto refused = [&](const char* file, const char* from, const char* to, const char* phrase) {
+    return is_error(error_from([&] { Tokenizer::read(changed(file, from, to)); }), ErrorKind::input,
+                    {file, phrase});
+  };
+  EXPECT_TRUE(refused("tokenizer.json", "BPE", "WordPiece", "not BPE"));
+  EXPECT_TRUE(refused("tokenizer.json", "ByteLevel", "Metaspace", "in another way"));
+  EXPECT_TRUE(refused("tokenizer.json", "}", "", "damaged"));
+  EXPECT_TRUE(refused("vocab.json", ":1,", ":99999,", "no valid number"));
+  EXPECT_TRUE(refused("merges.txt", "\n", "\nno such\n", "'no such'"));
+  EXPECT_FALSE(Tokenizer::read(path()));
+}
+
+}  // namespace
+}  // namespace lockstep::testing
