@@ -82,7 +82,7 @@ TEST(Sequences, TiedWeightsAreOneParameterOfOneModel) {
       124'439'808);
   const nn::Embedding elsewhere(7, 4);
   EXPECT_TRUE(
-      refuses([&] { const nn::Model model(nn::Linear(elsewhere.weight()), 0); }, {"weight"}));
+      refuses([&] { const nn::Model model(nn::Linear(elsewhere.weight()), 0); }, {"not in its model"}));
 }
 
 nn::Model lively_gpt() {

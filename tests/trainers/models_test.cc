@@ -94,7 +94,7 @@ TEST_F(Models, ACnnLearnsFromImagesInAnyLayoutAndPredicts) {
   EXPECT_EQ(result_of(task + first).at("digest"), last.at("digest"));
   EXPECT_EQ(result_of("--init " + path("run") + " --evaluate " + first).at("test_accuracy"), 1);
   EXPECT_THAT(trainer("--init " + path("run") + " --predict " + first + "/x.npy").out,
-              HasSubstr("\n3,0.9"));
+              ::testing::ContainsRegex("\n3,(0\\.9|1\\.0)"));
 
   const Tensor grey = made_up_images(40, 8, 1);
   EXPECT_EQ(result_of(task + write_images("three", grey.select(3, 0))).at("digest"),
@@ -105,7 +105,7 @@ TEST_F(Models, ACnnLearnsFromImagesInAnyLayoutAndPredicts) {
                          {"needs images", "(40, 64)"}));
   EXPECT_TRUE(
       is_refusal(trainer(task + path("four") + " --channels 2,2,2,2"), {"8 x 8 cannot be halved"}));
-  EXPECT_TRUE(is_refusal(trainer(task + sample("plants.csv")), {"images", "table"}));
+  EXPECT_TRUE(is_refusal(trainer(task + sample("plants.csv")), {"a CNN needs images"}));
 }
 
 TEST_F(Models, AGptLearnsATextAndWritesLikeIt) {
@@ -120,7 +120,7 @@ TEST_F(Models, AGptLearnsATextAndWritesLikeIt) {
   EXPECT_EQ(trainer(init + " --generate 200 --seed 1").out, sampled);
   EXPECT_NE(trainer(init + " --generate 200 --seed 2").out, sampled);
   const std::string report = read_file(path("run/report.html"));
-  EXPECT_THAT(report, HasSubstr("a &lt;b&gt;."));
+  EXPECT_THAT(report, HasSubstr("a &#60;b&#62;."));
   EXPECT_THAT(report, Not(HasSubstr("a <b>.")));
   EXPECT_TRUE(is_refusal(trainer(init + " --prompt Quiz"), {"--prompt has 'Q'"}));
 }

@@ -150,7 +150,7 @@ TEST_F(Text, AnotherKindOfTokenizerOrADamagedOneIsRefused) {
   EXPECT_TRUE(refused("tokenizer.json", "}", "", "damaged"));
   EXPECT_TRUE(refused("vocab.json", ":1,", ":99999,", "no valid number"));
   EXPECT_TRUE(refused("merges.txt", "\n", "\nno such\n", "'no such'"));
-  EXPECT_FALSE(Tokenizer::read(path()));
+  EXPECT_FALSE(Tokenizer::read(TemporaryDirectory().path()));
 }
 
 }  // namespace
