@@ -54,7 +54,7 @@ void count_additions(const Range& node, Product& product) {
   const auto [left, right] = detail::halves(node);
   count_additions(left, product);
   count_additions(right, product);
-  ++product.parts[node.end - 1].additions;
+  ++product.additions[node.end - 1];
 }
 
 /// `nest` has the indices of a nested `a`, which is then only a shape and a first element.
@@ -112,11 +112,11 @@ View matmul(const ConstView& a, const ConstView& b, const View& out) {
 Product detail::describe_product(const ConstView& a, const ConstView& b,
                                  std::span<const std::int64_t> ends, const View& out) {
   const std::int64_t k = a.shape()[-1];
-  Product product{a.shape()[-2], b.shape()[-1], k, strided(a),
-                  strided(b),    strided(out),  1, {{{k, 0}}}};
+  Product product{
+      a.shape()[-2], b.shape()[-1], k, strided(a), strided(b), strided(out), 1, {k}, {}};
   if (ends.empty()) return product;
   product.part_count = std::ssize(ends);
-  for (std::size_t i = 0; i < ends.size(); ++i) product.parts.at(i).end = ends[i];
+  for (std::size_t i = 0; i < ends.size(); ++i) product.part_ends.at(i) = ends[i];
   count_additions({0, product.part_count}, product);
   return product;
 }

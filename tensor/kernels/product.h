@@ -53,11 +53,6 @@ struct Product {
   static constexpr int most_parts = 8;
   static constexpr int most_waiting = 3;  ///< Values on the stack while a part is computed.
 
-  struct Part {
-    std::int64_t end;  ///< It begins where the one before ends, and may be empty.
-    std::int64_t additions;
-  };
-
   std::int64_t m;
   std::int64_t n;
   std::int64_t k;
@@ -65,7 +60,8 @@ struct Product {
   Matrix b;
   Strided<float> out;
   std::int64_t part_count;
-  std::array<Part, most_parts> parts;
+  std::array<std::int64_t, most_parts> part_ends;  ///< A part may be empty.
+  std::array<std::int64_t, most_parts> additions;
 
   /// If set, `bias[j]` is added to each finished element of column j. That saves a pass over `out`.
   const float* bias = nullptr;
@@ -86,7 +82,7 @@ struct Product {
     return bias == nullptr ? value : value + bias[column];
   }
   LOCKSTEP_FORMULA std::int64_t begin_of(std::int64_t part) const {
-    return part == 0 ? 0 : parts[part - 1].end;
+    return part == 0 ? 0 : part_ends[part - 1];
   }
 
   /// Another product of a batch, whose `out`, `a` and `b` start this much further on.

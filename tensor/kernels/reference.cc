@@ -53,7 +53,7 @@ Elements add_runs(const Product& p, const Place& place, std::int64_t begin, std:
 }
 
 Elements add_parts(const Product& p, const Place& place, const Range& node) {
-  if (node.size() == 1) return add_runs(p, place, p.begin_of(node.begin), p.parts[node.begin].end);
+  if (node.size() == 1) return add_runs(p, place, p.begin_of(node.begin), p.part_ends[node.begin]);
   const auto [left, right] = halves(node);
   return add_parts(p, place, left) + add_parts(p, place, right);
 }

@@ -81,8 +81,8 @@ TEST(Sequences, TiedWeightsAreOneParameterOfOneModel) {
           .count_weights(),
       124'439'808);
   const nn::Embedding elsewhere(7, 4);
-  EXPECT_TRUE(
-      refuses([&] { const nn::Model model(nn::Linear(elsewhere.weight()), 0); }, {"not in its model"}));
+  EXPECT_TRUE(refuses([&] { const nn::Model model(nn::Linear(elsewhere.weight()), 0); },
+                      {"not in its model"}));
 }
 
 nn::Model lively_gpt() {

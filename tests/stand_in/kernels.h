@@ -81,7 +81,9 @@ cudaError_t cudaLaunchKernel(void (*kernel)(std::int64_t, const Work&), dim3 gri
   static_assert(__is_trivially_copyable(Work), "a kernel's arguments are copied as bytes");
   Work work = *static_cast<Work*>(arguments[1]);
 #if __has_builtin(__builtin_clear_padding)
-  __builtin_clear_padding(&work);  // Or what lay there might be taken for a pointer.
+  // Or what lay there might be taken for a pointer. GCC 12 clears the wrong bytes after an array of
+  // structs that is over 64 bytes long (its bug 115527), so no kernel's argument may have one.
+  __builtin_clear_padding(&work);
 #endif
   // A reference is passed as a pointer.
   return stand_in::launch(reinterpret_cast<stand_in::Kernel>(reinterpret_cast<void (*)()>(kernel)),

@@ -153,7 +153,8 @@ HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, const Panel& panel, f
   int depth = 0;
   bool part_has_begun = false;
   for (int64_t part = 0, k = 0;;) {
-    const auto [part_end, additions] = p.parts[part];
+    const std::int64_t part_end = p.part_ends[part];
+    const std::int64_t additions = p.additions[part];
     hn::Vec<decltype(full)> sums[Rows][Vectors];
     LOCKSTEP_EACH_OF_TILE(r, v) sums[r][v] = hn::Zero(full);
     const int64_t end = std::min(k + run_length, part_end);
@@ -292,7 +293,7 @@ int64_t cost_of(const Product& p) {
 // The transpose, b' a', has the same bits. It is cheaper for a few samples and a large weight.
 void multiply_the_cheaper_way(Job p) {
   const Job transposed{{p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out.transposed(),
-                        p.part_count, p.parts}};
+                        p.part_count, p.part_ends, p.additions}};
   const bool transposes = !p.is_nested && cost_of(transposed) < cost_of(p);
   // A tile can add only whole vectors of the bias.
   if (!transposes && p.n % lanes == 0) return multiply_by_panels(p);
@@ -329,14 +330,15 @@ void multiply_run_by_run(const Job& p, const Range& node, float* total) {
     multiply_run_by_run(p, right, next);
     return add_next();
   }
-  const Range part{p.begin_of(node.begin), p.parts[node.begin].end};
+  const Range part{p.begin_of(node.begin), p.part_ends[node.begin]};
   if (part.size() == 0) std::fill(total, next, 0.0F);
   for (int64_t k = part.begin; k < part.end; k += run_length) {
     Job run = p;
     run.k = std::min(run_length, part.end - k);
     run.bias = nullptr;
     run.part_count = 1;
-    run.parts[0] = {run.k, 0};
+    run.part_ends[0] = run.k;
+    run.additions[0] = 0;
     if (p.is_nested) run.k_offsets += k;
     if (!p.is_nested) run.a = p.a.from(0, k);
     run.b = p.b.from(k, 0);

@@ -138,7 +138,7 @@ LOCKSTEP_FORMULA int slice_length(int64_t k, int64_t end) {
 }
 
 LOCKSTEP_FORMULA int64_t runs_of(const Product& p, int64_t part) {
-  return (p.parts[part].end - p.begin_of(part) + run_length - 1) / run_length;
+  return (p.part_ends[part] - p.begin_of(part) + run_length - 1) / run_length;
 }
 
 /// The values of k in a run, where the runs of all parts are counted together.
@@ -146,7 +146,7 @@ LOCKSTEP_FORMULA Range span_of_run(const Product& p, int64_t run) {
   int64_t part = 0;
   for (; run >= runs_of(p, part); ++part) run -= runs_of(p, part);
   const int64_t begin = p.begin_of(part) + (run * run_length);
-  return {begin, begin + run_length < p.parts[part].end ? begin + run_length : p.parts[part].end};
+  return {begin, begin + run_length < p.part_ends[part] ? begin + run_length : p.part_ends[part]};
 }
 
 /// A launch computes all tiles of several items. An item is a product of the batch or, if `runs` is
@@ -169,7 +169,7 @@ struct AddRuns {
       float total = 0;
       for (int64_t i = 0; i < runs_of(p, part); ++i, run += p.m * p.n)
         total = i == 0 ? *run : total + *run;
-      for (int64_t left = p.parts[part].additions; left > 0; --left) total += stack[--depth];
+      for (int64_t left = p.additions[part]; left > 0; --left) total += stack[--depth];
       stack[depth++] = total;
     }
     p.out.at(element / p.n, element % p.n) = p.with_bias(stack[0], element % p.n);
@@ -210,7 +210,7 @@ __global__ void __launch_bounds__(T::threads)
     for (int level = T::waiting; level > 0; --level) stack[level] = stack[level - 1];
     total = {};
     const auto [begin, end] =
-        is_one_run ? span_of_run(p, item) : Range{p.begin_of(part), p.parts[part].end};
+        is_one_run ? span_of_run(p, item) : Range{p.begin_of(part), p.part_ends[part]};
     int64_t k = begin;
     from_a.fetch(k, slice_length<T>(k, end));
     from_b.fetch(k, slice_length<T>(k, end));
@@ -232,7 +232,7 @@ __global__ void __launch_bounds__(T::threads)
       total = run;
     }
     if constexpr (T::waiting > 0) {
-      for (int64_t left = p.parts[part].additions; left > 0; --left) {
+      for (int64_t left = p.additions[part]; left > 0; --left) {
         total.add(stack[1]);
         for (int level = 1; level < T::waiting; ++level) stack[level] = stack[level + 1];
       }
