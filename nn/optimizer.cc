@@ -144,7 +144,8 @@ std::map<std::string, View> Optimizer::state(const View& /*weights*/) {
   bad_argument("this optimiser cannot be saved or restored, since it does not override state()");
 }
 
-SGD::SGD(const SGDOptions& options) : options_(options) {
+SGD::SGD(const SGDOptions& options, NoDecay no_decay)
+    : options_(options), no_decay_(std::move(no_decay)) {
   check_range("SGD's momentum", options.momentum, 1);
   check_range("SGD's weight decay", options.weight_decay, unbounded);
 }
@@ -156,9 +157,9 @@ void SGD::step(const View& weights, const ConstView& gradient, double learning_r
                      decays ? static_cast<float>(options_.weight_decay) : 0};
   };
   if (options_.momentum == 0) {
-    update_parts(options_.no_decay, update_for, weights, gradient);
+    update_parts(no_decay_, update_for, weights, gradient);
   } else {
-    update_parts(options_.no_decay, update_for, weights, gradient, state_for(weights, velocity_));
+    update_parts(no_decay_, update_for, weights, gradient, state_for(weights, velocity_));
   }
 }
 
@@ -167,7 +168,8 @@ std::map<std::string, View> SGD::state(const View& weights) {
   return {{"velocity", state_for(weights, velocity_)}};
 }
 
-AdamW::AdamW(const AdamWOptions& options) : options_(options) {
+AdamW::AdamW(const AdamWOptions& options, NoDecay no_decay)
+    : options_(options), no_decay_(std::move(no_decay)) {
   check_range("AdamW's beta1", options.beta1, 1);
   check_range("AdamW's beta2", options.beta2, 1);
   check_range("AdamW's epsilon", options.epsilon, unbounded);
@@ -191,7 +193,7 @@ void AdamW::step(const View& weights, const ConstView& gradient, double learning
     if (!decays) own.shrink = 1;
     return own;
   };
-  update_parts(options_.no_decay, update_for, weights, gradient, mean, mean_square);
+  update_parts(no_decay_, update_for, weights, gradient, mean, mean_square);
 }
 
 std::map<std::string, View> AdamW::state(const View& weights) {

@@ -77,7 +77,8 @@ struct Corpus {
   std::string hash;
 };
 
-TextData text_data(Corpus corpus, const Range& train, const Range& test, std::int64_t context) {
+TextData text_data(Corpus corpus, const Range& train, const Range& test, std::int64_t context,
+                   std::int64_t test_stride) {
   for (const auto& file : corpus.files) {
     if (file->size() > context) continue;
     bad_input(
@@ -93,7 +94,7 @@ TextData text_data(Corpus corpus, const Range& train, const Range& test, std::in
   return {corpus.vocabulary,
           std::move(corpus.tokenizer),
           {corpus.files.front(), train, context, 1},
-          {corpus.files.back(), test, context, context},
+          {corpus.files.back(), test, context, test_stride},
           std::move(corpus.warnings),
           std::move(corpus.hash)};
 }
@@ -126,13 +127,16 @@ TextData read_text(const TextRequest& request) {
   const std::int64_t first_size = corpus.files.front()->size();
   const std::int64_t cut = paths.size() == 1 ? first_size * 9 / 10 : first_size;
   const Range test{paths.size() == 1 ? cut : 0, corpus.files.back()->size()};
-  return text_data(std::move(corpus), {0, cut}, test, request.context);
+  // The test runs after every epoch, and a tenth of a large corpus would take hours.
+  const std::int64_t every = (test.size() / 250'000) + 1;
+  return text_data(std::move(corpus), {0, cut}, test, request.context, every * request.context);
 }
 
 TextData read_test_text(const TextRequest& request) {
   Corpus corpus(request, {file_at(request.path, "val.bin")});
   const Range all{0, corpus.files.front()->size()};
-  return text_data(std::move(corpus), all, all, request.context);
+  const std::int64_t context = std::clamp<std::int64_t>(all.size() - 1, 1, request.context);
+  return text_data(std::move(corpus), all, all, context, context);
 }
 
 }  // namespace lockstep

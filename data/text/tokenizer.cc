@@ -131,9 +131,11 @@ class Encoder {
     if (found != vocabulary_.tokens.end()) return found->second;
     const icu::UnicodeString character = characters_of(piece);
     std::string shown;
-    detail::bad_input("{} has {} (U+{:04X}) on line {}, and the model has no token for that", name_,
-                      detail::quote(character.toUTF8String(shown)), character.char32At(0),
-                      1 + std::count(text_.data(), piece.data(), '\n'));
+    detail::bad_input(
+        "{} has {} (U+{:04X}) on line {}, and the model has no token for that. It knows only the "
+        "characters of the text that it first learned from",
+        name_, detail::quote(character.toUTF8String(shown)), character.char32At(0),
+        1 + std::count(text_.data(), piece.data(), '\n'));
   }
 
   const Vocabulary& vocabulary_;

@@ -28,7 +28,8 @@ NpyHeader header_of_bin(InputFile& file, std::string start) {
   // With no header to go by, any other file would pass for tokens.
   start = start.substr(0, start.find_last_of(" \n"));
   const auto is_control = [](unsigned char c) { return c < ' ' && std::isspace(c) == 0; };
-  if (start.size() > 100 && as_utf8(start) == start && std::ranges::none_of(start, is_control))
+  if (as_utf8(start) == start &&
+      100 * (std::ranges::count_if(start, is_control) + 1) < std::ssize(start))
     file.refuse("holds text, but its name says tokens; give it a name that ends in .txt");
   if (start.starts_with("PK\3\4"))
     file.refuse("is a zip file, as torch.save writes, and not tokens");

@@ -14,32 +14,34 @@ struct NormaliseRow {
   const float* weight;
   const float* bias;  ///< May be null.
   float* output;
-  float* statistics;  ///< Each row's mean, and the inverse of its deviation.
+  float* normalised;
+  float* scales;  ///< The inverse of each row's deviation.
   std::int64_t width;
   float epsilon;
 
   LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
     const float* const x = input + (row * width);
     float* const y = output + (row * width);
+    float* const z = normalised + (row * width);
     const auto count = static_cast<float>(width);
     const float mean = sum_of(0, width, [=](std::int64_t i) { return x[i]; }) / count;
     const float variance =
         sum_of(0, width, [=](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / count;
     const float scale = 1 / std::sqrt(variance + epsilon);
-    statistics[2 * row] = mean;
-    statistics[(2 * row) + 1] = scale;
+    scales[row] = scale;
     LOCKSTEP_INDEPENDENT
     for (std::int64_t i = 0; i < width; ++i) {
-      const float scaled = (x[i] - mean) * scale * weight[i];
+      z[i] = (x[i] - mean) * scale;
+      const float scaled = z[i] * weight[i];
       y[i] = bias == nullptr ? scaled : scaled + bias[i];
     }
   }
 };
 
 struct NormaliseRowBackward {
-  const float* input;
+  const float* normalised;
   const float* weight;
-  const float* statistics;
+  const float* scales;
   const float* output_gradient;
   float* input_gradient;
   float* weight_terms;  ///< Their rows add up to the weight's gradient.
@@ -48,19 +50,17 @@ struct NormaliseRowBackward {
   LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
     const std::int64_t first = row * width;
     const float* const dy = output_gradient + first;
-    const float scale = statistics[(2 * row) + 1];
-    const auto z = [x = input + first, mean = statistics[2 * row], scale](std::int64_t i) {
-      return (x[i] - mean) * scale;
-    };
+    const float* const z = normalised + first;
+    const float scale = scales[row];
     const auto dz = [dy, w = weight](std::int64_t i) { return dy[i] * w[i]; };
     // Moving one input also moves its row's mean and variance, which accounts for these two terms.
     const auto count = static_cast<float>(width);
     const float mean_dz = sum_of(0, width, dz) / count;
-    const float mean_dz_z = sum_of(0, width, [=](std::int64_t i) { return dz(i) * z(i); }) / count;
+    const float mean_dz_z = sum_of(0, width, [=](std::int64_t i) { return dz(i) * z[i]; }) / count;
     LOCKSTEP_INDEPENDENT
     for (std::int64_t i = 0; i < width; ++i) {
-      const float term = dy[i] * z(i);
-      input_gradient[first + i] = scale * (dz(i) - mean_dz - z(i) * mean_dz_z);
+      const float term = dy[i] * z[i];
+      input_gradient[first + i] = scale * (dz(i) - mean_dz - z[i] * mean_dz_z);
       weight_terms[first + i] = term;
     }
   }
@@ -83,27 +83,30 @@ LastingView LayerNorm::forward(const ConstView& given, Context& context) const {
   const ConstView input = packed(given, context);
   const std::int64_t rows = as_rows(input).shape()[0];
   const View output = context.allocate(input.shape());
-  const View statistics = context.allocate({rows, 2});
+  const View normalised = context.allocate(input.shape());
+  const View scales = context.allocate({rows});
   for_each_row(
       input.device(), rows,
       NormaliseRow{elements_of(input), elements_of(weight_.value()),
                    bias_ == nullptr ? nullptr : elements_of(bias_->value()), output.data<float>(),
-                   statistics.data<float>(), input.shape()[-1], epsilon_});
-  context.save(input);
-  context.save(statistics);
+                   normalised.data<float>(), scales.data<float>(), input.shape()[-1], epsilon_});
+  // Not the input, which its caller may change or free.
+  context.save(normalised);
+  context.save(scales);
   return output;
 }
 
-LastingView LayerNorm::backward(const ConstView& output_gradient, Context& context) const {
-  const ConstView statistics = context.restore();
-  const ConstView input = context.restore();
-  const View terms = context.allocate(input.shape());
-  const View input_gradient = context.allocate(input.shape());
-  for_each_row(
-      input.device(), statistics.shape()[0],
-      NormaliseRowBackward{elements_of(input), elements_of(weight_.value()),
-                           elements_of(statistics), gradient_for(input.shape(), output_gradient),
-                           input_gradient.data<float>(), terms.data<float>(), input.shape()[-1]});
+LastingView LayerNorm::backward(const ConstView& given, Context& context) const {
+  const ConstView output_gradient = packed(given, context);
+  const ConstView scales = context.restore();
+  const ConstView normalised = context.restore();
+  const Shape& shape = normalised.shape();
+  const View terms = context.allocate(shape);
+  const View input_gradient = context.allocate(shape);
+  for_each_row(normalised.device(), scales.elements(),
+               NormaliseRowBackward{elements_of(normalised), elements_of(weight_.value()),
+                                    elements_of(scales), gradient_for(shape, output_gradient),
+                                    input_gradient.data<float>(), terms.data<float>(), shape[-1]});
   context.sum_rows(as_rows(terms), context.gradient(weight_));
   if (bias_ != nullptr) context.sum_rows(as_rows(output_gradient), context.gradient(*bias_));
   return input_gradient;

@@ -80,7 +80,7 @@ cxxopts::Options describe_flags() {
        text_or("fixed"), "NAME")
       ("batch-size", "Samples in a step, over all ranks (default: 256; for cnn, 128; for gpt, 12)", text(), "N")
       ("micro-batches", "Pieces that each batch is cut into, whatever the world size; ranks beyond "
-                        "this number idle (default: 8, or one a rank under --sum-order any)", text(), "N")
+                        "this number idle (default: 8, or one a rank under --sum-order any; for gpt, at most --batch-size)", text(), "N")
       ("epochs", "Passes over the training data (default: 5, but a small data set trains until it "
                  "stops improving; for cnn, 8)", text(), "N")
       ("total-steps", "The length of the run, in place of --epochs (default for gpt: 2000)", text(), "N")
@@ -210,10 +210,11 @@ ShapeFlags read_shape_flags(const FlagValues& values) {
 
 void read_generation_flags(const FlagValues& values, Flags& flags) {
   if (!values.has("prompt") && !values.has("generate")) {
-    values.require("generate", {"temperature"});
+    if (values.has("temperature")) bad_input("--temperature needs --prompt or --generate");
     return;
   }
   if (values.has("prompt")) flags.prompt = values.text("prompt");
+  std::erase(flags.prompt, '\r');  // A text that a model learns from has none either.
   flags.generate = {.count = values.whole("generate", 0, most_count),
                     .temperature = static_cast<float>(values.not_negative("temperature")),
                     .seed = flags.training.seed};

@@ -91,6 +91,18 @@ void plan_steps(Flags& flags, const TextData& data, std::int64_t context, const 
     warmup = number_in<std::int64_t>(resumed.at("--warmup-steps")).value_or(warmup);
 }
 
+/// What comes before a text that has no prompt: the end of a document, or else of a line.
+std::int64_t first_token(const SavedGPT& gpt) {
+  if (!gpt.tokenizer) return 0;
+  const std::int64_t count = std::min(gpt.config.vocabulary, gpt.tokenizer->size());
+  if (const std::int64_t end = gpt.tokenizer->end_of_text().value_or(count); end < count)
+    return end;
+  for (std::int64_t token = 0; token < count; ++token) {
+    if (std::string unfinished; gpt.tokenizer->decode(token, unfinished) == "\n") return token;
+  }
+  return 0;
+}
+
 /// A model with no tokenizer takes its prompt as numbers.
 std::vector<std::int64_t> tokens_of(const std::string& prompt, const SavedGPT& gpt) {
   std::vector<std::int64_t> tokens;
@@ -103,15 +115,14 @@ std::vector<std::int64_t> tokens_of(const std::string& prompt, const SavedGPT& g
   }
   for (const std::int64_t token : tokens) {
     if (token >= 0 && token < gpt.config.vocabulary) continue;
-    bad_input(
-        "{}--prompt must have tokens from 0 to {}",
-        gpt.tokenizer ? "" : "the model has no tokenizer.json, so as numbers with spaces between, ",
-        gpt.config.vocabulary - 1);
+    if (gpt.tokenizer) {
+      bad_input("tokenizer.json finds the token {} in --prompt, but the model knows only 0 to {}",
+                token, gpt.config.vocabulary - 1);
+    }
+    bad_input("the model has no tokenizer.json, so give --prompt as numbers from 0 to {}",
+              gpt.config.vocabulary - 1);
   }
-  if (!tokens.empty()) return tokens;
-  // The start of a document. Of characters, token 0 is usually the end of a line.
-  const std::int64_t start = gpt.tokenizer ? gpt.tokenizer->end_of_text().value_or(0) : 0;
-  return {start < gpt.config.vocabulary ? start : 0};
+  return tokens.empty() ? std::vector{first_token(gpt)} : tokens;
 }
 
 /// Gives `print` the prompt, and then each new piece of text.
@@ -160,11 +171,12 @@ RunResult train_gpt(const Group& world, Flags& flags, TrainingRun& run) {
   std::ranges::copy(data.warnings, std::back_inserter(description.warnings));
   description.files = gpt_files(config, gpt.tokenizer);
   description.sample_text = [&] {
+    // A token's time grows with the weights, and this should take a second or two.
+    const std::int64_t count =
+        std::clamp<std::int64_t>(3'000'000'000 / model.weights().elements(), 10, 500);
     std::string text;
-    write_text(
-        model, gpt, "",
-        {.count = has_characters ? 500 : 100, .context = context, .seed = flags.training.seed},
-        [&](const std::string& piece) { text += piece; });
+    write_text(model, gpt, "", {.count = count, .context = context, .seed = flags.training.seed},
+               [&](const std::string& piece) { text += piece; });
     return text;
   };
   return run.fit(trainer, &data.test, description);
@@ -177,7 +189,7 @@ void evaluate_gpt_command(const Group& world, const Flags& flags) {
   if (leads) std::ranges::for_each(flags.warnings, print_warning);
   if (leads) std::ranges::for_each(data.warnings, print_warning);
   const Evaluation result =
-      evaluate(world, make_model(flags, gpt, world.device()), nn::CrossEntropy(), data.test);
+      evaluation_of(world, make_model(flags, gpt, world.device()), nn::CrossEntropy(), data.test);
   if (leads) print_scores(flags, result.samples, {{"test_loss", result.loss}});
 }
 

@@ -59,8 +59,10 @@ void check_against(const InitialModel& initial, const Flags& flags, const Archit
     contradiction(fmt::format("has the channels {}", fmt::join(given.channels, ",")), "--channels");
   if (given.is_cnn() &&
       (given.image[2] != chosen.image[2] || given.widths.front() != chosen.widths.front())) {
-    bad_input("{} is for images of another size or other channels than the data's {}", initial.file,
-              fmt::join(chosen.image, " x "));
+    bad_input(
+        "{} does not fit the data's images of {}. It is for others, or its convolutions lack the "
+        "padding=1 and the MaxPool2d(2) that the trainer's have",
+        initial.file, fmt::join(chosen.image, " x "));
   }
   if (given.widths.front() != chosen.widths.front() ||
       given.widths.back() != chosen.widths.back()) {

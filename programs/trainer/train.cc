@@ -34,10 +34,10 @@ std::string to_json(const Group& world, const Flags& flags, const RunResult& res
 
 std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags, const nn::NoDecay& no_decay) {
   if (flags.optimizer == "adamw") {
-    return std::make_unique<nn::AdamW>(nn::AdamWOptions{
-        .beta2 = flags.beta2, .weight_decay = flags.weight_decay, .no_decay = no_decay});
+    return std::make_unique<nn::AdamW>(
+        nn::AdamWOptions{.beta2 = flags.beta2, .weight_decay = flags.weight_decay}, no_decay);
   }
-  return std::make_unique<nn::SGD>(nn::SGDOptions{flags.momentum, flags.weight_decay, no_decay});
+  return std::make_unique<nn::SGD>(nn::SGDOptions{flags.momentum, flags.weight_decay}, no_decay);
 }
 
 // Checkpoints keep the settings' names and values, so neither may change its form. A setting that

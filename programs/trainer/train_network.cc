@@ -32,7 +32,13 @@ PreparedData load_data(const Group& world, DataRequest request, const TrainingRu
         "used");
   }
   if (request.as_first_release) request.preprocessing = run.resumed_preprocessing();
-  return readers == world.size() ? read_data(world, request) : read_data(request);
+  try {
+    return readers == world.size() ? read_data(world, request) : read_data(request);
+  } catch (const Error& error) {
+    const std::filesystem::path ending = std::filesystem::path(request.path).extension();
+    if (error.kind() != ErrorKind::input || (ending != ".txt" && ending != ".bin")) throw;
+    bad_input("{}\nTo learn from a text or its tokens, add --model gpt", error.what());
+  }
 }
 
 Settings settings_of(const Flags& flags, const Architecture& architecture, bool is_length_chosen) {

@@ -103,7 +103,7 @@ std::string sequences(Device device) {
   const TensorDataset data =
       TensorDataset::of_tokens(clone(tokens.slice(1, 0, 20)), clone(tokens.slice(1, 1, 21)));
   nn::Model model(nn::make_gpt({17, 20, 24, 2, 3, 0.1F}), 3, device);
-  nn::AdamW optimizer({.weight_decay = 0.1, .no_decay = nn::NoDecay::of_vectors(model)});
+  nn::AdamW optimizer({.weight_decay = 0.1}, nn::NoDecay::of_vectors(model));
   std::string hashes = train_in_place(model, nn::CrossEntropy(), optimizer, data,
                                       {7, 5, 2, {0.01, nn::Schedule::Decay::cosine, 1, 0.001}, 1});
   nn::generate(model, {1}, {30, 20, 0.8F, 4},

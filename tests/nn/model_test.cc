@@ -156,7 +156,37 @@ TEST(Model, RefusesALayerThatIsUsedTwiceInAPass) {
   nn::Context context;
   EXPECT_THAT(values_of(model.forward(x, context)), ElementsAre(6));
   EXPECT_TRUE(
-      refuses([&] { model.backward(x, context, gradient); }, {"\"f.weight\" was asked for twice"}));
+      refuses([&] { model.backward(x, context, gradient); }, {"\"f.bias\" was asked for twice"}));
+}
+
+/// Changes its LayerNorm's input afterwards, and gives it a gradient with gaps.
+class Meddling : public nn::Layer {
+ public:
+  LastingView forward(const ConstView& input, nn::Context& context) const override {
+    const View own = copy(input, context.allocate(input.shape()));
+    const ConstView output = norm_.forward(own, context);
+    fill(own, 7);
+    return output;
+  }
+  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override {
+    const View wide = context.allocate({2, 5});
+    return norm_.backward(copy(output_gradient, wide.slice(1, 0, 3)), context);
+  }
+
+ private:
+  const nn::Layer& norm_ = add_child("norm", nn::LayerNorm(3));
+};
+
+TEST(Model, ALayerNormNeedsNeitherItsInputLaterNorAPackedGradient) {
+  const Tensor x = Tensor::of({2, 3}, {1, 2, 4, -3, 0, 9});
+  const auto gradient_of = [&](const nn::Model& model) {
+    nn::Context context;
+    Tensor gradient = Tensor::empty({6});
+    model.forward(x, context);
+    model.backward(x, context, gradient);
+    return values_of(gradient);
+  };
+  EXPECT_EQ(gradient_of(nn::Model(Meddling())), gradient_of(nn::Model(nn::LayerNorm(3))));
 }
 
 /// Saves and restores as many views as it is told, and never writes its gradient.

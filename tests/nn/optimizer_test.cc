@@ -6,6 +6,9 @@
 namespace lockstep::testing {
 namespace {
 
+// Programs may keep their options as constants.
+static_assert(nn::SGDOptions{.momentum = 0.5}.momentum + nn::AdamWOptions{}.weight_decay > 0);
+
 /// Ten steps at a rate of 0.1 along the gradient w^3 - 1.
 template <class Optimizer>
 Tensor descend(Optimizer optimizer, const ConstView& start) {
@@ -95,7 +98,7 @@ void expect_decay_of_matrices_alone() {
     fill(model.weights(), 1);
     for (const View& shard :
          {model.weights().slice(0, 0, cut), model.weights().slice(0, cut, 19)}) {
-      Optimizer optimizer(Options{.weight_decay = 0.5, .no_decay = nn::NoDecay::of_vectors(model)});
+      Optimizer optimizer(Options{.weight_decay = 0.5}, nn::NoDecay::of_vectors(model));
       optimizer.step(shard, Tensor::zeros(shard.shape()), 1);
     }
     for (const nn::Parameter* parameter : model.parameters())
@@ -108,7 +111,7 @@ TEST(Optimizers, DecaySkipsTheChosenParametersInAnyShard) {
   expect_decay_of_matrices_alone<nn::SGD, nn::SGDOptions>();
   expect_decay_of_matrices_alone<nn::AdamW, nn::AdamWOptions>();
   const nn::Model model(nn::Linear(2, 3));
-  nn::SGD optimizer({.no_decay = nn::NoDecay::of_vectors(model)});
+  nn::SGD optimizer({}, nn::NoDecay::of_vectors(model));
   Tensor other = Tensor::zeros({9});
   EXPECT_TRUE(refuses([&] { optimizer.step(other, other.clone(), 1); }, {"its model's weights()"}));
 }

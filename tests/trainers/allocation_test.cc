@@ -77,7 +77,7 @@ LOCKSTEP_TEST(Allocation, AWarmStepOfTheCnnOrTheGptMakesNone, 1) {
   const auto in_warm_steps = [&](nn::Sequential layers, const TensorDataset& data) {
     nn::Model model(std::move(layers));
     const nn::CrossEntropy loss;
-    nn::AdamW optimizer({.no_decay = nn::NoDecay::of_vectors(model)});
+    nn::AdamW optimizer({}, nn::NoDecay::of_vectors(model));
     Trainer trainer(world, model, loss, optimizer, data,
                     {.batch_size = 8, .random_batches_per_epoch = 100});
     for (int step = 0; step < 3; ++step) trainer.step();

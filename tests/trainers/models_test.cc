@@ -125,6 +125,14 @@ TEST_F(Models, AGptLearnsATextAndWritesLikeIt) {
   EXPECT_TRUE(is_refusal(trainer(init + " --prompt Quiz"), {"--prompt has 'Q'"}));
 }
 
+TEST_F(Models, WithNoPromptAGptStartsAsAfterTheEndOfALine) {
+  std::string text;
+  for (int line = 0; line < 100; ++line) text += "ab\tcd\n";
+  result_of("--model gpt --layers 1 --width 16 --context 4 --lr 0.02 --total-steps 60 --out " +
+            path("run") + " --data " + write("t.txt", text));
+  EXPECT_EQ(trainer("--generate 4 --temperature 0 --init " + path("run")).out, "ab\tc\n");
+}
+
 TEST_F(Models, AGptOfTokenNumbersTakesAndPrintsNumbers) {
   std::vector<std::uint16_t> tokens(900);
   for (std::size_t i = 0; i < tokens.size(); ++i)
@@ -193,6 +201,9 @@ TEST_F(Models, AFlagThatDoesNotFitIsRefused) {
       {"--layers 2", {"--layers is for --model gpt", "mlp"}},
       {"--model rnn", {"mlp", "cnn", "gpt"}},
       {"--model gpt", {"needs --data", "a text"}},
+      {"--data " + write("prose.txt", "One\nand, two\n"), {"add --model gpt"}},
+      {"--generate 1 --init " + sample("format-1-gpt/checkpoint-000000007.safetensors"),
+       {"is a checkpoint"}},
       {"--prompt Hello", {"--prompt needs --init"}},
       {gpt + " --hidden 4", {"--hidden is for --model mlp or cnn"}},
       {gpt + " --width 9", {"--width 9", "--heads 2"}},

@@ -232,7 +232,7 @@ TEST(TrainerProgram, HelpGivesDefaultsAndExamples) {
   const ProgramResult result = trainer("--help");
   EXPECT_EQ(result.status, 0);
   EXPECT_TRUE(
-      says(result.out, {"--world-size N", "(default: 256,128)", "Examples:", "Exit status"}));
+      says(result.out, {"--world-size N", "(default: 256,128;", "Examples:", "Exit status"}));
 }
 
 TEST(TrainerProgram, VerifyPassesEveryStrategyAndChangesNothing) {

@@ -353,7 +353,7 @@ TEST_F(Resume, ASettingThatOnlyANewerLockstepKnowsIsRefused) {
   metadata["checksum"] = detail::checksum_of(detail::Safetensors(file));
   detail::save_safetensors(file, arrays, metadata);
   EXPECT_TRUE(
-      is_refusal(trainer(run + "--resume"), {"--label-smoothing was 0.1", "newer Lockstep"}));
+      is_refusal(trainer(run + "--resume"), {"--label-smoothing was 0.1 and is now not given"}));
 }
 
 TEST_F(Resume, ARunWhoseDataTheFirstReleaseMisreadGoesOnAsItBegan) {

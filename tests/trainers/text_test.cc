@@ -77,6 +77,13 @@ TEST_F(Text, EveryFormOfTokenFileGivesTheSameTokens) {
   EXPECT_EQ(read_test_text({.path = path("both"), .context = 3}).test.tokens(), 7);
 }
 
+TEST_F(Text, ALongTestIsThinnedInTrainingButEvaluationTakesAllOfAnyText) {
+  const std::string many = write("many.bin", counting<std::uint16_t>(600'001));
+  EXPECT_EQ(read_text({.path = many, .test_path = many, .context = 100}).test.size(), 2000);
+  EXPECT_EQ(read_test_text({.path = many, .context = 100}).test.size(), 6000);
+  EXPECT_EQ(read_test_text({.path = write("few", "abcde")}).test.input_shape(), Shape{4});
+}
+
 TEST_F(Text, ABadFileOfTokensIsNamedWithItsFault) {
   const std::string tokens = counting<std::uint16_t>(800);
   EXPECT_TRUE(is_refused({.path = write("a.bin", tokens), .vocabulary = 150},

@@ -163,6 +163,7 @@ std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
     if (folder_of(path) == path && has_transformers_config()) return "gpt";
     return std::nullopt;
   }
+  if (file->metadata().contains("lockstep_checkpoint")) return std::nullopt;
   const auto has = [&](std::string_view ending, int axes) {
     return std::ranges::any_of(file->entries(), [&](const auto& named) {
       return named.first.ends_with(ending) && named.second.shape.axes() == axes;

@@ -25,8 +25,10 @@ Chain layers_in(const SavedModel& saved) {
       layers.push_back(name.substr(0, name.size() - 6));
     } else if (!name.ends_with("bias") ||
                !saved.parameters.contains(name.substr(0, name.size() - 4) + "weight")) {
-      bad_input("{} holds {} of shape {}, but the trainer's models have only Linear layers",
-                saved.file, quote(name), to_string(array.shape()));
+      bad_input(
+          "{} holds {} of shape {}, but the trainer takes only Linear layers, and a CNN's "
+          "convolutions",
+          saved.file, quote(name), to_string(array.shape()));
     }
   }
   if (layers.empty()) bad_input("{} holds no layer", saved.file);

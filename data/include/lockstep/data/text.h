@@ -67,14 +67,15 @@ struct TextData {
   std::int64_t vocabulary;
   std::optional<Tokenizer> tokenizer;  ///< Token numbers come with none.
   TokenWindows train;                  ///< One starts at every token.
-  TokenWindows test;                   ///< Each starts where the one before ends.
+  TokenWindows test;  ///< They do not overlap, and hold about 250,000 tokens at most.
   std::vector<std::string> warnings;
   std::string fingerprint;  ///< A hash of the tokens, for a resumed run to check.
 };
 
 TextData read_text(const TextRequest& request);
 
-/// The same, but all of `path` is both `train` and `test`. Of a folder, it reads val.bin.
+/// The same, but all of `path` is both `train` and `test`, however long it is. If it is shorter
+/// than the context, it is one window. Of a folder, it reads val.bin.
 TextData read_test_text(const TextRequest& request);
 
 }  // namespace lockstep

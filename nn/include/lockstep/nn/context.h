@@ -12,9 +12,32 @@
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep::nn {
-
 class Layer;
 class Parameter;
+}  // namespace lockstep::nn
+
+namespace lockstep::detail {
+
+struct ContextBlock {
+  Tensor memory;
+  std::int64_t elements = 0;  ///< That this pass asked for.
+  bool is_saved = false;
+};
+
+/// A shared parameter's gradient for each micro-batch. The first lies in the gradient itself.
+struct GradientTerms {
+  const nn::Parameter* parameter;
+  View first;
+  View others;
+
+  View of(std::int64_t micro_batch) const {
+    return micro_batch == 0 ? first : others.select(0, micro_batch - 1);
+  }
+};
+
+}  // namespace lockstep::detail
+
+namespace lockstep::nn {
 
 /// The keys and values of the tokens that a model has seen so far. With one, a pass takes only the
 /// tokens that follow, and gives them the same bits as a pass over the whole sequence would.
@@ -68,6 +91,7 @@ using BackwardProgress = std::function<void(std::int64_t first)>;
 /// several passes in flight. It keeps its memory for the next pass, which then allocates nothing.
 ///
 /// Views from it, a model's output among them, last until it is used for another forward pass.
+/// For the views that a layer takes, `Layer::takes_many_micro_batches` has an exception.
 class Context {
  public:
   /// A forward pass moves it to its model's device, so `device` matters only to a loss used alone.
@@ -129,22 +153,8 @@ class Context {
   friend class Model;
   friend class Sequential;
 
-  struct Block {
-    Tensor memory;
-    std::int64_t elements = 0;  ///< That this pass asked for.
-    bool is_saved = false;
-  };
-
-  /// A shared parameter's gradient for each micro-batch. The first lies in the gradient itself.
-  struct Terms {
-    const Parameter* parameter;
-    View first;
-    View others;
-
-    View of(std::int64_t micro_batch) const {
-      return micro_batch == 0 ? first : others.select(0, micro_batch - 1);
-    }
-  };
+  using Block = detail::ContextBlock;
+  using Terms = detail::GradientTerms;
 
   bool owns(const ConstView& view) const;
   void keep_block_of(const ConstView& view);

@@ -58,18 +58,18 @@ class NoDecay {
 struct SGDOptions {
   double momentum = 0;
   double weight_decay = 0;
-  NoDecay no_decay{};
 };
 
 /// g += weight_decay w;  v = momentum v + g;  w -= learning_rate v.
 class SGD : public Optimizer {
  public:
-  explicit SGD(const SGDOptions& options = {});
+  explicit SGD(const SGDOptions& options = {}, NoDecay no_decay = {});
   void step(const View& weights, const ConstView& gradient, double learning_rate) override;
   std::map<std::string, View> state(const View& weights) override;
 
  private:
   SGDOptions options_;
+  NoDecay no_decay_;
   Tensor velocity_;
 };
 
@@ -79,19 +79,19 @@ struct AdamWOptions {
   double beta2 = 0.999;   ///< The same for its mean square.
   double epsilon = 1e-8;  ///< Added to the root of that.
   double weight_decay = 0.01;
-  NoDecay no_decay{};
 };
 
 /// Adam with bias correction, and with weight decay applied to the weights and not the gradient.
 class AdamW : public Optimizer {
  public:
-  explicit AdamW(const AdamWOptions& options = {});
+  explicit AdamW(const AdamWOptions& options = {}, NoDecay no_decay = {});
   void step(const View& weights, const ConstView& gradient, double learning_rate) override;
   std::map<std::string, View> state(const View& weights) override;
   void resume_after(std::int64_t steps) override { steps_ = steps; }
 
  private:
   AdamWOptions options_;
+  NoDecay no_decay_;
   std::int64_t steps_ = 0;
   Tensor mean_;
   Tensor mean_square_;
