@@ -7,6 +7,7 @@ project(lockstep VERSION ${version} DESCRIPTION "Synchronous distributed trainin
 
 option(LOCKSTEP_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_BUILD_LESSONS "Build the lessons in examples/" ${PROJECT_IS_TOP_LEVEL})
+option(LOCKSTEP_BUILD_PYTHON "Build the Python package, for a Python that has nanobind" OFF)
 option(LOCKSTEP_INSTALL "Add the rules for cmake --install" ${PROJECT_IS_TOP_LEVEL})
 option(LOCKSTEP_WARNINGS_AS_ERRORS "Fail the build on a compiler warning" OFF)
 option(LOCKSTEP_UNITY_BUILD "Compile related sources as one unit, which is much quicker" ON)
@@ -45,6 +46,10 @@ if(TARGET GTest::gtest AND LOCKSTEP_INSTALL)
   add_subdirectory(testing)
 elseif(TARGET GTest::gtest)
   add_subdirectory(testing EXCLUDE_FROM_ALL)
+endif()
+
+if(LOCKSTEP_BUILD_PYTHON)
+  add_subdirectory(python)
 endif()
 
 if(LOCKSTEP_BUILD_LESSONS OR LOCKSTEP_BUILD_TESTS)

@@ -3,6 +3,9 @@ target_link_libraries(fault-bench_objects PRIVATE test_support)
 
 # What run.py starts, in build/bench.
 add_custom_target(benchmarks DEPENDS trainer lockstep-bench)
+if(LOCKSTEP_BUILD_PYTHON)
+  add_dependencies(benchmarks lockstep_python)
+endif()
 if(TARGET stand_in_trainer)
   add_dependencies(benchmarks stand_in_trainer)
 endif()

@@ -59,11 +59,17 @@ def compare_one(
     sides = {name: partial(peer, setup, ranks) for name, peer in peers.items()}
     times = setup.alternate({backend: partial(lockstep, setup, ranks, backend), **sides})
 
-    heading(f"all-reduce, world size {ranks}, microseconds", *times, *["ratio"] * len(peers))
+    print_times(f"all-reduce, world size {ranks}", SIZES, times)
+
+
+def print_times(title: str, sizes: list[int], times: dict[str, list[list[float]]]) -> None:
+    """`times` has each round's time for each size, of Lockstep first and then of its peers."""
+    ours, *peers = times
+    heading(f"{title}, microseconds", *times, *["ratio"] * len(peers))
     ratios = []
-    for index, size in enumerate(SIZES):
+    for index, size in enumerate(sizes):
         runs = {name: [run[index] for run in rounds] for name, rounds in times.items()}
-        here = [median_ratio(runs[peer], runs[backend]) for peer in peers]
+        here = [median_ratio(runs[peer], runs[ours]) for peer in peers]
         cells = [median(column) for column in runs.values()] + here
         row(f"{size:,} B", *(f"{cell:,.2f}" for cell in cells))
         ratios += here

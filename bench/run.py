@@ -11,6 +11,7 @@ import saving
 import scaling
 import small_tables
 import startup
+import torch_backend
 import training
 from common import Setup
 
@@ -21,6 +22,7 @@ PARTS = {
     "products": products.compare,
     "math": products.measure_errors,
     "all-reduce": all_reduce.compare,
+    "torch-backend": torch_backend.compare,
     "start": startup.compare,
     "scaling": scaling.measure,
     "saving": saving.measure,

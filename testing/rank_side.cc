@@ -1,9 +1,7 @@
 
 #include <array>
 #include <atomic>
-#include <csignal>
 #include <cstdlib>
-#include <thread>
 
 #include "base/os/process.h"
 #include "testing/records.h"
@@ -36,16 +34,6 @@ class FindingRecorder : public ::testing::EmptyTestEventListener {
   std::atomic<bool> cut_short_ = false;
 };
 
-/// Just before each call, a rank suffers those of its `faults` whose turn it is.
-void inject(const Group& world, const std::vector<Fault>& faults) {
-  for (const Fault& fault : faults) {
-    if (fault.call != detail::calls_so_far(world)) continue;
-    if (fault.kind == Fault::Kind::kill) std::raise(SIGKILL);
-    if (fault.kind == Fault::Kind::freeze) std::raise(SIGSTOP);
-    if (fault.kind == Fault::Kind::delay) std::this_thread::sleep_for(fault.length);
-  }
-}
-
 /// A test whose fault never came would prove nothing, so that fails it.
 void expect_all_came(const std::vector<Fault>& faults, std::int64_t calls) {
   for (const Fault& fault : faults) {
@@ -72,7 +60,7 @@ void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
   std::erase_if(faults, [&](const Fault& fault) { return fault.rank != rank; });
   const auto watched_body = [&](Group& world, Store& store) {
     try {
-      detail::before_each_call(world, [&] { inject(world, faults); });
+      detail::inject_faults(world, faults);
       body(world, store);
       if (!recorder->body_was_cut_short()) expect_all_came(faults, detail::calls_so_far(world));
     } catch (const Error& error) {

@@ -4,7 +4,7 @@
 
 #include <optional>
 
-#include <lockstep/testing/sync.h>
+#include <lockstep/testing/sync_options.h>
 
 namespace lockstep::testing {
 

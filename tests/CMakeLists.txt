@@ -193,6 +193,21 @@ foreach(peer browser perfetto pytorch pytorch_layers tensorboard transformers)
     PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
 endforeach()
 
+if(LOCKSTEP_BUILD_PYTHON)
+  foreach(part backend checks group launchers)
+    add_test(NAME PythonPackage.${part}
+      COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/package/test_${part}.py)
+    list(APPEND python_tests PythonPackage.${part})
+  endforeach()
+  add_test(NAME PythonPackage.pytorch_suite
+    COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/pytorch_suite.py)
+  set_tests_properties(${python_tests} PythonPackage.pytorch_suite PROPERTIES LABELS python TIMEOUT 1200
+    ENVIRONMENT "CUDA_VISIBLE_DEVICES=;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+else()
+  add_test(NAME PythonPackage COMMAND sh -c "echo './dev python adds it to the build'; exit 77")
+  set_tests_properties(PythonPackage PROPERTIES SKIP_RETURN_CODE 77 LABELS python)
+endif()
+
 lockstep_test(allocation_test
   SOURCES trainers/allocation_test.cc
   LIBRARIES lockstep::lockstep)

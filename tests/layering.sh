@@ -33,9 +33,10 @@ allow data 'base|comm|tensor|data' 'base|tensor|data'
 allow trainers "$all" 'base|trainers'
 allow testing 'base|comm|tensor|nn|data|testing' 'base|testing'
 allow programs "$all" programs
+allow python "$all|testing" python
 allow examples "$all" lesson
 
-readonly layers=(base comm tensor nn data trainers testing programs examples)
+readonly layers=(base comm tensor nn data trainers testing programs python examples)
 forbid "a private header goes in quotes" "<($(tr ' ' '|' <<<"${layers[*]}")|tests|bench)/" "${layers[@]}"
 forbid "only the files of nn and data that communicate may include comm" '<lockstep/comm/' nn data \
   --exclude='parallel.*' --exclude=shared_data.cc

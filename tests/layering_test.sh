@@ -8,7 +8,7 @@ tests/layering.sh .
 
 copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
-cp -r base comm tensor nn data trainers testing programs examples "$copy"
+cp -r base comm tensor nn data trainers testing programs python examples "$copy"
 
 while read -r folder header reason; do
   echo "#include $header" >"$copy/$folder/planted.h"

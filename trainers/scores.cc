@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numeric>
 
+#include <lockstep/base/detail/call_site.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/predict.h>
 
-#include "base/call_site.h"
 #include "base/errors.h"
 #include "base/trace/recorder.h"
 #include "trainers/evaluation.h"

@@ -3,11 +3,11 @@
 #include <cmath>
 #include <limits>
 
+#include <lockstep/base/detail/call_site.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/random.h>
 #include <lockstep/trainers/trainer.h>
 
-#include "base/call_site.h"
 #include "base/errors.h"
 #include "base/text.h"
 #include "base/trace/recorder.h"

@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include <lockstep/base/detail/call_site.h>
 #include <lockstep/tensor/ops.h>
 
-#include "base/call_site.h"
 #include "base/errors.h"
 #include "trainers/early_stopping.h"
 #include "trainers/loss_monitor.h"

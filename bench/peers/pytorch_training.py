@@ -1,13 +1,15 @@
 """The trainer's job in PyTorch DDP, as a baseline. It runs under torchrun:
 
-    pytorch_training.py DATA HIDDEN BATCH_SIZE EPOCHS [--gpu]
+    pytorch_training.py DATA HIDDEN BATCH_SIZE EPOCHS [--gpu] [--lockstep]
 
 It is as fast as plain PyTorch gets: all data as floats on the device, no DataLoader, the fused
 optimiser, and no DDP wrapper when there is one rank. The speed is that of the median epoch, which
-leaves out the cold first one. With --gpu it uses GPUs if PyTorch finds any.
+leaves out the cold first one. With --gpu it uses GPUs if PyTorch finds any. With --lockstep
+it runs on Lockstep's backend.
 """
 
 import gzip
+import importlib
 import json
 import os
 import resource
@@ -78,10 +80,12 @@ def train(
     return speeds
 
 
-def join_job(wants_gpu: bool) -> torch.device:
+def join_job(wants_gpu: bool, on_lockstep: bool = False) -> torch.device:
     on_gpu = wants_gpu and torch.cuda.is_available()
     device = choose_gpu() if on_gpu else torch.device("cpu")
-    torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
+    if on_lockstep:
+        importlib.import_module("lockstep.torch")
+    torch.distributed.init_process_group("lockstep" if on_lockstep else "nccl" if on_gpu else "gloo")
     return device
 
 
@@ -99,7 +103,7 @@ def leave_job(device: torch.device, figures: dict[str, float]) -> None:
 
 def main() -> None:
     data, hidden, batch_size, epochs, *flags = sys.argv[1:]
-    device = join_job("--gpu" in flags)
+    device = join_job("--gpu" in flags, "--lockstep" in flags)
     widths = [int(width) for width in hidden.split(",")]
     speeds = train(Path(data), widths, int(batch_size), int(epochs), device)
     leave_job(device, {"samples_per_second": statistics.median(speeds)})

@@ -3,9 +3,9 @@
 
 #include <string_view>
 
+#include <lockstep/base/detail/call_site.h>
 #include <lockstep/comm/group.h>
 
-#include "base/call_site.h"
 #include "base/gpu/runtime.h"
 #include "base/trace/recording.h"
 
@@ -54,7 +54,7 @@ struct Operation {
   int to = 0;
   int from = 0;
   ReduceOp op = ReduceOp::sum;
-  std::source_location where;
+  Place where;
   const Membership* group = nullptr;
 
   /// Only if the buffers are on the GPU. It first marks where the compute stream has made the
@@ -128,6 +128,6 @@ void validate_subgroup(const Membership& parent, const std::vector<int>& ranks,
 void check_rank(const Membership& group, int rank, std::string_view role);
 
 /// Such as "main.cc:12".
-std::string name_place(std::source_location where);
+std::string name_place(Place where);
 
 }  // namespace lockstep::detail

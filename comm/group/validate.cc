@@ -248,7 +248,7 @@ void validate_subgroup(const Membership& parent, const std::vector<int>& ranks,
       listed[rank] = true;
     }
   } catch (const Error& error) {
-    bad_argument("subgroup at {}: {}", name_place(where), error.what());
+    bad_argument("subgroup at {}: {}", name_place(CallSite::or_else(where)), error.what());
   }
 }
 
@@ -263,9 +263,9 @@ void check_rank(const Membership& group, int rank, std::string_view role) {
                rank, group.size() - 1, name_group(group.world_ranks), hint);
 }
 
-std::string name_place(std::source_location where) {
-  const std::string_view path = where.file_name();
-  return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), where.line());
+std::string name_place(Place where) {
+  const std::string_view path = where.file;
+  return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), where.line);
 }
 
 }  // namespace lockstep::detail

@@ -8,11 +8,12 @@
 namespace lockstep {
 namespace {
 
-std::shared_ptr<detail::Session> join_launched_job(const JobOptions& defaults) {
+std::shared_ptr<detail::Session> join_job(const JobOptions& defaults, const MeetingPoint* meeting) {
   detail::watch_for_uncaught_exceptions();
   if (detail::is_in_job())
     detail::bad_argument("this process has already joined a job; let that Job end first");
-  const std::optional<detail::Placement> placement = detail::find_placement();
+  const std::optional<detail::Placement> placement =
+      meeting != nullptr ? detail::placement_at(*meeting) : detail::find_placement();
   if (!placement) {
     detail::bad_input("no launcher started this program; run it as: lockstep-run -n 4 {}",
                       program_invocation_name);
@@ -24,7 +25,12 @@ std::shared_ptr<detail::Session> join_launched_job(const JobOptions& defaults) {
 
 }  // namespace
 
-Job::Job(const JobOptions& defaults) : Job(join_launched_job(defaults)) {}
+bool was_launched() { return detail::find_placement().has_value(); }
+
+Job::Job(const JobOptions& defaults) : Job(join_job(defaults, nullptr)) {}
+
+Job::Job(const JobOptions& defaults, const MeetingPoint& meeting)
+    : Job(join_job(defaults, &meeting)) {}
 
 Job::Job(std::shared_ptr<detail::Session> session)
     : session_(std::move(session)), world_(session_, session_->world()) {

@@ -40,6 +40,25 @@ void allow_descriptors_for(int world_size) {
   setrlimit(RLIMIT_NOFILE, &limit);
 }
 
+/// PyTorch's rank 0 opens a store of its own at `port`.
+void add_torchruns_variables(Command& command, int rank, int world_size, int port) {
+  const auto set = [&](std::initializer_list<const char*> names, const auto& value) {
+    for (const char* name : names) command.environment[name] = fmt::to_string(value);
+  };
+  set({"RANK", "LOCAL_RANK", "ROLE_RANK"}, rank);
+  set({"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}, world_size);
+  set({"GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"}, 0);
+  set({"GROUP_WORLD_SIZE"}, 1);
+  set({"ROLE_NAME"}, "default");
+  set({"TORCHELASTIC_RUN_ID"}, "lockstep-run");
+  set({"TORCHELASTIC_USE_AGENT_STORE"}, "False");
+  set({"MASTER_ADDR"}, "127.0.0.1");
+  set({"MASTER_PORT", "LOCKSTEP_MASTER_PORT"}, port);
+  set({"PYTHONUNBUFFERED"}, 1);
+  // Otherwise each rank would start a thread for every core.
+  if (world_size > 1 && !variable("OMP_NUM_THREADS")) set({"OMP_NUM_THREADS"}, 1);
+}
+
 class Launcher {
  public:
   explicit Launcher(const LaunchPlan& plan) : plan_(plan), ranks_(plan.world_size) {}
@@ -117,6 +136,8 @@ class Launcher {
     const Descriptor err =
         !plan_.capture && streams_are_joined() ? Descriptor() : open_stream(STDERR_FILENO);
     command.environment["LOCKSTEP_RANK"] = std::to_string(index);
+    if (plan_.like_torchrun)
+      add_torchruns_variables(command, index, plan_.world_size, local_port(port_for_pytorch_));
     rank.process = std::make_unique<Process>(command, index == 0 ? STDIN_FILENO : -1, out.get(),
                                              err ? err.get() : out.get());
     orphans_.leave_alone(rank.process->pid());
@@ -237,6 +258,7 @@ class Launcher {
   EventLoop loop_;
   const std::string token_ = random_token();
   Orphans orphans_{token_};  ///< Before the ranks, so that it ends after them.
+  const Descriptor port_for_pytorch_ = plan_.like_torchrun ? reserve_port() : Descriptor();
   LineWriter writer_;
   std::vector<Rank> ranks_;
   std::unique_ptr<Server> server_;

@@ -144,11 +144,28 @@ std::optional<Placement> from_mpi_or_slurm() {
 
 std::optional<Placement> find_placement() {
   if (variable("LOCKSTEP_RANK")) return from_lockstep();
-  if (!variable("RANK") && !variable("WORLD_SIZE")) return from_mpi_or_slurm();
+  // What lockstep-run sets for PyTorch's sake does not make a rank's child a rank.
+  const auto port_for_pytorch = variable("LOCKSTEP_MASTER_PORT");
+  const bool are_for_pytorch = port_for_pytorch && port_for_pytorch == variable("MASTER_PORT");
+  if (are_for_pytorch || (!variable("RANK") && !variable("WORLD_SIZE"))) return from_mpi_or_slurm();
   Placement placement = from_torchrun_or_person();
   // Containers often preset a world of one, which must not hide the launcher that is inside them.
   if (placement.world_size > 1 || variable("TORCHELASTIC_RUN_ID")) return placement;
   return from_mpi_or_slurm().value_or(placement);
+}
+
+Placement placement_at(const MeetingPoint& meeting) {
+  if (meeting.rank < 0 || meeting.rank >= meeting.world_size || meeting.world_size > most_ranks)
+    bad_argument("there is no rank {} in a world of {}", meeting.rank, meeting.world_size);
+  if (!meeting.publish || !meeting.look_up)
+    bad_argument("a MeetingPoint needs both `publish` and `look_up`");
+  return {.launcher = "its own program",
+          .rank = meeting.rank,
+          .world_size = meeting.world_size,
+          .place = MeetingPlace::other_store,
+          .host = meeting.address,
+          .job = "meeting point",
+          .meeting = meeting};
 }
 
 std::string first_node(const std::string& list) {

@@ -5,6 +5,8 @@
 #include <optional>
 #include <string>
 
+#include <lockstep/comm/job.h>
+
 namespace lockstep::detail {
 
 enum class MeetingPlace : std::uint8_t {
@@ -12,6 +14,7 @@ enum class MeetingPlace : std::uint8_t {
   rank_zero,     ///< Rank 0 opens the store at `host` and `port`.
   local_socket,  ///< Rank 0 opens it on a Unix socket named after `job`.
   torch_agent,   ///< torchrun's agent holds `host` and `port`; rank 0 leaves its own port there.
+  other_store,   ///< Rank 0 is at `host`, and leaves its port in the store of `meeting`.
 };
 
 struct Placement {
@@ -24,6 +27,7 @@ struct Placement {
   int port = 0;
   std::string job;
   std::string token;
+  MeetingPoint meeting;
 
   bool supervised() const { return place == MeetingPlace::launcher; }
 };
@@ -32,6 +36,8 @@ struct Placement {
 /// own, then torchrun or a person, then MPI, then Slurm. A set of variables that is incomplete or
 /// makes no sense is an Error of kind `input`, never a world of one.
 std::optional<Placement> find_placement();
+
+Placement placement_at(const MeetingPoint& meeting);
 
 /// The first name in one of Slurm's lists, such as "n01" in "n[01-04,7],m2".
 std::string first_node(const std::string& list);

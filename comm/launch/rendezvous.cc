@@ -43,8 +43,8 @@ class Search {
                .start_timeout = patience_.count()} {}
 
   Rendezvous as_host() {
-    const bool through_agent = placement_.place == MeetingPlace::torch_agent;
-    if (through_agent && hello_.token.empty() && placement_.one_host) hello_.token = random_token();
+    if (hello_.token.empty() && (uses_other_store() || (uses_note() && placement_.one_host)))
+      hello_.token = random_token();
     Descriptor listener = listen();
     const int port = uses_local_socket() ? 0 : local_port(listener);
     Descriptor socket = uses_local_socket() ? connect_local(local_name())
@@ -58,7 +58,7 @@ class Search {
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
             .warn = lockstep::print_warning});
     await_admission(socket);
-    if (through_agent) retry([&] { publish(port); });
+    if (uses_note()) retry([&] { publish(port); });
     return {std::move(server), std::move(socket)};
   }
 
@@ -74,6 +74,12 @@ class Search {
 
  private:
   bool uses_local_socket() const { return placement_.place == MeetingPlace::local_socket; }
+  bool uses_other_store() const { return placement_.place == MeetingPlace::other_store; }
+
+  /// Whether rank 0 takes any free port, and leaves a note that says which.
+  bool uses_note() const {
+    return uses_other_store() || placement_.place == MeetingPlace::torch_agent;
+  }
 
   std::string local_name() const {
     const std::string& job = placement_.job;
@@ -82,6 +88,7 @@ class Search {
 
   std::string name_place() const {
     if (uses_local_socket()) return "the local socket " + local_name();
+    if (uses_other_store()) return placement_.host;
     return fmt::format("{} port {}", placement_.host, placement_.port);
   }
 
@@ -106,8 +113,7 @@ class Search {
     try {
       if (uses_local_socket()) return listen_local(local_name());
       // A name may mean 127.0.1.1 here and a real interface elsewhere, so it cannot be bound.
-      return listen_tcp(listens_on_loopback() ? host_ : "",
-                        placement_.place == MeetingPlace::torch_agent ? 0 : placement_.port);
+      return listen_tcp(listens_on_loopback() ? host_ : "", uses_note() ? 0 : placement_.port);
     } catch (const std::system_error& error) {
       throw Error(ErrorKind::startup,
                   fmt::format("rank 0 (pid {} on {}) cannot open the store at {}: {}. If another "
@@ -122,18 +128,20 @@ class Search {
   std::string agent_key() const { return "/lockstep/" + placement_.job + "/store"; }
 
   void publish(int port) const {
+    const auto note = [&](const std::string& address) {
+      return fmt::format("{} {} {}", address, port, placement_.token.empty() ? hello_.token : "");
+    };
+    if (uses_other_store()) return placement_.meeting.publish(note(host_));
     AgentStore agent(host_, placement_.port, deadline_);
-    const bool token_is_ours = placement_.token.empty();
-    agent.set(agent_key(), fmt::format("{} {} {}", agent.own_address(), port,
-                                       token_is_ours ? hello_.token : ""));
+    agent.set(agent_key(), note(agent.own_address()));
   }
 
   Descriptor connect() {
     if (uses_local_socket()) return connect_local(local_name());
-    if (placement_.place != MeetingPlace::torch_agent) {
-      return connect_tcp(host_, placement_.port, deadline_);
-    }
-    std::istringstream published(AgentStore(host_, placement_.port, deadline_).get(agent_key()));
+    if (!uses_note()) return connect_tcp(host_, placement_.port, deadline_);
+    std::istringstream published(
+        uses_other_store() ? placement_.meeting.look_up()
+                           : AgentStore(host_, placement_.port, deadline_).get(agent_key()));
     std::string address;
     int port = 0;
     if (!(published >> address >> port)) throw std::runtime_error("rank 0 has not been there");

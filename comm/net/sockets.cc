@@ -39,12 +39,17 @@ void await(const Descriptor& socket, short event, Deadline deadline) {
   }
 }
 
-Descriptor listen_at(const TcpEndpoint& endpoint) {
+Descriptor bind_to(const TcpEndpoint& endpoint) {
   Descriptor socket = open_socket(endpoint);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted connections inherit it.
   check_system(bind(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())));
+  return socket;
+}
+
+Descriptor listen_at(const TcpEndpoint& endpoint) {
+  Descriptor socket = bind_to(endpoint);
   check_system(listen(socket.get(), SOMAXCONN));
   return socket;
 }
@@ -90,6 +95,8 @@ Descriptor listen_tcp(const std::string& address, int port) {
     return listen_tcp("0.0.0.0", port);  // A kernel without IPv6.
   }
 }
+
+Descriptor reserve_port() { return bind_to(resolve("127.0.0.1", 0).front()); }
 
 Descriptor connect_tcp(const std::string& host, int port, Deadline deadline) {
   std::error_code last_error = std::make_error_code(std::errc::host_unreachable);

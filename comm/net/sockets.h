@@ -14,6 +14,9 @@ using Deadline = std::chrono::steady_clock::time_point;
 /// `address` is numeric, or empty for every interface of both families. Port 0 picks a free one.
 Descriptor listen_tcp(const std::string& address, int port);
 
+/// While it is open, Linux hands its port to nobody else, but a server may ask for it by number.
+Descriptor reserve_port();
+
 /// `host` is a name or a numeric address; a numeric one is never looked up.
 Descriptor connect_tcp(const std::string& host, int port, Deadline deadline);
 

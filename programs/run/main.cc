@@ -22,7 +22,8 @@ Options:
       --version       Show the version, and the backends that are built in
   -h, --help          Show this
 
-Each rank finds its number in LOCKSTEP_RANK, and their count in LOCKSTEP_WORLD_SIZE.
+Each rank finds its number in LOCKSTEP_RANK, and their count in LOCKSTEP_WORLD_SIZE. It also gets
+RANK, MASTER_PORT and the rest of what torchrun sets, so a PyTorch script runs unchanged.
 Rank 0 gets the standard input. Output is passed on a whole line at a time.
 Exit status: 0 done, 1 failed, 2 bad flags or input, 128+N stopped by signal N.
 )";
@@ -59,6 +60,7 @@ int run_program(int argc, char** argv) {
   if (next == argc) bad_input("name a program to start, as in: lockstep-run -n 4 ./program");
 
   LaunchPlan plan{argv[next], {argv + next, argv + argc}, world_size_for(flags)};
+  plan.like_torchrun = true;
   if (flags.contains("--backend")) plan.environment["LOCKSTEP_BACKEND"] = flags["--backend"];
   if (flags.contains("--timeout")) plan.environment["LOCKSTEP_TIMEOUT"] = flags["--timeout"];
   return launch_job(plan).status;

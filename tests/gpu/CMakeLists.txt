@@ -15,6 +15,9 @@ target_include_directories(gpu_test PRIVATE ${PROJECT_SOURCE_DIR})
 set_target_properties(gpu_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
 target_link_libraries(gpu_test PRIVATE backend_suites gpu_suites lockstep::lockstep)
 add_dependencies(gpu_test trainer lockstep-bench lockstep-run sample_program)
+if(LOCKSTEP_BUILD_PYTHON)
+  add_dependencies(gpu_test lockstep_python)
+endif()
 lockstep_discover(gpu_test PREFIX Gpu. LABEL gpu GPUS ALL)
 
 # These need NVIDIA's libraries, but no GPU.

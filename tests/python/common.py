@@ -16,7 +16,7 @@ PLANTS = ROOT / "tests/trainers/samples/plants.csv"
 def need(*modules):
     missing = [name for name in modules if importlib.util.find_spec(name) is None]
     if missing:
-        print(f"skipped: {sys.executable} lacks {', '.join(missing)}; set LOCKSTEP_TEST_PYTHON")
+        print(f"skipped: {sys.executable} lacks {', '.join(missing)}; ./dev python installs them")
         sys.exit(77)
 
 

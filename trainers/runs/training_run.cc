@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include <lockstep/base/detail/call_site.h>
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/stop_signal.h>
 #include <lockstep/trainers/training_run.h>
 
-#include "base/call_site.h"
 #include "base/errors.h"
 #include "base/trace/recorder.h"
 #include "trainers/agreement.h"

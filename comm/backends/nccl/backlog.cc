@@ -8,7 +8,7 @@ struct Backlog::Work {
   }
 
   const char* name;
-  std::source_location where;
+  Place where;
   gpu::Event end;
 };
 

@@ -22,7 +22,7 @@ class Backlog {
  public:
   struct Oldest {
     const char* name;
-    std::source_location where;
+    Place where;
     std::uint64_t number;          ///< Tells it from the next.
     std::optional<Error> failure;  ///< CUDA's, if asking about it failed.
   };

@@ -26,8 +26,13 @@ for program in "${programs[@]}"; do
 done
 ldd "${programs[@]/#/$build/}" | awk '$2 == "=>" { print $3 }' | sort -u |
   grep -Ev "$left_to_the_host" | xargs install -D -t "$folder/lib"
+if [[ -d $build/python ]]; then
+  mkdir "$folder/python"
+  tar -C "$build/python" -ch --exclude=bin --exclude=__pycache__ lockstep | tar -C "$folder/python" -x
+  patchelf --force-rpath --set-rpath "\$ORIGIN/../../lib" "$folder"/python/lockstep/_core.*.so
+fi
 install "$here/check.sh" "$folder/check"
-install "$here/steps.sh" "$here"/../../../bench/peers/pytorch_{training,models}.py "$folder"
+install "$here"/{steps.sh,torch_backend.py} "$here"/../../../bench/peers/pytorch_{training,models}.py "$folder"
 # Any text will do to time the GPT.
 cat "$here"/../../../docs/*.md >"$folder/manual.txt"
 install -D -m 644 -t "$folder/fashion-mnist" "$data"/*.gz

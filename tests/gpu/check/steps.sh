@@ -54,6 +54,7 @@ Backends/OnGpu.AMismatchIsNamedAndEarlierResultsStayGood/nccl
 Backends/Mistakes.BothRanksReceiveFirst/nccl
 Nccl.TwoRanksThatSeeOnlyTheirOwnGpusConnect
 EOF
+  echo "pytorch-backend 120 try_torch_backend"
   echo "pytorch-alone 120 time_pytorch 1"
   echo "pytorch-ddp 120 time_pytorch 4"
   echo "pytorch-cnn 120 time_model cnn"
@@ -163,6 +164,15 @@ train_model() {
 
 need_pytorch() {
   python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' || skip "python3 has no PyTorch"
+}
+
+try_torch_backend() {
+  local module
+  module=$here/python/lockstep/_core$(python3 -c 'import sysconfig as s; print(s.get_config_var("EXT_SUFFIX"))') ||
+    skip "there is no python3"
+  [[ -e $module ]] || skip "the archive has no Python package for $(python3 --version)"
+  need_pytorch
+  PYTHONPATH=$here/python "$here/bin/lockstep-run" -n 2 --backend nccl python3 "$here/torch_backend.py"
 }
 
 # The file of our result, the number of ranks, and then PyTorch's script with its arguments.

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -62,6 +63,23 @@ struct JobOptions {
   int max_restarts = 0;
 };
 
+/// How ranks find each other if they know their numbers and already share a store, such as
+/// PyTorch's. Rank 0 takes a free port, and leaves a note there that tells the others where it is.
+struct MeetingPoint {
+  int rank = 0;
+  int world_size = 1;
+  std::string address = "127.0.0.1";  ///< Of rank 0's host.
+
+  /// Rank 0 calls this once. The note is a secret, since it lets a process join.
+  std::function<void(const std::string& note)> publish;
+
+  /// The others call this for the latest note, again and again until they get through.
+  std::function<std::string()> look_up;
+};
+
+/// Whether a launcher started this process as a rank, so that it can make a Job.
+bool was_launched();
+
 /// In a rank, how many times its job has been started again.
 int restarts_so_far();
 
@@ -75,6 +93,9 @@ class Job {
  public:
   /// Blocks until every rank has joined. Throws Error if they cannot, or if there is no launcher.
   explicit Job(const JobOptions& defaults = {});
+
+  /// The same with no launcher.
+  Job(const JobOptions& defaults, const MeetingPoint& meeting);
 
   /// Finishes queued operations and leaves, without waiting for other ranks. The one exception is
   /// rank 0 under a launcher that is not Lockstep's: it holds the store, so it stays to the end.

@@ -36,6 +36,9 @@ struct LaunchPlan {
   /// A rank that stays suspended for this long before it joins is named as unresponsive. 0 lifts
   /// the limit, and LOCKSTEP_HEARTBEAT_LIMIT overrides it.
   Seconds heartbeat_limit{30};
+
+  /// Whether ranks also get RANK, MASTER_PORT and the other variables that torchrun sets.
+  bool like_torchrun = false;
 };
 
 /// How a launched job ended.

@@ -1,0 +1,41 @@
+# The Python package. It is usable from build/python, and pip installs it by the rules at the end.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
+find_package(nanobind CONFIG REQUIRED)
+
+lockstep_join(bindings bindings
+  bindings/arrays.cc
+  bindings/gradient_sync.cc
+  bindings/group.cc
+  bindings/job.cc
+  bindings/module.cc
+  bindings/test_kit.cc
+  bindings/waiting.cc)
+# The parts of the C++ test kit that need no GoogleTest.
+lockstep_join(test_kit test-kit
+  ../testing/faults.cc
+  ../testing/sync_diagnosis.cc
+  ../testing/sync_mistakes.cc
+  ../testing/sync_steps.cc)
+nanobind_add_module(lockstep_python NB_STATIC NB_SUPPRESS_WARNINGS ${bindings} ${test_kit})
+lockstep_configure(lockstep_python)
+target_include_directories(lockstep_python PRIVATE ${PROJECT_SOURCE_DIR}/testing/include)
+target_link_libraries(lockstep_python PRIVATE lockstep::trainers)
+# It exports only its entry point, so nothing in it can clash with PyTorch's CUDA runtime.
+target_link_options(lockstep_python PRIVATE -Wl,--exclude-libs,ALL)
+set(package ${CMAKE_CURRENT_BINARY_DIR}/lockstep)
+set_target_properties(lockstep_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+add_dependencies(lockstep_python trainer lockstep-run)
+
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/lockstep lockstep/*)
+foreach(source ${sources})
+  file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/lockstep/${source} ${package}/${source} SYMBOLIC)
+endforeach()
+file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
+
+if(SKBUILD)
+  install(TARGETS lockstep_python LIBRARY DESTINATION lockstep)
+  install(TARGETS trainer lockstep-run RUNTIME DESTINATION lockstep/bin)
+endif()

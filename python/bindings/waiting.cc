@@ -1,0 +1,85 @@
+#include "python/bindings/waiting.h"
+
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <set>
+#include <thread>
+
+namespace lockstep::python {
+namespace {
+
+// The GIL guards these two. They are never destroyed, since a report may come during the exit.
+std::vector<std::string>& library_paths() {
+  static auto& paths = *new std::vector<std::string>;
+  return paths;
+}
+
+const char* lasting_copy(std::string_view name) {
+  static auto& names = *new std::set<std::string, std::less<>>;
+  const auto found = names.find(name);
+  return (found != names.end() ? found : names.emplace(name).first)->c_str();
+}
+
+detail::Place users_place() {
+  const auto as_frame = [](nb::handle frame) {
+    return reinterpret_cast<PyFrameObject*>(frame.ptr());
+  };
+  for (nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
+       frame.is_valid();
+       frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))))) {
+    PyCodeObject* const code = PyFrame_GetCode(as_frame(frame));
+    const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
+    std::string_view file = "?";  // Unless the name is UTF-8.
+    nb::try_cast(nb::handle(code->co_filename), file);
+    if (std::ranges::none_of(library_paths(),
+                             [&](const auto& path) { return file.starts_with(path); }))
+      return {lasting_copy(file), static_cast<unsigned>(PyFrame_GetLineNumber(as_frame(frame)))};
+  }
+  return {"a thread of PyTorch's", 0};
+}
+
+std::atomic<std::uint64_t> waits_begun;
+std::atomic<std::uint64_t> waits_ended;
+sem_t ctrl_c;
+void (*pythons_handler)(int);
+
+void handle_ctrl_c(int signal) {
+  pythons_handler(signal);
+  sem_post(&ctrl_c);
+}
+
+}  // namespace
+
+void skip_frames_in(const std::string& path) { library_paths().push_back(path); }
+
+// Python acts on a signal only between two of its instructions, which may be never.
+void watch_for_ctrl_c(void (*interrupt)()) {
+  static pid_t watched_process = 0;  // A forked child has no copy of the thread.
+  if (std::exchange(watched_process, getpid()) != getpid()) {
+    sem_init(&ctrl_c, 0, 0);
+    std::thread([interrupt] {
+      while (true) {
+        if (sem_wait(&ctrl_c) != 0) continue;
+        const std::uint64_t ended = waits_ended;
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        if (waits_begun > ended && waits_ended == ended) interrupt();
+      }
+    }).detach();
+  }
+  struct sigaction action{};
+  sigaction(SIGINT, nullptr, &action);
+  if (action.sa_handler == handle_ctrl_c || action.sa_handler == SIG_DFL ||
+      action.sa_handler == SIG_IGN || (action.sa_flags & SA_SIGINFO) != 0)
+    return;
+  pythons_handler = std::exchange(action.sa_handler, handle_ctrl_c);
+  sigaction(SIGINT, &action, nullptr);
+}
+
+Wait::Wait() : site_(users_place()) { ++waits_begun; }
+Wait::~Wait() { ++waits_ended; }
+
+}  // namespace lockstep::python

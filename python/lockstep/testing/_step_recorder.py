@@ -1,0 +1,82 @@
+"""Runs a user's training step on one rank, and notes what it does."""
+
+import sys
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+from torch.optim.optimizer import register_optimizer_step_pre_hook
+
+from lockstep.testing._step_diagnosis import Arrays, Observation
+
+
+def _arrays(tensors: dict[str, Any], like: dict[str, torch.Tensor]) -> Arrays:
+    """Flat, and with zeros for a tensor that is missing."""
+    found = {name: torch.zeros_like(p) if tensors.get(name) is None else tensors[name] for name, p in like.items()}
+    return {name: t.detach().to_dense().cpu().double().numpy().ravel().copy() for name, t in found.items()}
+
+
+class _Recorder:
+    def __init__(self, model: torch.nn.Module) -> None:
+        self.model = model
+        is_wrapped = isinstance(model, DistributedDataParallel)
+        module = model.module if is_wrapped else model
+        self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        self.start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+        self.raw: dict[str, torch.Tensor] = {}
+        self.used: Arrays | None = None
+        self.syncing: list[bool] | None = [] if is_wrapped else None
+        for name, parameter in self.parameters.items():
+            parameter.register_hook(partial(self.note_backward, name))
+        if is_wrapped:
+            model.register_forward_pre_hook(self.note_forward)
+        register_optimizer_step_pre_hook(self.note_gradient)
+
+    def note_forward(self, *_: object) -> None:
+        if self.syncing is not None and torch.is_grad_enabled():
+            self.syncing.append(self.model.require_backward_grad_sync)
+
+    def note_backward(self, name: str, gradient: torch.Tensor) -> None:
+        self.raw[name] = gradient + self.raw[name] if name in self.raw else gradient.clone()
+
+    def note_gradient(self, *_: object) -> None:
+        if self.used is None:
+            self.used = _arrays({name: p.grad for name, p in self.parameters.items()}, self.parameters)
+
+    def record(self, step: Callable[[], object]) -> Observation:
+        """Every step starts from the same weights, so that any two can be compared."""
+        self.model.load_state_dict(self.start)
+        self.model.zero_grad()
+        self.raw, self.used = {}, None
+        self.syncing = None if self.syncing is None else []
+        before = _arrays(self.parameters, self.parameters)
+        step()
+        self.note_gradient()
+        return Observation(
+            gradient=self.used or {},
+            raw=_arrays(self.raw, self.parameters),
+            weights_before=before,
+            weights_after=_arrays(self.parameters, self.parameters),
+            syncing=self.syncing,
+        )
+
+
+def record_steps(
+    setup: Callable[[], tuple[Any, Callable[[list[Any]], object]]],
+    data: Sequence[torch.Tensor],
+    steps: Sequence[Sequence[range]],
+    mark: str,
+) -> list[Observation]:
+    dist.init_process_group("lockstep")
+    torch.manual_seed(0)
+    model, step = setup()
+    recorder = _Recorder(model)
+    observations = []
+    for own in steps:
+        print(mark, file=sys.stderr, flush=True)
+        batches = [tuple(tensor[rows.start : rows.stop].clone() for tensor in data) for rows in own]
+        observations.append(recorder.record(partial(step, batches)))
+    return observations

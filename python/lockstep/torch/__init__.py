@@ -1,0 +1,17 @@
+"""Importing this lets a script call `torch.distributed.init_process_group("lockstep")`."""
+
+import contextlib
+
+import torch
+
+from lockstep import _places
+from lockstep.torch._gradient_sync import GradientSync
+from lockstep.torch._joining import make_process_group
+
+__all__ = ["GradientSync"]
+
+_places.skip_package(torch)
+_places.skip_frames_in(contextlib.__file__)
+torch.distributed.Backend.register_backend(
+    "lockstep", make_process_group, extended_api=True, devices=["cpu", "cuda"]
+)

@@ -1,0 +1,87 @@
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from lockstep import _core
+from lockstep._error import Error
+from lockstep._job import Job
+from lockstep.torch._process_group import ProcessGroup
+
+
+class GradientSync:
+    """Takes the place of DistributedDataParallel, and gives the same weights at any world size.
+
+    Each batch is cut into `micro_batches` pieces, whatever the number of ranks, and their gradients
+    are added in one fixed order. PyTorch's results also depend on its number of threads, so this
+    sets that to `threads`. Making one is a collective, which gives all ranks rank 0's weights.
+    """
+
+    def __init__(
+        self, model: torch.nn.Module, micro_batches: int = 8, *, threads: int = 1, group: Any = None
+    ) -> None:
+        self._parameters = [p for p in model.parameters() if p.requires_grad]
+        for name, parameter in model.named_parameters():
+            if parameter.requires_grad and (parameter.dtype != torch.float32 or not parameter.is_cpu):
+                raise Error(
+                    f"GradientSync takes float32 on the CPU, but {name} is {parameter.dtype} on "
+                    f"{parameter.device}"
+                )
+        ranks = group_of(group)
+        torch.set_num_threads(threads)
+        for tensor in (*model.parameters(), *model.buffers()):
+            ranks.broadcast(copy := tensor.detach().contiguous(), 0)
+            tensor.detach().copy_(copy)
+        ranks.broadcast(seed := torch.randint(2**62, ()), 0)
+        self._seeds = torch.Generator().manual_seed(int(seed))
+        self._micro_batches = micro_batches
+        # The loss follows the gradients. One more number for each parameter says if it was used.
+        self._lengths = [p.numel() for p in self._parameters] + [1, len(self._parameters)]
+        self._sync = _core.GradientSync(ranks, sum(self._lengths), micro_batches)
+
+    def backward(self, mean_loss: Callable[..., torch.Tensor], *batch: torch.Tensor) -> float:
+        """Sets every parameter's `grad` for the whole batch, and returns its mean loss.
+
+        Every rank passes the same `batch`, whose tensors have a row for each sample. `mean_loss`
+        gets some of those rows, and returns the mean of their losses.
+        """
+        samples = len(batch[0]) if batch else 0
+        if samples == 0 or any(len(tensor) != samples for tensor in batch):
+            raise Error(f"a batch needs tensors of one length above 0, not {[len(t) for t in batch]}")
+        seeds = torch.randint(2**62, (self._micro_batches,), generator=self._seeds).tolist()
+
+        def compute(piece: int, out: Any) -> None:
+            *gradients, loss_out, used = torch.from_numpy(out).zero_().split(self._lengths)
+            begin, end = (samples * i // self._micro_batches for i in (piece, piece + 1))
+            if begin == end:
+                return
+            # So that dropout depends on the piece, and not on the rank that has it.
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(seeds[piece])
+                loss = mean_loss(*(tensor[begin:end] for tensor in batch)) * ((end - begin) / samples)
+                found = torch.autograd.grad(loss, self._parameters, allow_unused=True)
+            loss_out.copy_(loss.detach())
+            for i, gradient in enumerate(found):
+                if gradient is not None:
+                    gradients[i].view_as(gradient).copy_(gradient.to_dense())
+                    used[i] = 1
+
+        total = torch.empty(sum(self._lengths), dtype=torch.float32)
+        self._sync.sum(compute, total.numpy())
+        *gradients, loss, used = total.split(self._lengths)
+        for parameter, gradient, is_used in zip(self._parameters, gradients, used.tolist(), strict=True):
+            parameter.grad = gradient.view_as(parameter) if is_used else None
+        return float(loss)
+
+
+def group_of(group: Any) -> _core.Group:
+    """The Lockstep group behind a process group, or by default that of all ranks."""
+    if isinstance(group, ProcessGroup):
+        return group.group
+    if isinstance(group, _core.Group):
+        return group
+    if group is None and (job := Job.current()):
+        return job.world
+    backend = f', and not "{dist.get_backend(group)}"' if dist.is_initialized() else ""
+    raise Error(f'this needs a process group of the backend "lockstep"{backend}')

@@ -1,0 +1,71 @@
+"""From PyTorch's request for a process group to a Lockstep job, and a group of it."""
+
+import os
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch.distributed as dist
+
+from lockstep._error import Error
+from lockstep._job import Job
+from lockstep.torch._messages import Messages
+from lockstep.torch._process_group import ProcessGroup
+
+
+class _InPyTorchsStore:
+    """Where ranks meet, however they were started."""
+
+    def __init__(self, store: dist.Store, rank: int, world_size: int) -> None:
+        self.store, self.rank, self.world_size = store, rank, world_size
+        while isinstance(store, dist.PrefixStore):
+            store = store.underlying_store
+        if world_size == 1 or os.getenv("LOCAL_WORLD_SIZE") == str(world_size):
+            self.address = "127.0.0.1"
+        elif isinstance(store, dist.TCPStore) and not dist.is_torchelastic_launched():
+            self.address = store.host
+        else:
+            self.address = os.getenv("MASTER_ADDR") or "127.0.0.1"
+
+    def publish(self, note: str) -> None:
+        self.store.set("lockstep", note)
+
+    def look_up(self) -> str:
+        return bytes(self.store.get("lockstep")).decode()
+
+
+# torchrun's store outlives a process group, so that ranks can make another. Ours does so too.
+_launched_stores: list[dist.Store] = []
+
+
+def _join(request: Any) -> Job:
+    place = (str(request.group_rank), str(request.group_size))
+    # lockstep-run holds the job itself, and can then say how a rank died.
+    is_launched = place == (os.getenv("LOCKSTEP_RANK"), os.getenv("LOCKSTEP_WORLD_SIZE"))
+    if is_launched:
+        _launched_stores.append(request.store)
+    meeting = _InPyTorchsStore(request.store, request.group_rank, request.group_size)
+    return Job(timeout=request.timeout.total_seconds(), _meeting=None if is_launched else meeting)
+
+
+# All groups of a job share its posted messages.
+_messages: WeakKeyDictionary[Job, Messages] = WeakKeyDictionary()
+
+
+def make_process_group(request: Any, _options: object) -> ProcessGroup:
+    ranks = list(request.global_ranks_in_group) or list(range(request.group_size))
+    world_size = dist.get_world_size() if dist.is_initialized() else request.group_size
+    job = Job.current()
+    if job is None and ranks != list(range(world_size)):
+        raise Error('the first group of the backend "lockstep" must have all ranks, in order')
+    owns_job = job is None
+    job = job or _join(request)
+    if job.world.size != world_size or ranks[request.group_rank] != job.world.rank:
+        raise Error(
+            f"PyTorch calls this process rank {ranks[request.group_rank]} of {world_size}, but it "
+            f"is in a Lockstep job already, as rank {job.world.rank} of {job.world.size}"
+        )
+    if job not in _messages:
+        _messages[job] = Messages(job.world)
+        job._before_leaving.append(_messages[job].exchange)
+    _messages[job].exchange()
+    return ProcessGroup(job.world.subgroup(ranks), _messages[job], job if owns_job else None)

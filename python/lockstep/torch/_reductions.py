@@ -1,0 +1,69 @@
+"""PyTorch's reductions, including those that a Group lacks."""
+
+from functools import reduce
+from typing import Any
+
+import torch
+from torch.distributed import ReduceOp
+
+from lockstep._core import Group
+from lockstep._error import Error
+from lockstep.torch._call import Call
+
+_NAMES = {
+    ReduceOp.SUM: "sum",
+    ReduceOp.AVG: "mean",
+    ReduceOp.PRODUCT: "product",
+    ReduceOp.MIN: "min",
+    ReduceOp.MAX: "max",
+}
+_DTYPES = {
+    *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
+    *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
+}
+_FORMULAS = {
+    ReduceOp.SUM: torch.add,
+    ReduceOp.AVG: torch.add,
+    ReduceOp.PRODUCT: torch.mul,
+    ReduceOp.MIN: torch.minimum,
+    ReduceOp.MAX: torch.maximum,
+    ReduceOp.BAND: torch.bitwise_and,
+    ReduceOp.BOR: torch.bitwise_or,
+    ReduceOp.BXOR: torch.bitwise_xor,
+}
+
+
+def name_of(op: Any, tensor: torch.Tensor) -> str | None:
+    """The Group's name for the reduction, if it can do it."""
+    return _NAMES.get(op.op) if tensor.dtype in _DTYPES and not tensor.is_sparse else None
+
+
+def reduce_by_gathering(group: Group, tensor: torch.Tensor, op: Any) -> torch.Tensor:
+    """Every member gets all the tensors, and combines them itself."""
+    if op.op not in _FORMULAS or (tensor.is_sparse and op.op != ReduceOp.SUM):
+        raise Error(f"Lockstep lacks the reduction {op.op.name} for a {tensor.layout} tensor")
+    tensor = tensor.detach()
+    terms = _gather_sparse(group, tensor.coalesce()) if tensor.is_sparse else _gather(group, tensor)
+    total = reduce(_FORMULAS[op.op], terms)
+    if tensor.is_sparse:
+        return total.coalesce()
+    return total / group.size if op.op == ReduceOp.AVG else total
+
+
+def _gather(group: Group, own: torch.Tensor, lengths: list[int] | None = None) -> list[torch.Tensor]:
+    """`lengths` are of each member's first axis, if those differ."""
+    shapes = [(n, *own.shape[1:]) for n in lengths] if lengths else [own.shape] * group.size
+    parts = [own.new_empty(shape) for shape in shapes]
+    call = Call([])
+    call.run(group.all_gatherv if lengths else group.all_gather, call.reads(own), call.writes_all(parts))
+    return parts
+
+
+def _gather_sparse(group: Group, own: torch.Tensor) -> list[torch.Tensor]:
+    lengths = [int(n) for n in _gather(group, torch.tensor(len(own.values()), device=own.device))]
+    places = _gather(group, own.indices().T, lengths)
+    values = _gather(group, own.values(), lengths)
+    return [
+        torch.sparse_coo_tensor(where.T, what, own.shape, check_invariants=True)
+        for where, what in zip(places, values, strict=True)
+    ]

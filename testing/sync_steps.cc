@@ -1,0 +1,165 @@
+#include <algorithm>
+#include <iostream>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/tensor/random.h>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "testing/sync_step.h"
+
+namespace lockstep::testing {
+namespace {
+
+constexpr std::string_view mark = "check_sync: ";
+
+using Shares = std::function<std::int64_t(int rank, int micro_batch)>;
+
+SyncStep make_step(const SyncCheckOptions& check, int world_size, int accumulation,
+                   const Shares& shares, std::size_t number) {
+  SyncStep step;
+  std::vector<std::string> counts;
+  RandomStream random{.step = number};
+  for (int rank = 0; rank < world_size; ++rank) {
+    std::vector<MicroBatch>& own = step.by_rank.emplace_back(accumulation);
+    std::vector<std::int64_t> samples;
+    for (int i = 0; i < accumulation; ++i) {
+      own[i].samples = samples.emplace_back(shares(rank, i));
+      for (const SyncCheckOptions::Parameter& parameter : check.parameters) {
+        std::vector<float>& values = own[i].gradient.emplace_back(parameter.elements);
+        ++random.index;
+        if (own[i].samples > 0) random.normal(View::of(values));
+      }
+    }
+    counts.push_back(fmt::format("{}", fmt::join(samples, "+")));
+  }
+  step.name = fmt::format("step {}, in which the ranks have {} samples", number + 1,
+                          fmt::join(counts, ", "));
+  return step;
+}
+
+std::vector<SyncStep> plan_steps(const SyncCheckOptions& check, int world_size) {
+  const int last = world_size - 1;
+  const Shares even = [](int, int) { return 5; };
+  const Shares uneven = [](int rank, int i) { return 7 + ((rank * 4) + (i * 9)) % 11; };
+  std::vector<SyncStep> steps;
+  for (const int accumulation : check.accumulations) {
+    std::vector<Shares> kinds{even, even};
+    if (check.uneven_shares) kinds.push_back(uneven);
+    const Shares& rest = check.uneven_shares ? uneven : even;
+    if (check.empty_shares && world_size > 1) {
+      kinds.emplace_back([=](int rank, int i) { return rank == last ? 0 : rest(rank, i); });
+      kinds.emplace_back([=](int rank, int i) { return rank == 0 ? 0 : rest(rank, i); });
+    }
+    if (check.empty_shares && accumulation > 1)
+      kinds.emplace_back([=](int rank, int i) { return (rank + i) % 2 == 0 ? 0 : rest(rank, i); });
+    if (check.empty_shares)
+      kinds.emplace_back([=](int rank, int i) { return rank == last && i == 0 ? 1 : 0; });
+    for (const Shares& shares : kinds)
+      steps.push_back(make_step(check, world_size, accumulation, shares, steps.size()));
+  }
+  return steps;
+}
+
+void check_shape(const SyncCheckOptions& check, const Gradient& result) {
+  if (result.size() != check.parameters.size())
+    detail::bad_argument("the sync returned {} parameters, not {}", result.size(),
+                         check.parameters.size());
+  for (std::size_t i = 0; i < result.size(); ++i) {
+    const auto& [name, elements] = check.parameters[i];
+    if (std::ssize(result[i]) != elements)
+      detail::bad_argument("the sync returned {} elements of \"{}\", not {}", result[i].size(),
+                           name, elements);
+  }
+}
+
+/// Every rank's, on rank 0.
+std::vector<Gradient> gather_results(const Group& world, const Gradient& own) {
+  std::vector<Gradient> all(world.size(), own);
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    std::vector<Buffer> parts;
+    parts.reserve(all.size());
+    for (Gradient& result : all) parts.emplace_back(result[i]);
+    world.gather(own[i], parts, 0);
+  }
+  return all;
+}
+
+/// How many calls a rank made in each step that it finished.
+std::vector<int> calls_by_step(const std::string& err) {
+  std::vector<int> calls;
+  for (std::size_t at = 0; (at = err.find(mark, at)) != std::string::npos;) {
+    at += mark.size();
+    calls.push_back(std::stoi(err.substr(at)));
+  }
+  return calls;
+}
+
+/// A rank that skips a call gets ahead by a step, and the job fails only later.
+std::string describe_failure(const std::vector<std::string>& errs,
+                             const std::vector<SyncStep>& steps, const std::string& report) {
+  std::vector<std::vector<int>> calls;
+  std::ranges::transform(errs, std::back_inserter(calls), calls_by_step);
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    std::vector<int> silent;
+    for (std::size_t rank = 0; rank < calls.size(); ++rank) {
+      if (step >= calls[rank].size())
+        return fmt::format("{}, the job failed:\n{}", steps[step].name, report);
+      if (calls[rank][step] == 0 && calls[rank][0] > 0) silent.push_back(static_cast<int>(rank));
+    }
+    if (!silent.empty()) {
+      return fmt::format(
+          "{}, {} made no call.\nLikely reason: an early return. A rank must make every "
+          "collective, whatever its share. The job failed later:\n{}",
+          steps[step].name, detail::name_ranks(silent), report);
+    }
+  }
+  return "after the last step, the job failed:\n" + report;
+}
+
+}  // namespace
+}  // namespace lockstep::testing
+
+namespace lockstep::detail {
+
+using namespace lockstep::testing;
+
+void validate_sync_check(const SyncCheckOptions& check) {
+  const auto all_positive = [](const std::vector<int>& counts) {
+    return !counts.empty() && std::ranges::min(counts) > 0;
+  };
+  if (!all_positive(check.world_sizes) || !all_positive(check.accumulations) ||
+      check.parameters.empty() || std::ranges::any_of(check.parameters, [](const auto& parameter) {
+        return parameter.elements < 1;
+      })) {
+    bad_argument("check_sync needs parameters, world sizes and accumulations, each of at least 1");
+  }
+}
+
+void take_sync_steps(Group& world, const SyncFunction& sync, const SyncCheckOptions& check) {
+  std::vector<SyncStep> steps = plan_steps(check, world.size());
+  // Nothing of the check's own comes between the steps, where it would hide a missing wait.
+  std::vector<Gradient> results;
+  for (const SyncStep& step : steps) {
+    const std::int64_t calls_before = calls_so_far(world);
+    check_shape(check, results.emplace_back(sync(world, step.by_rank[world.rank()])));
+    std::cerr << fmt::format("\n{}{}\n", mark, calls_so_far(world) - calls_before);
+  }
+  for (std::size_t i = 0; i < steps.size(); ++i)
+    steps[i].results = gather_results(world, results[i]);
+  if (const std::optional<std::string> verdict =
+          world.rank() == 0 ? judge(check, steps) : std::nullopt)
+    throw Error(ErrorKind::mismatch, std::string(mark) + *verdict, {0});
+}
+
+std::string explain_sync_failure(const SyncCheckOptions& check, const std::string& report,
+                                 const std::vector<std::string>& errs) {
+  const int world_size = static_cast<int>(errs.size());
+  return fmt::format("At world size {}, {}", world_size,
+                     report.starts_with(mark)
+                         ? report.substr(mark.size())
+                         : describe_failure(errs, plan_steps(check, world_size), report));
+}
+
+}  // namespace lockstep::detail

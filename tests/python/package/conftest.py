@@ -1,0 +1,57 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+import lockstep
+
+LOCKSTEP_RUN = Path(lockstep.__file__).parent / "bin/lockstep-run"
+LAUNCHERS = {
+    "python": lambda n: [sys.executable],
+    "lockstep-run": lambda n: [LOCKSTEP_RUN, "-n", str(n), sys.executable],
+    "torchrun": lambda n: [
+        *(sys.executable, "-m", "torch.distributed.run", "--standalone"),
+        *("--local-addr", "127.0.0.1", "--nproc-per-node", str(n)),
+    ],
+}
+
+
+class Started(subprocess.Popen):
+    def finish(self):
+        """The exit status, and all that was printed."""
+        output = self.communicate(timeout=120)[0]
+        return self.returncode, output
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a script, which is a path or a text, in a process group of its own."""
+    started = []
+
+    def start_script(script, *arguments, launcher="lockstep-run", ranks=2, **environment):
+        if isinstance(script, str):
+            text, script = script, tmp_path / "script.py"
+            script.write_text(textwrap.dedent(text).removeprefix("\n"))
+        started.append(
+            Started(
+                [*LAUNCHERS[launcher](ranks), script, *arguments],
+                cwd=tmp_path,
+                env={**os.environ, "GLOO_SOCKET_IFNAME": "lo", **environment},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+                start_new_session=True,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        )
+        return started[-1]
+
+    yield start_script
+    for process in started:
+        if process.returncode is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()

@@ -1,0 +1,115 @@
+"""Each check passes what is right, and explains each mistake that is planted in it."""
+
+import contextlib
+import re
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from torch import nn
+
+import lockstep
+from lockstep.testing import check_step, check_sync
+
+
+def sync(world, own, mistake=None):
+    samples = np.array(sum(batch.samples for batch in own))
+    if mistake == "early return" and samples == 0:
+        return own[0].gradient
+    weights = [1 if mistake == "mean of means" else batch.samples for batch in own]
+    total = np.array(sum(weights))
+    world.all_reduce(total)
+    sums = [sum(w * g for w, g in zip(weights, gradients, strict=True)) for gradients in zip(*(b.gradient for b in own), strict=True)]
+    for values in sums:
+        world.all_reduce(values)
+    return [values / total for values in sums]
+
+
+def test_a_right_sync_passes():
+    check_sync(sync)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "report"),
+    [
+        ("mean of means", r'(?s)At world size 3, step 3.*"0.weight" is the first wrong.*mean of'),
+        ("early return", r"(?s)rank 2 made no call.*an early return"),
+    ],
+)
+def test_a_wrong_sync_gets_the_reason(mistake, report):
+    with pytest.raises(AssertionError, match=report):
+        check_sync(partial(sync, mistake=mistake))
+
+
+def test_a_check_that_could_prove_nothing_is_refused():
+    with pytest.raises(lockstep.Error, match="at least 1"):
+        check_sync(sync, world_sizes=[])
+    with pytest.raises(lockstep.Error, match=r"at least \d+ rows"):
+        check_step(make_step, X[:5], Y[:5])
+
+
+X, Y = torch.randn(64, 5, generator=torch.Generator().manual_seed(0)), torch.arange(64) % 3
+
+
+def make_step(mistake=None):
+    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3)))
+    optimizer = torch.optim.AdamW(model.parameters())
+    size = dist.get_world_size()
+    clips = mistake in (None, "clip first")
+
+    def step(batches):
+        samples = torch.tensor(sum(len(y) for _, y in batches))
+        if mistake == "skip empty" and samples == 0:
+            return
+        dist.all_reduce(samples)
+        for i, (x, y) in enumerate(batches, 1):
+            syncs = i == len(batches) and mistake not in ("no_sync", "clip first")
+            with contextlib.nullcontext() if syncs else model.no_sync():
+                scores = (model.module if mistake == "bypass" else model)(x)
+                loss = nn.functional.cross_entropy(scores, y, reduction="sum") / samples
+                if mistake == "mean of means":
+                    loss = nn.functional.cross_entropy(scores, y) / len(batches) / size
+                (loss * {"missing": size * size, "doubled": 1}.get(mistake, size)).backward()
+        if clips:
+            nn.utils.clip_grad_norm_(model.parameters(), 0.05)
+        if mistake == "clip first":
+            for parameter in model.parameters():
+                dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
+        optimizer.step()
+
+    return model, step
+
+
+def test_a_right_step_passes():
+    check_step(make_step, X, Y)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "reason"),
+    [
+        ("bypass", "bypasses DistributedDataParallel"),
+        ("no_sync", "no_sync is left on"),
+        ("mean of means", "a mean of means"),
+        ("missing", "a missing division by the world size"),
+        ("doubled", "a doubled division by the world size"),
+        ("clip first", "clipped before the sum"),
+        ("skip empty", "A rank with no samples must still make every collective"),
+    ],
+)
+def test_a_wrong_step_gets_the_reason(mistake, reason):
+    with pytest.raises(AssertionError, match=reason):
+        check_step(partial(make_step, mistake), X, Y, world_sizes=[2])
+
+
+def test_the_manuals_samples_run(start, tmp_path):
+    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
+    samples = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.S))
+    assert list(samples) == ["ddp.py", "sum.py", "test_training.py"]
+    assert start(samples["ddp.py"]).finish()[0] == 0
+    assert start(samples["sum.py"], launcher="python").finish() == (0, "[6. 6.]\n" * 4)
+    (tmp_path / "test_training.py").write_text(samples["test_training.py"])
+    status, output = start("import pytest; exit(pytest.main(['-q']))", launcher="python").finish()
+    assert status == 0 and "4 passed" in output, output
