@@ -26,9 +26,11 @@ def side_by_side(
     trainer = (setup.build / "bin/trainer", "--world-size", 2, "--device", "cpu", "--json")
     sides: dict[str, Callable[[], str]] = {OURS: partial(output_of, *trainer, *flags)}
     if HAS_PYTORCH:
-        peer = ("pytorch_models.py", *peer_arguments)
-        sides["PyTorch, one process on two threads"] = partial(torchrun, 1, *peer, threads=2)
-        sides["PyTorch DDP, two ranks"] = partial(torchrun, 2, *peer)
+        script = "pytorch_models.py"
+        sides["PyTorch, one process on two threads"] = partial(
+            torchrun, 1, script, *peer_arguments, threads=2
+        )
+        sides["PyTorch DDP, two ranks"] = partial(torchrun, 2, script, *peer_arguments)
     else:
         note_absent("PyTorch")
     outputs = {name: "".join(runs) for name, runs in setup.alternate(sides).items()}

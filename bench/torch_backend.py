@@ -28,5 +28,12 @@ def compare(setup: Setup) -> None:
     heading("DDP, samples/s", "lockstep", "gloo", "ratio")
     for ranks in (2, 4):
         outputs = on_both(setup, ranks, "pytorch_training.py", str(setup.data), "256,128", 256, 3)
-        ours, theirs = (figures_in("".join(runs), "samples_per_second") for runs in outputs.values())
-        row(f"{ranks} ranks", f"{median(ours):,.0f}", f"{median(theirs):,.0f}", f"{median_ratio(ours, theirs):.2f}")
+        ours, theirs = (
+            figures_in("".join(runs), "samples_per_second") for runs in outputs.values()
+        )
+        row(
+            f"{ranks} ranks",
+            f"{median(ours):,.0f}",
+            f"{median(theirs):,.0f}",
+            f"{median_ratio(ours, theirs):.2f}",
+        )

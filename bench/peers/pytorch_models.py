@@ -40,7 +40,7 @@ def attend(parts: Tensor) -> Tensor:
     return scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
 
 
-class GPT(nn.Module):  # type: ignore[misc]
+class GPT(nn.Module):
     def __init__(self, vocabulary: int) -> None:
         super().__init__()
         self.tokens, self.positions = nn.Embedding(vocabulary, WIDTH), nn.Embedding(CONTEXT, WIDTH)
@@ -50,7 +50,9 @@ class GPT(nn.Module):  # type: ignore[misc]
                 [
                     nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH)),
                     nn.Linear(WIDTH, WIDTH),
-                    nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU("tanh")),
+                    nn.Sequential(
+                        nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU("tanh")
+                    ),
                     nn.Linear(4 * WIDTH, WIDTH),
                 ]
             )
@@ -68,7 +70,7 @@ class GPT(nn.Module):  # type: ignore[misc]
         return nn.functional.linear(self.norm(x), self.tokens.weight)
 
 
-class Pretrained(nn.Module):  # type: ignore[misc]
+class Pretrained(nn.Module):
     def __init__(self, model: nn.Module) -> None:
         super().__init__()
         self.model = model
@@ -120,7 +122,9 @@ def text_task(args: argparse.Namespace, device: torch.device) -> Task:
     train, test = tokens.to(device).tensor_split([len(tokens) * 9 // 10])
     windows, test = train.unfold(0, CONTEXT + 1, 1), test.unfold(0, CONTEXT + 1, CONTEXT)
     batch_size = 4 if args.init else 12
-    return Task(network, windows[:, :-1], windows[:, 1:], batch_size, optimizer, rate_at, True, test)
+    return Task(
+        network, windows[:, :-1], windows[:, 1:], batch_size, optimizer, rate_at, True, test
+    )
 
 
 def loss_of(network: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:

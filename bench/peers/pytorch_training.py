@@ -85,7 +85,9 @@ def join_job(wants_gpu: bool, on_lockstep: bool = False) -> torch.device:
     device = choose_gpu() if on_gpu else torch.device("cpu")
     if on_lockstep:
         importlib.import_module("lockstep.torch")
-    torch.distributed.init_process_group("lockstep" if on_lockstep else "nccl" if on_gpu else "gloo")
+    torch.distributed.init_process_group(
+        "lockstep" if on_lockstep else "nccl" if on_gpu else "gloo"
+    )
     return device
 
 

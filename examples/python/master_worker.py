@@ -16,7 +16,9 @@ value = torch.full((1,), rank)
 
 if rank == 0:
     # The mistake: a list that names one tensor three times. Gloo leaves [2, 2, 2] in it.
-    slots = [value.clone()] * size if "--mistake" in sys.argv else [value.clone() for _ in range(size)]
+    slots = (
+        [value.clone()] * size if "--mistake" in sys.argv else [value.clone() for _ in range(size)]
+    )
     dist.gather(value, slots, dst=0)
     value = torch.stack(slots).sum(0)
 else:

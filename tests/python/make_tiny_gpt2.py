@@ -23,7 +23,9 @@ torch.manual_seed(0)
 sizes = {"n_positions": 64, "n_embd": 16, "n_layer": 2, "n_head": 2}
 config = GPT2Config(vocab_size=pairs.get_vocab_size(), bos_token_id=0, eos_token_id=0, **sizes)
 config.save_pretrained(folder)
-weights = {name: x + 0.4 * torch.randn_like(x) for name, x in GPT2Model(config).state_dict().items()}
+weights = {
+    name: x + 0.4 * torch.randn_like(x) for name, x in GPT2Model(config).state_dict().items()
+}
 masks = {f"h.{i}.attn.bias": torch.ones(1, 1, 64, 64).tril() for i in range(2)}
 save_file(weights | masks, folder / "model.safetensors", {"format": "pt"})
 

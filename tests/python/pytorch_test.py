@@ -110,7 +110,8 @@ class PyTorch(WithFolder):
         save_file(model.state_dict(), self.folder / "start.safetensors")
         result = train(
             f"--init {self.folder}/start.safetensors --data {self.arrays(x.numpy(), y.numpy())} "
-            f"--optimizer sgd --schedule constant --batch-size 40 --epochs 20 --out {self.folder}/run"
+            f"--optimizer sgd --schedule constant --batch-size 40 --epochs 20 "
+            f"--out {self.folder}/run"
         )
         optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
         for _ in range(20):

@@ -27,7 +27,13 @@ def be_a_rank(task: bytes) -> dict[str, Any]:
             is_skip = type(error).__name__ == "Skipped"
             return {
                 "error": job.fail(error),
-                "traceback": "".join(traceback.format_exception(type(error), error, error.__traceback__.tb_next if error.__traceback__ else None)),
+                "traceback": "".join(
+                    traceback.format_exception(
+                        type(error),
+                        error,
+                        error.__traceback__.tb_next if error.__traceback__ else None,
+                    )
+                ),
                 "skip": str(error) or "skipped on a rank" if is_skip else None,
             }
     return {"result": result}

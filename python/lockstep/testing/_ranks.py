@@ -80,7 +80,9 @@ def run_job(
     """
     for fault in faults:
         if not 0 <= fault.rank < world_size or fault.call < 1:
-            raise Error(f"{fault} cannot come in a job of {world_size} ranks, whose calls count from 1")
+            raise Error(
+                f"{fault} cannot come in a job of {world_size} ranks, whose calls count from 1"
+            )
     deadline *= float(os.getenv("LOCKSTEP_TEST_PATIENCE") or 1)
     with tempfile.TemporaryDirectory(prefix="lockstep-") as name:
         folder = Path(name)
@@ -91,7 +93,9 @@ def run_job(
     if status is None:
         failure = Error(f"the job missed its deadline of {deadline:g} s", "stopped")
     elif status != 0 and failure is None:
-        failure = Error(log.removeprefix("lockstep-run: ").strip(), "input" if status == 2 else "exited")
+        failure = Error(
+            log.removeprefix("lockstep-run: ").strip(), "input" if status == 2 else "exited"
+        )
     return JobOutcome(failure, log, outcomes)
 
 
@@ -140,7 +144,9 @@ def describe_failure(outcome: JobOutcome, failure: Error) -> str:
     guilty = [outcome.ranks[rank] for rank in failure.ranks]
     if failure.kind != "exception":
         # A rank that died before it joined has said why only on its standard error.
-        return "\n".join([str(failure), *(rank.err for rank in outcome.ranks[:1] if not rank.error)]).strip()
+        return "\n".join(
+            [str(failure), *(rank.err for rank in outcome.ranks[:1] if not rank.error)]
+        ).strip()
     return "\n\n".join([str(failure), *(rank.traceback for rank in guilty)])
 
 
@@ -164,7 +170,9 @@ def _pickle_with_its_module(value: object, function: object) -> bytes:
         return pickle.dumps((sys.path, imports, task.getvalue()))
 
 
-def _launch(world_size: int, folder: Path, deadline: float, heartbeat_limit: float) -> tuple[int | None, str]:
+def _launch(
+    world_size: int, folder: Path, deadline: float, heartbeat_limit: float
+) -> tuple[int | None, str]:
     """The launcher's exit status, or None after the deadline, and what it printed."""
     command = [str(_programs.FOLDER / "lockstep-run"), "-n", str(world_size), sys.executable]
     command += ["-P", str(Path(__file__).with_name("_rank_side.py")), str(folder)]

@@ -60,12 +60,17 @@ def check_step(
     order = sorted(batches, key=lambda rows: (rows.start, rows.stop))
     alone = run(1, [[[rows]] for rows in order])
     if alone.failure:
-        raise AssertionError(f"The step fails in one process: {describe_failure(alone, alone.failure)}")
+        raise AssertionError(
+            f"The step fails in one process: {describe_failure(alone, alone.failure)}"
+        )
     reference = dict(zip(order, alone.ranks[0].result, strict=True))
 
     for world_size, plan in plans.items():
         # A job that fails in an empty share would hide what the steps before it have shown.
-        for steps in ([s for s in plan if all(map(all, s))], [s for s in plan if not all(map(all, s))]):
+        for steps in (
+            [s for s in plan if all(map(all, s))],
+            [s for s in plan if not all(map(all, s))],
+        ):
             outcome = run(world_size, [_cut(shares) for shares in steps]) if steps else None
             if outcome and (finding := _find_fault(outcome, steps, reference, tolerance)):
                 raise AssertionError(f"At world size {world_size}, {finding}")
@@ -81,7 +86,9 @@ def _plan(world_size: int, accumulations: Sequence[int], uneven: bool, empty: bo
     if uneven:
         kinds.append(unequal)
     if empty and world_size > 1:
-        kinds.append(lambda rank, i: 0 if rank == world_size - 1 else unequal(rank, i) if uneven else 4)
+        kinds.append(
+            lambda rank, i: 0 if rank == world_size - 1 else unequal(rank, i) if uneven else 4
+        )
     return [
         [[kind(rank, i) for i in range(count)] for rank in range(world_size)]
         for kind in kinds
@@ -91,7 +98,9 @@ def _plan(world_size: int, accumulations: Sequence[int], uneven: bool, empty: bo
 
 def _cut(shares: Shares) -> list[list[range]]:
     """The rows of each rank's micro-batches."""
-    rows = (range(*ends) for ends in pairwise(accumulate((n for own in shares for n in own), initial=0)))
+    rows = (
+        range(*ends) for ends in pairwise(accumulate((n for own in shares for n in own), initial=0))
+    )
     return [[next(rows) for _ in own] for own in shares]
 
 
@@ -113,6 +122,8 @@ def _find_fault(
         pieces = [rows for own in _cut(shares) for rows in own]
         whole = reference[range(pieces[-1].stop)]
         parts = [reference[rows] for rows in pieces if rows]
-        if finding := judge(shares, [rank.result[i] for rank in outcome.ranks], whole, parts, tolerance):
+        if finding := judge(
+            shares, [rank.result[i] for rank in outcome.ranks], whole, parts, tolerance
+        ):
             return f"{_name(shares)}, {finding}"
     return None

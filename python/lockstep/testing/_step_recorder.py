@@ -15,8 +15,14 @@ from lockstep.testing._step_diagnosis import Arrays, Observation
 
 def _arrays(tensors: dict[str, Any], like: dict[str, torch.Tensor]) -> Arrays:
     """Flat, and with zeros for a tensor that is missing."""
-    found = {name: torch.zeros_like(p) if tensors.get(name) is None else tensors[name] for name, p in like.items()}
-    return {name: t.detach().to_dense().cpu().double().numpy().ravel().copy() for name, t in found.items()}
+    found = {
+        name: torch.zeros_like(p) if tensors.get(name) is None else tensors[name]
+        for name, p in like.items()
+    }
+    return {
+        name: t.detach().to_dense().cpu().double().numpy().ravel().copy()
+        for name, t in found.items()
+    }
 
 
 class _Recorder:
@@ -44,7 +50,9 @@ class _Recorder:
 
     def note_gradient(self, *_: object) -> None:
         if self.used is None:
-            self.used = _arrays({name: p.grad for name, p in self.parameters.items()}, self.parameters)
+            self.used = _arrays(
+                {name: p.grad for name, p in self.parameters.items()}, self.parameters
+            )
 
     def record(self, step: Callable[[], object]) -> Observation:
         """Every step starts from the same weights, so that any two can be compared."""

@@ -17,7 +17,9 @@ class MicroBatch:
     """What one backward pass leaves on a rank."""
 
     samples: int
-    gradient: list[NDArray[np.float32]]  # For each parameter, the mean over those samples, or zeros.
+    gradient: list[
+        NDArray[np.float32]
+    ]  # For each parameter, the mean over those samples, or zeros.
 
 
 Sync = Callable[[_core.Group, list[MicroBatch]], Sequence[ArrayLike]]
@@ -57,7 +59,9 @@ def check_sync(
     @functools.wraps(getattr(sync, "func", sync))
     def take_steps(world: _core.Group) -> None:
         def on_lists(own: list[tuple[int, list[list[float]]]]) -> list[Any]:
-            batches = [MicroBatch(n, [np.array(g, np.float32) for g in gradient]) for n, gradient in own]
+            batches = [
+                MicroBatch(n, [np.array(g, np.float32) for g in gradient]) for n, gradient in own
+            ]
             return [np.asarray(values).ravel().tolist() for values in sync(world, batches)]
 
         _core.take_sync_steps(world, on_lists, options)

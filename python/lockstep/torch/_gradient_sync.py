@@ -23,7 +23,9 @@ class GradientSync:
     ) -> None:
         self._parameters = [p for p in model.parameters() if p.requires_grad]
         for name, parameter in model.named_parameters():
-            if parameter.requires_grad and (parameter.dtype != torch.float32 or not parameter.is_cpu):
+            if parameter.requires_grad and (
+                parameter.dtype != torch.float32 or not parameter.is_cpu
+            ):
                 raise Error(
                     f"GradientSync takes float32 on the CPU, but {name} is {parameter.dtype} on "
                     f"{parameter.device}"
@@ -48,7 +50,9 @@ class GradientSync:
         """
         samples = len(batch[0]) if batch else 0
         if samples == 0 or any(len(tensor) != samples for tensor in batch):
-            raise Error(f"a batch needs tensors of one length above 0, not {[len(t) for t in batch]}")
+            raise Error(
+                f"a batch needs tensors of one length above 0, not {[len(t) for t in batch]}"
+            )
         seeds = torch.randint(2**62, (self._micro_batches,), generator=self._seeds).tolist()
 
         def compute(piece: int, out: Any) -> None:
@@ -59,7 +63,9 @@ class GradientSync:
             # So that dropout depends on the piece, and not on the rank that has it.
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seeds[piece])
-                loss = mean_loss(*(tensor[begin:end] for tensor in batch)) * ((end - begin) / samples)
+                loss = mean_loss(*(tensor[begin:end] for tensor in batch)) * (
+                    (end - begin) / samples
+                )
                 found = torch.autograd.grad(loss, self._parameters, allow_unused=True)
             loss_out.copy_(loss.detach())
             for i, gradient in enumerate(found):
@@ -70,7 +76,9 @@ class GradientSync:
         total = torch.empty(sum(self._lengths), dtype=torch.float32)
         self._sync.sum(compute, total.numpy())
         *gradients, loss, used = total.split(self._lengths)
-        for parameter, gradient, is_used in zip(self._parameters, gradients, used.tolist(), strict=True):
+        for parameter, gradient, is_used in zip(
+            self._parameters, gradients, used.tolist(), strict=True
+        ):
             parameter.grad = gradient.view_as(parameter) if is_used else None
         return float(loss)
 

@@ -42,11 +42,13 @@ class Message:
         sent_tag = int(packed[-_TAG_BYTES:].clone().view(torch.int64))
         if sent_tag != self.tag:
             raise Error(
-                f"the next message from rank {self.peer} has the tag {sent_tag}, and not {self.tag}. "
+                f"the next message from rank {self.peer} has the tag {sent_tag}, not {self.tag}. "
                 "Receive messages in the order in which they are sent",
                 "mismatch",
             )
-        self.tensor.detach().copy_(packed[:-_TAG_BYTES].view(self.tensor.dtype).view_as(self.tensor))
+        self.tensor.detach().copy_(
+            packed[:-_TAG_BYTES].view(self.tensor.dtype).view_as(self.tensor)
+        )
 
 
 class Messages:

@@ -121,7 +121,9 @@ class ProcessGroup(dist.ProcessGroup):
         method = self.group.all_gather if _are_even(parts) else self.group.all_gatherv
         return call.run(method, call.reads(_only(inputs)), call.writes_all(parts))
 
-    def allgather_coalesced(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Call:
+    def allgather_coalesced(
+        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
+    ) -> Call:
         call = self._begin([part for of_member in outputs for part in of_member], opts)
         for own, *parts in zip(inputs, *outputs, strict=True):
             call.run(self.group.all_gather, call.reads(own), call.writes_all(parts))
@@ -130,13 +132,17 @@ class ProcessGroup(dist.ProcessGroup):
     def all_gather_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Call:
         return self.all_gather_single_coalesced([output], [own], opts)
 
-    def all_gather_single_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Call:
+    def all_gather_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Call:
         call = self._begin(outputs, opts)
         for output, own in zip(outputs, inputs, strict=True):
             call.run(self.group.all_gather, call.reads(own), call.writes(output, flat=True))
         return call
 
-    def reduce_scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Call:
+    def reduce_scatter(
+        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
+    ) -> Call:
         call = self._begin(outputs, opts)
         self._reduce_scatter(call, _only(outputs), _only(inputs), _op_in(opts))
         return call
@@ -144,11 +150,15 @@ class ProcessGroup(dist.ProcessGroup):
     def reduce_scatter_single(self, output: Tensor, whole: Tensor, opts: Any = None) -> Call:
         return self.reduce_scatter_single_coalesced([output], [whole], opts)
 
-    def reduce_scatter_single_coalesced(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Call:
+    def reduce_scatter_single_coalesced(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
+    ) -> Call:
         call, size = self._begin(outputs, opts), self.group.size
         for output, whole in zip(outputs, inputs, strict=True):
             if whole.numel() != size * output.numel():
-                raise Error(f"an input of {whole.numel()} elements is not {size} outputs of {output.numel()}")
+                raise Error(
+                    f"{whole.numel()} input elements are not {size} outputs of {output.numel()}"
+                )
             parts = whole.detach().reshape(size, *output.shape).unbind()
             self._reduce_scatter(call, output, list(parts), _op_in(opts))
         return call
@@ -169,12 +179,21 @@ class ProcessGroup(dist.ProcessGroup):
         return call.run(self.group.all_to_allv, call.reads_all(inputs), call.writes_all(outputs))
 
     def all_to_all_single(
-        self, output: Tensor, whole: Tensor, output_rows: list[int], input_rows: list[int], opts: Any = None
+        self,
+        output: Tensor,
+        whole: Tensor,
+        output_rows: list[int],
+        input_rows: list[int],
+        opts: Any = None,
     ) -> Call:
         def cut(tensor: Tensor, rows: list[int]) -> list[Tensor]:
             if not rows and len(tensor) % self.group.size != 0:
-                raise Error(f"{len(tensor)} rows do not divide among {self.group.size} ranks; give split sizes")
-            return list(tensor.detach().split(rows or [len(tensor) // self.group.size] * self.group.size))
+                raise Error(
+                    f"{len(tensor)} rows do not divide by {self.group.size} ranks; give the splits"
+                )
+            return list(
+                tensor.detach().split(rows or [len(tensor) // self.group.size] * self.group.size)
+            )
 
         call = self._begin([output], opts)
         lent = call.reads_all(cut(whole, input_rows)), call.writes_all(cut(output, output_rows))
@@ -209,7 +228,11 @@ class ProcessGroup(dist.ProcessGroup):
 
     def abort(self) -> None:
         if job := Job.current():
-            job.fail(Error(f"rank {job.world.rank} aborted its process group", "stopped", [job.world.rank]))
+            job.fail(
+                Error(
+                    f"rank {job.world.rank} aborted its process group", "stopped", [job.world.rank]
+                )
+            )
         self.shutdown()
 
     def getBackendName(self) -> str:

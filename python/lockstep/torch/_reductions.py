@@ -50,12 +50,16 @@ def reduce_by_gathering(group: Group, tensor: torch.Tensor, op: Any) -> torch.Te
     return total / group.size if op.op == ReduceOp.AVG else total
 
 
-def _gather(group: Group, own: torch.Tensor, lengths: list[int] | None = None) -> list[torch.Tensor]:
+def _gather(
+    group: Group, own: torch.Tensor, lengths: list[int] | None = None
+) -> list[torch.Tensor]:
     """`lengths` are of each member's first axis, if those differ."""
     shapes = [(n, *own.shape[1:]) for n in lengths] if lengths else [own.shape] * group.size
     parts = [own.new_empty(shape) for shape in shapes]
     call = Call([])
-    call.run(group.all_gatherv if lengths else group.all_gather, call.reads(own), call.writes_all(parts))
+    call.run(
+        group.all_gatherv if lengths else group.all_gather, call.reads(own), call.writes_all(parts)
+    )
     return parts
 
 

@@ -41,9 +41,13 @@ def collectives_in_every_dtype_and_layout(rank, size):
     assert whole[rank] == size
     dist.all_gather(parts := [torch.empty(n) for n in range(size)], torch.ones(rank))
     assert torch.cat(parts).tolist() == [1, 1, 1]
-    dist.all_to_all(parts := list(torch.empty(size, 1)), list(torch.arange(3.0).view(size, 1) + rank))
+    dist.all_to_all(
+        parts := list(torch.empty(size, 1)), list(torch.arange(3.0).view(size, 1) + rank)
+    )
     assert torch.cat(parts).tolist() == [rank, rank + 1, rank + 2]
-    dist.all_to_all_single(out := torch.empty(size * rank), torch.full((3,), float(rank)), [rank] * size, [0, 1, 2])
+    dist.all_to_all_single(
+        out := torch.empty(size * rank), torch.full((3,), float(rank)), [rank] * size, [0, 1, 2]
+    )
     assert out.tolist() == [r for r in range(size) for _ in range(rank)]
     dist.all_gather_object(objects := [None] * size, {"rank": rank})
     assert objects == [{"rank": r} for r in range(size)]
@@ -55,7 +59,10 @@ def messages_in_any_order(rank, size):
     after, before = (rank + 1) % size, (rank - 1) % size
     for tag in (0, 7):
         for order in (1, -1):
-            sent, got = torch.full((1 << 20,), rank), torch.empty(1 << 20, 2, dtype=torch.long)[:, 0]
+            sent, got = (
+                torch.full((1 << 20,), rank),
+                torch.empty(1 << 20, 2, dtype=torch.long)[:, 0],
+            )
             calls = [(dist.isend, sent, after), (dist.irecv, got, before)][::order]
             for work in [call(tensor, peer, tag=tag) for call, tensor, peer in calls]:
                 work.wait()
@@ -70,7 +77,7 @@ def messages_in_any_order(rank, size):
     if rank == 0:
         dist.send(torch.ones(1), 1, tag=1)
     elif rank == 1:
-        with pytest.raises(lockstep.Error, match="has the tag 1, and not 2"):
+        with pytest.raises(lockstep.Error, match="has the tag 1, not 2"):
             dist.recv(torch.ones(1), 0, tag=2)
 
 
@@ -124,7 +131,9 @@ def wrappers_train_as_one_process_does(rank, size):
     torch.testing.assert_close(outputs(halved, own), alone, atol=1e-2, rtol=0)
     torch.testing.assert_close(outputs(fully_shard(fresh(), mesh=mesh), own), alone)
     plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
-    torch.testing.assert_close(outputs(parallel.parallelize_module(fresh(), mesh, plan), slice(None)) + 0, alone)
+    torch.testing.assert_close(
+        outputs(parallel.parallelize_module(fresh(), mesh, plan), slice(None)) + 0, alone
+    )
 
 
 @pytest.mark.parametrize("backend", ["shm", "gloo"])
@@ -155,7 +164,9 @@ def test_gradient_sync_has_the_gradient_of_the_whole_batch():
         loss = sync.backward(lambda rows: model.used(rows).square().mean(), x)
         expected = model.used(x).square().mean()
         assert loss == pytest.approx(expected.item())
-        torch.testing.assert_close(model.used.weight.grad, torch.autograd.grad(expected, model.used.weight)[0])
+        torch.testing.assert_close(
+            model.used.weight.grad, torch.autograd.grad(expected, model.used.weight)[0]
+        )
         assert model.unused.weight.grad is None
         with pytest.raises(lockstep.Error, match="float32 on the CPU, but weight is torch.float64"):
             lockstep.torch.GradientSync(nn.Linear(1, 1).double())

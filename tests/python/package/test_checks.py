@@ -22,7 +22,10 @@ def sync(world, own, mistake=None):
     weights = [1 if mistake == "mean of means" else batch.samples for batch in own]
     total = np.array(sum(weights))
     world.all_reduce(total)
-    sums = [sum(w * g for w, g in zip(weights, gradients, strict=True)) for gradients in zip(*(b.gradient for b in own), strict=True)]
+    sums = [
+        sum(w * g for w, g in zip(weights, gradients, strict=True))
+        for gradients in zip(*(b.gradient for b in own), strict=True)
+    ]
     for values in sums:
         world.all_reduce(values)
     return [values / total for values in sums]
@@ -55,7 +58,9 @@ X, Y = torch.randn(64, 5, generator=torch.Generator().manual_seed(0)), torch.ara
 
 
 def make_step(mistake=None):
-    model = nn.parallel.DistributedDataParallel(nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3)))
+    model = nn.parallel.DistributedDataParallel(
+        nn.Sequential(nn.Linear(5, 8), nn.Tanh(), nn.Linear(8, 3))
+    )
     optimizer = torch.optim.AdamW(model.parameters())
     size = dist.get_world_size()
     clips = mistake in (None, "clip first")

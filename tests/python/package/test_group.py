@@ -143,7 +143,9 @@ def test_a_failed_assertion_is_shown_with_its_rank_and_its_values():
         assert world.rank * 10 != 10
         world.barrier()
 
-    with pytest.raises(AssertionError, match=r"(?s)rank 1 raised AssertionError at test_group.py.*1 \* 10"):
+    with pytest.raises(
+        AssertionError, match=r"(?s)rank 1 raised AssertionError at test_group.py.*1 \* 10"
+    ):
         on_ranks(2, body)
 
 
@@ -151,12 +153,16 @@ def test_a_failed_assertion_is_shown_with_its_rank_and_its_values():
     ("fault", "kind"), [(Fault.kill(1, 2), "killed"), (Fault.freeze(1, 2), "unresponsive")]
 )
 def test_an_injected_fault_is_blamed_on_its_rank(fault, kind):
-    outcome = run_job(2, lambda world: [world.barrier() for _ in range(3)], faults=[fault], heartbeat_limit=3)
+    outcome = run_job(
+        2, lambda world: [world.barrier() for _ in range(3)], faults=[fault], heartbeat_limit=3
+    )
     assert (outcome.failure.kind, outcome.failure.ranks) == (kind, [1])
 
 
 def test_a_delay_is_harmless_but_a_fault_that_never_comes_fails():
-    assert on_ranks(2, lambda world: world.barrier() or world.rank, faults=[Fault.delay(0, 1, 0.1)]) == [0, 1]
+    assert on_ranks(
+        2, lambda world: world.barrier() or world.rank, faults=[Fault.delay(0, 1, 0.1)]
+    ) == [0, 1]
     with pytest.raises(AssertionError, match="never came"):
         on_ranks(2, lambda world: None, faults=[Fault.kill(0, 1)])
 
@@ -175,8 +181,12 @@ def test_a_skip_on_one_rank_skips_the_test():
 @ranks(3)
 def test_the_first_parameter_that_differs_is_named(name, world):
     assert_replicas_agree({"a": np.ones(3)})
-    with pytest.raises(AssertionError, match=rf'2 of 3 .*"{name}" is the first.*\[0, 2\] and \[1\]'):
-        assert_replicas_agree({"a": np.ones(3), "b": np.full(2, world.rank % 2), "c": np.array(world.rank)})
+    with pytest.raises(
+        AssertionError, match=rf'2 of 3 .*"{name}" is the first.*\[0, 2\] and \[1\]'
+    ):
+        assert_replicas_agree(
+            {"a": np.ones(3), "b": np.full(2, world.rank % 2), "c": np.array(world.rank)}
+        )
 
 
 def test_a_script_starts_its_own_ranks_and_needs_no_pytorch(start):

@@ -57,7 +57,9 @@ STARTS = ["lockstep-run", "torchrun", "spawn", "fork"]
 @pytest.fixture
 def run(start):
     def run_script(way, how):
-        return start(SCRIPT, way, how, launcher="python" if way in ("spawn", "fork") else way).finish()
+        return start(
+            SCRIPT, way, how, launcher="python" if way in ("spawn", "fork") else way
+        ).finish()
 
     return run_script
 
@@ -75,7 +77,9 @@ def test_a_ranks_exception_is_the_jobs_failure(run, way):
     cause = "rank 1 raised ValueError at script.py:12: no such column"
     assert status != 0
     # The other two kill rank 0 as soon as they see rank 1's end.
-    assert (f"rank 0 caught exception: {cause}" if way in ("lockstep-run", "fork") else cause) in output
+    assert (
+        f"rank 0 caught exception: {cause}" if way in ("lockstep-run", "fork") else cause
+    ) in output
 
 
 @pytest.mark.parametrize(
@@ -83,9 +87,17 @@ def test_a_ranks_exception_is_the_jobs_failure(run, way):
     [
         ("lockstep-run", "kill", r"caught killed: rank 1 \(pid .*SIGKILL"),
         ("fork", "kill", r"caught vanished: rank 1 \(pid"),
-        ("fork", "return", r"(?s)caught finished: rank 1 finished without calling all_reduce.*script.py:23"),
+        (
+            "fork",
+            "return",
+            r"(?s)caught finished: rank 1 finished without calling all_reduce.*script.py:23",
+        ),
         ("fork", "deadlock", r"(?s)caught deadlock: .*recv\(float32\[1\] from 1\) +script.py:19"),
-        ("fork", "backward", r"(?s)rank 1 caught mismatch: .*all_reduce\(float32\[2\], sum\) +script.py:22"),
+        (
+            "fork",
+            "backward",
+            r"(?s)rank 1 caught mismatch: .*all_reduce\(float32\[2\], sum\) +script.py:22",
+        ),
     ],
 )
 def test_other_failures_are_named_too(run, way, how, report):
@@ -110,12 +122,14 @@ def test_other_failures_are_named_too(run, way, how, report):
             "master_worker",
             3,
             [f"rank {r} has 3" for r in range(3)],
-            r"lockstep-run: rank 0.* master_worker.py:\d+: slots 0, 1, 2 of the output share memory",
+            r"lockstep-run: rank 0.* master_worker.py:\d+: slots 0, 1, 2 of the output share",
         ),
         ("subgroups", 4, [f"rank {r} has 8 rows, and the gradient 0.75" for r in range(4)], None),
     ],
 )
-def test_an_example_runs_and_its_mistake_is_harmless_or_named(start, name, ranks, lines, report, flags):
+def test_an_example_runs_and_its_mistake_is_harmless_or_named(
+    start, name, ranks, lines, report, flags
+):
     launcher = "lockstep-run" if ranks else "python"
     status, output = start(EXAMPLES / f"{name}.py", *flags, launcher=launcher, ranks=ranks).finish()
     if flags and report:
