@@ -146,7 +146,10 @@ Difference difference_between(const Position& a, const Position& b, const Meetin
                            "there are gatherv, all_gatherv and the other forms that end in v."};
   }
   if (a.call.root != b.call.root) return {"root", "Pass the same root on every rank."};
-  return {"reduction", "Pass the same ReduceOp on every rank."};
+  if (a.call.reduction != b.call.reduction)
+    return {"reduction", "Pass the same ReduceOp on every rank."};
+  return {"tag or process group",
+          "Calls are matched in the order issued, so issue these in one order on every rank."};
 }
 
 std::string mismatch_headline(std::string_view what, const Meeting& meeting, int world_size) {
@@ -294,14 +297,14 @@ std::optional<Failure> find_timeout(const Positions& positions) {
   if (waiters.empty()) return std::nullopt;
   const Position& waiter = positions[waiters.front()];
   const std::vector<int> late = holding_up(positions, waiters);
-  return report(
-      ErrorKind::timeout, late,
-      fmt::format(
-          "timeout: rank {} has been in {} for {:.1f} s, {}", waiters.front(), waiter.call.name,
-          waiter.waited,
-          late.empty() ? "although every member has arrived" : "waiting for " + name_ranks(late)),
-      table(positions, everyone(positions)),
-      "If that is only slow, raise --timeout. If it is stuck, a debugger will show where.");
+  return report(ErrorKind::timeout, late,
+                fmt::format("timeout: rank {} has been in {} for {:.1f} s, {}", waiters.front(),
+                            waiter.call.name, waiter.waited,
+                            late.empty() ? "although every member has arrived"
+                                         : "waiting for " + name_ranks(late)),
+                table(positions, everyone(positions)),
+                "If that is only slow, raise --timeout, or the timeout in the program. If it is "
+                "stuck, a debugger will show where.");
 }
 
 Failure blame_silent_ranks(Failure failure, const Positions& positions) {

@@ -32,7 +32,7 @@ class Backend {
   /// group of all ranks.
   virtual void collective(const Operation& operation, const Signature& signature) = 0;
 
-  /// Runs a send, a receive or both, with other ranks. The receiver compares `sign_message` of both
+  /// Runs a send, a receive or both, with other ranks. The receiver compares the signatures of both
   /// ends before it takes the data, and neither half of a send_recv may hold up the other.
   virtual void point_to_point(const Operation& operation) = 0;
 

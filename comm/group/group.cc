@@ -75,6 +75,11 @@ void detail::before_each_call(const Group& group, std::function<void()> action) 
   session_of(group).before_each_call = std::move(action);
 }
 
+Group detail::labelled(Group group, Labels labels) {
+  group.labels_ = std::make_shared<const Labels>(std::move(labels));
+  return group;
+}
+
 Group::Group(std::shared_ptr<detail::Session> session,
              std::shared_ptr<const detail::Membership> members)
     : session_(std::move(session)), members_(std::move(members)) {}
@@ -91,6 +96,7 @@ int Group::world_rank(int rank) const {
 
 void Group::prepare(Operation& operation) const {
   operation.group = members_.get();
+  operation.labels = labels_;
   if (detail::validate(operation) == Device::cuda) {
     operation.handover = std::make_shared<detail::gpu::Event>();
     operation.handover->record(detail::gpu::Stream::compute);

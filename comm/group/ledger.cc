@@ -91,17 +91,20 @@ Position Ledger::position() const {
     }
   }
   const int own = ranks[group.rank];
-  if (call_.sends()) position.meetings.push_back(message_meeting(own, ranks[call_.to], call_.in));
+  if (call_.sends())
+    position.meetings.push_back(message_meeting(own, ranks[call_.to], call_.in, sign_sent(call_)));
   if (call_.receives()) {
-    position.meetings.push_back(message_meeting(ranks[call_.from], own, call_.out));
+    position.meetings.push_back(
+        message_meeting(ranks[call_.from], own, call_.out, sign_received(call_)));
   }
   return position;
 }
 
-Meeting Ledger::message_meeting(int from, int to, const ConstBuffer& buffer) const {
+Meeting Ledger::message_meeting(int from, int to, const ConstBuffer& buffer,
+                                std::uint64_t signature) const {
   return {.lane = message_lane(from, to),
           .number = reached_.at(message_lane(from, to)),
-          .signature = sign_message(buffer),
+          .signature = signature,
           .members = {from, to},
           .is_message = true,
           .dtype = std::string(to_string(buffer.dtype())),

@@ -103,12 +103,19 @@ std::string describe(const ConstBuffer& buffer) {
 
 std::string describe(const Operation& call) {
   std::vector<std::string> arguments;
+  const auto add_label = [&](std::string_view label) {
+    if (!label.empty()) arguments.emplace_back(label);
+  };
   if (call.verb == Verb::subgroup) {
     arguments.push_back(name_group(call.group->world_ranks));
   } else if (!call.is_collective()) {
-    if (call.sends()) arguments.push_back(fmt::format("{} to {}", describe(call.in), call.to));
+    if (call.sends()) {
+      arguments.push_back(fmt::format("{} to {}", describe(call.in), call.to));
+      add_label(call.label());
+    }
     if (call.receives()) {
       arguments.push_back(fmt::format("{} from {}", describe(call.out), call.from));
+      add_label(call.received_label());
     }
   } else if (call.uneven) {
     arguments = describe_lengths(call);
@@ -118,6 +125,7 @@ std::string describe(const Operation& call) {
   }
   if (call.has_root()) arguments.push_back(fmt::format("root {}", call.root));
   if (call.reduces()) arguments.emplace_back(to_string(call.op));
+  if (call.is_collective()) add_label(call.label());
   return fmt::format("{}({})", call.name(), fmt::join(arguments, ", "));
 }
 

@@ -56,6 +56,7 @@ struct Operation {
   ReduceOp op = ReduceOp::sum;
   Place where;
   const Membership* group = nullptr;
+  std::shared_ptr<const Labels> labels;  ///< Usually null.
 
   /// Only if the buffers are on the GPU. It first marks where the compute stream has made the
   /// inputs, and then where the comm stream has made the outputs.
@@ -64,6 +65,11 @@ struct Operation {
   template <Verb... Any>
   bool is() const {
     return ((verb == Any) || ...);
+  }
+
+  std::string_view label() const { return labels ? labels->of_call : std::string_view(); }
+  std::string_view received_label() const {
+    return labels ? labels->of_received : std::string_view();
   }
 
   bool sends() const { return verb == Verb::send || verb == Verb::send_recv; }

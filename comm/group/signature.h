@@ -11,7 +11,7 @@ namespace lockstep::detail {
 /// Sixteen bytes stand for a whole call. They only detect a difference; the report comes from the
 /// calls themselves, which the coordinator then asks for.
 struct Signature {
-  /// Of the group, sequence number, operation, dtype, shape, root and reduction.
+  /// Of the group, sequence number, operation, dtype, shape, root, reduction and label.
   std::uint64_t hash = 0;
 
   /// For parts of unequal length, which only sender and receiver know. The sender adds a hash of
@@ -23,8 +23,9 @@ struct Signature {
 /// `number` counts the group's collectives, this one included.
 Signature sign_collective(const Operation& operation, std::uint64_t number);
 
-/// What the two ends of a send must agree on.
-std::uint64_t sign_message(const ConstBuffer& buffer);
+/// What the two ends of a message must agree on.
+std::uint64_t sign_sent(const Operation& operation);
+std::uint64_t sign_received(const Operation& operation);
 
 /// Whether the signatures of all members, in any order, describe one consistent call.
 bool all_agree(std::span<const Signature> signatures);

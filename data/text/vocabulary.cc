@@ -99,8 +99,10 @@ class VocabularyReader {
     add_tokens(open_json("vocab.json"), 0);
     std::istringstream lines(open("merges.txt"));
     for (std::string line; std::getline(lines, line);) {
+      line.erase(line.find_last_not_of(" \t") + 1);
       if (!line.empty() && !line.starts_with("#version")) add_merge(line);
     }
+    if (merges_ == 0) bad_input("{} has no merges", file_);
     if (const auto found = result_.tokens.find("<|endoftext|>"); found != result_.tokens.end())
       result_.added.insert(*found);
   }

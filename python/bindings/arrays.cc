@@ -77,10 +77,11 @@ Buffer Arrays::take(nb::handle array, bool is_written) {
         " as a buffer. Pass an array of numbers, such as NumPy's, in this machine's byte "
         "order; detach a tensor that requires a gradient");
   } else if (is_written) {
-    refuse_argument("the call must write to an array that is read-only");
+    refuse_argument("the call must write to an array that is read-only; make one with numpy.array");
   }
   if (!is_contiguous(held))
-    refuse_argument("an array is not contiguous; pass a copy from numpy.ascontiguousarray");
+    refuse_argument(
+        "an array is not contiguous; work on a copy from numpy.ascontiguousarray instead");
   const bool is_on_gpu = held.device_type() == nb::device::cuda::value;
   if (!is_on_gpu && held.device_type() != nb::device::cpu::value &&
       held.device_type() != nb::device::cuda_host::value)

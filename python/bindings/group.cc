@@ -140,6 +140,9 @@ auto send_recv(const Group& group, Array x, int to, Array out, int source, bool 
 }  // namespace
 
 void bind_group(nb::module_& module) {
+  module.def("labelled", [](const Group& group, std::string of_call, std::string of_received) {
+    return detail::labelled(group, {std::move(of_call), std::move(of_received)});
+  });
   const nb::call_guard<Wait> waits;
   nb::class_<InFlight>(module, "Pending")
       .def(

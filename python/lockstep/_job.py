@@ -101,6 +101,8 @@ def run(
     if _core.was_launched():
         with Job(backend=backend, timeout=timeout) as job:
             return main(job.world)
+    if Job._latest is not None:
+        raise Error("this rank has been in a job already; call lockstep.run once in a script")
     if hasattr(sys, "ps1") or sys.argv[0] in ("", "-"):
         raise Error(
             "lockstep.run needs a script that it can start again. In a notebook or at the prompt, "

@@ -157,6 +157,9 @@ TEST_F(Text, AnotherKindOfTokenizerOrADamagedOneIsRefused) {
   EXPECT_TRUE(refused("tokenizer.json", "}", "", "damaged"));
   EXPECT_TRUE(refused("vocab.json", ":1,", ":99999,", "no valid number"));
   EXPECT_TRUE(refused("merges.txt", "\n", "\nno such\n", "'no such'"));
+  const std::string merges = read_file(sample("tiny-gpt2/merges.txt"));
+  EXPECT_TRUE(refused("merges.txt", merges.c_str(), "", "has no merges"));
+  EXPECT_TRUE(Tokenizer::read(changed("merges.txt", "\n", " \n")));
   EXPECT_FALSE(Tokenizer::read(TemporaryDirectory().path()));
 }
 

@@ -49,7 +49,7 @@ class GlooBackend : public Backend {
     std::uint64_t received = 0;
     Transfers transfers(*mesh_.view(world_));
     if (operation.sends()) {
-      offered = sign_message(operation.in);
+      offered = sign_sent(operation);
       transfers.send(bytes_in(std::span(&offered, 1)), ranks[operation.to],
                      Stream::message_signature);
       transfers.send(operation.in, ranks[operation.to], Stream::message);
@@ -61,7 +61,7 @@ class GlooBackend : public Backend {
         const trace::Span span("waiting", trace::Lane::waiting);
         transfers.wait_for_receives();
       }
-      if (received != sign_message(operation.out)) throw Disagreement();
+      if (received != sign_received(operation)) throw Disagreement();
       transfers.recv(operation.out, ranks[operation.from], Stream::message);
     }
     transfers.wait();

@@ -46,8 +46,8 @@ void take_turns(const Operation& operation, gloo::Context& world,
                 const std::function<void(bool sending, int peer)>& queue) {
   const std::vector<int>& ranks = operation.group->world_ranks;
   std::array halves{
-      Half{operation.sends(), true, ranks[operation.to], sign_message(operation.in)},
-      Half{operation.receives(), false, ranks[operation.from], sign_message(operation.out)}};
+      Half{operation.sends(), true, ranks[operation.to], sign_sent(operation)},
+      Half{operation.receives(), false, ranks[operation.from], sign_received(operation)}};
 
   // One buffer for both signals, because Gloo can wait for either receive only then.
   std::array<std::uint8_t, 2> signals{};

@@ -12,11 +12,12 @@ using std::memory_order_release;
 /// One end of a message. Pieces are numbered along their channel, and an empty message has one.
 class End {
  public:
-  End(const Region& region, int from, int to, const ConstBuffer& buffer, bool used)
+  End(const Region& region, int from, int to, const ConstBuffer& buffer, std::uint64_t signature,
+      bool used)
       : region_(region),
         channel_(region.channel(from, to)),
         sender_(from),
-        signature_(sign_message(buffer)),
+        signature_(signature),
         bytes_(buffer.bytes()),
         piece_bytes_(region.send_buffer_bytes()),
         first_(channel_.pieces_read.load(memory_order_acquire)),
@@ -71,8 +72,8 @@ void pass_messages(const Operation& call, const Region& region, Waiter& waiter) 
   const int own = ranks[call.group->rank];
   const int to = ranks[call.to];
   const int from = ranks[call.from];
-  End sending(region, own, to, call.in, call.sends());
-  End receiving(region, from, own, call.out, call.receives());
+  End sending(region, own, to, call.in, sign_sent(call), call.sends());
+  End receiving(region, from, own, call.out, sign_received(call), call.receives());
   const auto done = [&] { return !receiving.has_pieces_left() && sending.is_all_read(); };
 
   while (!done()) {

@@ -11,10 +11,10 @@ from lockstep._job import Job
 
 def _hash(value: Any) -> int:
     if hasattr(value, "detach"):
-        import torch
+        from lockstep.torch._call import bytes_of
 
         about = (value.dtype, tuple(value.shape))
-        value = value.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
+        value = bytes_of(value)
     else:
         value = np.ascontiguousarray(value)
         about = (value.dtype, value.shape)

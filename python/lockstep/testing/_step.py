@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, product
 from typing import Any
 
 from lockstep._core import Group
 from lockstep._error import Error
 from lockstep.testing._ranks import JobOutcome, describe_failure, run_job
-from lockstep.testing._step_diagnosis import Observation, Shares, judge
+from lockstep.testing._step_diagnosis import SCALES, Observation, Shares, judge
 
 Setup = Callable[[], tuple[Any, Callable[[list[Any]], object]]]
 
@@ -46,7 +46,7 @@ def check_step(
 
     def run(world_size: int, steps: Sequence[Sequence[Sequence[range]]]) -> JobOutcome:
         @functools.wraps(getattr(setup, "func", setup))
-        def body(world: Group) -> list[Observation]:
+        def body(world: Group) -> list[list[Observation]]:
             from lockstep.testing._step_recorder import record_steps
 
             return record_steps(setup, data, [step[world.rank] for step in steps], _MARK)
@@ -64,6 +64,11 @@ def check_step(
             f"The step fails in one process: {describe_failure(alone, alone.failure)}"
         )
     reference = dict(zip(order, alone.ranks[0].result, strict=True))
+    if not any(values.any() for values in reference[order[0]][0].gradient.values()):
+        raise Error(
+            "check_step sees no gradient. The step must call an optimiser of torch.optim, or else "
+            "leave the gradients in place when it returns"
+        )
 
     for world_size, plan in plans.items():
         # A job that fails in an empty share would hide what the steps before it have shown.
@@ -110,7 +115,10 @@ def _name(shares: Shares) -> str:
 
 
 def _find_fault(
-    outcome: JobOutcome, steps: list[Shares], reference: dict[range, Observation], tolerance: float
+    outcome: JobOutcome,
+    steps: list[Shares],
+    reference: dict[range, list[Observation]],
+    tolerance: float,
 ) -> str | None:
     if outcome.failure:
         begun = min(rank.err.count(_MARK) for rank in outcome.ranks)
@@ -118,12 +126,11 @@ def _find_fault(
         is_empty = begun and not all(map(all, steps[begun - 1]))
         hint = "\nA rank with no samples must still make every collective." if is_empty else ""
         return f"{when}, the job failed.{hint}\n{describe_failure(outcome, outcome.failure)}"
-    for i, shares in enumerate(steps):
+    for scale, (i, shares) in product(range(len(SCALES)), enumerate(steps)):
         pieces = [rows for own in _cut(shares) for rows in own]
-        whole = reference[range(pieces[-1].stop)]
-        parts = [reference[rows] for rows in pieces if rows]
-        if finding := judge(
-            shares, [rank.result[i] for rank in outcome.ranks], whole, parts, tolerance
-        ):
+        seen = [rank.result[i][scale] for rank in outcome.ranks]
+        whole = reference[range(pieces[-1].stop)][scale]
+        parts = [reference[rows][scale] for rows in pieces if rows]
+        if finding := judge(shares, seen, whole, parts, tolerance):
             return f"{_name(shares)}, {finding}"
     return None

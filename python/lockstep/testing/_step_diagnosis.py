@@ -9,6 +9,10 @@ Array = NDArray[np.float64]
 Arrays = dict[str, Array]  # By parameter.
 Shares = list[list[int]]  # The samples in each of each rank's micro-batches.
 
+# Clipping would hide a wrong divisor, and gradients that are too small to clip would hide a clip in
+# the wrong place. So each step runs with its gradients multiplied by each of these.
+SCALES = (2.0**-12, 1.0, 2.0**8)
+
 
 @dataclass
 class Observation:
@@ -118,9 +122,8 @@ def _explain_weighting(
         return clipping
     if is_even:
         return (
-            "the micro-batches count "
-            + ", ".join(f"{x:.3g}" for x in factors)
-            + " times, and not once each"
+            f"the micro-batches count {(factors.round(3) + 0).tolist()} times, and not once each. "
+            "Perhaps zero_grad or the optimiser's step is inside the loop over them"
         )
     return (
         "a mean of means, in which a sample of a small share counts more than one of a large "

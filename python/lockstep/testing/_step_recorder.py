@@ -5,12 +5,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from lockstep.testing._step_diagnosis import Arrays, Observation
+from lockstep.testing._step_diagnosis import SCALES, Arrays, Observation
 
 
 def _arrays(tensors: dict[str, Any], like: dict[str, torch.Tensor]) -> Arrays:
@@ -33,6 +34,7 @@ class _Recorder:
         self.parameters = {name: p for name, p in module.named_parameters() if p.requires_grad}
         self.start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
         self.raw: dict[str, torch.Tensor] = {}
+        self.scale = 1.0
         self.used: Arrays | None = None
         self.syncing: list[bool] | None = [] if is_wrapped else None
         for name, parameter in self.parameters.items():
@@ -45,8 +47,9 @@ class _Recorder:
         if self.syncing is not None and torch.is_grad_enabled():
             self.syncing.append(self.model.require_backward_grad_sync)
 
-    def note_backward(self, name: str, gradient: torch.Tensor) -> None:
+    def note_backward(self, name: str, gradient: torch.Tensor) -> torch.Tensor:
         self.raw[name] = gradient + self.raw[name] if name in self.raw else gradient.clone()
+        return gradient * self.scale
 
     def note_gradient(self, *_: object) -> None:
         if self.used is None:
@@ -54,17 +57,16 @@ class _Recorder:
                 {name: p.grad for name, p in self.parameters.items()}, self.parameters
             )
 
-    def record(self, step: Callable[[], object]) -> Observation:
+    def record(self, step: Callable[[], object], scale: float) -> Observation:
         """Every step starts from the same weights, so that any two can be compared."""
         self.model.load_state_dict(self.start)
-        self.model.zero_grad()
-        self.raw, self.used = {}, None
+        self.raw, self.used, self.scale = {}, None, scale
         self.syncing = None if self.syncing is None else []
         before = _arrays(self.parameters, self.parameters)
         step()
         self.note_gradient()
         return Observation(
-            gradient=self.used or {},
+            gradient={name: values / scale for name, values in (self.used or {}).items()},
             raw=_arrays(self.raw, self.parameters),
             weights_before=before,
             weights_after=_arrays(self.parameters, self.parameters),
@@ -77,14 +79,28 @@ def record_steps(
     data: Sequence[torch.Tensor],
     steps: Sequence[Sequence[range]],
     mark: str,
-) -> list[Observation]:
+) -> list[list[Observation]]:
+    """For each step, what it does at each of SCALES."""
     dist.init_process_group("lockstep")
     torch.manual_seed(0)
     model, step = setup()
     recorder = _Recorder(model)
+
+    def cut(own: Sequence[range]) -> list[Any]:
+        return [tuple(tensor[rows.start : rows.stop].clone() for tensor in data) for rows in own]
+
+    if dist.get_world_size() == 1:
+        first, again = (recorder.record(partial(step, cut(steps[0])), SCALES[0]) for _ in range(2))
+        if any(
+            not np.allclose(again.gradient[name], first.gradient[name], equal_nan=True)
+            for name in first.gradient
+        ):
+            raise AssertionError(
+                "the same step has another gradient the second time. Call zero_grad in it, and put "
+                "any dropout in eval mode"
+            )
     observations = []
     for own in steps:
         print(mark, file=sys.stderr, flush=True)
-        batches = [tuple(tensor[rows.start : rows.stop].clone() for tensor in data) for rows in own]
-        observations.append(recorder.record(partial(step, batches)))
+        observations.append([recorder.record(partial(step, cut(own)), scale) for scale in SCALES])
     return observations

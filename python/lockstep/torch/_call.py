@@ -17,6 +17,9 @@ from lockstep._error import Error
 # To drop a Pending is to wait for it, but a script may drop its Work and go on.
 _in_flight: deque[Pending] = deque()
 
+# DDP's join() hands the Work of a count to C++, which does not keep its Python object alive.
+_latest_counts: deque["Call"] = deque(maxlen=64)
+
 
 class Call(dist.Work):
     """It becomes asynchronous only where no tensor has to be copied back afterwards.
@@ -27,6 +30,8 @@ class Call(dist.Work):
 
     def __init__(self, result: list[torch.Tensor], is_async: bool = False) -> None:
         super().__init__()
+        if is_async and len(result) == 1 and result[0].numel() == 1:
+            _latest_counts.append(self)
         self._result = result
         self._is_async = is_async
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -117,6 +122,11 @@ def _is_plain(tensor: torch.Tensor) -> bool:
 
 def _plain_copy(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+
+def bytes_of(tensor: torch.Tensor) -> Any:
+    """As a NumPy array, which any dtype can be."""
+    return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
 
 
 def forget_ended_calls() -> None:

@@ -1,5 +1,6 @@
 from collections.abc import Callable
 from typing import Any
+from zlib import crc32
 
 import torch
 import torch.distributed as dist
@@ -7,6 +8,7 @@ import torch.distributed as dist
 from lockstep import _core
 from lockstep._error import Error
 from lockstep._job import Job
+from lockstep.torch._call import bytes_of
 from lockstep.torch._process_group import ProcessGroup
 
 
@@ -21,38 +23,61 @@ class GradientSync:
     def __init__(
         self, model: torch.nn.Module, micro_batches: int = 8, *, threads: int = 1, group: Any = None
     ) -> None:
-        self._parameters = [p for p in model.parameters() if p.requires_grad]
-        for name, parameter in model.named_parameters():
-            if parameter.requires_grad and (
-                parameter.dtype != torch.float32 or not parameter.is_cpu
-            ):
+        self._model, self._micro_batches = model, micro_batches
+        self._ranks = group_of(group)
+        self._lay_out()
+        torch.set_num_threads(threads)
+        for tensor in (*model.parameters(), *model.buffers()):
+            self._ranks.broadcast(copy := tensor.detach().contiguous(), 0)
+            tensor.detach().copy_(copy)
+        self._ranks.broadcast(seed := torch.randint(2**62, ()), 0)
+        self._seeds = torch.Generator().manual_seed(int(seed))
+
+    def _trained(self) -> dict[str, torch.Tensor]:
+        return {name: p for name, p in self._model.named_parameters() if p.requires_grad}
+
+    def _lay_out(self) -> None:
+        for name, parameter in self._trained().items():
+            if parameter.dtype != torch.float32 or not parameter.is_cpu:
                 raise Error(
                     f"GradientSync takes float32 on the CPU, but {name} is {parameter.dtype} on "
                     f"{parameter.device}"
                 )
-        ranks = group_of(group)
-        torch.set_num_threads(threads)
-        for tensor in (*model.parameters(), *model.buffers()):
-            ranks.broadcast(copy := tensor.detach().contiguous(), 0)
-            tensor.detach().copy_(copy)
-        ranks.broadcast(seed := torch.randint(2**62, ()), 0)
-        self._seeds = torch.Generator().manual_seed(int(seed))
-        self._micro_batches = micro_batches
+        self._parameters = list(self._trained().values())
         # The loss follows the gradients. One more number for each parameter says if it was used.
         self._lengths = [p.numel() for p in self._parameters] + [1, len(self._parameters)]
-        self._sync = _core.GradientSync(ranks, sum(self._lengths), micro_batches)
+        self._sync = _core.GradientSync(self._ranks, sum(self._lengths), self._micro_batches)
 
-    def backward(self, mean_loss: Callable[..., torch.Tensor], *batch: torch.Tensor) -> float:
-        """Sets every parameter's `grad` for the whole batch, and returns its mean loss.
-
-        Every rank passes the same `batch`, whose tensors have a row for each sample. `mean_loss`
-        gets some of those rows, and returns the mean of their losses.
-        """
-        samples = len(batch[0]) if batch else 0
-        if samples == 0 or any(len(tensor) != samples for tensor in batch):
+    def _check(self, batch: tuple[torch.Tensor, ...]) -> None:
+        if not all(isinstance(tensor, torch.Tensor) and tensor.ndim > 0 for tensor in batch):
+            raise Error("pass each of the batch's tensors as an argument of its own")
+        lengths = [len(tensor) for tensor in batch]
+        if len(set(lengths)) != 1 or lengths[0] == 0:
+            raise Error(f"a batch needs tensors of one length above 0, not {lengths}")
+        checksums = torch.empty(self._ranks.size, len(batch), dtype=torch.int64)
+        self._ranks.all_gather(torch.tensor([crc32(bytes_of(t)) for t in batch]), checksums)
+        if (checksums != checksums[0]).any():
             raise Error(
-                f"a batch needs tensors of one length above 0, not {[len(t) for t in batch]}"
+                "the ranks have different batches, but GradientSync needs the whole batch on each. "
+                "Leave out any DistributedSampler, and shuffle with one seed on all ranks"
             )
+
+    def backward(
+        self,
+        loss_of: Callable[..., torch.Tensor],
+        *batch: torch.Tensor,
+        divisor: float | None = None,
+    ) -> float:
+        """Replaces every parameter's `grad` by that of the whole batch, and returns its loss.
+
+        Every rank passes the same `batch`, whose tensors have a row for each sample. `loss_of` gets
+        some of those rows, and returns the plain mean of their losses. With a `divisor`, such as
+        the batch's number of tokens, it returns their sum instead.
+        """
+        self._check(batch)
+        if list(map(id, self._trained().values())) != list(map(id, self._parameters)):
+            self._lay_out()  # A parameter has been frozen or set free.
+        samples = len(batch[0])
         seeds = torch.randint(2**62, (self._micro_batches,), generator=self._seeds).tolist()
 
         def compute(piece: int, out: Any) -> None:
@@ -63,9 +88,8 @@ class GradientSync:
             # So that dropout depends on the piece, and not on the rank that has it.
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(seeds[piece])
-                loss = mean_loss(*(tensor[begin:end] for tensor in batch)) * (
-                    (end - begin) / samples
-                )
+                weight = (end - begin) / samples if divisor is None else 1 / float(divisor)
+                loss = loss_of(*(tensor[begin:end] for tensor in batch)) * weight
                 found = torch.autograd.grad(loss, self._parameters, allow_unused=True)
             loss_out.copy_(loss.detach())
             for i, gradient in enumerate(found):

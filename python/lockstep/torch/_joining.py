@@ -1,8 +1,10 @@
 """From PyTorch's request for a process group to a Lockstep job, and a group of it."""
 
 import os
+from collections import Counter
 from typing import Any
 from weakref import WeakKeyDictionary
+from zlib import crc32
 
 import torch.distributed as dist
 
@@ -47,8 +49,28 @@ def _join(request: Any) -> Job:
     return Job(timeout=request.timeout.total_seconds(), _meeting=None if is_launched else meeting)
 
 
-# All groups of a job share its posted messages.
-_messages: WeakKeyDictionary[Job, Messages] = WeakKeyDictionary()
+class _Groups:
+    """What the process groups of one job share."""
+
+    def __init__(self, job: Job) -> None:
+        self.messages = Messages(job.world)
+        self._world_size = job.world.size
+        self._made: Counter[tuple[int, ...]] = Counter()
+        job._before_leaving.append(self.messages.exchange)
+
+    def next_label(self, ranks: list[int]) -> str:
+        """To Lockstep, equal lists of ranks are one group. PyTorch's may have many such."""
+        self._made[tuple(ranks)] += 1
+        if self._made[tuple(ranks)] == 1 and len(ranks) == self._world_size:
+            return ""
+        # A message's two ranks may share several groups, so the members are a part of the label.
+        members = (
+            ranks if len(ranks) <= 8 else f"{len(ranks)} ranks ({crc32(repr(ranks).encode()):x})"
+        )
+        return f"process group {self._made[tuple(ranks)]} of {members}"
+
+
+_groups: WeakKeyDictionary[Job, _Groups] = WeakKeyDictionary()
 
 
 def make_process_group(request: Any, _options: object) -> ProcessGroup:
@@ -64,8 +86,9 @@ def make_process_group(request: Any, _options: object) -> ProcessGroup:
             f"PyTorch calls this process rank {ranks[request.group_rank]} of {world_size}, but it "
             f"is in a Lockstep job already, as rank {job.world.rank} of {job.world.size}"
         )
-    if job not in _messages:
-        _messages[job] = Messages(job.world)
-        job._before_leaving.append(_messages[job].exchange)
-    _messages[job].exchange()
-    return ProcessGroup(job.world.subgroup(ranks), _messages[job], job if owns_job else None)
+    if job not in _groups:
+        _groups[job] = _Groups(job)
+    groups = _groups[job]
+    groups.messages.exchange()
+    group, label = job.world.subgroup(ranks), groups.next_label(ranks)
+    return ProcessGroup(group, label, groups.messages, job if owns_job else None)

@@ -11,44 +11,17 @@ from itertools import zip_longest
 
 import torch
 
-from lockstep._core import Group
-from lockstep._error import Error
+from lockstep._core import Group, labelled
 from lockstep.torch._call import Call
-
-_TAG_BYTES = 8
 
 
 @dataclass
 class Message:
     tensor: torch.Tensor
     peer: int  # A world rank.
-    tag: int
+    label: str  # Its tag and its process group, which the two ends compare.
     is_send: bool
     failure: BaseException | None = None
-
-    def _tag_bytes(self) -> torch.Tensor:
-        return torch.tensor([self.tag], device=self.tensor.device).view(torch.uint8)
-
-    def pack(self) -> torch.Tensor:
-        """What travels. A tag goes behind the tensor's bytes, so that the receiver can check it."""
-        if self.tag == 0:
-            return self.tensor
-        values = self.tensor.detach().resolve_conj().contiguous().view(-1)
-        return torch.cat([values.view(torch.uint8), self._tag_bytes()])
-
-    def unpack(self, packed: torch.Tensor) -> None:
-        if self.tag == 0:
-            return
-        sent_tag = int(packed[-_TAG_BYTES:].clone().view(torch.int64))
-        if sent_tag != self.tag:
-            raise Error(
-                f"the next message from rank {self.peer} has the tag {sent_tag}, not {self.tag}. "
-                "Receive messages in the order in which they are sent",
-                "mismatch",
-            )
-        self.tensor.detach().copy_(
-            packed[:-_TAG_BYTES].view(self.tensor.dtype).view_as(self.tensor)
-        )
 
 
 class Messages:
@@ -86,14 +59,11 @@ class Messages:
 
     def _pass(self, send: Message | None, receive: Message | None) -> None:
         call = Call([])
-        outgoing = () if send is None else (call.reads(send.pack()), send.peer)
-        if receive is None:
-            call.run(self._world.send, *outgoing)
-            return
-        packed = receive.pack()
-        method = self._world.recv if send is None else self._world.send_recv
-        call.run(method, *outgoing, call.writes(packed), receive.peer)
-        receive.unpack(packed)
+        world = labelled(self._world, send.label if send else "", receive.label if receive else "")
+        outgoing = (call.reads(send.tensor), send.peer) if send else ()
+        incoming = (call.writes(receive.tensor), receive.peer) if receive else ()
+        method = world.send_recv if send and receive else world.send if send else world.recv
+        call.run(method, *outgoing, *incoming)
 
 
 class Posted(Call):

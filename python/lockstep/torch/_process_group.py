@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from lockstep._core import Group
+from lockstep._core import Group, labelled
 from lockstep._error import Error
 from lockstep._job import Job
 from lockstep.torch._call import Call, forget_ended_calls
@@ -44,9 +44,12 @@ def _are_even(parts: list[Tensor]) -> bool:
 
 
 class ProcessGroup(dist.ProcessGroup):
-    def __init__(self, group: Group, messages: Messages, job_to_leave: Job | None) -> None:
+    def __init__(
+        self, group: Group, label: str, messages: Messages, job_to_leave: Job | None
+    ) -> None:
         super().__init__(group.rank, group.size)
-        self.group = group
+        self.group = labelled(group, label, label)
+        self._label = label
         self._messages = messages
         self._job_to_leave = job_to_leave
         self._name = self._description = ""
@@ -206,12 +209,19 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
+    def _label_with(self, tag: int) -> str:
+        return f"{self._label}, tag {tag}".removeprefix(", ") if tag else self._label
+
     def send(self, tensors: list[Tensor], to: int, tag: int = 0) -> Call:
-        message = Message(_only(tensors), self.group.world_rank(to), tag, is_send=True)
+        message = Message(
+            _only(tensors), self.group.world_rank(to), self._label_with(tag), is_send=True
+        )
         return Posted(message, self._messages, self.group.rank)
 
     def recv(self, tensors: list[Tensor], source: int, tag: int = 0) -> Call:
-        message = Message(_only(tensors), self.group.world_rank(source), tag, is_send=False)
+        message = Message(
+            _only(tensors), self.group.world_rank(source), self._label_with(tag), is_send=False
+        )
         return Posted(message, self._messages, source)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Call:

@@ -74,11 +74,6 @@ def messages_in_any_order(rank, size):
     for work in dist.batch_isend_irecv(batch):
         work.wait()
     assert all(tensor == 10 * peer + i for (peer, i), tensor in got.items())
-    if rank == 0:
-        dist.send(torch.ones(1), 1, tag=1)
-    elif rank == 1:
-        with pytest.raises(lockstep.Error, match="has the tag 1, not 2"):
-            dist.recv(torch.ones(1), 0, tag=2)
 
 
 def a_dropped_work_waits_for_nobody(rank, size):
@@ -130,6 +125,9 @@ def wrappers_train_as_one_process_does(rank, size):
     (halved := DistributedDataParallel(fresh())).register_comm_hook(None, fp16_compress_hook)
     torch.testing.assert_close(outputs(halved, own), alone, atol=1e-2, rtol=0)
     torch.testing.assert_close(outputs(fully_shard(fresh(), mesh=mesh), own), alone)
+    with ddp.join(divide_by_initial_world_size=False):
+        for _ in range(1 + rank):
+            ddp(x).sum().backward()
     plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
     torch.testing.assert_close(
         outputs(parallel.parallelize_module(fresh(), mesh, plan), slice(None)) + 0, alone
@@ -168,6 +166,11 @@ def test_gradient_sync_has_the_gradient_of_the_whole_batch():
             model.used.weight.grad, torch.autograd.grad(expected, model.used.weight)[0]
         )
         assert model.unused.weight.grad is None
+        model.used.bias.requires_grad_(False)
+        loss = sync.backward(lambda rows: model.used(rows).square().sum(), x, divisor=10)
+        assert loss == pytest.approx(expected.item() / 2)
+        with pytest.raises(lockstep.Error, match="different batches"):
+            sync.backward(model.used, x[world.rank :: 2])
         with pytest.raises(lockstep.Error, match="float32 on the CPU, but weight is torch.float64"):
             lockstep.torch.GradientSync(nn.Linear(1, 1).double())
 

@@ -52,6 +52,8 @@ def test_a_check_that_could_prove_nothing_is_refused():
         check_sync(sync, world_sizes=[])
     with pytest.raises(lockstep.Error, match=r"at least \d+ rows"):
         check_step(make_step, X[:5], Y[:5])
+    with pytest.raises(lockstep.Error, match="sees no gradient"):
+        check_step(partial(make_step, "no optimiser"), X, Y)
 
 
 X, Y = torch.randn(64, 5, generator=torch.Generator().manual_seed(0)), torch.arange(64) % 3
@@ -63,13 +65,14 @@ def make_step(mistake=None):
     )
     optimizer = torch.optim.AdamW(model.parameters())
     size = dist.get_world_size()
-    clips = mistake in (None, "clip first")
 
     def step(batches):
         samples = torch.tensor(sum(len(y) for _, y in batches))
         if mistake == "skip empty" and samples == 0:
             return
         dist.all_reduce(samples)
+        if mistake != "no zero_grad":
+            optimizer.zero_grad()
         for i, (x, y) in enumerate(batches, 1):
             syncs = i == len(batches) and mistake not in ("no_sync", "clip first")
             with contextlib.nullcontext() if syncs else model.no_sync():
@@ -78,12 +81,12 @@ def make_step(mistake=None):
                 if mistake == "mean of means":
                     loss = nn.functional.cross_entropy(scores, y) / len(batches) / size
                 (loss * {"missing": size * size, "doubled": 1}.get(mistake, size)).backward()
-        if clips:
-            nn.utils.clip_grad_norm_(model.parameters(), 0.05)
+        # The low limit always clips, and the high one never does on this data.
+        nn.utils.clip_grad_norm_(model.parameters(), 10 if mistake == "clip first" else 0.05)
         if mistake == "clip first":
             for parameter in model.parameters():
                 dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
-        optimizer.step()
+        model.zero_grad() if mistake == "no optimiser" else optimizer.step()
 
     return model, step
 
@@ -101,6 +104,7 @@ def test_a_right_step_passes():
         ("missing", "a missing division by the world size"),
         ("doubled", "a doubled division by the world size"),
         ("clip first", "clipped before the sum"),
+        ("no zero_grad", "Call zero_grad"),
         ("skip empty", "A rank with no samples must still make every collective"),
     ],
 )

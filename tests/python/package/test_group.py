@@ -204,6 +204,17 @@ def test_a_script_starts_its_own_ranks_and_needs_no_pytorch(start):
     assert start(script, "a b", launcher="python").finish() == (0, "3 ['a b'] False\n" * 3)
 
 
+def test_a_second_run_is_refused_and_starts_no_ranks_of_ranks(start):
+    script = """
+        import lockstep
+        for _ in range(2):
+            lockstep.run(lambda world: print("ran"), 1)
+    """
+    status, output = start(script, launcher="python").finish()
+    assert (status, output.count("ran\n")) == (1, 1)
+    assert "call lockstep.run once" in output
+
+
 def test_a_job_needs_a_launcher():
     with pytest.raises(lockstep.Error, match="no launcher"):
         lockstep.Job()

@@ -30,6 +30,10 @@ SCRIPT = """
             if how == "backward":
                 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
                 model(torch.ones(1)).backward() if rank else dist.barrier()
+            if how == "tags":
+                (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank, tag=5 + rank)
+            if how == "groups":
+                dist.barrier([dist.new_group(), dist.new_group()][rank])
             dist.all_reduce(x := torch.ones(1))
         except lockstep.Error as error:
             print(f"rank {rank} caught {error.kind}: {error}", flush=True)
@@ -86,11 +90,13 @@ def test_a_ranks_exception_is_the_jobs_failure(run, way):
     ("way", "how", "report"),
     [
         ("lockstep-run", "kill", r"caught killed: rank 1 \(pid .*SIGKILL"),
+        ("fork", "tags", r"(?s)differ in the tag .*to 1, tag 5\).*from 0, tag 6\)"),
+        ("fork", "groups", r"(?s)caught mismatch.*process group 2 of \[0, 1\].*process group 3 of"),
         ("fork", "kill", r"caught vanished: rank 1 \(pid"),
         (
             "fork",
             "return",
-            r"(?s)caught finished: rank 1 finished without calling all_reduce.*script.py:23",
+            r"(?s)caught finished: rank 1 finished without calling all_reduce.*script.py:27",
         ),
         ("fork", "deadlock", r"(?s)caught deadlock: .*recv\(float32\[1\] from 1\) +script.py:19"),
         (

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <source_location>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -24,6 +25,15 @@ Session& session_of(const Group& group);
 /// For the test kit. Both are about all of this rank's calls, on any group.
 std::int64_t calls_so_far(const Group& group);
 void before_each_call(const Group& group, std::function<void()> action);
+
+/// Words that the members compare as a part of each call, such as PyTorch's tag of a message.
+struct Labels {
+  std::string of_call;  ///< Of a collective, or of a message that is sent.
+  std::string of_received;
+};
+
+/// The same group, with those on all its calls.
+Group labelled(Group group, Labels labels);
 }  // namespace detail
 
 /// Integers wrap around. `min` and `max` give NaN if any input is NaN. `mean` of integers rounds
@@ -173,6 +183,7 @@ class Group {
  private:
   friend class Job;
   friend detail::Session& detail::session_of(const Group& group);
+  friend Group detail::labelled(Group group, detail::Labels labels);
   Group(std::shared_ptr<detail::Session> session,
         std::shared_ptr<const detail::Membership> members);
 
@@ -182,6 +193,7 @@ class Group {
 
   std::shared_ptr<detail::Session> session_;
   std::shared_ptr<const detail::Membership> members_;
+  std::shared_ptr<const detail::Labels> labels_;
 };
 
 }  // namespace lockstep
