@@ -60,6 +60,8 @@ class PackedCheck : public ::testing::Test {
         labels << static_cast<char>(i % 10);
       }
     }
+    // As PyTorch's side expects them.
+    EXPECT_EQ(Program({"gzip", "-r", folder}).wait().status, 0);
     return folder;
   }
 

@@ -90,9 +90,9 @@ LOCKSTEP_TEST(Passes, MoreMicroBatchesStillMeanLessMemory, 1) {
   // Small samples share a pass by eights.
   EXPECT_EQ(longest(16, 1), 16);
   EXPECT_EQ(longest(32, 1), 8);
-  // Eight of these take about 20 MiB.
-  EXPECT_EQ(longest(2, 700), 16);
-  EXPECT_EQ(longest(4, 700), 8);
+  // Eight of these take about 16 MiB.
+  EXPECT_EQ(longest(2, 1000), 16);
+  EXPECT_EQ(longest(4, 1000), 8);
 }
 
 TEST(Passes, EndsThatDoNotFitAreRefused) {

@@ -65,8 +65,9 @@ class _Recorder:
         before = _arrays(self.parameters, self.parameters)
         step()
         self.note_gradient()
+        used: Arrays = self.used or {}
         return Observation(
-            gradient={name: values / scale for name, values in (self.used or {}).items()},
+            gradient={name: values / scale for name, values in used.items()},
             raw=_arrays(self.raw, self.parameters),
             weights_before=before,
             weights_after=_arrays(self.parameters, self.parameters),
