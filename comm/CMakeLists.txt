@@ -8,6 +8,9 @@ lockstep_unit(lockstep_comm group
   backends/shm/rounds.cc
   backends/shm/shm_backend.cc
   backends/shm/waiter.cc
+  backends/two_levels/relay.cc
+  backends/two_levels/tiers.cc
+  backends/two_levels/two_level_backend.cc
   group/backend.cc
   group/direct_exchange.cc
   group/executor.cc

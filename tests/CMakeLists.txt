@@ -71,6 +71,7 @@ lockstep_module(other_gloo comm/other_gloo.cc)
 target_include_directories(other_gloo SYSTEM PRIVATE ${LOCKSTEP_gloo_INCLUDE_DIR})
 lockstep_test(comm_test
   SOURCES
+    backends/large_calls_test.cc
     comm/arguments_test.cc
     comm/backends_test.cc
     comm/buffer_test.cc
@@ -83,6 +84,11 @@ lockstep_test(comm_test
     comm/stress_test.cc
   LIBRARIES backend_suites
   PROGRAMS lockstep-run other_gloo sample_program trainer)
+
+lockstep_test(two_levels_test
+  SOURCES backends/large_calls_test.cc comm/two_levels_test.cc
+  LIBRARIES backend_suites
+  PROGRAMS lockstep-run sample_program trainer)
 
 lockstep_module(mock_resolver cluster/mock_resolver.cc)
 target_link_libraries(mock_resolver PRIVATE ${CMAKE_DL_LIBS})

@@ -83,14 +83,18 @@ std::unique_ptr<Backend> make_backend(const JobOptions& options, const BackendSe
   const bool automatic = options.backend == "auto";
   if (options.backend == "nccl" || (automatic && nccl_suits(options, setup)))
     return make_nccl_backend(setup);
-  if (options.backend == "shm" || (automatic && setup.local_size == setup.world_size)) {
-    std::string problem;
-    if (auto backend = make_shm_backend(setup, problem)) return backend;
-    if (!automatic)
-      bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo",
-                problem);
-    if (setup.rank == 0) print_warning(fmt::format("using gloo and not shm, because {}", problem));
-  }
+  if (options.backend == "gloo") return make_gloo_backend(setup);
+
+  const std::vector<int> hosts = automatic ? setup.find_hosts() : std::vector(setup.world_size, 0);
+  const int host_count = std::ranges::max(hosts) + 1;
+  if (host_count > 1 && host_count == setup.world_size) return make_gloo_backend(setup);
+  std::string problem;
+  if (auto shm = make_shm_backend(setup, hosts, problem))
+    return host_count == 1 ? std::move(shm) : make_two_level_backend(setup, hosts, std::move(shm));
+  if (!automatic)
+    bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo",
+              problem);
+  if (setup.rank == 0) print_warning(fmt::format("using gloo and not shm, because {}", problem));
   return make_gloo_backend(setup);
 }
 

@@ -16,9 +16,15 @@ std::unique_ptr<Backend> make_backend(const JobOptions& options, const BackendSe
 /// Collectives over TCP, on one host or many.
 std::unique_ptr<Backend> make_gloo_backend(const BackendSetup& setup);
 
-/// Collectives through shared memory, on one host. Every rank calls this. If they cannot share
-/// memory, all get null and the same `problem`.
-std::unique_ptr<Backend> make_shm_backend(const BackendSetup& setup, std::string& problem);
+/// Collectives through shared memory, among the ranks of this host, which it numbers from 0. Every
+/// rank calls this, with each rank's host. If any cannot share memory, all get null and the same
+/// `problem`.
+std::unique_ptr<Backend> make_shm_backend(const BackendSetup& setup, const std::vector<int>& hosts,
+                                          std::string& problem);
+
+/// Collectives through `shm` within each host, and over TCP between hosts.
+std::unique_ptr<Backend> make_two_level_backend(const BackendSetup& setup, std::vector<int> hosts,
+                                                std::unique_ptr<Backend> shm);
 
 /// The build picks nccl/nccl_backend.cc, or nccl/absent.cc if it has no NCCL.
 extern const bool nccl_is_built_in;

@@ -1,6 +1,10 @@
 #include "comm/group/backend.h"
 
+#include <filesystem>
+#include <map>
+
 #include "base/os/process.h"
+#include "base/wire.h"
 
 namespace lockstep::detail {
 
@@ -18,6 +22,27 @@ int BackendSetup::count_gpus() const {
   const bool is_first_on_its_gpu =
       !gpu::why_absent() && store.add("gpu/" + host_name() + "/" + gpu::bus_id(), 1) == 1;
   return count_ranks("gpus", is_first_on_its_gpu);
+}
+
+// Memory is handed over on an abstract socket, which no other network namespace can reach. So
+// containers count as hosts of their own, even if they have one name.
+std::vector<int> BackendSetup::find_hosts() const {
+  std::error_code ignored;
+  std::string own =
+      host_name() + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
+  if (const auto letters = variable("LOCKSTEP_PRETEND_HOSTS"))
+    own += (*letters)[rank % letters->size()];
+  const auto key = [](int of_rank) { return "host/" + std::to_string(of_rank); };
+  if (rank != 0) {
+    store.set(key(rank), own);
+    return wire::decode<std::vector<int>>(store.get("hosts"));
+  }
+  std::map<std::string, int> numbers{{own, 0}};
+  std::vector<int> hosts(world_size);
+  for (int other = 1; other < world_size; ++other)
+    hosts[other] = numbers.try_emplace(store.get(key(other)), numbers.size()).first->second;
+  store.set("hosts", wire::encode(hosts));
+  return hosts;
 }
 
 }  // namespace lockstep::detail

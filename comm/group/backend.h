@@ -24,6 +24,9 @@ class Backend {
   /// only queued, on the comm stream, and all come from one thread.
   virtual Device device() const { return Device::cpu; }
 
+  /// Ranks with the same number here share memory.
+  virtual int host_of(int rank) const { return rank; }
+
   /// Meets the other ranks. Called once, before any operation.
   virtual void connect() = 0;
 
@@ -65,6 +68,9 @@ struct BackendSetup {
 
   /// Every rank calls this. Returns how many different GPUs the ranks have between them.
   int count_gpus() const;
+
+  /// Every rank calls this. Returns each rank's host, with the hosts numbered from 0.
+  std::vector<int> find_hosts() const;
 };
 
 }  // namespace lockstep::detail

@@ -8,6 +8,7 @@
 #include <xxhash.h>
 
 #include "base/text.h"
+#include "comm/group/packing.h"
 
 namespace lockstep {
 
@@ -21,11 +22,7 @@ namespace {
 
 template <bool Writable>
 std::string describe_lengths(const BasicParts<Writable>& parts, int size) {
-  std::vector<std::int64_t> lengths(size);
-  for (int member = 0; member < size; ++member) {
-    lengths[member] = parts.part(member, size).elements();
-  }
-  return fmt::format("[{}]", fmt::join(lengths, ", "));
+  return fmt::format("[{}]", fmt::join(lengths_of(parts, size), ", "));
 }
 
 std::vector<std::string> describe_lengths(const Operation& call) {

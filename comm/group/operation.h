@@ -45,7 +45,8 @@ struct Operation {
   Operation(Verb what, std::source_location place) : verb(what), where(CallSite::or_else(place)) {}
 
   Verb verb = Verb::barrier;
-  bool uneven = false;  ///< One of the forms for parts of unequal length.
+  bool uneven = false;        ///< One of the forms for parts of unequal length.
+  bool was_compared = false;  ///< It is a step of a call whose signatures have been compared.
   ConstBuffer in;
   ConstParts in_parts;
   Buffer out;  ///< Also the buffer of a call that works in place.

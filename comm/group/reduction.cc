@@ -7,6 +7,7 @@
 
 #include <lockstep/base/detail/vectorised.h>
 
+#include "base/bytes.h"
 #include "base/numbers.h"
 
 namespace lockstep::detail {
@@ -49,14 +50,19 @@ Combiner combiner_for(DType dtype, ReduceOp op) {
   });
 }
 
-DType dtype_for_mean(DType dtype) {
+DType dtype_for_terms(DType dtype, ReduceOp op) {
+  if (op != ReduceOp::mean) return dtype;
   return with_element_type(dtype, []<class T>(T) { return dtype_of<Wide<T>>; });
 }
 
-void widen(const ConstBuffer& in, const Buffer& wide) {
+void copy_terms(const ConstBuffer& in, const Buffer& terms) {
+  if (terms.dtype() == in.dtype()) {
+    copy_bytes(in, terms);
+    return;
+  }
   with_element_type(in.dtype(), [&]<class T>(T) {
     const T* from = in.data<T>();
-    auto* to = wide.data<Wide<T>>();
+    auto* to = terms.data<Wide<T>>();
     for (std::int64_t i = 0; i < in.elements(); ++i) to[i] = static_cast<Wide<T>>(from[i]);
   });
 }
@@ -76,7 +82,7 @@ void reduce_terms(std::span<const std::byte* const> terms, DType dtype, ReduceOp
   constexpr std::size_t block = 1024;
   alignas(64) std::array<double, block> total;
   alignas(64) std::array<double, block> widened;
-  const DType wide = op == ReduceOp::mean ? dtype_for_mean(dtype) : dtype;
+  const DType wide = dtype_for_terms(dtype, op);
   const Combiner combine_into = combiner_for(wide, op);
   const std::size_t width = size_of(dtype);
 
@@ -85,7 +91,7 @@ void reduce_terms(std::span<const std::byte* const> terms, DType dtype, ReduceOp
     const auto shape = [&] { return Shape{static_cast<std::int64_t>(count)}; };
     const auto term = [&](std::size_t member, void* room) -> const void* {
       if (wide == dtype) return terms[member] + at;
-      widen({terms[member] + at, dtype, shape()}, {room, wide, shape()});
+      copy_terms({terms[member] + at, dtype, shape()}, {room, wide, shape()});
       return room;
     };
     const void* so_far = term(0, total.data());

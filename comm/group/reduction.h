@@ -14,14 +14,14 @@ using Combiner = void (*)(void* out, const void* a, const void* b, std::size_t e
 /// For `mean` this is the sum, which `divide` then finishes.
 Combiner combiner_for(DType dtype, ReduceOp op);
 
-/// The dtype in which to add up a mean. Narrow types are widened, since the sum may not fit where
-/// the mean does.
-DType dtype_for_mean(DType dtype);
+/// The dtype in which to combine terms. For a mean, narrow types are widened, since the sum may not
+/// fit where the mean does.
+DType dtype_for_terms(DType dtype, ReduceOp op);
 
-/// Copies `in` to `wide`, whose dtype is `dtype_for_mean(in.dtype())`.
-void widen(const ConstBuffer& in, const Buffer& wide);
+/// Copies `in` to `terms`, which has such a dtype, unless they are the same memory.
+void copy_terms(const ConstBuffer& in, const Buffer& terms);
 
-/// out[i] = sum[i] / count, where `sum` has the dtype `dtype_for_mean(out.dtype())`.
+/// out[i] = sum[i] / count, where `sum` has the dtype of a mean's terms.
 void divide(const ConstBuffer& sum, int count, const Buffer& out);
 
 /// Reduces one term from each of at least two members, in the order given. `out` may be a term.

@@ -38,6 +38,7 @@ void Session::connect(
                                 .options = options_,
                                 .report = report}));
   options_.backend = data_.backend()->name();
+  for (const int rank : world_->world_ranks) hosts_.push_back(data_.backend()->host_of(rank));
   link().throw_if_failed();
   data_.backend()->connect();
   // A rank that finished at once would break a connection that its peer is still confirming.

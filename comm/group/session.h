@@ -44,6 +44,7 @@ class Session {
   Link& link() const { return *control_.link(); }
   Store store() const { return control_.store(options_.timeout); }
   const std::string& backend_name() const { return options_.backend; }
+  int host_of(int rank) const { return hosts_[rank]; }
   Device device() const { return options_.device.value_or(data_.device()); }
 
   /// Offers `cause` as the job's failure, and returns the one that came first.
@@ -72,6 +73,7 @@ class Session {
 
   JobOptions options_;
   std::shared_ptr<const Membership> world_;
+  std::vector<int> hosts_;   ///< By rank. They outlive the backend.
   std::mutex groups_mutex_;  ///< Guards `groups_`.
   std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
 

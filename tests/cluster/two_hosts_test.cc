@@ -1,4 +1,4 @@
-// Two hosts with two ranks each, in network namespaces.
+// Two hosts, in network namespaces.
 #include "tests/support/two_hosts.h"
 
 #include "tests/cluster/common.h"
@@ -26,6 +26,44 @@ TEST_F(AcrossHosts, TrainsToTheSameDigest) {
   const ProgramResult result = together(job.wait());
   EXPECT_EQ(result.status, 0) << result.err;
   EXPECT_EQ(result.out, expected_digest());
+  EXPECT_THAT(result.err, HasSubstr("4 ranks on shm+gloo"));
+}
+
+TEST_F(AcrossHosts, AStepCarriesOneGradientEachWayAndNoneByTcpWithinAHost) {
+  constexpr int steps = 30;
+  constexpr double gradient_bytes = 4 * 265'731;
+  const Command training{built("bin/trainer"), "--hidden", "512,512", "--steps", "30"};
+  const std::string digest = Program(training + Command{"--world-size", "2"}).wait().out;
+  for (const char* sync : {"master-worker", "all-reduce", "sharded"}) {
+    // The host of each rank, and the order of the sum.
+    for (const auto& [places, order] : {std::pair<std::string, std::string>{"00001111", "fixed"},
+                                        {"01101001", "fixed"},
+                                        {"01010101", "any"}}) {
+      SCOPED_TRACE(::testing::Message() << sync << ", " << places << ", " << order);
+      const double on_link = hosts->bytes_through(1, "wire");
+      const double within = hosts->bytes_through(1, "lo");
+      JobByHand job(8, {{"MASTER_ADDR", TwoHosts::ipv4(0)}});
+      for (int rank = 0; rank < 8; ++rank) {
+        job.start(rank, hosts->on(places[rank] - '0',
+                                  training + Command{"--sync", sync, "--sum-order", order}));
+      }
+      const ProgramResult result = together(job.wait());
+      ASSERT_THAT(result.err, HasSubstr("265,731 weights"));
+      EXPECT_EQ(result.status, 0) << result.err;
+      EXPECT_TRUE(order == "any" || result.out == digest) << result.out;
+      EXPECT_NEAR((hosts->bytes_through(1, "wire") - on_link) / gradient_bytes / steps, 2.1, 0.1);
+      EXPECT_LT(hosts->bytes_through(1, "lo") - within, gradient_bytes / 10);
+    }
+  }
+}
+
+TEST_F(AcrossHosts, ContainersOfOneNameAreStillTwoHosts) {
+  ASSERT_EQ(
+      Program(hosts->on(1, {"sh", "-c", "echo host0 >/proc/sys/kernel/hostname"})).wait().status,
+      0);
+  JobByHand job(4, {{"MASTER_ADDR", TwoHosts::ipv4(0)}});
+  start_all(job, short_training());
+  EXPECT_THAT(together(job.wait()).err, HasSubstr("4 ranks on shm+gloo"));
 }
 
 TEST_F(AcrossHosts, ShmIsRefused) {

@@ -45,6 +45,12 @@ std::vector<std::string> TwoHosts::on(int host, std::vector<std::string> command
   return command;
 }
 
+double TwoHosts::bytes_through(int host, const std::string& interface) const {
+  const std::string script =
+      R"(ip -s -j link show "$0" | jq '.[0].stats64 | .rx.bytes + .tx.bytes')";
+  return std::stod(Program(on(host, {"sh", "-c", script, interface})).wait().out);
+}
+
 void TwoHosts::cut_link() const { must_run(on(1, {"ip", "link", "set", "wire", "down"})); }
 
 }  // namespace lockstep::testing

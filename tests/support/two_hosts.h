@@ -24,6 +24,9 @@ class TwoHosts {
   /// `command`, to be run on `host`.
   std::vector<std::string> on(int host, std::vector<std::string> command) const;
 
+  /// How many have passed that interface of `host` so far, both ways. The link's is "wire".
+  double bytes_through(int host, const std::string& interface) const;
+
   /// From now on packets vanish, with no word to either side.
   void cut_link() const;
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstdlib>
 
 #include <fmt/format.h>
 #include <rapidcheck.h>
@@ -65,7 +66,9 @@ float check_sync(const Group& group, SyncOptions options) {
 }
 
 void in_groups_of_every_size(const std::function<void(const Group&)>& body) {
-  for (const char* backend : {"shm", "gloo"}) {
+  // For auto: hosts of three, two and one rank, in no order.
+  setenv("LOCKSTEP_PRETEND_HOSTS", "abcbaa", 1);
+  for (const char* backend : {"shm", "gloo", "auto"}) {
     on_ranks(6,
              [&](Group& world) {
                for (int size = 1; size <= world.size(); ++size) {
@@ -76,6 +79,7 @@ void in_groups_of_every_size(const std::function<void(const Group&)>& body) {
              },
              {.job = {.backend = backend}});
   }
+  unsetenv("LOCKSTEP_PRETEND_HOSTS");
 }
 
 TEST(GradientSync, AddsInTheOrderOfTheTreeInAGroupOfAnySize) {

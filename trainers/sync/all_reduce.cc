@@ -16,15 +16,15 @@ class AllReduce : public Strategy {
 
  private:
   void prepare() override {
-    // In shared memory nothing travels, so there is nothing to gain from buckets.
-    if (slots_->are_shared()) bucket_length_ = plan_.whole().end;
+    // On one host nothing travels, so there is nothing to gain from buckets.
+    if (!slots_->must_travel()) bucket_length_ = plan_.whole().end;
     // From the end, as a backward pass goes.
     for (std::int64_t end = plan_.whole().end; end > 0; end -= bucket_length_) {
       const Range range{std::max<std::int64_t>(end - bucket_length_, 0), end};
       Bucket& bucket = buckets_.emplace_back(Bucket{range});
       if (plan_.order == SumOrder::any) continue;
       bucket.slice_sum.emplace(plan_, *slots_, range);
-      bucket.slices = parts_of(total(), cut_into_slices(range, plan_.group.size()));
+      bucket.spread.emplace(plan_, *slots_, cut_into_slices(range, plan_.group.size()));
     }
   }
 
@@ -45,11 +45,8 @@ class AllReduce : public Strategy {
     }
     for (const Pending& pending : in_flight_) pending.wait();
     for (const Bucket& bucket : buckets_) {
-      if (!bucket.slice_sum) continue;
-      bucket.slice_sum->add_up();
-      slots_->are_shared()
-          ? slots_->wait_for_all()
-          : group.all_gatherv(bucket.slices.part(group.rank(), group.size()), bucket.slices);
+      if (bucket.slice_sum) bucket.slice_sum->add_up();
+      if (bucket.spread) bucket.spread->run();
     }
   }
 
@@ -68,7 +65,7 @@ class AllReduce : public Strategy {
   struct Bucket {
     Range range;
     std::optional<SliceSum> slice_sum;  ///< This and the next are for the fixed order.
-    Parts slices;
+    std::optional<Spread> spread;
   };
 
   std::int64_t bucket_length_;

@@ -1,5 +1,8 @@
-// Gather, sum, broadcast. It is the simplest strategy, and its limit is the master: with n members,
-// rank 0 takes in at least n - 1 gradients a step, and each worker sends about one.
+// Gather, sum, broadcast. It is the simplest strategy, and its limit is the master: with n hosts,
+// rank 0 takes in at least n - 1 gradients a step, and each other host sends about one.
+//
+// A host's first member leads it. In shared memory nothing has to move, so the host's other members
+// only wait until what they will read is written.
 #include "trainers/sync/strategy.h"
 
 namespace lockstep::detail {
@@ -9,7 +12,7 @@ constexpr int master = 0;
 
 class MasterWorker : public Strategy {
  public:
-  using Strategy::Strategy;
+  explicit MasterWorker(const SyncPlan& plan) : Strategy(plan), leaders_(plan.group) {}
 
  private:
   void add_up(const ComputeMany& compute) override {
@@ -23,26 +26,39 @@ class MasterWorker : public Strategy {
     broadcast();
   }
 
-  // In shared memory nothing has to move. A member only waits until what it will read is written.
   void gather() {
-    slots_->are_shared() ? slots_->root_waits_for_all(master)
-                         : plan_.group.gatherv(sent_, received_, master);
-  }
-  void broadcast() {
-    slots_->are_shared() ? slots_->all_wait_for(master) : plan_.group.broadcast(total(), master);
+    slots_->first_waits_for_all();
+    for (const Addition& addition : host_additions_) addition.run();
+    if (uses_network()) leaders_.gatherv(sent_, received_, master);
   }
 
-  /// The master makes room for the workers' nodes, and plans the top of the tree above them.
+  void broadcast() {
+    if (uses_network()) leaders_.broadcast(total(), master);
+    slots_->all_wait_for_first();
+  }
+
+  bool uses_network() const { return slots_->must_travel() && leaders_.is_member(); }
+
   void prepare() override {
-    const int rank = plan_.group.rank();
-    sent_ = slots_->padded(rank).slice(0, 0, std::ssize(plan_.nodes_of(rank)));
-    if (rank != master || plan_.order == SumOrder::any) return;
-    std::vector<Buffer> parts;
-    std::vector<Term> terms;
-    for (int member = 0; member < plan_.group.size(); ++member) {
-      const std::vector<Range> nodes = plan_.nodes_of(member);
-      const View rows = member == master || slots_->are_shared() ? slots_->padded(member)
-                                                                 : make_inbox(std::ssize(nodes));
+    std::vector<int> leaders;
+    for (const std::vector<int>& host : slots_->hosts()) leaders.push_back(host.front());
+    if (slots_->must_travel()) leaders_ = plan_.group.subgroup(leaders);
+    sent_ = slots_->rows().slice(0, 0, std::ssize(slots_->host_nodes()));
+    if (plan_.order == SumOrder::any) return;
+    if (plan_.group.rank() == master) {
+      plan_top_of_tree();
+    } else if (uses_network()) {
+      host_additions_ = slots_->plan_host_sums(plan_.whole());
+    }
+  }
+
+  /// The master makes room for the other hosts' nodes. Those of its own host are in its memory.
+  void plan_top_of_tree() {
+    std::vector<Buffer> parts{sent_};
+    std::vector<Term> terms = slots_->terms(plan_.whole());
+    for (const std::vector<int>& host : std::span(slots_->hosts()).subspan(1)) {
+      const std::vector<Range> nodes = plan_.nodes_of(host);
+      const View rows = make_inbox(std::ssize(nodes));
       parts.push_back(rows);
       for (int i = 0; i < std::ssize(nodes); ++i)
         terms.push_back({nodes[i], part_of(rows.select(0, i), plan_.whole())});
@@ -55,9 +71,11 @@ class MasterWorker : public Strategy {
     return inboxes_.emplace_back(Tensor::empty(sent_.shape().with(0, rows), plan_.device));
   }
 
+  Group leaders_;
   View sent_;
   std::vector<Tensor> inboxes_;
   Parts received_;
+  std::vector<Addition> host_additions_;  ///< On a leader who is not the master.
   std::vector<Addition> additions_;
 };
 

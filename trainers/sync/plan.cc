@@ -1,13 +1,32 @@
 #include "trainers/sync/plan.h"
 
 #include <algorithm>
+#include <map>
 
 #include "trainers/sync/sum_tree.h"
 
 namespace lockstep::detail {
 
-std::vector<Range> SyncPlan::nodes_of(int member) const {
-  const Range owned = micro_batches_of(micro_batches, group.size(), member);
+void SyncPlan::find_hosts() {
+  const bool may_share = order == SumOrder::fixed && device == Device::cpu;
+  std::map<int, std::size_t> places;
+  for (int member = 0; member < group.size(); ++member) {
+    const auto [place, is_new] =
+        places.try_emplace(may_share ? host_of(group, member) : member, hosts.size());
+    if (is_new) hosts.emplace_back();
+    hosts[place->second].push_back(member);
+  }
+  turns.resize(group.size());
+  int turn = 0;
+  for (const std::vector<int>& host : hosts) {
+    for (const int member : host) turns[member] = turn++;
+  }
+}
+
+std::vector<Range> SyncPlan::nodes_of(std::span<const int> host) const {
+  Range owned = micro_batches_of(micro_batches, group.size(), turns[host.front()]);
+  for (const int member : host.subspan(1))
+    owned.end += micro_batches_of(micro_batches, group.size(), turns[member]).size();
   if (order == SumOrder::any && owned.size() > 0) return {owned};
   return whole_nodes({0, micro_batches}, owned);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/gradient_sync.h>
 
@@ -15,11 +17,24 @@ struct SyncPlan {
   int micro_batches;
   Device device;
 
+  /// The members that could share their gradients' memory, host by host. The first is member 0.
+  std::vector<std::vector<int>> hosts;
+
+  /// By member: its turn when the micro-batches are dealt. That goes host by host, so that a host
+  /// owns large subtrees however its ranks are numbered.
+  std::vector<int> turns;
+
+  /// Fills in those two.
+  void find_hosts();
+
   /// A gradient with its extras.
   Range whole() const { return {0, length + extras}; }
 
-  /// The sums that `member` makes alone and sends, as runs of micro-batches.
-  std::vector<Range> nodes_of(int member) const;
+  /// The sums that `member` makes alone, as runs of micro-batches.
+  std::vector<Range> nodes_of(int member) const { return nodes_of({&member, 1}); }
+
+  /// The sums that the members of a host make together.
+  std::vector<Range> nodes_of(std::span<const int> host) const;
 };
 
 inline int default_micro_batches(SumOrder order, int members) {

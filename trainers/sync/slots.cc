@@ -1,6 +1,7 @@
 #include "trainers/sync/slots.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <fmt/format.h>
 
@@ -11,19 +12,55 @@
 
 namespace lockstep::detail {
 
-/// A collective. Gives all members one piece of memory that starts as zeros. If the system refuses
-/// any of them, as under `ulimit -f`, none gets it, and they must send their gradients.
-void Slots::share(const SyncPlan& plan, std::size_t bytes) {
-  const Group& group = plan.group;
+Slots::Slots(const SyncPlan& plan)
+    : plan_(plan), hosts_(plan.hosts), first_rows_(plan.group.size(), -1) {
+  const int size = plan.group.size();
+  // Whole blocks, so that every slot is aligned alike.
+  const std::int64_t padded_length = size * slice_length(plan.whole(), size);
+  const Shape with_total{rows_of(own_host()) + 1, padded_length};
+  if (std::ssize(hosts_) < size && padded_length > 0) share(with_total.elements() * sizeof(float));
+  if (mapping_) {
+    const View all(mapping_.get(), DType::float32, Layout(with_total));
+    rows_ = all.slice(0, 0, with_total[0] - 1);
+    total_ = part_of(all.select(0, with_total[0] - 1), plan.whole());
+    neighbours_ = plan.group.subgroup(own_host());
+    neighbours_ids_.assign(own_host().size(), id_);
+  } else {
+    hosts_.resize(size);
+    for (int member = 0; member < size; ++member) hosts_[member] = {member};
+    rows_ = own_ = Tensor::zeros({rows_of(own_host()), padded_length}, plan.device);
+    total_ = part_of(rows_.select(0, 0), plan.whole());
+  }
+  std::int64_t row = 0;
+  for (const int member : own_host())
+    first_rows_[member] = std::exchange(row, row + rows_of({&member, 1}));
+  host_nodes_ = plan.nodes_of(own_host());
+}
+
+std::int64_t Slots::rows_of(std::span<const int> members) const {
+  std::int64_t rows = 0;
+  for (const int member : members)
+    rows += std::max<std::int64_t>(std::ssize(plan_.nodes_of(member)), 1);
+  return rows;
+}
+
+const std::vector<int>& Slots::own_host() const {
+  return *std::ranges::find_if(
+      hosts_, [&](const auto& host) { return std::ranges::count(host, plan_.group.rank()) > 0; });
+}
+
+/// A collective. Gives each host one piece of memory that starts as zeros. If the system refuses
+/// any member, as under `ulimit -f`, none gets it, and they must send their gradients.
+void Slots::share(std::size_t bytes) {
+  const Group& group = plan_.group;
   const std::string options = fingerprint(
-      fmt::format("{} {} {} {}", plan.strategy, plan.length, plan.extras, plan.micro_batches));
+      fmt::format("{} {} {} {}", plan_.strategy, plan_.length, plan_.extras, plan_.micro_batches));
   std::vector<std::string> everyones(group.size(), options + random_token());
   group.all_gather(std::string(everyones.front()), everyones);
   // Members that differ in their options will be told so by the first collective that sends.
   if (!std::ranges::all_of(everyones, [&](const auto& one) { return one.starts_with(options); }))
     return;
   id_ = static_cast<std::int64_t>(std::stoull(fingerprint(everyones.front()), nullptr, 16));
-  everyones_ids_.assign(group.size(), id_);
 
   int refusals = 0;
   const auto attempt = [&](const auto& action) {
@@ -35,9 +72,11 @@ void Slots::share(const SyncPlan& plan, std::size_t bytes) {
   };
   Descriptor memory;
   std::shared_ptr<void> mapping;
-  if (group.rank() == 0) attempt([&] { memory = make_shared_memory(bytes); });
+  const int giver = own_host().front();
+  if (group.rank() == giver) attempt([&] { memory = make_shared_memory(bytes); });
   attempt([&] {
-    hand_over(memory, group.rank() == 0, "lockstep-" + everyones.front(), [&] { group.barrier(); });
+    hand_over(memory, group.rank() == giver, "lockstep-" + everyones[giver],
+              [&] { group.barrier(); });
     mapping = map_shared_memory(memory, bytes);
   });
   group.all_reduce(refusals);
@@ -45,51 +84,52 @@ void Slots::share(const SyncPlan& plan, std::size_t bytes) {
 }
 
 void Slots::wait_for_all() {
-  group_.all_gather(id_, everyones_ids_);
+  if (neighbours_) neighbours_->all_gather(id_, neighbours_ids_);
   check_ids();
 }
 
-void Slots::root_waits_for_all(int root) {
-  group_.gatherv(id_, everyones_ids_, root);
+void Slots::first_waits_for_all() {
+  if (neighbours_) neighbours_->gatherv(id_, neighbours_ids_, 0);
   check_ids();
 }
 
-void Slots::all_wait_for(int root) {
-  group_.broadcast(everyones_ids_[root], root);
+void Slots::all_wait_for_first() {
+  if (neighbours_) neighbours_->broadcast(neighbours_ids_[0], 0);
   check_ids();
 }
 
 void Slots::check_ids() const {
-  if (std::ranges::count(everyones_ids_, id_) == group_.size()) return;
+  if (std::ranges::count(neighbours_ids_, id_) == std::ssize(neighbours_ids_)) return;
   throw Error(ErrorKind::mismatch,
               "ranks are in steps of different gradient syncs. Call each sync's sum in the same "
               "order on every rank.");
 }
 
-Slots::Slots(const SyncPlan& plan)
-    : group_(plan.group), length_(plan.whole().end), rows_(plan.group.size()) {
-  const int size = plan.group.size();
-  const int rank = plan.group.rank();
-  // Whole blocks, so that every slot is aligned alike.
-  const std::int64_t padded_length = size * slice_length(plan.whole(), size);
-  std::vector<std::int64_t> starts{0};
-  for (int member = 0; member < size; ++member)
-    starts.push_back(starts.back() + std::max<std::int64_t>(std::ssize(plan.nodes_of(member)), 1));
+View Slots::padded(int member) const {
+  return rows_.slice(0, first_rows_[member], first_rows_[member] + rows_of({&member, 1}));
+}
 
-  const Shape shape{starts.back() + 1, padded_length};
-  if (size > 1 && length_ > 0 && plan.group.backend() == "shm" && plan.device == Device::cpu &&
-      plan.order == SumOrder::fixed)
-    share(plan, shape.elements() * sizeof(float));
-  if (mapping_) {
-    const View all(mapping_.get(), DType::float32, Layout(shape));
-    for (int member = 0; member < size; ++member)
-      rows_[member] = all.slice(0, starts[member], starts[member + 1]);
-    total_ = all.select(0, starts.back()).slice(0, 0, length_);
-  } else {
-    own_ = Tensor::zeros({starts[rank + 1] - starts[rank], padded_length}, plan.device);
-    rows_[rank] = own_;
-    total_ = slot(rank, 0);
+std::vector<Term> Slots::terms(const Range& part) const {
+  std::vector<Term> terms;
+  for (const int member : own_host()) {
+    std::int64_t index = 0;
+    for (const Range& node : plan_.nodes_of(member))
+      terms.push_back({node, part_of(slot(member, index++), part)});
   }
+  return terms;
+}
+
+// The terms lie in the order of the tree, so a row has been read by the time that it is written.
+std::vector<Addition> Slots::plan_host_sums(const Range& part) const {
+  const std::vector<Term> known = terms(part);
+  std::vector<Addition> all;
+  std::int64_t row = 0;
+  for (const Range& node : host_nodes_) {
+    for (const Addition& addition :
+         plan_additions(node, known, part_of(rows_.select(0, row++), part)))
+      all.push_back(addition);
+  }
+  return all;
 }
 
 }  // namespace lockstep::detail

@@ -3,48 +3,73 @@
 #include <memory>
 
 #include "trainers/sync/plan.h"
+#include "trainers/sync/sum_tree.h"
 
 namespace lockstep::detail {
 
 /// The memory in which a step's gradients lie. A member has a slot for each of its nodes, or one if
 /// it has none. A slot is padded with zeros to a whole slice for each member.
 ///
-/// On one host, all members' slots lie in shared memory. Whoever adds them then reads them where
-/// they are, and nothing needs to be sent.
+/// The slots of one host's members lie in shared memory. Whoever adds them reads them where they
+/// are, so only a host's sums need to be sent. If nothing is shared, each member counts as a host.
 class Slots {
  public:
   /// A collective.
   explicit Slots(const SyncPlan& plan);
 
+  /// These two have one answer on all members.
   bool are_shared() const { return mapping_ != nullptr; }
+  bool must_travel() const { return !are_shared() || hosts_.size() > 1; }
 
-  /// Collectives for shared slots, which return once all members, or the root, have written. In
-  /// place of gradients they move the memory's id, so that they pair with no other sync's.
+  /// The members of each host.
+  const std::vector<std::vector<int>>& hosts() const { return hosts_; }
+  const std::vector<int>& own_host() const;
+  bool is_here(int member) const { return first_rows_[member] >= 0; }
+
+  /// Collectives of this host's members, which return once all of them, or the first, have written.
+  /// In place of gradients they move the memory's id, so that they pair with no other sync's. They
+  /// do nothing if the slots are not shared.
   void wait_for_all();
-  void root_waits_for_all(int root);
-  void all_wait_for(int root);
+  void first_waits_for_all();
+  void all_wait_for_first();
 
-  /// As rows, with their padding. Another member's can be had only if they are shared.
-  View padded(int member) const { return rows_.at(member); }
+  /// All of this host's slots, as rows, with their padding.
+  View rows() const { return rows_; }
+
+  /// The same for a member of this host.
+  View padded(int member) const;
   View slot(int member, std::int64_t index) const {
-    return padded(member).select(0, index).slice(0, 0, length_);
+    return padded(member).select(0, index).slice(0, 0, plan_.whole().end);
   }
 
+  /// That part of every node of this host's members.
+  std::vector<Term> terms(const Range& part) const;
+
+  /// The nodes that those add up to.
+  const std::vector<Range>& host_nodes() const { return host_nodes_; }
+
+  /// What puts that part of each of those into the row with its number.
+  std::vector<Addition> plan_host_sums(const Range& part) const;
+
   /// Where a step's sum goes: this member's first slot or, if they are shared, one more slot that
-  /// all read. A member may then begin its next step while others still read the last one's sum.
+  /// the whole host reads. A member may then begin its next step while others still read that sum.
   View total() const { return total_; }
 
  private:
-  void share(const SyncPlan& plan, std::size_t bytes);
+  std::int64_t rows_of(std::span<const int> members) const;
+  void share(std::size_t bytes);
   void check_ids() const;
 
-  Group group_;
-  std::int64_t length_;
-  std::int64_t id_ = 0;  ///< Of the shared memory, and the same on all members.
-  std::vector<std::int64_t> everyones_ids_;
+  SyncPlan plan_;
+  std::vector<std::vector<int>> hosts_;
+  std::vector<Range> host_nodes_;
+  std::optional<Group> neighbours_;  ///< The members of this host, if the slots are shared.
+  std::int64_t id_ = 0;              ///< Of the shared memory, and the same on all members.
+  std::vector<std::int64_t> neighbours_ids_;
   Tensor own_;
   std::shared_ptr<void> mapping_;
-  std::vector<View> rows_;  ///< By member.
+  View rows_;
+  std::vector<std::int64_t> first_rows_;  ///< By member, and -1 for those of other hosts.
   View total_;
 };
 

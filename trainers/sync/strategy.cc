@@ -101,9 +101,9 @@ std::unique_ptr<GradientSync> make_gradient_sync(const Group& group, std::int64_
   at_least("micro_batches", micro_batches, 1);
   at_least("a bucket_length", options.bucket_length.value_or(1), 1);
 
-  const detail::SyncPlan plan{group,          options.strategy,  length,
-                              options.extras, options.sum_order, micro_batches,
-                              options.device};
+  detail::SyncPlan plan{group,         options.strategy, length, options.extras, options.sum_order,
+                        micro_batches, options.device};
+  plan.find_hosts();
   if (options.strategy == "master-worker") return detail::make_master_worker(plan);
   if (options.strategy == "all-reduce") return detail::make_all_reduce(plan, options.bucket_length);
   if (options.strategy == "sharded") return detail::make_sharded(plan);

@@ -1,4 +1,4 @@
-// The two kinds of sum that the strategies are made of.
+// The steps that the strategies are made of.
 #pragma once
 
 #include "trainers/sync/slots.h"
@@ -46,14 +46,14 @@ class LocalSums {
 };
 
 /// A reduce-scatter in the tree's order. A range of the gradient is cut into a slice for each
-/// member, who is sent that slice of everyone's nodes and adds them up. With a node each, a member
-/// sends (n-1)/n of the range, as in a ring.
+/// member, who gets that slice of every host's nodes and adds them up. With a node each, a host
+/// sends each other host that one's slices once, as in a ring.
 class SliceSum {
  public:
   SliceSum(const SyncPlan& plan, Slots& slots, const Range& range);
 
-  /// A collective, once the local sums are final within the range. If the slots are shared, it only
-  /// waits for all members, and there is no asynchronous form.
+  /// A collective, once the local sums are final within the range. The second form waits for this
+  /// host's members, but not for the network.
   void exchange() const;
   void start_exchange(std::vector<Pending>& in_flight) const;
 
@@ -61,17 +61,37 @@ class SliceSum {
   void add_up() const;
 
  private:
-  /// Every member's first node, or second, and so on.
+  /// Every host's first node, or second, and so on.
   struct Round {
     ConstParts out;
     Parts in;
   };
 
+  void make_host_sums() const;
+
   Group group_;
   Slots* slots_;
   Tensor inbox_;
+  std::vector<Addition> host_additions_;  ///< For the slices that this member carries.
   std::vector<Round> rounds_;
   std::vector<Addition> additions_;
+};
+
+/// An all-gather within the slots' total, of which each member has made a slice. A slice crosses to
+/// each other host once.
+class Spread {
+ public:
+  Spread(const SyncPlan& plan, Slots& slots, const std::vector<Range>& slices);
+
+  /// A collective. Afterwards nobody reads a slot any more.
+  void run() const;
+
+ private:
+  Group group_;
+  Slots* slots_;
+  bool is_empty_;
+  ConstParts out_;
+  Parts in_;
 };
 
 }  // namespace lockstep::detail

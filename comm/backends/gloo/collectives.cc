@@ -1,7 +1,5 @@
 #include "comm/backends/gloo/collectives.h"
 
-#include <optional>
-
 #include <gloo/allgather.h>
 #include <gloo/allgatherv.h>
 #include <gloo/allreduce.h>
@@ -12,6 +10,7 @@
 
 #include "base/bytes.h"
 #include "comm/backends/gloo/transfers.h"
+#include "comm/group/packing.h"
 #include "comm/group/reduction.h"
 
 namespace lockstep::detail {
@@ -27,26 +26,6 @@ std::vector<Count> part_bytes(const BasicParts<Writable>& parts, int size) {
     counts[member] = static_cast<Count>(parts.part(member, size).bytes());
   }
   return counts;
-}
-
-template <bool Writable>
-std::int64_t total_elements(const BasicParts<Writable>& parts, int size) {
-  std::int64_t total = 0;
-  for (int member = 0; member < size; ++member) total += parts.part(member, size).elements();
-  return total;
-}
-
-/// All of `parts` as one buffer, if they lie end to end.
-template <bool Writable>
-std::optional<BasicBuffer<Writable>> joined(const BasicParts<Writable>& parts, int size) {
-  if (parts.list() == nullptr) return parts.flat();
-  const auto& first = parts.list()->front();
-  const char* next = bytes_of(first);
-  for (const auto& part : *parts.list()) {
-    if (bytes_of(part) != next) return std::nullopt;
-    next += part.bytes();
-  }
-  return BasicBuffer<Writable>(first.data(), first.dtype(), {total_elements(parts, size)});
 }
 
 /// Calls `visit(member, slice)` with each member's slice of `packed`.
@@ -152,17 +131,25 @@ void GlooCollectives::run(const Operation& call, const Context& context) {
 void GlooCollectives::reduce(const Operation& call, const Context& context) {
   const Buffer& x = call.out;
   const bool gets_result = call.verb == Verb::all_reduce || context->rank == call.root;
-  const DType dtype = call.op == ReduceOp::mean ? dtype_for_mean(x.dtype()) : x.dtype();
+  const DType dtype = dtype_for_terms(x.dtype(), call.op);
 
   // Gloo leaves partial sums on members that are not the root, so those work on a copy.
   const bool in_place = gets_result && dtype == x.dtype();
   const Buffer work = in_place ? x : output_scratch_.reserve(dtype, x.elements());
-  dtype == x.dtype() ? copy_bytes(x, work) : widen(x, work);
+  copy_terms(x, work);
 
   if (call.verb == Verb::all_reduce) {
     gloo::AllreduceOptions options(context);
     set_reduction(options, work, call.op);
     gloo::allreduce(options);
+  } else if (context->size == 2) {
+    // A ring would first swap halves, and so send half as much again.
+    Transfers transfers(*context);
+    const Buffer other = input_scratch_.reserve(dtype, gets_result ? x.elements() : 0);
+    gets_result ? transfers.recv(other, 1 - call.root, Stream::parts)
+                : transfers.send(work, call.root, Stream::parts);
+    transfers.wait();
+    combiner_for(dtype, call.op)(work.data(), work.data(), other.data(), other.elements());
   } else {
     gloo::ReduceOptions options(context);
     set_reduction(options, work, call.op);
@@ -173,7 +160,8 @@ void GlooCollectives::reduce(const Operation& call, const Context& context) {
 }
 
 /// Each member collects its part from everyone and reduces them in rank order: (n-1)/n of the
-/// input sent, as in a ring. Gloo has this only in its old interface.
+/// input sent, as in a ring. Gloo has this only in its old interface. The output may be the
+/// member's own part.
 void GlooCollectives::reduce_scatter(const Operation& call, const Context& context) {
   const Buffer& out = call.out;
   const std::int64_t length = out.elements();
@@ -189,7 +177,9 @@ void GlooCollectives::reduce_scatter(const Operation& call, const Context& conte
 
 void GlooCollectives::gather(const Operation& call, const Context& context) {
   gloo::GatherOptions options(context);
-  const Buffer out = call.uses_out_parts() ? packed_output(call) : Buffer();
+  const Buffer out = call.uses_out_parts()
+                         ? joined_or_scratch(call.out_parts, context->size, output_scratch_)
+                         : Buffer();
   options.setInput(bytes_of(call.in), call.in.bytes());
   if (call.uses_out_parts()) options.setOutput(bytes_of(out), out.bytes());
   options.setRoot(call.root);
@@ -199,7 +189,7 @@ void GlooCollectives::gather(const Operation& call, const Context& context) {
 
 /// A ring: each member passes on every part but one.
 void GlooCollectives::all_gather(const Operation& call, const Context& context) {
-  const Buffer out = packed_output(call);
+  const Buffer out = joined_or_scratch(call.out_parts, context->size, output_scratch_);
   if (out.elements() == 0) return;
   for_each_slice(call.out_parts, context->size, out, [&](int member, const Buffer& slice) {
     if (member == context->rank) copy_bytes(call.in, slice);
@@ -214,12 +204,6 @@ void GlooCollectives::all_gather(const Operation& call, const Context& context) 
     gloo::allgather(options);
   }
   unpack_output(call, out);
-}
-
-Buffer GlooCollectives::packed_output(const Operation& call) {
-  const int size = call.group->size();
-  if (const auto whole = joined(call.out_parts, size)) return *whole;
-  return output_scratch_.reserve(call.subject().dtype(), total_elements(call.out_parts, size));
 }
 
 }  // namespace lockstep::detail

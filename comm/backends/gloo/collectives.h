@@ -22,10 +22,6 @@ class GlooCollectives {
   void gather(const Operation& call, const Context& context);
   void all_gather(const Operation& call, const Context& context);
 
-  /// Where Gloo can write `call.out_parts`: there if they lie end to end, else in scratch memory,
-  /// from which `unpack_output` moves them.
-  Buffer packed_output(const Operation& call);
-
   Scratch input_scratch_;
   Scratch output_scratch_;
 };

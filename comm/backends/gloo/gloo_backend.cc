@@ -35,7 +35,7 @@ class GlooBackend : public Backend {
                                         SignatureExchange::room(context->size)) {
       ride_with_signatures(operation, signature, *context);
     } else {
-      if (checks_) signatures_.compare(signature, *context);
+      if (checks_ && !operation.was_compared) signatures_.compare(signature, *context);
       collectives_.run(operation, context);
     }
   }

@@ -54,7 +54,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._job_to_leave = job_to_leave
         self._name = self._description = ""
         # Only over a network can a rank compute while its data moves.
-        self._waiter = ThreadPoolExecutor(1, _WAITER) if group.backend == "gloo" else None
+        self._waiter = ThreadPoolExecutor(1, _WAITER) if "gloo" in group.backend else None
 
     def _begin(self, result: list[Tensor], options: Any) -> Call:
         if self._messages.posted:

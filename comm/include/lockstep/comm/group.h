@@ -22,6 +22,9 @@ struct Membership;
 struct Operation;
 Session& session_of(const Group& group);
 
+/// Members with the same number here share memory in the job's backend.
+int host_of(const Group& group, int member);
+
 /// For the test kit. Both are about all of this rank's calls, on any group.
 std::int64_t calls_so_far(const Group& group);
 void before_each_call(const Group& group, std::function<void()> action);
@@ -80,7 +83,8 @@ class Group {
   /// The rank in the whole job of the member `rank`.
   int world_rank(int rank) const;
 
-  /// The backend that moves the data, such as "gloo". Never "auto".
+  /// The backend that moves the data, such as "gloo". Never "auto". It is "shm+gloo" if that chose
+  /// shared memory within each host and Gloo between hosts.
   std::string_view backend() const;
 
   /// Where to compute: the job's choice, or else the GPU under nccl and the CPU otherwise.

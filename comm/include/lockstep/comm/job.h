@@ -26,7 +26,7 @@ struct JobOptions {
   int world_size = 0;
 
   /// `--backend`, LOCKSTEP_BACKEND: "auto", or one of `available_backends()`. "auto" takes nccl
-  /// if every rank has a GPU of its own, else shm if all are on one host, else gloo.
+  /// if every rank has a GPU of its own, and else shm within each host and gloo between hosts.
   std::string backend = "auto";
 
   /// Where the program will compute, which `Group::device()` then tells it. If unset, that follows

@@ -49,7 +49,7 @@ struct SyncOptions {
   Device device = Device::cpu;  ///< Where the buffers are.
 
   /// How many floats "all-reduce" sends at once. If unset, an eighth of the gradient, but from 1 to
-  /// 25 MiB. In shared memory nothing is sent, so it has no effect there.
+  /// 25 MiB. Within a host nothing is sent, so on one host it has no effect.
   std::optional<std::int64_t> bucket_length;
 };
 

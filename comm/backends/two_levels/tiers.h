@@ -1,0 +1,30 @@
+#pragma once
+
+#include <vector>
+
+#include "comm/group/operation.h"
+
+namespace lockstep::detail {
+
+/// Which ranks of the job can share memory.
+struct Hosts {
+  explicit Hosts(std::vector<int> hosts);
+
+  std::vector<int> of_rank;      ///< By world rank.
+  std::vector<int> local_ranks;  ///< By world rank: its number among the ranks of its host.
+};
+
+/// A group as one of its members sees it: the members on its own host, and a leader for each host.
+struct Tiers {
+  /// `root` leads its host, and that host comes first. Other hosts are led by their first member.
+  Tiers(const Hosts& hosts, const Membership& group, int root);
+
+  bool leads() const { return here.rank == 0; }
+
+  std::vector<std::vector<int>> members;  ///< By host, each with its leader first.
+  int own_host;
+  Membership here;     ///< In local ranks, which is how the shm backend counts.
+  Membership leaders;  ///< In world ranks.
+};
+
+}  // namespace lockstep::detail

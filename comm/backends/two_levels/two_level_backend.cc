@@ -1,0 +1,114 @@
+// Shared memory within each host, and Gloo between hosts.
+#include <future>
+#include <map>
+
+#include "comm/backends/choice.h"
+#include "comm/backends/two_levels/relay.h"
+
+namespace lockstep::detail {
+namespace {
+
+class TwoLevelBackend : public Backend {
+ public:
+  TwoLevelBackend(const BackendSetup& setup, std::vector<int> hosts, std::unique_ptr<Backend> shm)
+      : rank_(setup.rank),
+        hosts_(std::move(hosts)),
+        memory_(std::move(shm)),
+        network_(make_gloo_backend(setup)),
+        relay_(*memory_, *network_, setup.options.check_signatures) {}
+
+  std::string_view name() const override { return "shm+gloo"; }
+  int host_of(int rank) const override { return hosts_.of_rank[rank]; }
+
+  // In this order, so that Gloo's thread is not pinned to the rank's core.
+  void connect() override {
+    network_->connect();
+    memory_->connect();
+  }
+
+  void abort(const Error& cause) override {
+    memory_->abort(cause);
+    network_->abort(cause);
+  }
+
+  void collective(const Operation& operation, const Signature& signature) override {
+    const Tiers& tiers = tiers_of(*operation.group, operation.root);
+    if (tiers.leaders.size() == 1) {
+      Operation local = operation;
+      local.group = &in_local_ranks(*operation.group);
+      memory_->collective(local, signature);
+    } else if (tiers.leaders.size() == operation.group->size()) {
+      network_->collective(operation, signature);
+    } else {
+      relay_.run(operation, signature, tiers);
+    }
+  }
+
+  void point_to_point(const Operation& operation) override {
+    const auto is_near = [&](int member) {
+      return host_of(operation.group->world_ranks[member]) == host_of(rank_);
+    };
+    Operation near = operation;
+    near.group = &in_local_ranks(*operation.group);
+    const bool first_is_near = is_near(operation.sends() ? operation.to : operation.from);
+    if (operation.verb != Verb::send_recv || first_is_near == is_near(operation.from)) {
+      first_is_near ? memory_->point_to_point(near) : network_->point_to_point(operation);
+      return;
+    }
+    Operation far = operation;
+    near.verb = first_is_near ? Verb::send : Verb::recv;
+    far.verb = first_is_near ? Verb::recv : Verb::send;
+    pass_together(near, far);
+  }
+
+ private:
+  /// Neither may hold up the other, so one gets a thread. If one fails, the other is ended too.
+  void pass_together(const Operation& near, const Operation& far) {
+    std::once_flag once;
+    std::exception_ptr first_failure;
+    const auto pass = [&](Backend& level, const Operation& half) {
+      try {
+        level.point_to_point(half);
+      } catch (const std::exception& error) {
+        std::call_once(once, [&] { first_failure = std::current_exception(); });
+        abort({ErrorKind::transport, error.what()});
+      }
+    };
+    const auto crossing = std::async(std::launch::async, [&] { pass(*network_, far); });
+    pass(*memory_, near);
+    crossing.wait();
+    if (first_failure) std::rethrow_exception(first_failure);
+  }
+
+  const Tiers& tiers_of(const Membership& group, int root) {
+    return tiers_.try_emplace({group.id, root}, hosts_, group, root).first->second;
+  }
+
+  /// The same members in the same order, as the shm backend counts them. A call must involve none
+  /// on another host, for whom this rank stands in.
+  const Membership& in_local_ranks(const Membership& group) {
+    if (const auto known = local_groups_.find(group.id); known != local_groups_.end())
+      return known->second;
+    std::vector<int> ranks = group.world_ranks;
+    for (int& rank : ranks)
+      rank = hosts_.local_ranks[host_of(rank) == host_of(rank_) ? rank : rank_];
+    return local_groups_.try_emplace(group.id, ranks, hosts_.local_ranks[rank_]).first->second;
+  }
+
+  int rank_;
+  Hosts hosts_;
+  std::unique_ptr<Backend> memory_;
+  std::unique_ptr<Backend> network_;
+  Relay relay_;
+  std::map<std::pair<std::uint64_t, int>, Tiers> tiers_;  ///< By group and root.
+  std::map<std::uint64_t, Membership> local_groups_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> make_two_level_backend(const BackendSetup& setup, std::vector<int> hosts,
+                                                std::unique_ptr<Backend> shm) {
+  return std::make_unique<TwoLevelBackend>(setup, std::move(hosts), std::move(shm));
+}
+
+}  // namespace lockstep::detail
