@@ -37,7 +37,7 @@ PreparedData load_data(const Group& world, DataRequest request, const TrainingRu
   } catch (const Error& error) {
     const std::filesystem::path ending = std::filesystem::path(request.path).extension();
     if (error.kind() != ErrorKind::input || (ending != ".txt" && ending != ".bin")) throw;
-    bad_input("{}\nTo learn from a text or its tokens, add --model gpt", error.what());
+    bad_input("{}. To learn from a text or its tokens, add --model gpt", error.what());
   }
 }
 

@@ -1,7 +1,6 @@
 #include "trainers/sync/slots.h"
 
 #include <algorithm>
-#include <utility>
 
 #include <fmt/format.h>
 
@@ -13,7 +12,7 @@
 namespace lockstep::detail {
 
 Slots::Slots(const SyncPlan& plan)
-    : plan_(plan), hosts_(plan.hosts), first_rows_(plan.group.size(), -1) {
+    : plan_(plan), hosts_(plan.hosts), rows_of_member_(plan.group.size()) {
   const int size = plan.group.size();
   // Whole blocks, so that every slot is aligned alike.
   const std::int64_t padded_length = size * slice_length(plan.whole(), size);
@@ -32,8 +31,10 @@ Slots::Slots(const SyncPlan& plan)
     total_ = part_of(rows_.select(0, 0), plan.whole());
   }
   std::int64_t row = 0;
-  for (const int member : own_host())
-    first_rows_[member] = std::exchange(row, row + rows_of({&member, 1}));
+  for (const int member : own_host()) {
+    rows_of_member_[member] = {row, row + rows_of({&member, 1})};
+    row = rows_of_member_[member].end;
+  }
   host_nodes_ = plan.nodes_of(own_host());
 }
 
@@ -106,7 +107,7 @@ void Slots::check_ids() const {
 }
 
 View Slots::padded(int member) const {
-  return rows_.slice(0, first_rows_[member], first_rows_[member] + rows_of({&member, 1}));
+  return rows_.slice(0, rows_of_member_[member].begin, rows_of_member_[member].end);
 }
 
 std::vector<Term> Slots::terms(const Range& part) const {

@@ -24,7 +24,7 @@ class Slots {
   /// The members of each host.
   const std::vector<std::vector<int>>& hosts() const { return hosts_; }
   const std::vector<int>& own_host() const;
-  bool is_here(int member) const { return first_rows_[member] >= 0; }
+  bool is_here(int member) const { return rows_of_member_[member].size() > 0; }
 
   /// Collectives of this host's members, which return once all of them, or the first, have written.
   /// In place of gradients they move the memory's id, so that they pair with no other sync's. They
@@ -69,7 +69,7 @@ class Slots {
   Tensor own_;
   std::shared_ptr<void> mapping_;
   View rows_;
-  std::vector<std::int64_t> first_rows_;  ///< By member, and -1 for those of other hosts.
+  std::vector<Range> rows_of_member_;  ///< None for the members of other hosts.
   View total_;
 };
 
