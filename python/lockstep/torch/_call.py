@@ -107,7 +107,8 @@ class Call(dist.Work):
             return self._result
 
         future = torch.futures.Future(devices=[self._gpu] if self._gpu is not None else None)
-        if self.waiter is None or self._gpu is not None:
+        # DDP takes the value of a future as soon as it has waited for its Work.
+        if self.waiter is None or self._gpu is not None or self.is_completed():
             future.set_result(finish())
             return future
         # Only an exception that leaves a callback is seen by PyTorch's C++ code.

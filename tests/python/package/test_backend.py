@@ -84,6 +84,9 @@ def a_dropped_work_waits_for_nobody(rank, size):
     store.set("went on", "")
     dist.barrier()
     assert x == size
+    # DDP's join() counts on this.
+    (work := dist.all_reduce(x, async_op=True)).wait()
+    assert work.get_future().done()
 
 
 def beside_pytorchs_own_gloo(rank, size):
