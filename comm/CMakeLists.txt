@@ -34,12 +34,15 @@ lockstep_unit(lockstep_comm control -O1
   control/server.cc
   control/store.cc
   launch/agent_store.cc
+  launch/door.cc
   launch/job.cc
   launch/join.cc
   launch/launcher.cc
   launch/output.cc
   launch/placement.cc
+  launch/regrouping.cc
   launch/rendezvous.cc
+  launch/roll_call.cc
   launch/run.cc
   launch/settings.cc
   launch/stop_signal.cc)

@@ -97,11 +97,24 @@ lockstep_test(cluster_test
     cluster/by_hand_test.cc
     cluster/launchers_test.cc
     cluster/placement_test.cc
+    cluster/regroup_test.cc
     cluster/signals_test.cc
+    cluster/trials_test.cc
     cluster/two_hosts_test.cc
+  LIBRARIES lockstep::lockstep
   PROGRAMS lockstep-run mock_resolver sample_program trainer)
 target_compile_definitions(cluster_test_objects
-  PRIVATE ONE_NODE_SLURM_PATH="${CMAKE_CURRENT_SOURCE_DIR}/cluster/one_node_slurm.sh")
+  PRIVATE CLUSTER_PATH="${CMAKE_CURRENT_SOURCE_DIR}/launchers/cluster.sh")
+
+foreach(scenario
+    srun_on_one_node_and_two sbatch_plain sbatch_loses_rank_zero sbatch_warns_and_requeues
+    open_mpi_by_ssh mpi_in_sbatch mpich_with_a_wrapper_that_forks
+    torchrun_tells_node_zero_localhost torchrun_as_nodes_come_and_go)
+  add_test(NAME Launchers.${scenario}
+    COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/launchers/scenarios.sh ${PROJECT_BINARY_DIR} ${scenario})
+  set_tests_properties(Launchers.${scenario} PROPERTIES
+    LABELS launchers SKIP_RETURN_CODE 77 TIMEOUT 400 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+endforeach()
 
 lockstep_suite(sample_tests_objects testing/sample_tests.cc)
 add_executable(sample_tests)

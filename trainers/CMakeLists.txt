@@ -24,6 +24,7 @@ lockstep_unit(lockstep_trainers runs -O1
   runs/gpt_files.cc
   runs/html/chart.cc
   runs/html/html.cc
+  runs/kept_run.cc
   runs/linear_layers.cc
   runs/metrics.cc
   runs/model_file.cc

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include <lockstep/base/detail/call_site.h>
+#include <lockstep/comm/job.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/random.h>
 #include <lockstep/trainers/trainer.h>
@@ -137,16 +138,11 @@ void Trainer::plan_steps() {
 }
 
 const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Group::Where where) {
+  if (std::exchange(was_interrupted_, false)) end_epoch_if_due(test, observer, where);
   while (progress_.steps < progress_.total_steps) {
     step(where);
     if (observer != nullptr) observer->after_step(progress_);
-    const bool ends_epoch = progress_.steps % steps_per_epoch_ == 0;
-    if (!ends_epoch && progress_.steps < progress_.total_steps) continue;
-    digest(where);
-    evaluate_epoch(test, where);
-    // Only whole epochs are judged, so that a run that is cut short and resumed ends the same.
-    if (stopping_ && ends_epoch) judge_epoch();
-    if (observer != nullptr) observer->after_epoch(progress_);
+    end_epoch_if_due(test, observer, where);
   }
   if (stopping_) {
     const CallSite site(where);
@@ -154,6 +150,18 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Gr
     evaluate_epoch(test, where);
   }
   return progress_;
+}
+
+// Doing this twice changes nothing.
+void Trainer::end_epoch_if_due(const Dataset* test, TrainingObserver* observer,
+                               Group::Where where) {
+  const bool ends_epoch = progress_.steps % steps_per_epoch_ == 0;
+  if (!ends_epoch && progress_.steps < progress_.total_steps) return;
+  digest(where);
+  evaluate_epoch(test, where);
+  // Only whole epochs are judged, so that a run that is cut short and resumed ends the same.
+  if (stopping_ && ends_epoch) judge_epoch();
+  if (observer != nullptr) observer->after_epoch(progress_);
 }
 
 void Trainer::evaluate_epoch(const Dataset* test, Group::Where where) {
@@ -226,9 +234,10 @@ const Progress& Trainer::step(Group::Where where) {
     monitor_->record_norm(step, gradient_norm_);
   }
 
-  // The lag is fixed, so that all ranks find a bad loss in the same step.
-  const bool lags = model_.device() == Device::cuda && samples.end < samples_per_epoch() &&
-                    step + 1 != progress_.total_steps;
+  // The lag is fixed, so that all ranks find a bad loss in the same step. Ranks that may regroup
+  // have none, since their weights must never take a sum that was cut off.
+  const bool lags = model_.device() == Device::cuda && !detail::may_regroup(group_) &&
+                    samples.end < samples_per_epoch() && step + 1 != progress_.total_steps;
   review_steps_before(step + 1 - (lags ? detail::LossMonitor::most_lag : 0));
 
   const Phase updating("update");

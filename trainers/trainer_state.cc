@@ -54,6 +54,18 @@ TrainerState detail::StateInPlace::position(Trainer& trainer) {
                                     name.substr(optimizer_prefix.size()), trainer.progress_.steps));
     }
   }
+  return unchecked_position(trainer);
+}
+
+std::optional<TrainerState> detail::StateInPlace::position_alone(Trainer& trainer) {
+  trainer.use_best_weights(false);
+  for (const auto& [name, part] : arrays(trainer)) {
+    if (!is_finite(part.values)) return std::nullopt;
+  }
+  return unchecked_position(trainer);
+}
+
+TrainerState detail::StateInPlace::unchecked_position(const Trainer& trainer) {
   const EarlyStopping* stopping = trainer.stopping_.get();
   return {.steps = trainer.progress_.steps,
           .epoch_loss_sum = trainer.epoch_loss_sum_,
@@ -75,10 +87,12 @@ std::map<std::string, detail::StateInPlace::Part> detail::StateInPlace::arrays(T
   return parts;
 }
 
-void detail::StateInPlace::resume_at(Trainer& trainer, const TrainerState& position) {
+void detail::StateInPlace::resume_at(Trainer& trainer, const TrainerState& position,
+                                     bool was_interrupted) {
   const std::int64_t steps = position.steps;
   const std::int64_t epoch_length = trainer.steps_per_epoch_;
   trainer.optimizer_.resume_after(steps);
+  trainer.was_interrupted_ = was_interrupted && steps > 0;
   trainer.steps_reviewed_ = steps;
   trainer.epoch_loss_sum_ = position.epoch_loss_sum;
   Progress& progress = trainer.progress_;

@@ -10,8 +10,14 @@ struct StateInPlace {
   /// A collective. The state without its arrays. Throws Error if any array is not finite.
   static TrainerState position(Trainer& trainer);
 
-  /// Goes on from such a position, once the arrays are filled in.
-  static void resume_at(Trainer& trainer, const TrainerState& position);
+  /// The same with no collective, for a trainer that is not sharded and whose job has broken.
+  /// Nothing if an array is not finite. It leaves the model with its latest weights.
+  static std::optional<TrainerState> position_alone(Trainer& trainer);
+
+  /// Goes on from such a position, once the arrays are filled in. If the run `was_interrupted`
+  /// there, `fit` first does what is due at the end of an epoch.
+  static void resume_at(Trainer& trainer, const TrainerState& position,
+                        bool was_interrupted = false);
 
   /// This member's part of an array that is as long as the weights.
   struct Part {
@@ -21,6 +27,9 @@ struct StateInPlace {
 
   /// By their names in a checkpoint: "weights", "optimizer.NAME" and "best_weights".
   static std::map<std::string, Part> arrays(Trainer& trainer);
+
+ private:
+  static TrainerState unchecked_position(const Trainer& trainer);
 };
 
 }  // namespace lockstep::detail

@@ -22,6 +22,9 @@ bool has_driver();
 /// Decides which GPU is this rank's. Does not start CUDA.
 void set_local_rank(int local_rank);
 
+/// From now on that does nothing, so a rank keeps its GPU when it is numbered anew.
+void keep_local_rank();
+
 /// Where this rank's GPU is plugged in, which is how NCCL tells GPUs apart.
 std::string bus_id();
 

@@ -21,6 +21,7 @@ namespace detail::gpu {
 std::optional<std::string> why_absent() { return reason; }
 bool has_driver() { return false; }
 void set_local_rank(int /*local_rank*/) {}
+void keep_local_rank() {}
 std::string bus_id() { refuse(); }
 
 void* allocate(std::size_t /*bytes*/, Stream /*stream*/) { refuse(); }

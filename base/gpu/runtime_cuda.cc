@@ -71,6 +71,7 @@ const Census& census() {
 }
 
 std::atomic<int> own_local_rank = 0;
+std::atomic<bool> keeps_local_rank = false;
 std::atomic<int> device_in_use = -1;
 
 cudaStream_t stream_of(Stream stream) { return static_cast<cudaStream_t>(handle_of(stream)); }
@@ -120,7 +121,10 @@ bool has_driver() {
   return cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
 }
 
+void keep_local_rank() { keeps_local_rank = true; }
+
 void set_local_rank(int local_rank) {
+  if (keeps_local_rank) return;
   own_local_rank = local_rank;
   if (device_in_use >= 0 && device_in_use != local_rank % census().count) {
     bad_input(

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <atomic>
+#include <forward_list>
 #include <utility>
 
 #include "base/errors.h"
@@ -31,8 +32,16 @@ void wait_for(const Event& event) {
 }
 
 void spoil(const Error& cause) {
-  static const Error& first = *new Error(cause);
-  spoiled_by = &first;
+  // Never freed, since another thread may be reading one.
+  static auto& causes = *new std::forward_list<Error>;
+  if (spoiled_by == nullptr) spoiled_by = &causes.emplace_front(cause);
+}
+
+void recover() {
+  if (spoiled_by.exchange(nullptr) == nullptr) return;
+  wait_for(Stream::comm);
+  wait_for(Stream::compute);
+  if (Complaint* const box = box_in_use) *box = Complaint::none;
 }
 
 Complaint* complaint_box() {

@@ -35,6 +35,9 @@ void wait_for(const Event& event);
 /// from now on every wait throws `cause`.
 void spoil(const Error& cause);
 
+/// Ends that, once the operation has been aborted. What the spoiled work wrote is still rubbish.
+void recover();
+
 /// What a kernel can find wrong with its data. It cannot throw, so it leaves one of these.
 enum class Complaint : std::uint8_t { none, no_such_row, no_such_class, does_not_fit };
 

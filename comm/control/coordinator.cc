@@ -91,6 +91,10 @@ std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello)
         "ranks disagree on LOCKSTEP_CHECK_SIGNATURES: {} says {:d}, but {} says {:d}", newcomer,
         hello.check_signatures, name_process(first.rank), first.check_signatures);
   }
+  if (hello.min_world_size != first.min_world_size) {
+    return fmt::format("ranks disagree on --min-world-size: {} says {}, but {} says {}", newcomer,
+                       hello.min_world_size, name_process(first.rank), first.min_world_size);
+  }
   return std::nullopt;
 }
 

@@ -50,7 +50,7 @@ class Coordinator {
 
   const std::optional<Failure>& failure() const { return failure_; }
   bool has_started() const { return started_; }
-  const std::string& host_of(int rank) const { return ranks_[rank].hello.host; }
+  const Hello& hello_of(int rank) const { return ranks_[rank].hello; }
 
  private:
   enum class Stage : std::uint8_t { expected, joined, disconnected, finished, never_came };

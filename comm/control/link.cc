@@ -100,8 +100,9 @@ void Link::throw_if_failed() {
 }
 
 void Link::leave(Position position) {
-  post(Leave{std::move(position)});
   std::unique_lock lock(mutex_);
+  // Not after a failure, or a frozen coordinator would wake to hear that this rank had finished.
+  if (!failure_) post(Leave{std::move(position)});
   changed_.wait(lock, [this] { return failure_ || closed_ || dismissed_; });
 }
 

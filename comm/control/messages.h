@@ -15,7 +15,7 @@ namespace lockstep::detail {
 
 /// Changes whenever a message does. Ranks of different protocols are refused, so every version
 /// keeps the start of Hello, all of Failure, and their places in Message.
-inline constexpr std::string_view protocol_name = "lockstep/2";
+inline constexpr std::string_view protocol_name = "lockstep/3";
 
 /// The largest frames: before a connection has shown its token, and after.
 inline constexpr std::size_t stranger_frame_limit = 4096;
@@ -34,11 +34,12 @@ struct Hello {
   int pid = 0;
   double heartbeat_limit = 0;
   double start_timeout = 0;
+  int min_world_size = 0;
 
   static auto fields(auto& self) {
     return std::tie(self.protocol, self.token, self.job, self.rank, self.world_size, self.backend,
                     self.check_signatures, self.host, self.pid, self.heartbeat_limit,
-                    self.start_timeout);
+                    self.start_timeout, self.min_world_size);
   }
 };
 

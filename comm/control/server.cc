@@ -208,6 +208,7 @@ void Server::send(int rank, const Message& message) {
 }
 
 void Server::announce_start() {
+  if (events_.started) events_.started(coordinator_.hello_of(0));
   Started started;
   for (const auto& [id, peer] : peers_) {
     if (peer.rank && !is_loopback(peer.server_address))
@@ -215,7 +216,7 @@ void Server::announce_start() {
   }
   std::map<std::string, std::vector<int>> hosts;
   for (int rank = 0; rank < settings_.world_size; ++rank) {
-    hosts[coordinator_.host_of(rank)].push_back(rank);
+    hosts[coordinator_.hello_of(rank).host].push_back(rank);
   }
   for (const auto& [host, ranks] : hosts) {
     started.local_size = static_cast<int>(ranks.size());

@@ -27,6 +27,7 @@ class Server {
     std::function<void(const std::string&)> warn;
     std::function<void(int rank)> noticed;
     std::function<void(int rank, bool holds)> promised_to_stop;
+    std::function<void(const Hello& of_rank_zero)> started;
   };
 
   Server(Descriptor listener, const Settings& settings, Events events);

@@ -8,6 +8,19 @@
 
 namespace lockstep::detail {
 
+// By way of rank 0, so that the requests number about 3n and not n squared.
+std::vector<std::string> gather_in_store(const Store& store, int rank, int world_size,
+                                         const std::string& own) {
+  if (rank != 0) {
+    store.set(std::to_string(rank), own);
+    return wire::decode<std::vector<std::string>>(store.get("all"));
+  }
+  std::vector<std::string> all{own};
+  for (int other = 1; other < world_size; ++other) all.push_back(store.get(std::to_string(other)));
+  store.set("all", wire::encode(all));
+  return all;
+}
+
 // One counter holds both numbers, so that the last rank to add sees the whole answer.
 int BackendSetup::count_ranks(const std::string& question, bool yes) const {
   constexpr std::int64_t one_yes = std::int64_t{1} << 32;
@@ -32,16 +45,10 @@ std::vector<int> BackendSetup::find_hosts() const {
       host_name() + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
   if (const auto letters = variable("LOCKSTEP_PRETEND_HOSTS"))
     own += (*letters)[rank % letters->size()];
-  const auto key = [](int of_rank) { return "host/" + std::to_string(of_rank); };
-  if (rank != 0) {
-    store.set(key(rank), own);
-    return wire::decode<std::vector<int>>(store.get("hosts"));
-  }
-  std::map<std::string, int> numbers{{own, 0}};
-  std::vector<int> hosts(world_size);
-  for (int other = 1; other < world_size; ++other)
-    hosts[other] = numbers.try_emplace(store.get(key(other)), numbers.size()).first->second;
-  store.set("hosts", wire::encode(hosts));
+  std::map<std::string, int> numbers;
+  std::vector<int> hosts;
+  for (const std::string& host : gather_in_store(store.prefix("hosts"), rank, world_size, own))
+    hosts.push_back(numbers.try_emplace(host, numbers.size()).first->second);
   return hosts;
 }
 

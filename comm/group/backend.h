@@ -49,6 +49,10 @@ class Backend {
 /// The most ranks that Lockstep's launcher starts, and that shm takes.
 inline constexpr int most_local_ranks = 1024;
 
+/// Every rank calls this, with a store whose keys are for this alone. Returns what each passed.
+std::vector<std::string> gather_in_store(const Store& store, int rank, int world_size,
+                                         const std::string& own);
+
 struct BackendSetup {
   int rank = 0;
   int world_size = 0;

@@ -90,7 +90,7 @@ Group::Group(std::shared_ptr<detail::Session> session,
 
 int Group::rank() const { return members_->rank; }
 int Group::size() const { return members_->size(); }
-std::string_view Group::backend() const { return session_->backend_name(); }
+std::string_view Group::backend() const { return session_->options().backend; }
 Device Group::device() const { return session_->device(); }
 
 int Group::world_rank(int rank) const {

@@ -43,7 +43,8 @@ class Session {
 
   Link& link() const { return *control_.link(); }
   Store store() const { return control_.store(options_.timeout); }
-  const std::string& backend_name() const { return options_.backend; }
+  const std::string& address() const { return control_.address(); }
+  const JobOptions& options() const { return options_; }
   int host_of(int rank) const { return hosts_[rank]; }
   Device device() const { return options_.device.value_or(data_.device()); }
 

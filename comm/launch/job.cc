@@ -20,6 +20,8 @@ std::shared_ptr<detail::Session> join_job(const JobOptions& defaults, const Meet
   }
   if (defaults.max_restarts != 0)
     detail::bad_argument("a Job cannot start its ranks again; max_restarts is for lockstep::run");
+  if (defaults.min_world_size != 0)
+    detail::bad_argument("a Job cannot regroup; min_world_size is for lockstep::run");
   return detail::join(*placement, detail::resolve_options(defaults));
 }
 

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <cstdio>
 #include <deque>
+#include <numeric>
 #include <system_error>
 
 #include <lockstep/comm/launch.h>
@@ -18,6 +19,7 @@
 #include "comm/control/server.h"
 #include "comm/group/backend.h"
 #include "comm/launch/output.h"
+#include "comm/launch/regrouping.h"
 #include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
 
@@ -61,7 +63,10 @@ void add_torchruns_variables(Command& command, int rank, int world_size, int por
 
 class Launcher {
  public:
-  explicit Launcher(const LaunchPlan& plan) : plan_(plan), ranks_(plan.world_size) {}
+  explicit Launcher(const LaunchPlan& plan)
+      : plan_(plan), ranks_(plan.world_size), members_(plan.world_size) {
+    std::iota(members_.begin(), members_.end(), 0);
+  }
 
   LaunchResult run() {
     loop_.on_signals({SIGCHLD}, [this](int) {
@@ -72,19 +77,13 @@ class Launcher {
     if (heeds_sigpipe_) loop_.on_signals({SIGPIPE}, [](int) {});  // The write fails too.
     loop_.every(Seconds(0.05), [this](Seconds elapsed) { tick(elapsed); });
 
-    Descriptor listener = listen_tcp("127.0.0.1", 0);
-    const Server::Settings settings{plan_.world_size, token_, "", true};
-    Command command{plan_.program, plan_.arguments, plan_.environment};
-    if (command.arguments.empty()) command.arguments = {plan_.program};
-    command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
-    command.environment["LOCKSTEP_PORT"] = std::to_string(local_port(listener));
-    command.environment["LOCKSTEP_TOKEN"] = settings.token;
-    server_ = std::make_unique<Server>(std::move(listener), settings, server_events());
-    for (int rank = 0; rank < plan_.world_size; ++rank) start(rank, command);
+    open_server();
+    for (const int index : members_) start(index);
     loop_.run();
 
-    if (!failure_) failure_ = server_->failure();
-    server_->write_trace();
+    if (!failure_) failure_ = server().failure();
+    if (lost_rank_when_all_were_done()) failure_.reset();
+    server().write_trace();
     report();
     LaunchResult result{.stop_signal = stop_signal_};
     if (failure_) {
@@ -98,7 +97,7 @@ class Launcher {
 
  private:
   struct Rank {
-    std::deque<LineReader> streams;
+    std::vector<LineReader*> streams;
     std::unique_ptr<Process> process;
     std::optional<int> status;
     Seconds suspended_for{};
@@ -106,36 +105,64 @@ class Launcher {
     bool promised_to_stop = false;
   };
 
-  /// The server has its own thread, so that a reader who pauses our output stalls no heartbeat.
-  Server::Events server_events() {
-    return {
-        .failed =
-            [this](const Failure& failure) { loop_.post([this, failure] { wind_down(failure); }); },
-        .warn =
-            [this](const std::string& warning) {
-              loop_.post([this, warning] { say("warning: " + warning); });
-            },
-        .noticed = [this](int rank) { loop_.post([this, rank] { ranks_[rank].noticed = true; }); },
+  Server& server() { return *servers_.back(); }
+
+  /// For a job of the `members_`. It has its own thread, so that a reader who pauses our output
+  /// stalls no heartbeat.
+  void open_server() {
+    Descriptor listener = listen_tcp("127.0.0.1", 0);
+    port_ = local_port(listener);
+    const auto later = [this, job = servers_.size() + 1](std::function<void()> action) {
+      loop_.post([this, job, action = std::move(action)] {
+        if (job == servers_.size()) action();
+      });
+    };
+    const Server::Events events{
+        .failed = [=, this](const Failure& failure) { later([=, this] { on_failure(failure); }); },
+        .warn = [=,
+                 this](const std::string& text) { later([=, this] { say("warning: " + text); }); },
+        .noticed = [=, this](int rank) { later([=, this] { member(rank).noticed = true; }); },
         .promised_to_stop =
-            [this](int rank, bool holds) {
-              loop_.post([this, rank, holds] { ranks_[rank].promised_to_stop = holds; });
+            [=, this](int rank, bool holds) {
+              later([=, this] { member(rank).promised_to_stop = holds; });
+            },
+        .started =
+            [=, this](const Hello& hello) {
+              later([=, this] { min_world_size_ = hello.min_world_size; });
             }};
+    servers_.push_back(std::make_unique<Server>(
+        std::move(listener), Server::Settings{world_size(), token_, "", true}, events));
   }
 
-  void start(int index, Command& command) {
+  int world_size() const { return static_cast<int>(members_.size()); }
+  Rank& member(int rank) { return ranks_[members_[rank]]; }
+
+  bool all_promised_to_stop() const {
+    return std::ranges::all_of(members_, [&](int index) { return ranks_[index].promised_to_stop; });
+  }
+
+  void start(int index) {
     Rank& rank = ranks_[index];
     const auto open_stream = [&](int fd) {
-      LineReader& reader = rank.streams.emplace_back(
+      LineReader& reader = streams_.emplace_back(
           plan_.capture ? -1 : fd,
           [this, index, fd](std::string_view lines) { emit(index, fd, lines); });
       loop_.on_readable(reader.source(), [&reader] { return reader.pump(); });
+      rank.streams.push_back(&reader);
       return reader.take_writer();
     };
     // Two streams that end in one place share a pipe, which keeps their lines in order.
     const Descriptor out = open_stream(STDOUT_FILENO);
     const Descriptor err =
         !plan_.capture && streams_are_joined() ? Descriptor() : open_stream(STDERR_FILENO);
+    Command command{plan_.program, plan_.arguments, plan_.environment};
+    if (command.arguments.empty()) command.arguments = {plan_.program};
     command.environment["LOCKSTEP_RANK"] = std::to_string(index);
+    command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
+    command.environment["LOCKSTEP_PORT"] = std::to_string(port_);
+    command.environment["LOCKSTEP_DOOR"] = std::to_string(door_.port());
+    command.environment["LOCKSTEP_TOKEN"] = token_;
+    if (rounds_ > 0) command.environment["LOCKSTEP_RESTARTS"] = std::to_string(rounds_);
     if (plan_.like_torchrun)
       add_torchruns_variables(command, index, plan_.world_size, local_port(port_for_pytorch_));
     rank.process = std::make_unique<Process>(command, index == 0 ? STDIN_FILENO : -1, out.get(),
@@ -157,14 +184,14 @@ class Launcher {
     if (stop_signal_) return;
     const bool pipe_broke = errno == EPIPE && heeds_sigpipe_;
     const std::string reason = last_system_error();
-    if (pipe_broke && std::ranges::all_of(ranks_, &Rank::promised_to_stop)) {
+    if (pipe_broke && all_promised_to_stop()) {
       stop(SIGTERM);
     } else if (pipe_broke) {
       ranks_.clear();
       orphans_.end_all();
       die_of(SIGPIPE);
     } else if (fd == STDOUT_FILENO) {
-      server_->fail({ErrorKind::stopped, "cannot write to standard output: " + reason});
+      server().fail({ErrorKind::stopped, "cannot write to standard output: " + reason});
     }
   }
 
@@ -178,10 +205,14 @@ class Launcher {
       if (rank.status) continue;
       rank.status = rank.process->poll();
       if (!rank.status) continue;
-      server_->report_exit(index, *rank.status);
-      for (LineReader& stream : rank.streams) stream.finish();
+      if (const auto place = std::ranges::find(members_, index); place != members_.end())
+        server().report_exit(static_cast<int>(place - members_.begin()), *rank.status);
+      for (LineReader* stream : rank.streams) stream->finish();
     }
     if (!std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.has_value(); }))
+      return;
+    // Even if all have died, they may be replaced, which waits for the server's word.
+    if (rounds_ < plan_.max_replacements && min_world_size_ > 0 && !failure_ && server().failure())
       return;
     if (!all_ended_at_) all_ended_at_ = running_for_;
     // In turn, after a stop signal that came with the last death.
@@ -197,31 +228,83 @@ class Launcher {
     if (!insists) {
       stop_signal_ = signal;
       stopped_at_ = running_for_;
-      is_saving_ = std::ranges::all_of(ranks_, &Rank::promised_to_stop);
+      is_saving_ = all_promised_to_stop();
     }
     if (insists || !is_saving_) {
       // Ctrl-C reaches the ranks too, and their deaths may have been seen first. The signal is the
       // true cause of those.
       const Failure stopped{ErrorKind::stopped, "stopped by " + name_signal(signal)};
       if (!failure_ || failure_->kind == ErrorKind::killed) failure_ = stopped;
-      server_->fail(stopped);
+      server().fail(stopped);
     }
     for (Rank& rank : ranks_) rank.process->signal(insists ? SIGKILL : signal);
   }
 
-  void wind_down(const Failure& failure) {
-    if (!failure_) failure_ = failure;
-    if (failure.kind != ErrorKind::unresponsive) return;
-    for (int index = 0; index < plan_.world_size; ++index) {
-      if (std::ranges::count(failure.ranks, index) > 0) ranks_[index].process->signal(SIGKILL);
+  void on_failure(const Failure& failure) {
+    const bool regroups = min_world_size_ > 0 && is_loss(failure.error());
+    std::vector<int> survivors;
+    for (int rank = 0; rank < world_size(); ++rank) {
+      Process& process = *member(rank).process;
+      if (std::ranges::count(failure.ranks, rank) > 0 &&
+          (regroups || failure.kind == ErrorKind::unresponsive)) {
+        process.signal(SIGKILL);
+      } else if (!process.poll()) {
+        survivors.push_back(members_[rank]);
+      }
     }
+    if (regroups && !stop_signal_ && !has_a_rank_succeeded()) return regroup(failure, survivors);
+    if (!failure_) failure_ = failure;
+    door_.show({.round = ++rounds_});
+  }
+
+  /// Only while no rank is missing can the lost ones be replaced, so a replacement's rank is its
+  /// predecessor's, and so is its GPU.
+  void regroup(const Failure& failure, const std::vector<int>& survivors) {
+    const bool replaces = ++rounds_ <= plan_.max_replacements;
+    const std::string refusal = replaces ? "" : why_too_few(survivors, min_world_size_);
+    if (refusal.empty()) {
+      say(failure.message);
+      if (!replaces) members_ = survivors;
+      open_server();
+      for (const int index : members_) {
+        Rank& rank = ranks_[index];
+        rank.noticed = rank.promised_to_stop = false;
+        if (std::ranges::count(survivors, index) == 0) replace(index);
+      }
+    } else {
+      failure_ = failure;
+      failure_->message += "\n" + refusal;
+    }
+    const std::vector<int>& invited = refusal.empty() ? members_ : survivors;
+    door_.show(
+        {.round = rounds_,
+         .invitation = {invited, std::vector(invited.size(), 0), std::to_string(port_), refusal}});
+  }
+
+  void replace(int index) {
+    for (LineReader* stream : ranks_[index].streams) stream->finish();
+    say(fmt::format("replacing rank {}: restart {} of at most {}", index, rounds_,
+                    plan_.max_replacements));
+    ranks_[index] = {};
+    start(index);
+  }
+
+  bool has_a_rank_succeeded() {
+    return std::ranges::any_of(members_,
+                               [&](int index) { return ranks_[index].process->poll() == 0; });
+  }
+
+  /// Ranks that may regroup wait for each other at the end, so if one succeeds, all work is done.
+  bool lost_rank_when_all_were_done() {
+    return failure_ && min_world_size_ > 0 && has_a_rank_succeeded() &&
+           (is_loss(failure_->error()) || failure_->kind == ErrorKind::startup);
   }
 
   void tick(Seconds elapsed) {
     reap();
     running_for_ += elapsed;
     if (plan_.deadline && running_for_ > *plan_.deadline) {
-      server_->fail(
+      server().fail(
           {ErrorKind::stopped, "the job missed its deadline of " + name_duration(*plan_.deadline)});
     }
     if (!failure_) {
@@ -239,11 +322,11 @@ class Launcher {
 
   /// A rank sends no heartbeat until it has joined, but its parent can see that it is suspended.
   void look_for_suspended_ranks(Seconds elapsed) {
-    for (int index = 0; index < plan_.world_size && heartbeat_limit_ > Seconds::zero(); ++index) {
-      Rank& rank = ranks_[index];
+    for (int index = 0; index < world_size() && heartbeat_limit_ > Seconds::zero(); ++index) {
+      Rank& rank = member(index);
       rank.suspended_for = rank.process->is_suspended() ? rank.suspended_for + elapsed : Seconds();
       if (rank.suspended_for >= heartbeat_limit_)
-        server_->report_suspension(index, heartbeat_limit_);
+        server().report_suspension(index, heartbeat_limit_);
     }
   }
 
@@ -260,8 +343,16 @@ class Launcher {
   Orphans orphans_{token_};  ///< Before the ranks, so that it ends after them.
   const Descriptor port_for_pytorch_ = plan_.like_torchrun ? reserve_port() : Descriptor();
   LineWriter writer_;
-  std::vector<Rank> ranks_;
-  std::unique_ptr<Server> server_;
+  std::deque<LineReader> streams_;
+  std::vector<Rank> ranks_;   ///< By the ranks that they had in the first job.
+  std::vector<int> members_;  ///< Those of them that are in the latest job.
+
+  /// One for each job. A rank that is still in a broken one would take its end for ours.
+  std::vector<std::unique_ptr<Server>> servers_;
+  int port_ = 0;  ///< The latest's.
+  Door door_{loop_, "127.0.0.1", ""};
+  int rounds_ = 0;          ///< How many jobs have failed.
+  int min_world_size_ = 0;  ///< As the ranks say, once all have joined.
   std::optional<Failure> failure_;
   std::optional<int> stop_signal_;
   Seconds running_for_{};

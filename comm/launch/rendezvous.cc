@@ -30,7 +30,7 @@ class Search {
       : placement_(placement),
         host_(placement.one_host && !is_loopback(placement.host) ? "127.0.0.1" : placement.host),
         patience_(options.start_timeout),
-        deadline_(Clock::now() + std::chrono::duration_cast<Clock::duration>(patience_)),
+        deadline_(deadline_after(patience_)),
         hello_{.token = placement.token,
                .job = job_name(placement),
                .rank = placement.rank,
@@ -40,7 +40,8 @@ class Search {
                .host = host_name(),
                .pid = getpid(),
                .heartbeat_limit = options.heartbeat_limit.count(),
-               .start_timeout = patience_.count()} {}
+               .start_timeout = patience_.count(),
+               .min_world_size = options.min_world_size} {}
 
   Rendezvous as_host() {
     if (hello_.token.empty() && (uses_other_store() || (uses_note() && placement_.one_host)))
@@ -154,12 +155,9 @@ class Search {
   }
 
   void await_admission(const Descriptor& socket) const {
-    const auto length =
-        wire::decode<std::uint32_t>(receive_exactly(socket, sizeof(std::uint32_t), deadline_));
     Message answer;
     try {
-      if (length > member_frame_limit) throw wire::Malformed();
-      answer = decode_message(receive_exactly(socket, length, deadline_));
+      answer = decode_message(receive_frame(socket, member_frame_limit, deadline_));
     } catch (const wire::Malformed&) {
       throw_error(ErrorKind::startup,
                   "what listens at {} is not a Lockstep store; choose another MASTER_PORT",

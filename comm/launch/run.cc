@@ -1,14 +1,15 @@
 #include <algorithm>
-#include <array>
 
 #include <lockstep/comm/run.h>
 
 #include "base/errors.h"
+#include "base/gpu/runtime.h"
 #include "base/os/console.h"
 #include "base/os/process.h"
 #include "base/os/signals.h"
 #include "base/text.h"
 #include "comm/launch/join.h"
+#include "comm/launch/regrouping.h"
 #include "comm/launch/settings.h"
 
 namespace lockstep {
@@ -20,6 +21,10 @@ struct JobAccess {
 
 namespace {
 
+using Body = std::function<void(Group&, Store&)>;
+
+int regroupings = 0;
+
 int report(const Error& error) {
   print_failure_once(error);
   return exit_status_for(error);
@@ -27,37 +32,84 @@ int report(const Error& error) {
 
 /// Any other cause would come again.
 bool is_worth_a_restart(const LaunchResult& result) {
-  constexpr std::array kinds{ErrorKind::killed,       ErrorKind::exited,    ErrorKind::vanished,
-                             ErrorKind::unresponsive, ErrorKind::transport, ErrorKind::gpu};
   return result.status == 1 && result.failure &&
-         std::ranges::count(kinds, result.failure->kind()) > 0;
+         (is_loss(*result.failure) || result.failure->kind() == ErrorKind::transport ||
+          result.failure->kind() == ErrorKind::gpu);
+}
+
+void check_min_world_size(const JobOptions& options, int world_size) {
+  if (options.min_world_size < 0 || options.min_world_size > world_size) {
+    bad_input("--min-world-size must be from 1 to the world size of {}, not {}", world_size,
+              options.min_world_size);
+  }
 }
 
 int launch_self(int argc, char** argv, const JobOptions& options) {
   LaunchPlan plan{own_executable(), {argv, argv + argc}, world_size_to_start(options)};
   plan.heartbeat_limit = options.heartbeat_limit;
+  check_min_world_size(options, plan.world_size);
+  plan.max_replacements = options.max_restarts;
   for (int restarts = 0;; ++restarts) {
     plan.environment["LOCKSTEP_RESTARTS"] = std::to_string(restarts);
     const LaunchResult result = launch_job(plan);
-    if (restarts >= options.max_restarts || !is_worth_a_restart(result)) return result.status;
+    if (restarts >= options.max_restarts || options.min_world_size > 0 ||
+        !is_worth_a_restart(result))
+      return result.status;
     write_fully(STDERR_FILENO, signed_line(fmt::format("restart {} of at most {}", restarts + 1,
                                                        options.max_restarts)));
   }
 }
 
-int run_rank(const Placement& placement, const JobOptions& options,
-             const std::function<void(Group&, Store&)>& body) {
+/// Returns the job's failure. From the moment that the process could outlive a loss, it has a
+/// `regrouping`.
+std::optional<Error> run_job(const Placement& placement, const JobOptions& options,
+                             const Body& body, std::unique_ptr<Regrouping>& regrouping) try {
+  const bool may_regroup = options.min_world_size > 0;
   const std::shared_ptr<Session> session = join(placement, options);
+  if (may_regroup && !regrouping)
+    regrouping =
+        placement.supervised() ? ask_launcher(placement) : hold_roll_calls(*session, placement);
+  if (may_regroup) regrouping->has_joined();
   Job job = JobAccess::from(session);
+  if (may_regroup) regrouping->has_connected();
+  if (may_regroup && restarts_so_far() > 0 && placement.rank == 0) {
+    write_fully(STDERR_FILENO,
+                signed_line(fmt::format("going on with {} {}", placement.world_size,
+                                        placement.world_size == 1 ? "rank" : "ranks")));
+  }
+  bool all_are_done = false;
   try {
     Store store = job.store();
     body(job.world(), store);
+    // Otherwise a rank that had finished would be missed in a later roll call.
+    if (may_regroup) job.world().barrier();
+    all_are_done = may_regroup;
   } catch (...) {
     job.fail(std::current_exception());
   }
-  const std::optional<Error> failure = session->leave();
+  std::optional<Error> failure = session->leave();
   session->failure_was_seen = true;  // In the status that is returned.
-  return failure ? report(*failure) : 0;
+  if (failure && leave_to_regroup(job.world(), *failure) && all_are_done) return std::nullopt;
+  return failure;
+} catch (const Error& error) {
+  return error;
+}
+
+int run_rank(Placement placement, JobOptions options, const Body& body) {
+  std::unique_ptr<Regrouping> regrouping;
+  // A replacement's first job is not the first of the others, who will go on whatever happens to
+  // it.
+  if (options.min_world_size > 0 && restarts_so_far() > 0 && placement.supervised())
+    regrouping = ask_launcher(placement);
+  while (const std::optional<Error> failure = run_job(placement, options, body, regrouping)) {
+    const NextJob next = regrouping ? regrouping->after(*failure, options) : NextJob{};
+    if (next.saves) save_before_giving_up();
+    if (!next.placement) return report(*failure);
+    placement = *next.placement;
+    gpu::keep_local_rank();
+    ++regroupings;
+  }
+  return 0;
 }
 
 }  // namespace
@@ -86,6 +138,7 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
       detail::bad_input("--world-size {} conflicts with the world size of {} from {}; leave it out",
                         options.world_size, placement->world_size, placement->launcher);
     }
+    if (placement) detail::check_min_world_size(options, placement->world_size);
     if (placement && options.max_restarts > 0 &&
         !(placement->supervised() && detail::variable("LOCKSTEP_RESTARTS"))) {
       detail::bad_input(
@@ -113,9 +166,8 @@ int run(int argc, char** argv, const std::function<void(Group&)>& body,
 
 int restarts_so_far() {
   const bool is_rank = detail::variable("LOCKSTEP_RANK") || detail::has_joined();
-  return is_rank ? detail::parse_number<int>(detail::variable("LOCKSTEP_RESTARTS").value_or(""))
-                       .value_or(0)
-                 : 0;
+  const std::string at_start = is_rank ? detail::variable("LOCKSTEP_RESTARTS").value_or("") : "";
+  return detail::parse_number<int>(at_start).value_or(0) + detail::regroupings;
 }
 
 int refuse(const Error& error) {

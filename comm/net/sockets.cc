@@ -16,6 +16,8 @@
 #include <asio/io_context.hpp>
 #include <asio/ip/tcp.hpp>
 
+#include "base/wire.h"
+
 namespace lockstep::detail {
 namespace {
 
@@ -176,6 +178,13 @@ std::string receive_exactly(const Descriptor& socket, std::size_t bytes, Deadlin
     have += count;
   }
   return received;
+}
+
+std::string receive_frame(const Descriptor& socket, std::size_t limit, Deadline deadline) {
+  const auto length =
+      wire::decode<std::uint32_t>(receive_exactly(socket, sizeof(std::uint32_t), deadline));
+  if (length > limit) throw wire::Malformed();
+  return receive_exactly(socket, length, deadline);
 }
 
 }  // namespace lockstep::detail

@@ -5,11 +5,17 @@
 #include <optional>
 #include <string_view>
 
+#include <lockstep/base/seconds.h>
+
 #include "base/os/local_socket.h"
 
 namespace lockstep::detail {
 
 using Deadline = std::chrono::steady_clock::time_point;
+
+inline Deadline deadline_after(Seconds patience) {
+  return Deadline::clock::now() + std::chrono::duration_cast<Deadline::duration>(patience);
+}
 
 /// `address` is numeric, or empty for every interface of both families. Port 0 picks a free one.
 Descriptor listen_tcp(const std::string& address, int port);
@@ -35,5 +41,8 @@ bool is_loopback(const std::string& host);
 
 void send_all(const Descriptor& socket, std::string_view bytes, Deadline deadline);
 std::string receive_exactly(const Descriptor& socket, std::size_t bytes, Deadline deadline);
+
+/// A u32 length and that many bytes. Throws wire::Malformed if they would be more than `limit`.
+std::string receive_frame(const Descriptor& socket, std::size_t limit, Deadline deadline);
 
 }  // namespace lockstep::detail

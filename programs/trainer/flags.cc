@@ -94,6 +94,8 @@ cxxopts::Options describe_flags() {
       ("checkpoint-every", "Also save every N steps, and not only after each epoch", text(), "N")
       ("resume", "Go on from the newest checkpoint in --out; give the run's other flags again")
       ("max-restarts", "Resume by itself this many times when a rank dies", text_or("0"), "N")
+      ("min-world-size", "Carry on from memory when ranks die, freeze or are cut off, while at least N "
+                         "remain; --max-restarts then replaces them", text(), "N")
       ("trace", "Write trace.json for Perfetto, in --out or else here")
       ("json", "Print the result as one line of JSON");
   // clang-format on
@@ -179,7 +181,10 @@ std::string shell_word(std::string_view word) {
 void read_file_flags(const FlagValues& values, Flags& flags) {
   values.require("init", {"predict", "evaluate", "prompt", "generate"});
   values.require("predict", {"probabilities"});
-  values.require("out", {"checkpoint-every", "resume", "max-restarts"});
+  values.require("out", {"resume"});
+  flags.min_world_size =
+      static_cast<int>(values.whole_if_given("min-world-size", 1, 1'000'000).value_or(0));
+  if (flags.min_world_size == 0) values.require("out", {"checkpoint-every", "max-restarts"});
   flags.init = values.path("init");
   flags.predict = values.path("predict");
   flags.evaluate = values.path("evaluate");

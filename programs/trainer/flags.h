@@ -41,6 +41,7 @@ struct Flags {
   std::string prompt;
   TrainingRunOptions run;
   int max_restarts = 0;
+  int min_world_size = 0;
   bool json = false;
   std::string command_line;
   std::vector<std::string> warnings;

@@ -32,5 +32,6 @@ int main(int argc, char** argv) {
   return run(argc, argv, body,
              {.world_size = flags.trains() ? 0 : 1,
               .device = flags.device,
-              .max_restarts = flags.max_restarts});
+              .max_restarts = flags.max_restarts,
+              .min_world_size = flags.min_world_size});
 }

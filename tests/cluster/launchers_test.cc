@@ -28,7 +28,7 @@ std::vector<Launcher> launchers() {
           {"Hydra", "mpiexec.hydra", {"mpiexec.hydra", "-hosts", "127.0.0.1", "-n", "4"}},
           {"Torchrun", torchrun_path(),
            torchrun + Command{"--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"}},
-          {"Slurm", "slurmctld", {ONE_NODE_SLURM_PATH, "srun", "--overcommit", "-n", "4"}}};
+          {"Slurm", "slurmctld", {CLUSTER_PATH, "srun", "--nodes", "1", "-n", "4"}}};
 }
 
 class RealLauncher : public ::testing::TestWithParam<Launcher> {

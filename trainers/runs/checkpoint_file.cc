@@ -14,6 +14,7 @@ namespace lockstep::detail {
 namespace {
 
 constexpr const char* version = "1";
+constexpr const char* interrupted = "interrupted";
 constexpr std::string_view setting_prefix = "setting.";
 
 // Arrays pass through memory in pieces of this many floats.
@@ -71,9 +72,14 @@ Number number_in(const Safetensors& file, const std::string& key) {
   file.refuse(fmt::format("is damaged: its '{}' is no number", key));
 }
 
-/// A collective. Rank 0 gets an array in order, each piece from the first member that has it.
-void collect_pieces(const Group& group, const StateInPlace::Part& own,
-                    const std::function<void(const ConstBuffer&)>& use) {
+using Part = StateInPlace::Part;
+using UsePiece = std::function<void(const ConstBuffer&)>;
+
+/// Passes a whole array on, in order.
+using Collect = std::function<void(const Part& own, const UsePiece& use)>;
+
+/// A collective. Rank 0, or everyone, gets each piece from the first member that has it.
+void collect_pieces(const Group& group, bool for_everyone, const Part& own, const UsePiece& use) {
   std::vector<std::int64_t> ends(group.size());
   group.all_gather(own.range.end, ends);
   Tensor room = Tensor::empty({std::min(piece_length, std::ranges::max(ends))});
@@ -83,40 +89,80 @@ void collect_pieces(const Group& group, const StateInPlace::Part& own,
       const View piece = room.slice(0, 0, std::min(piece_length, ends[member] - at));
       const std::int64_t first = std::exchange(at, at + piece.elements()) - own.range.begin;
       if (group.rank() == member) copy(own.values.slice(0, first, first + piece.elements()), piece);
-      if (member != 0 && group.rank() == member) group.send(piece, 0);
-      if (member != 0 && group.rank() == 0) group.recv(piece, member);
-      if (group.rank() == 0) use(piece);
+      if (for_everyone) {
+        group.broadcast(piece, member);
+      } else if (member != 0) {
+        if (group.rank() == member) group.send(piece, 0);
+        if (group.rank() == 0) group.recv(piece, member);
+      }
+      if (for_everyone || group.rank() == 0) use(piece);
     }
   }
 }
 
-}  // namespace
-
 // The header holds the checksum and comes first, and an object store cannot seek. So the arrays
 // are collected twice: to hash them, and then to write them.
-void save_checkpoint(const Group& group, Trainer& trainer, const Recipe& recipe,
-                     const std::filesystem::path& path) {
-  Metadata metadata = metadata_of(StateInPlace::position(trainer), recipe);
+void write_checkpoint(Trainer& trainer, Metadata metadata, const Collect& collect,
+                      const std::function<void(std::string_view)>& write) {
   const auto arrays = StateInPlace::arrays(trainer);
   const ConstBuffer like_weights = trainer.model().weights();
   Metadata hashes;
   NamedArrays layout;
   for (const auto& [name, part] : arrays) {
     Hash hash;
-    collect_pieces(group, part, [&](const ConstBuffer& piece) { hash.add(piece); });
+    collect(part, [&](const ConstBuffer& piece) { hash.add(piece); });
     hashes[name] = hash.describe(DType::float32, like_weights.shape());
     layout.emplace_back(name, like_weights);
   }
   metadata["checksum"] = checksum_of(hashes, metadata);
 
-  const auto file = group.rank() == 0 ? std::make_unique<NewFile>(path) : nullptr;
-  if (file) file->write(safetensors_header(layout, metadata));
+  write(safetensors_header(layout, metadata));
   for (const auto& [name, part] : arrays) {
-    collect_pieces(group, part, [&](const ConstBuffer& piece) {
-      file->write({static_cast<const char*>(piece.data()), piece.bytes()});
+    collect(part, [&](const ConstBuffer& piece) {
+      write({static_cast<const char*>(piece.data()), piece.bytes()});
     });
   }
+}
+
+std::string checkpoint_in_memory(Trainer& trainer, Metadata metadata, const Collect& collect) {
+  metadata[interrupted] = "1";
+  const std::size_t array_bytes =
+      StateInPlace::arrays(trainer).size() * ConstBuffer(trainer.model().weights()).bytes();
+  std::string bytes;
+  write_checkpoint(trainer, std::move(metadata), collect, [&](std::string_view more) {
+    if (bytes.empty()) bytes.reserve(more.size() + array_bytes);
+    bytes += more;
+  });
+  return bytes;
+}
+
+}  // namespace
+
+void save_checkpoint(const Group& group, Trainer& trainer, const Recipe& recipe,
+                     const std::filesystem::path& path) {
+  Metadata metadata = metadata_of(StateInPlace::position(trainer), recipe);
+  const auto file = group.rank() == 0 ? std::make_unique<NewFile>(path) : nullptr;
+  write_checkpoint(trainer, std::move(metadata), std::bind_front(collect_pieces, group, false),
+                   [&](std::string_view bytes) {
+                     if (file) file->write(bytes);
+                   });
   if (file) file->commit();
+}
+
+std::string checkpoint_for_everyone(const Group& group, Trainer& trainer, const Recipe& recipe) {
+  return checkpoint_in_memory(trainer, metadata_of(StateInPlace::position(trainer), recipe),
+                              std::bind_front(collect_pieces, group, true));
+}
+
+std::string checkpoint_alone(Trainer& trainer, const Recipe& recipe) {
+  const std::optional<TrainerState> position = StateInPlace::position_alone(trainer);
+  if (!position) return "";
+  return checkpoint_in_memory(trainer, metadata_of(*position, recipe),
+                              [](const Part& own, const UsePiece& use) {
+                                Tensor on_host = Tensor::empty(own.values.shape());
+                                copy(own.values, on_host);
+                                use(on_host);
+                              });
 }
 
 std::string checksum_of(const Safetensors& file) {
@@ -158,6 +204,7 @@ Checkpoint parse_checkpoint(const Safetensors& file) {
     if (key.starts_with(setting_prefix))
       checkpoint.recipe.settings[key.substr(setting_prefix.size())] = value;
   }
+  checkpoint.was_interrupted = file.metadata().contains(interrupted);
   checkpoint.recipe.preprocessing = file.metadata("preprocessing");
   if (file.metadata().contains("parameters"))
     checkpoint.recipe.parameters = file.metadata("parameters");
@@ -185,7 +232,7 @@ void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& 
     for (std::int64_t at = 0; at < length; at += piece_length) {
       const View piece = room.slice(0, 0, std::min(piece_length, length - at));
       if (file != nullptr) file->read(name, at * sizeof(float), piece);
-      group.broadcast(piece, 0);
+      group.broadcast(piece, checkpoint.holder);
       const std::int64_t begin = std::max(at, own.range.begin);
       const std::int64_t end = std::min(at + piece.elements(), own.range.end);
       if (begin < end) {
@@ -194,7 +241,7 @@ void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& 
       }
     }
   }
-  StateInPlace::resume_at(trainer, checkpoint.position);
+  StateInPlace::resume_at(trainer, checkpoint.position, checkpoint.was_interrupted);
 }
 
 }  // namespace lockstep::detail

@@ -30,14 +30,22 @@ struct Recipe {
 struct Checkpoint {
   TrainerState position;
   Recipe recipe;
-  std::shared_ptr<const Safetensors> file;  ///< Only on rank 0.
+  bool was_interrupted = false;  ///< If it is at an epoch's end, that may not have been evaluated.
+  int holder = 0;                ///< The member that has the file.
+  std::shared_ptr<const Safetensors> file;  ///< Only on that one.
 };
 
-/// Collectives, in which rank 0 alone uses the file. No member needs room for more of the state
-/// than it has in training.
+/// Collectives, in which one member alone uses the file: rank 0, or the holder. No member needs
+/// room for more of the state than it has in training.
 void save_checkpoint(const Group& group, Trainer& trainer, const Recipe& recipe,
                      const std::filesystem::path& path);
 void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& checkpoint);
+
+/// A collective, which gives every member the bytes of such a file.
+std::string checkpoint_for_everyone(const Group& group, Trainer& trainer, const Recipe& recipe);
+
+/// The same with no collective. It is empty if `StateInPlace::position_alone` finds no position.
+std::string checkpoint_alone(Trainer& trainer, const Recipe& recipe);
 
 /// What the checksum in its metadata should be.
 std::string checksum_of(const Safetensors& file);

@@ -109,10 +109,13 @@ void ProgressDisplay::after_step(const Progress& progress) {
 
 Figures ProgressDisplay::after_epoch(const Progress& progress) {
   Figures figures = figures_of(progress);
+  // After a regrouping, an epoch may end with no step of this job in it.
+  const bool has_speed = progress.steps > at_last_epoch_.steps;
   if (is_shown_) {
-    show(fmt::format("{}{}  {}  {}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
-                     describe(figures), name_speed(progress)));
+    show(fmt::format("{}{}  {}{}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
+                     describe(figures), has_speed ? "  " + name_speed(progress) : ""));
   }
+  if (!has_speed) return figures;
   figures["samples_per_second"] =
       std::round(epoch_speeds_.emplace_back(speed_between(at_last_epoch_, progress)));
   if (tokens_per_sample_ > 0)

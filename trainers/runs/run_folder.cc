@@ -2,7 +2,9 @@
 
 #include <fcntl.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
+#include <algorithm>
 #include <fstream>
 
 #include <lockstep/data/detail/safetensors.h>
@@ -53,11 +55,12 @@ std::shared_ptr<const Safetensors> open_intact(const fs::path& checkpoint) {
 
 }  // namespace
 
-RunFolder::RunFolder(fs::path path, bool resumes) : path_(std::move(path)) {
+RunFolder::RunFolder(fs::path path, bool resumes, bool takes_over) : path_(std::move(path)) {
   check_is_local(path_);
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) bad_input("the run folder {} cannot be made: {}", path_.string(), error.message());
+  if (takes_over) fs::remove(path_ / ".lock", error);
   lock_ = Descriptor(open((path_ / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!lock_)
     bad_input("the run folder {} cannot be written to: {}", path_.string(), last_system_error());
@@ -127,8 +130,13 @@ std::shared_ptr<const Safetensors> RunFolder::newest_checkpoint() {
   return nullptr;
 }
 
-fs::path RunFolder::checkpoint_path(std::int64_t steps) const {
-  return path_ / fmt::format("{}{:09}{}", prefix, steps, suffix);
+fs::path checkpoint_path(const fs::path& folder, std::int64_t steps) {
+  return folder / fmt::format("{}{:09}{}", prefix, steps, suffix);
+}
+
+bool RunFolder::was_taken_over() const {
+  struct stat of_lock{};
+  return fstat(lock_.get(), &of_lock) == 0 && of_lock.st_nlink == 0;
 }
 
 void RunFolder::remove_checkpoints_before(std::int64_t steps) {
@@ -147,17 +155,27 @@ bool RunFolder::has_report_of(std::int64_t steps) const try {
 }
 
 std::optional<Checkpoint> share_newest_checkpoint(const Group& world,
-                                                  std::optional<RunFolder>& folder) {
-  const std::shared_ptr<const Safetensors> file = folder ? folder->newest_checkpoint() : nullptr;
-  if (file)
-    parse_checkpoint(*file);  // Rank 0 first, since only it can name the file in a complaint.
+                                                  std::optional<RunFolder>& folder,
+                                                  std::shared_ptr<const Safetensors> in_memory) {
+  // Its holder parses a file first, since only that one can name it in a complaint.
+  const auto steps_of = [](const std::shared_ptr<const Safetensors>& file) {
+    return file ? std::max<std::int64_t>(parse_checkpoint(*file).position.steps, 0) : -1;
+  };
+  std::shared_ptr<const Safetensors> file = folder ? folder->newest_checkpoint() : nullptr;
+  if (steps_of(in_memory) > steps_of(file)) file = std::move(in_memory);
+  std::vector<std::int64_t> steps(world.size());
+  world.all_gather(steps_of(file), steps);
+  const auto holder = static_cast<int>(std::ranges::max_element(steps) - steps.begin());
+  if (steps[holder] < 0) return std::nullopt;
+  if (world.rank() != holder) file = nullptr;
+
   std::string header = file ? safetensors_header({}, file->metadata()) : "";
   std::int64_t length = std::ssize(header);
-  world.broadcast(length, 0);
-  if (length == 0) return std::nullopt;
+  world.broadcast(length, holder);
   header.resize(length);
-  world.broadcast(header, 0);
+  world.broadcast(header, holder);
   Checkpoint checkpoint = parse_checkpoint({"the checkpoint", header});
+  checkpoint.holder = holder;
   checkpoint.file = file;
   return checkpoint;
 }

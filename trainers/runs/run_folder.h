@@ -11,10 +11,12 @@ namespace lockstep::detail {
 class RunFolder {
  public:
   /// Makes it if need be. Throws an Error of kind `input` if it holds a run, unless that is to be
-  /// resumed.
-  RunFolder(std::filesystem::path path, bool resumes);
+  /// resumed. After a regrouping it `takes_over`, since a frozen rank may still hold the lock.
+  RunFolder(std::filesystem::path path, bool resumes, bool takes_over);
 
   const std::filesystem::path& path() const { return path_; }
+
+  bool was_taken_over() const;
 
   /// Throws if it has a file of one of these names with other bytes, which is then the user's own.
   void check_can_write(const std::map<std::string, std::string>& files) const;
@@ -22,8 +24,6 @@ class RunFolder {
   /// The newest checkpoint that is intact, with a warning for each that is not. Null if there is
   /// none yet. Throws if starting afresh would lose something.
   std::shared_ptr<const Safetensors> newest_checkpoint();
-
-  std::filesystem::path checkpoint_path(std::int64_t steps) const;
 
   /// Call it once that checkpoint is saved. It keeps the one before too, and removes older ones.
   void remove_checkpoints_before(std::int64_t steps);
@@ -37,9 +37,12 @@ class RunFolder {
   std::optional<std::int64_t> last_intact_;
 };
 
-/// A collective. Rank 0 has the folder, and passes on its newest checkpoint.
+std::filesystem::path checkpoint_path(const std::filesystem::path& folder, std::int64_t steps);
+
+/// A collective. The newest checkpoint of all: in rank 0's folder, or in a member's memory.
 std::optional<Checkpoint> share_newest_checkpoint(const Group& world,
-                                                  std::optional<RunFolder>& folder);
+                                                  std::optional<RunFolder>& folder,
+                                                  std::shared_ptr<const Safetensors> in_memory);
 
 /// The step from which a run would go on in `folder`, if that is after `step`.
 std::optional<std::int64_t> resumable_after(std::int64_t step, const std::filesystem::path& folder);

@@ -10,6 +10,7 @@
 #include "base/errors.h"
 #include "base/trace/recorder.h"
 #include "trainers/agreement.h"
+#include "trainers/runs/kept_run.h"
 #include "trainers/runs/progress_display.h"
 #include "trainers/runs/report.h"
 #include "trainers/runs/run_folder.h"
@@ -24,16 +25,19 @@ class TrainingRun::State : public TrainingObserver {
   State(Group group, TrainingRunOptions options)
       : group_(std::move(group)), options_(std::move(options)), leads_(group_.rank() == 0) {
     if (options_.checkpoint_every < 0) bad_argument("checkpoint_every cannot be negative");
-    if (!options_.folder && (options_.resume || options_.checkpoint_every > 0))
+    if (may_regroup(group_)) kept_.emplace(options_.folder);
+    if (!options_.folder && (options_.resume || (options_.checkpoint_every > 0 && !kept_)))
       bad_argument("a TrainingRun needs a folder to save to, or to resume from");
-    options_.resume = options_.resume || (options_.folder && restarts_so_far() > 0);
-    if (leads_ && options_.folder) folder_.emplace(*options_.folder, options_.resume);
+    options_.resume = options_.resume || ((options_.folder || kept_) && restarts_so_far() > 0);
+    if (leads_ && options_.folder)
+      folder_.emplace(*options_.folder, options_.resume, kept_ && restarts_so_far() > 0);
     check_agreement(group_,
                     {{"--out", options_.folder ? "a folder" : "none"},
                      {"--resume", options_.resume ? "it on" : "it off"},
                      {"--checkpoint-every", std::to_string(options_.checkpoint_every)}},
                     "Give every rank the same data and flags.");
-    if (options_.resume) checkpoint_ = share_newest_checkpoint(group_, folder_);
+    if (options_.resume)
+      checkpoint_ = share_newest_checkpoint(group_, folder_, kept_ ? kept_->checkpoint() : nullptr);
     if (checkpoint_) resumed = checkpoint_->recipe;
   }
 
@@ -45,9 +49,58 @@ class TrainingRun::State : public TrainingObserver {
     check_agreement(group_, {recipe_.settings.begin(), recipe_.settings.end()},
                     "Give every rank the same data and flags.");
     if (folder_ && !checkpoint_) folder_->check_can_write(description.files);
+    std::int64_t steps_reached = kept_ ? kept_->steps_reached() : 0;
+    if (kept_) group_.all_reduce(steps_reached, ReduceOp::max);
+    const bool was_interrupted = checkpoint_ && checkpoint_->was_interrupted;
     const Warnings of_resuming = restore();
-    if (leads_) announce(description, data != nullptr ? data->warnings : Warnings(), of_resuming);
+    if (leads_) {
+      announce(description, data != nullptr ? data->warnings : Warnings(), steps_reached);
+      std::ranges::for_each(of_resuming, print_warning);
+    }
+    try {
+      RunResult result = train(test, data, description, was_interrupted);
+      keep_state();  // A rank may still be lost before the body ends.
+      return result;
+    } catch (const Error& error) {
+      // The new rank 0 has cleared away the file that this one was writing.
+      if (error.kind() == ErrorKind::storage && has_lost_folder())
+        throw Error(ErrorKind::unresponsive, "rank 0 was silent for too long",
+                    {group_.world_rank(0)});
+      if (leave_to_regroup(group_, error)) keep_state();
+      throw;
+    }
+  }
 
+  void after_step(const Progress& progress) override {
+    display_->after_step(progress);
+    const std::int64_t epoch_length = trainer_->steps_per_epoch();
+    // Until the first loss has come back from a GPU, there is none.
+    if (log_ && progress.steps % std::clamp<std::int64_t>(epoch_length / 20, 1, 100) == 0 &&
+        progress.batch_loss != 0) {
+      log_->add(progress.steps, progress.epoch, {{"batch_loss", progress.batch_loss}});
+    }
+    // At an epoch's end, saving waits for the evaluation.
+    if (progress.steps % epoch_length == 0 || progress.steps == progress.total_steps) return;
+    const bool stops = is_told_to_stop();
+    const std::int64_t every = options_.checkpoint_every;
+    if (stops || (every != 0 && progress.steps % every == 0)) save();
+    if (stops) stop();
+  }
+
+  void after_epoch(const Progress& progress) override {
+    const Figures figures = display_->after_epoch(progress);
+    if (log_) log_->add(progress.steps, progress.epoch, figures);
+    if (progress.test) lowest_.see(progress.test->loss, progress.epoch);
+    save();
+    if (progress.steps < progress.total_steps && is_told_to_stop()) stop();
+  }
+
+  Recipe resumed;  ///< Empty if the run starts afresh.
+
+ private:
+  RunResult train(const Dataset* test, const PreparedData* data, const RunDescription& description,
+                  bool was_interrupted) {
+    Trainer& trainer = *trainer_;
     // A finished run that is resumed keeps its trace and its report.
     const std::int64_t steps_left = trainer.progress().total_steps - trainer.progress().steps;
     if ((options_.folder || options_.trace) && steps_left > 0)
@@ -57,7 +110,8 @@ class TrainingRun::State : public TrainingObserver {
         trainer, data != nullptr ? &data->preprocessing : nullptr, leads_);
     const auto stop_signal = options_.folder ? std::make_unique<StopSignal>(group_) : nullptr;
     stop_signal_ = stop_signal.get();
-    if (folder_) open_log(folder_->path());
+    // If an epoch is to be ended again, its line will be written again.
+    if (folder_) open_log(folder_->path(), trainer.progress().steps - (was_interrupted ? 1 : 0));
 
     const std::int64_t first_step = trainer.progress().steps;
     Progress progress = trainer.fit(test, this);
@@ -83,40 +137,21 @@ class TrainingRun::State : public TrainingObserver {
     return result;
   }
 
-  void after_step(const Progress& progress) override {
-    display_->after_step(progress);
-    const std::int64_t epoch_length = trainer_->steps_per_epoch();
-    // Until the first loss has come back from a GPU, there is none.
-    if (log_ && progress.steps % std::clamp<std::int64_t>(epoch_length / 20, 1, 100) == 0 &&
-        progress.batch_loss != 0) {
-      log_->add(progress.steps, progress.epoch, {{"batch_loss", progress.batch_loss}});
-    }
-    // At an epoch's end, saving waits for the evaluation.
-    if (stop_signal_ == nullptr || progress.steps % epoch_length == 0 ||
-        progress.steps == progress.total_steps)
-      return;
-    const bool stops = stop_signal_->poll() != 0;
-    const std::int64_t every = options_.checkpoint_every;
-    if (stops || (every != 0 && progress.steps % every == 0)) save();
-    if (stops) stop();
-  }
-
-  void after_epoch(const Progress& progress) override {
-    const Figures figures = display_->after_epoch(progress);
-    if (log_) log_->add(progress.steps, progress.epoch, figures);
-    if (progress.test) lowest_.see(progress.test->loss, progress.epoch);
-    if (stop_signal_ == nullptr) return;
-    save();
-    if (progress.steps < progress.total_steps && stop_signal_->poll() != 0) stop();
-  }
-
-  Recipe resumed;  ///< Empty if the run starts afresh.
-
- private:
   static std::int64_t peak_memory_mib() {
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
     return (usage.ru_maxrss + 1023) / 1024;
+  }
+
+  bool is_sharded() const { return trainer_->options().sync == "sharded"; }
+  bool has_lost_folder() const { return kept_ && folder_ && folder_->was_taken_over(); }
+  bool is_told_to_stop() const { return stop_signal_ != nullptr && stop_signal_->poll() != 0; }
+
+  /// A sharded member has only a part of the state, so it has to make do with the last `save`.
+  void keep_state() const {
+    if (!kept_) return;
+    kept_->note_steps(trainer_->progress().steps);
+    if (!is_sharded()) kept_->keep(checkpoint_alone(*trainer_, recipe_));
   }
 
   Warnings restore() {
@@ -125,11 +160,12 @@ class TrainingRun::State : public TrainingObserver {
     Warnings warnings =
         compare_for_resume(checkpoint->recipe, recipe_, options_.folder.value_or(""));
     restore_checkpoint(group_, *trainer_, *checkpoint);
+    if (kept_ && !is_sharded()) kept_->keep("");  // The trainer has it now.
     return warnings;
   }
 
   void announce(const RunDescription& description, const Warnings& of_data,
-                const Warnings& of_resuming) const {
+                std::int64_t steps_reached) const {
     for (const std::string& line : description.summary) show(line + "\n");
     std::ranges::for_each(of_data, print_warning);
     std::ranges::for_each(description.warnings, print_warning);
@@ -140,11 +176,16 @@ class TrainingRun::State : public TrainingObserver {
       show(fmt::format("resuming after step {}{}\n", now.steps,
                        now.steps < now.total_steps ? "" : ", so no step is left to take"));
     }
-    std::ranges::for_each(of_resuming, print_warning);
+    if (steps_reached > now.steps) {
+      show(
+          fmt::format("the run had reached step {}, but no whole state is left from then, so {} "
+                      "steps are taken again\n",
+                      steps_reached, steps_reached - now.steps));
+    }
   }
 
-  void open_log(const std::filesystem::path& folder) {
-    for (const Metric& metric : log_.emplace(folder, trainer_->progress().steps).history()) {
+  void open_log(const std::filesystem::path& folder, std::int64_t last_step) {
+    for (const Metric& metric : log_.emplace(folder, last_step).history()) {
       if (metric.values.contains("test_loss"))
         lowest_.see(metric.values.at("test_loss"), metric.epoch);
     }
@@ -164,10 +205,14 @@ class TrainingRun::State : public TrainingObserver {
   }
 
   void save() {
+    if (!options_.folder && !(kept_ && is_sharded())) return;
     const Phase phase("checkpoint");
+    if (kept_ && !options_.folder)
+      return kept_->keep(checkpoint_for_everyone(group_, *trainer_, recipe_));
     const std::int64_t steps = trainer_->progress().steps;
-    save_checkpoint(group_, *trainer_, recipe_, folder_ ? folder_->checkpoint_path(steps) : "");
-    if (folder_) folder_->remove_checkpoints_before(steps);
+    save_checkpoint(group_, *trainer_, recipe_,
+                    folder_ ? checkpoint_path(folder_->path(), steps) : "");
+    if (folder_ && !has_lost_folder()) folder_->remove_checkpoints_before(steps);
   }
 
   void stop() const {
@@ -205,6 +250,7 @@ class TrainingRun::State : public TrainingObserver {
   bool leads_;
   std::optional<RunFolder> folder_;  ///< Only on rank 0, as is the log.
   std::optional<MetricsLog> log_;
+  std::optional<KeptRun> kept_;           ///< If the job may regroup.
   std::optional<Checkpoint> checkpoint_;  ///< Until it is restored.
 
   Trainer* trainer_ = nullptr;

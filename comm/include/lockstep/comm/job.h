@@ -16,7 +16,14 @@ namespace lockstep {
 
 namespace detail {
 struct JobAccess;
-}
+
+/// For TrainingRun, which carries its state from a broken job to the next. If the survivors of
+/// `cause` are to regroup, the second leaves the job, so that the GPU can be read again, and
+/// returns true. The third is for when too few are left, and one of them is to save what it has.
+bool may_regroup(const Group& group);
+bool leave_to_regroup(const Group& group, const Error& cause);
+void when_giving_up(std::function<void()> save);
+}  // namespace detail
 
 /// A program's own defaults. The environment variable named beside each overrides it, and a flag
 /// overrides both.
@@ -61,6 +68,12 @@ struct JobOptions {
   /// that save their work; see `restarts_so_far`. A Job, and `run` under another launcher, take
   /// only 0.
   int max_restarts = 0;
+
+  /// Above 0, `run` carries on when ranks die, freeze or are cut off, while at least this many
+  /// remain. The survivors form a new job, and each calls its body again with the smaller world.
+  /// What they hold outside the body is still there, and a TrainingRun goes on where it was. A
+  /// restart then replaces only the lost ranks. A Job takes only 0.
+  int min_world_size = 0;
 };
 
 /// How ranks find each other if they know their numbers and already share a store, such as
@@ -80,7 +93,7 @@ struct MeetingPoint {
 /// Whether a launcher started this process as a rank, so that it can make a Job.
 bool was_launched();
 
-/// In a rank, how many times its job has been started again.
+/// In a rank, how many times its job has been started again or has regrouped.
 int restarts_so_far();
 
 /// The backends in this build.

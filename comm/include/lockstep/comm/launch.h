@@ -39,6 +39,10 @@ struct LaunchPlan {
 
   /// Whether ranks also get RANK, MASTER_PORT and the other variables that torchrun sets.
   bool like_torchrun = false;
+
+  /// For ranks with a `JobOptions::min_world_size`: how many times those that are lost are
+  /// replaced.
+  int max_replacements = 0;
 };
 
 /// How a launched job ended.

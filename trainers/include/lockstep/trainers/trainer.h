@@ -195,6 +195,7 @@ class Trainer {
   friend struct detail::StateInPlace;
 
   void plan_steps();
+  void end_epoch_if_due(const Dataset* test, TrainingObserver* observer, Group::Where where);
   void evaluate_epoch(const Dataset* test, Group::Where where);
   void judge_epoch();
   bool use_best_weights(bool wanted);
@@ -230,6 +231,7 @@ class Trainer {
   std::unique_ptr<detail::LossMonitor> monitor_;
   std::int64_t steps_reviewed_ = 0;
   double epoch_loss_sum_ = 0;
+  bool was_interrupted_ = false;  ///< Perhaps between an epoch's last step and its evaluation.
   Progress progress_;
 };
 

@@ -24,7 +24,8 @@ struct TrainingRunOptions {
   /// run is refused. A job that `run` has restarted always resumes.
   bool resume = false;
 
-  /// Saves after every so many steps, as well as after each epoch. 0 means never.
+  /// Saves after every so many steps, as well as after each epoch. 0 means never. With no folder,
+  /// it says how often sharded ranks that may regroup keep a whole state in memory.
   std::int64_t checkpoint_every = 0;
 
   /// Writes trace.json when the job ends, in the folder or else here. A job has only one trace.
@@ -67,7 +68,7 @@ struct RunResult {
 
 /// A Trainer's `fit` with all that a long run needs. It shows progress on standard error. With a
 /// folder, it saves as it goes, resumes at any world size, and saves and stops on Ctrl-C or
-/// SIGTERM.
+/// SIGTERM. With a `JobOptions::min_world_size`, it goes on from memory when ranks have regrouped.
 ///
 ///     TrainingRun run(world, {.folder = "run", .resume = true});
 ///     const RunResult result = run.fit(trainer, data);

@@ -1,0 +1,94 @@
+#include "comm/launch/regrouping.h"
+
+#include <algorithm>
+#include <array>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "base/gpu/waiting.h"
+#include "base/os/process.h"
+#include "base/text.h"
+#include "comm/launch/settings.h"
+
+namespace lockstep::detail {
+namespace {
+
+std::function<void()> last_resort;
+
+class AskingLauncher : public Regrouping {
+ public:
+  explicit AskingLauncher(Placement first)
+      : first_(std::move(first)),
+        door_(parse_whole("LOCKSTEP_DOOR", variable("LOCKSTEP_DOOR").value_or(""), 1, 65535)),
+        round_(restarts_so_far()) {}
+
+  NextJob after(const Error& cause, JobOptions& /*options*/) override {
+    if (!is_loss(cause)) return {};
+    const Invitation invitation = await_invitation();
+    const auto own = std::ranges::find(invitation.members, first_.rank);
+    if (own == invitation.members.end()) return {};
+    if (!invitation.refusal.empty()) return {.saves = own == invitation.members.begin()};
+    Placement next = first_;
+    next.rank = static_cast<int>(own - invitation.members.begin());
+    next.world_size = static_cast<int>(invitation.members.size());
+    next.port = std::stoi(invitation.store);
+    return {next};
+  }
+
+ private:
+  /// It has no members if the launcher is gone.
+  Invitation await_invitation() {
+    for (int looks = 0;; pause_after(++looks)) {
+      try {
+        const Notice notice = Door::read(first_.host, door_, "", Seconds(60));
+        if (std::exchange(round_, notice.round) < notice.round) return notice.invitation;
+      } catch (const std::system_error& error) {
+        if (error.code() != std::errc::timed_out) return {};
+      }
+    }
+  }
+
+  Placement first_;
+  int door_;
+  int round_;
+};
+
+}  // namespace
+
+bool is_loss(const Error& cause) {
+  constexpr std::array kinds{ErrorKind::killed, ErrorKind::exited, ErrorKind::vanished,
+                             ErrorKind::unresponsive};
+  return cause.signal() == 0 && std::ranges::count(kinds, cause.kind()) > 0;
+}
+
+std::string why_too_few(const std::vector<int>& survivors, int min_world_size) {
+  if (std::ssize(survivors) >= min_world_size) return "";
+  return fmt::format("cannot go on: {} {} left, and --min-world-size is {}", survivors.size(),
+                     verb_for(survivors, "rank is", "ranks are"), min_world_size);
+}
+
+std::unique_ptr<Regrouping> ask_launcher(const Placement& first) {
+  return std::make_unique<AskingLauncher>(first);
+}
+
+void pause_after(int looks) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(std::min(looks, 50)));
+}
+
+bool may_regroup(const Group& group) { return session_of(group).options().min_world_size > 0; }
+
+bool leave_to_regroup(const Group& group, const Error& cause) {
+  if (!may_regroup(group) || !is_loss(cause)) return false;
+  session_of(group).leave();
+  gpu::recover();
+  return true;
+}
+
+void when_giving_up(std::function<void()> save) { last_resort = std::move(save); }
+
+void save_before_giving_up() {
+  if (last_resort) last_resort();
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,51 @@
+// Going on after a loss. The survivors leave the broken job, and form a new one among themselves.
+#pragma once
+
+#include <memory>
+
+#include "comm/group/session.h"
+#include "comm/launch/door.h"
+#include "comm/launch/placement.h"
+
+namespace lockstep::detail {
+
+/// Whether ranks died or fell silent, which the others can outlive. Any other cause would come
+/// again.
+bool is_loss(const Error& cause);
+
+/// Why `survivors` may not go on, or "" if they are enough.
+std::string why_too_few(const std::vector<int>& survivors, int min_world_size);
+
+/// What comes after a broken job, for one process.
+struct NextJob {
+  std::optional<Placement> placement;  ///< Unless the process must stop.
+  bool saves = false;                  ///< If so, whether it is the one to save what it has.
+};
+
+/// How a process finds its next job.
+class Regrouping {
+ public:
+  virtual ~Regrouping() = default;
+
+  /// All ranks of the latest job have joined it, and then: all have connected to each other.
+  virtual void has_joined() {}
+  virtual void has_connected() {}
+
+  /// Blocks until that is decided. It may change the `options` for the next job. The reason for
+  /// stopping is printed by whoever decides.
+  virtual NextJob after(const Error& cause, JobOptions& options) = 0;
+};
+
+/// Lockstep's launcher sees every process, so it decides. Its door is at LOCKSTEP_DOOR.
+std::unique_ptr<Regrouping> ask_launcher(const Placement& first);
+
+/// Elsewhere the ranks decide among themselves. Every rank calls this, in its first job.
+std::unique_ptr<Regrouping> hold_roll_calls(Session& first, const Placement& placement);
+
+/// Runs what was given to `when_giving_up`.
+void save_before_giving_up();
+
+/// Pauses between two looks at a door, for longer as the `looks` go by.
+void pause_after(int looks);
+
+}  // namespace lockstep::detail

@@ -1,0 +1,262 @@
+// Regrouping with no launcher to decide. Each survivor waits for the lowest process that it has not
+// given up on. That one calls the roll, and invites those who wait for it.
+//
+// Two jobs must never go on at once, so a job needs a quorum: over half of the voters that are not
+// known to be dead, or half with the lowest of them. Two quorums share a process, a job needs all
+// its members, and a process is in one job at a time.
+//
+// The voters shrink to a job's members in two steps. Once all have joined it, a member will have no
+// other partners. Once all have connected, it knows that none of them will.
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <future>
+#include <map>
+#include <thread>
+
+#include <fmt/format.h>
+
+#include "base/os/console.h"
+#include "base/os/process.h"
+#include "base/text.h"
+#include "base/wire.h"
+#include "comm/launch/regrouping.h"
+
+namespace lockstep::detail {
+namespace {
+
+Seconds steady_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+
+bool has(const std::vector<int>& ids, int id) { return std::ranges::count(ids, id) > 0; }
+
+struct Contact {
+  std::string address;
+  int door = 0;
+
+  static auto fields(auto& self) { return std::tie(self.address, self.door); }
+};
+
+class RollCall final : public Regrouping {
+ public:
+  RollCall(Session& first, const Placement& placement)
+      : own_(placement.rank),
+        options_(first.options()),
+        silence_limit_(options_.heartbeat_limit > Seconds::zero() ? options_.heartbeat_limit
+                                                                  : options_.timeout),
+        store_(first.store().prefix("lockstep/roll call")),
+        token_(store_.compare_and_set("token", "", random_token())),
+        tag_(store_.compare_and_set("tag", "", random_token())),
+        door_(loop_, first.address(), tag_),
+        members_(first.world()->world_ranks),
+        voters_(members_) {
+    has_joined();
+    const std::string contact = wire::encode(Contact{first.address(), door_.port()});
+    for (const std::string& one : gather_in_store(store_, own_, placement.world_size, contact))
+      contacts_.push_back(wire::decode<Contact>(one));
+    last_tick_ = steady_now();
+    loop_.every(Seconds(0.1), [this](Seconds) { notice_freezing(); });
+    loop_.run_in_background();
+  }
+
+  ~RollCall() override {
+    loop_.stop();
+    loop_.join();
+  }
+
+  void has_joined() override {
+    notice_.partners = members_;
+    door_.show(notice_);
+  }
+
+  void has_connected() override {
+    voters_ = members_;
+    attempts_ = 0;
+    was_out_of_touch_ = false;
+  }
+
+  NextJob after(const Error& cause, JobOptions& options) override {
+    // Nobody sees a process die between its invitation and its joining, so that wait starts short.
+    const Seconds patience(
+        std::ldexp(5 + (0.02 * static_cast<double>(members_.size())), attempts_));
+    const bool could_not_form =
+        attempts_ > 0 && options.start_timeout < options_.start_timeout &&
+        (cause.kind() == ErrorKind::startup || cause.kind() == ErrorKind::transport);
+    if (!is_loss(cause) && !could_not_form) return {};
+    ++attempts_;
+    options.start_timeout = std::min(patience, options_.start_timeout);
+
+    begin_round(cause);
+    const Seconds start = steady_now();
+    for (int looks = 0; steady_now() - start < options_.timeout; pause_after(++looks)) {
+      if (std::optional<NextJob> next = look_around()) return *next;
+    }
+    return stop(
+        fmt::format("cannot go on: some ranks are alive, but have not come to regroup in {}",
+                    name_duration(options_.timeout)));
+  }
+
+ private:
+  enum class Standing : std::uint8_t { awaited, present, absent, dead };
+
+  struct Voter {
+    Standing standing = Standing::awaited;
+    Seconds last_heard{};
+    Notice notice;  ///< Its latest.
+  };
+
+  void notice_freezing() {
+    if (steady_now() - last_tick_.load() > silence_limit_ / 2) was_out_of_touch_ = true;
+    last_tick_ = steady_now();
+  }
+
+  void begin_round(const Error& cause) {
+    roll_.clear();
+    for (const int id : voters_) roll_[id].last_heard = steady_now();
+    if (cause.kind() == ErrorKind::unresponsive) {
+      was_out_of_touch_ = true;
+      // These have had their time already.
+      for (const int rank : cause.ranks()) roll_[members_.at(rank)].standing = Standing::absent;
+    }
+    roll_[own_].standing = Standing::present;
+    roll_[own_].notice.round = ++notice_.round;
+  }
+
+  std::optional<NextJob> look_around() {
+    const int leader = *std::ranges::find_if(notice_.partners, [&](int id) {
+      return roll_[id].standing == Standing::awaited || roll_[id].standing == Standing::present;
+    });
+    notice_.leader = leader;
+    door_.show(notice_);
+    const std::vector<int> asked = leader == own_ ? those(Standing::awaited) : std::vector{leader};
+    read_doors_of(asked);
+    for (const int id : asked) {
+      const Notice& notice = roll_[id].notice;
+      if (!notice.partners.empty() && !has(notice.partners, own_))
+        return stop("the other ranks have given up on this one, and have gone on without it");
+    }
+    if (leader == own_)
+      return those(Standing::awaited).empty() ? std::optional(decide()) : std::nullopt;
+    const Invitation& invitation = roll_[leader].notice.invitation;
+    for (std::size_t i = 0; i < invitation.members.size(); ++i) {
+      if (invitation.members[i] == own_ && invitation.rounds[i] == notice_.round)
+        return invitation.refusal.empty() ? accept(invitation) : NextJob{};
+    }
+    return std::nullopt;
+  }
+
+  void read_doors_of(const std::vector<int>& ids) {
+    std::vector<std::future<Notice>> visits(ids.size());
+    std::ranges::transform(ids, visits.begin(), [&](int id) {
+      return std::async(std::launch::async, Door::read, contacts_[id].address, contacts_[id].door,
+                        tag_, Seconds(1));
+    });
+    for (std::size_t i = 0; i < ids.size(); ++i) {
+      Voter& voter = roll_[ids[i]];
+      try {
+        voter.notice = visits[i].get();
+        voter.last_heard = steady_now();
+        // One that waits for a higher leader has given up on this one.
+        if (!has(notice_.partners, ids[i]) || voter.notice.leader > own_) {
+          voter.standing = Standing::absent;
+        } else if (voter.notice.leader == own_) {
+          voter.standing = Standing::present;
+        }
+      } catch (const std::runtime_error& error) {
+        const auto* cause = dynamic_cast<const std::system_error*>(&error);
+        if (steady_now() - voter.last_heard >= silence_limit_) voter.standing = Standing::absent;
+        if (cause != nullptr && cause->code() == std::errc::connection_refused)
+          voter.standing = Standing::dead;
+      }
+    }
+  }
+
+  std::vector<int> those(Standing standing) const {
+    std::vector<int> ids;
+    for (const auto& [id, voter] : roll_) {
+      if (voter.standing == standing) ids.push_back(id);
+    }
+    return ids;
+  }
+
+  std::string why_no_quorum(const std::vector<int>& present) {
+    // To a process that was out of touch, those who went on and finished look dead too.
+    notice_freezing();
+    std::vector<int> voters = voters_;
+    if (!was_out_of_touch_)
+      std::erase_if(voters, [&](int id) { return roll_[id].standing == Standing::dead; });
+    if ((2 * present.size()) + (has(present, voters.front()) ? 1 : 0) > voters.size()) return "";
+    return fmt::format(
+        "cannot go on: only {} of {} ranks can be reached from here, and the others may be going "
+        "on "
+        "by themselves",
+        present.size(), voters.size());
+  }
+
+  NextJob decide() {
+    Invitation invitation{those(Standing::present)};
+    for (const int id : invitation.members) invitation.rounds.push_back(roll_[id].notice.round);
+    invitation.refusal = why_no_quorum(invitation.members);
+    if (invitation.refusal.empty())
+      invitation.refusal = why_too_few(invitation.members, options_.min_world_size);
+    if (invitation.refusal.empty()) return accept(invitation);
+    notice_.invitation = invitation;
+    door_.show(notice_);
+    // Time to read that. Whoever misses it holds a roll call of its own.
+    if (invitation.members.size() > 1) std::this_thread::sleep_for(Seconds(0.3));
+    stop(invitation.refusal);
+    return {.saves = true};
+  }
+
+  /// The leader's invitation goes up once it has opened the store.
+  NextJob accept(const Invitation& invitation) {
+    members_ = invitation.members;
+    notice_.leader = Notice::nobody;
+    door_.show(notice_);
+    const auto publish = [this, invitation](const std::string& note) {
+      notice_.invitation = invitation;
+      notice_.invitation.store = note;
+      door_.show(notice_);
+    };
+    Placement placement = placement_at(
+        {.rank = static_cast<int>(std::ranges::find(members_, own_) - members_.begin()),
+         .world_size = static_cast<int>(members_.size()),
+         .address = contacts_.at(members_.front()).address,
+         .publish = publish,
+         .look_up = [note = invitation.store] { return note; }});
+    placement.one_host = is_loopback(placement.host);
+    placement.token = token_;
+    return {placement};
+  }
+
+  static NextJob stop(const std::string& reason) {
+    write_fully(STDERR_FILENO, signed_line(reason));
+    return {};
+  }
+
+  int own_;  ///< Processes go by the ranks that they had in the first job.
+  JobOptions options_;
+  Seconds silence_limit_;
+  Store store_;  ///< Of the first job.
+  std::string token_;
+  std::string tag_;
+  std::vector<Contact> contacts_;
+
+  EventLoop loop_;
+  Door door_;
+  std::atomic<Seconds> last_tick_{};
+  std::atomic<bool> was_out_of_touch_ = false;  ///< Since the last job that connected.
+
+  Notice notice_;
+  std::vector<int> members_;  ///< Of the latest job that this process tried to join.
+  std::vector<int> voters_;
+  std::map<int, Voter> roll_;
+  int attempts_ = 0;  ///< At a job, since the last one that connected.
+};
+
+}  // namespace
+
+std::unique_ptr<Regrouping> hold_roll_calls(Session& first, const Placement& placement) {
+  return std::make_unique<RollCall>(first, placement);
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,237 @@
+// Carrying on after ranks are lost. trials_test.cc does the same at random.
+#include <regex>
+
+#include <lockstep/lockstep.h>
+
+#include "tests/cluster/losses.h"
+#include "tests/support/two_hosts.h"
+
+namespace lockstep::testing {
+namespace {
+
+namespace fs = std::filesystem;
+
+Command at_least(int ranks) {
+  return long_training() + Command{"--min-world-size", std::to_string(ranks)};
+}
+
+constexpr const char* under_way = "epoch  2/";
+
+TEST(Regroup, TheBodyIsCalledAgainWithTheSurvivors) {
+  int calls = 0;
+  const JobOutcome outcome = run_job(4,
+                                     [&](Group& world) {
+                                       if (++calls == 1 && world.rank() == 0) raise(SIGKILL);
+                                       int ranks = 1;
+                                       world.all_reduce(ranks);
+                                       fmt::print("{} of {} in call {}, after {}\n", world.rank(),
+                                                  ranks, calls, restarts_so_far());
+                                     },
+                                     {.job = {.min_world_size = 3}});
+  EXPECT_EQ(outcome.status, 0);
+  EXPECT_EQ(occurrences(outcome.log, "was killed by SIGKILL"), 1);
+  for (const int rank : {1, 2, 3})
+    EXPECT_EQ(outcome.ranks[rank].out, fmt::format("{} of 3 in call 2, after 1\n", rank - 1));
+}
+
+TEST(Regroup, CausesThatWouldComeAgainStillEndTheJob) {
+  const JobOutcome outcome = run_job(3,
+                                     [](Group& world) {
+                                       std::vector<int> x(world.rank());
+                                       world.all_reduce(x);
+                                     },
+                                     {.job = {.min_world_size = 1}});
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch, {"differ in the shape"}));
+
+  JobByHand job(3);
+  job.start_all({built("bin/trainer"), "--min-world-size", "1", "--lr", "1e9"});
+  const ProgramResult diverged = together(job.wait());
+  EXPECT_EQ(diverged.status, 1);
+  EXPECT_EQ(occurrences(diverged.err, "diverged"), 1) << diverged.err;
+  EXPECT_TRUE(
+      is_refusal(Program(at_least(1) + Command{"--data", "/no/such"}).wait(), {"/no/such"}));
+}
+
+TEST(Regroup, BadSettingsAreRefused) {
+  EXPECT_TRUE(is_refusal(Program(at_least(3) + Command{"--world-size", "2"}).wait(),
+                         {"--min-world-size must be from 1 to the world size of 2, not 3"}));
+  EXPECT_TRUE(is_refusal(Program(at_least(0)).wait(), {"--min-world-size"}));
+  JobByHand job(2);
+  job.start(0, at_least(1));
+  job.start(1, long_training());
+  EXPECT_THAT(together(job.wait()).err, HasSubstr("ranks disagree on --min-world-size"));
+}
+
+/// Trains twice, and loses rank 0 in step 25 of the second run.
+void train_twice(Group& world, const std::string& sync, bool loses_a_rank) {
+  const LabelledData data = make_spirals();
+  for (const std::uint64_t seed : {1, 2}) {
+    nn::Model model(nn::make_mlp({{2, 16, 3}}), seed);
+    nn::SGD optimizer({.momentum = 0.9F});
+    const nn::CrossEntropy loss;
+    Trainer trainer(world, model, loss, optimizer, data.train, {.max_steps = 40, .sync = sync});
+    if (seed == 2 && loses_a_rank && world.rank() == 0 && restarts_so_far() == 0) {
+      detail::before_each_call(world, [&] {
+        if (trainer.progress().steps == 24) raise(SIGKILL);
+      });
+    }
+    const RunResult result = TrainingRun(world, {.checkpoint_every = 10}).fit(trainer);
+    if (world.rank() == 0 && seed == 2) fmt::print("{}\n", result.digest);
+  }
+}
+
+TEST(Regroup, ARunGoesOnFromItsLastStepOrUnderShardedFromItsLastWholeState) {
+  const auto outcome_of = [](const std::string& sync, bool loses_a_rank) {
+    return run_job(3, [&](Group& world) { train_twice(world, sync, loses_a_rank); },
+                   {.job = {.min_world_size = 2}});
+  };
+  const JobOutcome whole = outcome_of("master-worker", false);
+  for (const std::string& sync : sync_strategies()) {
+    const JobOutcome outcome = outcome_of(sync, true);
+    EXPECT_EQ(outcome.status, 0);
+    EXPECT_EQ(outcome.ranks[1].out, whole.ranks[0].out);
+    EXPECT_TRUE(says(outcome.ranks[1].err,
+                     sync == "sharded"
+                         ? Phrases{"resuming after step 20\n", "4 steps are taken again"}
+                         : Phrases{"resuming after step 24\n"}));
+  }
+}
+
+TEST(Regroup, ALossAfterAnyCallLeavesTheDigestAndTheLogWhole) {
+  // Short epochs, so that the loss comes in every part of a step, of an epoch's end and of the
+  // run's.
+  const auto train = [](Group& world, const fs::path& folder) {
+    const LabelledData data = make_spirals();
+    nn::Model model(nn::make_mlp({{2, 8, 3}}), 0);
+    nn::SGD optimizer({.momentum = 0.9F});
+    const nn::CrossEntropy loss;
+    Trainer trainer(world, model, loss, optimizer, data.test,
+                    {.batch_size = 2000, .epochs = 2, .patience = 1});
+    const RunResult result = TrainingRun(world, {.folder = folder}).fit(trainer);
+    const std::string log = read_file(folder / "metrics.jsonl");
+    if (world.rank() == 0)
+      fmt::print("{} {} {}\n", result.digest, result.progress.best_epoch,
+                 occurrences(log, "train_loss"));
+  };
+  const TemporaryDirectory scratch;
+  setenv("REGROUP_TEST_FOLDER", scratch.path().c_str(), 0);  // The same one in the ranks.
+  const auto outcome_of = [&](std::int64_t fatal_call) {
+    return run_job(
+        2,
+        [&](Group& world) {
+          if (world.rank() == 0 && world.size() == 2) {
+            detail::before_each_call(world, [&world, fatal_call] {
+              if (detail::calls_so_far(world) == fatal_call) raise(SIGKILL);
+            });
+          }
+          train(world, fs::path(std::getenv("REGROUP_TEST_FOLDER")) / std::to_string(fatal_call));
+        },
+        {.job = {.min_world_size = 1}});
+  };
+  const std::string expected = outcome_of(0).ranks[0].out;
+  EXPECT_THAT(expected, ::testing::EndsWith(" 2 2\n"));
+  for (std::int64_t call = 1;; ++call) {
+    const JobOutcome outcome = outcome_of(call);
+    if (outcome.ranks[0].status == 0) break;
+    EXPECT_EQ(outcome.status, 0) << "call " << call << ": " << outcome.log;
+    EXPECT_EQ(outcome.ranks[1].out, expected) << "call " << call;
+  }
+}
+
+TEST(Regroup, TheLauncherReplacesARankAndThenGoesOnWithout) {
+  Program launcher(long_training(30) + Command{"--world-size", "3", "--min-world-size", "2",
+                                               "--max-restarts", "1", "--patience", "30"});
+  launcher.await_output(under_way);
+  kill(children_of(launcher).at(0), SIGKILL);
+  launcher.await_output("resuming after step");
+  kill(children_of(launcher).at(0), SIGKILL);
+  const ProgramResult result = launcher.wait();
+  EXPECT_EQ(result.status, 0);
+  EXPECT_EQ(result.out, undisturbed(long_training(30) + Command{"--patience", "30"}));
+  EXPECT_TRUE(says(result.err, {"replacing rank 0: restart 1 of at most 1", "going on with 3 ranks",
+                                "going on with 2 ranks"}));
+  EXPECT_THAT(result.err, Not(HasSubstr("afresh")));
+}
+
+TEST(Regroup, TooFewSaveAndStopWithTheCause) {
+  const TemporaryDirectory scratch;
+  for (const bool by_hand : {false, true}) {
+    const Command out{"--out", scratch.path() / (by_hand ? "by hand" : "launched")};
+    ProgramResult result;
+    if (by_hand) {
+      JobByHand job(3);
+      job.start_all(at_least(3) + out);
+      job[0].await_output(under_way);
+      job[0].signal(SIGKILL);
+      result = together({job[1].wait(), job[2].wait()});
+    } else {
+      Program launcher(Command{built("bin/lockstep-run"), "-n", "3"} + at_least(3) + out);
+      launcher.await_output(under_way);
+      kill(children_of(launcher).at(0), SIGKILL);
+      result = launcher.wait();
+    }
+    EXPECT_EQ(result.status, 1);
+    EXPECT_THAT(result.err, HasSubstr(by_hand ? "rank 0, which holds the store" : "was killed"));
+    EXPECT_EQ(occurrences(result.err, "cannot go on: 2 ranks are left, and --min-world-size is 3"),
+              1);
+    std::smatch saved;
+    ASSERT_TRUE(std::regex_search(result.err, saved, std::regex("step ([0-9]+) is saved in")))
+        << result.err;
+    const ProgramResult resumed = Program(long_training() + out + Command{"--resume"}).wait();
+    EXPECT_THAT(resumed.err, HasSubstr("resuming after step " + saved.str(1)));
+    EXPECT_EQ(resumed.out, undisturbed(long_training()));
+  }
+}
+
+TEST(Regroup, OneRankGoesOnAloneIfItSeesThatTheOthersAreDead) {
+  JobByHand job(3);
+  job.start_all(at_least(1));
+  job[0].await_output(under_way);
+  for (const int rank : {0, 1}) job[rank].signal(SIGKILL);
+  EXPECT_EQ(job[2].wait().out, undisturbed(long_training()));
+}
+
+TEST(Regroup, AFrozenRankZeroLosesTheFolderAndNeverGoesOn) {
+  for (const bool wakes_after_the_end : {true, false}) {
+    const TemporaryDirectory scratch;
+    JobByHand job(3, quick_heartbeats);
+    job.start_all(at_least(1) + Command{"--out", scratch.path()});
+    job[0].await_output(under_way);
+    job[0].signal(SIGSTOP);
+    job[1].await_output("going on with 2 ranks");
+    if (!wakes_after_the_end) job[0].signal(SIGCONT);
+    const ProgramResult result = together({job[1].wait(), job[2].wait()});
+    EXPECT_EQ(result.status, 0) << result.err;
+    EXPECT_EQ(result.out, undisturbed(long_training()));
+    job[0].signal(SIGCONT);
+    const ProgramResult late = job[0].wait();
+    EXPECT_EQ(late.status, 1);
+    EXPECT_EQ(late.out, "");
+    EXPECT_THAT(late.err, ::testing::ContainsRegex("gone on without it|may be going on"));
+    const ProgramResult resumed =
+        Program(long_training() + Command{"--out", scratch.path(), "--resume"}).wait();
+    EXPECT_THAT(resumed.err, HasSubstr("no step is left"));
+  }
+}
+
+TEST(Regroup, OfTwoHalvesOfACutNetworkOnlyTheLargerOrTheFirstGoesOn) {
+  if (!TwoHosts::possible()) GTEST_SKIP() << "needs root and iproute2, for network namespaces";
+  for (const int on_first_host : {2, 1}) {
+    const TwoHosts hosts;
+    Program::Environment shared = quick_heartbeats;
+    shared["MASTER_ADDR"] = TwoHosts::ipv4(0);
+    JobByHand job(4, shared);
+    for (int rank = 0; rank < 4; ++rank)
+      job.start(rank, hosts.on(rank < on_first_host ? 0 : 1, at_least(1)));
+    job[0].await_output(under_way);
+    hosts.cut_link();
+    const std::vector<ProgramResult> results = job.wait();
+    EXPECT_EQ(together(results).out, undisturbed(long_training()));
+    for (int rank = 0; rank < 4; ++rank)
+      EXPECT_EQ(results[rank].status, (rank < on_first_host) == (on_first_host == 2) ? 0 : 1);
+    EXPECT_EQ(occurrences(together(results).err, "the others may be going on by themselves"), 1);
+  }
+}
+
+}  // namespace
+}  // namespace lockstep::testing
