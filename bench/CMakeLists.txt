@@ -1,5 +1,5 @@
 lockstep_program(fault-bench faults.cc)
-target_link_libraries(fault-bench_objects PRIVATE test_support)
+target_link_libraries(fault-bench_objects PRIVATE test_support lockstep::lockstep)
 
 # What run.py starts, in build/bench.
 add_custom_target(benchmarks DEPENDS trainer lockstep-bench)

@@ -2,7 +2,8 @@
 //
 //   fault-bench [ROUNDS]
 //
-// It starts itself, as four ranks, for each fault, and checks that the right cause was named.
+// It starts itself, as four ranks, for each fault, and checks that the right cause was named. It
+// also times a job that carries on: from the kill of rank 0 to the end of the next step.
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,7 +15,7 @@
 
 #include <fmt/format.h>
 
-#include <lockstep/comm/comm.h>
+#include <lockstep/lockstep.h>
 
 #include "base/os/process.h"
 #include "base/text.h"
@@ -106,6 +107,35 @@ std::vector<Fault> faults() {
            }}};
 }
 
+/// Rank 0 notes the time and dies in step 50. The next rank 0 notes when its first step has ended.
+void train_through_a_kill(Group& world) {
+  namespace nn = lockstep::nn;
+  const auto data = lockstep::read_data(world, {.path = "/usr/share/datasets/fashion-mnist"});
+  nn::Model model(nn::make_mlp({{784, 256, 128, 10}}));
+  nn::AdamW optimizer;
+  const nn::CrossEntropy loss;
+  lockstep::Trainer trainer(world, model, loss, optimizer, data.train, {.max_steps = 60});
+  const bool is_first_job = lockstep::restarts_so_far() == 0;
+  bool has_noted = world.rank() != 0;
+  lockstep::detail::before_each_call(world, [&] {
+    if (trainer.progress().steps < (is_first_job ? 49 : 50) || std::exchange(has_noted, true))
+      return;
+    fmt::print("{:.6f}\n", now());
+    if (is_first_job) kill(getpid(), SIGKILL);
+  });
+  lockstep::TrainingRun(world).fit(trainer, data);
+  lockstep::detail::before_each_call(world, {});
+}
+
+double time_to_next_step(bool by_hand) {
+  const std::vector<std::string> command{lockstep::detail::own_executable(), "--fault", "regroup"};
+  JobByHand job(ranks);
+  if (by_hand) job.start_all(command);
+  std::string out = by_hand ? "" : Program(command).wait().out;
+  for (const ProgramResult& result : job.wait()) out += result.out;
+  return std::stod(out.substr(out.find('\n'))) - std::stod(out);
+}
+
 void check_report(const Fault& fault, const ProgramResult& result) {
   if (result.status != 1 || result.err.find(fault.expected) == std::string::npos) {
     throw std::runtime_error(
@@ -133,6 +163,14 @@ double time_cut_link(const Fault& fault, const std::vector<std::string>& command
   return end - start;
 }
 
+void print_row(const std::string& name, int rounds, const std::function<double()>& measure) {
+  std::vector<double> times(rounds);
+  std::ranges::generate(times, measure);
+  std::ranges::sort(times);
+  fmt::print("{:<30}{:>10.2f}{:>10.2f}\n", name, times[rounds / 2], times.back());
+  std::fflush(stdout);
+}
+
 void measure_all(int rounds) {
   fmt::print("{:<30}{:>10}{:>10}\n", "fault", "median s", "worst s");
   for (const Fault& fault : faults()) {
@@ -143,19 +181,21 @@ void measure_all(int rounds) {
     }
     const std::vector<std::string> command{lockstep::detail::own_executable(), "--fault",
                                            fault.name};
-    std::vector<double> times(rounds);
-    for (double& time : times)
-      time = needs_hosts ? time_cut_link(fault, command) : time_on_one_host(fault, command);
-    std::ranges::sort(times);
-    fmt::print("{:<30}{:>10.2f}{:>10.2f}\n", fault.name, times[rounds / 2], times.back());
-    std::fflush(stdout);
+    print_row(fault.name, rounds, [&] {
+      return needs_hosts ? time_cut_link(fault, command) : time_on_one_host(fault, command);
+    });
   }
+  print_row("kill to next step, launched", rounds, [] { return time_to_next_step(false); });
+  print_row("kill to next step, by hand", rounds, [] { return time_to_next_step(true); });
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
   if (argc == 3) {
+    if (std::string_view(argv[2]) == "regroup")
+      return lockstep::run(argc, argv, train_through_a_kill,
+                           {.world_size = ranks, .min_world_size = 3});
     for (const Fault& fault : faults()) {
       if (fault.name == argv[2])
         return lockstep::run(argc, argv, fault.body, {.world_size = ranks});

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import all_reduce
 import gpu_calls
+import hosts
 import models
 import products
 import saving
@@ -23,6 +24,7 @@ PARTS = {
     "math": products.measure_errors,
     "all-reduce": all_reduce.compare,
     "torch-backend": torch_backend.compare,
+    "hosts": hosts.compare,
     "start": startup.compare,
     "scaling": scaling.measure,
     "saving": saving.measure,

@@ -10,6 +10,7 @@
 #include <array>
 #include <csignal>
 #include <filesystem>
+#include <fstream>
 #include <random>
 
 #include "base/errors.h"
@@ -114,6 +115,20 @@ std::string host_name() {
   utsname system{};
   uname(&system);
   return system.nodename;
+}
+
+pid_t ancestor_without(const std::string& variable) {
+  const auto value_in = [](pid_t pid, const char* file, const std::string& key, char end) {
+    std::ifstream entries(fmt::format("/proc/{}/{}", pid, file));
+    for (std::string entry; std::getline(entries, entry, end);) {
+      if (entry.starts_with(key)) return entry.substr(key.size());
+    }
+    return std::string();
+  };
+  pid_t pid = getppid();
+  while (!value_in(pid, "environ", variable + "=", '\0').empty())
+    pid = std::stoi("0" + value_in(pid, "status", "PPid:\t", '\n'));
+  return pid;
 }
 
 std::string random_token() {

@@ -50,6 +50,9 @@ int shell_status(int wait_status);
 
 std::string host_name();
 
+/// The nearest ancestor of this process that was started without that variable.
+pid_t ancestor_without(const std::string& variable);
+
 /// 128 random bits, as text.
 std::string random_token();
 

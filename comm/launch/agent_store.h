@@ -19,8 +19,6 @@ class AgentStore {
   std::string own_address() const { return local_address(socket_); }
 
  private:
-  void confirm();
-
   Deadline deadline_;
   Descriptor socket_;
 };

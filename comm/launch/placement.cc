@@ -31,6 +31,11 @@ bool all_are_local(const Placement& placement, const char* local_size) {
   return placement.world_size == 1 || variable(local_size) == std::to_string(placement.world_size);
 }
 
+bool torchrun_has_other_hosts(int world_size) {
+  return parse_number<int>(variable("LOCAL_WORLD_SIZE").value_or("")).value_or(world_size) <
+         world_size;
+}
+
 /// No lookup could find a malformed address, so trying until the start timeout would be in vain. A
 /// job on one host makes no lookup, and takes anything.
 std::string master_address(const Placement& placement) {
@@ -44,12 +49,15 @@ std::string master_address(const Placement& placement) {
       quote(given));
 }
 
-/// Slurm names the nodes and the job, which is enough to choose an address and a port.
+/// Slurm names the nodes and the job, which is enough to choose an address and a port. Its step
+/// does not count under MPI, since Open MPI starts a step for all nodes but the first.
 void meet_at_master(Placement& placement) {
-  const auto nodes = variable("SLURM_STEP_NODELIST") ? variable("SLURM_STEP_NODELIST")
-                                                     : variable("SLURM_JOB_NODELIST");
+  const bool is_mpi = placement.launcher == "mpirun" || placement.launcher == "mpiexec";
+  const auto of_step = [&](const char* name) { return is_mpi ? std::nullopt : variable(name); };
+  const auto nodes = of_step("SLURM_STEP_NODELIST") ? of_step("SLURM_STEP_NODELIST")
+                                                    : variable("SLURM_JOB_NODELIST");
   const auto job = parse_number<std::uint64_t>(variable("SLURM_JOB_ID").value_or(""));
-  const auto step = parse_number<std::uint64_t>(variable("SLURM_STEP_ID").value_or(""));
+  const auto step = parse_number<std::uint64_t>(of_step("SLURM_STEP_ID").value_or(""));
   placement.place = MeetingPlace::rank_zero;
   placement.host =
       nodes && !variable("MASTER_ADDR") ? first_node(*nodes) : master_address(placement);
@@ -82,6 +90,7 @@ Placement from_torchrun_or_person() {
       rank_from(run_id ? "torchrun" : "RANK and WORLD_SIZE", "RANK", "WORLD_SIZE");
   placement.job = run_id.value_or("");
   placement.one_host = all_are_local(placement, "LOCAL_WORLD_SIZE");
+  placement.many_hosts = torchrun_has_other_hosts(placement.world_size);
   if (placement.world_size == 1) {
     placement.place = MeetingPlace::local_socket;
     placement.job = random_token();
@@ -105,8 +114,9 @@ Placement from_open_mpi() {
 Placement from_hydra() {
   Placement placement = rank_from("mpiexec", "PMI_RANK", "PMI_SIZE");
   placement.one_host = all_are_local(placement, "MPI_LOCALNRANKS");
-  // Hydra names no job, but one proxy process is the parent of all ranks on a host.
-  if (placement.one_host) placement.job = fmt::format("hydra {}", getppid());
+  // Hydra names no job, but one proxy process starts all ranks on a host, perhaps by way of
+  // scripts.
+  if (placement.one_host) placement.job = fmt::format("hydra {}", ancestor_without("PMI_RANK"));
   meet_locally_if_possible(placement);
   return placement;
 }
@@ -162,6 +172,7 @@ Placement placement_at(const MeetingPoint& meeting) {
   return {.launcher = "its own program",
           .rank = meeting.rank,
           .world_size = meeting.world_size,
+          .many_hosts = torchrun_has_other_hosts(meeting.world_size),
           .place = MeetingPlace::other_store,
           .host = meeting.address,
           .job = "meeting point",

@@ -21,7 +21,8 @@ struct Placement {
   std::string launcher;  ///< Its name, for messages.
   int rank = 0;
   int world_size = 0;
-  bool one_host = false;  ///< All ranks are known to be on this host.
+  bool one_host = false;    ///< All ranks are known to be on this host.
+  bool many_hosts = false;  ///< torchrun says that some are not.
   MeetingPlace place = MeetingPlace::launcher;
   std::string host;
   int port = 0;

@@ -44,8 +44,7 @@ class Search {
                .min_world_size = options.min_world_size} {}
 
   Rendezvous as_host() {
-    if (hello_.token.empty() && (uses_other_store() || (uses_note() && placement_.one_host)))
-      hello_.token = random_token();
+    if (hello_.token.empty() && uses_note()) hello_.token = random_token();
     Descriptor listener = listen();
     const int port = uses_local_socket() ? 0 : local_port(listener);
     Descriptor socket = uses_local_socket() ? connect_local(local_name())
@@ -95,9 +94,10 @@ class Search {
 
   /// Some Kubernetes operators tell rank 0 "localhost", and the others its real name. So a loopback
   /// address alone does not show that all ranks are here. But without a token, it is safer to act
-  /// so.
+  /// so. With a note there is always a token, and the launcher says whether there are other hosts.
   bool listens_on_loopback() const {
-    return is_loopback(host_) && (placement_.one_host || placement_.token.empty());
+    if (!is_loopback(host_) || (uses_note() && placement_.many_hosts)) return false;
+    return placement_.one_host || placement_.token.empty();
   }
 
   std::string why_unreachable() const {

@@ -90,6 +90,13 @@ TEST(Placement, SlurmMeetsAtTheStepsFirstNodeOnAPortOfItsOwn) {
             MeetingPlace::local_socket);
 }
 
+TEST(Placement, MpiInABatchJobMeetsAtTheJobsFirstNodeWhateverStepItsDaemonIsIn) {
+  const Variables mpi = open_mpi() | Variables{{"OMPI_COMM_WORLD_LOCAL_SIZE", "1"}};
+  const Placement of_daemon = placement_with(srun() | Variables{{"SLURM_STEP_ID", "3"}} | mpi);
+  EXPECT_EQ(of_daemon.host, "n01");
+  EXPECT_EQ(of_daemon.port, placement_with(batch_script() | mpi).port);
+}
+
 TEST(Placement, NodeListsAreExpanded) {
   EXPECT_EQ(detail::first_node("alpha,beta"), "alpha");
   EXPECT_EQ(detail::first_node("gpu-a[007,9-12],cpu1"), "gpu-a007");

@@ -1,5 +1,6 @@
 // Layers, losses, optimisers and the trainer on the GPU, against the same on the CPU.
 #include <cmath>
+#include <csignal>
 #include <filesystem>
 
 #include <fmt/format.h>
@@ -9,6 +10,7 @@
 
 #include "base/os/process.h"
 #include "tests/digests/cases.h"
+#include "tests/gpu/regrouping.h"
 #include "tests/gpu/user_layer.h"
 #include "tests/nn/layer_cases.h"
 #include "tests/support/expect.h"
@@ -211,6 +213,11 @@ TEST(Training, AllRanksStopAtTheStepWhoseLossIsNotFinite) {
     return result.err.substr(result.err.rfind(" at step"));
   };
   EXPECT_EQ(complaint("--backend nccl"), complaint("--device cpu"));
+}
+
+TEST(RegroupOnGpus, TheOthersKeepTheirGpusAndTheDigest) {
+  for (const std::string& sync : sync_strategies())
+    expect_to_outlive(sync, [](int /*call*/) { std::raise(SIGKILL); });
 }
 
 }  // namespace

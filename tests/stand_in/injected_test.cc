@@ -2,11 +2,13 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <thread>
 
 #include <lockstep/lockstep.h>
 
 #include "tensor/matmul.h"
 #include "tests/backends/causes.h"
+#include "tests/gpu/regrouping.h"
 #include "tests/stand_in/stand_in.h"
 #include "tests/support/values.h"
 
@@ -128,6 +130,19 @@ TEST(Injected, TheWatchdogAbortsWhileAllOfCudaIsBlockedBehindTheStuckWork) {
       },
       with_nccl);
   expect_cause(outcome, {ErrorKind::killed, {1}, {"SIGKILL"}, {1}});
+}
+
+TEST(Injected, RanksRegroupThoughASumWasCutOffOnTheirGpus) {
+  for (const std::string& sync : sync_strategies()) {
+    expect_to_outlive(sync, [](int call) {
+      if (call > 1) return;
+      stand_in::fail("silently");
+      std::thread([] {
+        sleep_for(0.3);
+        std::raise(SIGKILL);
+      }).detach();
+    });
+  }
 }
 
 TEST(Injected, CudaOrCublasFails) {
