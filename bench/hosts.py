@@ -47,7 +47,14 @@ def compare_two_hosts_of_four(setup: Setup) -> None:
     if setup.baseline:
         commands["baseline, master-worker"] = (setup.baseline, *flags_of["master-worker"])
     if HAS_PYTORCH:
-        commands[DDP] = (sys.executable, PEERS / "pytorch_training.py", setup.data, "256,128", 256, 3)
+        commands[DDP] = (
+            sys.executable,
+            PEERS / "pytorch_training.py",
+            setup.data,
+            "256,128",
+            256,
+            3,
+        )
 
     with Cluster(2, 1000) as cluster:
 
@@ -61,7 +68,12 @@ def compare_two_hosts_of_four(setup: Setup) -> None:
     heading("2 hosts of 4 ranks, 1 Gbit/s, perceptron", "ms a step", "gradients", "/ default")
     for name, results in runs.items():
         ratio = median_ratio(times[name], times[SYNCS[0]])
-        row(name, f"{median(times[name]):.1f}", f"{median(n for _, n in results):.2f}", f"{ratio:.2f}")
+        row(
+            name,
+            f"{median(times[name]):.1f}",
+            f"{median(n for _, n in results):.2f}",
+            f"{ratio:.2f}",
+        )
 
 
 def fit_link(setup: Setup, megabits: int) -> Link:

@@ -1,5 +1,5 @@
-// Kills, freezes and cuts at random moments. LOCKSTEP_TRIALS says how many seeds are tried, and
-// LOCKSTEP_FIRST_TRIAL where they start.
+// Kills, freezes and cuts at random moments. LOCKSTEP_TEST_TRIALS says how many seeds are tried,
+// and LOCKSTEP_TEST_FIRST_TRIAL where they start.
 #include <algorithm>
 #include <atomic>
 #include <map>
@@ -146,8 +146,8 @@ class Trial {
 };
 
 TEST(Trials, EachEndsWithTheDigestOrWithTooFewRanksInANamedStop) {
-  const int first = std::stoi(detail::variable("LOCKSTEP_FIRST_TRIAL").value_or("0"));
-  const int count = std::stoi(detail::variable("LOCKSTEP_TRIALS").value_or("12"));
+  const int first = std::stoi(detail::variable("LOCKSTEP_TEST_FIRST_TRIAL").value_or("0"));
+  const int count = std::stoi(detail::variable("LOCKSTEP_TEST_TRIALS").value_or("12"));
   const bool has_hosts = TwoHosts::possible();
   if (!has_hosts) fmt::print("no link is cut, since that needs root and iproute2\n");
   const std::string digest = undisturbed(long_training(10));

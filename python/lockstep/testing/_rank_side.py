@@ -25,15 +25,10 @@ def be_a_rank(task: bytes) -> dict[str, Any]:
                     raise AssertionError(f"{fault} never came: this rank made {calls} calls")
         except BaseException as error:
             is_skip = type(error).__name__ == "Skipped"
+            from_body = error.__traceback__.tb_next if error.__traceback__ else None
             return {
                 "error": job.fail(error),
-                "traceback": "".join(
-                    traceback.format_exception(
-                        type(error),
-                        error,
-                        error.__traceback__.tb_next if error.__traceback__ else None,
-                    )
-                ),
+                "traceback": "".join(traceback.format_exception(type(error), error, from_body)),
                 "skip": str(error) or "skipped on a rank" if is_skip else None,
             }
     return {"result": result}
