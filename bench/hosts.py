@@ -40,10 +40,12 @@ def milliseconds_a_step(output: str, batch_size: int) -> float:
 
 
 def compare_two_hosts_of_four(setup: Setup) -> None:
-    steps, gradient_bytes = 60, 4 * 235_146
+    steps, gradient_bytes = math.ceil(60_000 / 256), 4 * 235_146
     flags = ("--data", setup.data, "--hidden", "256,128", "--batch-size", 256, "--json")
-    flags_of = {sync: (*flags, "--epochs", 3, "--sync", sync) for sync in SYNCS}
-    commands = {sync: (setup.build / "bin/trainer", *flags_of[sync]) for sync in SYNCS}
+    flags_of = {sync: (*flags, "--epochs", 1, "--sync", sync) for sync in SYNCS}
+    commands: dict[str, tuple[object, ...]] = {
+        sync: (setup.build / "bin/trainer", *flags_of[sync]) for sync in SYNCS
+    }
     if setup.baseline:
         commands["baseline, master-worker"] = (setup.baseline, *flags_of["master-worker"])
     if HAS_PYTORCH:
@@ -53,7 +55,7 @@ def compare_two_hosts_of_four(setup: Setup) -> None:
             setup.data,
             "256,128",
             256,
-            3,
+            1,
         )
 
     with Cluster(2, 1000) as cluster:
@@ -61,7 +63,7 @@ def compare_two_hosts_of_four(setup: Setup) -> None:
         def measure(command: tuple[object, ...]) -> tuple[float, float]:
             before = cluster.bytes_on_last_link()
             time = milliseconds_a_step(cluster.output_of(4, *command), 256)
-            return time, (cluster.bytes_on_last_link() - before) / gradient_bytes / (3 * steps)
+            return time, (cluster.bytes_on_last_link() - before) / gradient_bytes / steps
 
         runs = setup.alternate({name: partial(measure, one) for name, one in commands.items()})
     times = {name: [time for time, _ in results] for name, results in runs.items()}

@@ -58,7 +58,6 @@ TrainerState detail::StateInPlace::position(Trainer& trainer) {
 }
 
 std::optional<TrainerState> detail::StateInPlace::position_alone(Trainer& trainer) {
-  trainer.use_best_weights(false);
   for (const auto& [name, part] : arrays(trainer)) {
     if (!is_finite(part.values)) return std::nullopt;
   }

@@ -11,8 +11,13 @@ struct StateInPlace {
   static TrainerState position(Trainer& trainer);
 
   /// The same with no collective, for a trainer that is not sharded and whose job has broken.
-  /// Nothing if an array is not finite. It leaves the model with its latest weights.
+  /// Nothing if an array is not finite.
   static std::optional<TrainerState> position_alone(Trainer& trainer);
+
+  /// Gives the model its best weights or its latest ones. Returns whether it had the best.
+  static bool use_best_weights(Trainer& trainer, bool wanted) {
+    return trainer.use_best_weights(wanted);
+  }
 
   /// Goes on from such a position, once the arrays are filled in. If the run `was_interrupted`
   /// there, `fit` first does what is due at the end of an epoch.

@@ -107,6 +107,9 @@ struct Leave {
 
 struct Goodbye {};
 
+/// From a rank that may regroup: every rank's body has returned, so a loss no longer matters.
+struct AllDone {};
+
 /// Whether the rank will stop by itself on a signal, after saving its work.
 struct StopPromise {
   bool holds = false;
@@ -136,9 +139,9 @@ struct Reply {
   static auto fields(auto& self) { return std::tie(self.id, self.ok, self.value); }
 };
 
-using Message =
-    std::variant<Hello, Admitted, ComeBackLater, Started, Ready, Failure, Heartbeat, Alarm, Probe,
-                 Answer, Noticed, Leave, Goodbye, Request, Reply, StopPromise, trace::Recording>;
+using Message = std::variant<Hello, Admitted, ComeBackLater, Started, Ready, Failure, Heartbeat,
+                             Alarm, Probe, Answer, Noticed, Leave, Goodbye, Request, Reply,
+                             StopPromise, trace::Recording, AllDone>;
 
 std::string encode_message(const Message& message);
 

@@ -133,6 +133,7 @@ void Server::receive(std::uint64_t id, std::string_view frame) {
   if (const std::optional<int> rank = peer.rank) {
     if (const auto* request = std::get_if<Request>(&message)) values_.handle(*rank, *request);
     if (std::holds_alternative<Noticed>(message) && events_.noticed) events_.noticed(*rank);
+    if (std::holds_alternative<AllDone>(message) && events_.all_done) events_.all_done();
     if (const auto* promise = std::get_if<StopPromise>(&message);
         promise != nullptr && events_.promised_to_stop) {
       events_.promised_to_stop(*rank, promise->holds);

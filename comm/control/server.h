@@ -28,6 +28,7 @@ class Server {
     std::function<void(int rank)> noticed;
     std::function<void(int rank, bool holds)> promised_to_stop;
     std::function<void(const Hello& of_rank_zero)> started;
+    std::function<void()> all_done;
   };
 
   Server(Descriptor listener, const Settings& settings, Events events);

@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
@@ -100,6 +101,7 @@ class Launcher {
     std::vector<LineReader*> streams;
     std::unique_ptr<Process> process;
     std::optional<int> status;
+    int first_round = 0;
     Seconds suspended_for{};
     bool noticed = false;
     bool promised_to_stop = false;
@@ -129,7 +131,8 @@ class Launcher {
         .started =
             [=, this](const Hello& hello) {
               later([=, this] { min_world_size_ = hello.min_world_size; });
-            }};
+            },
+        .all_done = [this] { all_are_done_ = true; }};
     servers_.push_back(std::make_unique<Server>(
         std::move(listener), Server::Settings{world_size(), token_, "", true}, events));
   }
@@ -252,51 +255,54 @@ class Launcher {
         survivors.push_back(members_[rank]);
       }
     }
-    if (regroups && !stop_signal_ && !has_a_rank_succeeded()) return regroup(failure, survivors);
+    if (regroups && !stop_signal_ && !all_are_done_) return regroup(failure, survivors);
     if (!failure_) failure_ = failure;
-    door_.show({.round = ++rounds_});
+    ++rounds_;
+    invite({});
   }
 
-  /// Only while no rank is missing can the lost ones be replaced, so a replacement's rank is its
-  /// predecessor's, and so is its GPU.
+  /// Lost ranks are replaced only while none has been left out. So a replacement has the rank of
+  /// its predecessor, and its GPU.
   void regroup(const Failure& failure, const std::vector<int>& survivors) {
     const bool replaces = ++rounds_ <= plan_.max_replacements;
     const std::string refusal = replaces ? "" : why_too_few(survivors, min_world_size_);
-    if (refusal.empty()) {
-      say(failure.message);
-      if (!replaces) members_ = survivors;
-      open_server();
-      for (const int index : members_) {
-        Rank& rank = ranks_[index];
-        rank.noticed = rank.promised_to_stop = false;
-        if (std::ranges::count(survivors, index) == 0) replace(index);
-      }
-    } else {
-      failure_ = failure;
-      failure_->message += "\n" + refusal;
+    if (!refusal.empty()) return give_up(failure, survivors, refusal);
+    say(failure.message);
+    if (!replaces) members_ = survivors;
+    open_server();
+    for (const int index : members_) {
+      ranks_[index].noticed = ranks_[index].promised_to_stop = false;
+      if (std::ranges::count(survivors, index) == 0) replace(index);
     }
-    const std::vector<int>& invited = refusal.empty() ? members_ : survivors;
-    door_.show(
-        {.round = rounds_,
-         .invitation = {invited, std::vector(invited.size(), 0), std::to_string(port_), refusal}});
+    invite({.members = members_, .store = std::to_string(port_)});
+  }
+
+  /// The first that is invited saves its state, so that is the oldest, and all get time for it.
+  void give_up(Failure failure, std::vector<int> survivors, const std::string& refusal) {
+    failure.message += "\n" + refusal;
+    failure_ = failure;
+    for (const int index : survivors) ranks_[index].noticed = true;
+    std::ranges::sort(survivors, {},
+                      [&](int index) { return std::pair(ranks_[index].first_round, index); });
+    invite({.members = survivors, .refusal = refusal});
+  }
+
+  void invite(Invitation invitation) {
+    invitation.rounds.resize(invitation.members.size());
+    door_.show({.round = rounds_, .invitation = std::move(invitation)});
   }
 
   void replace(int index) {
     for (LineReader* stream : ranks_[index].streams) stream->finish();
     say(fmt::format("replacing rank {}: restart {} of at most {}", index, rounds_,
                     plan_.max_replacements));
-    ranks_[index] = {};
+    ranks_[index] = {.first_round = rounds_};
     start(index);
   }
 
-  bool has_a_rank_succeeded() {
-    return std::ranges::any_of(members_,
-                               [&](int index) { return ranks_[index].process->poll() == 0; });
-  }
-
-  /// Ranks that may regroup wait for each other at the end, so if one succeeds, all work is done.
-  bool lost_rank_when_all_were_done() {
-    return failure_ && min_world_size_ > 0 && has_a_rank_succeeded() &&
+  /// A rank that is lost then may still have set off a job that nobody joins.
+  bool lost_rank_when_all_were_done() const {
+    return failure_ && all_are_done_ &&
            (is_loss(failure_->error()) || failure_->kind == ErrorKind::startup);
   }
 
@@ -346,6 +352,8 @@ class Launcher {
   std::deque<LineReader> streams_;
   std::vector<Rank> ranks_;   ///< By the ranks that they had in the first job.
   std::vector<int> members_;  ///< Those of them that are in the latest job.
+
+  std::atomic<bool> all_are_done_ = false;
 
   /// One for each job. A rank that is still in a broken one would take its end for ours.
   std::vector<std::unique_ptr<Server>> servers_;

@@ -116,7 +116,8 @@ Placement from_hydra() {
   placement.one_host = all_are_local(placement, "MPI_LOCALNRANKS");
   // Hydra names no job, but one proxy process starts all ranks on a host, perhaps by way of
   // scripts.
-  if (placement.one_host) placement.job = fmt::format("hydra {}", ancestor_without("PMI_RANK"));
+  if (placement.one_host)
+    placement.job = fmt::format("hydra {}", ancestor_without("MPI_LOCALNRANKS"));
   meet_locally_if_possible(placement);
   return placement;
 }

@@ -5,11 +5,14 @@
 // known to be dead, or half with the lowest of them. Two quorums share a process, a job needs all
 // its members, and a process is in one job at a time.
 //
-// The voters shrink to a job's members in two steps. Once all have joined it, a member will have no
-// other partners. Once all have connected, it knows that none of them will.
+// Those who were left out stop being voters in two steps. When all members have joined the new job,
+// each resolves never to go on with anyone else. When all have connected, each knows that the
+// others have resolved that too. Only then can those outside never form a quorum, so only then are
+// they no longer counted.
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <ctime>
 #include <future>
 #include <map>
 #include <thread>
@@ -25,9 +28,16 @@
 namespace lockstep::detail {
 namespace {
 
-Seconds steady_now() { return std::chrono::steady_clock::now().time_since_epoch(); }
+/// Unlike the steady clock, this one runs on while the machine sleeps.
+Seconds since_boot() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
+}
 
 bool has(const std::vector<int>& ids, int id) { return std::ranges::count(ids, id) > 0; }
+
+constexpr int most_attempts = 7;
 
 struct Contact {
   std::string address;
@@ -53,7 +63,7 @@ class RollCall final : public Regrouping {
     const std::string contact = wire::encode(Contact{first.address(), door_.port()});
     for (const std::string& one : gather_in_store(store_, own_, placement.world_size, contact))
       contacts_.push_back(wire::decode<Contact>(one));
-    last_tick_ = steady_now();
+    last_tick_ = since_boot();
     loop_.every(Seconds(0.1), [this](Seconds) { notice_freezing(); });
     loop_.run_in_background();
   }
@@ -79,15 +89,15 @@ class RollCall final : public Regrouping {
     const Seconds patience(
         std::ldexp(5 + (0.02 * static_cast<double>(members_.size())), attempts_));
     const bool could_not_form =
-        attempts_ > 0 && options.start_timeout < options_.start_timeout &&
+        attempts_ > 0 && attempts_ < most_attempts &&
         (cause.kind() == ErrorKind::startup || cause.kind() == ErrorKind::transport);
     if (!is_loss(cause) && !could_not_form) return {};
     ++attempts_;
     options.start_timeout = std::min(patience, options_.start_timeout);
 
     begin_round(cause);
-    const Seconds start = steady_now();
-    for (int looks = 0; steady_now() - start < options_.timeout; pause_after(++looks)) {
+    const Seconds start = since_boot();
+    for (int looks = 0; since_boot() - start < options_.timeout; pause_after(++looks)) {
       if (std::optional<NextJob> next = look_around()) return *next;
     }
     return stop(
@@ -105,13 +115,13 @@ class RollCall final : public Regrouping {
   };
 
   void notice_freezing() {
-    if (steady_now() - last_tick_.load() > silence_limit_ / 2) was_out_of_touch_ = true;
-    last_tick_ = steady_now();
+    if (since_boot() - last_tick_.load() > silence_limit_ / 2) was_out_of_touch_ = true;
+    last_tick_ = since_boot();
   }
 
   void begin_round(const Error& cause) {
     roll_.clear();
-    for (const int id : voters_) roll_[id].last_heard = steady_now();
+    for (const int id : voters_) roll_[id].last_heard = since_boot();
     if (cause.kind() == ErrorKind::unresponsive) {
       was_out_of_touch_ = true;
       // These have had their time already.
@@ -154,7 +164,7 @@ class RollCall final : public Regrouping {
       Voter& voter = roll_[ids[i]];
       try {
         voter.notice = visits[i].get();
-        voter.last_heard = steady_now();
+        voter.last_heard = since_boot();
         // One that waits for a higher leader has given up on this one.
         if (!has(notice_.partners, ids[i]) || voter.notice.leader > own_) {
           voter.standing = Standing::absent;
@@ -163,7 +173,7 @@ class RollCall final : public Regrouping {
         }
       } catch (const std::runtime_error& error) {
         const auto* cause = dynamic_cast<const std::system_error*>(&error);
-        if (steady_now() - voter.last_heard >= silence_limit_) voter.standing = Standing::absent;
+        if (since_boot() - voter.last_heard >= silence_limit_) voter.standing = Standing::absent;
         if (cause != nullptr && cause->code() == std::errc::connection_refused)
           voter.standing = Standing::dead;
       }

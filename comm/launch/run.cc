@@ -3,7 +3,7 @@
 #include <lockstep/comm/run.h>
 
 #include "base/errors.h"
-#include "base/gpu/runtime.h"
+#include "base/gpu/waiting.h"
 #include "base/os/console.h"
 #include "base/os/process.h"
 #include "base/os/signals.h"
@@ -60,36 +60,40 @@ int launch_self(int argc, char** argv, const JobOptions& options) {
   }
 }
 
-/// Returns the job's failure. From the moment that the process could outlive a loss, it has a
-/// `regrouping`.
+void announce(const Group& world) {
+  if (world.rank() != 0) return;
+  const char* const ranks = world.size() == 1 ? "rank" : "ranks";
+  write_fully(STDERR_FILENO, signed_line(fmt::format("going on with {} {}", world.size(), ranks)));
+}
+
+/// Joins the job and runs the body. `regrouping` is set once the process could outlive a loss.
+/// Returns the job's failure.
 std::optional<Error> run_job(const Placement& placement, const JobOptions& options,
                              const Body& body, std::unique_ptr<Regrouping>& regrouping) try {
-  const bool may_regroup = options.min_world_size > 0;
   const std::shared_ptr<Session> session = join(placement, options);
-  if (may_regroup && !regrouping)
+  if (options.min_world_size > 0 && !regrouping)
     regrouping =
         placement.supervised() ? ask_launcher(placement) : hold_roll_calls(*session, placement);
-  if (may_regroup) regrouping->has_joined();
+  if (regrouping) regrouping->has_joined();
   Job job = JobAccess::from(session);
-  if (may_regroup) regrouping->has_connected();
-  if (may_regroup && restarts_so_far() > 0 && placement.rank == 0) {
-    write_fully(STDERR_FILENO,
-                signed_line(fmt::format("going on with {} {}", placement.world_size,
-                                        placement.world_size == 1 ? "rank" : "ranks")));
-  }
+  if (regrouping) regrouping->has_connected();
   bool all_are_done = false;
   try {
     Store store = job.store();
+    if (regrouping && restarts_so_far() > 0) announce(job.world());
     body(job.world(), store);
-    // Otherwise a rank that had finished would be missed in a later roll call.
-    if (may_regroup) job.world().barrier();
-    all_are_done = may_regroup;
+    if (regrouping) {
+      // Otherwise a rank that had finished would be missed in a later roll call.
+      job.world().barrier();
+      session->link().post(AllDone{});
+      all_are_done = true;
+    }
   } catch (...) {
     job.fail(std::current_exception());
   }
   std::optional<Error> failure = session->leave();
   session->failure_was_seen = true;  // In the status that is returned.
-  if (failure && leave_to_regroup(job.world(), *failure) && all_are_done) return std::nullopt;
+  if (all_are_done && failure && is_loss(*failure)) return std::nullopt;
   return failure;
 } catch (const Error& error) {
   return error;
@@ -97,8 +101,7 @@ std::optional<Error> run_job(const Placement& placement, const JobOptions& optio
 
 int run_rank(Placement placement, JobOptions options, const Body& body) {
   std::unique_ptr<Regrouping> regrouping;
-  // A replacement's first job is not the first of the others, who will go on whatever happens to
-  // it.
+  // The others go on even if a replacement's first job fails to start, so it must go with them.
   if (options.min_world_size > 0 && restarts_so_far() > 0 && placement.supervised())
     regrouping = ask_launcher(placement);
   while (const std::optional<Error> failure = run_job(placement, options, body, regrouping)) {
@@ -106,6 +109,7 @@ int run_rank(Placement placement, JobOptions options, const Body& body) {
     if (next.saves) save_before_giving_up();
     if (!next.placement) return report(*failure);
     placement = *next.placement;
+    gpu::recover();
     gpu::keep_local_rank();
     ++regroupings;
   }

@@ -5,6 +5,7 @@
 #include <csignal>
 #include <map>
 
+#include <lockstep/comm/job.h>
 #include <lockstep/comm/stop_signal.h>
 
 #include "base/errors.h"
@@ -17,6 +18,7 @@ namespace {
 
 std::map<int, struct sigaction> earlier_actions;
 bool is_held = false;
+int job_of_last_holder = 0;
 std::atomic<int> noted = 0;
 std::atomic<double> noted_at = 0;
 
@@ -37,7 +39,8 @@ void note(int signal) {
 
 StopSignal::StopSignal(Group world) : world_(std::move(world)), last_look_(now()) {
   if (std::exchange(is_held, true)) detail::bad_argument("this rank already holds a StopSignal");
-  noted = 0;
+  // A signal that came while ranks were being lost is still to be obeyed after they have regrouped.
+  if (std::exchange(job_of_last_holder, restarts_so_far()) == restarts_so_far()) noted = 0;
   struct sigaction action{};
   action.sa_handler = note;
   action.sa_flags = SA_RESTART;

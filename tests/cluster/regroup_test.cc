@@ -1,4 +1,6 @@
 // Carrying on after ranks are lost. trials_test.cc does the same at random.
+#include <unistd.h>
+
 #include <regex>
 
 #include <lockstep/lockstep.h>
@@ -136,6 +138,59 @@ TEST(Regroup, ALossAfterAnyCallLeavesTheDigestAndTheLogWhole) {
     EXPECT_EQ(outcome.status, 0) << "call " << call << ": " << outcome.log;
     EXPECT_EQ(outcome.ranks[1].out, expected) << "call " << call;
   }
+}
+
+TEST(Regroup, TheModelEndsWithItsBestWeights) {
+  on_ranks(2,
+           [](Group& world) {
+             const LabelledData data = make_spirals();
+             nn::Model model(nn::make_mlp({{2, 8, 3}}), 0);
+             nn::SGD optimizer;
+             const nn::CrossEntropy loss;
+             Trainer trainer(world, model, loss, optimizer, data.test,
+                             {.epochs = 99, .learning_rate = {2}, .patience = 1});
+             const RunResult result = TrainingRun(world).fit(trainer);
+             EXPECT_LT(result.progress.best_epoch, result.progress.epoch);
+             EXPECT_EQ(trainer.digest(), result.digest);
+           },
+           {.job = {.min_world_size = 1}});
+}
+
+TEST(Regroup, ALossBeforeTheRunGivesNoRightToAnotherRunsFolder) {
+  const JobOutcome outcome = run_job(2,
+                                     [](Group& world) {
+                                       if (world.rank() == 1) raise(SIGKILL);
+                                       world.barrier();
+                                       const TemporaryDirectory folder;
+                                       const TrainingRun holder(world, {.folder = folder.path()});
+                                       const TrainingRun second(world, {.folder = folder.path()});
+                                     },
+                                     {.job = {.min_world_size = 1}});
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::input, {"another job is using"}));
+}
+
+TEST(Regroup, ARankThatEndsWithStatusZeroInMidJobIsALoss) {
+  const auto body = [](Group& world) {
+    if (world.rank() == 1) _exit(0);
+    world.barrier();
+  };
+  EXPECT_THAT(run_job(2, body, {.job = {.min_world_size = 1}}).ranks[0].err,
+              HasSubstr("going on with 1 rank"));
+  EXPECT_TRUE(is_error(run_job(2, body, {.job = {.min_world_size = 2}}).failure, ErrorKind::exited,
+                       {"cannot go on"}));
+}
+
+TEST(Regroup, AStopSignalThatComesDuringALossIsObeyed) {
+  const TemporaryDirectory scratch;
+  JobByHand job(3, quick_heartbeats);
+  job.start_all(at_least(1) + Command{"--out", scratch.path()});
+  job[0].await_output(under_way);
+  job[2].signal(SIGSTOP);
+  sleep_for(0.3);
+  for (const int rank : {0, 1}) job[rank].signal(SIGUSR1);
+  const ProgramResult result = job[0].wait();
+  EXPECT_EQ(result.status, 128 + SIGUSR1);
+  EXPECT_TRUE(says(result.err, {"going on with 2 ranks", "is saved"}));
 }
 
 TEST(Regroup, TheLauncherReplacesARankAndThenGoesOnWithout) {

@@ -3,6 +3,7 @@
 #
 # The two nodes are network namespaces, under a real Slurm. `ssh` is a stand-in that enters a node's
 # namespaces. All is in one process namespace, so nothing is left afterwards.
+# shellcheck disable=SC2029 # Commands for ssh are meant to be expanded here.
 set -euo pipefail
 
 if (($$ != 1)); then

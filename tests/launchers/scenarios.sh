@@ -3,6 +3,7 @@
 # those of docs/cluster.md.
 #
 #   scenarios.sh BUILD_FOLDER SCENARIO
+# shellcheck disable=SC2029 # Commands for ssh are meant to be expanded here.
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
 

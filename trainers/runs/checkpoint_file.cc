@@ -155,14 +155,17 @@ std::string checkpoint_for_everyone(const Group& group, Trainer& trainer, const 
 }
 
 std::string checkpoint_alone(Trainer& trainer, const Recipe& recipe) {
-  const std::optional<TrainerState> position = StateInPlace::position_alone(trainer);
-  if (!position) return "";
-  return checkpoint_in_memory(trainer, metadata_of(*position, recipe),
-                              [](const Part& own, const UsePiece& use) {
-                                Tensor on_host = Tensor::empty(own.values.shape());
-                                copy(own.values, on_host);
-                                use(on_host);
-                              });
+  const auto copy_to_host = [](const Part& own, const UsePiece& use) {
+    Tensor on_host = Tensor::empty(own.values.shape());
+    copy(own.values, on_host);
+    use(on_host);
+  };
+  const bool had_best = StateInPlace::use_best_weights(trainer, false);
+  std::string bytes;
+  if (const std::optional<TrainerState> position = StateInPlace::position_alone(trainer))
+    bytes = checkpoint_in_memory(trainer, metadata_of(*position, recipe), copy_to_host);
+  StateInPlace::use_best_weights(trainer, had_best);
+  return bytes;
 }
 
 std::string checksum_of(const Safetensors& file) {

@@ -1,5 +1,7 @@
 #include "trainers/runs/kept_run.h"
 
+#include <algorithm>
+
 #include <fmt/format.h>
 
 #include <lockstep/comm/job.h>
@@ -26,6 +28,7 @@ struct Kept {
 };
 
 Kept kept;
+int runs_begun = 0;
 
 int next_run_number() {
   static int job = 0;
@@ -50,6 +53,9 @@ void save_kept(const std::optional<std::filesystem::path>& folder) try {
 
 KeptRun::KeptRun(std::optional<std::filesystem::path> folder)
     : number_(next_run_number()), folder_(std::move(folder)) {}
+
+bool KeptRun::had_begun() const { return runs_begun >= number_; }
+void KeptRun::note_beginning() const { runs_begun = std::max(runs_begun, number_); }
 
 std::shared_ptr<const Safetensors> KeptRun::checkpoint() const {
   if (kept.number != number_ || !kept.checkpoint) return nullptr;

@@ -16,6 +16,10 @@ class KeptRun {
   /// For the next run in this job. If too few ranks are left, the checkpoint goes into `folder`.
   explicit KeptRun(std::optional<std::filesystem::path> folder);
 
+  /// Whether this process got that far in an earlier job, so that the run's folder was its job's.
+  bool had_begun() const;
+  void note_beginning() const;
+
   /// Null if there is none.
   std::shared_ptr<const Safetensors> checkpoint() const;
 

@@ -135,8 +135,10 @@ fs::path checkpoint_path(const fs::path& folder, std::int64_t steps) {
 }
 
 bool RunFolder::was_taken_over() const {
-  struct stat of_lock{};
-  return fstat(lock_.get(), &of_lock) == 0 && of_lock.st_nlink == 0;
+  struct stat ours{};
+  struct stat present{};
+  return fstat(lock_.get(), &ours) != 0 || stat((path_ / ".lock").c_str(), &present) != 0 ||
+         ours.st_ino != present.st_ino;
 }
 
 void RunFolder::remove_checkpoints_before(std::int64_t steps) {

@@ -8,6 +8,7 @@
 #include <lockstep/trainers/training_run.h>
 
 #include "base/errors.h"
+#include "base/os/process.h"
 #include "base/trace/recorder.h"
 #include "trainers/agreement.h"
 #include "trainers/runs/kept_run.h"
@@ -28,9 +29,13 @@ class TrainingRun::State : public TrainingObserver {
     if (may_regroup(group_)) kept_.emplace(options_.folder);
     if (!options_.folder && (options_.resume || (options_.checkpoint_every > 0 && !kept_)))
       bad_argument("a TrainingRun needs a folder to save to, or to resume from");
-    options_.resume = options_.resume || ((options_.folder || kept_) && restarts_so_far() > 0);
-    if (leads_ && options_.folder)
-      folder_.emplace(*options_.folder, options_.resume, kept_ && restarts_so_far() > 0);
+    // A loss before the run began gives no right to a folder. A restart resumes in any case, since
+    // none of the processes that began it may be left.
+    const bool had_begun = kept_ && !ranks_where(group_, kept_->had_begun()).empty();
+    const bool was_restarted =
+        kept_ ? !ranks_where(group_, is_a_restarted_process()).empty() : restarts_so_far() > 0;
+    options_.resume = options_.resume || had_begun || (options_.folder && was_restarted);
+    if (leads_ && options_.folder) folder_.emplace(*options_.folder, options_.resume, had_begun);
     check_agreement(group_,
                     {{"--out", options_.folder ? "a folder" : "none"},
                      {"--resume", options_.resume ? "it on" : "it off"},
@@ -38,6 +43,7 @@ class TrainingRun::State : public TrainingObserver {
                     "Give every rank the same data and flags.");
     if (options_.resume)
       checkpoint_ = share_newest_checkpoint(group_, folder_, kept_ ? kept_->checkpoint() : nullptr);
+    if (kept_) kept_->note_beginning();
     if (checkpoint_) resumed = checkpoint_->recipe;
   }
 
@@ -135,6 +141,10 @@ class TrainingRun::State : public TrainingObserver {
     // Nobody leaves before all is on the disk, since a late signal then ends the job.
     group_.all_reduce(result.peak_memory_mib, ReduceOp::max);
     return result;
+  }
+
+  static bool is_a_restarted_process() {
+    return variable("LOCKSTEP_RESTARTS").value_or("0") != "0";
   }
 
   static std::int64_t peak_memory_mib() {

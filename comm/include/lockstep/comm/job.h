@@ -17,11 +17,16 @@ namespace lockstep {
 namespace detail {
 struct JobAccess;
 
-/// For TrainingRun, which carries its state from a broken job to the next. If the survivors of
-/// `cause` are to regroup, the second leaves the job, so that the GPU can be read again, and
-/// returns true. The third is for when too few are left, and one of them is to save what it has.
+// These are for TrainingRun, which carries its state from a broken job to the next.
+
+/// Whether the job has a `min_world_size`.
 bool may_regroup(const Group& group);
+
+/// Whether the survivors of `cause` will regroup. If so, it leaves the job, so that the GPU can be
+/// read again.
 bool leave_to_regroup(const Group& group, const Error& cause);
+
+/// If too few ranks are left, one of them calls `save`.
 void when_giving_up(std::function<void()> save);
 }  // namespace detail
 
