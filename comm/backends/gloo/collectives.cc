@@ -52,12 +52,15 @@ void unpack_output(const Operation& call, const Buffer& packed) {
 template <class Incoming>
 void exchange_parts(const Operation& call, const Context& context, Incoming incoming) {
   Transfers transfers(*context);
-  for (int member = 0; member < context->size; ++member) {
-    if (member == context->rank) continue;
-    const Buffer in = incoming(member);
-    const ConstBuffer out = call.outgoing(member);
-    if (in.elements() > 0) transfers.recv(in, member, Stream::parts);
-    if (out.elements() > 0) transfers.send(out, member, Stream::parts);
+  // All receives first, since each is announced to its sender and must not queue behind data. And
+  // each member starts with another, so that they do not all send to one.
+  for (int distance = 1; distance < context->size; ++distance) {
+    const int from = (context->rank + context->size - distance) % context->size;
+    if (incoming(from).elements() > 0) transfers.recv(incoming(from), from, Stream::parts);
+  }
+  for (int distance = 1; distance < context->size; ++distance) {
+    const int to = (context->rank + distance) % context->size;
+    if (call.outgoing(to).elements() > 0) transfers.send(call.outgoing(to), to, Stream::parts);
   }
   copy_bytes(call.outgoing(context->rank), incoming(context->rank));
   transfers.wait();
