@@ -69,6 +69,8 @@ void check_backend(const JobOptions& options) {
           "--backend gloo --device cuda",
           *reason);
     }
+  } else if (name == "shm+gloo") {
+    bad_input("use --backend auto, which takes shm+gloo for ranks on several hosts");
   } else if (name != "auto" && std::ranges::count(available_backends(), name) == 0) {
     bad_input("this build has no backend called '{}'; choose {} or auto", name,
               fmt::join(available_backends(), ", "));

@@ -255,7 +255,7 @@ class Launcher {
         survivors.push_back(members_[rank]);
       }
     }
-    if (regroups && !stop_signal_ && !all_are_done_) return regroup(failure, survivors);
+    if (regroups && !failure_ && !all_are_done_) return regroup(failure, survivors);
     if (!failure_) failure_ = failure;
     ++rounds_;
     invite({});
@@ -266,6 +266,8 @@ class Launcher {
   void regroup(const Failure& failure, const std::vector<int>& survivors) {
     const bool replaces = ++rounds_ <= plan_.max_replacements;
     const std::string refusal = replaces ? "" : why_too_few(survivors, min_world_size_);
+    if (stop_signal_)
+      return give_up(failure, survivors, "not going on, since the job was told to stop");
     if (!refusal.empty()) return give_up(failure, survivors, refusal);
     say(failure.message);
     if (!replaces) members_ = survivors;
@@ -331,8 +333,10 @@ class Launcher {
     for (int index = 0; index < world_size() && heartbeat_limit_ > Seconds::zero(); ++index) {
       Rank& rank = member(index);
       rank.suspended_for = rank.process->is_suspended() ? rank.suspended_for + elapsed : Seconds();
-      if (rank.suspended_for >= heartbeat_limit_)
-        server().report_suspension(index, heartbeat_limit_);
+      if (rank.suspended_for < heartbeat_limit_) continue;
+      server().report_suspension(index, heartbeat_limit_);
+      if (all_are_done_)
+        rank.process->signal(SIGKILL);  // It may have left, and so has no heartbeat.
     }
   }
 

@@ -19,7 +19,7 @@ using detail::Vocabulary;
 /// Takes the first character off `text`.
 std::string_view take_character(std::string_view& text) {
   std::size_t length = 0;
-  U8_FWD_1(text.data(), length, text.size());
+  U8_FWD_1(text.data(), length, text.size());  // NOLINT(bugprone-inc-dec-in-conditions): ICU's.
   return std::exchange(text, text.substr(length)).substr(0, length);
 }
 
@@ -108,7 +108,7 @@ class Encoder {
       words_->setStackLimit(0, status);
     }
     const icu::LocalUTextPointer input(
-        utext_openUTF8(nullptr, text.data(), std::ssize(text), &status));
+        utext_openUTF8(nullptr, text.data(), static_cast<std::int64_t>(text.size()), &status));
     words_->reset(input.getAlias());
     while (words_->find(status) != 0) {
       const std::int64_t begin = words_->start64(status);
@@ -135,7 +135,7 @@ class Encoder {
         "{} has {} (U+{:04X}) on line {}, and the model has no token for that. It knows only the "
         "characters of the text that it first learned from",
         name_, detail::quote(character.toUTF8String(shown)), character.char32At(0),
-        1 + std::count(text_.data(), piece.data(), '\n'));
+        1 + std::ranges::count(text_.substr(0, piece.data() - text_.data()), '\n'));
   }
 
   const Vocabulary& vocabulary_;

@@ -78,26 +78,26 @@ LayerNorm::LayerNorm(std::int64_t features, const LayerNormOptions& options)
   if (!(epsilon_ > 0)) detail::bad_argument("LayerNorm needs an epsilon above 0, not {}", epsilon_);
 }
 
-LastingView LayerNorm::forward(const ConstView& given, Context& context) const {
-  check_features(given, weight_.shape(), "LayerNorm");
-  const ConstView input = packed(given, context);
-  const std::int64_t rows = as_rows(input).shape()[0];
-  const View output = context.allocate(input.shape());
-  const View normalised = context.allocate(input.shape());
+LastingView LayerNorm::forward(const ConstView& input, Context& context) const {
+  check_features(input, weight_.shape(), "LayerNorm");
+  const ConstView x = packed(input, context);
+  const std::int64_t rows = as_rows(x).shape()[0];
+  const View output = context.allocate(x.shape());
+  const View normalised = context.allocate(x.shape());
   const View scales = context.allocate({rows});
   for_each_row(
-      input.device(), rows,
-      NormaliseRow{elements_of(input), elements_of(weight_.value()),
+      x.device(), rows,
+      NormaliseRow{elements_of(x), elements_of(weight_.value()),
                    bias_ == nullptr ? nullptr : elements_of(bias_->value()), output.data<float>(),
-                   normalised.data<float>(), scales.data<float>(), input.shape()[-1], epsilon_});
-  // Not the input, which its caller may change or free.
+                   normalised.data<float>(), scales.data<float>(), x.shape()[-1], epsilon_});
+  // Not the x, which its caller may change or free.
   context.save(normalised);
   context.save(scales);
   return output;
 }
 
-LastingView LayerNorm::backward(const ConstView& given, Context& context) const {
-  const ConstView output_gradient = packed(given, context);
+LastingView LayerNorm::backward(const ConstView& output_gradient, Context& context) const {
+  const ConstView dy = packed(output_gradient, context);
   const ConstView scales = context.restore();
   const ConstView normalised = context.restore();
   const Shape& shape = normalised.shape();
@@ -105,10 +105,10 @@ LastingView LayerNorm::backward(const ConstView& given, Context& context) const 
   const View input_gradient = context.allocate(shape);
   for_each_row(normalised.device(), scales.elements(),
                NormaliseRowBackward{elements_of(normalised), elements_of(weight_.value()),
-                                    elements_of(scales), gradient_for(shape, output_gradient),
+                                    elements_of(scales), gradient_for(shape, dy),
                                     input_gradient.data<float>(), terms.data<float>(), shape[-1]});
   context.sum_rows(as_rows(terms), context.gradient(weight_));
-  if (bias_ != nullptr) context.sum_rows(as_rows(output_gradient), context.gradient(*bias_));
+  if (bias_ != nullptr) context.sum_rows(as_rows(dy), context.gradient(*bias_));
   return input_gradient;
 }
 

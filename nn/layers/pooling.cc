@@ -60,6 +60,7 @@ struct PoolLine {
   LOCKSTEP_FORMULA void take(float x, float place, std::int64_t out) const {
     const float so_far = output[out];
     if constexpr (IsMax) {
+      // NOLINTNEXTLINE(readability-implicit-bool-conversion): with || the loop is not vectorised.
       const bool wins = (place == 0) | (x > so_far) | (x != x);
       const float winner = winners[out];
       output[out] = wins ? x : so_far;

@@ -37,7 +37,7 @@ using Array = nb::handle;
 using Op = std::string_view;
 
 template <class Function, class... Names>
-void define(nb::class_<Group>& type, const char* name, Function function, Names... names) {
+void define(nb::class_<Group>& type, const char* name, Function function, const Names&... names) {
   type.def(name, function, names..., nb::kw_only(), "async_op"_a = false);
 }
 

@@ -94,7 +94,7 @@ TEST(Regroup, ARunGoesOnFromItsLastStepOrUnderShardedFromItsLastWholeState) {
     EXPECT_EQ(outcome.ranks[1].out, whole.ranks[0].out);
     EXPECT_TRUE(says(outcome.ranks[1].err,
                      sync == "sharded"
-                         ? Phrases{"resuming after step 20\n", "4 steps are taken again"}
+                         ? Phrases{"resuming after step 20\n", "steps to take again: 4"}
                          : Phrases{"resuming after step 24\n"}));
   }
 }
@@ -193,6 +193,27 @@ TEST(Regroup, AStopSignalThatComesDuringALossIsObeyed) {
   EXPECT_TRUE(says(result.err, {"going on with 2 ranks", "is saved"}));
 }
 
+TEST(Regroup, AJobThatIsStoppedWhileARankIsFrozenSavesItsLastStep) {
+  const TemporaryDirectory scratch;
+  Program launcher(at_least(1) + Command{"--world-size", "3", "--out", scratch.path()},
+                   quick_heartbeats);
+  launcher.await_output(under_way);
+  kill(children_of(launcher).at(1), SIGSTOP);
+  sleep_for(0.3);
+  launcher.signal(SIGTERM);
+  const ProgramResult result = launcher.wait();
+  EXPECT_EQ(result.status, 128 + SIGTERM);
+  EXPECT_TRUE(says(result.err, {"is saved in", "unresponsive", "told to stop"}));
+}
+
+TEST(Regroup, ARankThatFreezesOnItsWayOutHoldsNobodyUp) {
+  const std::string script =
+      R"("$0" --steps 1 --min-world-size 1; [ "$LOCKSTEP_RANK" = 0 ] || kill -STOP $$)";
+  Program launcher({built("bin/lockstep-run"), "-n", "2", "sh", "-c", script, built("bin/trainer")},
+                   quick_heartbeats);
+  EXPECT_EQ(launcher.wait().status, 0);
+}
+
 TEST(Regroup, TheLauncherReplacesARankAndThenGoesOnWithout) {
   Program launcher(long_training(30) + Command{"--world-size", "3", "--min-world-size", "2",
                                                "--max-restarts", "1", "--patience", "30"});
@@ -263,6 +284,7 @@ TEST(Regroup, AFrozenRankZeroLosesTheFolderAndNeverGoesOn) {
     EXPECT_EQ(late.status, 1);
     EXPECT_EQ(late.out, "");
     EXPECT_THAT(late.err, ::testing::ContainsRegex("gone on without it|may be going on"));
+    EXPECT_THAT(late.err, Not(HasSubstr("is saved in")));
     const ProgramResult resumed =
         Program(long_training() + Command{"--out", scratch.path(), "--resume"}).wait();
     EXPECT_THAT(resumed.err, HasSubstr("no step is left"));

@@ -43,7 +43,7 @@ class Text : public WithFiles {
     for (const std::string name : {"vocab.json", "merges.txt", "tokenizer.json"}) {
       const std::string text = read_file(sample("tiny-gpt2/" + name));
       if (name == file || name != "tokenizer.json")
-        write(file + "/" + name, name == file ? replaced(text, from, to) : text);
+        write(std::filesystem::path(file) / name, name == file ? replaced(text, from, to) : text);
     }
     return path(file);
   }

@@ -41,6 +41,7 @@ int next_run_number() {
 void save_kept(const std::optional<std::filesystem::path>& folder) try {
   if (!folder || !kept.checkpoint) return;
   const std::int64_t steps = steps_in(kept.checkpoint->file.metadata()).value_or(0);
+  if (resumable_after(steps, *folder)) return;  // The others have gone further.
   std::error_code ignored;
   std::filesystem::create_directories(*folder, ignored);
   replace_file(checkpoint_path(*folder, steps), kept.checkpoint->bytes);

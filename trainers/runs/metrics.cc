@@ -60,6 +60,11 @@ void MetricsLog::add(std::int64_t step, std::int64_t epoch, std::map<std::string
   write(history_.emplace_back(Metric{step, epoch, wall_time(), std::move(values)}));
 }
 
+bool MetricsLog::has_epoch_at(std::int64_t step) const {
+  return !history_.empty() && history_.back().step == step &&
+         history_.back().values.contains("train_loss");
+}
+
 void MetricsLog::write(const Metric& metric) {
   nlohmann::ordered_json line{
       {"step", metric.step}, {"epoch", metric.epoch}, {"time", metric.time}};

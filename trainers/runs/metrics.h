@@ -27,6 +27,9 @@ class MetricsLog {
   void add(std::int64_t step, std::int64_t epoch, std::map<std::string, double> values);
   const std::vector<Metric>& history() const { return history_; }
 
+  /// Whether its last line ends an epoch at that step.
+  bool has_epoch_at(std::int64_t step) const;
+
  private:
   void write(const Metric& metric);
 

@@ -34,7 +34,7 @@ class TrainingRun::State : public TrainingObserver {
     const bool had_begun = kept_ && !ranks_where(group_, kept_->had_begun()).empty();
     const bool was_restarted =
         kept_ ? !ranks_where(group_, is_a_restarted_process()).empty() : restarts_so_far() > 0;
-    options_.resume = options_.resume || had_begun || (options_.folder && was_restarted);
+    options_.resume = options_.resume || had_begun || ((options_.folder || kept_) && was_restarted);
     if (leads_ && options_.folder) folder_.emplace(*options_.folder, options_.resume, had_begun);
     check_agreement(group_,
                     {{"--out", options_.folder ? "a folder" : "none"},
@@ -57,14 +57,13 @@ class TrainingRun::State : public TrainingObserver {
     if (folder_ && !checkpoint_) folder_->check_can_write(description.files);
     std::int64_t steps_reached = kept_ ? kept_->steps_reached() : 0;
     if (kept_) group_.all_reduce(steps_reached, ReduceOp::max);
-    const bool was_interrupted = checkpoint_ && checkpoint_->was_interrupted;
     const Warnings of_resuming = restore();
     if (leads_) {
       announce(description, data != nullptr ? data->warnings : Warnings(), steps_reached);
       std::ranges::for_each(of_resuming, print_warning);
     }
     try {
-      RunResult result = train(test, data, description, was_interrupted);
+      RunResult result = train(test, data, description);
       keep_state();  // A rank may still be lost before the body ends.
       return result;
     } catch (const Error& error) {
@@ -95,7 +94,9 @@ class TrainingRun::State : public TrainingObserver {
 
   void after_epoch(const Progress& progress) override {
     const Figures figures = display_->after_epoch(progress);
-    if (log_) log_->add(progress.steps, progress.epoch, figures);
+    // After a regrouping, the epoch may have been ended before.
+    if (log_ && !log_->has_epoch_at(progress.steps))
+      log_->add(progress.steps, progress.epoch, figures);
     if (progress.test) lowest_.see(progress.test->loss, progress.epoch);
     save();
     if (progress.steps < progress.total_steps && is_told_to_stop()) stop();
@@ -104,8 +105,8 @@ class TrainingRun::State : public TrainingObserver {
   Recipe resumed;  ///< Empty if the run starts afresh.
 
  private:
-  RunResult train(const Dataset* test, const PreparedData* data, const RunDescription& description,
-                  bool was_interrupted) {
+  RunResult train(const Dataset* test, const PreparedData* data,
+                  const RunDescription& description) {
     Trainer& trainer = *trainer_;
     // A finished run that is resumed keeps its trace and its report.
     const std::int64_t steps_left = trainer.progress().total_steps - trainer.progress().steps;
@@ -116,8 +117,7 @@ class TrainingRun::State : public TrainingObserver {
         trainer, data != nullptr ? &data->preprocessing : nullptr, leads_);
     const auto stop_signal = options_.folder ? std::make_unique<StopSignal>(group_) : nullptr;
     stop_signal_ = stop_signal.get();
-    // If an epoch is to be ended again, its line will be written again.
-    if (folder_) open_log(folder_->path(), trainer.progress().steps - (was_interrupted ? 1 : 0));
+    if (folder_) open_log(folder_->path());
 
     const std::int64_t first_step = trainer.progress().steps;
     Progress progress = trainer.fit(test, this);
@@ -188,14 +188,14 @@ class TrainingRun::State : public TrainingObserver {
     }
     if (steps_reached > now.steps) {
       show(
-          fmt::format("the run had reached step {}, but no whole state is left from then, so {} "
-                      "steps are taken again\n",
+          fmt::format("the run had reached step {}, but the lost ranks took a part of that state "
+                      "along; steps to take again: {}\n",
                       steps_reached, steps_reached - now.steps));
     }
   }
 
-  void open_log(const std::filesystem::path& folder, std::int64_t last_step) {
-    for (const Metric& metric : log_.emplace(folder, last_step).history()) {
+  void open_log(const std::filesystem::path& folder) {
+    for (const Metric& metric : log_.emplace(folder, trainer_->progress().steps).history()) {
       if (metric.values.contains("test_loss"))
         lowest_.see(metric.values.at("test_loss"), metric.epoch);
     }
