@@ -47,7 +47,7 @@ use_installed() {
   sample docs/testing.md cpp 1 >project/my_tests.cc
   if moved/bin/trainer --version | grep -q cuda && command -v nvcc >/dev/null; then
     sample docs/gpu.md cmake 1 >>project/CMakeLists.txt
-    sample docs/tensors-and-layers.md cpp 4 >project/scale.cc
+    sample docs/tensors-and-layers.md cpp 5 >project/scale.cc
   fi
   build_project -DCMAKE_PREFIX_PATH="$work/moved"
   check_flags_of my_tests.dir
