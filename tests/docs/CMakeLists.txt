@@ -1,16 +1,39 @@
-# Compiles every C++ sample of the README and the manual. One with an #include is a file as it
-# stands; any other becomes the body of a function. ../package builds the CMake samples.
+# Tests of the README and the manual: their commands, links and C++ samples. ../package builds the
+# CMake samples, and ../examples runs the course.
 
 add_test(NAME Manual.reference COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/reference.sh ${PROJECT_SOURCE_DIR})
 
 file(GLOB pages CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/docs/*.md)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${pages})
 
+# Runs a Python script of this folder, or is skipped if there is no Python.
+function(manual_test name script)
+  add_test(NAME Manual.${name}
+    COMMAND sh -c "command -v python3 >/dev/null || exit 77; exec python3 -B \"$@\""
+            sh ${CMAKE_CURRENT_SOURCE_DIR}/${script} ${ARGN})
+  set_tests_properties(Manual.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
+manual_test(links check_pages.py links)
+manual_test(blocks check_pages.py blocks)
+manual_test(names_of_tests check_pages.py tests ${PROJECT_BINARY_DIR})
+manual_test(checkers checkers_test.py ${PROJECT_BINARY_DIR})
+
+# One test for each page that has a block of commands with no mark above it.
+foreach(page ${pages})
+  file(READ ${page} text)
+  cmake_path(GET page STEM stem)
+  if(NOT stem STREQUAL course AND text MATCHES "[^>]\n *```(sh|console)\n")
+    manual_test(commands_of_${stem} run_page.py ${PROJECT_BINARY_DIR} ${page})
+  endif()
+endforeach()
+
 function(write_if_changed path text)
   file(WRITE ${path}.new "${text}")
   file(COPY_FILE ${path}.new ${path} ONLY_IF_DIFFERENT)
 endfunction()
 
+# A C++ sample with an #include is a file as it stands. Any other becomes the body of a function.
 set(fragments "#include \"tests/docs/surroundings.h\"\n")
 foreach(page ${pages})
   file(READ ${page} text)
