@@ -14,9 +14,30 @@ cd "$work"
 fail() { echo "route: $*" >&2 && exit 1; }
 need() { command -v "$1" >/dev/null || { echo "skipped: needs $1" && exit 77; }; }
 
-# The Nth block of LANGUAGE on PAGE.
+# sample PAGE LANGUAGE PHRASE prints the first such block that has the phrase.
 sample() {
-  awk -v fence="\`\`\`$2" -v n="$3" '/^```$/ { on = 0 } on; $0 == fence && ++seen == n { on = 1 }' "$source/$1"
+  awk -v fence="\`\`\`$2" -v phrase="$3" '
+    inside && $0 == "```" { inside = 0; if (found = index(text, phrase)) exit }
+    inside { text = text $0 "\n" }
+    $0 == fence { inside = 1; text = "" }
+    END { if (found) printf "%s", text; exit !found }' "$source/$1" ||
+    fail "$1 has no $2 sample with '$3'"
+}
+
+# Runs the commands of docs/install.md that have the phrase, with a home folder of their own. ./dev
+# would compile everything again in build/release, so that is a link to the existing build, and
+# stand-ins replace the tools that compile and that look for packages.
+run_the_manuals_commands() {
+  mkdir build home
+  ln -s "$build" build/release
+  sample docs/install.md sh "$1" | sed "s|^\./dev|'$source/dev'|" >commands.sh
+  # shellcheck disable=SC2317,SC2329 # ./dev calls these functions.
+  (
+    cmake() { [[ $1 != --install ]] || command cmake "$@"; }
+    dpkg-query() { echo installed; }
+    export -f cmake dpkg-query
+    HOME=$work/home LOCKSTEP_BUILD_DIR=$work/build bash -e commands.sh
+  )
 }
 
 build_project() {
@@ -33,7 +54,9 @@ check_flags_of() {
 
 train_with() {
   "$1" --version | grep 'backends: shm, gloo'
-  "$1" --world-size 2 --epochs 20 --hidden 32,32 --json | grep '"test_accuracy":0\.9'
+  local pinned
+  pinned=$(grep 'readme_digest =' "$source/tests/digests/cases.h" | cut -d '"' -f 2)
+  "$1" --world-size 4 | grep -x "digest $pinned" || fail "$1 does not give the digest $pinned"
 }
 
 use_installed() {
@@ -42,12 +65,12 @@ use_installed() {
   (cd moved/share/doc/lockstep/docs && grep -o '\.\./[^)]*\.h' reference.md | xargs ls >/dev/null) ||
     fail "the reference does not lead to the headers"
   train_with moved/bin/trainer
-  sample docs/install.md cmake 1 >project/CMakeLists.txt
-  sample docs/testing.md cmake 1 >>project/CMakeLists.txt
-  sample docs/testing.md cpp 1 >project/my_tests.cc
+  sample docs/install.md cmake find_package >project/CMakeLists.txt
+  sample docs/testing.md cmake my_tests >>project/CMakeLists.txt
+  sample docs/testing.md cpp LOCKSTEP_TEST >project/my_tests.cc
   if moved/bin/trainer --version | grep -q cuda && command -v nvcc >/dev/null; then
-    sample docs/gpu.md cmake 1 >>project/CMakeLists.txt
-    sample docs/tensors-and-layers.md cpp 5 >project/scale.cc
+    sample docs/gpu.md cmake lockstep_formulas >>project/CMakeLists.txt
+    sample docs/library.md cpp 'class Scale' >project/scale.cc
   fi
   build_project -DCMAKE_PREFIX_PATH="$work/moved"
   check_flags_of my_tests.dir
@@ -59,22 +82,22 @@ use_installed() {
 }
 
 mkdir project
-sample README.md cpp 1 >project/main.cc
+sample README.md cpp 'int main' >project/main.cc
 case $route in
   install)
-    cmake --install "$build" --prefix "$work/prefix" >/dev/null
-    use_installed prefix
+    run_the_manuals_commands './dev install' >/dev/null
+    use_installed home/.local
     ;;
   deb)
     need dpkg-shlibdeps
     need file
-    cpack --config "$build/CPackConfig.cmake" -B packages
-    depends=$(dpkg-deb --field packages/lockstep_*.deb Depends)
+    run_the_manuals_commands './dev deb'
+    depends=$(dpkg-deb --field build/lockstep_*.deb Depends)
     echo "Depends: $depends"
     for package in 'libc6 (' 'libstdc++6 (' libgloo-dev libfmt-dev libzip-dev; do
       [[ $depends == *"$package"* ]] || fail "it does not depend on $package"
     done
-    dpkg-deb --extract packages/lockstep_*.deb root
+    dpkg-deb --extract build/lockstep_*.deb root
     use_installed root/usr
     ;;
   fetch)
@@ -85,7 +108,7 @@ case $route in
     git -C lockstep init --quiet --initial-branch main
     git -C lockstep add .
     git -C lockstep -c user.name=test -c user.email=test@localhost commit --quiet -m Copy
-    sample docs/install.md cmake 2 | sed "s|REPOSITORY_URL|file://$work/lockstep|" >project/CMakeLists.txt
+    sample docs/install.md cmake FetchContent | sed "s|REPOSITORY_URL|file://$work/lockstep|" >project/CMakeLists.txt
     # Without CUDA, which no other test builds, and unoptimised, to be quick.
     build_project -DLOCKSTEP_USE_CUDA=OFF -DCMAKE_BUILD_TYPE=None
     check_flags_of demo.dir

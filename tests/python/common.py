@@ -2,6 +2,7 @@
 
 import importlib.util
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -25,6 +26,14 @@ def need_program(name):
         return found
     print(f"skipped: {name} is not installed; ./dev viewers installs it")
     sys.exit(77)
+
+
+def run_sample(page, phrase, **names):
+    """Runs the Python sample of a manual's page that has the phrase, and returns its variables."""
+    samples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(), re.S)
+    [sample] = [sample for sample in samples if phrase in sample]
+    exec(sample, names)
+    return names
 
 
 def trainer(flags):

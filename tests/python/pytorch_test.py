@@ -1,9 +1,8 @@
 """Models go to PyTorch and come from it."""
 
 import csv
-import re
 
-from common import PLANTS, ROOT, WithFolder, main, need, train, trainer
+from common import PLANTS, WithFolder, main, need, run_sample, train, trainer
 
 need("torch", "safetensors", "numpy")
 
@@ -14,8 +13,7 @@ from torch import nn  # noqa: E402
 
 
 def from_the_manual():
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", (ROOT / "docs/files.md").read_text(), re.S)[1], names)
+    names = run_sample("files.md", "def load(")
     return names["load"], names["encode"]
 
 
@@ -123,6 +121,16 @@ class PyTorch(WithFolder):
         model.load_state_dict(ours)
         loss = nn.functional.cross_entropy(model(x), y).item()
         self.assertAlmostEqual(loss, result["test_loss"], delta=1e-5)
+
+    def test_the_manuals_cnn_loads_the_default_one_and_gets_its_loss(self):
+        torch.manual_seed(0)
+        x, y = torch.randn(20, 1, 28, 28), torch.arange(20) % 10
+        data = self.arrays(x.numpy(), y.numpy())
+        result = train(f"--model cnn --data {data} --steps 2 --out {self.folder}/run")
+        model = run_sample("files.md", "nn.Conv2d", nn=nn)["model"].eval()
+        model.load_state_dict(load_file(self.folder / "run/model.safetensors"))
+        loss = nn.functional.cross_entropy(model(x), y).item()
+        self.assertAlmostEqual(loss, result["test_loss"], delta=1e-4)
 
     def test_linears_are_taken_in_numeric_order(self):
         torch.manual_seed(0)

@@ -1,11 +1,12 @@
 """GPTs go to Hugging Face's transformers, and come from it."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import unittest
 
-from common import ROOT, WithFolder, main, need, train
+from common import ROOT, WithFolder, main, need, run_sample, train
 
 need("torch", "transformers", "numpy")
 
@@ -46,6 +47,12 @@ class Transformers(WithFolder):
     def test_a_run_on_characters_loads(self):
         train(f"--model gpt --data {self.text} --total-steps 60 --out {self.folder}/run")
         self.expect_the_same(self.folder / "run", 64)
+
+    def test_the_manuals_lines_score_each_character(self):
+        train(f"--model gpt --data {self.text} --steps 1 --out {self.folder}/poet")
+        with contextlib.chdir(self.folder):
+            logits = run_sample("models.md", "from_pretrained")["logits"]
+        self.assertEqual(logits.shape, (1, len("The night"), len(set(TEXT))))
 
     def test_a_fine_tuned_run_loads(self):
         train(f"--init {TINY} --data {self.text} --context 9 --steps 5 --out {self.folder}/run")
