@@ -33,6 +33,7 @@ lockstep_unit(lockstep_comm control -O1
   control/messages.cc
   control/server.cc
   control/store.cc
+  group/call_log.cc
   launch/agent_store.cc
   launch/door.cc
   launch/job.cc

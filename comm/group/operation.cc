@@ -59,14 +59,10 @@ Buffer Operation::incoming(int member) const {
 }
 
 const char* Operation::name() const {
-  static constexpr std::array names{"subgroup",   "split",          "barrier",    "broadcast",
-                                    "all_reduce", "reduce",         "gather",     "scatter",
-                                    "all_gather", "reduce_scatter", "all_to_all", "send",
-                                    "recv",       "send_recv"};
   static constexpr std::array uneven_names{"gatherv", "scatterv", "all_gatherv", "reduce_scatterv",
                                            "all_to_allv"};
   const auto index = static_cast<std::size_t>(verb);
-  return uneven ? uneven_names.at(index - static_cast<std::size_t>(Verb::gather)) : names.at(index);
+  return uneven ? uneven_names.at(index - static_cast<std::size_t>(Verb::gather)) : kind();
 }
 
 trace::Traffic traffic_of(const Operation& call) {

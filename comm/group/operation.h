@@ -1,6 +1,7 @@
 // One call on a Group, as a value that can be checked, queued, described and handed to a backend.
 #pragma once
 
+#include <array>
 #include <string_view>
 
 #include <lockstep/base/detail/call_site.h>
@@ -39,6 +40,10 @@ enum class Verb : std::uint8_t {
   recv,
   send_recv,
 };
+
+inline constexpr std::array verb_names{
+    "subgroup", "split",      "barrier",        "broadcast",  "all_reduce", "reduce", "gather",
+    "scatter",  "all_gather", "reduce_scatter", "all_to_all", "send",       "recv",   "send_recv"};
 
 struct Operation {
   Operation() = default;
@@ -109,6 +114,9 @@ struct Operation {
 
   /// The name of the Group function, such as "gatherv".
   const char* name() const;
+
+  /// The same without the v.
+  const char* kind() const { return verb_names.at(static_cast<std::size_t>(verb)); }
 };
 
 /// As if each part went straight to its receiver, and an all-reduce in slices.

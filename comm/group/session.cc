@@ -48,15 +48,17 @@ void Session::connect(
   throw explain(error, "cannot connect to the other ranks from " + control_.address());
 }
 
-void Session::begin_call() {
+void Session::begin_call(const Operation& operation, bool is_async) {
   link().check_not_inherited();
+  for (const CallLog* log : logs) log->admit(operation);
+  for (CallLog* log : logs) log->record(operation, is_async);
   ++calls;
   if (before_each_call) before_each_call();
   if (abandoned_) link().fail(abandonment());
 }
 
 void Session::run(const Operation& operation) {
-  begin_call();
+  begin_call(operation, /*is_async=*/false);
   in_call = true;
   try {
     data_.device() == Device::cuda ? wait(executor_.start(operation)) : executor_.run(operation);
@@ -69,7 +71,7 @@ void Session::run(const Operation& operation) {
 }
 
 Executor::Ticket Session::start(const Operation& operation) {
-  begin_call();
+  begin_call(operation, /*is_async=*/true);
   return executor_.start(operation);
 }
 

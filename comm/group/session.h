@@ -3,6 +3,8 @@
 #include <atomic>
 #include <mutex>
 
+#include <lockstep/comm/call_log.h>
+
 #include "comm/control/control_plane.h"
 #include "comm/group/data_plane.h"
 #include "comm/group/executor.h"
@@ -60,14 +62,15 @@ class Session {
 
   std::atomic<std::int64_t> calls = 0;  ///< How many operations this rank has issued.
 
-  /// For tests that inject faults. Set it while no other thread makes calls.
+  /// For tests. Change these only while no other thread makes calls.
   std::function<void()> before_each_call;
+  std::vector<CallLog*> logs;
 
   /// Whether the calling thread is inside an operation, as a signal handler may be.
   static bool thread_is_in_call();
 
  private:
-  void begin_call();
+  void begin_call(const Operation& operation, bool is_async);
   void execute(const Operation& operation);
   Failure abandonment() const;
   Error explain(const std::exception& error, const std::string& activity);

@@ -9,6 +9,7 @@
 #include <lockstep/base/seconds.h>
 #include <lockstep/base/shape.h>
 #include <lockstep/base/trace.h>
+#include <lockstep/comm/call_log.h>
 #include <lockstep/comm/group.h>
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/launch.h>
