@@ -45,6 +45,14 @@ forbid "a public header may include only public ones, and the standard library" 
   '(?!<(lockstep/.*|[a-z_]+|gtest/gtest\.h)>)\S' ./*/include --exclude=eigen.h
 forbid "Eigen is for those who ask for it" '<lockstep/tensor/eigen' "${layers[@]}"
 
+# All layers share lockstep::detail. If two of them gave a class one name, the linker would silently
+# use the inline functions of one class for both.
+if grep -rlZP --include='*.h' '^namespace (lockstep::)?detail \{' "${layers[@]}" |
+  xargs -0 grep -hoP '^(class|struct) \K\w+(?= [:{f])' | sort | uniq -d | grep .; then
+  echo "^ two headers define a class of this name"
+  status=1
+fi
+
 # Each private include is an arrow from one folder to another, and tsort finds any loop.
 if ! grep -roP --include='*.h' --include='*.cc' '^\s*#\s*include\s*"\K[^"]*/[^"]*' "${layers[@]}" |
   sed -E 's|/[^/]*:| |; s|/[^/]*$||' | tsort >/dev/null; then

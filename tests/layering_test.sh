@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The tree keeps the rules of layering.sh, and a copy with one planted include does not.
+# The tree keeps the rules of layering.sh, and a copy with one planted line does not.
 #
 #   layering_test.sh SOURCE
 set -euo pipefail
@@ -10,13 +10,19 @@ copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -r base comm tensor nn data trainers testing programs python examples "$copy"
 
-while read -r folder header reason; do
-  echo "#include $header" >"$copy/$folder/planted.h"
+expect_refusal() {
+  local folder=$1 line=$2 reason=$3 report
+  echo "$line" >"$copy/$folder/planted.h"
   if report=$(tests/layering.sh "$copy" 2>&1) || [[ $report != *"$reason"* ]]; then
-    echo "$header in $folder should fail with '$reason', but gave: $report"
+    echo "$line in $folder should fail with '$reason', but gave: $report"
     exit 1
   fi
   rm "$copy/$folder/planted.h"
+}
+
+expect_refusal trainers $'namespace detail {\nclass Column {};\n}' 'two headers define'
+while read -r folder header reason; do
+  expect_refusal "$folder" "#include $header" "$reason"
 done <<'EOF'
 base <lockstep/comm/group.h> base may include the public
 tensor <lockstep/comm/group.h> tensor may include the public

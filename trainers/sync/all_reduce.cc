@@ -24,7 +24,7 @@ class AllReduce : public Strategy {
       Bucket& bucket = buckets_.emplace_back(Bucket{range});
       if (plan_.order == SumOrder::any) continue;
       bucket.slice_sum.emplace(plan_, *slots_, range);
-      bucket.spread.emplace(plan_, *slots_, cut_into_slices(range, plan_.group.size()));
+      bucket.gather.emplace(plan_, *slots_, cut_into_slices(range, plan_.group.size()));
     }
   }
 
@@ -46,7 +46,7 @@ class AllReduce : public Strategy {
     for (const Pending& pending : in_flight_) pending.wait();
     for (const Bucket& bucket : buckets_) {
       if (bucket.slice_sum) bucket.slice_sum->add_up();
-      if (bucket.spread) bucket.spread->run();
+      if (bucket.gather) bucket.gather->run();
     }
   }
 
@@ -65,7 +65,7 @@ class AllReduce : public Strategy {
   struct Bucket {
     Range range;
     std::optional<SliceSum> slice_sum;  ///< This and the next are for the fixed order.
-    std::optional<Spread> spread;
+    std::optional<SliceGather> gather;
   };
 
   std::int64_t bucket_length_;

@@ -38,7 +38,7 @@ class Sharded : public Strategy {
     const int size = plan_.group.size();
     std::vector<Range> slices = cut_into_slices(plan_.whole(), size);
     for (Range& slice : slices) slice = clamp(slice, extras());
-    spread_of_extras_ = std::make_unique<Spread>(plan_, *slots_, slices);
+    gather_of_extras_ = std::make_unique<SliceGather>(plan_, *slots_, slices);
     if (plan_.order == SumOrder::fixed) {
       slice_sum_.emplace(plan_, *slots_, plan_.whole());
     } else {
@@ -57,7 +57,7 @@ class Sharded : public Strategy {
       const std::int64_t first = plan_.group.rank() * reduced_.elements();
       copy(reduced_, padded.slice(0, first, first + reduced_.elements()));
     }
-    spread_of_extras_->run();
+    gather_of_extras_->run();
   }
 
   void gather_block_norms() override { all_gather_in_place(everyones_block_norms_); }
@@ -69,7 +69,7 @@ class Sharded : public Strategy {
   std::vector<Range> shards_;
   std::optional<SliceSum> slice_sum_;
   Tensor reduced_;  ///< For any order, since a reduce-scatter does not work in place.
-  std::unique_ptr<Spread> spread_of_extras_;
+  std::unique_ptr<SliceGather> gather_of_extras_;
   Parts everyones_block_norms_;
   Parts everyones_weights_;
   const void* weights_ = nullptr;

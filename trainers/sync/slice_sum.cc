@@ -84,7 +84,7 @@ void SliceSum::add_up() const {
   for (const Addition& addition : additions_) addition.run();
 }
 
-Spread::Spread(const SyncPlan& plan, Slots& slots, const std::vector<Range>& slices)
+SliceGather::SliceGather(const SyncPlan& plan, Slots& slots, const std::vector<Range>& slices)
     : group_(plan.group),
       slots_(&slots),
       is_empty_(std::ranges::all_of(slices, [](const Range& slice) { return slice.size() == 0; })),
@@ -102,7 +102,7 @@ Spread::Spread(const SyncPlan& plan, Slots& slots, const std::vector<Range>& sli
   in_ = in;
 }
 
-void Spread::run() const {
+void SliceGather::run() const {
   if (slots_->must_travel() && !is_empty_) {
     slots_->are_shared() ? group_.all_to_allv(out_, in_)
                          : group_.all_gatherv(in_.part(group_.rank(), group_.size()), in_);

@@ -79,9 +79,9 @@ class SliceSum {
 
 /// An all-gather within the slots' total, of which each member has made a slice. A slice crosses to
 /// each other host once.
-class Spread {
+class SliceGather {
  public:
-  Spread(const SyncPlan& plan, Slots& slots, const std::vector<Range>& slices);
+  SliceGather(const SyncPlan& plan, Slots& slots, const std::vector<Range>& slices);
 
   /// A collective. Afterwards nobody reads a slot any more.
   void run() const;
