@@ -72,26 +72,18 @@ PreparedData read_data(const Group& group, const DataRequest& request, std::sour
   const auto has_key = [&](const std::string& one) { return one.starts_with(key); };
   const std::string& readers = *std::ranges::find_if(everyones, has_key);
 
-  // Whatever the system refuses, a member can still read for itself.
-  std::string obstacle;
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-    } catch (const std::system_error& error) {
-      if (obstacle.empty()) obstacle = fmt::format(" ({})", error.code().message());
-    }
-  };
   const bool has_company = std::ranges::count_if(everyones, has_key) > 1;
   std::optional<Data> data;
+  if (readers == own) data = read_samples(request);
+  const auto share = [&] { return has_company ? put_in_memory(*data) : Descriptor(); };
   Descriptor memory;
-  if (readers == own) {
-    data = read_samples(request);
-    if (has_company) attempt([&] { memory = put_in_memory(*data); });
-    if (memory) data.reset();
+  std::string obstacle;
+  try {
+    memory = hand_over("lockstep-" + readers, readers == own, share, [&] { group.barrier(where); });
+  } catch (const std::system_error& error) {
+    obstacle = fmt::format(" ({})", error.code().message());  // It can still read for itself.
   }
-  attempt([&] {
-    hand_over(memory, readers == own, "lockstep-" + readers, [&] { group.barrier(where); });
-  });
+  if (memory) data.reset();
   std::optional<PreparedData> prepared = map_samples(memory);
   int copies = !prepared && has_company ? 1 : 0;
   if (!prepared) prepared = prepare(data ? std::move(*data) : read_samples(request));

@@ -91,9 +91,10 @@ std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t by
   return {start, [bytes](void* address) { munmap(address, bytes); }};
 }
 
-void hand_over(Descriptor& memory, bool gives, const std::string& name,
-               const std::function<void()>& meet) {
+Descriptor hand_over(const std::string& name, bool gives, const std::function<Descriptor()>& make,
+                     const std::function<void()>& meet) {
   Descriptor socket;
+  Descriptor memory;
   std::exception_ptr failure;
   const auto step = [&](bool is_own, const auto& action) {
     try {
@@ -103,7 +104,10 @@ void hand_over(Descriptor& memory, bool gives, const std::string& name,
     }
     meet();
   };
-  step(gives, [&] { socket = listen_local(name); });
+  step(gives, [&] {
+    socket = listen_local(name);
+    memory = make();
+  });
   step(!gives, [&] { socket = connect_local(name); });
   step(gives, [&] {
     while (const Descriptor caller = accept_connection(socket)) {
@@ -111,7 +115,7 @@ void hand_over(Descriptor& memory, bool gives, const std::string& name,
     }
   });
   if (failure) std::rethrow_exception(failure);
-  if (!gives) memory = receive_descriptor(socket);
+  return gives ? std::move(memory) : receive_descriptor(socket);
 }
 
 }  // namespace lockstep::detail

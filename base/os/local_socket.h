@@ -28,10 +28,10 @@ Descriptor make_shared_memory(std::size_t bytes);
 /// For reading and writing, until the last copy of the pointer is gone.
 std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes);
 
-/// Passes `memory` to other processes of this user on this host. They all call this with the same
-/// `name`, and one of them `gives`. `meet` returns once all have called it. A process that fails
-/// still meets the others, and throws only at the end.
-void hand_over(Descriptor& memory, bool gives, const std::string& name,
-               const std::function<void()>& meet);
+/// Gives processes of this user on this host one piece of memory. They all call this with the same
+/// `name`. One of them `gives`, and only that one calls `make`. `meet` must return once all have
+/// called it. A process that fails still meets the others, and throws only at the end.
+Descriptor hand_over(const std::string& name, bool gives, const std::function<Descriptor()>& make,
+                     const std::function<void()>& meet);
 
 }  // namespace lockstep::detail

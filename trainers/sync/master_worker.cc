@@ -41,7 +41,7 @@ class MasterWorker : public Strategy {
 
   void prepare() override {
     std::vector<int> leaders;
-    for (const std::vector<int>& host : slots_->hosts()) leaders.push_back(host.front());
+    for (const std::vector<int>& host : plan_.hosts) leaders.push_back(host.front());
     if (slots_->must_travel()) leaders_ = plan_.group.subgroup(leaders);
     sent_ = slots_->rows().slice(0, 0, std::ssize(slots_->host_nodes()));
     if (plan_.order == SumOrder::any) return;
@@ -56,7 +56,7 @@ class MasterWorker : public Strategy {
   void plan_top_of_tree() {
     std::vector<Buffer> parts{sent_};
     std::vector<Term> terms = slots_->terms(plan_.whole());
-    for (const std::vector<int>& host : std::span(slots_->hosts()).subspan(1)) {
+    for (const std::vector<int>& host : std::span(plan_.hosts).subspan(1)) {
       const std::vector<Range> nodes = plan_.nodes_of(host);
       const View rows = make_inbox(std::ssize(nodes));
       parts.push_back(rows);

@@ -1,20 +1,17 @@
 #include "trainers/sync/plan.h"
 
 #include <algorithm>
-#include <map>
+#include <functional>
 
 #include "trainers/sync/sum_tree.h"
 
 namespace lockstep::detail {
 
 void SyncPlan::find_hosts() {
-  const bool may_share = order == SumOrder::fixed && device == Device::cpu;
-  std::map<int, std::size_t> places;
-  for (int member = 0; member < group.size(); ++member) {
-    const auto [place, is_new] =
-        places.try_emplace(may_share ? host_of(group, member) : member, hosts.size());
-    if (is_new) hosts.emplace_back();
-    hosts[place->second].push_back(member);
+  if (order == SumOrder::fixed && device == Device::cpu) {
+    hosts = members_by_host(group.size(), 0, [&](int member) { return host_of(group, member); });
+  } else {
+    share_nothing();
   }
   turns.resize(group.size());
   int turn = 0;
@@ -22,6 +19,8 @@ void SyncPlan::find_hosts() {
     for (const int member : host) turns[member] = turn++;
   }
 }
+
+void SyncPlan::share_nothing() { hosts = members_by_host(group.size(), 0, std::identity()); }
 
 std::vector<Range> SyncPlan::nodes_of(std::span<const int> host) const {
   Range owned = micro_batches_of(micro_batches, group.size(), turns[host.front()]);

@@ -5,6 +5,8 @@
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/gradient_sync.h>
 
+#include "base/members_by_host.h"
+
 namespace lockstep::detail {
 
 /// A sync's options, checked and with their defaults filled in.
@@ -17,15 +19,21 @@ struct SyncPlan {
   int micro_batches;
   Device device;
 
-  /// The members that could share their gradients' memory, host by host. The first is member 0.
-  std::vector<std::vector<int>> hosts;
+  /// The members that share their gradients' memory, host by host. The first is member 0. Where
+  /// nothing is shared, each member counts as a host.
+  MembersByHost hosts;
 
-  /// By member: its turn when the micro-batches are dealt. That goes host by host, so that a host
-  /// owns large subtrees however its ranks are numbered.
+  /// By member: its turn when the micro-batches are handed out. The members of a host have
+  /// neighbouring turns, so that the host owns large subtrees however its ranks are numbered.
   std::vector<int> turns;
 
-  /// Fills in those two.
+  /// Fills in `hosts` and `turns`.
   void find_hosts();
+
+  /// Makes each member a host of its own, and leaves the `turns` as they are.
+  void share_nothing();
+
+  const std::vector<int>& own_host() const { return hosts[host_with(group.rank(), hosts)]; }
 
   /// A gradient with its extras.
   Range whole() const { return {0, length + extras}; }

@@ -15,7 +15,7 @@ int carrier_for(int owner, const std::vector<int>& host, const SyncPlan& plan) {
 std::vector<int> carried_by_this_member(const SyncPlan& plan, const Slots& slots) {
   std::vector<int> owners;
   for (int owner = 0; owner < plan.group.size(); ++owner) {
-    if (!slots.is_here(owner) && carrier_for(owner, slots.own_host(), plan) == plan.group.rank())
+    if (!slots.is_here(owner) && carrier_for(owner, plan.own_host(), plan) == plan.group.rank())
       owners.push_back(owner);
   }
   return owners;
@@ -39,7 +39,7 @@ SliceSum::SliceSum(const SyncPlan& plan, Slots& slots, const Range& range)
 
   std::vector<std::vector<Range>> nodes;
   std::int64_t incoming = -std::ssize(slots.host_nodes());
-  for (const std::vector<int>& host : slots.hosts())
+  for (const std::vector<int>& host : plan.hosts)
     incoming += std::ssize(nodes.emplace_back(plan.nodes_of(host)));
   inbox_ = Tensor::empty({incoming, own.size()}, plan.device);
 
@@ -54,7 +54,7 @@ SliceSum::SliceSum(const SyncPlan& plan, Slots& slots, const Range& range)
         out[owner] = part_of(slots.rows().select(0, i), slices[owner]);
     }
     for (std::size_t host = 0; host < nodes.size(); ++host) {
-      const std::vector<int>& members = slots.hosts()[host];
+      const std::vector<int>& members = plan.hosts[host];
       if (slots.is_here(members.front()) || i >= std::ssize(nodes[host])) continue;
       terms.push_back({nodes[host][i], inbox_.select(0, rows_used++)});
       in[carrier_for(group_.rank(), members, plan)] = terms.back().value;
@@ -92,7 +92,7 @@ SliceGather::SliceGather(const SyncPlan& plan, Slots& slots, const std::vector<R
   if (!slots.are_shared()) return;
   std::vector<Buffer> out = no_parts(plan);
   std::vector<Buffer> in = no_parts(plan);
-  for (const std::vector<int>& host : slots.hosts()) {
+  for (const std::vector<int>& host : plan.hosts) {
     if (!slots.is_here(host.front()))
       out[carrier_for(group_.rank(), host, plan)] = in_.part(group_.rank(), group_.size());
   }

@@ -11,31 +11,30 @@
 
 namespace lockstep::detail {
 
-Slots::Slots(const SyncPlan& plan)
-    : plan_(plan), hosts_(plan.hosts), rows_of_member_(plan.group.size()) {
+Slots::Slots(SyncPlan& plan) : plan_(plan), rows_of_member_(plan.group.size()) {
   const int size = plan.group.size();
   // Whole blocks, so that every slot is aligned alike.
   const std::int64_t padded_length = size * slice_length(plan.whole(), size);
-  const Shape with_total{rows_of(own_host()) + 1, padded_length};
-  if (std::ssize(hosts_) < size && padded_length > 0) share(with_total.elements() * sizeof(float));
+  const Shape with_total{rows_of(plan.own_host()) + 1, padded_length};
+  if (std::ssize(plan.hosts) < size && padded_length > 0)
+    share(with_total.elements() * sizeof(float));
   if (mapping_) {
     const View all(mapping_.get(), DType::float32, Layout(with_total));
     rows_ = all.slice(0, 0, with_total[0] - 1);
     total_ = part_of(all.select(0, with_total[0] - 1), plan.whole());
-    neighbours_ = plan.group.subgroup(own_host());
-    neighbours_ids_.assign(own_host().size(), id_);
+    neighbours_ = plan.group.subgroup(plan.own_host());
+    neighbours_ids_.assign(plan.own_host().size(), id_);
   } else {
-    hosts_.resize(size);
-    for (int member = 0; member < size; ++member) hosts_[member] = {member};
-    rows_ = own_ = Tensor::zeros({rows_of(own_host()), padded_length}, plan.device);
+    plan.share_nothing();
+    rows_ = own_ = Tensor::zeros({rows_of(plan.own_host()), padded_length}, plan.device);
     total_ = part_of(rows_.select(0, 0), plan.whole());
   }
   std::int64_t row = 0;
-  for (const int member : own_host()) {
+  for (const int member : plan.own_host()) {
     rows_of_member_[member] = {row, row + rows_of({&member, 1})};
     row = rows_of_member_[member].end;
   }
-  host_nodes_ = plan.nodes_of(own_host());
+  host_nodes_ = plan.nodes_of(plan.own_host());
 }
 
 std::int64_t Slots::rows_of(std::span<const int> members) const {
@@ -43,11 +42,6 @@ std::int64_t Slots::rows_of(std::span<const int> members) const {
   for (const int member : members)
     rows += std::max<std::int64_t>(std::ssize(plan_.nodes_of(member)), 1);
   return rows;
-}
-
-const std::vector<int>& Slots::own_host() const {
-  return *std::ranges::find_if(
-      hosts_, [&](const auto& host) { return std::ranges::count(host, plan_.group.rank()) > 0; });
 }
 
 /// A collective. Gives each host one piece of memory that starts as zeros. If the system refuses
@@ -64,22 +58,16 @@ void Slots::share(std::size_t bytes) {
   id_ = static_cast<std::int64_t>(std::stoull(fingerprint(everyones.front()), nullptr, 16));
 
   int refusals = 0;
-  const auto attempt = [&](const auto& action) {
-    try {
-      action();
-    } catch (const std::system_error&) {
-      refusals = 1;
-    }
-  };
-  Descriptor memory;
   std::shared_ptr<void> mapping;
-  const int giver = own_host().front();
-  if (group.rank() == giver) attempt([&] { memory = make_shared_memory(bytes); });
-  attempt([&] {
-    hand_over(memory, group.rank() == giver, "lockstep-" + everyones[giver],
-              [&] { group.barrier(); });
+  const int giver = plan_.own_host().front();
+  try {
+    const Descriptor memory = hand_over(
+        "lockstep-" + everyones[giver], group.rank() == giver,
+        [&] { return make_shared_memory(bytes); }, [&] { group.barrier(); });
     mapping = map_shared_memory(memory, bytes);
-  });
+  } catch (const std::system_error&) {
+    refusals = 1;
+  }
   group.all_reduce(refusals);
   if (refusals == 0) mapping_ = mapping;
 }
@@ -112,7 +100,7 @@ View Slots::padded(int member) const {
 
 std::vector<Term> Slots::terms(const Range& part) const {
   std::vector<Term> terms;
-  for (const int member : own_host()) {
+  for (const int member : plan_.own_host()) {
     std::int64_t index = 0;
     for (const Range& node : plan_.nodes_of(member))
       terms.push_back({node, part_of(slot(member, index++), part)});

@@ -7,28 +7,27 @@
 
 namespace lockstep::detail {
 
-/// The memory in which a step's gradients lie. A member has a slot for each of its nodes, or one if
-/// it has none. A slot is padded with zeros to a whole slice for each member.
+/// The memory in which a step's gradients lie. A slot holds one gradient: the sum for one node of
+/// the sum tree. A member has a slot for each of its nodes, or one if it has none. A slot is padded
+/// with zeros, so that it can be cut into equal slices for the members.
 ///
 /// The slots of one host's members lie in shared memory. Whoever adds them reads them where they
-/// are, so only a host's sums need to be sent. If nothing is shared, each member counts as a host.
+/// are, so only a host's sums need to be sent.
 class Slots {
  public:
-  /// A collective.
-  explicit Slots(const SyncPlan& plan);
+  /// A collective. It keeps a reference to the plan, and calls the plan's `share_nothing` if the
+  /// system refuses shared memory.
+  explicit Slots(SyncPlan& plan);
 
-  /// These two have one answer on all members.
+  /// All members get the same answers from these two.
   bool are_shared() const { return mapping_ != nullptr; }
-  bool must_travel() const { return !are_shared() || hosts_.size() > 1; }
+  bool must_travel() const { return !are_shared() || plan_.hosts.size() > 1; }
 
-  /// The members of each host.
-  const std::vector<std::vector<int>>& hosts() const { return hosts_; }
-  const std::vector<int>& own_host() const;
   bool is_here(int member) const { return rows_of_member_[member].size() > 0; }
 
   /// Collectives of this host's members, which return once all of them, or the first, have written.
-  /// In place of gradients they move the memory's id, so that they pair with no other sync's. They
-  /// do nothing if the slots are not shared.
+  /// They exchange only the memory's id, so that a member who is in another sync's step is noticed.
+  /// They do nothing if the slots are not shared.
   void wait_for_all();
   void first_waits_for_all();
   void all_wait_for_first();
@@ -48,7 +47,7 @@ class Slots {
   /// The nodes that those add up to.
   const std::vector<Range>& host_nodes() const { return host_nodes_; }
 
-  /// What puts that part of each of those into the row with its number.
+  /// The additions that put that part of host node i into row i.
   std::vector<Addition> plan_host_sums(const Range& part) const;
 
   /// Where a step's sum goes: this member's first slot or, if they are shared, one more slot that
@@ -60,8 +59,7 @@ class Slots {
   void share(std::size_t bytes);
   void check_ids() const;
 
-  SyncPlan plan_;
-  std::vector<std::vector<int>> hosts_;
+  const SyncPlan& plan_;
   std::vector<Range> host_nodes_;
   std::optional<Group> neighbours_;  ///< The members of this host, if the slots are shared.
   std::int64_t id_ = 0;              ///< Of the shared memory, and the same on all members.

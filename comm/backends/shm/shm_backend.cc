@@ -90,7 +90,10 @@ std::unique_ptr<Backend> make_shm_backend(const BackendSetup& setup, const std::
     }
     memory = shm::Region::create(local.world_size);
   };
-  const auto pass_on = [&] { hand_over(memory, local.rank == 0, name, [&] { count(true); }); };
+  const auto pass_on = [&] {
+    memory =
+        hand_over(name, local.rank == 0, [&] { return std::move(memory); }, [&] { count(true); });
+  };
   const auto map = [&] { region = std::make_unique<shm::Region>(memory, local.world_size); };
   if (all_manage("make the memory", make) &&
       all_manage(fmt::format("reach rank {}'s local socket", giver), pass_on) &&

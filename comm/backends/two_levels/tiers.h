@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/members_by_host.h"
 #include "comm/group/operation.h"
 
 namespace lockstep::detail {
@@ -21,7 +22,7 @@ struct Tiers {
 
   bool leads() const { return here.rank == 0; }
 
-  std::vector<std::vector<int>> members;  ///< By host, each with its leader first.
+  MembersByHost members;  ///< Each host's leader comes first.
   int own_host;
   Membership here;     ///< In local ranks, which is how the shm backend counts.
   Membership leaders;  ///< In world ranks.
