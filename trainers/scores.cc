@@ -100,14 +100,14 @@ std::map<std::string, double> score(const Group& group, const nn::Model& model,
                                     const nn::Loss& loss, const PreparedInputs& data,
                                     Group::Where where) {
   const detail::CallSite site(where);
-  const Evaluation test = evaluation_of(group, model, loss, data.samples, where);
+  const Evaluation test = lockstep::evaluate(group, model, loss, data.samples, where);
   detail::Figures figures = detail::figures_of(test, loss, &data.preprocessing);
   figures.merge(detail::further_figures(group, model, loss, data.samples, data.preprocessing));
   return figures;
 }
 
-Evaluation evaluation_of(const Group& group, const nn::Model& model, const nn::Loss& loss,
-                         const Dataset& data, Group::Where where) {
+Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& loss,
+                    const Dataset& data, Group::Where where) {
   const detail::CallSite site(where);
   return detail::evaluate(group, model, loss, data, nn::Pass{});
 }

@@ -1,6 +1,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <fstream>
 
@@ -29,4 +30,8 @@ std::vector<lockstep::MemoryLimit> lockstep::memory_limits() {
   if (getrlimit(RLIMIT_DATA, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY)
     limits.push_back({"the memory that ulimit -d allows", limit.rlim_cur, data * page, true});
   return limits;
+}
+
+lockstep::MemoryLimit lockstep::lowest_memory_limit() {
+  return std::ranges::min(memory_limits(), {}, &MemoryLimit::bytes);
 }

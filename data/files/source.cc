@@ -26,7 +26,7 @@ std::string Source::read_string(std::size_t most_bytes) {
 void Source::refuse(std::string_view problem) const { bad_input("{} {}", name_, problem); }
 
 std::optional<std::string> too_large(std::uint64_t bytes) {
-  const MemoryLimit limit = std::ranges::min(memory_limits(), {}, &MemoryLimit::bytes);
+  const MemoryLimit limit = lowest_memory_limit();
   if (bytes <= limit.bytes / 3) return std::nullopt;
   return "over a third of " + limit.name;
 }

@@ -41,7 +41,7 @@ std::int64_t parse_size(const std::string& text) {
   const bool has_unit = unit != std::string::npos;
   const int shift = has_unit ? 10 * static_cast<int>(unit + 1) : 0;
   const auto number = number_in<std::int64_t>(text.substr(0, text.size() - (has_unit ? 1 : 0)));
-  const MemoryLimit limit = std::ranges::min(memory_limits(), {}, &MemoryLimit::bytes);
+  const MemoryLimit limit = lowest_memory_limit();
   const auto most = static_cast<std::int64_t>(limit.bytes / 2);
   if (!number || *number < 0 || *number > (most >> shift)) {
     bad_input("--bytes must be sizes such as 4, 64K or 1M, up to half of {}, not '{}'", limit.name,

@@ -1,7 +1,7 @@
 #include "programs/trainer/flags.h"
 
 #include <lockstep/comm/version.h>
-#include <lockstep/trainers/gpt_files.h>
+#include <lockstep/trainers/model_file.h>
 
 #include "programs/common/flag_values.h"
 

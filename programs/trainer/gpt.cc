@@ -189,7 +189,7 @@ void evaluate_gpt_command(const Group& world, const Flags& flags) {
   if (leads) std::ranges::for_each(flags.warnings, print_warning);
   if (leads) std::ranges::for_each(data.warnings, print_warning);
   const Evaluation result =
-      evaluation_of(world, make_model(flags, gpt, world.device()), nn::CrossEntropy(), data.test);
+      evaluate(world, make_model(flags, gpt, world.device()), nn::CrossEntropy(), data.test);
   if (leads) print_scores(flags, result.samples, {{"test_loss", result.loss}});
 }
 

@@ -47,7 +47,7 @@ SavedModel read_parameters(const std::filesystem::path& path) {
   std::int64_t elements = 0;
   for (const auto& [name, entry] : file.entries()) elements += entry.shape.elements();
   // It is there once as read, and once in a model.
-  const MemoryLimit limit = std::ranges::min(memory_limits(), {}, &MemoryLimit::bytes);
+  const MemoryLimit limit = lowest_memory_limit();
   if (elements * sizeof(float) > limit.bytes / 2) file.refuse("takes over half of " + limit.name);
   SavedModel saved{.file = path, .metadata = file.metadata()};
   for (const auto& [name, entry] : file.entries())

@@ -1,5 +1,5 @@
-// Linux grants memory that it does not have, and kills whoever then touches it. So a program that
-// is about to take a lot should ask first.
+// Linux grants more memory than it has, and kills a process when that memory is used and runs out.
+// So a program that is about to allocate a lot should check these limits first.
 #pragma once
 
 #include <cstdint>
@@ -18,5 +18,8 @@ struct MemoryLimit {
 
 /// The host's memory and, where they are set, the cgroup's limit, `ulimit -v` and `ulimit -d`.
 std::vector<MemoryLimit> memory_limits();
+
+/// The one of those that has the fewest `bytes`.
+MemoryLimit lowest_memory_limit();
 
 }  // namespace lockstep

@@ -151,3 +151,5 @@ LOCKSTEP_INLINE_FORMULA Real pow(Real x, Whole n) {
 
 }  // namespace math
 }  // namespace lockstep
+
+#undef LOCKSTEP_INLINE_FORMULA

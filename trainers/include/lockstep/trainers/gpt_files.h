@@ -28,8 +28,4 @@ SavedGPT read_gpt(const std::filesystem::path& path);
 std::map<std::string, std::string> gpt_files(const nn::GPTConfig& config,
                                              const std::optional<Tokenizer>& tokenizer);
 
-/// What the model at `path` is most like: "mlp", "cnn" or "gpt". It reads no weights. Nothing if
-/// `path` holds no model, for which `read_model` gives the reason.
-std::optional<std::string> kind_of_model(const std::filesystem::path& path);
-
 }  // namespace lockstep

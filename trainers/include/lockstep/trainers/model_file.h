@@ -37,6 +37,10 @@ struct SavedModel {
 /// that names the file and what is wrong with it.
 SavedModel read_model(const std::filesystem::path& path);
 
+/// Which of the trainer's models the file at `path` is most like: "mlp", "cnn" or "gpt". It reads
+/// no weights. It returns nothing if `path` holds no model, and `read_model` then gives the reason.
+std::optional<std::string> kind_of_model(const std::filesystem::path& path);
+
 /// A chain of Linear layers.
 struct LinearLayers {
   std::vector<std::int64_t> widths;  ///< From the inputs to the outputs.

@@ -35,7 +35,7 @@ std::map<std::string, double> score(const Group& group, const nn::Model& model,
                                     Group::Where where = Group::Where::current());
 
 /// A collective. The same for any data set, as `Trainer::evaluate` gives it.
-Evaluation evaluation_of(const Group& group, const nn::Model& model, const nn::Loss& loss,
-                         const Dataset& data, Group::Where where = Group::Where::current());
+Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& loss,
+                    const Dataset& data, Group::Where where = Group::Where::current());
 
 }  // namespace lockstep
