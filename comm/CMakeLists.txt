@@ -35,7 +35,6 @@ lockstep_unit(lockstep_comm control -O1
   control/store.cc
   group/call_log.cc
   launch/agent_store.cc
-  launch/door.cc
   launch/job.cc
   launch/join.cc
   launch/launcher.cc
@@ -46,6 +45,7 @@ lockstep_unit(lockstep_comm control -O1
   launch/roll_call.cc
   launch/run.cc
   launch/settings.cc
+  launch/status_port.cc
   launch/stop_signal.cc)
 lockstep_unit(lockstep_comm net -O1 net/event_loop.cc net/sockets.cc)
 lockstep_unit(lockstep_comm gloo -O2

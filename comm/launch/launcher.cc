@@ -163,7 +163,7 @@ class Launcher {
     command.environment["LOCKSTEP_RANK"] = std::to_string(index);
     command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
     command.environment["LOCKSTEP_PORT"] = std::to_string(port_);
-    command.environment["LOCKSTEP_DOOR"] = std::to_string(door_.port());
+    command.environment["LOCKSTEP_STATUS_PORT"] = std::to_string(status_port_.port());
     command.environment["LOCKSTEP_TOKEN"] = token_;
     if (rounds_ > 0) command.environment["LOCKSTEP_RESTARTS"] = std::to_string(rounds_);
     if (plan_.like_torchrun)
@@ -291,7 +291,7 @@ class Launcher {
 
   void invite(Invitation invitation) {
     invitation.rounds.resize(invitation.members.size());
-    door_.show({.round = rounds_, .invitation = std::move(invitation)});
+    status_port_.publish({.round = rounds_, .invitation = std::move(invitation)});
   }
 
   void replace(int index) {
@@ -362,7 +362,7 @@ class Launcher {
   /// One for each job. A rank that is still in a broken one would take its end for ours.
   std::vector<std::unique_ptr<Server>> servers_;
   int port_ = 0;  ///< The latest's.
-  Door door_{loop_, "127.0.0.1", ""};
+  StatusPort status_port_{loop_, "127.0.0.1", ""};
   int rounds_ = 0;          ///< How many jobs have failed.
   int min_world_size_ = 0;  ///< As the ranks say, once all have joined.
   std::optional<Failure> failure_;

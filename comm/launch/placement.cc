@@ -49,11 +49,12 @@ std::string master_address(const Placement& placement) {
       quote(given));
 }
 
-/// Slurm names the nodes and the job, which is enough to choose an address and a port. Its step
+/// Slurm names the nodes and the job, which is enough to choose an address and a port. Slurm's step
 /// does not count under MPI, since Open MPI starts a step for all nodes but the first.
 void meet_at_master(Placement& placement) {
-  const bool is_mpi = placement.launcher == "mpirun" || placement.launcher == "mpiexec";
-  const auto of_step = [&](const char* name) { return is_mpi ? std::nullopt : variable(name); };
+  const auto of_step = [&](const char* name) {
+    return placement.under_mpi ? std::nullopt : variable(name);
+  };
   const auto nodes = of_step("SLURM_STEP_NODELIST") ? of_step("SLURM_STEP_NODELIST")
                                                     : variable("SLURM_JOB_NODELIST");
   const auto job = parse_number<std::uint64_t>(variable("SLURM_JOB_ID").value_or(""));
@@ -104,6 +105,7 @@ Placement from_torchrun_or_person() {
 
 Placement from_open_mpi() {
   Placement placement = rank_from("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
+  placement.under_mpi = true;
   placement.one_host = all_are_local(placement, "OMPI_COMM_WORLD_LOCAL_SIZE");
   placement.job =
       variable("PMIX_NAMESPACE").value_or(variable("OMPI_MCA_ess_base_jobid").value_or(""));
@@ -113,6 +115,7 @@ Placement from_open_mpi() {
 
 Placement from_hydra() {
   Placement placement = rank_from("mpiexec", "PMI_RANK", "PMI_SIZE");
+  placement.under_mpi = true;
   placement.one_host = all_are_local(placement, "MPI_LOCALNRANKS");
   // Hydra names no job, but one proxy process starts all ranks on a host, perhaps by way of
   // scripts.

@@ -19,6 +19,7 @@ enum class MeetingPlace : std::uint8_t {
 
 struct Placement {
   std::string launcher;  ///< Its name, for messages.
+  bool under_mpi = false;
   int rank = 0;
   int world_size = 0;
   bool one_host = false;    ///< All ranks are known to be on this host.

@@ -14,13 +14,14 @@
 namespace lockstep::detail {
 namespace {
 
-std::function<void()> last_resort;
+std::function<void()> save_on_giving_up;
 
 class AskingLauncher : public Regrouping {
  public:
   explicit AskingLauncher(Placement first)
       : first_(std::move(first)),
-        door_(parse_whole("LOCKSTEP_DOOR", variable("LOCKSTEP_DOOR").value_or(""), 1, 65535)),
+        status_port_(parse_whole("LOCKSTEP_STATUS_PORT",
+                                 variable("LOCKSTEP_STATUS_PORT").value_or(""), 1, 65535)),
         round_(restarts_so_far()) {}
 
   NextJob after(const Error& cause, JobOptions& /*options*/) override {
@@ -41,8 +42,8 @@ class AskingLauncher : public Regrouping {
   Invitation await_invitation() {
     for (int looks = 0;; pause_after(++looks)) {
       try {
-        const Notice notice = Door::read(first_.host, door_, "", Seconds(60));
-        if (std::exchange(round_, notice.round) < notice.round) return notice.invitation;
+        const RegroupStatus status = StatusPort::read(first_.host, status_port_, "", Seconds(60));
+        if (std::exchange(round_, status.round) < status.round) return status.invitation;
       } catch (const std::system_error& error) {
         if (error.code() != std::errc::timed_out) return {};
       }
@@ -50,7 +51,7 @@ class AskingLauncher : public Regrouping {
   }
 
   Placement first_;
-  int door_;
+  int status_port_;
   int round_;
 };
 
@@ -85,10 +86,10 @@ bool leave_to_regroup(const Group& group, const Error& cause) {
   return true;
 }
 
-void when_giving_up(std::function<void()> save) { last_resort = std::move(save); }
+void when_giving_up(std::function<void()> save) { save_on_giving_up = std::move(save); }
 
 void save_before_giving_up() {
-  if (last_resort) last_resort();
+  if (save_on_giving_up) save_on_giving_up();
 }
 
 }  // namespace lockstep::detail

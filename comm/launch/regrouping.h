@@ -4,13 +4,13 @@
 #include <memory>
 
 #include "comm/group/session.h"
-#include "comm/launch/door.h"
 #include "comm/launch/placement.h"
+#include "comm/launch/status_port.h"
 
 namespace lockstep::detail {
 
-/// Whether ranks died or fell silent, which the others can outlive. Any other cause would come
-/// again.
+/// Whether ranks died or fell silent. The others can go on after that, whereas any other failure
+/// would happen again in the next job.
 bool is_loss(const Error& cause);
 
 /// Why `survivors` may not go on, or "" if they are enough.
@@ -27,7 +27,8 @@ class Regrouping {
  public:
   virtual ~Regrouping() = default;
 
-  /// All ranks of the latest job have joined it, and then: all have connected to each other.
+  /// Called once all ranks of the latest job have joined it, and once all have connected to each
+  /// other.
   virtual void has_joined() {}
   virtual void has_connected() {}
 
@@ -36,7 +37,8 @@ class Regrouping {
   virtual NextJob after(const Error& cause, JobOptions& options) = 0;
 };
 
-/// Lockstep's launcher sees every process, so it decides. Its door is at LOCKSTEP_DOOR.
+/// Lockstep's launcher sees every process, so it decides. The ranks read its decision at
+/// LOCKSTEP_STATUS_PORT.
 std::unique_ptr<Regrouping> ask_launcher(const Placement& first);
 
 /// Elsewhere the ranks decide among themselves. Every rank calls this, in its first job.
@@ -45,7 +47,7 @@ std::unique_ptr<Regrouping> hold_roll_calls(Session& first, const Placement& pla
 /// Runs what was given to `when_giving_up`.
 void save_before_giving_up();
 
-/// Pauses between two looks at a door, for longer as the `looks` go by.
+/// Pauses between two reads of a status port. The more `looks` there have been, the longer.
 void pause_after(int looks);
 
 }  // namespace lockstep::detail

@@ -43,8 +43,8 @@ class Search {
                .start_timeout = patience_.count(),
                .min_world_size = options.min_world_size} {}
 
-  Rendezvous as_host() {
-    if (hello_.token.empty() && uses_note()) hello_.token = random_token();
+  Rendezvous as_server() {
+    if (hello_.token.empty() && publishes_location()) hello_.token = random_token();
     Descriptor listener = listen();
     const int port = uses_local_socket() ? 0 : local_port(listener);
     Descriptor socket = uses_local_socket() ? connect_local(local_name())
@@ -58,11 +58,11 @@ class Search {
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
             .warn = lockstep::print_warning});
     await_admission(socket);
-    if (uses_note()) retry([&] { publish(port); });
+    if (publishes_location()) retry([&] { publish(port); });
     return {std::move(server), std::move(socket)};
   }
 
-  Rendezvous as_guest() {
+  Rendezvous as_client() {
     Descriptor socket;
     retry([&] {
       socket = connect();
@@ -76,8 +76,8 @@ class Search {
   bool uses_local_socket() const { return placement_.place == MeetingPlace::local_socket; }
   bool uses_other_store() const { return placement_.place == MeetingPlace::other_store; }
 
-  /// Whether rank 0 takes any free port, and leaves a note that says which.
-  bool uses_note() const {
+  /// Whether rank 0 takes any free port, and publishes its location in another store.
+  bool publishes_location() const {
     return uses_other_store() || placement_.place == MeetingPlace::torch_agent;
   }
 
@@ -94,9 +94,10 @@ class Search {
 
   /// Some Kubernetes operators tell rank 0 "localhost", and the others its real name. So a loopback
   /// address alone does not show that all ranks are here. But without a token, it is safer to act
-  /// so. With a note there is always a token, and the launcher says whether there are other hosts.
+  /// so. With a published location there is always a token, and the launcher says whether there are
+  /// other hosts.
   bool listens_on_loopback() const {
-    if (!is_loopback(host_) || (uses_note() && placement_.many_hosts)) return false;
+    if (!is_loopback(host_) || (publishes_location() && placement_.many_hosts)) return false;
     return placement_.one_host || placement_.token.empty();
   }
 
@@ -114,7 +115,8 @@ class Search {
     try {
       if (uses_local_socket()) return listen_local(local_name());
       // A name may mean 127.0.1.1 here and a real interface elsewhere, so it cannot be bound.
-      return listen_tcp(listens_on_loopback() ? host_ : "", uses_note() ? 0 : placement_.port);
+      return listen_tcp(listens_on_loopback() ? host_ : "",
+                        publishes_location() ? 0 : placement_.port);
     } catch (const std::system_error& error) {
       throw Error(ErrorKind::startup,
                   fmt::format("rank 0 (pid {} on {}) cannot open the store at {}: {}. If another "
@@ -129,17 +131,17 @@ class Search {
   std::string agent_key() const { return "/lockstep/" + placement_.job + "/store"; }
 
   void publish(int port) const {
-    const auto note = [&](const std::string& address) {
+    const auto location = [&](const std::string& address) {
       return fmt::format("{} {} {}", address, port, placement_.token.empty() ? hello_.token : "");
     };
-    if (uses_other_store()) return placement_.meeting.publish(note(host_));
+    if (uses_other_store()) return placement_.meeting.publish(location(host_));
     AgentStore agent(host_, placement_.port, deadline_);
-    agent.set(agent_key(), note(agent.own_address()));
+    agent.set(agent_key(), location(agent.own_address()));
   }
 
   Descriptor connect() {
     if (uses_local_socket()) return connect_local(local_name());
-    if (!uses_note()) return connect_tcp(host_, placement_.port, deadline_);
+    if (!publishes_location()) return connect_tcp(host_, placement_.port, deadline_);
     std::istringstream published(
         uses_other_store() ? placement_.meeting.look_up()
                            : AgentStore(host_, placement_.port, deadline_).get(agent_key()));
@@ -219,7 +221,7 @@ class Search {
 
 Rendezvous rendezvous(const Placement& placement, const JobOptions& options) {
   Search search(placement, options);
-  return placement.rank == 0 && !placement.supervised() ? search.as_host() : search.as_guest();
+  return placement.rank == 0 && !placement.supervised() ? search.as_server() : search.as_client();
 }
 
 }  // namespace lockstep::detail

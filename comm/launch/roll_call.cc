@@ -1,5 +1,6 @@
 // Regrouping with no launcher to decide. Each survivor waits for the lowest process that it has not
-// given up on. That one calls the roll, and invites those who wait for it.
+// given up on. That one is the leader. It reads the others' statuses, which we call a roll call,
+// and invites those who wait for it.
 //
 // Two jobs must never go on at once, so a job needs a quorum: over half of the voters that are not
 // known to be dead, or half with the lowest of them. Two quorums share a process, a job needs all
@@ -41,27 +42,26 @@ constexpr int most_attempts = 7;
 
 struct Contact {
   std::string address;
-  int door = 0;
+  int port = 0;
 
-  static auto fields(auto& self) { return std::tie(self.address, self.door); }
+  static auto fields(auto& self) { return std::tie(self.address, self.port); }
 };
 
 class RollCall final : public Regrouping {
  public:
-  RollCall(Session& first, const Placement& placement)
+  RollCall(Session& first, Store store, const Placement& placement)
       : own_(placement.rank),
         options_(first.options()),
         silence_limit_(options_.heartbeat_limit > Seconds::zero() ? options_.heartbeat_limit
                                                                   : options_.timeout),
-        store_(first.store().prefix("lockstep/roll call")),
-        token_(store_.compare_and_set("token", "", random_token())),
-        tag_(store_.compare_and_set("tag", "", random_token())),
-        door_(loop_, first.address(), tag_),
+        token_(store.compare_and_set("token", "", random_token())),
+        tag_(store.compare_and_set("tag", "", random_token())),
+        status_port_(loop_, first.address(), tag_),
         members_(first.world()->world_ranks),
         voters_(members_) {
     has_joined();
-    const std::string contact = wire::encode(Contact{first.address(), door_.port()});
-    for (const std::string& one : gather_in_store(store_, own_, placement.world_size, contact))
+    const std::string contact = wire::encode(Contact{first.address(), status_port_.port()});
+    for (const std::string& one : gather_in_store(store, own_, placement.world_size, contact))
       contacts_.push_back(wire::decode<Contact>(one));
     last_tick_ = since_boot();
     loop_.every(Seconds(0.1), [this](Seconds) { notice_freezing(); });
@@ -74,8 +74,8 @@ class RollCall final : public Regrouping {
   }
 
   void has_joined() override {
-    notice_.partners = members_;
-    door_.show(notice_);
+    status_.partners = members_;
+    status_port_.publish(status_);
   }
 
   void has_connected() override {
@@ -100,9 +100,9 @@ class RollCall final : public Regrouping {
     for (int looks = 0; since_boot() - start < options_.timeout; pause_after(++looks)) {
       if (std::optional<NextJob> next = look_around()) return *next;
     }
-    return stop(
-        fmt::format("cannot go on: some ranks are alive, but have not come to regroup in {}",
+    say(fmt::format("cannot go on: some ranks are alive, but have not come to regroup in {}",
                     name_duration(options_.timeout)));
+    return {};
   }
 
  private:
@@ -111,7 +111,7 @@ class RollCall final : public Regrouping {
   struct Voter {
     Standing standing = Standing::awaited;
     Seconds last_heard{};
-    Notice notice;  ///< Its latest.
+    RegroupStatus status;  ///< Its latest.
   };
 
   void notice_freezing() {
@@ -124,51 +124,53 @@ class RollCall final : public Regrouping {
     for (const int id : voters_) roll_[id].last_heard = since_boot();
     if (cause.kind() == ErrorKind::unresponsive) {
       was_out_of_touch_ = true;
-      // These have had their time already.
+      // The job has already waited for these in vain.
       for (const int rank : cause.ranks()) roll_[members_.at(rank)].standing = Standing::absent;
     }
     roll_[own_].standing = Standing::present;
-    roll_[own_].notice.round = ++notice_.round;
+    roll_[own_].status.round = ++status_.round;
   }
 
   std::optional<NextJob> look_around() {
-    const int leader = *std::ranges::find_if(notice_.partners, [&](int id) {
+    const int leader = *std::ranges::find_if(status_.partners, [&](int id) {
       return roll_[id].standing == Standing::awaited || roll_[id].standing == Standing::present;
     });
-    notice_.leader = leader;
-    door_.show(notice_);
+    status_.leader = leader;
+    status_port_.publish(status_);
     const std::vector<int> asked = leader == own_ ? those(Standing::awaited) : std::vector{leader};
-    read_doors_of(asked);
+    read_statuses_of(asked);
     for (const int id : asked) {
-      const Notice& notice = roll_[id].notice;
-      if (!notice.partners.empty() && !has(notice.partners, own_))
-        return stop("the other ranks have given up on this one, and have gone on without it");
+      const RegroupStatus& status = roll_[id].status;
+      if (!status.partners.empty() && !has(status.partners, own_)) {
+        say("the other ranks have given up on this one, and have gone on without it");
+        return NextJob{};
+      }
     }
     if (leader == own_)
       return those(Standing::awaited).empty() ? std::optional(decide()) : std::nullopt;
-    const Invitation& invitation = roll_[leader].notice.invitation;
+    const Invitation& invitation = roll_[leader].status.invitation;
     for (std::size_t i = 0; i < invitation.members.size(); ++i) {
-      if (invitation.members[i] == own_ && invitation.rounds[i] == notice_.round)
+      if (invitation.members[i] == own_ && invitation.rounds[i] == status_.round)
         return invitation.refusal.empty() ? accept(invitation) : NextJob{};
     }
     return std::nullopt;
   }
 
-  void read_doors_of(const std::vector<int>& ids) {
-    std::vector<std::future<Notice>> visits(ids.size());
-    std::ranges::transform(ids, visits.begin(), [&](int id) {
-      return std::async(std::launch::async, Door::read, contacts_[id].address, contacts_[id].door,
-                        tag_, Seconds(1));
+  void read_statuses_of(const std::vector<int>& ids) {
+    std::vector<std::future<RegroupStatus>> answers(ids.size());
+    std::ranges::transform(ids, answers.begin(), [&](int id) {
+      return std::async(std::launch::async, StatusPort::read, contacts_[id].address,
+                        contacts_[id].port, tag_, Seconds(1));
     });
     for (std::size_t i = 0; i < ids.size(); ++i) {
       Voter& voter = roll_[ids[i]];
       try {
-        voter.notice = visits[i].get();
+        voter.status = answers[i].get();
         voter.last_heard = since_boot();
         // One that waits for a higher leader has given up on this one.
-        if (!has(notice_.partners, ids[i]) || voter.notice.leader > own_) {
+        if (!has(status_.partners, ids[i]) || voter.status.leader > own_) {
           voter.standing = Standing::absent;
-        } else if (voter.notice.leader == own_) {
+        } else if (voter.status.leader == own_) {
           voter.standing = Standing::present;
         }
       } catch (const std::runtime_error& error) {
@@ -196,67 +198,62 @@ class RollCall final : public Regrouping {
       std::erase_if(voters, [&](int id) { return roll_[id].standing == Standing::dead; });
     if ((2 * present.size()) + (has(present, voters.front()) ? 1 : 0) > voters.size()) return "";
     return fmt::format(
-        "cannot go on: only {} of {} ranks can be reached from here, and the others may be going "
-        "on "
-        "by themselves",
+        "cannot go on: only {} of {} ranks can be reached from here, and the others may be "
+        "going on by themselves",
         present.size(), voters.size());
   }
 
   NextJob decide() {
     Invitation invitation{those(Standing::present)};
-    for (const int id : invitation.members) invitation.rounds.push_back(roll_[id].notice.round);
+    for (const int id : invitation.members) invitation.rounds.push_back(roll_[id].status.round);
     invitation.refusal = why_no_quorum(invitation.members);
     if (invitation.refusal.empty())
       invitation.refusal = why_too_few(invitation.members, options_.min_world_size);
     if (invitation.refusal.empty()) return accept(invitation);
-    notice_.invitation = invitation;
-    door_.show(notice_);
-    // Time to read that. Whoever misses it holds a roll call of its own.
+    status_.invitation = invitation;
+    status_port_.publish(status_);
+    // The others need time to read that. Whoever misses it holds a roll call of its own.
     if (invitation.members.size() > 1) std::this_thread::sleep_for(Seconds(0.3));
-    stop(invitation.refusal);
+    say(invitation.refusal);
     return {.saves = true};
   }
 
-  /// The leader's invitation goes up once it has opened the store.
+  /// The leader's invitation is published once it has opened the store.
   NextJob accept(const Invitation& invitation) {
     members_ = invitation.members;
-    notice_.leader = Notice::nobody;
-    door_.show(notice_);
-    const auto publish = [this, invitation](const std::string& note) {
-      notice_.invitation = invitation;
-      notice_.invitation.store = note;
-      door_.show(notice_);
+    status_.leader = RegroupStatus::nobody;
+    status_port_.publish(status_);
+    const auto publish = [this, invitation](const std::string& location) {
+      status_.invitation = invitation;
+      status_.invitation.store = location;
+      status_port_.publish(status_);
     };
     Placement placement = placement_at(
         {.rank = static_cast<int>(std::ranges::find(members_, own_) - members_.begin()),
          .world_size = static_cast<int>(members_.size()),
          .address = contacts_.at(members_.front()).address,
          .publish = publish,
-         .look_up = [note = invitation.store] { return note; }});
+         .look_up = [location = invitation.store] { return location; }});
     placement.one_host = is_loopback(placement.host);
     placement.token = token_;
     return {placement};
   }
 
-  static NextJob stop(const std::string& reason) {
-    write_fully(STDERR_FILENO, signed_line(reason));
-    return {};
-  }
+  static void say(const std::string& reason) { write_fully(STDERR_FILENO, signed_line(reason)); }
 
-  int own_;  ///< Processes go by the ranks that they had in the first job.
+  int own_;  ///< Processes are known by the ranks that they had in the first job.
   JobOptions options_;
   Seconds silence_limit_;
-  Store store_;  ///< Of the first job.
   std::string token_;
   std::string tag_;
   std::vector<Contact> contacts_;
 
   EventLoop loop_;
-  Door door_;
+  StatusPort status_port_;
   std::atomic<Seconds> last_tick_{};
   std::atomic<bool> was_out_of_touch_ = false;  ///< Since the last job that connected.
 
-  Notice notice_;
+  RegroupStatus status_;
   std::vector<int> members_;  ///< Of the latest job that this process tried to join.
   std::vector<int> voters_;
   std::map<int, Voter> roll_;
@@ -266,7 +263,7 @@ class RollCall final : public Regrouping {
 }  // namespace
 
 std::unique_ptr<Regrouping> hold_roll_calls(Session& first, const Placement& placement) {
-  return std::make_unique<RollCall>(first, placement);
+  return std::make_unique<RollCall>(first, first.store().prefix("lockstep/roll call"), placement);
 }
 
 }  // namespace lockstep::detail

@@ -59,9 +59,9 @@ MeetingPoint meeting_point_of(nb::handle meeting) {
           .world_size = nb::cast<int>(meeting.attr("world_size")),
           .address = nb::cast<std::string>(meeting.attr("address")),
           .publish =
-              [meeting](const std::string& note) {
+              [meeting](const std::string& location) {
                 const nb::gil_scoped_acquire held;
-                meeting.attr("publish")(note);
+                meeting.attr("publish")(location);
               },
           .look_up =
               [meeting] {

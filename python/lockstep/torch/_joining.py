@@ -28,8 +28,8 @@ class _InPyTorchsStore:
         else:
             self.address = os.getenv("MASTER_ADDR") or "127.0.0.1"
 
-    def publish(self, note: str) -> None:
-        self.store.set("lockstep", note)
+    def publish(self, location: str) -> None:
+        self.store.set("lockstep", location)
 
     def look_up(self) -> str:
         return bytes(self.store.get("lockstep")).decode()

@@ -22,11 +22,11 @@ struct JobAccess;
 /// Whether the job has a `min_world_size`.
 bool may_regroup(const Group& group);
 
-/// Whether the survivors of `cause` will regroup. If so, it leaves the job, so that the GPU can be
-/// read again.
+/// Whether the ranks that are left will regroup after `cause`. If so, this rank leaves the broken
+/// job, so that it can read from its GPU again.
 bool leave_to_regroup(const Group& group, const Error& cause);
 
-/// If too few ranks are left, one of them calls `save`.
+/// If too few ranks are left to regroup, one of them will call `save` before it ends.
 void when_giving_up(std::function<void()> save);
 }  // namespace detail
 
@@ -74,24 +74,25 @@ struct JobOptions {
   /// only 0.
   int max_restarts = 0;
 
-  /// Above 0, `run` carries on when ranks die, freeze or are cut off, while at least this many
-  /// remain. The survivors form a new job, and each calls its body again with the smaller world.
-  /// What they hold outside the body is still there, and a TrainingRun goes on where it was. A
-  /// restart then replaces only the lost ranks. A Job takes only 0.
+  /// If this is above 0, `run` carries on when ranks die, freeze or are cut off, as long as this
+  /// many remain. Those regroup: they form a new job, and each calls the body again with the
+  /// smaller world. Variables outside the body keep their values, and a TrainingRun goes on where
+  /// it was. With `max_restarts` too, only the lost ranks are started again. A Job takes only 0.
   int min_world_size = 0;
 };
 
-/// How ranks find each other if they know their numbers and already share a store, such as
-/// PyTorch's. Rank 0 takes a free port, and leaves a note there that tells the others where it is.
+/// Lets ranks find each other with no launcher, if they know their numbers and already share a
+/// store, such as PyTorch's. Rank 0 takes a free port and puts its location in that store, as a
+/// line of text. The others read it from there.
 struct MeetingPoint {
   int rank = 0;
   int world_size = 1;
   std::string address = "127.0.0.1";  ///< Of rank 0's host.
 
-  /// Rank 0 calls this once. The note is a secret, since it lets a process join.
-  std::function<void(const std::string& note)> publish;
+  /// Rank 0 calls this once. Keep the location secret, since it lets any process join the job.
+  std::function<void(const std::string& location)> publish;
 
-  /// The others call this for the latest note, again and again until they get through.
+  /// Returns the latest location. The other ranks call it again and again until they get through.
   std::function<std::string()> look_up;
 };
 
