@@ -1,3 +1,5 @@
+// The launcher supervises a job. It starts the ranks, and decides what happens when one ends, fails
+// or is told to stop. placement.cc has what it tells a rank, and output.cc carries their lines.
 #include <sys/resource.h>
 
 #include <algorithm>
@@ -5,7 +7,6 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
-#include <deque>
 #include <numeric>
 #include <system_error>
 
@@ -20,6 +21,7 @@
 #include "comm/control/server.h"
 #include "comm/group/backend.h"
 #include "comm/launch/output.h"
+#include "comm/launch/placement.h"
 #include "comm/launch/regrouping.h"
 #include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
@@ -41,25 +43,6 @@ void allow_descriptors_for(int world_size) {
   if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= needed) return;
   limit.rlim_cur = std::min(needed, limit.rlim_max);
   setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-/// PyTorch's rank 0 opens a store of its own at `port`.
-void add_torchruns_variables(Command& command, int rank, int world_size, int port) {
-  const auto set = [&](std::initializer_list<const char*> names, const auto& value) {
-    for (const char* name : names) command.environment[name] = fmt::to_string(value);
-  };
-  set({"RANK", "LOCAL_RANK", "ROLE_RANK"}, rank);
-  set({"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}, world_size);
-  set({"GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"}, 0);
-  set({"GROUP_WORLD_SIZE"}, 1);
-  set({"ROLE_NAME"}, "default");
-  set({"TORCHELASTIC_RUN_ID"}, "lockstep-run");
-  set({"TORCHELASTIC_USE_AGENT_STORE"}, "False");
-  set({"MASTER_ADDR"}, "127.0.0.1");
-  set({"MASTER_PORT", "LOCKSTEP_MASTER_PORT"}, port);
-  set({"PYTHONUNBUFFERED"}, 1);
-  // Otherwise each rank would start a thread for every core.
-  if (world_size > 1 && !variable("OMP_NUM_THREADS")) set({"OMP_NUM_THREADS"}, 1);
 }
 
 class Launcher {
@@ -98,7 +81,6 @@ class Launcher {
 
  private:
   struct Rank {
-    std::vector<LineReader*> streams;
     std::unique_ptr<Process> process;
     std::optional<int> status;
     int first_round = 0;
@@ -109,8 +91,8 @@ class Launcher {
 
   Server& server() { return *servers_.back(); }
 
-  /// For a job of the `members_`. It has its own thread, so that a reader who pauses our output
-  /// stalls no heartbeat.
+  /// Opens the store and the coordinator for a job of the `members_`. They have their own thread,
+  /// so heartbeats go on even while a slow reader of our output blocks this one.
   void open_server() {
     Descriptor listener = listen_tcp("127.0.0.1", 0);
     port_ = local_port(listener);
@@ -146,39 +128,17 @@ class Launcher {
 
   void start(int index) {
     Rank& rank = ranks_[index];
-    const auto open_stream = [&](int fd) {
-      LineReader& reader = streams_.emplace_back(
-          plan_.capture ? -1 : fd,
-          [this, index, fd](std::string_view lines) { emit(index, fd, lines); });
-      loop_.on_readable(reader.source(), [&reader] { return reader.pump(); });
-      rank.streams.push_back(&reader);
-      return reader.take_writer();
-    };
-    // Two streams that end in one place share a pipe, which keeps their lines in order.
-    const Descriptor out = open_stream(STDOUT_FILENO);
-    const Descriptor err =
-        !plan_.capture && streams_are_joined() ? Descriptor() : open_stream(STDERR_FILENO);
-    Command command{plan_.program, plan_.arguments, plan_.environment};
-    if (command.arguments.empty()) command.arguments = {plan_.program};
-    command.environment["LOCKSTEP_RANK"] = std::to_string(index);
-    command.environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan_.world_size);
-    command.environment["LOCKSTEP_PORT"] = std::to_string(port_);
-    command.environment["LOCKSTEP_STATUS_PORT"] = std::to_string(status_port_.port());
-    command.environment["LOCKSTEP_TOKEN"] = token_;
-    if (rounds_ > 0) command.environment["LOCKSTEP_RESTARTS"] = std::to_string(rounds_);
-    if (plan_.like_torchrun)
-      add_torchruns_variables(command, index, plan_.world_size, local_port(port_for_pytorch_));
+    const auto [out, err] = output_.open(index);
+    const Command command =
+        command_for_rank(plan_, index,
+                         {.token = token_,
+                          .store_port = port_,
+                          .status_port = status_port_.port(),
+                          .port_for_pytorch = port_for_pytorch_ ? local_port(port_for_pytorch_) : 0,
+                          .restarts = rounds_});
     rank.process = std::make_unique<Process>(command, index == 0 ? STDIN_FILENO : -1, out.get(),
                                              err ? err.get() : out.get());
     orphans_.leave_alone(rank.process->pid());
-  }
-
-  void emit(int rank, int fd, std::string_view lines) {
-    if (plan_.capture) {
-      plan_.capture(rank, fd, lines);
-    } else if (!writer_.write(fd, lines)) {
-      lose_output(fd);
-    }
   }
 
   /// Ctrl-C ends a `tee` that reads our output, perhaps before the signal has been seen here. That
@@ -199,7 +159,7 @@ class Launcher {
   }
 
   void say(const std::string& message) {
-    emit(launcher_itself, STDERR_FILENO, signed_line(message));
+    output_.write(launcher_itself, STDERR_FILENO, signed_line(message));
   }
 
   void reap() {
@@ -210,15 +170,15 @@ class Launcher {
       if (!rank.status) continue;
       if (const auto place = std::ranges::find(members_, index); place != members_.end())
         server().report_exit(static_cast<int>(place - members_.begin()), *rank.status);
-      for (LineReader* stream : rank.streams) stream->finish();
+      output_.finish(index);
     }
     if (!std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.has_value(); }))
       return;
-    // Even if all have died, they may be replaced, which waits for the server's word.
+    // Even if all have died they may be replaced, so wait until the server reports the failure.
     if (rounds_ < plan_.max_replacements && min_world_size_ > 0 && !failure_ && server().failure())
       return;
     if (!all_ended_at_) all_ended_at_ = running_for_;
-    // In turn, after a stop signal that came with the last death.
+    // Posted, so that a stop signal that came with the last death is handled first.
     if (orphans_.wind_down(running_for_ - *all_ended_at_)) loop_.post([this] { loop_.stop(); });
   }
 
@@ -279,7 +239,8 @@ class Launcher {
     invite({.members = members_, .store = std::to_string(port_)});
   }
 
-  /// The first that is invited saves its state, so that is the oldest, and all get time for it.
+  /// The first survivor in the list saves its state. That should be the oldest process, since a
+  /// replacement may have no state yet. All get the longer grace, so that the saving can finish.
   void give_up(Failure failure, std::vector<int> survivors, const std::string& refusal) {
     failure.message += "\n" + refusal;
     failure_ = failure;
@@ -295,14 +256,15 @@ class Launcher {
   }
 
   void replace(int index) {
-    for (LineReader* stream : ranks_[index].streams) stream->finish();
+    output_.finish(index);
     say(fmt::format("replacing rank {}: restart {} of at most {}", index, rounds_,
                     plan_.max_replacements));
     ranks_[index] = {.first_round = rounds_};
     start(index);
   }
 
-  /// A rank that is lost then may still have set off a job that nobody joins.
+  /// Such a loss is no failure. It may still have made us open a next job, which then fails to
+  /// start because nobody joins it.
   bool lost_rank_when_all_were_done() const {
     return failure_ && all_are_done_ &&
            (is_loss(failure_->error()) || failure_->kind == ErrorKind::startup);
@@ -352,16 +314,16 @@ class Launcher {
   const std::string token_ = random_token();
   Orphans orphans_{token_};  ///< Before the ranks, so that it ends after them.
   const Descriptor port_for_pytorch_ = plan_.like_torchrun ? reserve_port() : Descriptor();
-  LineWriter writer_;
-  std::deque<LineReader> streams_;
+  JobOutput output_{plan_, loop_, [this](int fd) { lose_output(fd); }};
   std::vector<Rank> ranks_;   ///< By the ranks that they had in the first job.
   std::vector<int> members_;  ///< Those of them that are in the latest job.
 
   std::atomic<bool> all_are_done_ = false;
 
-  /// One for each job. A rank that is still in a broken one would take its end for ours.
+  /// One for each job. An old one stays open, or a rank that is still in its job would think that
+  /// the launcher had died.
   std::vector<std::unique_ptr<Server>> servers_;
-  int port_ = 0;  ///< The latest's.
+  int port_ = 0;  ///< Of the latest server.
   StatusPort status_port_{loop_, "127.0.0.1", ""};
   int rounds_ = 0;          ///< How many jobs have failed.
   int min_world_size_ = 0;  ///< As the ranks say, once all have joined.

@@ -33,6 +33,14 @@ bool open_pseudo_terminal(int like, Descriptor& reader, Descriptor& writer) {
   return true;
 }
 
+/// Whether standard output and standard error go to the same place.
+bool streams_are_joined() {
+  struct stat out{};
+  struct stat err{};
+  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
+         out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+}
+
 }  // namespace
 
 LineReader::LineReader(int terminal, Deliver deliver) : deliver_(std::move(deliver)) {
@@ -77,20 +85,32 @@ void LineReader::finish() {
   if (!unfinished_.empty()) deliver_(std::exchange(unfinished_, {}) + '\n');
 }
 
-bool LineWriter::write(int fd, std::string_view lines) {
-  if (isatty(fd) == 0) return write_fully(fd, lines);
-  // A progress bar leaves the cursor at the start of its line. Erase it before writing over it,
-  // unless what comes is the second half of a "\r\n".
-  const bool erase =
-      std::exchange(status_line_showing_, lines.ends_with('\r')) && !lines.starts_with('\n');
-  return write_fully(fd, (erase ? "\x1b[K" : "") + std::string(lines));
+std::pair<Descriptor, Descriptor> JobOutput::open(int rank) {
+  const auto open_stream = [&](int fd) {
+    const auto deliver = [this, rank, fd](std::string_view lines) { write(rank, fd, lines); };
+    LineReader& reader =
+        streams_.emplace(rank, LineReader(plan_.capture ? -1 : fd, deliver))->second;
+    loop_.on_readable(reader.source(), [&reader] { return reader.pump(); });
+    return reader.take_writer();
+  };
+  // Two streams that end in one place share a pipe, which keeps their lines in order.
+  const bool shares_pipe = !plan_.capture && streams_are_joined();
+  return {open_stream(STDOUT_FILENO), shares_pipe ? Descriptor() : open_stream(STDERR_FILENO)};
 }
 
-bool streams_are_joined() {
-  struct stat out{};
-  struct stat err{};
-  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &err) == 0 &&
-         out.st_dev == err.st_dev && out.st_ino == err.st_ino;
+void JobOutput::finish(int rank) {
+  for (auto [stream, end] = streams_.equal_range(rank); stream != end; ++stream)
+    stream->second.finish();
+}
+
+void JobOutput::write(int rank, int fd, std::string_view lines) {
+  if (plan_.capture) return plan_.capture(rank, fd, lines);
+  // A progress bar leaves the cursor at the start of its line. Erase it before writing over it,
+  // unless what comes is the second half of a "\r\n".
+  const bool erase = isatty(fd) != 0 &&
+                     std::exchange(status_line_showing_, lines.ends_with('\r')) &&
+                     !lines.starts_with('\n');
+  if (!write_fully(fd, erase ? "\x1b[K" + std::string(lines) : lines)) on_failure_(fd);
 }
 
 }  // namespace lockstep::detail

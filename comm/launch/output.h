@@ -2,10 +2,14 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 
+#include <lockstep/comm/launch.h>
+
 #include "base/os/descriptor.h"
+#include "comm/net/event_loop.h"
 
 namespace lockstep::detail {
 
@@ -39,17 +43,28 @@ class LineReader {
   Deliver deliver_;
 };
 
-/// Writes whole lines to this process's standard output and error.
-class LineWriter {
+/// All ranks' streams. Their lines go to the plan's `capture`, or else to this process's standard
+/// output and error.
+class JobOutput {
  public:
-  /// Returns whether it worked; if not, errno says why.
-  bool write(int fd, std::string_view lines);
+  /// `loop` reads the streams. If a write fails, `on_failure` is called while errno says why.
+  JobOutput(const LaunchPlan& plan, EventLoop& loop, std::function<void(int fd)> on_failure)
+      : plan_(plan), loop_(loop), on_failure_(std::move(on_failure)) {}
+
+  /// The standard output and error for a new process. The second is none if the first serves both.
+  std::pair<Descriptor, Descriptor> open(int rank);
+
+  /// Call it once the rank's process has ended.
+  void finish(int rank);
+
+  void write(int rank, int fd, std::string_view lines);
 
  private:
+  const LaunchPlan& plan_;
+  EventLoop& loop_;
+  std::function<void(int fd)> on_failure_;
+  std::multimap<int, LineReader> streams_;  ///< By rank.
   bool status_line_showing_ = false;
 };
-
-/// Whether standard output and standard error go to the same place.
-bool streams_are_joined();
 
 }  // namespace lockstep::detail

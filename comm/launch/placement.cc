@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include "base/errors.h"
-#include "base/os/process.h"
 #include "base/text.h"
 #include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
@@ -154,7 +153,41 @@ std::optional<Placement> from_mpi_or_slurm() {
   return std::nullopt;
 }
 
+/// PyTorch's rank 0 opens a store of its own at `port`.
+void add_torchruns_variables(Environment& environment, int rank, int world_size, int port) {
+  const auto set = [&](std::initializer_list<const char*> names, const auto& value) {
+    for (const char* name : names) environment[name] = fmt::to_string(value);
+  };
+  set({"RANK", "LOCAL_RANK", "ROLE_RANK"}, rank);
+  set({"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}, world_size);
+  set({"GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"}, 0);
+  set({"GROUP_WORLD_SIZE"}, 1);
+  set({"ROLE_NAME"}, "default");
+  set({"TORCHELASTIC_RUN_ID"}, "lockstep-run");
+  set({"TORCHELASTIC_USE_AGENT_STORE"}, "False");
+  set({"MASTER_ADDR"}, "127.0.0.1");
+  set({"MASTER_PORT", "LOCKSTEP_MASTER_PORT"}, port);
+  set({"PYTHONUNBUFFERED"}, 1);
+  // Otherwise each rank would start a thread for every core.
+  if (world_size > 1 && !variable("OMP_NUM_THREADS")) set({"OMP_NUM_THREADS"}, 1);
+}
+
 }  // namespace
+
+Command command_for_rank(const LaunchPlan& plan, int rank, const LauncherContact& launcher) {
+  Command command{plan.program, plan.arguments, plan.environment};
+  if (command.arguments.empty()) command.arguments = {plan.program};
+  Environment& environment = command.environment;
+  environment["LOCKSTEP_RANK"] = std::to_string(rank);
+  environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan.world_size);
+  environment["LOCKSTEP_PORT"] = std::to_string(launcher.store_port);
+  environment["LOCKSTEP_STATUS_PORT"] = std::to_string(launcher.status_port);
+  environment["LOCKSTEP_TOKEN"] = launcher.token;
+  if (launcher.restarts > 0) environment["LOCKSTEP_RESTARTS"] = std::to_string(launcher.restarts);
+  if (plan.like_torchrun)
+    add_torchruns_variables(environment, rank, plan.world_size, launcher.port_for_pytorch);
+  return command;
+}
 
 std::optional<Placement> find_placement() {
   if (variable("LOCKSTEP_RANK")) return from_lockstep();

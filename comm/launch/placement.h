@@ -6,6 +6,9 @@
 #include <string>
 
 #include <lockstep/comm/job.h>
+#include <lockstep/comm/launch.h>
+
+#include "base/os/process.h"
 
 namespace lockstep::detail {
 
@@ -40,6 +43,18 @@ struct Placement {
 std::optional<Placement> find_placement();
 
 Placement placement_at(const MeetingPoint& meeting);
+
+/// What Lockstep's launcher tells each of its ranks.
+struct LauncherContact {
+  std::string token;
+  int store_port;
+  int status_port;
+  int port_for_pytorch;  ///< Only for a plan that is `like_torchrun`.
+  int restarts;
+};
+
+/// How that launcher starts a rank. It sets the variables that `find_placement` reads.
+Command command_for_rank(const LaunchPlan& plan, int rank, const LauncherContact& launcher);
 
 /// The first name in one of Slurm's lists, such as "n01" in "n[01-04,7],m2".
 std::string first_node(const std::string& list);
