@@ -288,6 +288,8 @@ TEST(Regroup, AFrozenRankZeroLosesTheFolderAndNeverGoesOn) {
     const ProgramResult resumed =
         Program(long_training() + Command{"--out", scratch.path(), "--resume"}).wait();
     EXPECT_THAT(resumed.err, HasSubstr("no step is left"));
+    EXPECT_THAT(read_file(scratch.path() / "report.html"),
+                HasSubstr("regrouped, and it ended with 2 ranks"));
   }
 }
 

@@ -122,7 +122,16 @@ TEST_F(Models, AGptLearnsATextAndWritesLikeIt) {
   const std::string report = read_file(path("run/report.html"));
   EXPECT_THAT(report, HasSubstr("a &#60;b&#62;."));
   EXPECT_THAT(report, Not(HasSubstr("a <b>.")));
+  EXPECT_TRUE(says(report, {"adamw", "the number of steps in an epoch"}));
+  EXPECT_THAT(report, Not(HasSubstr("--momentum")));
   EXPECT_TRUE(is_refusal(trainer(init + " --prompt Quiz"), {"--prompt has 'Q'"}));
+}
+
+TEST_F(Models, ARefusedResumeOfAGptSaysThatItsEpochsWouldChange) {
+  const std::string run = small_gpt() + " --steps 1 --world-size 1 --resume --out " + path("run");
+  result_of(run);
+  EXPECT_TRUE(is_refusal(trainer(run + " --batch-size 24"),
+                         {"--batch-size was 12", "the number of steps in an epoch was 19"}));
 }
 
 TEST_F(Models, WithNoPromptAGptStartsAsAfterTheEndOfALine) {

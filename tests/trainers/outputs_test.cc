@@ -121,6 +121,8 @@ TEST_F(Outputs, TheMetricsAndTheReportTellTheRun) {
   const std::string page = read_file(path("run/report.html"));
   EXPECT_TRUE(says(
       page, {result.at("digest"), "<svg", "Confusion", "reed", "rank 1", "backward", "broadcast"}));
+  EXPECT_THAT(page, HasSubstr("--momentum"));
+  EXPECT_THAT(page, Not(HasSubstr("regrouped")));
   EXPECT_FALSE(std::regex_search(page, std::regex("src=|href=\"[^d#]|url\\(|@import")));
 }
 

@@ -61,6 +61,9 @@ Checkpoint parse_checkpoint(const Safetensors& file);
 Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,
                  Settings own);
 
+/// What to call a setting in a message or a report.
+std::string_view name_of_setting(std::string_view key);
+
 /// Throws an Error of kind `input` that names each difference that would change the result. Returns
 /// warnings for those that are allowed.
 Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,

@@ -9,6 +9,7 @@
 #include <lockstep/tensor/ops.h>
 
 #include "trainers/evaluation.h"
+#include "trainers/runs/checkpoint_file.h"
 #include "trainers/runs/html/html.h"
 
 namespace lockstep::detail {
@@ -136,6 +137,18 @@ std::string test_section(const Report& run) {
                  commonest_mistakes(confusion_of(run), labels));
 }
 
+std::string settings_table(const RunDescription& description) {
+  Settings settings = description.settings;
+  // The trainer's checkpoints have a momentum under either optimiser, but AdamW does not use it.
+  if (settings.contains("--optimizer") && settings.at("--optimizer") == "adamw")
+    settings.erase("--momentum");
+  std::vector<std::vector<std::string>> rows{{"setting", "value"}};
+  for (const auto& [key, value] : settings)
+    rows.push_back({std::string(name_of_setting(key)), value});
+  if (!description.command.empty()) rows.push_back({"command", description.command});
+  return R"(<div class="words">)" + table(rows) + "</div>";
+}
+
 }  // namespace
 
 std::string to_html(const Report& run) {
@@ -143,9 +156,6 @@ std::string to_html(const Report& run) {
   for (const std::string& line : run.description.summary) html += "<p>" + escape(line) + "</p>\n";
   for (const std::string& line : run.description.warnings)
     html += R"(<p class="warning">Warning: )" + escape(line) + "</p>\n";
-  std::vector<std::vector<std::string>> settings{{"setting", "value"}};
-  for (const auto& [name, value] : run.description.settings) settings.push_back({name, value});
-  if (!run.description.command.empty()) settings.push_back({"command", run.description.command});
   html += section("Learning", "The train loss is each epoch's mean.", curves(run));
   html += test_section(run);
   if (run.description.sample_text) {
@@ -154,7 +164,7 @@ std::string to_html(const Report& run) {
   }
   html += timing_sections(run.recordings);
   html += section("Settings", "All that decides the result, and the command that ended the run.",
-                  R"(<div class="words">)" + table(settings) + "</div>");
+                  settings_table(run.description));
   return page(run.name, html);
 }
 

@@ -65,6 +65,10 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
           fingerprint(parameters), std::to_string(arithmetic_version)};
 }
 
+std::string_view name_of_setting(std::string_view key) {
+  return key == "random batches" ? "the number of steps in an epoch" : key;
+}
+
 Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
                             const std::string& folder) {
   const Settings& then = of_checkpoint.settings;
@@ -104,12 +108,14 @@ Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
             value, before));
       }
     } else if (name != "data" || !in_reading || counts_in(before) != counts_in(value)) {
-      differences.push_back(fmt::format("{} was {} and is now {}", name, before, value));
+      differences.push_back(
+          fmt::format("{} was {} and is now {}", name_of_setting(name), before, value));
     }
   }
   for (const auto& [name, value] : then) {
     if (!now.contains(name))
-      differences.push_back(fmt::format("{} was {} and is now not given", name, value));
+      differences.push_back(
+          fmt::format("{} was {} and is now not given", name_of_setting(name), value));
   }
   // Any setting that differs says more, and older checkpoints lack this.
   if (differences.empty() && !of_checkpoint.parameters.empty() &&

@@ -244,6 +244,11 @@ class TrainingRun::State : public TrainingObserver {
     save_model(trainer_->model(), path / "model.safetensors", preprocessing,
                description.model_metadata);
     description.settings = recipe_.settings;
+    if (kept_ && restarts_so_far() > 0) {
+      description.summary.push_back(
+          fmt::format("the job lost ranks and regrouped, and it ended with {} {}", group_.size(),
+                      group_.size() == 1 ? "rank" : "ranks"));
+    }
     if (data != nullptr)
       std::ranges::copy(data->warnings, std::back_inserter(description.warnings));
     if (reports) {

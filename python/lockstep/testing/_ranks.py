@@ -86,7 +86,8 @@ def run_job(
     deadline *= float(os.getenv("LOCKSTEP_TEST_PATIENCE") or 1)
     with tempfile.TemporaryDirectory(prefix="lockstep-") as name:
         folder = Path(name)
-        (folder / "body").write_bytes(_pickle_with_its_module((body, backend, list(faults)), body))
+        task = (body, backend, list(faults))
+        (folder / "body").write_bytes(_pickle_for_ranks(task, body, "a value that the body uses"))
         status, log = _launch(world_size, folder, deadline, heartbeat_limit)
         outcomes = [_outcome_of(folder, rank) for rank in range(world_size)]
     failure = next((rank.error for rank in outcomes if rank.error), None)
@@ -127,6 +128,8 @@ def ranks(world_size: int, **options: Any) -> Callable[[Callable[..., Any]], Cal
         def on_every_rank(*args: Any, **kwargs: Any) -> None:
             __tracebackhide__ = True
             given = signature.replace(parameters=others).bind(*args, **kwargs).arguments
+            for name, value in given.items():
+                _pickle_for_ranks(value, test, f'the fixture or parameter "{name}"')
 
             @functools.wraps(test)
             def body(world: Group) -> None:
@@ -158,15 +161,26 @@ class _Pickler(cloudpickle.Pickler):
         return super().reducer_override(value)
 
 
-def _pickle_with_its_module(value: object, function: object) -> bytes:
-    """A rank could not import a test's module as pytest does, which also rewrites its asserts."""
+def _pickle_for_ranks(value: object, function: object, what: str) -> bytes:
+    """Pickles `value`, or raises an Error that calls it `what`.
+
+    What it uses of `function`'s module is pickled too, because a rank could not import a test's
+    module as pytest does, which also rewrites its asserts.
+    """
+    __tracebackhide__ = True
     module = inspect.getmodule(getattr(function, "func", function))
     with contextlib.ExitStack() as undo:
         if module is not None and not module.__name__.startswith("lockstep."):
             cloudpickle.register_pickle_by_value(module)
             undo.callback(cloudpickle.unregister_pickle_by_value, module)
         imports = [name for name in ("lockstep.torch",) if name in sys.modules]
-        _Pickler(task := io.BytesIO()).dump(value)
+        try:
+            _Pickler(task := io.BytesIO()).dump(value)
+        except Exception as error:
+            raise Error(
+                f"{what} cannot be sent to the ranks ({error}). Each rank is a new process, and "
+                "gets a pickled copy. Create such a value in the code that the ranks run."
+            ) from None
         return pickle.dumps((sys.path, imports, task.getvalue()))
 
 

@@ -177,6 +177,14 @@ def test_a_skip_on_one_rank_skips_the_test():
         on_ranks(2, lambda world: pytest.skip("no GPU") if world.rank else world.barrier())
 
 
+def test_a_value_that_cannot_be_sent_to_the_ranks_is_explained():
+    lock = threading.Lock()
+    with pytest.raises(lockstep.Error, match='fixture or parameter "held" cannot be sent'):
+        ranks(2)(lambda world, size, held: None)(size=3, held=lock)
+    with pytest.raises(lockstep.Error, match=r"the body uses cannot be sent.*_thread\.lock"):
+        on_ranks(2, lambda world: lock.locked())
+
+
 @pytest.mark.parametrize("name", ["b"])
 @ranks(3)
 def test_the_first_parameter_that_differs_is_named(name, world):
