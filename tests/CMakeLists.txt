@@ -152,6 +152,7 @@ lockstep_test(trainers_test
     trainers/idx_test.cc
     trainers/numpy_test.cc
     trainers/passes_test.cc
+    trainers/table_file_test.cc
     trainers/table_test.cc
     trainers/text_test.cc
     trainers/trainer_test.cc
