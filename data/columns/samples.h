@@ -49,8 +49,9 @@ class Spread {
   bool is_rounding() const {
     if (squares_ <= 0) return false;
     if (deviation() <= 2e-15 * std::abs(mean_)) return true;
-    // A float32's rounding is coarser, and what rounding leaves of 0 has no size to go by. But both
-    // give only a few values. Large ones that lie so close are more likely times.
+    // Two other kinds of rounding need wider bounds: that of a float32, and a tiny remainder beside
+    // an exact 0. Both give only a few different values. Large values that lie so close together
+    // are more likely times, which do differ.
     if (values_.size() > few || std::abs(mean_) >= 65536) return false;
     return deviation() <= (std::ranges::count(values_, 0) > 0 ? 1e-14 : 1.2e-7 * std::abs(mean_));
   }

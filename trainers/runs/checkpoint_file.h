@@ -18,8 +18,8 @@ using Settings = std::map<std::string, std::string>;
 struct Recipe {
   Settings settings;
 
-  /// As in a model file. The data's hash depends on how a release guesses at a table, so this is
-  /// what lets one that guesses otherwise go on.
+  /// As in a model file. Releases may guess differently about a table's columns, so a later one
+  /// follows this to read the data as the run did.
   std::string preprocessing;
 
   std::string parameters;  ///< A hash of their names and shapes. Empty in older checkpoints.

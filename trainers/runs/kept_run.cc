@@ -37,7 +37,8 @@ int next_run_number() {
   return ++runs;
 }
 
-// With no lock, since ranks that went on elsewhere may hold it. They would write the same arrays.
+// It does not take the folder's lock, which ranks that went on elsewhere may hold. That is safe,
+// since they would write the same arrays for this step.
 void save_kept(const std::optional<std::filesystem::path>& folder) try {
   if (!folder || !kept.checkpoint) return;
   const std::int64_t steps = steps_in(kept.checkpoint->file.metadata()).value_or(0);
@@ -67,19 +68,19 @@ std::int64_t KeptRun::steps_reached() const {
   return kept.number == number_ ? kept.steps_reached : 0;
 }
 
-bool KeptRun::take_place() const {
+bool KeptRun::replace_earlier_run() const {
   if (kept.number < number_) kept = {number_};
   return kept.number == number_;
 }
 
 void KeptRun::keep(std::string bytes) const {
-  if (!take_place()) return;
+  if (!replace_earlier_run()) return;
   kept.checkpoint = bytes.empty() ? nullptr : std::make_shared<FileInMemory>(std::move(bytes));
   when_giving_up([folder = folder_] { save_kept(folder); });
 }
 
 void KeptRun::note_steps(std::int64_t steps) const {
-  if (take_place()) kept.steps_reached = steps;
+  if (replace_earlier_run()) kept.steps_reached = steps;
 }
 
 }  // namespace lockstep::detail

@@ -9,21 +9,21 @@
 namespace lockstep::detail {
 
 /// What a process keeps of a TrainingRun from one job to the next, when ranks regroup: a checkpoint
-/// in memory. The body is called again from its start, so a run is known by how many came before
-/// it.
+/// in memory. The body is called again from its start and may hold several runs, so they are
+/// numbered in the order in which the body makes them.
 class KeptRun {
  public:
   /// For the next run in this job. If too few ranks are left, the checkpoint goes into `folder`.
   explicit KeptRun(std::optional<std::filesystem::path> folder);
 
-  /// Whether this process got that far in an earlier job, so that the run's folder was its job's.
+  /// Whether this process began this run in an earlier job. If so, the run's folder is ours.
   bool had_begun() const;
   void note_beginning() const;
 
   /// Null if there is none.
   std::shared_ptr<const Safetensors> checkpoint() const;
 
-  /// How far the run had come, which may be beyond that.
+  /// How many steps the run had taken, which may be more than the checkpoint has.
   std::int64_t steps_reached() const;
 
   /// Empty `bytes` leave no checkpoint. These two do nothing once a later run has been kept.
@@ -31,7 +31,8 @@ class KeptRun {
   void note_steps(std::int64_t steps) const;
 
  private:
-  bool take_place() const;
+  /// A process keeps only one run. This drops an earlier one, and says whether ours is now kept.
+  bool replace_earlier_run() const;
 
   int number_;
   std::optional<std::filesystem::path> folder_;

@@ -38,7 +38,7 @@ class MetricsLog {
   NewFile events_;
 };
 
-/// The first. Times are seconds since 1970.
+/// The record that starts a TensorBoard file. Times are seconds since 1970.
 std::string tensorboard_start(double time);
 
 std::string tensorboard_scalars(double time, std::int64_t step,

@@ -12,8 +12,8 @@
 namespace lockstep::detail {
 namespace {
 
-/// The first thing that the flags for the data made differ, which says more than its hash can.
-/// The hash does not even change if a table with no gaps gains or loses --missing fill.
+/// The first difference in how the two runs read their data, which tells a user more than a changed
+/// hash does. The hash does not even change if a table with no gaps gains or loses --missing fill.
 std::optional<std::string> change_in_reading(const Recipe& of_checkpoint,
                                              const Recipe& of_job) try {
   using Field = Preprocessing::Field;

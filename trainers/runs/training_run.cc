@@ -29,8 +29,8 @@ class TrainingRun::State : public TrainingObserver {
     if (may_regroup(group_)) kept_.emplace(options_.folder);
     if (!options_.folder && (options_.resume || (options_.checkpoint_every > 0 && !kept_)))
       bad_argument("a TrainingRun needs a folder to save to, or to resume from");
-    // A loss before the run began gives no right to a folder. A restart resumes in any case, since
-    // none of the processes that began it may be left.
+    // If ranks were lost before the run began, a run in the folder is somebody else's, and is not
+    // resumed. A restart resumes in any case, since no process that began the run may be left.
     const bool had_begun = kept_ && !ranks_where(group_, kept_->had_begun()).empty();
     const bool was_restarted =
         kept_ ? !ranks_where(group_, is_a_restarted_process()).empty() : restarts_so_far() > 0;

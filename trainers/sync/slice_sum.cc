@@ -5,8 +5,8 @@
 namespace lockstep::detail {
 namespace {
 
-/// The member of `host` who sends and receives for it whatever concerns the slice of `owner`, who
-/// is on another host. The host's members take turns, and so share the work.
+/// The slice of `owner`, who is on another host, must cross the network. One member of `host` sends
+/// and receives it for all of them, and is called its carrier. They take turns, to share the work.
 int carrier_for(int owner, const std::vector<int>& host, const SyncPlan& plan) {
   return host[plan.turns[owner] % host.size()];
 }

@@ -32,7 +32,7 @@ using ForeignOf = ForeignArray<std::remove_cvref_t<Argument>>;
 template <class Argument>
 concept Foreign = requires { ForeignOf<Argument>::owns; };
 
-/// Whether its elements are still there after the call.
+/// Another library's array whose elements outlive the call that it is passed to.
 template <class Argument>
 concept LastingForeign =
     Foreign<Argument> && (std::is_lvalue_reference_v<Argument> || !ForeignOf<Argument>::owns);

@@ -17,7 +17,7 @@ int gpu_count();
 /// CUDA code of your own. Throws an Error of kind `input` that says why if there is no GPU.
 int use_gpu();
 
-/// How much more can be allocated on this rank's GPU.
+/// How many more bytes can be allocated on this rank's GPU.
 std::size_t gpu_free_bytes();
 
 /// Blocks until the GPU has done all that was queued, and throws Error if any of that failed. So

@@ -7,11 +7,14 @@
 
 namespace lockstep {
 
-/// While every rank holds one, the first SIGINT, SIGTERM or SIGHUP does not end the job, but is
-/// noted, so that the ranks can save their work. So are SIGUSR1, SIGUSR2 and SIGXCPU, by which
-/// schedulers warn a job, unless the program handles those itself. A second SIGINT, SIGTERM or
-/// SIGHUP ends the job. So does a noted signal that no `poll` has returned when the StopSignal
-/// ends. A rank holds one at a time.
+/// Lets the ranks save their work before a signal ends the job. While every rank holds a
+/// StopSignal, the first SIGINT, SIGTERM or SIGHUP is only recorded, and `poll` returns it. The
+/// same goes for SIGUSR1, SIGUSR2 and SIGXCPU, by which schedulers warn a job, unless the program
+/// handles those.
+///
+/// A second SIGINT, SIGTERM or SIGHUP ends the job. If `poll` has not returned a recorded signal by
+/// the time that the StopSignal is destroyed, that signal ends the job then. A rank can hold only
+/// one StopSignal at a time.
 class StopSignal {
  public:
   /// Throws Error if this rank holds one already.

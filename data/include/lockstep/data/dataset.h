@@ -33,8 +33,8 @@ class Dataset {
   virtual void fetch(std::span<const std::int64_t> indices, const View& inputs,
                      const View& targets) const = 0;
 
-  /// Whether one `fetch` may be for several micro-batches, which lets them share a pass. A data set
-  /// can say so if a row does not depend on which others are fetched with it.
+  /// Whether one `fetch` may be for several micro-batches, which lets them share a pass. Return
+  /// true only if a row does not depend on which others are fetched with it.
   virtual bool takes_many_micro_batches() const { return false; }
 };
 

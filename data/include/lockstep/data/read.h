@@ -22,9 +22,11 @@ struct DataRequest {
   enum class Missing : std::uint8_t { refuse, fill, drop };
 
   std::string path;
-  std::optional<std::string> test_path;  ///< If unset: the test data at `path`, or else a tenth.
-  std::optional<bool> classifies;        ///< False for a regression.
-  std::uint64_t seed = 0;                ///< Picks that tenth.
+
+  /// If unset, the test data is what `path` has, or else a tenth of the samples is held out.
+  std::optional<std::string> test_path;
+  std::optional<bool> classifies;  ///< False for a regression.
+  std::uint64_t seed = 0;          ///< Picks the tenth that is held out.
 
   /// For tables. A column is given by its name, or its position from 1, or from -1 for the last.
   std::optional<std::string> target;
@@ -33,12 +35,13 @@ struct DataRequest {
   std::optional<Missing> missing;
   std::optional<bool> has_header;
 
-  /// A saved model's, to follow instead of fitting a new one.
+  /// Set it to a saved model's preprocessing, and the data is prepared as that model expects.
+  /// Otherwise a new one is fitted to the training samples.
   std::optional<Preprocessing> preprocessing;
 
-  /// With its `preprocessing`, gives a run of the first release the samples that it began with.
-  /// That release took repeated headers and totals for samples, and rounded arrays to float32
-  /// first.
+  /// For resuming a run that the first release began, together with that run's `preprocessing`.
+  /// It reads the samples as that release did: repeated headers and totals count as samples, and
+  /// arrays are rounded to float32 before they are scaled.
   bool as_first_release = false;
 
   /// Gives each sample as an image of [height, width, channels], and not as a row. The arrays may
@@ -57,8 +60,8 @@ struct PreparedData {
 
 PreparedData read_data(const DataRequest& request);
 
-/// A collective. Of the members on one host that ask for the same, one reads, and the others share
-/// its memory. Where memory cannot be shared, each reads for itself, with a warning.
+/// A collective. If several members on one host make the same request, one of them reads, and the
+/// others share its memory. If memory cannot be shared, each reads for itself, with a warning.
 PreparedData read_data(const Group& group, const DataRequest& request,
                        std::source_location where = std::source_location::current());
 
@@ -67,13 +70,14 @@ struct PreparedInputs {
   Preprocessing preprocessing;
   TensorDataset samples;
   std::vector<std::string> warnings;
-  std::vector<std::int64_t> blank_rows;  ///< For each row of empty cells, the samples before it.
+  std::vector<std::int64_t> blank_rows;  ///< For each empty row, how many samples precede it.
 };
 
-/// Reads the inputs of every sample at `path`, following the request's preprocessing. With none
-/// they are taken as they are, except that bytes are divided by 255, and the result has no outputs.
-/// The targets are all 0. Of arrays with a test split, it reads that. `path` may be a pipe, or "-"
-/// for standard input.
+/// Reads the inputs of every sample at `path`, and sets all targets to 0. If arrays have a test
+/// split, it reads that split. `path` may be a pipe, or "-" for standard input.
+///
+/// The inputs follow the request's preprocessing. If the request has none, bytes are divided by
+/// 255, other values stay as they are, and the result's preprocessing has 0 `outputs`.
 PreparedInputs read_inputs(const DataRequest& request);
 
 /// The same with the targets, for which the request needs a preprocessing.

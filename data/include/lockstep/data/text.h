@@ -56,8 +56,8 @@ struct TextRequest {
   std::optional<std::string> test_path;  ///< If unset: a folder's val.bin, or else the last tenth.
   std::int64_t context = 64;
 
-  /// A saved model's, if there is one. Otherwise a text's tokens are its characters, and the
-  /// vocabulary ends with the largest token.
+  /// Set these from a saved model, if you have one. Otherwise each character of a text is a token,
+  /// and the vocabulary is just large enough for the largest token.
   std::optional<std::int64_t> vocabulary;
   std::optional<Tokenizer> tokenizer;
 };
@@ -65,17 +65,17 @@ struct TextRequest {
 /// Tokens as a model takes them.
 struct TextData {
   std::int64_t vocabulary;
-  std::optional<Tokenizer> tokenizer;  ///< Token numbers come with none.
-  TokenWindows train;                  ///< One starts at every token.
-  TokenWindows test;  ///< They do not overlap, and hold about 250,000 tokens at most.
+  std::optional<Tokenizer> tokenizer;  ///< None if the file holds token numbers.
+  TokenWindows train;                  ///< A window starts at every token.
+  TokenWindows test;  ///< Windows that do not overlap, with up to about 250,000 tokens in all.
   std::vector<std::string> warnings;
   std::string fingerprint;  ///< A hash of the tokens, for a resumed run to check.
 };
 
 TextData read_text(const TextRequest& request);
 
-/// The same, but all of `path` is both `train` and `test`, however long it is. If it is shorter
-/// than the context, it is one window. Of a folder, it reads val.bin.
+/// For scoring a model. All of `path`, however long, becomes both `train` and `test`. A text that
+/// is shorter than the context is one window. If `path` is a folder, it reads val.bin.
 TextData read_test_text(const TextRequest& request);
 
 }  // namespace lockstep

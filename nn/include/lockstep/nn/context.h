@@ -24,7 +24,8 @@ struct ContextBlock {
   bool is_saved = false;
 };
 
-/// A shared parameter's gradient for each micro-batch. The first lies in the gradient itself.
+/// A shared parameter's gradient, kept apart for each micro-batch. The first micro-batch's is
+/// stored in the model's flat gradient, where their sum will end up.
 struct GradientTerms {
   const nn::Parameter* parameter;
   View first;
@@ -39,8 +40,9 @@ struct GradientTerms {
 
 namespace lockstep::nn {
 
-/// The keys and values of the tokens that a model has seen so far. With one, a pass takes only the
-/// tokens that follow, and gives them the same bits as a pass over the whole sequence would.
+/// The attention keys and values of the tokens that a model has seen so far. With a cache, you give
+/// a pass only the new tokens. Their outputs have the same bits as in a pass over the whole
+/// sequence.
 class AttentionCache {
  public:
   /// It has room for `capacity` tokens of each sequence.
@@ -68,9 +70,9 @@ struct Pass {
   std::int64_t step = 0;
   std::int64_t first_sample = 0;  ///< The position of the first row in the step's whole batch.
 
-  /// If the pass holds several micro-batches, the row at which each ends: at most
-  /// `most_micro_batches` numbers, which must last until the backward pass has ended. The gradient
-  /// then has the bits of one pass for each, added by the sum tree.
+  /// One pass may hold up to `most_micro_batches` micro-batches. This then lists the row at which
+  /// each ends, and must last until the backward pass has ended. The gradient has the same bits as
+  /// if each had had a pass of its own, and the sum tree of docs/arithmetic.md had added those.
   std::span<const std::int64_t> micro_batch_ends;
   static constexpr int most_micro_batches = 8;
 
@@ -80,7 +82,7 @@ struct Pass {
   /// Says that no backward pass will follow, so that less memory is kept.
   bool forward_only = false;
 
-  /// If set, the input goes on with the sequences that this holds. It implies `forward_only`.
+  /// If set, the input continues the sequences in this cache. It implies `forward_only`.
   AttentionCache* cache = nullptr;
 };
 
@@ -91,7 +93,8 @@ using BackwardProgress = std::function<void(std::int64_t first)>;
 /// several passes in flight. It keeps its memory for the next pass, which then allocates nothing.
 ///
 /// Views from it, a model's output among them, last until it is used for another forward pass.
-/// For the views that a layer takes, `Layer::takes_many_micro_batches` has an exception.
+/// A layer that says `takes_many_micro_batches` is an exception: the views that it does not save or
+/// return last only until its call returns.
 class Context {
  public:
   /// A forward pass moves it to its model's device, so `device` matters only to a loss used alone.
@@ -128,17 +131,19 @@ class Context {
   /// `matmul`, but with cuBLAS if the pass allows that.
   View multiply(const ConstView& a, const ConstView& b, const View& out) const;
 
-  /// The two sums over samples that a parameter's gradient is made of. They add each micro-batch of
-  /// the pass by itself, and then those by the sum tree. A sample may have several rows.
+  /// A parameter's gradient is a sum over the samples, and these two compute such sums. They add up
+  /// each micro-batch by itself, and then add those results by the sum tree. So the bits do not
+  /// depend on how many micro-batches share the pass. A sample may have several rows.
   ///
-  /// The first gives a' b, [m, n], for `a` [rows, m] and `b` [rows, n]. The second gives the sum of
-  /// the rows of `x` [rows, n], as [n]. Both return `out`.
+  /// The first multiplies the transpose of `a` [rows, m] by `b` [rows, n], which gives [m, n]. The
+  /// second adds the rows of `x` [rows, n], which gives [n]. Both return `out`.
   View sum_outer_products(const ConstView& a, const ConstView& b, const View& out) const;
   View sum_rows(const ConstView& x, const View& out);
 
-  /// The gradient of a parameter that layers share; see `Layer::share`. Each layer adds its term by
-  /// one of these. The first adds a' b, and also serves a parameter that is not shared. The second
-  /// adds row i of `x` to row `indices[i]` of the gradient.
+  /// Several layers add to the gradient of a parameter that they share (see `Layer::share`), each
+  /// by one of these two. The first adds the transpose of `a` times `b`, and also works for a
+  /// parameter that is not shared. The second adds row i of `x` to row `indices[i]` of the
+  /// gradient.
   void add_outer_products(const Parameter& parameter, const ConstView& a, const ConstView& b);
   void add_rows(const Parameter& parameter, const ConstView& indices, const ConstView& x);
 
@@ -169,8 +174,8 @@ class Context {
   std::vector<Block> blocks_;
   std::size_t blocks_used_ = 0;
   bool releases_ = false;
-  std::vector<std::size_t> live_;  ///< The blocks that may yet be released, the oldest first.
-  std::vector<std::size_t> free_;  ///< Those that have been.
+  std::vector<std::size_t> live_;  ///< Blocks that may still be released, the oldest first.
+  std::vector<std::size_t> free_;  ///< Released blocks, which `allocate` can use again.
   std::vector<Terms> terms_;
   std::vector<ConstView> saved_;
   Shape output_shape_;

@@ -99,15 +99,18 @@ class Layer {
   /// data-parallel trainer can refuse it.
   virtual bool communicates() const { return false; }
 
-  /// Whether one pass may hold several micro-batches, which is faster and changes no bit. A layer
-  /// can say so if the Context does all its sums over samples, and if it uses no view after its
-  /// call has returned, but for those that it saves. Otherwise its model gets a pass for each
-  /// micro-batch, and no memory is used twice in a pass.
+  /// Whether one pass may hold several micro-batches, which is faster and changes no bit. Return
+  /// true only if the layer keeps two rules:
+  /// - It leaves every sum over samples to the Context's functions, such as `sum_rows`.
+  /// - Once a call has returned, it uses only the views that it gave to `Context::save`. The
+  ///   Context then uses the memory of the others again within the pass.
   ///
-  /// The built-in layers say so for themselves, but not for a class that derives from them.
+  /// If any layer returns false, its model gets a pass for each micro-batch. A class that derives
+  /// from a built-in layer might break the rules, so it returns false unless it overrides this.
   virtual bool takes_many_micro_batches() const { return false; }
 
-  /// How many weights it has with its children. They take no memory until it is in a Model.
+  /// How many weights it has with its children. Weights take no memory until the layer is in a
+  /// Model, so you can check first that they will fit. It is a double so that it cannot overflow.
   double count_weights() const;
 
  protected:
@@ -117,12 +120,12 @@ class Layer {
   /// For constructors. What they return stays valid when the layer is moved.
   const Parameter& add_parameter(std::string name, const Shape& shape, Initializer initializer);
 
-  /// Lets this layer use a parameter that others of its model may use too, which ties their
-  /// weights. All of them must give their gradients to the Context's `add_outer_products` or
-  /// `add_rows`.
+  /// Lets this layer use a parameter that other layers of its model use too, which is called tying
+  /// their weights. Each of those layers must add to the gradient with
+  /// `Context::add_outer_products` or `Context::add_rows`, and not write to `Context::gradient`.
   const Parameter& share(const Parameter& parameter) { return *shared_.emplace_back(&parameter); }
 
-  /// A child's name goes before those of its parameters, unless it is empty.
+  /// A parameter "bias" of a child "fc" is called "fc.bias", or just "bias" if `name` is empty.
   template <std::derived_from<Layer> Child>
   const Layer& add_child(std::string name, Child child) {
     return add_child(std::move(name), std::make_unique<Child>(std::move(child)));

@@ -34,7 +34,7 @@ namespace lockstep::nn {
 /// For Linear.
 struct LinearOptions {
   bool bias = true;
-  Initializer initial_weight;  ///< If unset, the usual one.
+  Initializer initial_weight;  ///< If unset, uniform as described below.
   Initializer initial_bias;
   bool inputs_first = false;  ///< Makes `weight` [inputs, outputs], as in GPT-2's files.
 };

@@ -30,13 +30,14 @@ class Loss {
     return std::nullopt;
   }
 
-  /// As Layer's. A loss can say so if each row's loss and gradient depend on that row alone.
+  /// Whether one pass may hold several micro-batches. Return true only if each row's loss and
+  /// gradient depend on that row alone.
   virtual bool takes_many_micro_batches() const { return false; }
 };
 
 /// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n]. For
 /// sequences, scores are [n, tokens, classes] and classes [n, tokens]. A sequence's loss is the
-/// mean of its tokens', and no answers are counted.
+/// mean of its tokens', and `count_correct` returns nothing.
 class CrossEntropy : public Loss {
  public:
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;

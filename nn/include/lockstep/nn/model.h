@@ -27,7 +27,7 @@ class Model {
   /// Whether any of its layers does.
   bool communicates() const { return communicates_; }
 
-  /// Whether all of its layers do.
+  /// Whether every layer allows several micro-batches in one pass.
   bool takes_many_micro_batches() const { return takes_many_micro_batches_; }
 
   /// The flat buffer, on one axis. Writing to it changes the parameters.

@@ -48,8 +48,10 @@ struct GPTConfig {
   std::int64_t layers = 4;
   std::int64_t heads = 4;
   float dropout = 0;
-  float epsilon = 1e-5F;    ///< Of its LayerNorms.
-  float deviation = 0.02F;  ///< Of its initial weights. 0 saves time if you will load others.
+  float epsilon = 1e-5F;  ///< Of its LayerNorms.
+
+  /// The standard deviation of the initial weights. 0 saves time if you will load other weights.
+  float deviation = 0.02F;
 };
 
 /// GPT-2, with the parameters of Hugging Face's GPT2LMHeadModel. From tokens [n, tokens] it gives

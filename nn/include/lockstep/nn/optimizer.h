@@ -32,20 +32,20 @@ class Optimizer {
   virtual void resume_after(std::int64_t /*steps*/) {}
 };
 
-/// The parameters that weight decay leaves alone. They are known by where they lie in their model,
-/// so the optimiser must step that model's `weights()`, or any slice of them.
+/// The parameters that weight decay leaves alone. It recognises them by their address, so give the
+/// optimiser's `step` the model's own `weights()` or a slice of them, and not a copy.
 class NoDecay {
  public:
-  /// None.
+  /// Every parameter decays.
   NoDecay() = default;
 
   NoDecay(const Model& model, const std::function<bool(const Parameter&)>& is_left_alone);
 
-  /// Those of one axis: biases, and the gains of LayerNorms.
+  /// Leaves alone the parameters that have one axis: biases, and the gains of LayerNorms.
   static NoDecay of_vectors(const Model& model);
 
-  /// For an optimiser. Calls `use` for one part of `weights` after another, and says whether that
-  /// part decays.
+  /// For writing an optimiser. It cuts `weights` into parts that decay and parts that do not, and
+  /// calls `use` for each in order.
   void for_each_part(const ConstView& weights,
                      const std::function<void(const Range& part, bool decays)>& use) const;
 

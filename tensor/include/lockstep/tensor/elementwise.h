@@ -46,7 +46,8 @@ class Walk {
   /// Calls `use` with each row's start in every operand.
   template <class Use>
   void for_each_row(Use use) const {
-    // Most starts come from the one before, since to divide takes longer than a short row.
+    // `row_start` divides, which takes longer than a short row does. So most starts are found by
+    // adding a stride to the one before.
     const std::int64_t neighbours = axes_ > 1 ? lengths_[1] : 1;
     for (std::int64_t row = 0; row < rows_; row += neighbours) {
       PerOperand start = row_start(row);

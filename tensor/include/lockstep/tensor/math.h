@@ -5,7 +5,8 @@
 // definition, and to change it is to change `arithmetic_version`. Compile their callers with
 // `lockstep_formulas` in CMake, which keeps the compiler from fusing any two of those operations.
 //
-// An error is in units in the last place (ulp) of the exact result, at the worst of all floats.
+// Each function's largest error over all floats is given in ulp. One ulp, a unit in the last place,
+// is the distance between two neighbouring floats at the exact result.
 #pragma once
 
 #include <bit>

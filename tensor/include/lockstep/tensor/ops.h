@@ -48,7 +48,7 @@ View one_hot(const ConstView& labels, const View& out);
 /// Whether dtype, shape and every element are the same. NaN equals nothing.
 bool equal(const ConstView& a, const ConstView& b);
 
-/// A hash of the bytes, as 16 hex digits. That of a model's weights is its digest.
+/// A hash of the bytes, as 16 hex digits. The hash of a model's weights is called its digest.
 std::string fingerprint(const ConstBuffer& buffer);
 
 // Elementwise, with broadcasting. `map` takes any other formula.
@@ -107,14 +107,15 @@ View norm(const ConstView& x, int axis, const View& out);
 Tensor argmax(const ConstView& x, int axis);
 
 // The matrix product of [m, k] and [k, n], on the calling thread alone. Transposed views and slices
-// are read in place. `out` may not overlap `a` or `b`. Further axes before those two count
-// matrices, and are broadcast: [5, m, k] and [k, n] give [5, m, n].
+// are read in place. `out` may not overlap `a` or `b`. An operand with more axes is a stack of
+// matrices, and stacks are broadcast: [5, m, k] and [k, n] give [5, m, n].
 
 Tensor matmul(const ConstView& a, const ConstView& b);
 View matmul(const ConstView& a, const ConstView& b, const View& out);
 
-/// What the CPU's products use: "avx512", "avx2", "neon" or "none". All give the same bits, but
-/// "none" is very slow. The variable LOCKSTEP_VECTORS can choose a narrower one.
+/// The vector instructions that `matmul` uses on the CPU: "avx512", "avx2", "neon" or "none". All
+/// give the same bits, but "none" is very slow. The variable LOCKSTEP_VECTORS can choose a narrower
+/// one.
 std::string_view vector_instructions();
 
 }  // namespace lockstep

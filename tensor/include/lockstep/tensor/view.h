@@ -88,7 +88,7 @@ class BasicView : detail::Borrower {
     return moved(layout_.slice(axis, begin, end), axis, begin);
   }
 
-  /// Of those, the first and every `step`-th after it.
+  /// The positions `begin`, `begin + step` and so on, as Python's `begin:end:step`.
   BasicView slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const {
     return moved(layout_.slice(axis, begin, end).every(axis, step), axis, begin);
   }

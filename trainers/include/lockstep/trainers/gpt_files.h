@@ -24,7 +24,7 @@ struct SavedGPT {
 /// file and what is wrong with it, or how its model differs from GPT-2.
 SavedGPT read_gpt(const std::filesystem::path& path);
 
-/// By name, the files that must lie beside a GPT's model.safetensors for Hugging Face to load it.
+/// The names and contents of the files that Hugging Face needs beside a GPT's model.safetensors.
 std::map<std::string, std::string> gpt_files(const nn::GPTConfig& config,
                                              const std::optional<Tokenizer>& tokenizer);
 

@@ -71,11 +71,12 @@ class GradientSync {
     Buffer extras;
   };
 
-  /// As Compute, for a run of micro-batches that is one node of the sum tree: `out` gets the tree's
-  /// sum of their gradients. A Model's pass with `micro_batch_ends` gives that.
+  /// Like Compute, but for several consecutive micro-batches, which are always one node of the sum
+  /// tree. It must write the sum of their gradients, added in the tree's order. A Model computes
+  /// that sum if its Pass has `micro_batch_ends`.
   using ComputeMany = std::function<void(const Range& micro_batches, const Buffer& out)>;
 
-  /// As Sums, but they may lie in memory that all members read.
+  /// Like Sums, but only to read, since the members of a host may share this memory.
   struct ConstSums {
     ConstBuffer gradient;
     ConstBuffer extras;
@@ -93,11 +94,11 @@ class GradientSync {
   /// A collective. Calls `compute` for each of this member's micro-batches, in order.
   virtual Sums sum(const Compute& compute) = 0;
 
-  /// A faster `sum`, with the same bits. One call of `compute` is for up to `most_micro_batches`,
-  /// and on one host the sums are not copied.
+  /// A faster `sum` that gives the same bits. Each call of `compute` covers up to
+  /// `most_micro_batches`, and sums that lie in shared memory are not copied out of it.
   virtual ConstSums sum_many(int most_micro_batches, const ComputeMany& compute) = 0;
 
-  /// The latest sums, which this member may now change. It copies them if it must.
+  /// The latest sums, in memory that this member may change. They are copied if they were shared.
   virtual Sums writable_sums() = 0;
 
   /// `compute` may call this to say that `out` is final from element `first` to its end. That part

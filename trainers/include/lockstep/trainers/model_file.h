@@ -20,7 +20,8 @@ void save_model(const nn::Model& model, const std::filesystem::path& path,
                 const std::optional<Preprocessing>& preprocessing,
                 std::map<std::string, std::string> metadata = {});
 
-/// What such a file holds. It has no layers, so make the model first, and then load into it.
+/// What a model file holds. That is weights but no layers, so make the model first, and then load
+/// into it.
 struct SavedModel {
   std::string file;                            ///< Its path, for messages.
   std::map<std::string, Tensor> parameters;    ///< By name, as float32 on the CPU.
@@ -33,7 +34,7 @@ struct SavedModel {
   void load_into(nn::Model& model) const;
 };
 
-/// `path` is such a file, a PyTorch state_dict, or a run's folder. Throws an Error of kind `input`
+/// `path` is a model file, a PyTorch state_dict, or a run's folder. Throws an Error of kind `input`
 /// that names the file and what is wrong with it.
 SavedModel read_model(const std::filesystem::path& path);
 
@@ -47,8 +48,9 @@ struct LinearLayers {
   Tensor weights;                    ///< Flat, as a Model of those layers has them.
 };
 
-/// For a file that holds only Linear layers, under any names. They go in the numeric order of their
-/// names or else in the one order that their widths allow. A missing bias is zero.
+/// Finds the chain in a file that holds only Linear layers, under any names. The layers are put in
+/// the numeric order of their names, or else in the only order that their widths allow. A missing
+/// bias is zero.
 LinearLayers linear_layers_of(const SavedModel& saved);
 
 }  // namespace lockstep

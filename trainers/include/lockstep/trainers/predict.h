@@ -28,13 +28,14 @@ struct PredictionOptions {
 void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std::ostream& out,
                        const PredictionOptions& options = {});
 
-/// A collective. How the model does on what `read_test_data` read: the figures of a RunResult that
-/// start with "test_" or "baseline_".
+/// A collective. Scores the model on data from `read_test_data`. It returns the same "test_" and
+/// "baseline_" figures that a RunResult has.
 std::map<std::string, double> score(const Group& group, const nn::Model& model,
                                     const nn::Loss& loss, const PreparedInputs& data,
                                     Group::Where where = Group::Where::current());
 
-/// A collective. The same for any data set, as `Trainer::evaluate` gives it.
+/// A collective. The model's loss and accuracy on any data set: `Trainer::evaluate` with no
+/// Trainer.
 Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& loss,
                     const Dataset& data, Group::Where where = Group::Where::current());
 

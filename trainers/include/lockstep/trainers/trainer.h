@@ -90,8 +90,8 @@ struct Progress {
   double seconds = 0;              ///< Spent in steps, so without evaluation.
   std::optional<Evaluation> test;  ///< The latest.
 
-  /// With a `patience`: the latest result on the samples that are set aside, and the best epoch so
-  /// far. After `fit`, this result and the test's are those of the best epoch.
+  /// Only with a `patience`. `validation` is the latest result on the samples that are set aside.
+  /// Once `fit` has returned, `validation` and `test` are the results of the best epoch.
   std::optional<Evaluation> validation;
   std::int64_t best_epoch = 0;
 };
@@ -111,7 +111,8 @@ struct TrainerState {
   std::int64_t best_step = 0;
   double best_loss = 0;
 
-  /// What `restore` checks, such as {"seed", "0"}. If you store the state, keep these too.
+  /// Facts about the run that `restore` checks, such as {"seed", "0"}. If you store the state, keep
+  /// these too.
   std::map<std::string, std::string> origin;
 };
 

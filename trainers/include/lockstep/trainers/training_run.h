@@ -14,7 +14,7 @@
 
 namespace lockstep {
 
-/// The same on every member.
+/// Give every member the same options.
 struct TrainingRunOptions {
   /// For checkpoints, metrics, TensorBoard's events, model.safetensors and report.html. Only rank 0
   /// needs to see it. Without one, nothing is saved.
@@ -24,8 +24,8 @@ struct TrainingRunOptions {
   /// run is refused. A job that `run` has restarted always resumes.
   bool resume = false;
 
-  /// Saves after every so many steps, as well as after each epoch. 0 means never. With no folder,
-  /// it says how often sharded ranks that may regroup keep a whole state in memory.
+  /// Saves after every so many steps, as well as after each epoch. 0 means only after each
+  /// epoch. A "sharded" job that may regroup needs no folder for this: it then saves in memory.
   std::int64_t checkpoint_every = 0;
 
   /// Writes trace.json when the job ends, in the folder or else here. A job has only one trace.
@@ -34,9 +34,10 @@ struct TrainingRunOptions {
 
 /// What a program can add to what Lockstep knows about its run.
 struct RunDescription {
-  /// Whatever else decides the result, such as {"momentum", "0.9"}. Members must agree in these,
-  /// and a resume with others is refused. The data, the model's parameters and the TrainerOptions
-  /// are checked in any case, so their names, "data" and flags such as "--lr", are refused here.
+  /// Your own settings that decide the result, such as {"momentum", "0.9"}. All members must have
+  /// the same, and a checkpoint with other values is not resumed. Lockstep checks the data, the
+  /// model's parameters and the TrainerOptions itself. It keeps those under "data" and the
+  /// trainer's flags, such as "--lr", so you cannot use these names.
   std::map<std::string, std::string> settings;
 
   std::map<std::string, std::string> model_metadata;  ///< For `save_model`. Lockstep adds "steps".
@@ -44,22 +45,22 @@ struct RunDescription {
   std::vector<std::string> warnings;  ///< To print after those.
   std::string command;                ///< For the report.
 
-  /// By name, further files to put beside the model, such as those of `gpt_files`.
+  /// The names and contents of further files to put beside the model, such as those of `gpt_files`.
   std::map<std::string, std::string> files;
 
   /// If set, rank 0 calls it after training, and the report shows the text that it returns.
   std::function<std::string()> sample_text;
 };
 
-/// How a run ended. All but the speed is the same on every member.
+/// How a run ended. Only `samples_per_second` and `progress.seconds` differ between members.
 struct RunResult {
   Progress progress;
   std::string digest;
 
-  /// "train_loss" and, as far as they apply, "validation_loss", "test_loss", "test_accuracy" and
-  /// "test_rmse". With PreparedData, also "baseline_accuracy" or "baseline_rmse", which always
-  /// guessing the commonest class or the mean would score; and for several targets "test_rmse_0"
-  /// and so on, each in its own units.
+  /// "train_loss" and, where they apply, "validation_loss", "test_loss", "test_accuracy" and
+  /// "test_rmse". A run on PreparedData adds "baseline_accuracy" or "baseline_rmse": the score for
+  /// always guessing the commonest class or the mean. If it has several targets, it also adds
+  /// "test_rmse_0" and so on, each in its target's units.
   std::map<std::string, double> figures;
 
   double samples_per_second = 0;     ///< In the median epoch, without evaluation.
@@ -87,7 +88,7 @@ class TrainingRun {
   /// if the run starts afresh.
   const std::map<std::string, std::string>& resumed_settings() const;
 
-  /// The checkpoint's, if it has one.
+  /// The checkpoint's preprocessing, if it has one.
   std::optional<Preprocessing> resumed_preprocessing() const;
 
   /// Restores the checkpoint, takes the remaining steps, and writes the model and the report. Call
@@ -96,7 +97,7 @@ class TrainingRun {
   RunResult fit(Trainer& trainer, const PreparedData& data, const RunDescription& description = {},
                 Group::Where where = Group::Where::current());
 
-  /// The same for data sets of your own. Of those, a resume checks only the sizes.
+  /// The same for data sets of your own. A resume can check only their sizes, not their contents.
   RunResult fit(Trainer& trainer, const Dataset* test = nullptr,
                 const RunDescription& description = {},
                 Group::Where where = Group::Where::current());

@@ -16,8 +16,8 @@ struct Place {
 };
 
 /// While it lives, reports give `where` as the place of this thread's calls on any Group. So the
-/// collectives inside a function such as Trainer::step lead a user to the line that called it. Of
-/// nested ones, the outermost counts.
+/// collectives inside a function such as Trainer::step lead a user to the line that called it. If
+/// CallSites are nested, the outermost counts.
 class CallSite {
  public:
   explicit CallSite(Place where) : where_(or_else(where)) {}
@@ -25,7 +25,7 @@ class CallSite {
   CallSite(const CallSite&) = delete;
   CallSite& operator=(const CallSite&) = delete;
 
-  /// The place in force, or `own` if there is none.
+  /// The place of this thread's CallSite, or `own` if it has none.
   static Place or_else(Place own) { return current != nullptr ? current->where_ : own; }
 
  private:
