@@ -1,11 +1,10 @@
 #include <algorithm>
 #include <array>
 
-#include <nlohmann/json.hpp>
-
 #include <lockstep/data/preprocessing.h>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/text.h"
 
 namespace lockstep {
@@ -109,7 +108,7 @@ std::string Preprocessing::to_json() const {
 }
 
 Preprocessing Preprocessing::from_json(const std::string& text) try {
-  const json all = json::parse(text);
+  const json all = detail::parse_json(text, "the JSON");
   Preprocessing how{
       .target = all.at("target"), .inputs = all.at("inputs"), .outputs = all.at("outputs")};
   if (all.at("task") == "classification") {

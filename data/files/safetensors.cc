@@ -3,12 +3,11 @@
 #include <fstream>
 #include <sstream>
 
-#include <nlohmann/json.hpp>
-
 #include <lockstep/data/detail/safetensors.h>
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/os/output_file.h"
 #include "base/text.h"
 #include "base/wire.h"
@@ -105,10 +104,7 @@ void Safetensors::parse(std::string_view start, std::uint64_t size) {
 
 void Safetensors::parse_entries(std::string_view header, std::uint64_t data_bytes) {
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges{{data_bytes, data_bytes}};
-  const json all = json::parse(header, [&](int depth, json::parse_event_t, json&) {
-    if (depth > 4) refuse("is damaged: its header nests too deeply");
-    return true;
-  });
+  const json all = parse_json(header, file_);
   for (const auto& [name, fields] : all.items()) {
     if (name == "__metadata__") {
       if (!fields.is_null()) metadata_ = fields.get<Metadata>();

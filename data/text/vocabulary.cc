@@ -3,12 +3,12 @@
 
 #include <sstream>
 
-#include <nlohmann/json.hpp>
 #include <unicode/unistr.h>
 
 #include <lockstep/data/detail/text_file.h>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/text.h"
 
 namespace lockstep::detail {
@@ -55,12 +55,7 @@ class VocabularyReader {
     file_ = folder_ / name;
     return result_.files[name] = read_text_file(file_).text;
   }
-  json open_json(const char* name) {
-    return json::parse(open(name), [&](int depth, json::parse_event_t, json&) {
-      if (depth > 20) bad_input("{} is damaged: it nests too deeply", file_);
-      return true;
-    });
-  }
+  json open_json(const char* name) { return parse_json(open(name), (folder_ / name).string()); }
 
   void require(bool holds, std::string_view otherwise) const {
     if (holds) return;

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <string>
 #include <string_view>
 
 #include <lockstep/base/error.h>
+#include <lockstep/data/tokenizer.h>
 
 namespace lockstep::fuzz {
 
@@ -24,6 +26,19 @@ void may_refuse(Read read) {
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::input) throw;
   }
+}
+
+inline void require(bool holds) {
+  if (!holds) std::abort();
+}
+
+/// Decoding the tokens of a text must give that text.
+inline void require_round_trip(const Tokenizer& tokenizer, std::string_view text) {
+  std::string again;
+  std::string unfinished;
+  for (const std::int32_t token : tokenizer.encode(text))
+    again += tokenizer.decode(token, unfinished);
+  require(again == text && unfinished.empty());
 }
 
 }  // namespace lockstep::fuzz

@@ -8,7 +8,7 @@ set -euo pipefail
 readonly build=$1 seconds=$2
 samples=$(realpath "$(dirname "$0")/../trainers/samples")
 shift 2
-(($# > 0)) || set -- arrays messages saved tables
+(($# > 0)) || set -- arrays folders messages saved tables texts
 
 npy() { printf "\x93NUMPY\x01\x00\x46\x00%-69s\n$3" "{'descr': '$1', 'fortran_order': False, 'shape': ($2), }"; }
 
@@ -18,6 +18,20 @@ seed_arrays() {
   { npy '>i2' '4, 1' 'abcdefgh' && printf '|||' && npy '<f4' '4, 1' "$floats"; } >regression
   { npy '|b1' '4, 1' '\0\1\1\0' && printf '|||' && npy '<U1' '4,' 'a\0\0\0b\0\0\0a\0\0\0b\0\0\0'; } >words
   printf '\0\0\x08\x03\0\0\0\4\0\0\0\1\0\0\0\2abcdefgh|||\0\0\x08\x01\0\0\0\4\0\1\0\1' >idx
+}
+
+seed_folders() {
+  mkdir -p ../gpt ../whole ../pair
+  cp "$samples/format-1-gpt/model.safetensors" ../gpt
+  cp "$samples/format-1-gpt/config.json" config
+  { cat "$samples/format-1-gpt/tokenizer.json" && printf '|||the hen\n'; } >characters
+  # In these files, Ġ stands for a space, and Ã and © for the two bytes of é.
+  local tokens='{"a":0,"b":1,"Ġ":2,"ab":3,"Ġab":4,"Ã":5,"©":6,"<|endoftext|>":7}'
+  local text='ab  abba é<|endoftext|>a'
+  printf '%s|||#version: 0.2\na b\nĠ ab\n|||%s' "$tokens" "$text" >pair
+  printf '{"added_tokens":[{"id":7,"content":"<|endoftext|>"},{"id":8,"content":"bb","lstrip":false}],
+    "pre_tokenizer":{"type":"ByteLevel","add_prefix_space":false},"normalizer":null,
+    "model":{"type":"BPE","vocab":%s,"merges":["a b",["Ġ","ab"]]}}|||%s' "$tokens" "$text" >whole
 }
 
 seed_messages() {
@@ -32,6 +46,17 @@ seed_tables() {
   iconv -t UTF-16 plain >wide
   gzip <plain >gzipped
   printf 'A title\n\n"a, b"\tc\td\r\n1e3\tNA\t0.5\n2\tx\t1.5\n\ty\t7\n4\tx\t2\n' >untidy
+}
+
+seed_texts() {
+  printf 'A café 🙂\r\nof two lines,\rand a third\n' >plain
+  iconv -f UTF-8 -t UTF-16 plain >wide
+  gzip <plain >gzipped
+  local tokens
+  tokens=$(printf '\\x%02x\\0' {1..24})
+  printf '%b' "$tokens" >nano-gpt
+  { printf '\x88\xd8\x34\1\1\0\0\0\x18' && head -c 1015 /dev/zero && cat nano-gpt; } >llm-c
+  npy '<i2' '4, 6' "$tokens" >array
 }
 
 for name; do

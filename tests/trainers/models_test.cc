@@ -198,6 +198,8 @@ TEST_F(Models, AFolderOfAnotherModelOrWithAFileMissingIsRefused) {
   EXPECT_TRUE(is_refusal(with_config("\"n_layer\": 2", "\"n_layer\": 3"),
                          {"the config.json beside it describes"}));
   EXPECT_TRUE(is_refusal(with_config("}", ""), {"config.json is damaged"}));
+  const std::string deep = std::string(100'000, '[') + std::string(100'000, ']');
+  EXPECT_TRUE(is_refusal(with_config("\"gpt2\"", deep), {"config.json", "nests too deeply"}));
   for (const std::string file : {"config.json", "model.safetensors"}) {
     std::filesystem::remove(copy_of("tiny-gpt2") + "/" + file);
     EXPECT_TRUE(is_refusal(trainer("--generate 1 --init " + path("tiny-gpt2")), {file}));

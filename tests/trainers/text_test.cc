@@ -155,6 +155,8 @@ TEST_F(Text, AnotherKindOfTokenizerOrADamagedOneIsRefused) {
   EXPECT_TRUE(refused("tokenizer.json", "BPE", "WordPiece", "not BPE"));
   EXPECT_TRUE(refused("tokenizer.json", "ByteLevel", "Metaspace", "in another way"));
   EXPECT_TRUE(refused("tokenizer.json", "}", "", "damaged"));
+  const std::string deep = ":" + std::string(100'000, '[') + std::string(100'000, ']') + ",";
+  EXPECT_TRUE(refused("vocab.json", ":1,", deep.c_str(), "nests too deeply"));
   EXPECT_TRUE(refused("vocab.json", ":1,", ":99999,", "no valid number"));
   EXPECT_TRUE(refused("merges.txt", "\n", "\nno such\n", "'no such'"));
   const std::string merges = read_file(sample("tiny-gpt2/merges.txt"));

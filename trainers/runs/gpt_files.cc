@@ -1,13 +1,12 @@
 #include <algorithm>
 
-#include <nlohmann/json.hpp>
-
 #include <lockstep/data/detail/safetensors.h>
 #include <lockstep/data/detail/text_file.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/gpt_files.h>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "trainers/loss_monitor.h"
 
@@ -30,10 +29,7 @@ json gpt2_choices() {
 }
 
 json parse_config(const std::string& file) {
-  json all = json::parse(read_text_file(file).text, [&](int depth, json::parse_event_t, json&) {
-    if (depth > 20) bad_input("{} is damaged: it nests too deeply", file);
-    return true;
-  });
+  json all = parse_json(read_text_file(file).text, file);
   if (!all.is_object()) bad_input("{} is damaged: it is not a JSON object", file);
   return all;
 }

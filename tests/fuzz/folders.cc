@@ -1,0 +1,56 @@
+// A GPT's folder. A "|||" separates the parts of an input, and their number says what they are:
+//
+//   config.json
+//   tokenizer.json ||| a text
+//   vocab.json ||| merges.txt ||| a text
+#include <lockstep/trainers/gpt_files.h>
+
+#include "base/encoding.h"
+#include "tests/fuzz/reading.h"
+
+namespace lockstep::fuzz {
+namespace {
+
+/// run.sh has put weights into gpt/.
+void try_config(std::string_view config) {
+  write("gpt/config.json", config);
+  require(kind_of_model("gpt") == "gpt");
+  std::optional<SavedGPT> gpt;
+  may_refuse([&] { gpt = read_gpt("gpt"); });
+  if (!gpt) return;
+  nn::Model model(nn::make_gpt(gpt->config));
+  may_refuse([&] { gpt->weights.load_into(model); });
+  const auto files = gpt_files(gpt->config, std::nullopt);
+  write("gpt/config.json", files.at("config.json"));
+  require(gpt_files(read_gpt("gpt").config, std::nullopt) == files);
+}
+
+void try_tokenizer(const char* folder, std::string_view text) {
+  may_refuse([&] {
+    const std::optional<Tokenizer> tokenizer = Tokenizer::read(folder);
+    if (!tokenizer) std::abort();
+    tokenizer->encode(text);  // A prompt need not be UTF-8.
+    require_round_trip(*tokenizer, detail::as_utf8(text));
+  });
+}
+
+}  // namespace
+}  // namespace lockstep::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  using namespace lockstep::fuzz;
+  const std::string_view bytes(data, size);
+  const std::size_t first = bytes.find("|||");
+  const std::size_t last = bytes.rfind("|||");
+  if (first == std::string_view::npos) {
+    try_config(bytes);
+  } else if (last < first + 3) {
+    write("whole/tokenizer.json", bytes.substr(0, first));
+    try_tokenizer("whole", bytes.substr(first + 3));
+  } else {
+    write("pair/vocab.json", bytes.substr(0, first));
+    write("pair/merges.txt", bytes.substr(first + 3, last - first - 3));
+    try_tokenizer("pair", bytes.substr(last + 3));
+  }
+  return 0;
+}
