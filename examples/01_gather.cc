@@ -1,42 +1,52 @@
-// Four ranks each square their rank, and rank 0 gathers the squares. Then the same by reduce,
-// all-reduce and all-gather.
-//
-// --mistake: every rank passes an output to gather, which only the root needs.
-#include <iostream>
+#include <cstdio>
+#include <string>
 #include <vector>
 
 #include "lesson.h"
 
 using namespace lockstep;
 
+constexpr const char* about = R"(
+Lesson 1: four ways to bring the ranks' numbers together.
+Each rank squares its own rank number, and rank 0 gathers the squares. Then the
+ranks combine the same squares with reduce, all_reduce and all_gather.
+)";
+
 std::string text(const std::vector<int>& values) { return to_string(ConstView::of(values)); }
 
 int main(int argc, char** argv) {
-  const bool mistake = lesson::has_flag(argc, argv, "--mistake");
+  const auto flags = lesson::read_flags(
+      argc, argv, about,
+      {{"--mistake", "Every rank passes an output to gather, not only the root."}});
+  const bool mistake = flags.contains("--mistake");
   const auto body = [&](Group& world) {
-    const auto say = [&](const std::string& line) {
-      std::cout << "rank " << world.rank() << ": " << line << '\n';
-    };
     const bool is_root = world.rank() == 0;
     const int square = world.rank() * world.rank();
 
+    // Only the root receives anything, so only the root needs room for the output.
     std::vector<int> squares(is_root || mistake ? world.size() : 0, -1);
     world.gather(square, squares, /*root=*/0);
-    if (is_root) say("gather brought me everyone's square: " + text(squares));
     if (mistake) {
-      if (!is_root) say("I am not the root, so my output was left alone: " + text(squares));
+      lesson::print_each(world, "rank %d: my output holds %s\n", world.rank(),
+                         text(squares).c_str());
+      lesson::print_once(
+          world,
+          "PyTorch would have raised a ValueError on every rank but the root. The root\n"
+          "would have reported only that its connection was closed.\n");
       return;
     }
+    if (is_root) std::printf("rank 0: gather brought me every square: %s\n", text(squares).c_str());
 
-    int total = square;  // A reduction works in place.
+    int total = square;  // A reduction overwrites its input with the result.
     world.reduce(total, /*root=*/0);
-    if (is_root) say("reduce brought me their sum: " + std::to_string(total));
+    if (is_root) std::printf("rank 0: reduce brought me their sum: %d\n", total);
 
     total = square;
     world.all_reduce(total);
     squares.resize(world.size());
     world.all_gather(square, squares);
-    say("all_reduce gives everyone " + std::to_string(total) + ", and all_gather " + text(squares));
+    lesson::print_each(world, "rank %d: all_reduce gave me %d, and all_gather %s\n", world.rank(),
+                       total, text(squares).c_str());
   };
   return run(argc, argv, body, {.world_size = 4});
 }

@@ -1,7 +1,3 @@
-// Four ranks start and say who they are. Then, still on Gloo, each adds a tensor to itself on its
-// GPU, if there is one. To see that work, set LOCKSTEP_TRACE=trace.json, or run it under nsys.
-//
-// --mistake: rank 0 is done and gone while the others still need the store.
 #include <iostream>
 #include <thread>
 
@@ -9,20 +5,32 @@
 
 using namespace lockstep;
 
+constexpr const char* about = R"(
+Lesson 2: how ranks start, and how they leave.
+Four ranks say who they are. Then each adds a tensor to itself, on its GPU if
+there is one. To see that work in a trace, set LOCKSTEP_TRACE=trace.json.
+)";
+
 int main(int argc, char** argv) {
-  const bool mistake = lesson::has_flag(argc, argv, "--mistake");
+  const auto flags = lesson::read_flags(
+      argc, argv, about, {{"--mistake", "Rank 0 leaves while the others still need the store."}});
+  const bool mistake = flags.contains("--mistake");
   const auto body = [&](Group& world, Store& store) {
     std::cout << "I am rank " << world.rank() << " of " << world.size() << '\n';
     if (mistake) {
       if (world.rank() == 0) return;
       std::this_thread::sleep_for(std::chrono::milliseconds(300));
-      if (store.add("late", 1) == world.size() - 1)
-        std::cout
-            << "Rank 0 left long ago. The store lives in the launcher, so it still answers.\n";
+      // The ranks count themselves in the store, and the last one speaks.
+      if (store.add("late", 1) == world.size() - 1) {
+        std::cout << "Rank 0 has left, but the store still answers, since the launcher keeps it.\n"
+                     "PyTorch would have lost the store with rank 0, unless torchrun kept it. The\n"
+                     "other ranks would have failed with a DistNetworkError.\n";
+      }
       return;
     }
 
-    // A rank is a program started afresh, not a fork, so it may use CUDA and a profiler follows it.
+    // The launcher starts each rank as a new program and not as a forked copy of itself. So a rank
+    // can use CUDA, and a profiler can follow it.
     const Device device = gpu_count() > 0 ? Device::cuda : Device::cpu;
     const TraceRange range("ones + ones");
     const Tensor ones = Tensor::ones({2, 2}, device);

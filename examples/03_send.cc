@@ -1,7 +1,3 @@
-// Rank 1 doubles a large int64 tensor and sends it straight to rank 2. Ranks 0 and 3 have nothing
-// to do.
-//
-// --mistake: they leave before the message sets off, instead of waiting at a barrier.
 #include <iostream>
 #include <numeric>
 #include <thread>
@@ -10,6 +6,12 @@
 #include "lesson.h"
 
 using namespace lockstep;
+
+constexpr const char* about = R"(
+Lesson 3: a message from one rank to another.
+Rank 1 doubles a large tensor of whole numbers and sends it straight to rank 2.
+Ranks 0 and 3 have nothing to do. This lesson needs exactly 4 ranks.
+)";
 
 constexpr std::int64_t length = 1 << 20;
 
@@ -21,7 +23,9 @@ Tensor doubled(Device device) {
 }
 
 int main(int argc, char** argv) {
-  const bool mistake = lesson::has_flag(argc, argv, "--mistake");
+  const auto flags = lesson::read_flags(
+      argc, argv, about, {{"--mistake", "Ranks 0 and 3 leave before the message is sent."}});
+  const bool mistake = flags.contains("--mistake");
   const auto body = [&](Group& world) {
     lesson::need_ranks(world, 4);
     if (mistake) {
@@ -32,14 +36,20 @@ int main(int argc, char** argv) {
       std::this_thread::sleep_for(std::chrono::milliseconds(300));
     }
 
-    // A message involves its two ranks alone. The receiver must know its dtype and shape.
+    // Only the sender and the receiver take part. The receiver provides the memory, so it must
+    // know the message's element type and shape.
     if (world.rank() == 1) world.send(doubled(world.device()), /*to=*/2);
     if (world.rank() == 2) {
       Tensor received = Tensor::empty({length}, {DType::int64, world.device()});
       world.recv(received, /*from=*/1);
       if (!equal(received, doubled(Device::cpu))) throw std::runtime_error("it arrived changed");
       std::cout << "rank 2 got " << length
-                << " numbers from rank 1, all right: " << received.slice(0, 0, 2) << " and so on\n";
+                << " correct numbers from rank 1: " << received.slice(0, 0, 2) << " and so on\n";
+      if (mistake) {
+        std::cout
+            << "PyTorch would have delivered this on Gloo too. On NCCL it would have failed if\n"
+               "the store had left with rank 0, since two ranks need the store to connect.\n";
+      }
     }
     if (!mistake) world.barrier();
   };

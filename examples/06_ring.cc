@@ -1,64 +1,88 @@
-// An all-reduce made of messages around a ring, timed against gather, sum and broadcast.
-#include <algorithm>
-#include <chrono>
-#include <cstdio>
-#include <functional>
+#include <utility>
 
 #include "lesson.h"
 
 using namespace lockstep;
 
-/// Cuts x into a chunk for each rank. In the first lap every chunk goes round and collects its sum;
-/// in the second the sums go round. A rank sends 2 (n - 1) / n of x, however large n is.
-void ring_all_reduce(const Group& world, const View& x, const View& scratch) {
-  const int n = world.size();
-  const int next = (world.rank() + 1) % n;
-  const int previous = (world.rank() + n - 1) % n;
-  const auto chunk = [&](const View& whole, int places_back) {
-    const Range range = share_of(x.elements(), n, (world.rank() + (2 * n) - places_back) % n);
-    return whole.slice(0, range.begin, range.end);
-  };
-  for (int step = 0; step < n - 1; ++step) {
-    world.send_recv(chunk(x, step), next, chunk(scratch, step + 1), previous);
-    chunk(x, step + 1) += chunk(scratch, step + 1);
+constexpr const char* about = R"(
+Lesson 6: three ways to sum a large buffer, and what each costs.
+It compares a master, a ring that passes whole buffers, and a reduce-scatter that
+is followed by an all-gather. It counts the bytes of each, and measures its time.
+)";
+
+// Each method replaces x by the sum of all ranks' x. It may use the two rows of `spare`, each as
+// long as x, so that allocating memory is not part of its time.
+
+/// Rank 0 receives every worker's buffer, adds it to its own, and sends the sum to every worker.
+void through_master(const Group& world, const View& x, const View& spare) {
+  if (world.rank() != 0) {
+    world.send(x, 0);
+    world.recv(x, 0);
+    return;
   }
-  for (int step = n - 1; step < 2 * (n - 1); ++step)
-    world.send_recv(chunk(x, step), next, chunk(x, step + 1), previous);
+  const View received = spare.select(0, 0);
+  for (int worker = 1; worker < world.size(); ++worker) {
+    world.recv(received, worker);
+    x += received;
+  }
+  for (int worker = 1; worker < world.size(); ++worker) world.send(x, worker);
 }
 
-/// The master takes in n - 1 copies of x, and adds them all by itself.
-void gather_sum_broadcast(const Group& world, const View& x, const View& scratch) {
-  world.gather(x, scratch, 0);
-  if (world.rank() == 0) sum(scratch, 0, x);
-  world.broadcast(x, 0);
+/// Every buffer travels round the ring, and each rank adds the ones that pass it.
+void round_the_ring(const Group& world, const View& x, const View& spare) {
+  const int next = (world.rank() + 1) % world.size();
+  const int previous = (world.rank() + world.size() - 1) % world.size();
+  View outgoing = copy(x, spare.select(0, 0));
+  View incoming = spare.select(0, 1);
+  for (int round = 1; round < world.size(); ++round) {
+    world.send_recv(outgoing, next, incoming, previous);
+    x += incoming;
+    std::swap(outgoing, incoming);
+  }
+}
+
+/// The buffer is cut into one chunk for each rank. Each rank gets the sum of its own chunk only,
+/// and then the ranks exchange those sums.
+void in_chunks(const Group& world, const View& x, const View& spare) {
+  const View chunk = spare.select(0, 0).slice(0, 0, x.elements() / world.size());
+  world.reduce_scatter(x, chunk);
+  world.all_gather(chunk, x);
+}
+
+using Method = void(const Group& world, const View& x, const View& spare);
+
+/// Sums x by `method` and counts the bytes. Then times the method, and prints a row of the table.
+void measure(const Group& world, const char* name, Method& method, const View& x) {
+  Tensor spare = Tensor::empty({2, x.elements()}, x.device());
+  const CallLog log(world);
+  method(world, x, spare);
+  double most = static_cast<double>(log.bytes_sent()) / 1e6;
+  double total = most;
+  world.all_reduce(most, ReduceOp::max);
+  world.all_reduce(total);
+
+  Tensor zeros = Tensor::zeros(x.shape(), x.device());
+  const double seconds = lesson::best_seconds_for(world, [&] { method(world, zeros, spare); });
+  lesson::print_once(world, "%-26s %16.2f MB %13.2f MB %7.2f ms\n", name, most, total,
+                     1000 * seconds);
 }
 
 int main(int argc, char** argv) {
+  lesson::read_flags(argc, argv, about);
   const auto body = [](Group& world) {
-    const Tensor everyones = lesson::random({world.size(), 250'000}, 1, world.device());
-    Tensor x = clone(everyones.select(0, 0));
-    Tensor scratch = everyones.clone();
+    const int length = 250'000 / world.size() * world.size();  // So that the chunks are equal.
+    const Tensor inputs = lesson::random({world.size(), length}, 1, world.device());
+    Tensor x = Tensor::empty({3, length}, world.device());
+    copy(inputs.select(0, world.rank()), x);  // A copy of this rank's input for each method.
 
-    const auto time = [&](const char* name, double megabytes,
-                          const std::function<void()>& all_reduce) {
-      Seconds best = Seconds::max();
-      for (int round = 0; round < 5; ++round) {
-        copy(everyones.select(0, world.rank()), x);
-        world.barrier();
-        const auto start = std::chrono::steady_clock::now();
-        all_reduce();
-        if (world.device() == Device::cuda) wait_for_gpu();
-        world.barrier();
-        best = std::min<Seconds>(best, std::chrono::steady_clock::now() - start);
-      }
-      lesson::check(world, name, x, sum(everyones, 0));
-      if (world.rank() == 0)
-        std::printf("  for 1 MB the busiest rank receives %.1f MB; it took %.2f ms\n", megabytes,
-                    1000 * best.count());
-    };
-    const double n = world.size();
-    time("gather, sum, broadcast", n - 1, [&] { gather_sum_broadcast(world, x, scratch); });
-    time("the ring", 2 * (n - 1) / n, [&] { ring_all_reduce(world, x, scratch.select(0, 0)); });
+    lesson::print_once(world, "%d ranks each have %d floats\n", world.size(), length);
+    lesson::print_once(world, "%-26s %19s %16s %10s\n", "method", "busiest rank sends",
+                       "all ranks send", "time");
+    measure(world, "master", through_master, x.select(0, 0));
+    measure(world, "ring of whole buffers", round_the_ring, x.select(0, 1));
+    measure(world, "reduce_scatter, all_gather", in_chunks, x.select(0, 2));
+    const Tensor alone = sum(inputs, 0);
+    lesson::check(world, "all three sums", x, alone.view().broadcast_to(x.shape()));
   };
   return run(argc, argv, body, {.world_size = 4});
 }

@@ -1,8 +1,12 @@
-// A layer of your own, trained by the library's Trainer. The layer never mentions a rank or a
-// device, and still gets the same bits on four ranks as on one.
 #include "lesson.h"
 
 using namespace lockstep;
+
+constexpr const char* about = R"(
+Lesson 10: the library's Trainer, with a layer of your own.
+The layer never mentions a rank or a device. Training it on four ranks still
+gives exactly the same weights as training it on one.
+)";
 
 /// y = x + gain x^2, with a gain for each feature.
 class Bend : public nn::Layer {
@@ -11,10 +15,12 @@ class Bend : public nn::Layer {
       : gain_(add_parameter("gain", {features}, nn::init::constant(0.1F))) {}
 
   LastingView forward(const ConstView& x, nn::Context& context) const override {
-    context.save(x);  // In the context, not in the layer, so several passes can be in flight.
+    // The backward pass needs x. The context keeps it, so one layer can serve several passes.
+    context.save(x);
     return context.keep(x + (gain_.value() * x * x));
   }
 
+  /// `dy` is the gradient of the output. Writes that of the gain, and returns that of the input.
   LastingView backward(const ConstView& dy, nn::Context& context) const override {
     const ConstView x = context.restore();
     sum(dy * x * x, /*axis=*/0, context.gradient(gain_));
@@ -26,7 +32,7 @@ class Bend : public nn::Layer {
 };
 
 /// Returns a hash of the final weights.
-std::string train(const Group& group, bool speaks) {
+std::string train(const Group& group) {
   lesson::Task task(1000, Device::cpu);
   const TensorDataset data(std::move(task.x), std::move(task.y));
   nn::Model model(nn::Sequential(nn::Linear(6, 16), Bend(16), nn::Linear(16, 3)), 0,
@@ -36,17 +42,17 @@ std::string train(const Group& group, bool speaks) {
   Trainer trainer(group, model, loss, optimizer, data, {.epochs = 10, .learning_rate = {0.01}});
   trainer.fit();
   const Evaluation result = trainer.evaluate(data);
-  if (speaks) std::printf("world size %d: mean loss %.3f\n", group.size(), result.loss);
+  lesson::print_once(group, "world size %d: mean loss %.3f\n", group.size(), result.loss);
   return trainer.digest();
 }
 
 int main(int argc, char** argv) {
+  lesson::read_flags(argc, argv, about);
   const auto body = [](Group& world) {
-    const std::string together = train(world, world.rank() == 0);
+    const std::string together = train(world);
     if (world.rank() != 0) return;
-    if (train(world.subgroup({0}), true) != together)
-      throw std::runtime_error("the weights differ");
-    std::printf("the weights: as in one process, bit for bit\n");
+    if (train(world.subgroup({0})) != together) throw std::runtime_error("the weights differ");
+    std::printf("checked the weights: they equal those of one process, bit for bit\n");
   };
   return run(argc, argv, body, {.world_size = 4});
 }

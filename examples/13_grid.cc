@@ -1,18 +1,24 @@
-// Data and tensor parallelism together, on a grid of 2x2 ranks. The two ranks of a row share one
-// copy of the model. The two of a column have the same half of it, and different samples.
 #include "lesson.h"
 
 using namespace lockstep;
 
+constexpr const char* about = R"(
+Lesson 13: data parallelism and tensor parallelism together.
+Four ranks form a grid of 2 by 2. The two ranks of a row each hold half of the
+model. The two ranks of a column hold the same half, and have different samples.
+This lesson needs exactly 4 ranks.
+)";
+
 int main(int argc, char** argv) {
+  lesson::read_flags(argc, argv, about);
   const auto body = [](Group& world) {
     lesson::need_ranks(world, 4);
     const Group row = world.split(/*color=*/world.rank() / 2);
     const Group column = world.split(/*color=*/world.rank() % 2);
     const Range units = share_of(16, row.size(), row.rank());
     const Range samples = share_of(101, column.size(), column.rank());
-    std::printf("rank %d has hidden units %ld to %ld, and samples %ld to %ld\n", world.rank(),
-                units.begin, units.end - 1, samples.begin, samples.end - 1);
+    lesson::print_each(world, "rank %d has hidden units %ld to %ld, and samples %ld to %ld\n",
+                       world.rank(), units.begin, units.end - 1, samples.begin, samples.end - 1);
 
     nn::Model model(nn::Sequential(nn::ColumnParallelLinear(row, 6, 16), nn::Tanh(),
                                    nn::RowParallelLinear(row, 16, 3)),
@@ -20,8 +26,8 @@ int main(int argc, char** argv) {
     const lesson::Task task(101, world.device());
     Tensor gradient = Tensor::empty(model.weights().shape(), world.device());
     for (int step = 0; step < lesson::steps; ++step) {
-      lesson::gradient_of(model, task, samples, gradient);  // Activations are summed along the row,
-      column.all_reduce(gradient);                          // and gradients down the column.
+      lesson::gradient_of(model, task, samples, gradient);  // Sums the outputs along the row.
+      column.all_reduce(gradient);                          // Sums the gradients down the column.
       model.weights() -= lesson::learning_rate * gradient;
     }
 

@@ -1,10 +1,15 @@
-// A model of your own with a run folder. Kill it, start it again on another number of ranks, and it
-// ends with the same weights as a run that was never stopped.
 #include <csignal>
 
 #include "lesson.h"
 
 using namespace lockstep;
+
+constexpr const char* about = R"(
+Lesson 14: a run that survives being killed.
+The run saves checkpoints in the folder lesson-14. Kill it, start it again on
+another number of ranks, and it ends with the same weights as a run that was
+never stopped. Remove the folder to start from the beginning.
+)";
 
 /// Passes its input on. If it is `armed`, it kills its rank in the middle of the second epoch.
 class PowerCut : public nn::Layer {
@@ -22,7 +27,7 @@ class PowerCut : public nn::Layer {
   bool armed_;
 };
 
-/// Returns a hash of the final weights. With no folder, it trains plainly.
+/// Returns a hash of the final weights. With no folder, it saves no checkpoints.
 std::string train(const Group& group, const char* folder, bool dies) {
   lesson::Task task(1000, Device::cpu);
   const TensorDataset data(std::move(task.x), std::move(task.y));
@@ -42,13 +47,15 @@ std::string train(const Group& group, const char* folder, bool dies) {
 }
 
 int main(int argc, char** argv) {
-  const bool kill = lesson::has_flag(argc, argv, "--kill");
+  const auto flags =
+      lesson::read_flags(argc, argv, about, {{"--kill", "Kill the last rank in step 18."}});
+  const bool kill = flags.contains("--kill");
   const auto body = [&](Group& world) {
     const std::string resumed = train(world, "lesson-14", kill && world.rank() == world.size() - 1);
     if (world.rank() != 0) return;
     if (train(world.subgroup({0}), nullptr, false) != resumed)
       throw std::runtime_error("the weights differ");
-    std::printf("the weights: as in one process that was never stopped, bit for bit\n");
+    std::printf("checked the weights: they equal those of an unbroken run, bit for bit\n");
   };
   return run(argc, argv, body, {.world_size = 4});
 }

@@ -1,6 +1,5 @@
 // Runs every command in docs/course.md, on each backend, and compares what it prints with the page.
 #include <algorithm>
-#include <cmath>
 #include <filesystem>
 #include <regex>
 
@@ -9,28 +8,37 @@
 namespace lockstep::testing {
 namespace {
 
-struct Transcript {
-  std::string command;
-  std::string output;
+struct Command {
+  std::string text;
+  std::optional<std::string> output;  ///< A ```console block shows it, and a ```sh block does not.
+
+  bool runs(const std::string& lesson) const {
+    return (text + ' ').find("build/examples/" + lesson + ' ') != std::string::npos;
+  }
 };
 
-std::vector<Transcript> transcripts_of(const std::string& lesson) {
-  std::vector<Transcript> found;
-  bool is_output = false;
+std::vector<Command> commands_of_the_page() {
+  std::vector<Command> commands;
+  std::string block;
   for (const std::string& line : lines_of(read_file(LOCKSTEP_SOURCE_DIR "/docs/course.md"))) {
-    if (line.starts_with("$ ") || line == "```") {
-      is_output = line.find("build/examples/" + lesson) != std::string::npos;
-      if (is_output) found.push_back({line.substr(2), ""});
-    } else if (is_output) {
-      found.back().output += line + '\n';
+    if (line.starts_with("```")) {
+      block = line.substr(3);
+    } else if (block == "sh") {
+      commands.push_back({line, std::nullopt});
+    } else if (block == "console" && line.starts_with("$ ")) {
+      commands.push_back({line.substr(2), ""});
+    } else if (block == "console") {
+      commands.back().output = commands.back().output.value_or("") + line + '\n';
     }
   }
-  return found;
+  return commands;
 }
 
-/// Ranks print in any order, and times, processes and devices vary. So do a loss's last digits.
+/// Ranks print in any order. Measured times and memory vary, and with them the width of a column.
+/// So do processes, devices and a loss's last digits. Counts of calls and bytes must match exactly.
 std::vector<std::string> comparable(std::string output) {
-  output = std::regex_replace(output, std::regex("[0-9.,]+ (ms|samples/s)"), "some $1");
+  output = std::regex_replace(
+      output, std::regex(" +-?[0-9][0-9.,]*( ms|%| samples/s| MB/s| MB of memory)"), " some$1");
   output = std::regex_replace(output, std::regex("pid [0-9]+ on [^)]+"), "some process");
   output = std::regex_replace(output, std::regex("on cuda"), "on cpu");
   output = std::regex_replace(output, std::regex(R"((loss \d\.\d\d)\d+)"), "$1");
@@ -40,7 +48,7 @@ std::vector<std::string> comparable(std::string output) {
 }
 
 std::vector<std::string> lessons() {
-  std::vector<std::string> names{"libtorch_data_parallel"};
+  std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(LOCKSTEP_SOURCE_DIR "/examples")) {
     if (entry.path().extension() == ".cc") names.push_back(entry.path().stem());
   }
@@ -48,21 +56,17 @@ std::vector<std::string> lessons() {
   return names;
 }
 
-class Course : public ::testing::TestWithParam<std::string> {};
+const std::string libtorch_example = "libtorch_data_parallel";
 
-INSTANTIATE_TEST_SUITE_P(Lessons, Course, ::testing::ValuesIn(lessons()),
-                         [](const auto& test) { return test.param; });
-
-TEST_P(Course, PrintsWhatTheGuideShows) {
-  const std::string& lesson = GetParam();
-  if (lesson.starts_with("libtorch") && !std::filesystem::exists(built("examples/" + lesson)))
-    GTEST_SKIP() << "needs libtorch, and is for the CPU";
-  const std::vector<Transcript> transcripts = transcripts_of(lesson);
-  ASSERT_FALSE(transcripts.empty()) << "the guide lacks this lesson";
+/// Runs the page's commands for one program, in order and in one folder.
+void expect_what_the_page_shows(const std::string& lesson) {
+  std::vector<Command> commands = commands_of_the_page();
+  std::erase_if(commands, [&](const Command& command) { return !command.runs(lesson); });
+  ASSERT_FALSE(commands.empty()) << "the page lacks this lesson";
   const Phrases backends = gpu_count() > 0 ? Phrases{"nccl", "gloo"} : Phrases{"shm", "gloo"};
   for (const std::string& backend : backends) {
     const TemporaryDirectory folder;
-    for (const auto& [command, output] : transcripts) {
+    for (const auto& [command, output] : commands) {
       SCOPED_TRACE(::testing::Message() << command << " on " << backend);
       const std::string script = std::regex_replace(command, std::regex("build/"), "\"$$0\"/");
       // On busy cores, one of a lesson's groups can rightly be called slow.
@@ -70,19 +74,129 @@ TEST_P(Course, PrintsWhatTheGuideShows) {
           Program({"sh", "-c", "cd \"$1\" && exec env " + script, built(""), folder.path()},
                   {{"LOCKSTEP_BACKEND", backend}, {"LOCKSTEP_SLOW_WARNING", "0"}})
               .wait(Seconds(200));
-      EXPECT_EQ(comparable(result.out + result.err), comparable(output));
-      EXPECT_EQ(result.status != 0, output.find(lesson + ": ") != std::string::npos);
+      if (output) {
+        EXPECT_EQ(comparable(result.out + result.err), comparable(*output));
+      }
+      const bool shows_a_failure = output && output->find(lesson + ": ") != std::string::npos;
+      EXPECT_EQ(result.status != 0, shows_a_failure) << result.err;
     }
   }
 }
 
+ProgramResult run_lesson(const std::string& lesson, Phrases arguments = {},
+                         const Program::Environment& environment = {}) {
+  arguments.insert(arguments.begin(), built("examples/" + lesson));
+  return Program(arguments, environment).wait(Seconds(200));
+}
+
+/// The numbers in `text` that `unit` follows.
+std::vector<double> figures(const std::string& text, const std::string& unit) {
+  const std::regex pattern("([0-9.]+)" + unit);
+  std::vector<double> found;
+  for (std::sregex_iterator at(text.begin(), text.end(), pattern), end; at != end; ++at)
+    found.push_back(std::stod((*at)[1]));
+  return found;
+}
+
+class Course : public ::testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Lessons, Course, ::testing::ValuesIn(lessons()),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(Course, PrintsWhatThePageShows) { expect_what_the_page_shows(GetParam()); }
+
+TEST(Libtorch, PrintsWhatThePageShows) {
+  if (!std::filesystem::exists(built("examples/" + libtorch_example)))
+    GTEST_SKIP() << "needs libtorch, and is for the CPU";
+  expect_what_the_page_shows(libtorch_example);
+}
+
+// The README's test runs `./dev build`, and Python.timeline runs `./dev timeline`.
+TEST(CoursePage, HasNoCommandThatTheseTestsLeaveOut) {
+  for (const Command& command : commands_of_the_page()) {
+    const auto runs = [&](const std::string& lesson) { return command.runs(lesson); };
+    EXPECT_TRUE(command.text == "./dev build" || command.text.starts_with("./dev timeline ") ||
+                runs(libtorch_example) || std::ranges::any_of(lessons(), runs))
+        << command.text;
+  }
+}
+
+TEST(LessonFlags, EachLessonsHelpSaysWhatItShowsAndListsTheFlagsThatThePageUses) {
+  const std::vector<Command> commands = commands_of_the_page();
+  const std::regex flag("--[a-z-]+");
+  for (const std::string& lesson : lessons()) {
+    SCOPED_TRACE(lesson);
+    std::string number = lesson.substr(0, lesson.find('_'));
+    if (number.starts_with('0')) number.erase(0, 1);
+    Phrases phrases{"Usage: ", "\nLesson " + number + ": ", "  --help "};
+    for (const Command& command : commands) {
+      if (!command.runs(lesson)) continue;
+      const std::string& text = command.text;
+      for (std::sregex_iterator at(text.begin(), text.end(), flag), end; at != end; ++at)
+        phrases.push_back("  " + at->str() + ' ');
+    }
+    const ProgramResult help = run_lesson(lesson, {"--help"});
+    EXPECT_EQ(help.status, 0);
+    EXPECT_EQ(help.err, "");
+    EXPECT_TRUE(says(help.out, phrases));
+  }
+}
+
+TEST(LessonFlags, EachLessonRefusesAnUnknownFlagAndAStrayArgument) {
+  for (const std::string& lesson : lessons()) {
+    SCOPED_TRACE(lesson);
+    EXPECT_TRUE(is_refusal(run_lesson(lesson, {"--mistaek"}), {"'--mistaek'", "--help"}));
+    EXPECT_TRUE(is_refusal(run_lesson(lesson, {"4"}), {"'4'", "--help"}));
+  }
+}
+
+TEST(LessonFlags, AValueIsRefusedIfItIsMissingOrUnwantedOrWrong) {
+  const std::string pipeline = "16_one_forward_one_backward";
+  EXPECT_TRUE(is_refusal(run_lesson(pipeline, {"--schedule"}), {"--schedule needs a value"}));
+  EXPECT_TRUE(is_refusal(run_lesson(pipeline, {"--schedule=best"}), {"gpipe or 1f1b", "'best'"}));
+  EXPECT_TRUE(is_refusal(run_lesson("01_gather", {"--mistake=no"}), {"--mistake takes no value"}));
+  EXPECT_TRUE(is_refusal(run_lesson("01_gather", {"--world-size", "2", "3"}), {"'3'"}));
+  EXPECT_TRUE(is_refusal(run_lesson("17_gpt_tensor_parallel", {"--world-size=3", "--backend=gloo"}),
+                         {"4 heads", "3 ranks"}));
+}
+
 TEST(Hello, ItsTraceShowsEachRanksWork) {
   const TemporaryDirectory folder;
-  ASSERT_EQ(Program({built("examples/02_hello")}, {{"LOCKSTEP_TRACE", folder.path() / "t.json"}})
-                .wait()
-                .status,
-            0);
+  ASSERT_EQ(run_lesson("02_hello", {}, {{"LOCKSTEP_TRACE", folder.path() / "t.json"}}).status, 0);
   EXPECT_EQ(occurrences(read_file(folder.path() / "t.json"), "\"ones + ones\""), 4);
+}
+
+// However busy the machine is, two stages cannot work on one micro-batch at the same time.
+TEST(Pipeline, WithOneMicroBatchTwoStagesAreIdleForAtLeastHalfTheTime) {
+  const ProgramResult result = run_lesson("12_pipeline", {"--world-size", "2"});
+  const std::vector<double> idle = figures(result.out, "%");
+  ASSERT_EQ(idle.size(), 3) << result.out << result.err;
+  EXPECT_GE(idle[0], 50);
+  EXPECT_THAT(idle, Each(::testing::Le(100)));
+}
+
+TEST(Pipeline, OneScheduleCanBeTracedAlone) {
+  const TemporaryDirectory folder;
+  const ProgramResult result =
+      run_lesson("16_one_forward_one_backward", {"--schedule", "1f1b", "--world-size", "2"},
+                 {{"LOCKSTEP_TRACE", folder.path() / "t.json"}});
+  ASSERT_EQ(result.status, 0) << result.err;
+  EXPECT_THAT(result.out, Not(HasSubstr("gpipe")));
+  const std::string trace = read_file(folder.path() / "t.json");
+  EXPECT_EQ(occurrences(trace, "\"forward\""), 2 * 8);
+  EXPECT_EQ(occurrences(trace, "\"backward\""), 2 * 8);
+}
+
+// The allocator counts this process's own bytes, so other programs do not disturb these figures.
+TEST(FullySharded, MeasuresTheMemoryThatThePageExplains) {
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+  GTEST_SKIP() << "a sanitizer replaces the allocator that the lesson asks";
+#endif
+  const ProgramResult result = run_lesson("15_fully_sharded", {"--backend", "shm"});
+  using ::testing::DoubleNear;
+  EXPECT_THAT(figures(result.out, " MB of memory"),
+              ElementsAre(DoubleNear(25, 1), DoubleNear(9, 1)))
+      << result.err;
 }
 
 }  // namespace
