@@ -54,6 +54,7 @@ endif()
 
 if(LOCKSTEP_BUILD_LESSONS OR LOCKSTEP_BUILD_TESTS)
   add_subdirectory(examples)
+  add_subdirectory(examples/labs)
 endif()
 
 if(LOCKSTEP_BUILD_TESTS)

@@ -21,6 +21,13 @@ lockstep_benchmark(peak peak.cc)
 lockstep_benchmark(math_error math_error.cc lockstep::tensor)
 lockstep_benchmark(gloo_all_reduce peers/gloo_all_reduce.cc lockstep_gloo Threads::Threads)
 
+# For pictures.py. Its ring is the solution of lab 2, which a teacher may have removed.
+set(ring ${PROJECT_SOURCE_DIR}/examples/labs/solutions/02_ring_all_reduce.cc)
+if(EXISTS ${ring})
+  lockstep_benchmark(sums "sums.cc;${ring}" lockstep::comm)
+  target_include_directories(sums PRIVATE ${PROJECT_SOURCE_DIR}/examples)
+endif()
+
 find_path(LOCKSTEP_onednn_INCLUDE_DIR dnnl.h)
 find_library(LOCKSTEP_onednn_LIBRARY dnnl)
 if(LOCKSTEP_onednn_INCLUDE_DIR AND LOCKSTEP_onednn_LIBRARY)

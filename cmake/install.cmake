@@ -30,7 +30,7 @@ if(LOCKSTEP_HAS_CUDA)
 endif()
 
 install(FILES README.md TYPE DOC)
-install(DIRECTORY docs examples TYPE DOC PATTERN reference.md EXCLUDE)
+install(DIRECTORY docs examples TYPE DOC PATTERN reference.md EXCLUDE PATTERN solutions EXCLUDE)
 
 # The reference links to the headers, which are installed elsewhere.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS docs/reference.md)

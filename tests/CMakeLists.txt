@@ -120,7 +120,7 @@ lockstep_suite(sample_tests_objects testing/sample_tests.cc)
 add_executable(sample_tests)
 target_link_libraries(sample_tests PRIVATE sample_tests_objects GTest::gtest_main)
 lockstep_test(testing_test
-  SOURCES testing/faults_test.cc testing/ranks_test.cc testing/sync_test.cc
+  SOURCES testing/call_log_test.cc testing/faults_test.cc testing/ranks_test.cc testing/sync_test.cc
   LIBRARIES lockstep::lockstep
   PROGRAMS sample_tests)
 
@@ -177,7 +177,9 @@ lockstep_test(programs_test
 lockstep_test(course_test SOURCES examples/course_test.cc PROGRAMS lessons)
 add_subdirectory(digests)
 add_subdirectory(docs)
+add_subdirectory(errors_page)
 add_subdirectory(fuzz)
+add_subdirectory(labs)
 add_test(NAME HeadersWithoutRtti COMMAND ${CMAKE_CXX_COMPILER} -std=c++20 -fno-rtti -fsyntax-only -x c++
   "-I$<JOIN:$<TARGET_PROPERTY:lockstep_trainers,INTERFACE_INCLUDE_DIRECTORIES>,;-I>"
   ${PROJECT_SOURCE_DIR}/trainers/include/lockstep/lockstep.h COMMAND_EXPAND_LISTS)
@@ -201,9 +203,9 @@ lockstep_configure(print_layer_cases)
 target_compile_options(print_layer_cases PRIVATE -O0)
 target_link_libraries(print_layer_cases PRIVATE lockstep::nn lockstep_json GTest::gmock)
 
-foreach(peer browser perfetto pytorch pytorch_layers tensorboard transformers)
+foreach(peer browser perfetto pytorch pytorch_layers tensorboard timeline transformers)
   set(python [[${LOCKSTEP_TEST_PYTHON:-python3}]])
-  if(peer STREQUAL perfetto)
+  if(peer MATCHES "perfetto|timeline")
     set(python ${PROJECT_SOURCE_DIR}/.cache/python-tools/bin/python)  # From ./dev viewers.
   endif()
   add_test(NAME Python.${peer}

@@ -7,6 +7,7 @@
 set -euo pipefail
 
 examples=$(realpath "$(dirname "$0")/../../examples/python")
+pinned=$(grep 'readme_digest =' "$(dirname "$0")/../digests/cases.h" | cut -d '"' -f 2)
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 "${PYTHON:-python3}" -m venv "$folder/environment"
@@ -17,7 +18,7 @@ unset PYTHONPATH
 
 expect() { [[ $1 == *"$2"* ]] || { echo "expected '$2', but got: $1" && exit 1; }; }
 
-expect "$(trainer --world-size 3 --steps 1)" "digest 58df017cbce852ac"
+expect "$(trainer --world-size 4)" "digest $pinned"
 for backend in shm gloo; do
   expect "$(lockstep-run -n 2 --backend $backend python -c 'import lockstep, numpy
 lockstep.Job().world.all_reduce(x := numpy.ones(1))

@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import textwrap
 from functools import partial
 from pathlib import Path
 
@@ -109,15 +110,49 @@ def test_a_right_step_passes():
     ],
 )
 def test_a_wrong_step_gets_the_reason(mistake, reason):
-    with pytest.raises(AssertionError, match=reason):
+    with pytest.raises(AssertionError, match=reason) as failure:
         check_step(partial(make_step, mistake), X, Y, world_sizes=[2])
+    if mistake == "mean of means":
+        shown = ".*".join(map(re.escape, block_of_manual("At world size").strip().split("...")))
+        assert re.search(shown, str(failure.value), re.S)
+
+
+MANUAL = Path(__file__).parents[3] / "docs/python.md"
+
+
+def block_of_manual(beginning):
+    return re.search(rf"```\w+\n({re.escape(beginning)}.*?)```", MANUAL.read_text(), re.S)[1]
+
+
+# What the manual's loop takes for granted, and a check that the loop has trained one model.
+BEFORE_THE_LOOP = """
+from torch.nn.functional import cross_entropy
+model = torch.nn.Linear(3, 2)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+batches = [(torch.eye(16, 3), torch.zeros(16, dtype=torch.int64))] * 3
+"""
+AFTER_THE_LOOP = """
+import lockstep.testing
+lockstep.testing.assert_replicas_agree(model)
+assert cross_entropy(model(x), y) < loss
+"""
+
+
+def test_the_manuals_report_is_real(start):
+    script = block_of_manual("# ddp.py") + textwrap.dedent("""
+        if dist.get_rank() == 1:
+            raise ValueError("no such column")
+        dist.barrier()
+    """)
+    assert block_of_manual("rank 1 raised") in start(script).finish()[1]
 
 
 def test_the_manuals_samples_run(start, tmp_path):
-    page = (Path(__file__).parents[3] / "docs/python.md").read_text()
-    samples = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", page, re.S))
+    samples = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", MANUAL.read_text(), re.S))
     assert list(samples) == ["ddp.py", "sum.py", "test_training.py"]
-    assert start(samples["ddp.py"]).finish()[0] == 0
+    loop = BEFORE_THE_LOOP + block_of_manual("sync = ") + AFTER_THE_LOOP
+    status, output = start(samples["ddp.py"] + loop).finish()
+    assert status == 0, output
     assert start(samples["sum.py"], launcher="python").finish() == (0, "[6. 6.]\n" * 4)
     (tmp_path / "test_training.py").write_text(samples["test_training.py"])
     status, output = start("import pytest; exit(pytest.main(['-q']))", launcher="python").finish()
