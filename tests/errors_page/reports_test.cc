@@ -116,7 +116,7 @@ TEST(Reports, OfTransport) {
 }
 
 TEST(Reports, OfRegrouping) {
-  Program launcher(long_training(1000) + Command{"--world-size", "4", "--min-world-size", "2"});
+  Program launcher(trainer({"--epochs", "100000", "--world-size", "4", "--min-world-size", "2"}));
   launcher.await_output("epoch");
   kill(children_of(launcher).at(0), SIGKILL);
   launcher.await_output("resuming after step");
