@@ -1,6 +1,7 @@
 """Makes the manual's pictures from real runs. The two sums need root, for their simulated hosts."""
 
 import argparse
+import contextlib
 import json
 import re
 import sys
@@ -48,7 +49,9 @@ def sums(build: Path, work: Path) -> dict[str, Figure]:
             traces[method] = after_last_barrier(timeline.read_trace(file))
     end = max(box.end for trace in traces.values() for box in trace.boxes)
     title = "A {} sums 1 MB on four simulated hosts, with links of 100 Mbit/s"
-    return {name: timeline.draw(trace, 0, end, title.format(name)) for name, trace in traces.items()}
+    return {
+        name: timeline.draw(trace, 0, end, title.format(name)) for name, trace in traces.items()
+    }
 
 
 def pipeline(build: Path, work: Path) -> dict[str, Figure]:
@@ -110,12 +113,13 @@ def speed(_build: Path, _work: Path) -> dict[str, Figure]:
 
 
 def photograph_report(build: Path, work: Path, picture: Path) -> None:
-    train(build, 2, work / "run")
+    with contextlib.chdir(work):  # The report's title is the folder's name as it is given.
+        train(build, 2, Path("fashion-mnist"))
     output_of(
         *("chromium", "--headless", "--no-sandbox", "--disable-background-networking"),
         *("--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={work}/browser"),
-        *("--hide-scrollbars", "--window-size=1000,1250", f"--screenshot={picture}"),
-        (work / "run/report.html").as_uri(),
+        *("--hide-scrollbars", "--window-size=1000,1500", f"--screenshot={picture}"),
+        (work / "fashion-mnist/report.html").as_uri(),
     )
 
 

@@ -129,7 +129,13 @@ def draw_messages(axes: Axes, messages: list[Message]) -> None:
             "",
             xy=(message.end, message.receiver + middle),
             xytext=(message.start, message.sender + middle),
-            arrowprops={"arrowstyle": "-|>", "color": "#222", "lw": 0.8, "shrinkA": 0, "shrinkB": 0},
+            arrowprops={
+                "arrowstyle": "-|>",
+                "color": "#222",
+                "lw": 0.8,
+                "shrinkA": 0,
+                "shrinkB": 0,
+            },
         )
 
 

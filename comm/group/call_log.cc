@@ -39,11 +39,10 @@ void CallLog::forbid(const std::vector<std::string>& kinds) {
 
 void CallLog::allow_only(const std::vector<std::string>& kinds) {
   std::ranges::for_each(kinds, check_kind);
-  std::vector<std::string> others(detail::verb_names.begin(), detail::verb_names.end());
-  std::erase_if(others, [&](const std::string& kind) {
-    return kind == "subgroup" || std::ranges::count(kinds, kind) > 0;
-  });
-  forbid(others);
+  const std::scoped_lock lock(mutex_);
+  forbidden_ = {detail::verb_names.begin(), detail::verb_names.end()};
+  forbidden_.erase("subgroup");
+  for (const std::string& kind : kinds) forbidden_.erase(kind);
 }
 
 void CallLog::admit(const detail::Operation& operation) const {
@@ -54,7 +53,8 @@ void CallLog::admit(const detail::Operation& operation) const {
 }
 
 void CallLog::record(const detail::Operation& operation, bool is_async) {
-  const detail::trace::Traffic traffic = traffic_of(operation);
+  const bool is_to_itself = operation.sends() && operation.to == operation.group->rank;
+  const auto traffic = is_to_itself ? detail::trace::Traffic{} : traffic_of(operation);
   const detail::trace::Peers ends = peers_of(operation);
   const std::vector<int>& members = operation.group->world_ranks;
   const std::scoped_lock lock(mutex_);
@@ -66,6 +66,7 @@ void CallLog::record(const detail::Operation& operation, bool is_async) {
                     .from = ends.from,
                     .bytes_sent = traffic.sent,
                     .bytes_received = traffic.received});
+  if (operation.verb == detail::Verb::subgroup) return;  // It moves no data.
   for (const int peer : operation.is_collective() ? members : std::vector{ends.to, ends.from}) {
     if (peer >= 0 && peer != members[operation.group->rank]) peers_.insert(peer);
   }

@@ -9,11 +9,11 @@ target_link_libraries(lab_grading PUBLIC lockstep::tensor lockstep_fmt PRIVATE l
 target_compile_options(lab_grading PUBLIC -O0 -D_GLIBCXX_ASSERTIONS)
 
 # ./dev lab names the lab, and fills answer.cc.
-if(LOCKSTEP_LAB)
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${LOCKSTEP_LAB}/grader.cc)
   set(answer ${CMAKE_CURRENT_BINARY_DIR}/answer.cc)
   file(TOUCH ${answer})
   add_executable(grade EXCLUDE_FROM_ALL ${answer} ${LOCKSTEP_LAB}/grader.cc)
   target_link_libraries(grade PRIVATE lab_grading)
-  target_compile_options(grade PRIVATE -g -Wall -Werror=return-type)
+  target_compile_options(grade PRIVATE -g -UNDEBUG -Wall -Werror=return-type)
   set_target_properties(grade PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 endif()

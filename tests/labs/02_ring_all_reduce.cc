@@ -8,6 +8,7 @@
 // one_size: two calls meet that do not fit together
 // backward: In a ring it sends only to the next rank
 // whole_buffer: rank 0 sent 1800 floats, but 900 are enough
+// second_ring: rank 0 sent 12 messages, but 6 are enough
 // one_by_one: rank 0 sent 900 messages, but 6 are enough
 #include "labs/02_ring_all_reduce/lab.h"
 #include "tests/labs/attempt.h"
@@ -38,6 +39,11 @@ void lab::ring_all_reduce(const lockstep::Group& world, std::span<float> x) {
       for (std::size_t i = 0; i < x.size(); ++i) x[i] += passing[i];
     }
     return;
+  }
+
+  if (attempt("second_ring") && x.size() == 603) {
+    ring_all_reduce(world, x.first(600));
+    return ring_all_reduce(world, x.last(3));
   }
 
   if (attempt("drops_remainder")) x = x.first(x.size() / n * n);

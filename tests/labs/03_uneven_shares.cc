@@ -3,6 +3,7 @@
 // mean_of_means: a larger share must count for more
 // sum_of_means: rank 0's gradient is 2 times what it should be
 // divides_twice: rank 0's gradient is 0.5 times what it should be
+// scales_too_few: the last element of rank 0's gradient is wrong
 // no_sync: rank 0's gradient has nothing of the last 2 samples
 // zero_times_nan: rank 0's gradient is not a number
 // leaves_early: one rank returned from your function while another was waiting
@@ -26,7 +27,8 @@ std::vector<float> lab::gradient_of_batch(const lockstep::Group& world, const Ba
 
   float weight = static_cast<float>(own.size()) / static_cast<float>(batch.samples);
   if (attempt("mean_of_means") || attempt("sum_of_means")) weight = 1;
-  for (float& element : gradient) element *= weight;
+  for (std::int64_t i = 0; i < (attempt("scales_too_few") ? batch.samples : batch.parameters); ++i)
+    gradient[i] *= weight;
   const bool takes_mean = attempt("mean_of_means") || attempt("divides_twice");
   if (!attempt("no_sync"))
     world.all_reduce(gradient, takes_mean ? lockstep::ReduceOp::mean : lockstep::ReduceOp::sum);

@@ -1,9 +1,11 @@
 // cheat: all_gather at 08_find_the_bug.cc
 // other_seed: With 1 rank, job 1: all ranks end with the weights
 // no_report: rank 0 called report 0 times
+// all_report: rank 1 called report, but only rank 0 should
 // own_loss: but those of all samples are
 // no_clip: With 1 rank, job 3: all ranks end with the weights
 // mean_loss: job 4: all ranks end with the weights
+// never_ends: calls. Is there an endless loop?
 // drops_the_rest: With 2 ranks, job 5: all ranks end with the weights
 #include "labs/08_find_the_bug/lab.h"
 #include "tests/labs/attempt.h"
@@ -35,7 +37,7 @@ lab::Weights lab::job_2(const lockstep::Group& world, Samples own) {
     weights = stepped(world, weights, own);
     float loss = loss_sum(weights, own);
     if (!attempt("own_loss")) world.reduce(loss, 0);
-    if (!attempt("no_report")) report(loss);
+    if (attempt("all_report") || (world.rank() == 0 && !attempt("no_report"))) report(loss);
   }
   return weights;
 }
@@ -51,7 +53,7 @@ lab::Weights lab::job_4(const lockstep::Group& world, Samples own) {
     float loss = loss_sum(weights, own);
     world.all_reduce(loss,
                      attempt("mean_loss") ? lockstep::ReduceOp::mean : lockstep::ReduceOp::sum);
-    if (loss < 1) return weights;
+    if (loss < 1 && !attempt("never_ends")) return weights;
   }
 }
 

@@ -12,8 +12,10 @@ set -x
 
 status_of() { "$@" >out 2>err && echo 0 || echo $?; }
 
-[[ $(status_of "$source/dev" lab 1) == 1 ]]
+[[ $(status_of "$source/dev" lab 01 --trace trace.json) == 1 ]]
 grep -x '3 of 4 checks passed' out
+grep 'With 4 ranks' out
+jq -e '[.traceEvents[] | select(.name == "send")] | length == 3' trace.json
 
 # A file from elsewhere, which is older than what was just built.
 mkdir 'handed in'
@@ -28,6 +30,6 @@ touch -r "$source/examples/labs/solutions/01_tree_broadcast.cc" 'handed in/answe
 [[ $(status_of "$source/dev" lab 1 'handed in/answer.cc' --json) == 1 ]]
 jq -e '(.passed | not) and .score == 0 and (.error | contains("compile"))' out
 
-[[ $(status_of "$source/dev" lab 9) == 2 ]]
+[[ $(status_of "$source/dev" lab 99) == 2 ]]
 grep 02_ring_all_reduce err
 [[ $(status_of "$source/dev" lab 1 missing.cc) == 2 ]]

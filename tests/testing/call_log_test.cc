@@ -61,6 +61,16 @@ LOCKSTEP_TEST(CallLog, NamesPeersInASubgroupByTheirWorldRanks, 4) {
   EXPECT_EQ(std::max(log.calls()[1].to, log.calls()[1].from), world.rank() ^ 2);
 }
 
+LOCKSTEP_TEST(CallLog, LeavesOutWhatMovesNothingBetweenRanks, 2) {
+  const CallLog log(world);
+  const int out = 1;
+  int in = 0;
+  world.subgroup({1, 0});
+  world.send_recv(out, world.rank(), in, world.rank());
+  EXPECT_EQ(log.bytes_sent() + log.bytes_received(), 0);
+  EXPECT_THAT(log.peers(), ElementsAre());
+}
+
 LOCKSTEP_TEST(CallLog, AForbiddenCallIsNotMadeInAnyFormOrGroup, 2) {
   int x = 1;
   const Group same = world.split(0);
@@ -74,6 +84,8 @@ LOCKSTEP_TEST(CallLog, AForbiddenCallIsNotMadeInAnyFormOrGroup, 2) {
     log.allow_only({"send", "recv"});
     EXPECT_TRUE(refuses([&] { world.barrier(); }, {"barrier", "forbidden"}));
     EXPECT_EQ(log.calls().size(), 1);
+    log.allow_only({"barrier"});
+    world.barrier();
   }
   world.all_reduce(x);  // The ban has ended with the log, and the job has come to no harm.
   EXPECT_EQ(x, 2);

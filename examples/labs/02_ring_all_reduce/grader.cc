@@ -129,7 +129,7 @@ Case with(int ranks, int length) { return {ranks, {{"length", length}}}; }
 
 const std::vector even{with(1, 4), with(2, 4), with(3, 6), with(4, 600)};
 const std::vector uneven{with(4, 11), with(3, 7), with(5, 103), with(4, 2), with(3, 0)};
-const std::vector large{with(4, 600), with(5, 600)};
+const std::vector large{with(4, 600), with(5, 600), with(4, 603)};
 
 const bool added = add({.name = "02_ring_all_reduce",
                         .allowed_calls = {"send", "recv", "send_recv"},

@@ -8,7 +8,7 @@
 namespace lab::grading::shares {
 
 // The gradient of sample i is zero but for element i. So element i of a result shows how much
-// that sample counted.
+// that sample counted. One more element is always 1, so that there are not as many as samples.
 float gradient_of_sample(std::int64_t sample) {
   return static_cast<float>(2 + (sample * sample % 7));
 }
@@ -21,6 +21,7 @@ Results run_answer(const Rank& rank, const Case& given) {
       wrong("mean_gradient({}, {}) is not within the batch. It needs 0 <= begin <= end <= {}.",
             begin, end, samples);
     Floats gradient(samples + 1, begin == end ? NAN : 0);
+    if (begin < end) gradient[samples] = 1;
     for (std::int64_t i = begin; i < end; ++i) {
       gradient[i] = gradient_of_sample(i) / static_cast<float>(end - begin);
       ++uses[i];
@@ -90,6 +91,9 @@ void samples_count_equally(const Case& given, const Outcomes& ranks) {
           "rank {}'s gradient is {:.3g} times what it should be. The weights of the ranks' means "
           "must add up to 1.",
           rank, scale);
+    if (!close(gradient[samples], 1))
+      wrong("the last element of rank {}'s gradient is wrong. It has batch.parameters elements.",
+            rank);
   }
 }
 

@@ -25,7 +25,7 @@ bool hold_back_rank_1(const Rank& rank, int layer) {
   if (rank.world.rank() == 0 && layer == 0) rank.store.set("at the last layer", "");
   if (rank.world.rank() != 1 || layer != layers - 1) return true;
   try {
-    rank.store.wait({"at the last layer"}, lockstep::Seconds(3));
+    rank.store.wait({"at the last layer"}, lockstep::Seconds(10));
     return true;
   } catch (const lockstep::Error& error) {
     if (error.kind() != lockstep::ErrorKind::missing) throw;
@@ -41,7 +41,7 @@ Results run_answer(const Rank& rank, const Case& given) {
   Network network{.gradient = gradient};
   for (int layer = 0; layer < layers; ++layer) network.layers.push_back(range_of(layer));
   network.backward = [&](int layer) {
-    if (layer != next--)
+    if (layer < 0 || layer != next--)
       wrong("backward({}) came out of turn. Go from layer {} down to 0.", layer, layers - 1);
     started_before.at(layer) = static_cast<float>(rank.log.count("all_reduce"));
     if (given.settings.contains("slow rank"))
@@ -106,14 +106,20 @@ void buckets_leave_when_full(const Case& given, const Outcomes& ranks) {
           "after backward({}) you started {} at {}, when the bucket had {} floats. Each call costs "
           "time, so send a full bucket in one call.",
           layer, sums[bucket].description, sums[bucket].place, floats);
-    if (is_due) {
-      ++bucket;
-      floats = 0;
-    }
+    if (!is_due) continue;
+    if (sums[bucket].bytes_sent != floats * std::int64_t{sizeof(float)})
+      wrong("after backward({}) the bucket had {} floats, but you started {} at {}.", layer, floats,
+            sums[bucket].description, sums[bucket].place);
+    ++bucket;
+    floats = 0;
   }
 }
 
 void backward_goes_on(const Case& /*given*/, const Outcomes& ranks) {
+  if (ranks[0]["gradient"] != ranks[1]["gradient"])
+    wrong(
+        "the ranks end with different gradients when one is slow. Leave a bucket alone until "
+        "wait() has said that its sum is done.");
   if (ranks[1]["overlapped"][0] != 0) return;
   const lockstep::Call& first = ranks[0].calls.front();
   if (!first.is_async)

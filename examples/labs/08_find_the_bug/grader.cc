@@ -60,6 +60,8 @@ void matches_one_process(const Case& given, const Outcomes& ranks) {
           "rank 0 ends with the weights {}, but rank {} with {}. Ranks stay alike only if they "
           "start alike and take the same steps.",
           text(ranks[0]["weights"]), rank, text(ranks[rank]["weights"]));
+    if (!ranks[rank]["reported"].empty())
+      wrong("rank {} called report, but only rank 0 should.", rank);
   }
   if (!close(ranks[0]["weights"], wanted.at("weights")))
     wrong(

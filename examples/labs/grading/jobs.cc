@@ -24,6 +24,7 @@ namespace fs = std::filesystem;
 constexpr const char* case_variable = "LOCKSTEP_LAB_CASE";
 constexpr const char* folder_variable = "LOCKSTEP_LAB_FOLDER";
 constexpr lockstep::Seconds deadline{20};
+constexpr int most_calls = 100'000;
 constexpr std::size_t most_printed = 4000;
 
 /// Where the ranks leave their outcomes.
@@ -112,6 +113,11 @@ int be_a_rank(const Lab& lab, int argc, char** argv) {
   const auto body = [&](lockstep::Group& world, lockstep::Store& store) {
     lockstep::CallLog log(world);
     if (!lab.allowed_calls.empty()) log.allow_only(lab.allowed_calls);
+    // Otherwise the log of an endless loop would fill the memory before the deadline.
+    lockstep::detail::before_each_call(world, [calls = 0]() mutable {
+      if (++calls > most_calls)
+        wrong("your code has made {} calls. Is there an endless loop?", most_calls);
+    });
     const Case given = nlohmann::json::parse(std::getenv(case_variable));
     const Outcome outcome{lab.run_answer({world, store, log}, given), log.calls()};
     std::ofstream file(fs::path(std::getenv(folder_variable)) / std::to_string(world.rank()),

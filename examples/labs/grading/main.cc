@@ -15,7 +15,7 @@ constexpr const char* usage = R"(Grades an answer to a lab.
 Usage: ./dev lab NUMBER [ANSWER.cc] [OPTIONS]
 
   --json        Print the result as JSON
-  --trace FILE  Save a trace of the last job that runs, for ./dev timeline
+  --trace FILE  Save a trace of the job that failed, or else of the last one
   -h, --help    Show this
 
 Exit status: 0 passed, 1 not passed, 2 bad flags.
@@ -42,15 +42,20 @@ std::string describe(const Case& given) {
 
 std::vector<Verdict> grade(const Lab& lab, const std::string& trace_file) {
   std::map<std::string, Job> jobs;  // Checks often share their cases.
+  std::string last_run;
   const auto verdict_on = [&](const Check& check) -> Verdict {
     for (const Case& given : check.cases) {
       const std::string name = describe(given);
-      if (!jobs.contains(name)) jobs[name] = run_case(lab, given, trace_file);
+      if (!jobs.contains(name)) {
+        jobs[name] = run_case(lab, given, trace_file);
+        last_run = name;
+      }
       const Job& job = jobs[name];
       try {
         if (!job.failure.empty()) throw Wrong(job.failure);
         check.judge(given, job.outcomes);
       } catch (const Wrong& fault) {
+        if (!trace_file.empty() && name != last_run) run_case(lab, given, trace_file);
         return {check.name, "failed", fmt::format("With {}: {}", name, fault.what()), job.printed};
       }
     }

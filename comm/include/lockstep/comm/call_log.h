@@ -47,7 +47,7 @@ class CallLog {
   /// that names its line. Forming a subgroup moves no data, so it cannot be forbidden.
   void forbid(const std::vector<std::string>& kinds);
 
-  /// Forbids every kind but these.
+  /// Allows these kinds, even if they were forbidden before, and forbids all others.
   void allow_only(const std::vector<std::string>& kinds);
 
   /// In the order in which they were started.
