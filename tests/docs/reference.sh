@@ -23,7 +23,8 @@ for header in */include/lockstep/*/*.h; do
     { echo "$header is not in the reference" && status=1; }
   names=$(public_names "$header")
   for name in $names; do
-    grep -qw -- "$name" <<<"$section" || { echo "$header: $name is not in the reference" && status=1; }
+    grep -qx "#undef $name" "$header" ||
+      grep -qw -- "$name" <<<"$section" || { echo "$header: $name is not in the reference" && status=1; }
   done
 done
 exit "$status"

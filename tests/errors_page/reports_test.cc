@@ -10,10 +10,12 @@
 namespace lockstep::testing {
 namespace {
 
-/// `text` without what differs from run to run: processes, hosts, lines, times and progress.
+/// `text` without what differs from run to run: processes, hosts, lines, times, progress, and
+/// which of several ranks was the first to complain.
 std::string without_particulars(const std::string& text) {
   static const std::regex particular(
-      R"(pid \d+ on [^)]+|main\.cc:\d+|\b[\d.]+ s\b|resuming after step \d+)");
+      R"(pid \d+ on [^)]+|main\.cc:\d+|\b[\d.]+ s\b|resuming after step \d+)"
+      R"(|rank \d+ (has been in|has waited|failed in))");
   static const std::regex value(R"( on .+|[\d.]*\d)");
   std::string result;
   std::string rest = text;

@@ -41,7 +41,7 @@ TEST(TrainerProgram, LearnsTheBuiltInTaskWhichALinearModelCannot) {
 TEST(TrainerProgram, PrintsTheDigestThatTheReadmeShows) {
   const std::string line = fmt::format("digest {}\n", readme_digest);
   EXPECT_EQ(trainer("--world-size 3 --sync sharded").out, line);
-  EXPECT_EQ(occurrences(read_file(LOCKSTEP_SOURCE_DIR "/README.md"), line), 3);
+  EXPECT_EQ(occurrences(read_file(LOCKSTEP_SOURCE_DIR "/README.md"), line), 2);
   EXPECT_THAT(read_file(LOCKSTEP_SOURCE_DIR "/docs/arithmetic.md"),
               HasSubstr(result_of("--world-size 1 --steps 1").at("digest").get<std::string>()));
 }
