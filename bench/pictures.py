@@ -38,7 +38,7 @@ def after_last_barrier(trace: timeline.Trace) -> timeline.Trace:
 
 
 def sums(build: Path, work: Path) -> dict[str, Figure]:
-    """On one host a message is over at once, so each rank gets a host and a slow link of its own."""
+    """On one host a message is over at once, so each rank gets its own host and a slow link."""
     if not cluster.is_possible():
         sys.exit("the pictures of the sums need root, to make network namespaces")
     traces = {}

@@ -49,7 +49,7 @@ struct Contact {
 
 class RollCall final : public Regrouping {
  public:
-  RollCall(Session& first, Store store, const Placement& placement)
+  RollCall(Session& first, const Store& store, const Placement& placement)
       : own_(placement.rank),
         options_(first.options()),
         silence_limit_(options_.heartbeat_limit > Seconds::zero() ? options_.heartbeat_limit

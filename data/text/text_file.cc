@@ -8,7 +8,14 @@
 namespace lockstep::detail {
 namespace {
 
-std::string read_decoded(InputFile& file) {
+// What a file is read for decides how large it may be, and what to say if it is unfit.
+struct Use {
+  std::size_t memory_per_byte;
+  std::string_view if_binary;
+  std::string_view if_too_large;
+};
+
+std::string read_decoded(InputFile& file, const Use& use) {
   constexpr std::size_t piece_bytes = 1 << 20;
   std::string piece = file.read_string(piece_bytes);
   const std::string encoding = wide_encoding_of(piece);
@@ -17,23 +24,17 @@ std::string read_decoded(InputFile& file) {
     const std::optional<std::string> more = decoder.decode(piece, piece.empty());
     if (!more) file.refuse(fmt::format("starts as {}, but is damaged further on", encoding));
     if (more->find('\0') != std::string::npos)
-      file.refuse(
-          "is not text. A file of token numbers must have a name that ends in .bin or .npy");
+      file.refuse(fmt::format("is not text. {}", use.if_binary));
     if (piece.empty()) return text;
     text += *more;
-    // Its tokens will take four bytes each.
-    if (const auto excess = too_large(4 * text.size())) {
-      file.refuse(fmt::format(
-          "has tokens that take {}. Save them as a .bin file, which stays on the disk", *excess));
-    }
+    if (const auto excess = too_large(use.memory_per_byte * text.size()))
+      file.refuse(fmt::format("would take {}. {}", *excess, use.if_too_large));
   }
 }
 
-}  // namespace
-
-TextFile read_text_file(const std::filesystem::path& path) {
+TextFile read_lines(const std::filesystem::path& path, const Use& use) {
   InputFile file(path);
-  const std::string all = read_decoded(file);
+  const std::string all = read_decoded(file, use);
   TextFile result;
   result.text.reserve(all.size());
   std::string_view rest = all;
@@ -54,6 +55,22 @@ TextFile read_text_file(const std::filesystem::path& path) {
     rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
   }
   return result;
+}
+
+}  // namespace
+
+TextFile read_text_file(const std::filesystem::path& path) {
+  return read_lines(
+      path, {.memory_per_byte = 4,  // A byte may become a token.
+             .if_binary = "A file of token numbers must have a name that ends in .bin or .npy",
+             .if_too_large = "Save its tokens as a .bin file, which stays on the disk"});
+}
+
+std::string read_model_text(const std::filesystem::path& path) {
+  constexpr std::string_view advice = "It may be damaged, so copy it again";
+  // Each of a JSON file's values becomes an object of its own.
+  return read_lines(path, {.memory_per_byte = 32, .if_binary = advice, .if_too_large = advice})
+      .text;
 }
 
 std::string describe_json_error(std::string_view message) {

@@ -53,7 +53,7 @@ class VocabularyReader {
   }
   const std::string& open(const char* name) {
     file_ = folder_ / name;
-    return result_.files[name] = read_text_file(file_).text;
+    return result_.files[name] = read_model_text(file_);
   }
   json open_json(const char* name) { return parse_json(open(name), (folder_ / name).string()); }
 

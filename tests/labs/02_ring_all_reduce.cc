@@ -3,7 +3,8 @@
 // sends_first: the ranks wait for each other
 // one_lap: got as far as rank 1, but never reached rank 0
 // adds_twice: were added more than once
-// overwrites: are missing from
+// overwrites: Either the first lap did not add them
+// starts_again: The second lap must start with the chunk
 // wrong_chunk: values from other places in x
 // one_size: two calls meet that do not fit together
 // backward: In a ring it sends only to the next rank
@@ -52,9 +53,10 @@ void lab::ring_all_reduce(const lockstep::Group& world, std::span<float> x) {
     return x.subspan(range.begin, range.size());
   };
   for (int round = 0; round < (attempt("one_lap") ? 1 : 2) * (n - 1); ++round) {
-    const std::span<float> own = chunk(attempt("wrong_chunk") ? round : round + 1);
+    const int sent = attempt("starts_again") ? round % (n - 1) : round;
+    const std::span<float> own = chunk(attempt("wrong_chunk") ? sent : sent + 1);
     const std::vector<float> in =
-        exchange(chunk(round), (attempt("one_size") ? chunk(round) : own).size());
+        exchange(chunk(sent), (attempt("one_size") ? chunk(sent) : own).size());
     const bool adds = attempt("adds_twice") || (round < n - 1 && !attempt("overwrites"));
     for (std::size_t i = 0; i < std::min(own.size(), in.size()); ++i)
       own[i] = (adds ? own[i] : 0) + in[i];

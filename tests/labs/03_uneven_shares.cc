@@ -4,10 +4,13 @@
 // sum_of_means: rank 0's gradient is 2 times what it should be
 // divides_twice: rank 0's gradient is 0.5 times what it should be
 // scales_too_few: the last element of rank 0's gradient is wrong
-// no_sync: rank 0's gradient has nothing of the last 2 samples
+// no_sync: rank 0's gradient leaves out the last 2 samples
+// whole_numbers: Did you divide two integers?
 // zero_times_nan: rank 0's gradient is not a number
 // leaves_early: one rank returned from your function while another was waiting
 // past_the_end: mean_gradient(0, 4) is not within the batch
+#include <cmath>
+
 #include "labs/03_uneven_shares/lab.h"
 #include "tests/labs/attempt.h"
 
@@ -27,6 +30,7 @@ std::vector<float> lab::gradient_of_batch(const lockstep::Group& world, const Ba
 
   float weight = static_cast<float>(own.size()) / static_cast<float>(batch.samples);
   if (attempt("mean_of_means") || attempt("sum_of_means")) weight = 1;
+  if (attempt("whole_numbers")) weight = std::floor(weight);
   for (std::int64_t i = 0; i < (attempt("scales_too_few") ? batch.samples : batch.parameters); ++i)
     gradient[i] *= weight;
   const bool takes_mean = attempt("mean_of_means") || attempt("divides_twice");

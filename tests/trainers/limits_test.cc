@@ -62,6 +62,23 @@ TEST_F(Limits, GuardsNameTheLimitThatIsTooTight) {
       is_refusal(under("-v 1500000", "--data " + path("big")), {"a third of", "ulimit -v"}));
 }
 
+TEST_F(Limits, TheAdviceOnALargeFileFitsWhatTheFileIsFor) {
+  SKIP_UNDER_A_SANITIZER();
+  const Program::Environment small{{"MOCK_MEMORY_MIB", "100"}};
+  const std::string blanks(std::size_t{10} << 20, ' ');
+  EXPECT_TRUE(is_refusal(on_mock("--model gpt --data " + write("book.txt", blanks), small),
+                         {"book.txt would take over a third of", "as a .bin file"}));
+
+  for (const std::string name : {"config.json", "tokenizer.json"}) {
+    const std::string folder = "large-" + name;
+    const std::string file = fmt::format("{}/{}", folder, name);
+    std::filesystem::copy(sample("format-1-gpt"), path(folder));
+    write(file, read_file(path(file)) + blanks.substr(0, 2 << 20));
+    EXPECT_TRUE(is_refusal(on_mock("--generate 1 --init " + path(folder), small),
+                           {name + " would take over a third of", "copy it again"}));
+  }
+}
+
 TEST_F(Limits, AGuardNamesTheCgroupsLimit) {
   // Made-up files hide the real ones, in a mount namespace of the test's own.
   const std::string limit =

@@ -29,7 +29,7 @@ json gpt2_choices() {
 }
 
 json parse_config(const std::string& file) {
-  json all = parse_json(read_text_file(file).text, file);
+  json all = parse_json(read_model_text(file), file);
   if (!all.is_object()) bad_input("{} is damaged: it is not a JSON object", file);
   return all;
 }

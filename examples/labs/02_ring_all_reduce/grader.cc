@@ -73,8 +73,9 @@ std::vector<int> ranks_where(int ranks, const std::function<bool(int)>& test) {
 
   const auto missing = ranks_where(n, [&](int other) { return counts[other] == 0; });
   wrong(
-      "on rank {}, the values of {} are missing from {}. In the first lap, a chunk must visit "
-      "every rank, and each must add to it.",
+      "on rank {}, the values of {} are missing from {}. Either the first lap did not add them, or "
+      "the second lap overwrote the sum. The second lap must start with the chunk that a rank has "
+      "just finished.",
       rank, name_ranks(missing), elements);
 }
 
@@ -108,7 +109,7 @@ void is_a_ring(const Case& given, const Outcomes& ranks) {
 void sends_little(const Case& given, const Outcomes& ranks) {
   const int n = given.ranks;
   const int rounds = 2 * (n - 1);
-  const int chunk = given["length"] / n;
+  const std::int64_t chunk = given["length"] / n;
   for (int rank = 0; rank < n; ++rank) {
     if (ranks[rank].floats_sent() > rounds * (chunk + n))
       wrong(

@@ -75,8 +75,11 @@ void samples_count_equally(const Case& given, const Outcomes& ranks) {
 
     const auto weight = [&](std::int64_t i) { return gradient[i] / gradient_of_sample(i); };
     const auto absent = first_run(samples, [&](std::int64_t i) { return weight(i) == 0; });
+    if (absent.size() == samples && shares[rank] > 0)
+      wrong("rank {}'s gradient is all zeros. Did you divide two integers? In C++, 2 / 4 is 0.",
+            rank);
     if (absent.size() > 0)
-      wrong("rank {}'s gradient has nothing of {}. Every rank needs the parts of all ranks.", rank,
+      wrong("rank {}'s gradient leaves out {}. Every rank needs the parts of all ranks.", rank,
             name_run("sample", absent, samples));
     const auto other =
         first_run(samples, [&](std::int64_t i) { return !close(weight(i), weight(0)); });

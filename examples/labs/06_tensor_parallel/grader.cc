@@ -132,7 +132,7 @@ void one_call_each(const Case& given, const Outcomes& ranks) {
   const char* const pass = is_forward ? "forward" : "backward";
   if (calls.size() != 1)
     wrong("the {} pass makes {}, but needs 1.", pass, counted(std::ssize(calls), "call"));
-  if (ranks[0].floats_sent() > 2 * samples * (is_forward ? outputs : inputs))
+  if (ranks[0].floats_sent() > std::int64_t{2} * samples * (is_forward ? outputs : inputs))
     wrong("{} at {} sends more than the {} pass needs. The hidden units can stay where they are.",
           calls[0].description, calls[0].place, pass);
 }

@@ -46,7 +46,7 @@ void passes_are_all_there(const Case& given, const Outcomes& stages) {
             "{2}",
             stage, i, list);
     }
-    if (std::ssize(passes) > 2 * given["micro-batches"])
+    if (std::ssize(passes) > std::int64_t{2} * given["micro-batches"])
       wrong("stage {} makes a pass of a micro-batch that does not exist. {}", stage, list);
   }
 }

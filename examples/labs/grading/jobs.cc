@@ -1,5 +1,6 @@
 #include "labs/grading/jobs.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -41,16 +42,22 @@ struct Folder {
   std::string path = fs::temp_directory_path() / "lockstep-lab-XXXXXX";
 };
 
+bool allows(const Lab& lab, std::string_view call) {
+  return lab.allowed_calls.empty() || std::ranges::count(lab.allowed_calls, call) > 0;
+}
+
 /// Lockstep's own report names the ranks and their lines. This says first what it means.
 std::string explain(const Lab& lab, const lockstep::Error& error) {
   using lockstep::ErrorKind;
-  const std::string report = error.what();
+  std::string report = error.what();
   if (report.ends_with("forbidden here")) {
     return fmt::format("{}.\nThis lab allows only these calls: {}.", report,
                        fmt::join(lab.allowed_calls, ", "));
   }
   switch (error.kind()) {
     case ErrorKind::deadlock:
+      if (!allows(lab, "send_recv"))
+        report.resize(std::min(report.find(" Use send_recv"), report.size()));
       return "the ranks wait for each other, and none can go on.\n" + report;
     case ErrorKind::finished:
       return "one rank returned from your function while another was waiting for it.\n" + report;

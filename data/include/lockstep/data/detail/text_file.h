@@ -16,6 +16,9 @@ struct TextFile {
 /// gzipped, and in any encoding that a table may. Throws an Error of kind `input` that names it.
 TextFile read_text_file(const std::filesystem::path& path);
 
+/// The same for a file of a model's folder, such as config.json.
+std::string read_model_text(const std::filesystem::path& path);
+
 /// The JSON library's message, without its code and fit for a terminal.
 std::string describe_json_error(std::string_view message);
 
