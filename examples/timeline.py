@@ -72,6 +72,8 @@ def read_trace(path: Path) -> Trace:
             lane_of[event["tid"]] = event["args"]["name"]
         elif event["ph"] == "X":
             rank, lane = rank_of[event["pid"]], lane_of[event["tid"]]
+            if lane not in LANES:
+                raise LookupError(lane)
             if (lane, event["name"]) == ("collectives", "arrival"):
                 continue  # It only marks the tip of an arrow.
             trace.boxes.append(Box(rank, lane, event["name"], time, time + event["dur"] / 1000))

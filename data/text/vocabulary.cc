@@ -116,6 +116,12 @@ class VocabularyReader {
       bad_input("{} is damaged: the token {} has no valid number", file_, quote(bytes));
     const std::size_t token = number;
     if (token >= result_.bytes.size()) result_.bytes.resize(token + 1);
+    // An added token may repeat one of the others, whose spelling we have turned into bytes.
+    const std::string& earlier = result_.bytes[token];
+    if (!earlier.empty() && earlier != bytes && earlier != bytes_of(bytes)) {
+      bad_input("{} is damaged: the tokens {} and {} have the same number", file_, quote(earlier),
+                quote(bytes));
+    }
     result_.bytes[token] = bytes;
     return static_cast<std::int32_t>(token);
   }

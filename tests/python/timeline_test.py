@@ -69,9 +69,11 @@ class Timeline(WithFolder):
     def test_bad_input_is_named(self):
         trace = self.trace_of("03_send")
         (self.folder / "cut.json").write_bytes(trace.read_bytes()[:200])
+        (self.folder / "odd.json").write_text(trace.read_text().replace("collectives", "other"))
         for arguments, phrase in [
             ("none.json t.png", "cannot read none.json"),
             ("cut.json t.png", "cut.json is not a whole trace"),
+            ("odd.json t.png", "odd.json is not a whole trace"),
             ("t.png trace.json", "must end in .png"),
             ("trace.json t.png --from 1e9", "the trace runs from 0 to"),
             ("trace.json none/t.png", "none/t.png"),

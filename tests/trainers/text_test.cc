@@ -158,6 +158,7 @@ TEST_F(Text, AnotherKindOfTokenizerOrADamagedOneIsRefused) {
   const std::string deep = ":" + std::string(100'000, '[') + std::string(100'000, ']') + ",";
   EXPECT_TRUE(refused("vocab.json", ":1,", deep.c_str(), "nests too deeply"));
   EXPECT_TRUE(refused("vocab.json", ":1,", ":99999,", "no valid number"));
+  EXPECT_TRUE(refused("vocab.json", ":1,", ":2,", "have the same number"));
   EXPECT_TRUE(refused("merges.txt", "\n", "\nno such\n", "'no such'"));
   const std::string merges = read_file(sample("tiny-gpt2/merges.txt"));
   EXPECT_TRUE(refused("merges.txt", merges.c_str(), "", "has no merges"));

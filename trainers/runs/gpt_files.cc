@@ -47,7 +47,8 @@ nn::GPTConfig read_config(const std::string& file) try {
   const auto size = [&](const char* key, std::int64_t usual, std::int64_t most) {
     const json value = all.value(key, json(usual));
     if (value.is_number_integer() && value >= 1 && value <= most) return value.get<std::int64_t>();
-    bad_input("{} has {} as its {}, which must be from 1 to {}", file, shown(value), key, most);
+    bad_input("{} has {} as its {}, which must be an integer from 1 to {}", file,
+              quote(value.dump()), key, most);
   };
   const nn::GPTConfig config{.vocabulary = size("vocab_size", 50257, 1'000'000'000),
                              .context = size("n_positions", 1024, 1'000'000),
