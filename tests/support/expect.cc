@@ -52,7 +52,8 @@ AssertionResult is_refusal(const ProgramResult& result, const Phrases& phrases) 
 }
 
 std::string built(const std::string& file) {
-  return std::filesystem::path(detail::own_executable()).parent_path().parent_path() / file;
+  static const std::filesystem::path program = detail::own_executable();
+  return program.parent_path().parent_path() / file;
 }
 
 std::string without_sharing_notice(const std::string& text) {

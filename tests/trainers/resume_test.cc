@@ -248,6 +248,8 @@ TEST_F(Resume, AFileSizeLimitLosesNothing) {
 }
 
 TEST_F(Resume, AFullDiskLosesNothing) {
+  // Asked first, because in a chroot a process loses its own path with its mount namespace.
+  ASSERT_TRUE(fs::exists(built("bin/trainer")));
   fs::create_directory(path("run"));
   if (unshare(CLONE_NEWNS) != 0 ||
       mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
