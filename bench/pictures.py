@@ -118,7 +118,7 @@ def photograph_report(build: Path, work: Path, picture: Path) -> None:
     output_of(
         *("chromium", "--headless", "--no-sandbox", "--disable-background-networking"),
         *("--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={work}/browser"),
-        *("--hide-scrollbars", "--window-size=1100,1385", f"--screenshot={picture}"),
+        *("--hide-scrollbars", "--window-size=1100,1415", f"--screenshot={picture}"),
         (work / "fashion-mnist/report.html").as_uri(),
     )
 

@@ -105,8 +105,10 @@ TEST(Signals, AWarningThatComesAgainDoesNotInsist) {
 
 TEST(Fork, AChildCannotUseTheRanksHandlesAndDoesTheJobNoHarm) {
   for (const char* backend : {"shm", "gloo"}) {
-    const ProgramResult result =
-        Program(sample("fork-and-call") + Command{"--backend", backend}).wait();
+    // The child has none of the rank's other threads, so their memory would count as leaked.
+    const ProgramResult result = Program(sample("fork-and-call") + Command{"--backend", backend},
+                                         {{"LSAN_OPTIONS", "detect_leaks=0"}})
+                                     .wait();
     EXPECT_TRUE(summed(result, 3));
     EXPECT_EQ(occurrences(result.out, "refused"), 3 * 3);
     EXPECT_EQ(occurrences(result.out, "the child exited with 1"), 3);

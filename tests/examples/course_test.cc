@@ -4,6 +4,7 @@
 #include <regex>
 
 #include "tests/support/expect.h"
+#include "tests/support/races.h"
 
 namespace lockstep::testing {
 namespace {
@@ -189,9 +190,7 @@ TEST(Pipeline, OneScheduleCanBeTracedAlone) {
 
 // The allocator counts this process's own bytes, so other programs do not disturb these figures.
 TEST(FullySharded, MeasuresTheMemoryThatThePageExplains) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  GTEST_SKIP() << "a sanitizer replaces the allocator that the lesson asks";
-#endif
+  if (under_sanitizer) GTEST_SKIP() << "a sanitizer replaces the allocator that the lesson asks";
   const ProgramResult result = run_lesson("15_fully_sharded", {"--backend", "shm"});
   using ::testing::DoubleNear;
   EXPECT_THAT(figures(result.out, " MB of memory"),

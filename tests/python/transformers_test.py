@@ -45,7 +45,8 @@ class Transformers(WithFolder):
             self.assertEqual(written.decode(), greedy_text(model, tokenizer, prompt, 30) + "\n")
 
     def test_a_run_on_characters_loads(self):
-        train(f"--model gpt --data {self.text} --total-steps 60 --out {self.folder}/run")
+        small = "--model gpt --layers 2 --width 64 --total-steps 60"
+        train(f"{small} --data {self.text} --out {self.folder}/run")
         self.expect_the_same(self.folder / "run", 64)
 
     def test_the_manuals_lines_score_each_character(self):

@@ -58,7 +58,7 @@ TEST(TrainerProgram, WithoutVectorsItWarnsOnceAndHasTheSameDigest) {
 }
 
 TEST(TrainerProgram, ReachesThePublishedAccuracyOnFashionMnist) {
-  if (under_thread_sanitizer) GTEST_SKIP() << "too slow under ThreadSanitizer";
+  if (under_sanitizer) GTEST_SKIP() << "too slow under a sanitizer";
   if (!std::filesystem::exists(fashion_mnist))
     GTEST_SKIP() << "needs the package dataset-fashion-mnist";
   const json result =
