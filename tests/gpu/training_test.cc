@@ -138,7 +138,7 @@ TEST(Training, TheProgramLearnsTheBuiltInTaskWithOneDigest) {
 }
 
 TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
-  if (under_thread_sanitizer) GTEST_SKIP() << "too slow under ThreadSanitizer";
+  if (under_sanitizer) GTEST_SKIP() << "too slow under a sanitizer";
   const std::string data =
       detail::variable("LOCKSTEP_TEST_FASHION_MNIST").value_or("/usr/share/datasets/fashion-mnist");
   if (!std::filesystem::exists(data)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";
