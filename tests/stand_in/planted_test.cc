@@ -54,6 +54,7 @@ ncclComm_t begin_communicator(const Group& world) {
 ncclComm_t make_communicator(const Group& world) {
   ncclComm_t communicator = begin_communicator(world);
   EXPECT_EQ(settle(communicator), ncclSuccess);
+  world.barrier();  // A rank that is caught dies, which would fail one that is still connecting.
   return communicator;
 }
 
