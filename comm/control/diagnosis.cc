@@ -178,8 +178,21 @@ std::optional<Failure> unbalanced_pair(const Positions& positions, int sender,
   return std::nullopt;
 }
 
+/// Two members can see that they differ before a third has come. Its call may decide who is in the
+/// minority, so it gets a moment. The witness repeats its alarm, which brings another survey.
+bool is_too_early_to_judge(const Positions& positions, int witness, const Meeting& meeting) {
+  const Position& own = positions[witness];
+  if (own.condition == Condition::overdue || Seconds(own.waited) >= stall_threshold) return false;
+  return std::ranges::any_of(meeting.members, [&](int member) {
+    const Position& other = positions[member];
+    return (other.condition == Condition::running || other.condition == Condition::calling) &&
+           !has_reached(other, meeting);
+  });
+}
+
 std::optional<Failure> mismatch_at(const Positions& positions, int witness,
                                    const Meeting& meeting) {
+  if (is_too_early_to_judge(positions, witness, meeting)) return std::nullopt;
   std::map<std::uint64_t, std::vector<int>> camps;
   std::size_t present = 0;
   for (const int member : meeting.members) {

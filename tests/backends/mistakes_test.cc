@@ -1,5 +1,7 @@
 // Calls that differ, and waits that cannot end. Every backend must name the same cause on every
 // rank.
+#include <thread>
+
 #include "tests/backends/causes.h"
 
 namespace lockstep::testing {
@@ -90,6 +92,16 @@ TEST_P(Mistakes, ALateRankDoesNotHideWhoIsInTheMinority) {
     world.all_reduce(x);
   });
   expect_cause(outcome, {ErrorKind::mismatch, {1}, {"rank 3 ", "running"}});
+}
+
+// With two levels, ranks 0 and 2 share a host, and see that they differ before rank 1 comes.
+TEST_P(Mistakes, ARankThatComesAMomentLaterStillCountsForTheMajority) {
+  const JobOutcome outcome = run(3, [](Group& world) {
+    std::vector<float> x(world.rank() == 2 ? 5 : 4);
+    if (world.rank() == 1) std::this_thread::sleep_for(Seconds(0.1));
+    world.all_reduce(x);
+  });
+  expect_cause(outcome, {ErrorKind::mismatch, {2}, {"ranks 0, 1   all_reduce(float32[4]"}});
 }
 
 TEST_P(Mistakes, ARankSkipsACollective) {

@@ -112,6 +112,30 @@ TEST_F(CoordinatorOfTwo, RanksThatDisagreeOnTheBackendAreRefused) {
                        {"pid 101 on node1) says nccl", "pid 100 on node0) says gloo"}));
 }
 
+TEST(Diagnosis, AMismatchWaitsBrieflyForAMemberThatMayStillCome) {
+  const auto in_call = [](std::uint64_t signature) {
+    return Position{.condition = Condition::stalled,
+                    .meetings = {{.number = 1, .signature = signature, .members = {0, 1, 2}}},
+                    .counts = {{0, 1}}};
+  };
+  const auto blamed = [](const detail::Positions& positions) {
+    return detail::find_mismatch(positions).value_or(detail::Failure{}).ranks;
+  };
+  Position has_waited = in_call(7);
+  has_waited.waited = detail::stall_threshold.count();
+  Position overdue = in_call(7);
+  overdue.condition = Condition::overdue;
+
+  EXPECT_EQ(blamed({in_call(7), in_call(7), in_call(8)}), std::vector{2});
+  for (const Condition on_its_way : {Condition::running, Condition::calling}) {
+    EXPECT_FALSE(detail::find_mismatch({in_call(7), {on_its_way}, in_call(8)}));
+    EXPECT_EQ(blamed({has_waited, {on_its_way}, in_call(8)}), (std::vector{0, 2}));
+    EXPECT_EQ(blamed({in_call(8), {on_its_way}, overdue}), (std::vector{0, 2}));
+  }
+  for (const Condition not_coming : {Condition::silent, Condition::finished, Condition::stalled})
+    EXPECT_EQ(blamed({in_call(7), {not_coming}, in_call(8)}), (std::vector{0, 2}));
+}
+
 TEST(Wire, EveryTruncationOfAMessageIsMalformedAndNoDamageCrashes) {
   const Position position{
       .call = {.full = "barrier()"}, .meetings = {{.members = {0, 1}}}, .counts = {{1, 2}}};
