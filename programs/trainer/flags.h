@@ -33,6 +33,7 @@ struct Flags {
   bool has_batch_size = false;
   bool has_rate = false;
   bool has_warmup = false;
+  bool has_clip_norm = false;
   std::optional<std::string> init;
   std::optional<std::string> predict;
   std::optional<std::string> evaluate;

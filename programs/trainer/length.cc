@@ -30,7 +30,7 @@ bool choose_length(Flags& flags, const PreparedData& data, const Settings& resum
     if (!flags.has_batch_size)
       options.batch_size = saved("--batch-size").value_or(options.batch_size);
     if (!options.patience) options.patience = saved("--patience");
-    if (!options.clip_norm && resumed.contains("--clip-norm"))
+    if (!flags.has_clip_norm && resumed.contains("--clip-norm"))
       options.clip_norm = number_in<float>(resumed.at("--clip-norm"));
     return true;
   }
@@ -48,7 +48,7 @@ bool choose_length(Flags& flags, const PreparedData& data, const Settings& resum
   const std::int64_t epoch_length = divide_rounding_up(trained_on, options.batch_size);
   options.epochs = 200;
   // Many columns that move together make the default rate diverge, given that many steps.
-  if (is_small && !options.clip_norm && flags.optimizer == "sgd" && !flags.has_rate)
+  if (is_small && !flags.has_clip_norm && flags.optimizer == "sgd" && !flags.has_rate)
     options.clip_norm = 1;
   if (judges && !options.patience)
     options.patience = std::clamp<std::int64_t>(200 / epoch_length, 10, 50);

@@ -71,9 +71,10 @@ void read_optimizer(const FlagValues& values, const Recipe& recipe, Flags& flags
   flags.has_warmup = values.has("warmup-steps");
   if (flags.has_warmup) rate.warmup_steps = values.whole("warmup-steps", 0, most_count);
 
-  if (!values.has("clip-norm")) {
+  flags.has_clip_norm = values.has("clip-norm");
+  if (!flags.has_clip_norm) {
     flags.training.clip_norm = recipe.clip_norm;
-  } else if (!recipe.clip_norm || values.text("clip-norm") != "none") {
+  } else if (values.text("clip-norm") != "none") {
     flags.training.clip_norm = static_cast<float>(values.positive("clip-norm"));
   }
 }

@@ -115,6 +115,17 @@ TEST_F(Length, AHigherPatienceLetsARunThatHasStoppedGoOn) {
   EXPECT_EQ(resumed.at("digest"), result_of(task() + "--epochs 90 --patience 9").at("digest"));
 }
 
+TEST_F(Length, ClipNormNoneTurnsOffTheClippingOfASmallTable) {
+  const std::string run = task() + "--resume --out ";
+  const json clipped = result_of(run + path("clipped"));
+  const json unclipped = result_of(run + path("unclipped") + " --clip-norm none");
+  EXPECT_NE(unclipped.at("digest"), clipped.at("digest"));
+  // A given rate turns it off too, and this is the default rate.
+  EXPECT_EQ(unclipped.at("digest"), result_of(task() + "--lr 0.05").at("digest"));
+  EXPECT_EQ(result_of(run + path("unclipped")).at("digest"), unclipped.at("digest"));
+  EXPECT_TRUE(is_refusal(trainer(run + path("clipped") + " --clip-norm none"), {"--clip-norm"}));
+}
+
 TEST_F(Length, ManyColumnsThatMoveTogetherDoNotMakeTheDefaultsDiverge) {
   std::string table;
   for (int row = 0; row < 100; ++row) {
