@@ -57,7 +57,8 @@ class Trace:
 
 
 def read_trace(path: Path) -> Trace:
-    events: list[dict[str, Any]] = json.loads(path.read_bytes())["traceEvents"]
+    # JSON has no NaN or Infinity. Python would take them, but int refuses their names.
+    events: list[dict[str, Any]] = json.loads(path.read_bytes(), parse_constant=int)["traceEvents"]
     trace = Trace()
     rank_of: dict[int, int] = {}
     lane_of: dict[int, str] = {}

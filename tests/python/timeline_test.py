@@ -1,6 +1,7 @@
 """./dev timeline, on the traces of real jobs."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -70,10 +71,14 @@ class Timeline(WithFolder):
         trace = self.trace_of("03_send")
         (self.folder / "cut.json").write_bytes(trace.read_bytes()[:200])
         (self.folder / "odd.json").write_text(trace.read_text().replace("collectives", "other"))
+        (self.folder / "nan.json").write_text(
+            re.sub('"dur":[^,}]+', '"dur":NaN', trace.read_text())
+        )
         for arguments, phrase in [
             ("none.json t.png", "cannot read none.json"),
             ("cut.json t.png", "cut.json is not a whole trace"),
             ("odd.json t.png", "odd.json is not a whole trace"),
+            ("nan.json t.png", "nan.json is not a whole trace"),
             ("t.png trace.json", "must end in .png"),
             ("trace.json t.png --from 1e9", "the trace runs from 0 to"),
             ("trace.json none/t.png", "none/t.png"),
