@@ -6,6 +6,7 @@
 // sends_early: Rank 1 passed x on before it had received
 // no_bound: ranks count from 0 to 4
 // never_receives: one rank returned from your function while another was waiting
+// all_receive_first: These ranks all receive first, so nobody sends.$
 // half: rank 1 did not get the last 3 elements
 // out_of_range: your code crashed
 // exits: ended rank 0's process
@@ -26,6 +27,8 @@ void lab::tree_broadcast(const lockstep::Group& world, std::span<float> x, int r
   const int n = world.size();
   const int place = (world.rank() - root + n) % n;
   const auto rank_at = [&](int other) { return attempt("no_bound") ? other : (other + root) % n; };
+  // Lockstep would advise send_recv here, which this lab forbids.
+  if (attempt("all_receive_first") && n > 1) world.recv(x, rank_at(place + 1));
   if (attempt("chain") || attempt("sends_early")) {
     if (place + 1 < n && attempt("sends_early")) world.send(x, rank_at(place + 1));
     if (place > 0) world.recv(x, rank_at(place - 1));
