@@ -1,6 +1,7 @@
 // The trainer on hosts with little memory, with limits, and with odd file systems.
 #include <fmt/format.h>
 
+#include "tests/support/races.h"
 #include "tests/trainers/files.h"
 #include "tests/trainers/program.h"
 
@@ -22,14 +23,10 @@ class Limits : public WithFiles {
 };
 
 // A sanitizer maps terabytes, and takes several times the memory.
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-#define SKIP_UNDER_A_SANITIZER() GTEST_SKIP() << "a sanitizer changes how much memory is taken"
-#else
-#define SKIP_UNDER_A_SANITIZER() static_cast<void>(0)
-#endif
+constexpr const char* why_skipped = "a sanitizer changes how much memory is taken";
 
 TEST_F(Limits, WhateverWasSavedResumesAndLoads) {
-  SKIP_UNDER_A_SANITIZER();
+  if (under_sanitizer) GTEST_SKIP() << why_skipped;
   const std::string task =
       "--world-size 1 --hidden 2700,2700 --optimizer adamw --micro-batches 1 --data " +
       sample("plants.csv");
@@ -51,7 +48,7 @@ TEST_F(Limits, AShardedStateThatTravelsInManyPiecesResumesOnOtherRanks) {
 }
 
 TEST_F(Limits, GuardsNameTheLimitThatIsTooTight) {
-  SKIP_UNDER_A_SANITIZER();
+  if (under_sanitizer) GTEST_SKIP() << why_skipped;
   const std::string wide = "--world-size 2 --hidden 12000,12000";
   EXPECT_TRUE(is_refusal(under("-v 1500000", wide), {"2-12000-12000-3", "ulimit -v", "--hidden"}));
   EXPECT_TRUE(is_refusal(under("-d 1500000", wide), {"ulimit -d"}));
@@ -63,7 +60,7 @@ TEST_F(Limits, GuardsNameTheLimitThatIsTooTight) {
 }
 
 TEST_F(Limits, TheAdviceOnALargeFileFitsWhatTheFileIsFor) {
-  SKIP_UNDER_A_SANITIZER();
+  if (under_sanitizer) GTEST_SKIP() << why_skipped;
   const Program::Environment small{{"MOCK_MEMORY_MIB", "100"}};
   const std::string blanks(std::size_t{10} << 20, ' ');
   EXPECT_TRUE(is_refusal(on_mock("--model gpt --data " + write("book.txt", blanks), small),
