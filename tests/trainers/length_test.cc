@@ -64,7 +64,7 @@ TEST_F(Length, EarlyStoppingHasTheSameBitsAtAnyWorldSizeAndThroughResumes) {
     const std::string run = task() + flags + "--resume --out " + path("run");
     {
       Program killed(trainer_command(run + " --world-size 2"));
-      killed.await_output("3/");
+      killed.await_output(" 3/");  // The third epoch. Without the blank, a path could match.
     }
     result_of(run + fmt::format(" --world-size 3 --sync sharded --steps {}", steps - 1));
     for (int again = 0; again < 2; ++again) {
