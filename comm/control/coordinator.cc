@@ -17,6 +17,10 @@ namespace {
 // one.
 constexpr Seconds survey_patience{1.5};
 
+// Two members can see that their calls differ before a third has come. Its call may decide who is
+// in the minority, so it gets this long.
+constexpr Seconds latecomer_patience{1};
+
 // A process's connection closes a moment before its launcher learns how it ended.
 constexpr Seconds exit_status_patience{2};
 
@@ -303,10 +307,16 @@ void Coordinator::record(int rank, const Position& position) {
 }
 
 void Coordinator::conclude_survey() {
+  const bool all_answered = survey_ && survey_->unanswered.empty();
   survey_.reset();
-  for (const auto find : {find_mismatch, find_deserter}) {
-    if (auto failure = find(positions_)) fail(std::move(*failure));
+  if (auto mismatch = find_mismatch(positions_)) {
+    if (!mismatch_seen_) mismatch_seen_ = now_;
+    // The ranks repeat their alarms, so another survey will come. A frozen rank would make it slow.
+    if (mismatch->lacks_a_member && all_answered && now_ - *mismatch_seen_ < latecomer_patience)
+      return;
+    fail(std::move(mismatch->failure));
   }
+  if (auto failure = find_deserter(positions_)) fail(std::move(*failure));
   if (reported_timeout_) fail(blame_silent_ranks(*reported_timeout_, positions_));
   look_for_deadlock();
   if (auto failure = find_timeout(positions_); failure && suspected_cycle_.empty()) {

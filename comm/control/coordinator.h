@@ -102,6 +102,7 @@ class Coordinator {
   std::uint64_t surveys_ = 0;
   bool survey_again_ = false;
   std::optional<Failure> reported_timeout_;
+  std::optional<Seconds> mismatch_seen_;
 
   /// Ranks, each with its count of calls: the same again means that none of them has moved.
   using Standstill = std::vector<std::pair<int, std::uint64_t>>;

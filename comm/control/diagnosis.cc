@@ -178,21 +178,8 @@ std::optional<Failure> unbalanced_pair(const Positions& positions, int sender,
   return std::nullopt;
 }
 
-/// Two members can see that they differ before a third has come. Its call may decide who is in the
-/// minority, so it gets a moment. The witness repeats its alarm, which brings another survey.
-bool is_too_early_to_judge(const Positions& positions, int witness, const Meeting& meeting) {
-  const Position& own = positions[witness];
-  if (own.condition == Condition::overdue || Seconds(own.waited) >= stall_threshold) return false;
-  return std::ranges::any_of(meeting.members, [&](int member) {
-    const Position& other = positions[member];
-    return (other.condition == Condition::running || other.condition == Condition::calling) &&
-           !has_reached(other, meeting);
-  });
-}
-
 std::optional<Failure> mismatch_at(const Positions& positions, int witness,
                                    const Meeting& meeting) {
-  if (is_too_early_to_judge(positions, witness, meeting)) return std::nullopt;
   std::map<std::uint64_t, std::vector<int>> camps;
   std::size_t present = 0;
   for (const int member : meeting.members) {
@@ -256,10 +243,15 @@ bool extend_to_cycle(const Positions& positions, std::vector<int>& path, std::ve
 
 }  // namespace
 
-std::optional<Failure> find_mismatch(const Positions& positions) {
+std::optional<Mismatch> find_mismatch(const Positions& positions) {
   for (const int rank : everyone(positions)) {
     for (const Meeting& meeting : positions[rank].meetings) {
-      if (auto failure = mismatch_at(positions, rank, meeting)) return failure;
+      const auto may_come = [&](int member) {
+        return positions[member].condition != Condition::finished &&
+               !has_reached(positions[member], meeting);
+      };
+      if (auto failure = mismatch_at(positions, rank, meeting))
+        return Mismatch{std::move(*failure), std::ranges::any_of(meeting.members, may_come)};
     }
   }
   return std::nullopt;

@@ -16,9 +16,13 @@ namespace lockstep::detail {
 /// Indexed by world rank.
 using Positions = std::vector<Position>;
 
-/// Members that are at the same meeting with different calls. Finds nothing during the first
-/// `stall_threshold` of their wait, if another member is still on its way.
-std::optional<Failure> find_mismatch(const Positions& positions);
+struct Mismatch {
+  Failure failure;
+  bool lacks_a_member = false;  ///< One that has not come yet, but still may.
+};
+
+/// Members that are at the same meeting with different calls.
+std::optional<Mismatch> find_mismatch(const Positions& positions);
 
 /// A rank that finished without reaching a meeting at which others wait.
 std::optional<Failure> find_deserter(const Positions& positions);

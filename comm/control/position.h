@@ -6,8 +6,6 @@
 #include <tuple>
 #include <vector>
 
-#include <lockstep/base/seconds.h>
-
 namespace lockstep::detail {
 
 /// A lane is a numbered sequence of meetings: the collectives of one group, or the messages from
@@ -50,9 +48,6 @@ struct CallText {
     return std::tie(self.full, self.place, self.name, self.root, self.reduction);
   }
 };
-
-/// A call that has waited this long counts as stalled.
-inline constexpr Seconds stall_threshold{1};
 
 enum class Condition : std::uint8_t {
   silent,    ///< Did not answer.

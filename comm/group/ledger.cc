@@ -8,6 +8,7 @@
 namespace lockstep::detail {
 namespace {
 
+constexpr Seconds stall_threshold{1};
 constexpr Seconds alarm_interval{0.5};
 
 /// A group's lane is its id, a hash, which will not collide with these small numbers.

@@ -11,11 +11,12 @@ using detail::Condition;
 using detail::Hello;
 using detail::Position;
 
-class CoordinatorOfTwo : public ::testing::Test {
+template <int WorldSize>
+class CoordinatorOf : public ::testing::Test {
  protected:
   static Hello hello(int rank, const std::string& backend = "gloo") {
     return {.rank = rank,
-            .world_size = 2,
+            .world_size = WorldSize,
             .backend = backend,
             .host = "node" + std::to_string(rank),
             .pid = 100 + rank,
@@ -35,21 +36,22 @@ class CoordinatorOfTwo : public ::testing::Test {
   }
 
   void start() {
-    for (const int rank : {0, 1}) coordinator.admit(hello(rank));
+    for (int rank = 0; rank < WorldSize; ++rank) coordinator.admit(hello(rank));
     coordinator.start_if_complete();
   }
 
-  void answer(const Position& first, const Position& second) {
-    const detail::Answer of_first{latest_survey, first};
-    const detail::Answer of_second{latest_survey, second};
-    coordinator.receive(0, of_first);
-    coordinator.receive(1, of_second);
+  /// For the first ranks, in order.
+  void answer(const auto&... positions) {
+    const std::uint64_t survey = latest_survey;
+    int rank = 0;
+    for (const Position& position : {positions...})
+      coordinator.receive(rank++, detail::Answer{survey, position});
   }
 
   std::uint64_t latest_survey = 0;
   std::optional<Error> failure;
   detail::Coordinator coordinator{
-      2,
+      WorldSize,
       true,
       "the launcher",
       {.send =
@@ -61,6 +63,8 @@ class CoordinatorOfTwo : public ::testing::Test {
        .failed = [this](const detail::Failure& cause) { failure = cause.error(); },
        .warn = [](const std::string&) {}}};
 };
+
+using CoordinatorOfTwo = CoordinatorOf<2>;
 
 TEST_F(CoordinatorOfTwo, ACycleCountsOnlyIfASecondLookFindsItUnchanged) {
   start();
@@ -112,28 +116,59 @@ TEST_F(CoordinatorOfTwo, RanksThatDisagreeOnTheBackendAreRefused) {
                        {"pid 101 on node1) says nccl", "pid 100 on node0) says gloo"}));
 }
 
-TEST(Diagnosis, AMismatchWaitsBrieflyForAMemberThatMayStillCome) {
-  const auto in_call = [](std::uint64_t signature) {
-    return Position{.condition = Condition::stalled,
-                    .meetings = {{.number = 1, .signature = signature, .members = {0, 1, 2}}},
-                    .counts = {{0, 1}}};
-  };
-  const auto blamed = [](const detail::Positions& positions) {
-    return detail::find_mismatch(positions).value_or(detail::Failure{}).ranks;
-  };
-  Position has_waited = in_call(7);
-  has_waited.waited = detail::stall_threshold.count();
-  Position overdue = in_call(7);
-  overdue.condition = Condition::overdue;
-
-  EXPECT_EQ(blamed({in_call(7), in_call(7), in_call(8)}), std::vector{2});
-  for (const Condition on_its_way : {Condition::running, Condition::calling}) {
-    EXPECT_FALSE(detail::find_mismatch({in_call(7), {on_its_way}, in_call(8)}));
-    EXPECT_EQ(blamed({has_waited, {on_its_way}, in_call(8)}), (std::vector{0, 2}));
-    EXPECT_EQ(blamed({in_call(8), {on_its_way}, overdue}), (std::vector{0, 2}));
+/// Ranks 0 and 1 differ in a collective, and rank 2 is the third member.
+class MismatchOfThree : public CoordinatorOf<3> {
+ protected:
+  static Position calling(std::uint64_t signature) {
+    return {.condition = Condition::stalled,
+            .meetings = {{.lane = 9, .number = 1, .signature = signature, .members = {0, 1, 2}}},
+            .counts = {{9, 1}}};
   }
-  for (const Condition not_coming : {Condition::silent, Condition::finished, Condition::stalled})
-    EXPECT_EQ(blamed({in_call(7), {not_coming}, in_call(8)}), (std::vector{0, 2}));
+
+  void SetUp() override { start(); }
+
+  void survey(const auto&... third) {
+    coordinator.receive(0, detail::Alarm{});
+    answer(calling(7), calling(8), third...);
+  }
+
+  void expect_blamed(const std::vector<int>& ranks) const {
+    ASSERT_TRUE(is_error(failure, ErrorKind::mismatch, {}));
+    EXPECT_EQ(failure.value_or(Error(ErrorKind::mismatch, "")).ranks(), ranks);
+  }
+};
+
+TEST_F(MismatchOfThree, AMemberThatComesSoonDecidesTheMajority) {
+  survey(Position{Condition::stalled});  // It is about to leave a slow call.
+  coordinator.tick(Seconds(0.9));
+  survey(Position{Condition::running});
+  EXPECT_FALSE(failure);
+  survey(calling(7));
+  expect_blamed({1});
+}
+
+TEST_F(MismatchOfThree, AMemberThatStaysAwayDelaysItByASecondAndMakesItNoDeadlock) {
+  const Position waits_for_rank_0 = {.condition = Condition::overdue,
+                                     .meetings = {{.lane = 2, .number = 1, .members = {0, 2}}},
+                                     .counts = {{2, 1}}};
+  for (int look = 0; look < 2; ++look) {
+    survey(waits_for_rank_0);
+    EXPECT_FALSE(failure);
+    coordinator.tick(Seconds(0.5));
+  }
+  survey(waits_for_rank_0);
+  expect_blamed({0, 1});
+}
+
+TEST_F(MismatchOfThree, AMemberThatHasFinishedIsNotWaitedFor) {
+  survey(Position{Condition::finished});
+  expect_blamed({0, 1});
+}
+
+TEST_F(MismatchOfThree, AFrozenMemberIsWaitedForOnlyOnce) {
+  survey();
+  coordinator.tick(Seconds(1.5));
+  expect_blamed({0, 1});
 }
 
 TEST(Wire, EveryTruncationOfAMessageIsMalformedAndNoDamageCrashes) {
