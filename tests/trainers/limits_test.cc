@@ -95,9 +95,11 @@ TEST_F(Limits, DataIsSharedIfALimitOnFilesAllowsItAndElseThereIsAWarning) {
       "--world-size 2 --backend gloo --epochs 20 --data " + sample("plants.csv");
   const ProgramResult shared = under("-f 100000000", flags);
   EXPECT_THAT(shared.err, Not(HasSubstr("could not be shared")));
-  const ProgramResult apart = under("-f 3", flags + " 2> >(grep warning >&2)");
-  EXPECT_TRUE(says(apart.err, {"could not be shared", "File too large", "2 ranks hold a copy"}));
-  EXPECT_EQ(apart.out, shared.out);
+  // The limit would also cut off the file that collects the messages, so only warnings are kept.
+  const std::string warnings =
+      under("-f 3", flags + " 2>&1 >" + path("result") + " | grep warning").out;
+  EXPECT_TRUE(says(warnings, {"could not be shared", "File too large", "2 ranks hold a copy"}));
+  EXPECT_EQ(read_file(path("result")), shared.out);
 }
 
 TEST_F(Limits, ARunIsSavedOnAMountedObjectStore) {
