@@ -25,6 +25,13 @@ bool has_reached(const Position& position, const Meeting& meeting) {
   return count != position.counts.end() && count->reached >= meeting.number;
 }
 
+/// The members that have not reached `meeting`.
+std::vector<int> absent_from(const Positions& positions, const Meeting& meeting) {
+  std::vector<int> absent = meeting.members;
+  std::erase_if(absent, [&](int member) { return has_reached(positions[member], meeting); });
+  return absent;
+}
+
 /// The position's own record of `meeting`, if it is there now.
 const Meeting* attendance(const Position& position, const Meeting& meeting) {
   for (const Meeting& own : position.meetings) {
@@ -37,9 +44,7 @@ const Meeting* attendance(const Position& position, const Meeting& meeting) {
 std::vector<int> awaited_by(const Positions& positions, int rank) {
   std::vector<int> awaited;
   for (const Meeting& meeting : positions[rank].meetings) {
-    for (const int member : meeting.members) {
-      if (!has_reached(positions[member], meeting)) awaited.push_back(member);
-    }
+    for (const int member : absent_from(positions, meeting)) awaited.push_back(member);
   }
   return awaited;
 }
@@ -244,14 +249,12 @@ bool extend_to_cycle(const Positions& positions, std::vector<int>& path, std::ve
 }  // namespace
 
 std::optional<Mismatch> find_mismatch(const Positions& positions) {
+  const auto may_come = [&](int rank) { return positions[rank].condition != Condition::finished; };
   for (const int rank : everyone(positions)) {
     for (const Meeting& meeting : positions[rank].meetings) {
-      const auto may_come = [&](int member) {
-        return positions[member].condition != Condition::finished &&
-               !has_reached(positions[member], meeting);
-      };
       if (auto failure = mismatch_at(positions, rank, meeting))
-        return Mismatch{std::move(*failure), std::ranges::any_of(meeting.members, may_come)};
+        return Mismatch{std::move(*failure),
+                        std::ranges::any_of(absent_from(positions, meeting), may_come)};
     }
   }
   return std::nullopt;
@@ -260,11 +263,9 @@ std::optional<Mismatch> find_mismatch(const Positions& positions) {
 std::optional<Failure> find_deserter(const Positions& positions) {
   for (const int waiter : everyone(positions)) {
     for (const Meeting& meeting : positions[waiter].meetings) {
-      std::vector<int> gone = meeting.members;
-      std::erase_if(gone, [&](int member) {
-        return positions[member].condition != Condition::finished ||
-               has_reached(positions[member], meeting);
-      });
+      std::vector<int> gone = absent_from(positions, meeting);
+      std::erase_if(gone,
+                    [&](int rank) { return positions[rank].condition != Condition::finished; });
       if (gone.empty()) continue;
       const std::string_view counterpart = meeting.members.front() == waiter ? "recv" : "send";
       return report(

@@ -1,7 +1,5 @@
 // Calls that differ, and waits that cannot end. Every backend must name the same cause on every
 // rank.
-#include <thread>
-
 #include "tests/backends/causes.h"
 
 namespace lockstep::testing {
@@ -98,7 +96,7 @@ TEST_P(Mistakes, ALateRankDoesNotHideWhoIsInTheMinority) {
 TEST_P(Mistakes, ARankThatComesAMomentLaterStillCountsForTheMajority) {
   const JobOutcome outcome = run(3, [](Group& world) {
     std::vector<float> x(world.rank() == 2 ? 5 : 4);
-    if (world.rank() == 1) std::this_thread::sleep_for(Seconds(0.1));
+    if (world.rank() == 1) sleep_for(0.1);
     world.all_reduce(x);
   });
   expect_cause(outcome, {ErrorKind::mismatch, {2}, {"ranks 0, 1   all_reduce(float32[4]"}});
