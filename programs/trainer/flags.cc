@@ -72,7 +72,7 @@ cxxopts::Options describe_flags() {
       ("warmup-steps", "Steps over which the learning rate first rises (default: 0; for gpt, a twentieth of "
                        "the run, up to 100)", text(), "N")
       ("clip-norm", "Scale the summed gradient down to at most this norm, or none (default: none; "
-                    "1 for gpt, and where a run on small data says so)", text(), "X");
+                    "for gpt, 1). On small data the trainer may choose 1, and then says so", text(), "X");
   options.add_options("Run")
       ("sync", fmt::format("How gradients are summed: {} (default: the first; for cnn and gpt, sharded)",
                            fmt::join(sync_strategies(), ", ")), text(), "NAME")
