@@ -178,8 +178,11 @@ class Launcher {
     if (rounds_ < plan_.max_replacements && min_world_size_ > 0 && !failure_ && server().failure())
       return;
     if (!all_ended_at_) all_ended_at_ = running_for_;
+    if (!orphans_.wind_down(running_for_ - *all_ended_at_)) return;
+    // A rank's children may have written more since the rank itself ended.
+    for (int index = 0; index < plan_.world_size; ++index) output_.finish(index);
     // Posted, so that a stop signal that came with the last death is handled first.
-    if (orphans_.wind_down(running_for_ - *all_ended_at_)) loop_.post([this] { loop_.stop(); });
+    loop_.post([this] { loop_.stop(); });
   }
 
   void stop(int signal) {

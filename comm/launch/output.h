@@ -54,7 +54,7 @@ class JobOutput {
   /// The standard output and error for a new process. The second is none if the first serves both.
   std::pair<Descriptor, Descriptor> open(int rank);
 
-  /// Call it once the rank's process has ended.
+  /// Call it when the rank's process has ended, and again when its children have.
   void finish(int rank);
 
   void write(int rank, int fd, std::string_view lines);

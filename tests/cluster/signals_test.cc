@@ -97,6 +97,13 @@ TEST(Signals, AFilterMayFinishAndAnotherProgramsOrphanIsLeftAlone) {
   kill(sidecar, SIGKILL);
 }
 
+TEST(Signals, AChildsLastWordsArriveThoughItsRankHasEnded) {
+  // The child waits until its rank is gone. An unfinished line comes out only in a last reading.
+  const std::string script = "(while kill -0 $$ 2>/dev/null; do sleep 0.01; done; printf late) &";
+  EXPECT_EQ(Program({built("bin/lockstep-run"), "-n", "1", "sh", "-c", script}).wait().out,
+            "late\n");
+}
+
 TEST(Signals, AWarningThatComesAgainDoesNotInsist) {
   const ProgramResult result = Program(sample("warned-twice")).wait();
   EXPECT_EQ(result.status, 128 + SIGXCPU);
