@@ -19,13 +19,16 @@ double time_call(Call call, Largest largest, Settle settle) {
     for (int i = 0; i < calls; ++i) call();
     settle();
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
-    return largest(took.count()) / calls;
+    return largest(took.count());
   };
-  constexpr double seconds_a_round = 0.02;
-  round_of(1);
-  const int calls = static_cast<int>(std::clamp(seconds_a_round / round_of(2), 1.0, 10000.0));
+  round_of(1);  // Warms up.
+  // Try each length. A guess from a few quick calls could make a round last for minutes.
+  constexpr double shortest_round = 0.02;
+  constexpr int most_calls = 8192;
+  int calls = 1;
+  while (calls < most_calls && round_of(calls) < shortest_round) calls *= 2;
   std::array<double, 7> rounds{};
-  for (double& round : rounds) round = round_of(calls);
+  for (double& round : rounds) round = round_of(calls) / calls;
   std::ranges::sort(rounds);
   return rounds[rounds.size() / 2];
 }

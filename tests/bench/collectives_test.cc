@@ -2,20 +2,22 @@
 
 #include <cmath>
 #include <map>
+#include <utility>
 
 #include <nlohmann/json.hpp>
 
+#include "programs/bench/timing.h"
 #include "tests/support/expect.h"
 
 namespace lockstep::testing {
 namespace {
 
-ProgramResult bench(const std::string& flags) {
+ProgramResult run_bench(const std::string& flags) {
   return Program({"sh", "-c", "exec $0 " + flags, built("bin/lockstep-bench")}).wait();
 }
 
 TEST(Bench, ChecksEveryCollectiveAndGivesItsBusBandwidth) {
-  const ProgramResult result = bench("--world-size 3 --bytes 1K --json");
+  const ProgramResult result = run_bench("--world-size 3 --bytes 1K --json");
   ASSERT_EQ(result.status, 0) << result.err;
   std::map<std::string, double> factors;
   for (const std::string& line : lines_of(result.out)) {
@@ -36,9 +38,23 @@ TEST(Bench, ChecksEveryCollectiveAndGivesItsBusBandwidth) {
                                         {"send_recv", 3}}));
 }
 
+// The clock is a mock. On a busy machine, a few calls can be far quicker than the rest.
+TEST(Bench, AFewQuickCallsDoNotMakeTheRoundsLong) {
+  int calls = 0;
+  double total = 0;
+  double round = 0;
+  const auto call = [&] { round += ++calls <= 5 ? 1e-6 : 1e-3; };
+  const auto largest = [&](double /*measured*/) {
+    total += round;
+    return std::exchange(round, 0);
+  };
+  EXPECT_NEAR(bench::time_call(call, largest, [] {}), 1e-3, 1e-9);
+  EXPECT_LT(total, 0.5);
+}
+
 TEST(Bench, PrintsATableOfWhatWasAskedFor) {
   const std::vector<std::string> lines =
-      lines_of(bench("--world-size 2 --backend gloo --ops barrier,gather --bytes 3,1m").out);
+      lines_of(run_bench("--world-size 2 --backend gloo --ops barrier,gather --bytes 3,1m").out);
   using ::testing::MatchesRegex;
   EXPECT_THAT(lines, ElementsAre("world size 2, gloo, cpu", HasSubstr("bus GB/s"),
                                  MatchesRegex("barrier +0 .*"), MatchesRegex("gather +0 .*"),
@@ -46,10 +62,10 @@ TEST(Bench, PrintsATableOfWhatWasAskedFor) {
 }
 
 TEST(Bench, RefusesBadFlags) {
-  EXPECT_TRUE(is_refusal(bench("--ops allreduce"), {"'allreduce'", "all_reduce"}));
-  EXPECT_TRUE(is_refusal(bench("--bytes 4,lots"), {"'lots'"}));
-  EXPECT_TRUE(is_refusal(bench("--bytes 99999999G"), {"memory"}));
-  EXPECT_TRUE(is_refusal(bench("--size 4"), {"size", "--help"}));
+  EXPECT_TRUE(is_refusal(run_bench("--ops allreduce"), {"'allreduce'", "all_reduce"}));
+  EXPECT_TRUE(is_refusal(run_bench("--bytes 4,lots"), {"'lots'"}));
+  EXPECT_TRUE(is_refusal(run_bench("--bytes 99999999G"), {"memory"}));
+  EXPECT_TRUE(is_refusal(run_bench("--size 4"), {"size", "--help"}));
 }
 
 }  // namespace
