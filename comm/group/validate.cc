@@ -63,8 +63,10 @@ void check_peers(const Operation& call) {
   const bool to_self = call.sends() && call.to == group.rank;
   const bool from_self = call.receives() && call.from == group.rank;
   if (to_self != from_self) {
-    bad_argument("rank {} would wait for itself; only send_recv with itself on both sides can work",
-                 group.rank);
+    bad_argument(
+        "rank {} would wait for itself; name another rank. A rank can be its own partner only on "
+        "both sides of a send_recv",
+        group.rank);
   }
   if (to_self && (call.in.dtype() != call.out.dtype() || call.in.shape() != call.out.shape())) {
     bad_argument("cannot receive {} into {}", describe(call.in), describe(call.out));

@@ -6,7 +6,8 @@
 // sends_early: Rank 1 passed x on before it had received
 // no_bound: ranks count from 0 to 4
 // never_receives: one rank returned from your function while another was waiting
-// all_receive_first: These ranks all receive first, so nobody sends.$
+// wraps_round: Skip a send whose receiver would come after the last rank
+// all_receive_first: in C++, -1 % 4 is -1.$
 // half: rank 1 did not get the last 3 elements
 // out_of_range: your code crashed
 // exits: ended rank 0's process
@@ -36,7 +37,7 @@ void lab::tree_broadcast(const lockstep::Group& world, std::span<float> x, int r
     return;
   }
   for (int holders = 1; holders < n; holders *= 2) {
-    if (place < holders && (place + holders < n || attempt("no_bound")))
+    if (place < holders && (place + holders < n || attempt("no_bound") || attempt("wraps_round")))
       world.send(x, rank_at(place + holders));
     if (place >= holders && place < 2 * holders && !attempt("never_receives"))
       world.recv(x, rank_at(place - holders));

@@ -7,6 +7,7 @@
 // starts_again: The second lap must start with the chunk
 // wrong_chunk: values from other places in x
 // one_size: two calls meet that do not fit together
+// one_size: size the receiving buffer for the chunk that arrives.$
 // backward: In a ring it sends only to the next rank
 // whole_buffer: rank 0 sent 1800 floats, but 900 are enough
 // second_ring: rank 0 sent 12 messages, but 6 are enough

@@ -3,6 +3,7 @@
 // mean_of_means: a larger share must count for more
 // sum_of_means: rank 0's gradient is 2 times what it should be
 // divides_twice: rank 0's gradient is 0.5 times what it should be
+// divides_twice: does not average again
 // scales_too_few: the last element of rank 0's gradient is wrong
 // no_sync: rank 0's gradient leaves out the last 2 samples
 // whole_numbers: Did you divide two integers?

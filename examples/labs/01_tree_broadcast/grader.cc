@@ -98,13 +98,17 @@ const auto from_zero = cases({{1, 0}, {2, 0}, {4, 0}, {5, 0}, {8, 0}});
 const auto from_others = cases({{2, 1}, {3, 2}, {4, 1}, {7, 3}});
 const auto larger = cases({{4, 0}, {5, 0}, {8, 0}, {4, 1}, {7, 3}});
 
-const bool added =
-    add({.name = "01_tree_broadcast",
-         .allowed_calls = {"send", "recv"},
-         .run_answer = run_answer,
-         .checks = {{"the values get from rank 0 to every rank", from_zero, values_arrive},
-                    {"any rank can be the root", from_others, values_arrive},
-                    {"each rank receives once", larger, each_receives_once},
-                    {"it takes as few rounds as possible", larger, takes_few_rounds}}});
+const bool added = add(
+    {.name = "01_tree_broadcast",
+     .allowed_calls = {"send", "recv"},
+     .advice = "The root only sends, and every other rank receives once before it sends. Skip a "
+               "send whose receiver would come after the last rank, since % would lead it back "
+               "to a rank that has the values. Also check how you count from the root: in C++, "
+               "-1 % 4 is -1.",
+     .run_answer = run_answer,
+     .checks = {{"the values get from rank 0 to every rank", from_zero, values_arrive},
+                {"any rank can be the root", from_others, values_arrive},
+                {"each rank receives once", larger, each_receives_once},
+                {"it takes as few rounds as possible", larger, takes_few_rounds}}});
 
 }  // namespace lab::grading::broadcast

@@ -132,12 +132,17 @@ const std::vector even{with(1, 4), with(2, 4), with(3, 6), with(4, 600)};
 const std::vector uneven{with(4, 11), with(3, 7), with(5, 103), with(4, 2), with(3, 0)};
 const std::vector large{with(4, 600), with(5, 600), with(4, 603)};
 
-const bool added = add({.name = "02_ring_all_reduce",
-                        .allowed_calls = {"send", "recv", "send_recv"},
-                        .run_answer = run_answer,
-                        .checks = {{"every rank gets the sums", even, sums_are_right},
-                                   {"x can have any length", uneven, sums_are_right},
-                                   {"each rank sends only to the next", large, is_a_ring},
-                                   {"each rank sends less than twice x", large, sends_little}}});
+const bool added = add(
+    {.name = "02_ring_all_reduce",
+     .allowed_calls = {"send", "recv", "send_recv"},
+     .advice = "In every round, each rank sends to the next and receives from the previous one. "
+               "Use send_recv for that, even if a chunk is empty. Chunks can differ in length, so "
+               "size the "
+               "receiving buffer for the chunk that arrives.",
+     .run_answer = run_answer,
+     .checks = {{"every rank gets the sums", even, sums_are_right},
+                {"x can have any length", uneven, sums_are_right},
+                {"each rank sends only to the next", large, is_a_ring},
+                {"each rank sends less than twice x", large, sends_little}}});
 
 }  // namespace lab::grading::ring

@@ -69,6 +69,11 @@ struct Rank {
 struct Lab {
   std::string name;                        ///< That of its folder.
   std::vector<std::string> allowed_calls;  ///< Kinds, as for CallLog. If empty, all are allowed.
+
+  /// What to look for if the ranks' calls do not fit together. It replaces Lockstep's own advice,
+  /// which may suggest something that the lab does not allow.
+  std::string advice;
+
   std::function<Results(const Rank&, const Case&)> run_answer;
   std::vector<Check> checks;
 };

@@ -1,6 +1,5 @@
 #include "labs/grading/jobs.h"
 
-#include <algorithm>
 #include <cstdlib>
 #include <filesystem>
 #include <fstream>
@@ -42,8 +41,10 @@ struct Folder {
   std::string path = fs::temp_directory_path() / "lockstep-lab-XXXXXX";
 };
 
-bool allows(const Lab& lab, std::string_view call) {
-  return lab.allowed_calls.empty() || std::ranges::count(lab.allowed_calls, call) > 0;
+/// The last paragraph of a report on calls that do not fit together is its advice.
+std::string with_advice(const Lab& lab, const std::string& report) {
+  if (lab.advice.empty()) return report;
+  return report.substr(0, report.rfind("\n\n")) + "\n\n" + lab.advice;
 }
 
 /// Lockstep's own report names the ranks and their lines. This says first what it means.
@@ -56,13 +57,12 @@ std::string explain(const Lab& lab, const lockstep::Error& error) {
   }
   switch (error.kind()) {
     case ErrorKind::deadlock:
-      if (!allows(lab, "send_recv"))
-        report.resize(std::min(report.find(" Use send_recv"), report.size()));
-      return "the ranks wait for each other, and none can go on.\n" + report;
+      return "the ranks wait for each other, and none can go on.\n" + with_advice(lab, report);
     case ErrorKind::finished:
-      return "one rank returned from your function while another was waiting for it.\n" + report;
+      return "one rank returned from your function while another was waiting for it.\n" +
+             with_advice(lab, report);
     case ErrorKind::mismatch:
-      return "two calls meet that do not fit together.\n" + report;
+      return "two calls meet that do not fit together.\n" + with_advice(lab, report);
     case ErrorKind::killed:
     case ErrorKind::exited:
       return "your code crashed. The usual cause is an index that is out of range.\n" + report;
