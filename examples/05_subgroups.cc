@@ -1,5 +1,3 @@
-#include <functional>
-
 #include "lesson.h"
 
 using namespace lockstep;
@@ -11,25 +9,11 @@ and 1 join their samples into 8, and so do ranks 2 and 3. Then all four ranks
 average their gradients. This lesson needs exactly 4 ranks.
 )";
 
-/// Joins the inputs of a pair of ranks. No layer comes before this one, so its backward pass can
-/// return zeros. In the middle of a model, use nn::AllGather, which passes the gradient back.
-class GatherInPairs : public nn::Layer {
- public:
-  explicit GatherInPairs(std::function<Group()> pair) : pair_(std::move(pair)) {}
-
-  LastingView forward(const ConstView& x, nn::Context& context) const override {
-    const View both = context.allocate({8, 3});
-    pair_().all_gather(x, both);
-    return both;
-  }
-  LastingView backward(const ConstView& /*dy*/, nn::Context& context) const override {
-    return fill(context.allocate({4, 3}), 0);
-  }
-  bool communicates() const override { return true; }
-
- private:
-  std::function<Group()> pair_;
-};
+/// Only the two members call this. PyTorch would not allow that, but Lockstep does.
+Group own_pair_only(const Group& world) {
+  const int first = world.rank() / 2 * 2;
+  return world.subgroup({first, first + 1});
+}
 
 /// The gradient of a very simple loss: the mean of the model's outputs.
 Tensor gradient_of(const nn::Model& model, const ConstView& x) {
@@ -48,26 +32,31 @@ int main(int argc, char** argv) {
   const bool mistake = flags.contains("--mistake");
   const auto body = [&](Group& world) {
     lesson::need_ranks(world, 4);
-    const int first = world.rank() / 2 * 2;  // The lower rank of this rank's pair.
-    std::function<Group()> pair = [&] { return world.subgroup({first, first + 1}); };
-    // The usual way is to form the group once. Ranks that give `split` the same color get together.
-    if (!mistake) pair = [once = world.split(/*color=*/first)] { return once; };
-    const nn::Model model(nn::Sequential(GatherInPairs(pair), nn::Linear(3, 2)), 0, world.device());
-
+    const nn::Model model(nn::Linear(3, 2), 0, world.device());
     const Tensor all = lesson::random({4, 4, 3}, 1, world.device());
     const ConstView own = all.select(0, world.rank());
-    nn::Context context;
-    const int passes = mistake ? 10'000 : 1;
-    Shape shape;
-    for (int pass = 0; pass < passes; ++pass) shape = model.forward(own, context).shape();
-    lesson::print_each(world, "rank %d is member %d of its pair; pass %d turned %s into %s\n",
-                       world.rank(), pair().rank(), passes, to_string(own.shape()).c_str(),
-                       to_string(shape).c_str());
 
-    Tensor gradient = gradient_of(model, own);
+    // Ranks that give `split` the same color get together.
+    Group pair = mistake ? own_pair_only(world) : world.split(/*color=*/world.rank() / 2);
+
+    Tensor both = Tensor::empty({8, 3}, world.device());
+    nn::Context context;
+    Shape shape;
+    const int passes = mistake ? 10'000 : 1;
+    for (int pass = 0; pass < passes; ++pass) {
+      if (mistake) pair = own_pair_only(world);
+      // No gradient flows back through this call. In the middle of a model, use nn::AllGather.
+      pair.all_gather(own, both);
+      shape = model.forward(both, context).shape();
+    }
+    lesson::print_each(world,
+                       "rank %d is member %d of the pair (%d, %d); pass %d turned %s into %s\n",
+                       world.rank(), pair.rank(), pair.world_rank(0), pair.world_rank(1), passes,
+                       to_string(own.shape()).c_str(), to_string(shape).c_str());
+
+    Tensor gradient = gradient_of(model, both);
     world.all_reduce(gradient, ReduceOp::mean);
-    const nn::Model alone(nn::Linear(3, 2), 0, world.device());
-    lesson::check(world, "the mean gradient", gradient, gradient_of(alone, all.reshape({16, 3})));
+    lesson::check(world, "the mean gradient", gradient, gradient_of(model, all.reshape({16, 3})));
     if (mistake) {
       lesson::print_once(
           world,

@@ -17,6 +17,7 @@ class PowerCut : public nn::Layer {
   explicit PowerCut(bool armed) : armed_(armed) {}
 
   LastingView forward(const ConstView& x, nn::Context& context) const override {
+    // Steps count from 0 here, so this is the 18th.
     if (armed_ && context.pass().training && context.pass().step == 17) std::raise(SIGKILL);
     return x;
   }

@@ -210,8 +210,11 @@ inline void train_alone(lockstep::nn::Model& model, const Task& task) {
 /// them.
 inline void check(const lockstep::Group& world, const char* what,
                   const lockstep::ConstView& parallel, const lockstep::ConstView& alone) {
-  if (parallel.shape() != alone.shape() || !(max(abs(parallel - alone)) < 1e-4))
-    throw std::runtime_error(std::string("checked ") + what + ": not what one process gets");
+  const std::string problem = std::string("checked ") + what + ": not what one process gets";
+  if (parallel.shape() != alone.shape()) throw std::runtime_error(problem + "; the shapes differ");
+  const double difference = max(abs(parallel - alone));
+  if (!(difference < 1e-4))
+    throw std::runtime_error(problem + "; the largest difference is " + std::to_string(difference));
   world.barrier();
   print_once(world, "checked %s: every rank is within 1e-4 of one process\n", what);
 }
