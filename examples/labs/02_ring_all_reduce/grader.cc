@@ -137,8 +137,7 @@ const bool added = add(
      .allowed_calls = {"send", "recv", "send_recv"},
      .advice = "In every round, each rank sends to the next and receives from the previous one. "
                "Use send_recv for that, even if a chunk is empty. Chunks can differ in length, so "
-               "size the "
-               "receiving buffer for the chunk that arrives.",
+               "size the receiving buffer for the chunk that arrives.",
      .run_answer = run_answer,
      .checks = {{"every rank gets the sums", even, sums_are_right},
                 {"x can have any length", uneven, sums_are_right},

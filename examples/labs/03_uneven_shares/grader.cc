@@ -92,8 +92,8 @@ void samples_count_equally(const Case& given, const Outcomes& ranks) {
     if (!close(scale, 1))
       wrong(
           "rank {}'s gradient is {:.3g} times what it should be. The factors by which you multiply "
-          "the ranks' means "
-          "must add up to 1. If they do, check that all_reduce adds, and does not average again.",
+          "the ranks' means must add up to 1. If they do, check that all_reduce adds, and does not "
+          "average again.",
           rank, scale);
     if (!close(gradient[samples], 1))
       wrong("the last element of rank {}'s gradient is wrong. It has batch.parameters elements.",
