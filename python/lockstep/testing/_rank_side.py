@@ -1,5 +1,6 @@
 """The program of a rank that `run_job` starts. It takes the folder that holds its task."""
 
+import gc
 import importlib
 import os
 import pickle
@@ -40,8 +41,12 @@ def main() -> None:
         with open(folder / f"{rank}.{ending}", "w") as file:
             os.dup2(file.fileno(), descriptor)
     sys.path[:], imports, task = pickle.loads((folder / "body").read_bytes())
+    # PyTorch's modules are many and stay for good, so the collector need not search them.
+    gc.disable()
     for name in imports:
         importlib.import_module(name)
+    gc.freeze()
+    gc.enable()
     outcome = importlib.import_module("cloudpickle").dumps(be_a_rank(task))
     (folder / f"{rank}.partial").write_bytes(outcome)
     (folder / f"{rank}.partial").rename(folder / f"{rank}.outcome")
