@@ -18,15 +18,10 @@ function(lockstep_suite name)
     UNITY_BUILD_CODE_BEFORE_INCLUDE "// NOLINTNEXTLINE(bugprone-suspicious-include)")
 endfunction()
 
-# The properties of a long test that keeps two cores busy. Such tests start first, so that the many
-# that mostly wait can run beside them.
-set(long_and_busy PROCESSORS 2 COST 1000)
-
-# Gives ctest a program's tests, or those that pass the FILTER. They see no GPU, unless GPUS lists
-# some or is ALL.
+# Gives ctest a program's tests. They see no GPU, unless GPUS lists some or is ALL.
 function(lockstep_discover program)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX;LABEL;GPUS;FILTER" "PROPERTIES")
-  set(properties TIMEOUT 300 ${arg_PROPERTIES})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "PREFIX;LABEL;GPUS" "")
+  set(properties TIMEOUT 300)
   if(arg_LABEL)
     list(APPEND properties LABELS ${arg_LABEL})
   endif()
@@ -34,7 +29,7 @@ function(lockstep_discover program)
     list(APPEND properties ENVIRONMENT CUDA_VISIBLE_DEVICES=${arg_GPUS})
   endif()
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-                       TEST_PREFIX "${arg_PREFIX}" TEST_FILTER "${arg_FILTER}" PROPERTIES ${properties})
+                       TEST_PREFIX "${arg_PREFIX}" PROPERTIES ${properties})
 endfunction()
 
 # A program of tests in build/tests, which run the PROGRAMS.
@@ -198,9 +193,8 @@ if(LOCKSTEP_INSTALL)
   foreach(route install deb fetch release)
     add_test(NAME Package.${route}
       COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/route.sh ${route} ${PROJECT_SOURCE_DIR} ${PROJECT_BINARY_DIR})
-    # An install writes its list of files into the build folder, so only one may run at a time.
-    set_tests_properties(Package.${route} PROPERTIES ${long_and_busy} RESOURCE_LOCK install
-      LABELS package SKIP_RETURN_CODE 77 TIMEOUT 1800 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
+    set_tests_properties(Package.${route} PROPERTIES
+      LABELS package RUN_SERIAL ON SKIP_RETURN_CODE 77 TIMEOUT 1800 ENVIRONMENT CUDA_VISIBLE_DEVICES=)
   endforeach()
 endif()
 
@@ -229,8 +223,8 @@ if(LOCKSTEP_BUILD_PYTHON)
   endforeach()
   add_test(NAME PythonPackage.pytorch_suite
     COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/pytorch_suite.py)
-  set_tests_properties(${python_tests} PythonPackage.pytorch_suite PROPERTIES ${long_and_busy}
-    LABELS python TIMEOUT 1200 ENVIRONMENT "CUDA_VISIBLE_DEVICES=;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
+  set_tests_properties(${python_tests} PythonPackage.pytorch_suite PROPERTIES LABELS python TIMEOUT 1200
+    ENVIRONMENT "CUDA_VISIBLE_DEVICES=;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 else()
   add_test(NAME PythonPackage COMMAND sh -c "echo './dev python adds it to the build'; exit 77")
   set_tests_properties(PythonPackage PROPERTIES SKIP_RETURN_CODE 77 LABELS python)

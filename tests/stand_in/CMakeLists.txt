@@ -47,10 +47,7 @@ lockstep_suite(stand_in_suites check_test.cc costs_test.cc environment_test.cc i
 target_link_libraries(stand_in_suites PRIVATE lockstep::lockstep lockstep_cuda_headers)
 stand_in_program(tests/own_test stand_in_suites test_support GTest::gtest_main)
 add_dependencies(stand_in_own_test gpu_test stand_in_gpu_test)
-set(short_check PackedCheck.TheShortCheckPasses)
-lockstep_discover(stand_in_own_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3 FILTER -${short_check})
-lockstep_discover(stand_in_own_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3 FILTER ${short_check}
-  PROPERTIES ${long_and_busy})
+lockstep_discover(stand_in_own_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3)
 
 get_property(lessons GLOBAL PROPERTY LOCKSTEP_LESSONS)
 stand_in_program(tests/course_test course_test_objects test_support GTest::gtest_main)
