@@ -57,6 +57,8 @@ bool fails(const std::string& what) {
 
 Call::Call(const char* function) : lock_(control().mutex), fails_(stand_in::fails(function)) {
   ++control().calls[function];
+  if (std::string_view(function) == "cudaEventQuery" && stand_in::fails("slow events"))
+    pause(std::chrono::milliseconds(500));
   while (control().context_is_locked && std::string_view(function).starts_with("cuda")) pause();
 }
 
@@ -66,9 +68,9 @@ void drain_device_exclusively(Call& call) {
   control().context_is_locked = false;
 }
 
-void Call::pause() {
+void Call::pause(std::chrono::microseconds length) {
   lock_.unlock();
-  std::this_thread::sleep_for(std::chrono::microseconds(100));
+  std::this_thread::sleep_for(length);
   lock_.lock();
 }
 

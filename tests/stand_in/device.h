@@ -44,7 +44,7 @@ class Call {
   bool fails() const { return fails_; }
 
   /// Lets other threads in for a moment.
-  void pause();
+  void pause(std::chrono::microseconds length = std::chrono::microseconds(100));
 
  private:
   std::unique_lock<std::mutex> lock_;
@@ -56,7 +56,6 @@ inline std::FILE* nccl_log = nullptr;
 
 /// A process keeps to one GPU. Fails if the calling thread's current one, at first 0, is another.
 void use_device();
-void adopt_device();  ///< Makes it the current one.
 int physical_device();
 
 // The addresses that the host is given cannot be read or written. The bytes lie elsewhere.

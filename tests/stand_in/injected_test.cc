@@ -190,6 +190,22 @@ TEST(Lifetime, CommunicatorsAreMadeAtFirstUseAndEndedCleanly) {
       with_nccl);
 }
 
+// The slow events keep the backlog's own thread from seeing that the send has ended.
+TEST(Lifetime, TheLastMessageArrivesOverSocketsThoughItsSenderExitsAtOnce) {
+  on_ranks(2,
+           [](Group& world) {
+             setenv("NCCL_HOSTID", std::to_string(world.rank()).c_str(), 1);
+             Tensor x = Tensor::full({4}, world.rank() + 1, Device::cuda);
+             stand_in::run_only_when_awaited();
+             stand_in::fail("slow events");
+             if (world.rank() == 0) return world.send(x, 1);
+             world.recv(x, 0);
+             sleep_for(0.5);
+             EXPECT_EQ(max(x), 1);
+           },
+           {.job = {.backend = "nccl", .timeout = patient(Seconds(10))}});
+}
+
 TEST(Lifetime, ARankThatFinishesLongBeforeTheOthersExitsAtTheDeadline) {
   on_ranks(
       3,

@@ -38,12 +38,15 @@ class Inside {
   Inside& operator=(const Inside&) = delete;
 };
 
-void check_exists(ncclComm_t communicator) {
+/// Every call on a communicator passes here. Some of NCCL's end by selecting the caller's current
+/// GPU, which makes a context on GPU 0 if the thread has never chosen one.
+void check_usable(ncclComm_t communicator) {
+  use_device();
   require(communicator->stage != Stage::gone, "a communicator was used after abort or destroy");
 }
 
 void check_ready(ncclComm_t communicator) {
-  check_exists(communicator);
+  check_usable(communicator);
   require(communicator->state != ncclInProgress, "a call came before ncclInProgress cleared");
 }
 
@@ -117,7 +120,6 @@ ncclResult_t end_group(Call& call) {
   return begin(communicator, [launch] {
     if (!std::ranges::all_of(launch->transfers, Wires::is_open)) return ncclInProgress;
     release_stream(launch->communicator);
-    adopt_device();  // NCCL launches from a thread of its own, whoever polls.
     queue_kernel(launch);
     return ncclSuccess;
   });
@@ -129,7 +131,6 @@ ncclResult_t add_to_group(const char* function, ncclComm_t communicator, cudaStr
                           const std::function<void(Launch&)>& describe) {
   const Inside inside;
   Call call(function);
-  use_device();
   check_ready(communicator);
   require(communicator->stage == Stage::live, "a communicator was used after finalize");
   if (call.fails()) communicator->state = ncclSystemError;
@@ -191,7 +192,7 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* communicator, int size, ncclUniq
 ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state) {
   const Inside inside;
   const Call call(__func__);
-  check_exists(communicator);
+  check_usable(communicator);
   if (communicator->state == ncclInProgress && std::exchange(communicator->polled, true)) {
     communicator->state = communicator->in_progress();
   }
@@ -239,8 +240,9 @@ ncclResult_t ncclCommDestroy(ncclComm_t communicator) {
 ncclResult_t ncclCommAbort(ncclComm_t communicator) {
   const Inside inside;
   Call call(__func__);
-  check_exists(communicator);
+  check_usable(communicator);
   communicator->stage = Stage::gone;
+  communicator->wires.drop_unsent();
   communicator->wires.leave();
   release_stream(communicator);
   group_aborts = true;

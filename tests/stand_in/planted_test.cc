@@ -191,6 +191,32 @@ TEST(Planted, ARingQueuesAllItsSendsFirst) {
   EXPECT_TRUE(is_error(outcome.failure, ErrorKind::stopped, {"deadline"}));
 }
 
+TEST(Planted, ASenderAbortsOnceItsKernelHasEndedAndTheMessageIsLost) {
+  const auto send_and = [](ncclResult_t (*end)(ncclComm_t)) -> RawBody {
+    return [end](const Group& world, float* x) {
+      setenv("NCCL_HOSTID", std::to_string(world.rank()).c_str(), 1);
+      ncclComm_t communicator = make_communicator(world);
+      stand_in::run_only_when_awaited();
+      world.rank() == 0 ? ncclSend(x, 1, ncclFloat32, 1, communicator, nullptr)
+                        : ncclRecv(x, 1, ncclFloat32, 0, communicator, nullptr);
+      settle(communicator);
+      if (world.rank() == 0) {
+        wait_for_gpu();
+        end(communicator);
+      }
+      world.barrier();
+      if (world.rank() == 0) return;
+      cudaStreamQuery(nullptr);  // The stand-in runs the work when it is asked a second time.
+      EXPECT_EQ(cudaStreamQuery(nullptr), end == ncclCommAbort ? cudaErrorNotReady : cudaSuccess);
+      ncclCommAbort(communicator);
+    };
+  };
+  for (const auto end : {ncclCommAbort, ncclCommFinalize}) {
+    const JobOutcome outcome = run_raw(2, send_and(end));
+    EXPECT_EQ(outcome.status, 0) << outcome.log;
+  }
+}
+
 TEST(Planted, CountsDiffer) {
   EXPECT_TRUE(is_caught(
       2,
@@ -211,6 +237,18 @@ TEST(Planted, AThreadForgetsToChooseItsDevice) {
   EXPECT_TRUE(is_caught(
       2, [](const Group&, float*) { std::thread([] { cudaStreamQuery(nullptr); }).join(); },
       "a thread's current GPU is not its rank's"));
+}
+
+TEST(Planted, AThreadThatHasNotChosenItsDeviceEndsACommunicator) {
+  for (const auto end : {ncclCommFinalize, ncclCommDestroy, ncclCommAbort}) {
+    EXPECT_TRUE(is_caught(
+        2,
+        [&](const Group& world, float*) {
+          ncclComm_t communicator = make_communicator(world);
+          if (world.rank() == 1) std::thread(end, communicator).join();
+        },
+        "a thread's current GPU is not its rank's"));
+  }
 }
 
 TEST(Planted, ALeadingDimensionIsWrong) {

@@ -100,8 +100,6 @@ void use_device() {
   require(current_device == device_in_use, "a thread's current GPU is not its rank's");
 }
 
-void adopt_device() { current_device = device_in_use; }
-
 int physical_device() { return visible().at(current_device); }
 
 // Any word of the argument that points into device memory is turned to where the bytes are.
@@ -152,6 +150,7 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaSetDevice(int device) {
+  const Call call(__func__);
   if (device < 0 || device >= std::ssize(visible())) return cudaErrorInvalidDevice;
   current_device = device;
   return cudaSuccess;
@@ -244,6 +243,7 @@ cudaError_t cudaMemGetInfo(std::size_t* free, std::size_t* total) {
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* address) {
   const Call call(__func__);
+  use_device();
   attributes->type = is_device(address) ? cudaMemoryTypeDevice : cudaMemoryTypeUnregistered;
   attributes->device = device_in_use;
   return cudaSuccess;

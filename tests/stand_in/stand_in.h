@@ -21,6 +21,7 @@ namespace stand_in {
 ///   network           NCCL's work stops, with an error
 ///   silently          NCCL's work stops, with none
 ///   slow loading      a kernel's first launch blocks all of CUDA
+///   slow events       cudaEventQuery takes half a second, as it may in a starved thread
 void fail(const std::string& what, int successes = 0);
 
 /// Kernels pass the `__syncthreads()` on that line of their source as if it were not there.

@@ -36,6 +36,7 @@ constexpr int most_members = 64;
 struct Member {
   std::atomic<int> pid;
   std::atomic<bool> left;
+  std::size_t host;
   std::size_t gpu;
 };
 
@@ -82,7 +83,7 @@ bool Transfer::advance() {
     bytes_left -= piece;
     all_handed_over = bytes_left == 0;
   }
-  return all_handed_over && (!sending || !lane->full);
+  return all_handed_over && (!sending || crosses_hosts || !lane->full);
 }
 
 ncclUniqueId Wires::make_id() {
@@ -109,6 +110,7 @@ Wires::Wires(const ncclUniqueId& id, int size, int rank) : size_(size), rank_(ra
   close(descriptor);
   Member& own = shared_->members[rank];
   require(own.pid == 0, "an id served a second communicator");
+  own.host = std::hash<std::string>()(host());
   own.gpu = std::hash<std::string>()((fails("sharing") ? "" : host()) + "/" +
                                      std::to_string(physical_device()));
   own.pid = getpid();
@@ -149,11 +151,16 @@ Transfer Wires::post(int peer, bool sending, std::byte* data, std::size_t bytes,
     require(theirs.on_other_communicators == ours.on_other_communicators,
             "ranks differ in the order of their calls across communicators");
   }
-  return {&lane, sending, data, bytes};
+  return {&lane, sending, shared_->members[peer].host != shared_->members[rank_].host, data, bytes};
 }
 
 bool Wires::is_open(const Transfer& transfer) {
   return transfer.lane->posts[0] > 0 && transfer.lane->posts[1] > 0;
+}
+
+void Wires::drop_unsent() {
+  for (const auto& [peer, messages] : with_peer_)
+    shared_->lanes[(rank_ * size_) + peer].full = false;
 }
 
 void Wires::leave() {

@@ -1,5 +1,8 @@
 // What the members of a stand-in communicator share: one piece of memory, with a lane from each to
-// each. A send ends only when its last byte has been received, and a dead peer is waited for.
+// each. A dead peer is waited for.
+//
+// Within a host, a send ends only when its last byte has been received. Between hosts NCCL uses
+// sockets, and a send ends as soon as its last piece is in the lane, where an abort can drop it.
 #pragma once
 
 #include <array>
@@ -18,6 +21,7 @@ struct Lane;
 struct Transfer {
   Lane* lane;
   bool sending;
+  bool crosses_hosts;
   std::byte* data;
   std::size_t bytes_left;
   bool all_handed_over = false;
@@ -44,6 +48,9 @@ class Wires {
 
   /// A lane opens at first use, when both ends have come.
   static bool is_open(const Transfer& transfer);
+
+  /// Empties this member's outgoing lanes, as an abort stops the thread that feeds the sockets.
+  void drop_unsent();
 
   void leave();
   bool all_have_left() const;

@@ -1,5 +1,7 @@
 #include "comm/backends/nccl/backlog.h"
 
+#include "base/os/signals.h"
+
 namespace lockstep::detail {
 
 struct Backlog::Work {
@@ -12,7 +14,7 @@ struct Backlog::Work {
   gpu::Event end;
 };
 
-Backlog::Backlog() : follower_([this] { follow(); }) {}
+Backlog::Backlog() : follower_(start_background_thread([this] { follow(); })) {}
 
 Backlog::~Backlog() {
   {

@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <future>
 #include <mutex>
 
 #include <fmt/format.h>
 
 #include "base/gpu/waiting.h"
+#include "base/os/signals.h"
 #include "base/text.h"
 #include "comm/backends/nccl/backlog.h"
 #include "comm/group/operation.h"
@@ -102,6 +104,11 @@ class Communicators::State {
     backlog_.add(operation);
     const auto lock = enter();
     unwatched_work_ = false;
+  }
+
+  void finish() {
+    gpu::wait_for(gpu::Stream::comm);
+    backlog_.refresh();  // The backlog's own thread may be too late for `end_communicators`.
   }
 
   void abort(const Error& cause) {
@@ -246,8 +253,17 @@ class Communicators::State {
 };
 
 Communicators::Communicators(Seconds timeout, Report report)
-    : state_(std::make_shared<State>(timeout, std::move(report))),
-      watchdog_([state = state_] { state->run_watchdog(); }) {}
+    : state_(std::make_shared<State>(timeout, std::move(report))) {
+  // NCCL uses the calling thread's GPU, which is GPU 0 until the thread chooses. The watchdog must
+  // choose before any work is queued, because from then on a call into CUDA can block.
+  std::packaged_task choose_gpu(use_gpu);
+  std::future<int> chosen = choose_gpu.get_future();
+  watchdog_ = start_background_thread([state = state_, choose = std::move(choose_gpu)]() mutable {
+    choose();
+    state->run_watchdog();
+  });
+  chosen.wait();  // If the GPU is unusable, the submitting thread finds that too, and reports it.
+}
 
 Communicators::~Communicators() { state_->close() ? watchdog_.join() : watchdog_.detach(); }
 
@@ -262,6 +278,7 @@ void Communicators::submit(ncclComm_t communicator, const std::function<ncclResu
 }
 
 void Communicators::watch(const Operation& operation) { state_->watch(operation); }
+void Communicators::finish() { state_->finish(); }
 void Communicators::abort(const Error& cause) { state_->abort(cause); }
 
 }  // namespace lockstep::detail

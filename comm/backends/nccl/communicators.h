@@ -28,11 +28,12 @@ class Communicators {
 
   Communicators(Seconds timeout, Report report);
 
-  /// Unless they were aborted, finalizes and destroys them in the order of their making. That can
-  /// wait for other ranks, so it has a deadline.
+  /// Finalizes and destroys them in the order of their making. That can wait for other ranks, so it
+  /// has a deadline. If work is unfinished, or after `abort`, it aborts them instead.
   ~Communicators();
 
-  // For the submitting thread. These throw NcclFailure, also after `abort`.
+  // For the submitting thread, which may differ from one operation to the next. These throw
+  // NcclFailure, also after `abort`.
 
   ncclUniqueId make_id();
 
@@ -45,6 +46,10 @@ class Communicators {
 
   /// Has the watchdog follow what is now on the comm stream, as the work of `operation`.
   void watch(const Operation& operation);
+
+  /// Blocks until all work has ended. Call it before a clean exit: over sockets, a send's kernel
+  /// ends before its data has left, and only finalizing sends the rest.
+  void finish();
 
   /// Has the watchdog end all work. Safe from any thread, and does not block.
   void abort(const Error& cause);

@@ -66,7 +66,7 @@ class NcclBackend : public Backend {
     });
   }
 
-  void finish() override { gpu::wait_for(gpu::Stream::comm); }
+  void finish() override { communicators_.finish(); }
 
   void abort(const Error& cause) override {
     mesh_.abort();
