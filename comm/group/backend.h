@@ -9,7 +9,8 @@
 
 namespace lockstep::detail {
 
-/// Operations arrive validated, one at a time, and in the order issued.
+/// Operations arrive validated, one at a time, and in the order issued, though not all on one
+/// thread. A group of one member needs no backend, so its collectives never arrive.
 ///
 /// A backend never explains a failure. It throws Disagreement or any other exception, or blocks
 /// until `abort`; the coordinator, which sees every rank, supplies the cause. Once it has thrown it
@@ -21,7 +22,7 @@ class Backend {
   virtual std::string_view name() const = 0;
 
   /// Where the buffers of its operations are; others are staged there. On a GPU an operation is
-  /// only queued, on the comm stream, and all come from one thread.
+  /// only queued, on the comm stream.
   virtual Device device() const { return Device::cpu; }
 
   /// Ranks with the same number here share memory.

@@ -39,6 +39,10 @@ class DataPlane {
   Device device() const { return device_; }
 
   void run(const Operation& operation, const Signature& signature) {
+    if (operation.is_alone()) {
+      transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
+      return;
+    }
     const bool staged = !operation.is<Verb::barrier, Verb::subgroup>() &&
                         (operation.handover ? Device::cuda : Device::cpu) != device_;
     const Operation& local = staged ? staging_.bring_to(device_, operation) : operation;

@@ -7,15 +7,20 @@ namespace lockstep::detail {
 
 void Executor::run(const Operation& operation) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return queue_.empty() && !busy_; });
+  changed_.wait(lock, [this] { return is_idle(); });
   check_not_stopped();
   if (const std::exception_ptr failure = execute_unlocked(operation, lock))
     std::rethrow_exception(failure);
 }
 
 Executor::Ticket Executor::start(const Operation& operation) {
-  const std::scoped_lock lock(mutex_);
+  std::unique_lock lock(mutex_);
   check_not_stopped();
+  if (operation.is_alone() && is_idle()) {
+    const Ticket ticket = ++started_;
+    end_oldest(execute_unlocked(operation, lock));
+    return ticket;
+  }
   if (!worker_.joinable()) {
     spare_.resize(64);  // So that whether a step allocates does not depend on its timing.
     worker_ = start_background_thread([this] { work(); });
@@ -43,7 +48,7 @@ void Executor::stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
   work_is_due_.notify_one();
-  changed_.wait(lock, [this] { return queue_.empty() && !busy_; });
+  changed_.wait(lock, [this] { return is_idle(); });
   lock.unlock();
   if (worker_.joinable()) worker_.join();
 }
@@ -65,6 +70,11 @@ std::exception_ptr Executor::execute_unlocked(const Operation& operation,
   return failure;
 }
 
+void Executor::end_oldest(const std::exception_ptr& failure) {
+  ++ended_;
+  if (failure) failures_[ended_] = failure;
+}
+
 void Executor::check_not_stopped() const {
   if (stopped_) bad_argument("this group's job has ended; a Group works only while its Job lives");
 }
@@ -74,9 +84,7 @@ void Executor::work() {
   while (true) {
     work_is_due_.wait(lock, [this] { return queue_.empty() ? stopped_ : !busy_; });
     if (queue_.empty()) return;
-    const std::exception_ptr failure = execute_unlocked(queue_.front(), lock);
-    ++ended_;
-    if (failure) failures_[ended_] = failure;
+    end_oldest(execute_unlocked(queue_.front(), lock));
     queue_.front() = {};
     spare_.splice(spare_.begin(), queue_, queue_.begin());
   }

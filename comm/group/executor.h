@@ -17,7 +17,8 @@ namespace lockstep::detail {
 /// Runs a rank's operations one at a time, in the order issued. A warm loop allocates nothing.
 ///
 /// A blocking call runs on the caller's own thread once the queue is empty, so a program without
-/// asynchronous calls pays for no hand-over and starts no thread.
+/// asynchronous calls pays for no hand-over and starts no thread. An asynchronous call that waits
+/// for no other rank runs there too, if the queue is empty already.
 class Executor {
  public:
   /// Counts the operations that were started, from 1.
@@ -39,6 +40,8 @@ class Executor {
  private:
   std::exception_ptr execute_unlocked(const Operation& operation,
                                       std::unique_lock<std::mutex>& lock);
+  void end_oldest(const std::exception_ptr& failure);
+  bool is_idle() const { return queue_.empty() && !busy_; }
   void check_not_stopped() const;
   void work();
 

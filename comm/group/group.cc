@@ -101,7 +101,7 @@ int Group::world_rank(int rank) const {
 void Group::prepare(Operation& operation) const {
   operation.group = members_.get();
   operation.labels = labels_;
-  if (detail::validate(operation) == Device::cuda) {
+  if (detail::validate(operation) == Device::cuda && !operation.has_nothing_to_do()) {
     operation.handover = std::make_shared<detail::gpu::Event>();
     operation.handover->record(detail::gpu::Stream::compute);
   }

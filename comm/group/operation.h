@@ -64,8 +64,8 @@ struct Operation {
   const Membership* group = nullptr;
   std::shared_ptr<const Labels> labels;  ///< Usually null.
 
-  /// Only if the buffers are on the GPU. It first marks where the compute stream has made the
-  /// inputs, and then where the comm stream has made the outputs.
+  /// Only if the buffers are on the GPU, and there is work to do on them. It first marks where the
+  /// compute stream has made the inputs, and then where the comm stream has made the outputs.
   std::shared_ptr<gpu::Event> handover;
 
   template <Verb... Any>
@@ -83,6 +83,14 @@ struct Operation {
   bool is_collective() const { return !sends() && !receives(); }
   bool has_root() const { return is<Verb::broadcast, Verb::reduce, Verb::gather, Verb::scatter>(); }
   bool reduces() const { return is<Verb::all_reduce, Verb::reduce, Verb::reduce_scatter>(); }
+
+  /// A collective of a group of one. It waits for nobody, and is at most a copy.
+  bool is_alone() const { return is_collective() && group->size() == 1; }
+
+  /// The same, when the output already holds the result.
+  bool has_nothing_to_do() const {
+    return is_alone() && (outgoing(0).bytes() == 0 || outgoing(0).data() == incoming(0).data());
+  }
 
   /// Which of the four buffers this member uses.
   bool uses_in() const { return sends() || is<Verb::gather, Verb::all_gather, Verb::split>(); }

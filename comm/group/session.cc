@@ -10,6 +10,14 @@ namespace {
 
 thread_local bool in_call = false;
 
+/// Marks the thread while the executor may be running an operation on it.
+struct InCall {
+  InCall() { in_call = true; }
+  ~InCall() { in_call = false; }
+  InCall(const InCall&) = delete;
+  InCall& operator=(const InCall&) = delete;
+};
+
 }  // namespace
 
 Session::Session(Rendezvous met, const Link::Settings& settings, int world_size,
@@ -59,19 +67,18 @@ void Session::begin_call(const Operation& operation, bool is_async) {
 
 void Session::run(const Operation& operation) {
   begin_call(operation, /*is_async=*/false);
-  in_call = true;
+  const InCall marked;
   try {
-    data_.device() == Device::cuda ? wait(executor_.start(operation)) : executor_.run(operation);
+    executor_.run(operation);
   } catch (...) {
-    in_call = false;
     failure_was_seen = true;
     throw;
   }
-  in_call = false;
 }
 
 Executor::Ticket Session::start(const Operation& operation) {
   begin_call(operation, /*is_async=*/true);
+  const InCall marked;
   return executor_.start(operation);
 }
 

@@ -28,11 +28,8 @@ class GlooBackend : public Backend {
 
   void collective(const Operation& operation, const Signature& signature) override {
     const auto& context = mesh_.view(*operation.group);
-    if (context->size == 1) {
-      direct_.plan(operation);
-      direct_.keep_own();
-    } else if (!operation.uneven && lanes_of(operation) * operation.subject().bytes() <=
-                                        SignatureExchange::room(context->size)) {
+    if (!operation.uneven && lanes_of(operation) * operation.subject().bytes() <=
+                                 SignatureExchange::room(context->size)) {
       ride_with_signatures(operation, signature, *context);
     } else {
       if (checks_ && !operation.was_compared) signatures_.compare(signature, *context);

@@ -1,27 +1,40 @@
 // NCCL compares nothing, and a kernel whose partner never comes waits for ever. So the members
-// first meet on the host, over Gloo, and queue work on the GPU only when all have come and agree.
-// Every mistake in a program is then seen on the host, as on the other backends, and the GPUs get
-// their operations in one order.
+// first meet on the CPU, and queue work on the GPU only when all have come and agree. Every mistake
+// in a program is then seen on the CPU, as on the other backends, and the GPUs get their operations
+// in one order.
 #include <algorithm>
 #include <map>
 
 #include <fmt/format.h>
 
-#include "base/gpu/waiting.h"
 #include "comm/backends/choice.h"
 #include "comm/backends/gloo/mesh.h"
 #include "comm/backends/gloo/signatures.h"
 #include "comm/backends/nccl/collectives.h"
 #include "comm/backends/nccl/environment.h"
 #include "comm/backends/nccl/turns.h"
+#include "comm/backends/two_levels/tiers.h"
 
 namespace lockstep::detail {
 namespace {
+
+/// Every rank calls this. Returns null if no ranks can share memory.
+std::unique_ptr<Backend> make_memory_for_signatures(BackendSetup setup, const Hosts& hosts) {
+  if (std::ranges::max(hosts.local_ranks) == 0) return nullptr;
+  setup.options.pin_to_cores = false;  // NCCL's threads would inherit the rank's one core.
+  std::string problem;
+  std::unique_ptr<Backend> memory = make_shm_backend(setup, hosts.of_rank, problem);
+  if (!memory && setup.rank == 0)
+    print_warning("comparing signatures over Gloo, which is slower, because " + problem);
+  return memory;
+}
 
 class NcclBackend : public Backend {
  public:
   explicit NcclBackend(const BackendSetup& setup)
       : setup_(setup),
+        hosts_(setup.find_hosts(), setup.rank),
+        memory_(make_memory_for_signatures(setup, hosts_)),
         mesh_(setup),
         world_(Membership::everyone(setup.world_size, setup.rank)),
         communicators_(setup.options.timeout, [this](ErrorKind kind, const std::string& symptom) {
@@ -34,18 +47,14 @@ class NcclBackend : public Backend {
   void connect() override {
     circumstances_ = configure_nccl(setup_);
     mesh_.connect();
+    if (memory_) memory_->connect();
   }
 
   void collective(const Operation& operation, const Signature& signature) override {
     const Membership& group = *operation.group;
     const bool only_meets = operation.verb == Verb::barrier || operation.verb == Verb::subgroup;
-    if (setup_.options.check_signatures || only_meets)
-      signatures_.compare(signature, *mesh_.view(group));
+    if (setup_.options.check_signatures || only_meets) meet(group, signature);
     if (only_meets) return;
-    if (group.size() == 1) {
-      transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
-      return;
-    }
     with_advice([&] { collectives_.queue(operation, communicator_of(group), communicators_); });
     communicators_.watch(operation);
   }
@@ -69,11 +78,24 @@ class NcclBackend : public Backend {
   void finish() override { communicators_.finish(); }
 
   void abort(const Error& cause) override {
+    if (memory_) memory_->abort(cause);
     mesh_.abort();
     communicators_.abort(cause);
   }
 
  private:
+  /// Returns once every member has called it. Throws Disagreement if their signatures differ.
+  void meet(const Membership& group, const Signature& signature) {
+    if (memory_ && hosts_.are_here(group)) {
+      Operation barrier;
+      barrier.verb = Verb::barrier;
+      barrier.group = &hosts_.in_local_ranks(group);
+      memory_->collective(barrier, signature);
+    } else {
+      signatures_.compare(signature, *mesh_.view(group));
+    }
+  }
+
   /// Made at a group's first operation, by its members alone: the other ranks may have left.
   ncclComm_t communicator_of(const Membership& group) {
     if (const auto known = by_group_.find(group.id); known != by_group_.end()) return known->second;
@@ -83,13 +105,13 @@ class NcclBackend : public Backend {
       id = communicators_.make_id();
       setup_.store.set(key, {id.internal, sizeof(id.internal)});
     }
-    // On the host first, since a wait on the store does not end when an operation is abandoned.
-    signatures_.compare({}, *mesh_.view(group));
+    // Meet first, since a wait on the store does not end when an operation is abandoned.
+    meet(group, {.hash = group.id});
     setup_.store.get(key).copy(id.internal, sizeof(id.internal));
     ncclComm_t communicator = create(id, group);
     setup_.leave_at_exit();  // NCCL's copy of the CUDA runtime has just added its exit handler.
     // The id's maker must live until every member has used it.
-    signatures_.compare({}, *mesh_.view(group));
+    meet(group, {.hash = group.id});
     return by_group_[group.id] = communicator;
   }
 
@@ -113,6 +135,8 @@ class NcclBackend : public Backend {
 
   BackendSetup setup_;
   NcclCircumstances circumstances_;
+  Hosts hosts_;
+  std::unique_ptr<Backend> memory_;  ///< The shm backend, or null. It only compares signatures.
   Mesh mesh_;
   Membership world_;
   SignatureExchange signatures_;

@@ -1,7 +1,6 @@
 #include "comm/backends/two_levels/tiers.h"
 
 #include <algorithm>
-#include <map>
 
 namespace lockstep::detail {
 namespace {
@@ -21,9 +20,22 @@ Membership leaders_of(const Membership& group, const MembersByHost& members) {
 
 }  // namespace
 
-Hosts::Hosts(std::vector<int> hosts) : of_rank(std::move(hosts)) {
+Hosts::Hosts(std::vector<int> hosts, int own_rank)
+    : of_rank(std::move(hosts)), own_rank_(own_rank) {
   std::map<int, int> counts;
   for (const int host : of_rank) local_ranks.push_back(counts[host]++);
+}
+
+bool Hosts::are_here(const Membership& group) const {
+  return std::ranges::all_of(group.world_ranks, [this](int rank) { return is_here(rank); });
+}
+
+const Membership& Hosts::in_local_ranks(const Membership& group) {
+  if (const auto known = local_groups_.find(group.id); known != local_groups_.end())
+    return known->second;
+  std::vector<int> ranks = group.world_ranks;
+  for (int& rank : ranks) rank = local_ranks[is_here(rank) ? rank : own_rank_];
+  return local_groups_.try_emplace(group.id, ranks, local_ranks[own_rank_]).first->second;
 }
 
 Tiers::Tiers(const Hosts& hosts, const Membership& group, int root)

@@ -11,8 +11,7 @@ namespace {
 class TwoLevelBackend : public Backend {
  public:
   TwoLevelBackend(const BackendSetup& setup, std::vector<int> hosts, std::unique_ptr<Backend> shm)
-      : rank_(setup.rank),
-        hosts_(std::move(hosts)),
+      : hosts_(std::move(hosts), setup.rank),
         memory_(std::move(shm)),
         network_(make_gloo_backend(setup)),
         relay_(*memory_, *network_, setup.options.check_signatures) {}
@@ -35,7 +34,7 @@ class TwoLevelBackend : public Backend {
     const Tiers& tiers = tiers_of(*operation.group, operation.root);
     if (tiers.leaders.size() == 1) {
       Operation local = operation;
-      local.group = &in_local_ranks(*operation.group);
+      local.group = &hosts_.in_local_ranks(*operation.group);
       memory_->collective(local, signature);
     } else if (tiers.leaders.size() == operation.group->size()) {
       network_->collective(operation, signature);
@@ -46,10 +45,10 @@ class TwoLevelBackend : public Backend {
 
   void point_to_point(const Operation& operation) override {
     const auto is_near = [&](int member) {
-      return host_of(operation.group->world_ranks[member]) == host_of(rank_);
+      return hosts_.is_here(operation.group->world_ranks[member]);
     };
     Operation near = operation;
-    near.group = &in_local_ranks(*operation.group);
+    near.group = &hosts_.in_local_ranks(*operation.group);
     const bool first_is_near = is_near(operation.sends() ? operation.to : operation.from);
     if (operation.verb != Verb::send_recv || first_is_near == is_near(operation.from)) {
       first_is_near ? memory_->point_to_point(near) : network_->point_to_point(operation);
@@ -84,24 +83,11 @@ class TwoLevelBackend : public Backend {
     return tiers_.try_emplace({group.id, root}, hosts_, group, root).first->second;
   }
 
-  /// The same members in the same order, as the shm backend counts them. A call must involve none
-  /// on another host, for whom this rank stands in.
-  const Membership& in_local_ranks(const Membership& group) {
-    if (const auto known = local_groups_.find(group.id); known != local_groups_.end())
-      return known->second;
-    std::vector<int> ranks = group.world_ranks;
-    for (int& rank : ranks)
-      rank = hosts_.local_ranks[host_of(rank) == host_of(rank_) ? rank : rank_];
-    return local_groups_.try_emplace(group.id, ranks, hosts_.local_ranks[rank_]).first->second;
-  }
-
-  int rank_;
   Hosts hosts_;
   std::unique_ptr<Backend> memory_;
   std::unique_ptr<Backend> network_;
   Relay relay_;
   std::map<std::pair<std::uint64_t, int>, Tiers> tiers_;  ///< By group and root.
-  std::map<std::uint64_t, Membership> local_groups_;
 };
 
 }  // namespace
