@@ -22,7 +22,7 @@ struct PickClass {
   std::int64_t width;
   detail::gpu::Complaint* complaints;  ///< On a GPU, where the classes have not been checked.
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, std::int64_t /*begin*/, std::int64_t /*end*/) const {
     if (classes[row] < 0 || classes[row] >= width) {
       *complaints = detail::gpu::Complaint::no_such_class;
       losses[row] = 0;
@@ -68,8 +68,8 @@ Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& tar
   const View total = sum(gradient, 1, context.allocate({rows, 1}));
   gradient /= total;
   const View losses = context.allocate({rows});
-  for_each_row(
-      scores.device(), rows,
+  for_each_span(
+      scores.device(), rows, 1,
       PickClass{classes.data<std::int64_t>(), scores.data<float>(), top.data<float>(),
                 total.data<float>(), gradient.data<float>(), losses.data<float>(), shape[-1],
                 scores.device() == Device::cuda ? detail::gpu::complaint_box() : nullptr});

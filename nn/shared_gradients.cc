@@ -15,22 +15,27 @@
 namespace lockstep::nn {
 namespace {
 
-/// Rows are added one after another, since two may have the same index.
+/// Adds each row of `x` to the row that its index names, in its micro-batch's term.
+///
+/// Two rows may have the same index, and must then be added in order. So each row of a term has one
+/// owner, which goes through the whole micro-batch and picks out what is its own.
 struct AddRows {
   const std::int64_t* indices;
   const float* x;
-  float* out;
-  std::int64_t count;
   std::int64_t width;
-  std::int64_t out_rows;
+  std::int64_t term_rows;
+  std::int64_t owners;  ///< For each micro-batch. It is a power of 2.
+  std::array<float*, Pass::most_micro_batches> terms{};
+  std::array<std::int64_t, Pass::most_micro_batches + 1> firsts{};
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t /*row*/, std::int64_t begin,
-                                   std::int64_t end) const {
-    for (std::int64_t i = 0; i < count; ++i) {
+  LOCKSTEP_FORMULA void operator()(std::int64_t owner, std::int64_t begin, std::int64_t end) const {
+    const std::int64_t micro_batch = owner / owners;
+    float* const term = terms[micro_batch];
+    for (std::int64_t i = firsts[micro_batch]; i < firsts[micro_batch + 1]; ++i) {
+      const std::int64_t index = indices[i];
       // On a GPU, the forward pass reports a bad index only later.
-      if (indices[i] < 0 || indices[i] >= out_rows) continue;
-      for (std::int64_t j = begin; j < end; ++j)
-        out[(indices[i] * width) + j] += x[(i * width) + j];
+      if (((index ^ owner) & (owners - 1)) != 0 || index < 0 || index >= term_rows) continue;
+      for (std::int64_t j = begin; j < end; ++j) term[(index * width) + j] += x[(i * width) + j];
     }
   }
 };
@@ -82,14 +87,18 @@ void Context::add_rows(const Parameter& parameter, const ConstView& indices, con
   detail::check_same_device(indices, x);
   const auto [terms, are_new] = terms_of(parameter);
   const MicroBatchRows rows(pass_, x.shape()[0]);
-  for (std::int64_t i = 0; i < rows.count(); ++i) {
-    if (are_new) fill(terms.of(i), 0);
-    const ConstBuffer own_indices = rows.of(indices, i);
-    const ConstBuffer own_rows = rows.of(x, i);
-    for_each_span(x.device(), 1, shape[1],
-                  AddRows{own_indices.data<std::int64_t>(), own_rows.data<float>(),
-                          terms.of(i).data<float>(), own_indices.elements(), shape[1], shape[0]});
+  if (are_new) {
+    fill(terms.first, 0);
+    fill(terms.others, 0);
   }
+  // A GPU needs many threads. The CPU is quickest if it goes through the rows once.
+  AddRows add{ConstBuffer(indices).data<std::int64_t>(), elements_of(x), shape[1], shape[0],
+              x.device() == Device::cuda ? 64 : 1};
+  for (std::int64_t i = 0; i < rows.count(); ++i) {
+    add.terms.at(i) = terms.of(i).data<float>();
+    add.firsts.at(i + 1) = rows.ends()[i];
+  }
+  for_each_span(x.device(), rows.count() * add.owners, shape[1], add);
 }
 
 void Context::add_up_terms() {

@@ -215,7 +215,7 @@ const Progress& Trainer::step(Group::Where where) {
 
   if (micro_batches_per_pass_ == 0) {
     micro_batches_per_pass_ = detail::micro_batches_per_pass(
-        *this, divide_rounding_up(samples_of(0).size(), sync_->micro_batches()));
+        *this, divide_rounding_up(samples_of(0).size(), sync_->micro_batches()), group_.size());
   }
   const auto [gradient, loss_sum] =
       sync_->sum_many(micro_batches_per_pass_, [this](const Range& node, const Buffer& out) {

@@ -19,11 +19,16 @@ std::optional<std::string> why_absent();
 
 bool has_driver();
 
-/// Decides which GPU is this rank's. Does not start CUDA.
-void set_local_rank(int local_rank);
+/// Decides which GPU is this rank's, among the `local_size` ranks of its host. Does not start CUDA.
+void set_local_rank(int local_rank, int local_size);
 
 /// From now on that does nothing, so a rank keeps its GPU when it is numbered anew.
 void keep_local_rank();
+
+/// How many of the job's ranks may be using this rank's GPU, itself included.
+int sharers();
+
+int multiprocessors();
 
 /// Where this rank's GPU is plugged in, which is how NCCL tells GPUs apart.
 std::string bus_id();

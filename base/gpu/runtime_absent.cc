@@ -20,8 +20,10 @@ namespace detail::gpu {
 
 std::optional<std::string> why_absent() { return reason; }
 bool has_driver() { return false; }
-void set_local_rank(int /*local_rank*/) {}
+void set_local_rank(int /*local_rank*/, int /*local_size*/) {}
 void keep_local_rank() {}
+int sharers() { refuse(); }
+int multiprocessors() { refuse(); }
 std::string bus_id() { refuse(); }
 
 void* allocate(std::size_t /*bytes*/, Stream /*stream*/) { refuse(); }

@@ -71,22 +71,25 @@ const Census& census() {
 }
 
 std::atomic<int> own_local_rank = 0;
+std::atomic<int> ranks_on_host = 1;
 std::atomic<bool> keeps_local_rank = false;
 std::atomic<int> device_in_use = -1;
 
 cudaStream_t stream_of(Stream stream) { return static_cast<cudaStream_t>(handle_of(stream)); }
 
+int attribute_of_gpu(cudaDeviceAttr attribute) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, attribute, use_gpu()), "cudaDeviceGetAttribute");
+  return value;
+}
+
 /// Null on a GPU that has no pools, as some virtual ones have not.
 cudaMemPool_t make_pool() {
-  const int device = use_gpu();
-  int has_pools = 0;
-  check(cudaDeviceGetAttribute(&has_pools, cudaDevAttrMemoryPoolsSupported, device),
-        "cudaDeviceGetAttribute");
-  if (has_pools == 0) return nullptr;
+  if (attribute_of_gpu(cudaDevAttrMemoryPoolsSupported) == 0) return nullptr;
   cudaMemPoolProps properties{};
   properties.allocType = cudaMemAllocationTypePinned;
   properties.location.type = cudaMemLocationTypeDevice;
-  properties.location.id = device;
+  properties.location.id = use_gpu();
   cudaMemPool_t made = nullptr;
   check(cudaMemPoolCreate(&made, &properties), "cudaMemPoolCreate");
   // By default a pool hands its free memory back to the driver whenever the host waits.
@@ -123,15 +126,23 @@ bool has_driver() {
 
 void keep_local_rank() { keeps_local_rank = true; }
 
-void set_local_rank(int local_rank) {
+void set_local_rank(int local_rank, int local_size) {
   if (keeps_local_rank) return;
   own_local_rank = local_rank;
+  ranks_on_host = local_size;
   if (device_in_use >= 0 && device_in_use != local_rank % census().count) {
     bad_input(
         "this rank's GPU is number {}, but it used GPU {} before it joined the job; make GPU "
         "tensors inside lockstep::run, or after the Job",
         local_rank % census().count, device_in_use.load());
   }
+}
+
+int sharers() { return (ranks_on_host - 1 - use_gpu()) / census().count + 1; }
+
+int multiprocessors() {
+  static const int count = attribute_of_gpu(cudaDevAttrMultiProcessorCount);
+  return count;
 }
 
 std::string bus_id() {

@@ -34,7 +34,7 @@ Session::Session(Rendezvous met, const Link::Settings& settings, int world_size,
 
 void Session::connect(
     const std::function<std::unique_ptr<Backend>(const JobOptions&, BackendSetup)>& make) try {
-  gpu::set_local_rank(control_.started().local_rank);
+  gpu::set_local_rank(control_.started().local_rank, control_.started().local_size);
   const auto report = [link = control_.link()](ErrorKind kind, const std::string& symptom) {
     await_explanation(*link, kind, symptom);
   };

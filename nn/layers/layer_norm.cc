@@ -19,18 +19,19 @@ struct NormaliseRow {
   std::int64_t width;
   float epsilon;
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+  template <class Lanes>
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
     const float* const x = input + (row * width);
     float* const y = output + (row * width);
     float* const z = normalised + (row * width);
     const auto count = static_cast<float>(width);
-    const float mean = sum_of(0, width, [=](std::int64_t i) { return x[i]; }) / count;
+    const float mean = lanes.sum(0, width, [=](std::int64_t i) { return x[i]; }) / count;
     const float variance =
-        sum_of(0, width, [=](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / count;
+        lanes.sum(0, width, [=](std::int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / count;
     const float scale = 1 / std::sqrt(variance + epsilon);
-    scales[row] = scale;
+    if (lanes.first == 0) scales[row] = scale;
     LOCKSTEP_INDEPENDENT
-    for (std::int64_t i = 0; i < width; ++i) {
+    for (std::int64_t i = lanes.first; i < width; i += Lanes::step) {
       z[i] = (x[i] - mean) * scale;
       const float scaled = z[i] * weight[i];
       y[i] = bias == nullptr ? scaled : scaled + bias[i];
@@ -47,7 +48,8 @@ struct NormaliseRowBackward {
   float* weight_terms;  ///< Their rows add up to the weight's gradient.
   std::int64_t width;
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+  template <class Lanes>
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
     const std::int64_t first = row * width;
     const float* const dy = output_gradient + first;
     const float* const z = normalised + first;
@@ -55,10 +57,10 @@ struct NormaliseRowBackward {
     const auto dz = [dy, w = weight](std::int64_t i) { return dy[i] * w[i]; };
     // Moving one input also moves its row's mean and variance, which accounts for these two terms.
     const auto count = static_cast<float>(width);
-    const float mean_dz = sum_of(0, width, dz) / count;
-    const float mean_dz_z = sum_of(0, width, [=](std::int64_t i) { return dz(i) * z[i]; }) / count;
+    const float mean_dz = lanes.sum(0, width, dz) / count;
+    const float mean_dz_z = lanes.sum(0, width, [=](std::int64_t i) { return dz(i) * z[i]; }) / count;
     LOCKSTEP_INDEPENDENT
-    for (std::int64_t i = 0; i < width; ++i) {
+    for (std::int64_t i = lanes.first; i < width; i += Lanes::step) {
       const float term = dy[i] * z[i];
       input_gradient[first + i] = scale * (dz(i) - mean_dz - z[i] * mean_dz_z);
       weight_terms[first + i] = term;

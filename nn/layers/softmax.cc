@@ -16,7 +16,7 @@ struct SoftmaxRows {
         queries(options.is_causal ? static_cast<int>(shape[-2]) : 1),
         scale(options.scale),
         count(shape.without(-1).elements()) {
-    if (shape[-1] > std::numeric_limits<int>::max() - sum_lanes)
+    if (shape[-1] > std::numeric_limits<int>::max() - detail::lane_count)
       detail::bad_argument("a softmax cannot take shape {}", to_string(shape));
   }
 
@@ -27,7 +27,7 @@ struct SoftmaxRows {
 
   /// That, rounded up to whole vectors. The rest of the row becomes 0.
   LOCKSTEP_FORMULA int computed(int visible) const {
-    const int whole = (visible + sum_lanes - 1) / sum_lanes * sum_lanes;
+    const int whole = (visible + detail::lane_count - 1) / detail::lane_count * detail::lane_count;
     return whole < length ? whole : length;
   }
 
@@ -42,24 +42,25 @@ struct SoftmaxOfRow {
   const float* scores;
   float* out;
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+  template <class Lanes>
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
     constexpr float lowest = -std::numeric_limits<float>::infinity();
     const float* const x = scores + (row * rows.length);
     float* const y = out + (row * rows.length);
     const int visible = rows.visible(row);
     const int end = rows.computed(visible);
     LOCKSTEP_INDEPENDENT
-    for (int i = 0; i < end; ++i) {
+    for (int i = lanes.first; i < end; i += Lanes::step) {
       const float scaled = x[i] * rows.scale;
       y[i] = i < visible ? scaled : lowest;
     }
     const auto value = [y](std::int64_t i) { return y[i]; };
     const float top =
-        fold_run(0, end, lowest, [](float a, float b) { return b > a ? b : a; }, value);
-    for (int i = 0; i < end; ++i) y[i] = ShiftedExp{}(y[i], top);
-    const float total = sum_of(0, end, value);
-    for (int i = 0; i < end; ++i) y[i] /= total;
-    for (int i = end; i < rows.length; ++i) y[i] = 0;
+        lanes.fold_run(0, end, lowest, [](float a, float b) { return b > a ? b : a; }, value);
+    for (int i = lanes.first; i < end; i += Lanes::step) y[i] = ShiftedExp{}(y[i], top);
+    const float total = lanes.sum(0, end, value);
+    for (int i = lanes.first; i < end; i += Lanes::step) y[i] /= total;
+    for (int i = end + lanes.first; i < rows.length; i += Lanes::step) y[i] = 0;
   }
 };
 
@@ -69,13 +70,14 @@ struct SoftmaxOfRowBackward {
   const float* gradient;
   float* out;
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t row) const {
+  template <class Lanes>
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
     const float* const y = weights + (row * rows.length);
     const float* const dy = gradient + (row * rows.length);
     float* const dx = out + (row * rows.length);
-    const float mean = sum_of(0, rows.length, [=](std::int64_t i) { return y[i] * dy[i]; });
+    const float mean = lanes.sum(0, rows.length, [=](std::int64_t i) { return y[i] * dy[i]; });
     LOCKSTEP_INDEPENDENT
-    for (int i = 0; i < rows.length; ++i) dx[i] = y[i] * (dy[i] - mean) * rows.scale;
+    for (int i = lanes.first; i < rows.length; i += Lanes::step) dx[i] = y[i] * (dy[i] - mean) * rows.scale;
   }
 };
 

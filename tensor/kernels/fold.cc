@@ -1,6 +1,6 @@
 // Sums, norms, minima and maxima, in the order that docs/arithmetic.md gives. A pass folds each run
 // of a line to one value, and passes are repeated until one value is left. Both devices run this
-// same code: a GPU gives each run a thread.
+// same code.
 #include "tensor/kernels/fold.h"
 
 #include <algorithm>
@@ -10,15 +10,23 @@
 #include <lockstep/base/detail/vectorised.h>
 
 #include "base/gpu/memory.h"
-#include "tensor/kernels/product.h"
+#include "tensor/kernels/lanes.h"
 
 namespace lockstep::detail {
 namespace {
 
-constexpr int fold_lanes = 16;
-
 std::int64_t runs_in(std::int64_t length) {
   return std::max<std::int64_t>((length + run_length - 1) / run_length, 1);
+}
+
+constexpr int column_count = 16;
+using Columns = std::array<float, column_count>;
+
+template <class Value>
+Columns each_column(Value value) {
+  Columns all;
+  for (int j = 0; j < column_count; ++j) all[j] = value(j);
+  return all;
 }
 
 /// From [before, length, after] to [before, runs, after]. A norm's later passes are sums.
@@ -30,63 +38,78 @@ struct FoldPass {
   std::int64_t runs;
   bool takes_root;
 
+  LOCKSTEP_FORMULA static float start() {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    return Kind == Fold::min ? infinity : Kind == Fold::max ? -infinity : 0;
+  }
   LOCKSTEP_FORMULA static float combine(float a, float b) {
     if (Kind == Fold::min || Kind == Fold::max) return extreme_of<(Kind == Fold::max)>(a, b);
     return a + b;
   }
 
-  /// Folds `Width` neighbouring lines side by side. Element i of a run goes to lane i mod 16, and
-  /// then the upper half of the lanes is folded onto the lower, again and again.
-  template <int Width>
-  LOCKSTEP_FORMULA void fold_run(std::int64_t line, std::int64_t run, std::int64_t column,
-                                 std::int64_t after) const {
-    constexpr float infinity = std::numeric_limits<float>::infinity();
-    const std::int64_t begin = run * run_length;
-    const std::int64_t length =
-        around.length - begin < run_length ? around.length - begin : run_length;
-    const float* const first = in + (((line * around.length) + begin) * after) + column;
-    float lanes[fold_lanes * Width];
-    for (float& lane : lanes)
-      lane = Kind == Fold::min ? infinity : Kind == Fold::max ? -infinity : 0;
-    const auto take = [&](std::int64_t i, int lane) {
-      for (int j = 0; j < Width; ++j) {
-        const float x = first[((i + lane) * after) + j];
-        lanes[(lane * Width) + j] =
-            combine(lanes[(lane * Width) + j], Kind == Fold::norm ? x * x : x);
-      }
-    };
-    std::int64_t i = 0;
-    for (; i + fold_lanes <= length; i += fold_lanes) {
-      for (int lane = 0; lane < fold_lanes; ++lane) take(i, lane);
-    }
-    for (int lane = 0; lane < fold_lanes; ++lane) {
-      if (i + lane < length) take(i, lane);
-    }
-    for (int half = fold_lanes * Width / 2; half >= Width; half /= 2) {
-      for (int j = 0; j < half; ++j) lanes[j] = combine(lanes[j], lanes[j + half]);
-    }
-    for (int j = 0; j < Width; ++j)
-      out[(((line * runs) + run) * after) + column + j] =
-          takes_root ? std::sqrt(lanes[j]) : lanes[j];
+  LOCKSTEP_FORMULA static float term(float x) { return Kind == Fold::norm ? x * x : x; }
+  LOCKSTEP_FORMULA float finished(float x) const { return takes_root ? std::sqrt(x) : x; }
+
+  LOCKSTEP_FORMULA std::int64_t end_of(std::int64_t run) const {
+    return run + 1 < runs ? (run + 1) * run_length : around.length;
   }
 
+  template <class Threads>
+  LOCKSTEP_FORMULA void fold_run(std::int64_t line, std::int64_t run, std::int64_t column,
+                                 std::int64_t after, Threads lanes) const {
+    const float* const x = in + (line * around.length * after) + column;
+    const float result = lanes.fold_run(
+        run * run_length, end_of(run), start(), [](float a, float b) { return combine(a, b); },
+        [=](std::int64_t i) { return term(x[i * after]); });
+    if (lanes.first == 0) out[(((line * runs) + run) * after) + column] = finished(result);
+  }
+
+  /// The same for neighbouring columns side by side, which makes vectors of them.
+  void fold_columns(std::int64_t line, std::int64_t run, std::int64_t column) const {
+    const float* const x = in + (line * around.length * around.after) + column;
+    Columns starts;
+    starts.fill(start());
+    const Columns results = Lanes<1>().fold_run(
+        run * run_length, end_of(run), starts,
+        [](const Columns& a, const Columns& b) {
+          return each_column([&](int j) { return combine(a[j], b[j]); });
+        },
+        [&](std::int64_t i) {
+          return each_column([&](int j) { return term(x[(i * around.after) + j]); });
+        });
+    for (int j = 0; j < column_count; ++j)
+      out[(((line * runs) + run) * around.after) + column + j] = finished(results[j]);
+  }
+
+  /// On a GPU, a run whose elements lie side by side gets a thread for each lane.
+  LOCKSTEP_FORMULA void operator()(std::int64_t i, Lanes<lane_count> lanes) const {
+    fold_run(i / runs, i % runs, 0, 1, lanes);
+  }
+
+  /// Any other run gets one thread, whose neighbours take the neighbouring columns.
   LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
-    fold_run<1>(i / around.after / runs, i / around.after % runs, i % around.after, around.after);
+    fold_run(i / around.after / runs, i / around.after % runs, i % around.after, around.after,
+             Lanes<1>());
   }
 
   void run_on(Device device) const {
-    if (device == Device::cuda) return gpu::launch(around.before * runs * around.after, *this);
+    if (device == Device::cuda) {
+      if (around.after == 1) return launch_rows(around.before * runs, *this);
+      return gpu::launch(around.before * runs * around.after, *this);
+    }
     run_vectorised([this] {
       for (std::int64_t line = 0; line < around.before; ++line) {
         for (std::int64_t run = 0; run < runs; ++run) {
           if (around.after == 1) {
-            fold_run<1>(line, run, 0, 1);  // With a constant stride, the lanes become vectors.
+            // With a constant stride, the lanes become vectors.
+            fold_run(line, run, 0, 1, Lanes<1>());
             continue;
           }
           std::int64_t column = 0;
-          for (; column + 16 <= around.after; column += 16)
-            fold_run<16>(line, run, column, around.after);
-          for (; column < around.after; ++column) fold_run<1>(line, run, column, around.after);
+          for (; column + column_count <= around.after; column += column_count)
+            fold_columns(line, run, column);
+          for (; column < around.after; ++column)
+            fold_run(line, run, column, around.after, Lanes<1>());
         }
       }
     });

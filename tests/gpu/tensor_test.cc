@@ -4,6 +4,7 @@
 
 #include <lockstep/lockstep.h>
 
+#include "tensor/kernels/cuda/kernels.h"
 #include "tests/support/expect.h"
 #include "tests/support/products.h"
 
@@ -138,13 +139,42 @@ TEST(Tensors, NanPropagatesThroughReductions) {
 
 TEST(Tensors, ProductsEqualTheCpusInEveryLayout) {
   std::vector<ProductCase> cases = product_cases();
-  for (const int layouts : {0, 1, 4, 5})
-    cases.push_back({1030, 270, 900, {}, layouts});  // Large tiles.
+  cases.push_back({1, 40000, 9, {7, 40000}});  // More runs than the kernel for one row takes.
   cases.push_back({2, 0, 3, {}});
   for (const ProductCase& one : cases) {
     ASSERT_EQ(one.hash_on(gpu), one.hash_on(Device::cpu))
         << one.m << " x " << one.k << " x " << one.n << ", layouts " << one.layouts;
   }
+}
+
+TEST(Tensors, EveryPlanForAProductGivesTheCpusBits) {
+  using detail::gpu::Plan;
+  // The tiles overlap at both edges. The parts are empty, short, whole slices and several runs.
+  std::vector<ProductCase> cases{{128, 256, 256, {}}, {131, 21, 140, {}, 0, 0x1p-148F}};
+  for (const int layouts : {0, 21, 42, 63, 1, 4})
+    cases.push_back({130, 900, 133, {0, 3, 3, 35, 600, 856, 900, 900}, layouts});
+  for (ProductCase& one : cases) {
+    const std::string expected = one.hash_on(Device::cpu);
+    for (int index = 0; index < 9; ++index) {
+      one.multiply = [&](const ConstView& a, const ConstView& b, auto ends, const View& out) {
+        const Plan plan{static_cast<Plan::Tile>(index / 3), static_cast<Plan::Split>(index % 3)};
+        const detail::Walk::Operand corner{out.select(0, 0).select(0, 0), false};
+        EXPECT_TRUE(detail::gpu::multiply_by(plan, detail::describe_product(a, b, ends, out),
+                                             detail::Walk(std::array{corner, corner, corner}), 1));
+      };
+      EXPECT_EQ(one.hash_on(gpu), expected)
+          << one.m << " x " << one.k << ", layouts " << one.layouts << ", plan " << index;
+    }
+  }
+}
+
+TEST(Tensors, LargeProductsTakeABiasAndABatch) {
+  EXPECT_TRUE(agrees([](Device device) {
+    Tensor out = Tensor::empty({2, 1030, 1027}, device);
+    detail::matmul_with(random_on(device, {2, 1030, 19}), random_on(device, {19, 1027}, 2),
+                        {.bias = random_on(device, {1027}, 3).view()}, out);
+    return out;
+  }));
 }
 
 TEST(Tensors, ProductsInAnyOrderAreCloseInEveryLayout) {

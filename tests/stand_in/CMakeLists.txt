@@ -1,24 +1,35 @@
 # The programs and GPU tests once more, in build/stand_in, with the stand-in for NVIDIA's libraries.
 
+# A thread of a kernel that waits for others needs a stack of its own.
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost CONFIG QUIET COMPONENTS context)
+if(NOT TARGET Boost::context)
+  add_test(NAME StandIn COMMAND sh -c "echo 'needs libboost-context-dev'; exit 77")
+  set_tests_properties(StandIn PROPERTIES SKIP_RETURN_CODE 77 LABELS stand-in)
+  return()
+endif()
+
 add_library(stand_in OBJECT
-  control.cc cublas.cc memory.cc nccl_data.cc nccl_lifetime.cc runtime.cc streams.cc wires.cc)
+  control.cc cublas.cc memory.cc nccl_data.cc nccl_lifetime.cc runtime.cc streams.cc survey.cc
+  threads.cc wires.cc)
 lockstep_configure(stand_in)
-target_link_libraries(stand_in PUBLIC lockstep_cuda_headers PRIVATE lockstep_eigen)
+target_link_libraries(stand_in PUBLIC lockstep_cuda_headers PRIVATE Boost::context lockstep_eigen)
 target_link_options(stand_in INTERFACE -rdynamic -Wl,--wrap=dlopen)
 
 # The files that nvcc compiles, as C++. Linked first, they take the place of the libraries' own.
-get_property(formula_sources GLOBAL PROPERTY LOCKSTEP_FORMULA_SOURCES)
-add_library(stand_in_kernels OBJECT ${formula_sources} ../gpu/user_layer.cc)
-lockstep_configure(stand_in_kernels)
-target_link_libraries(stand_in_kernels
-  PRIVATE lockstep::lockstep lockstep_cuda_headers lockstep_random123)
-target_compile_options(stand_in_kernels PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels.h)
-# GCC takes a source that a unit includes for a header, and so warns of a coroutine's private types.
-target_compile_options(stand_in_kernels PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
-# Without the instruction, every fused multiply-add would be a call to the C library.
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  target_compile_options(stand_in_kernels PRIVATE -march=native)
-endif()
+function(stand_in_kernels name)
+  get_property(formula_sources GLOBAL PROPERTY LOCKSTEP_FORMULA_SOURCES)
+  add_library(${name} OBJECT ${formula_sources} ${ARGN})
+  lockstep_configure(${name})
+  target_link_libraries(${name} PRIVATE lockstep::lockstep lockstep_cuda_headers lockstep_random123)
+  target_compile_options(${name} PRIVATE -include ${CMAKE_CURRENT_SOURCE_DIR}/kernels.h)
+  # Without the instruction, every fused multiply-add would be a call to the C library.
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+    target_compile_options(${name} PRIVATE -march=native)
+  endif()
+endfunction()
+
+stand_in_kernels(stand_in_kernels ../gpu/user_layer.cc)
 
 function(stand_in_program path)
   cmake_path(GET path FILENAME name)
@@ -49,6 +60,20 @@ target_link_libraries(stand_in_suites PRIVATE lockstep::lockstep lockstep_cuda_h
 stand_in_program(tests/own_test stand_in_suites test_support GTest::gtest_main)
 add_dependencies(stand_in_own_test gpu_test stand_in_gpu_test)
 lockstep_discover(stand_in_own_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3)
+
+# The kernels once more, with a report of every read. It borrows the hooks of one of GCC's sanitizers.
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  stand_in_kernels(stand_in_watched_kernels)
+  target_compile_options(stand_in_watched_kernels
+    PRIVATE -O1 -fsanitize=kernel-address --param=asan-instrument-writes=0)
+  target_compile_definitions(stand_in PRIVATE STAND_IN_WATCHES_READS)
+  lockstep_suite(stand_in_shapes_suite shapes_test.cc)
+  target_link_libraries(stand_in_shapes_suite PRIVATE lockstep::lockstep)
+  add_executable(stand_in_shapes_test)
+  target_link_libraries(stand_in_shapes_test
+    PRIVATE stand_in_shapes_suite stand_in stand_in_watched_kernels lockstep::lockstep GTest::gtest_main)
+  lockstep_discover(stand_in_shapes_test PREFIX StandIn. LABEL stand-in GPUS 0)
+endif()
 
 get_property(lessons GLOBAL PROPERTY LOCKSTEP_LESSONS)
 stand_in_program(tests/course_test course_test_objects test_support GTest::gtest_main)

@@ -34,6 +34,9 @@ void require(bool kept, const char* rule);
 /// Whether a test has asked for `what` to fail now.
 bool fails(const std::string& what);
 
+/// Whether a test has called `start_survey`.
+bool is_surveying();
+
 /// Adds one to `counts()`.
 void count(int Counts::* what);
 
@@ -68,6 +71,7 @@ bool is_device(const void* address);
 
 /// Where the bytes really are. Fails unless they lie within one live allocation.
 std::byte* backing(const void* address, std::size_t bytes);
+bool is_backing(const void* address);
 
 void* allocate_pinned(std::size_t bytes);
 bool is_pinned(const void* address);

@@ -1,11 +1,8 @@
 // Put before each source that nvcc would compile, this lets a C++ compiler make its kernels.
 #pragma once
 
-#include <coroutine>
 #include <cstddef>
 #include <cstdint>
-#include <exception>
-#include <vector>
 
 #include <cuda_runtime_api.h>
 
@@ -14,14 +11,19 @@
 // NOLINTBEGIN(bugprone-reserved-identifier,bugprone-macro-parentheses): they are CUDA's.
 #undef __global__
 #define __global__
+#undef __device__
+#define __device__
 #undef __grid_constant__
 #define __grid_constant__ &
 #undef __launch_bounds__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #undef __shared__
 #define __shared__ static
-#define __syncthreads() \
-  co_await stand_in::Barrier { __LINE__ }
+#define __syncthreads() stand_in::wait_for_block(__builtin_FILE(), __LINE__)
+#define __shfl_xor_sync stand_in::shuffle
+#define __pipeline_memcpy_async stand_in::start_copy
+#define __pipeline_commit stand_in::close_group_of_copies
+#define __pipeline_wait_prior stand_in::wait_for_copies
 // NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
 
 // One block runs at a time, and one of its threads.
@@ -32,35 +34,16 @@ inline dim3 gridDim;
 
 namespace stand_in {
 
-// A kernel with a barrier is a coroutine. Each thread runs alone to its next barrier, which is the
-// worst order that a GPU may choose. So if a barrier is missing, the results are wrong every time.
+void wait_for_block(const char* file, int line);
 
-struct WaitingThread {
-  std::coroutine_handle<> handle;
-  unsigned index;
-  int line;
-};
+/// Waits for the threads of the warp that `members` names. Returns the value of the one whose
+/// number differs from the caller's in `bits`.
+float shuffle(unsigned members, float value, int bits);
 
-inline std::vector<WaitingThread> waiting_threads;
-inline int line_of_dropped_barrier = 0;
-
-struct Barrier {
-  int line;
-
-  bool await_ready() const { return line == line_of_dropped_barrier; }
-  void await_suspend(std::coroutine_handle<> handle) const {
-    waiting_threads.push_back({handle, threadIdx.x, line});
-  }
-  void await_resume() const {}
-};
-
-struct Thread {
-  void get_return_object() {}
-  std::suspend_never initial_suspend() { return {}; }
-  std::suspend_never final_suspend() noexcept { return {}; }
-  void return_void() {}
-  void unhandled_exception() { std::terminate(); }
-};
+// A copy into shared memory spoils its destination at once, and arrives only when it is waited for.
+void start_copy(float* to, const float* from, std::size_t bytes);
+void close_group_of_copies();
+void wait_for_copies(std::size_t groups_to_leave);
 
 using Kernel = void (*)(std::int64_t count, const void* work);
 
@@ -68,12 +51,6 @@ cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::int64_t count, con
                    std::size_t work_bytes, cudaStream_t stream);
 
 }  // namespace stand_in
-
-template <class Work>
-// NOLINTNEXTLINE(bugprone-std-namespace-modification): this is how a kernel becomes a coroutine.
-struct std::coroutine_traits<void, std::int64_t, const Work&> {
-  using promise_type = stand_in::Thread;
-};
 
 template <class Work>
 cudaError_t cudaLaunchKernel(void (*kernel)(std::int64_t, const Work&), dim3 grid, dim3 block,

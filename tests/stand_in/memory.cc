@@ -81,7 +81,7 @@ void* allocate(std::size_t bytes, cudaStream_t stream) {
   memory().live[address] = bytes;
   queue(stream, [=] {
     mprotect(first_page + span, pages, PROT_READ | PROT_WRITE);
-    std::memset(first_page + span, 0xFF, pages);  // NaN, or -1.
+    if (!is_surveying()) std::memset(first_page + span, 0xFF, pages);  // NaN, or -1.
     return true;
   });
   return address;
@@ -117,6 +117,10 @@ std::byte* backing(const void* address, std::size_t bytes) {
   require(lies_in(memory().live, address, bytes),
           "the GPU was given memory that is freed, or too short");
   return spans + span + (static_cast<const std::byte*>(address) - spans);
+}
+
+bool is_backing(const void* address) {
+  return spans != nullptr && address >= spans + span && address < spans + (2 * span);
 }
 
 void* allocate_pinned(std::size_t bytes) {

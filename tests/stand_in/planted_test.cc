@@ -305,19 +305,24 @@ TEST(Planted, FinalizeWaitsForEveryMemberAndDestroyNeedsIt) {
 }
 
 TEST(StandIn, EachBarrierOfTheProductIsMissedWhenItIsDropped) {
-  const std::vector<std::string> lines =
-      lines_of(read_file(LOCKSTEP_SOURCE_DIR "/tensor/kernels/cuda/product.cc"));
-  const ProductCase product{40, 50, 40, {}};
+  const auto products_are_right = [] {
+    return std::ranges::all_of(
+        std::vector<ProductCase>{{40, 50, 40, {5, 50}}, {1, 600, 40, {}}},
+        [](const ProductCase& one) { return one.hash_on(Device::cuda) == one.hash_on(Device::cpu); });
+  };
   int barriers = 0;
-  for (int line = 1; line <= std::ssize(lines); ++line) {
-    if (occurrences(lines[line - 1], "__syncthreads()") == 0) continue;
-    stand_in::drop_barrier(line);
-    EXPECT_NE(product.hash_on(Device::cuda), product.hash_on(Device::cpu)) << "line " << line;
-    ++barriers;
+  for (const std::string file : {"/tensor/kernels/cuda/tiles.h", "/tensor/kernels/cuda/product.cc"}) {
+    const std::vector<std::string> lines = lines_of(read_file(LOCKSTEP_SOURCE_DIR + file));
+    for (int line = 1; line <= std::ssize(lines); ++line) {
+      if (occurrences(lines[line - 1], "__syncthreads()") == 0) continue;
+      stand_in::drop_barrier(file, line);
+      EXPECT_FALSE(products_are_right()) << file << ":" << line;
+      ++barriers;
+    }
   }
-  EXPECT_EQ(barriers, 2);
-  stand_in::drop_barrier(0);
-  EXPECT_EQ(product.hash_on(Device::cuda), product.hash_on(Device::cpu));
+  EXPECT_EQ(barriers, 3);
+  stand_in::drop_barrier("", 0);
+  EXPECT_TRUE(products_are_right());
 }
 
 }  // namespace

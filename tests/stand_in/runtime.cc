@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tests/stand_in/device.h"
-#include "tests/stand_in/kernels.h"
+#include "tests/stand_in/threads.h"
 
 struct CUevent_st {
   stand_in::Point point;
@@ -75,25 +75,7 @@ cudaError_t readiness(const Call& call, const Point& point) {
   return query(point) ? cudaSuccess : cudaErrorNotReady;
 }
 
-void run_block(Kernel kernel, std::int64_t count, const void* work) {
-  for (threadIdx.x = 0; threadIdx.x < blockDim.x; ++threadIdx.x) kernel(count, work);
-  for (std::vector<WaitingThread> released; !waiting_threads.empty(); released.clear()) {
-    released.swap(waiting_threads);
-    for (const WaitingThread& thread : released) {
-      require(released.size() == blockDim.x && thread.line == released.front().line,
-              "not all threads of a block reached the same barrier");
-      threadIdx.x = thread.index;
-      thread.handle.resume();
-    }
-  }
-}
-
 }  // namespace
-
-void drop_barrier(int line) {
-  const Call call("");
-  line_of_dropped_barrier = line;
-}
 
 void use_device() {
   if (device_in_use < 0) device_in_use = current_device;
@@ -118,12 +100,12 @@ cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::int64_t count, con
     require(!is_pageable(word) || !is_mapped_on_host(word), "the GPU was given host memory");
   }
   queue(stream, [=]() mutable {
+    Launch launch{kernel, grid.x, block.x, count, words};
     for (std::byte*& word : words) word = reach(word, 0);
+    const auto run_thread = [&] { kernel(count, static_cast<const void*>(words.data())); };
     gridDim = grid;
     blockDim = block;
-    // Backwards, since no order is promised.
-    for (blockIdx.x = grid.x; blockIdx.x-- > 0;)
-      run_block(kernel, count, static_cast<const void*>(words.data()));
+    is_surveying() ? survey(std::move(launch), run_thread) : run_grid(run_thread);
     return true;
   });
   return cudaSuccess;
@@ -167,8 +149,12 @@ const char* cudaGetErrorString(cudaError_t /*error*/) { return "an injected erro
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
   const Call call(__func__);
-  require(attribute == cudaDevAttrMemoryPoolsSupported, "that attribute is not modelled");
-  *value = fails("pools") ? 0 : 1;
+  if (attribute == cudaDevAttrMultiProcessorCount) {
+    *value = multiprocessors;
+  } else {
+    require(attribute == cudaDevAttrMemoryPoolsSupported, "that attribute is not modelled");
+    *value = fails("pools") ? 0 : 1;
+  }
   return cudaSuccess;
 }
 

@@ -7,7 +7,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
+#include <vector>
 
 namespace stand_in {
 
@@ -24,8 +26,8 @@ namespace stand_in {
 ///   slow events       cudaEventQuery takes half a second, as it may in a starved thread
 void fail(const std::string& what, int successes = 0);
 
-/// Kernels pass the `__syncthreads()` on that line of their source as if it were not there.
-void drop_barrier(int line);
+/// Kernels pass the `__syncthreads()` on that line of that file as if it were not there.
+void drop_barrier(const std::string& file, int line);
 
 // STAND_IN_NCCL=23003 gives NCCL that version, in place of its header's.
 
@@ -38,6 +40,29 @@ struct Counts {
 };
 
 Counts counts();
+
+/// As many as an H100 has.
+inline constexpr int multiprocessors = 132;
+
+/// How well one launch suits a GPU. The reads are those of the GPU's main memory, and are estimated
+/// from one warp, which is 32 threads that take each instruction together.
+struct KernelShape {
+  std::string name;
+  std::int64_t blocks = 0;
+  std::int64_t threads = 0;  ///< In all blocks together.
+  std::int64_t reads = 0;    ///< By whole warps.
+
+  /// Memory is fetched in sectors of 32 bytes. These reads touch over twice as many sectors as
+  /// they would if neighbouring threads read neighbouring addresses.
+  std::int64_t scattered_reads = 0;
+};
+
+/// From now on a launch computes nothing of use: it runs one warp, and notes its shape. So even a
+/// large model takes only seconds. Reads are seen only in a program with `stand_in_watched_kernels`.
+void start_survey();
+
+/// Those since the last call. Launches that differ only in their addresses count once.
+std::vector<KernelShape> take_survey();
 
 /// How often a function has been called.
 int calls_of(const std::string& function);

@@ -19,8 +19,22 @@ void fill(const View& out, const ConstView& value);
 void take_rows(const ConstView& in, const ConstView& indices, const View& out);
 void one_hot(const ConstView& labels, const View& out);
 
+/// How a product is shared among blocks of threads. Every plan gives the same bits.
+struct Plan {
+  enum class Tile : std::uint8_t { large, medium, small };
+
+  /// Blocks may share one tile's k as well. A second launch then adds up their pieces.
+  enum class Split : std::uint8_t { none, by_part, by_run };
+
+  Tile tile;
+  Split split;
+};
+
 /// `count` products like the `first`. `batch` says where each one's `out`, `a` and `b` start.
 void multiply(const Product& first, const Walk& batch, std::int64_t count);
+
+/// The same, by a given plan. Returns false, and does nothing, if the plan does not suit them.
+bool multiply_by(const Plan& plan, const Product& first, const Walk& batch, std::int64_t count);
 
 /// A product of one part, in an order of cuBLAS's own. Returns false, and does nothing, if cuBLAS
 /// cannot take the matrices' layouts.

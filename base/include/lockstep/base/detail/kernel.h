@@ -1,5 +1,5 @@
 // The one kernel, which calls a functor with every index. All GPU arithmetic but the matrix product
-// is such a functor. Threads share nothing, so no result depends on how they are scheduled.
+// is such a functor. No two threads write one element, so no result depends on their schedule.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,11 @@
 #define LOCKSTEP_HAS_KERNELS
 #else
 #define LOCKSTEP_FORMULA
+#endif
+
+// nvcc reads a file twice, and only one of those readings makes the GPU's code.
+#if defined(__CUDA_ARCH__) || (defined(LOCKSTEP_HAS_KERNELS) && !defined(__CUDACC__))
+#define LOCKSTEP_RUNS_KERNELS
 #endif
 
 // A template that launches means something else in a file that nvcc compiles. This inline namespace
@@ -46,19 +51,27 @@ __global__ void for_each_index(std::int64_t count, Work const __grid_constant__ 
   }
 }
 
-/// Queues `work(i)` for each i below `count`, in any order.
+/// Queues a kernel that takes a count and one argument.
+template <class Kernel, class Argument>
+void launch_blocks(Kernel kernel, std::int64_t blocks, int threads, std::int64_t count,
+                   Argument argument, Stream stream = Stream::compute) {
+  static_assert(sizeof(argument) <= 4000, "a kernel's arguments are limited to 4 KiB");
+  void* arguments[] = {&count, &argument};
+  check_launch(cudaLaunchKernel(kernel, dim3(static_cast<unsigned>(blocks)),
+                                dim3(static_cast<unsigned>(threads)), arguments, 0,
+                                static_cast<cudaStream_t>(handle_of(stream))));
+}
+
+/// Queues `work(i)` for each i below `count`, in any order. Neighbouring threads get neighbouring
+/// indices.
 template <class Work>
 void launch(std::int64_t count, Work work, Stream stream = Stream::compute) {
-  static_assert(sizeof(work) <= 4000, "a kernel's arguments are limited to 4 KiB");
   if (count == 0) return;
   constexpr std::int64_t block = 256;
   constexpr std::int64_t most_blocks = 4096;  // Several for each multiprocessor of any GPU.
   const std::int64_t blocks =
       count < block * most_blocks ? (count + block - 1) / block : most_blocks;
-  void* arguments[] = {&count, &work};
-  check_launch(cudaLaunchKernel(for_each_index<Work>, dim3(static_cast<unsigned>(blocks)),
-                                dim3(block), arguments, 0,
-                                static_cast<cudaStream_t>(handle_of(stream))));
+  launch_blocks(for_each_index<Work>, blocks, block, count, work, stream);
 }
 
 #else
