@@ -170,9 +170,10 @@ TEST(Tensors, EveryPlanForAProductGivesTheCpusBits) {
 
 TEST(Tensors, LargeProductsTakeABiasAndABatch) {
   EXPECT_TRUE(agrees([](Device device) {
+    const Tensor bias = random_on(device, {1027}, 3);
     Tensor out = Tensor::empty({2, 1030, 1027}, device);
     detail::matmul_with(random_on(device, {2, 1030, 19}), random_on(device, {19, 1027}, 2),
-                        {.bias = random_on(device, {1027}, 3).view()}, out);
+                        {.bias = bias.view()}, out);
     return out;
   }));
 }
