@@ -1,8 +1,10 @@
 // Put before each source that nvcc would compile, this lets a C++ compiler make its kernels.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 
 #include <cuda_runtime_api.h>
 
@@ -21,9 +23,9 @@
 #define __shared__ static
 #define __syncthreads() stand_in::wait_for_block(__builtin_FILE(), __LINE__)
 #define __shfl_xor_sync stand_in::shuffle
-#define __pipeline_memcpy_async stand_in::start_copy
-#define __pipeline_commit stand_in::close_group_of_copies
-#define __pipeline_wait_prior stand_in::wait_for_copies
+#define __pipeline_memcpy_async stand_in::copies[threadIdx.x].start
+#define __pipeline_commit stand_in::copies[threadIdx.x].close_group
+#define __pipeline_wait_prior stand_in::copies[threadIdx.x].wait
 // NOLINTEND(bugprone-reserved-identifier,bugprone-macro-parentheses)
 
 // One block runs at a time, and one of its threads.
@@ -40,10 +42,41 @@ void wait_for_block(const char* file, int line);
 /// number differs from the caller's in `bits`.
 float shuffle(unsigned members, float value, int bits);
 
-// A copy into shared memory spoils its destination at once, and arrives only when it is waited for.
-void start_copy(float* to, const float* from, std::size_t bytes);
-void close_group_of_copies();
-void wait_for_copies(std::size_t groups_to_leave);
+/// A thread's copies into shared memory. Each spoils its destination at once, and arrives only when
+/// it is waited for. This is inline because a product makes a great many.
+class Copies {
+ public:
+  void start(float* to, const float* from, std::size_t /*bytes*/) {
+    pending_[started_++ % room] = {to, *from};
+    *to = std::numeric_limits<float>::quiet_NaN();
+  }
+
+  void close_group() { group_ends_[groups_++ % group_ends_.size()] = started_; }
+
+  void wait(std::size_t groups_to_leave) {
+    if (groups_ <= groups_to_leave) return;
+    const std::size_t end = group_ends_[(groups_ - groups_to_leave - 1) % group_ends_.size()];
+    for (; arrived_ < end; ++arrived_) *pending_[arrived_ % room].to = pending_[arrived_ % room].value;
+  }
+
+  bool have_arrived() const { return arrived_ == started_; }
+
+ private:
+  struct Copy {
+    float* to;
+    float value;
+  };
+  static constexpr std::size_t room = 128;  ///< With more under way, some would stay spoiled.
+
+  std::size_t started_ = 0;
+  std::size_t arrived_ = 0;
+  std::size_t groups_ = 0;
+  std::array<std::size_t, 8> group_ends_{};
+  std::array<Copy, room> pending_{};
+};
+
+inline constexpr std::size_t most_threads = 1024;
+inline std::array<Copies, most_threads> copies;
 
 using Kernel = void (*)(std::int64_t count, const void* work);
 

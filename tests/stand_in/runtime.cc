@@ -93,7 +93,7 @@ cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, std::int64_t count, con
   static auto& loaded = *new std::set<Kernel>;
   if (loaded.insert(kernel).second && fails("slow loading")) drain_device_exclusively(call);
   if (call.fails()) return cudaErrorNoKernelImageForDevice;
-  if (grid.x == 0 || block.x == 0 || block.x > 1024) return cudaErrorInvalidConfiguration;
+  if (grid.x == 0 || block.x == 0 || block.x > most_threads) return cudaErrorInvalidConfiguration;
   std::vector<std::byte*> words((work_bytes + sizeof(void*) - 1) / sizeof(void*));
   std::memcpy(static_cast<void*>(words.data()), work, work_bytes);
   for (std::byte* word : words) {

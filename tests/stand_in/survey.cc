@@ -75,6 +75,7 @@ std::vector<KernelShape> take_survey() {
   return std::exchange(the_survey(), {}).shapes;
 }
 
+/// `place` tells the instructions of a kernel apart.
 void note_read(const void* place, const void* address, std::size_t bytes) {
   // The sanitizer may report the reads of this function too, in code that it shares with kernels.
   Instructions* const instructions = std::exchange(watched, nullptr);

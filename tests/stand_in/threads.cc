@@ -5,7 +5,6 @@
 #include <array>
 #include <bit>
 #include <deque>
-#include <limits>
 #include <utility>
 
 #include <boost/context/fiber.hpp>
@@ -19,16 +18,8 @@ using boost::context::fiber;
 
 constexpr unsigned warp_size = 32;
 
-struct Copy {
-  float* to;
-  float value;
-  std::size_t group;
-};
-
 struct Thread {
   fiber stack;  ///< While it waits.
-  std::vector<Copy> copies;
-  std::size_t closed_groups = 0;
   unsigned shuffles_with = 0;
   float offered = 0;
   int partner_bits = 0;
@@ -38,11 +29,11 @@ struct Thread {
 /// The block that is running.
 struct Block {
   const std::function<void()>* run_thread = nullptr;
-  std::array<Thread, 1024> threads;
+  std::array<Thread, most_threads> threads;
   unsigned started = 0;
   unsigned finished = 0;
   std::deque<unsigned> released;
-  std::array<unsigned, 1024 / warp_size> in_shuffle{};  ///< For each warp, a bit for each thread.
+  std::array<unsigned, most_threads / warp_size> in_shuffle{};  ///< For each warp, a bit for each thread.
   unsigned at_barrier = 0;
   int barrier_line = 0;
 
@@ -54,52 +45,50 @@ struct Block {
   int line_of_dropped_barrier = 0;
 };
 
-Block& block() {
-  static auto& only = *new Block;
-  return only;
-}
+// It is never destroyed, since an exit handler may launch a kernel.
+Block& block = *new Block;
 
-Thread& this_thread() { return block().threads[threadIdx.x]; }
+Thread& this_thread() { return block.threads[threadIdx.x]; }
 
 void leave(bool is_waiting) {
-  block().is_waiting = is_waiting;
-  fiber scheduler = std::move(block().scheduler).resume();
-  block().scheduler = std::move(scheduler);
+  block.is_waiting = is_waiting;
+  fiber scheduler = std::move(block.scheduler).resume();
+  block.scheduler = std::move(scheduler);
 }
 
 /// Most threads never wait, so one stack serves many of them in turn.
 [[noreturn]] fiber start_threads(fiber&& scheduler) {
-  block().scheduler = std::move(scheduler);
+  block.scheduler = std::move(scheduler);
   for (;; leave(false)) {
-    for (; block().started < blockDim.x; ++block().finished) {
-      threadIdx.x = block().started++;
-      (*block().run_thread)();
-      require(this_thread().copies.empty(), "a thread ended before its copies had arrived");
+    for (; block.started < blockDim.x; ++block.finished) {
+      threadIdx.x = block.started++;
+      (*block.run_thread)();
+      require(copies[threadIdx.x].have_arrived(), "a thread ended before its copies had arrived");
     }
   }
 }
 
 fiber take_stack() {
-  if (block().idle_stacks.empty()) return {[](fiber&& to) { return start_threads(std::move(to)); }};
-  fiber stack = std::move(block().idle_stacks.back());
-  block().idle_stacks.pop_back();
+  if (block.idle_stacks.empty()) return {[](fiber&& to) { return start_threads(std::move(to)); }};
+  fiber stack = std::move(block.idle_stacks.back());
+  block.idle_stacks.pop_back();
   return stack;
 }
 
 void enter(fiber stack) {
   stack = std::move(stack).resume();
-  (block().is_waiting ? this_thread().stack : block().idle_stacks.emplace_back()) = std::move(stack);
+  (block.is_waiting ? this_thread().stack : block.idle_stacks.emplace_back()) = std::move(stack);
 }
 
 void run_block() {
-  block().started = block().finished = 0;
-  while (block().finished < blockDim.x) {
-    if (!block().released.empty()) {
-      threadIdx.x = block().released.front();
-      block().released.pop_front();
+  block.started = block.finished = 0;
+  while (block.finished < blockDim.x) {
+    if (!block.released.empty()) {
+      threadIdx.x = block.released.front();
+      block.released.pop_front();
       enter(std::move(this_thread().stack));
     } else {
-      require(block().started < blockDim.x,
+      require(block.started < blockDim.x,
               "not all threads of a block reached the same barrier or shuffle");
       enter(take_stack());
     }
@@ -109,27 +98,27 @@ void run_block() {
 }  // namespace
 
 void run_grid(const std::function<void()>& run_thread) {
-  block().run_thread = &run_thread;
+  block.run_thread = &run_thread;
   // Backwards, since no order is promised.
   for (blockIdx.x = gridDim.x; blockIdx.x-- > 0;) run_block();
 }
 
 void drop_barrier(const std::string& file, int line) {
   const Call call("");
-  block().file_of_dropped_barrier = file;
-  block().line_of_dropped_barrier = line;
+  block.file_of_dropped_barrier = file;
+  block.line_of_dropped_barrier = line;
 }
 
 void wait_for_block(const char* file, int line) {
-  if (is_surveying() || (line == block().line_of_dropped_barrier &&
-                         std::string_view(file).ends_with(block().file_of_dropped_barrier)))
+  if (is_surveying() || (line == block.line_of_dropped_barrier &&
+                         std::string_view(file).ends_with(block.file_of_dropped_barrier)))
     return;
-  require(block().at_barrier == 0 || line == block().barrier_line,
+  require(block.at_barrier == 0 || line == block.barrier_line,
           "not all threads of a block reached the same barrier or shuffle");
-  block().barrier_line = line;
-  if (++block().at_barrier == blockDim.x) {
-    block().at_barrier = 0;
-    for (unsigned thread = 0; thread < blockDim.x; ++thread) block().released.push_back(thread);
+  block.barrier_line = line;
+  if (++block.at_barrier == blockDim.x) {
+    block.at_barrier = 0;
+    for (unsigned thread = 0; thread < blockDim.x; ++thread) block.released.push_back(thread);
   }
   leave(true);
 }
@@ -143,37 +132,20 @@ float shuffle(unsigned members, float value, int bits) {
   self.shuffles_with = members;
   self.offered = value;
   self.partner_bits = bits;
-  unsigned& arrived = block().in_shuffle[threadIdx.x / warp_size];
+  unsigned& arrived = block.in_shuffle[threadIdx.x / warp_size];
   arrived |= 1U << own;
   if ((arrived & members) == members) {
     arrived &= ~members;
     for (unsigned left = members; left != 0; left &= left - 1) {
       const unsigned index = threadIdx.x - own + std::countr_zero(left);
-      Thread& member = block().threads[index];
+      Thread& member = block.threads[index];
       require(member.shuffles_with == members, "the threads of a shuffle gave different masks");
-      member.received = block().threads[index ^ member.partner_bits].offered;
-      block().released.push_back(index);
+      member.received = block.threads[index ^ member.partner_bits].offered;
+      block.released.push_back(index);
     }
   }
   leave(true);
   return self.received;
-}
-
-void start_copy(float* to, const float* from, std::size_t bytes) {
-  require(bytes == sizeof(float), "only copies of one float are modelled");
-  if (is_surveying()) return note_read(__builtin_return_address(0), from, bytes);
-  this_thread().copies.push_back({to, *from, this_thread().closed_groups});
-  *to = std::numeric_limits<float>::quiet_NaN();
-}
-
-void close_group_of_copies() { ++this_thread().closed_groups; }
-
-void wait_for_copies(std::size_t groups_to_leave) {
-  Thread& self = this_thread();
-  auto copy = self.copies.begin();
-  for (; copy != self.copies.end() && copy->group + groups_to_leave < self.closed_groups; ++copy)
-    *copy->to = copy->value;
-  self.copies.erase(self.copies.begin(), copy);
 }
 
 }  // namespace stand_in

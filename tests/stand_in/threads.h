@@ -22,7 +22,4 @@ struct Launch {
 /// Calls it for one warp, whose threads wait for nobody, and notes what they read.
 void survey(Launch launch, const std::function<void()>& run_thread);
 
-/// `place` tells the instructions of a kernel apart.
-void note_read(const void* place, const void* address, std::size_t bytes);
-
 }  // namespace stand_in
