@@ -1,44 +1,63 @@
+// Whether two views have a byte in common, which their strides decide.
+//
+// Count a byte of `a` forward from its first byte, and a byte of `b` back from its last. They are
+// the same byte if the two counts add up to the distance between those ends. So the question is
+// whether steps along the axes of both views can add up to that distance.
 #include <algorithm>
+#include <array>
 #include <cstdint>
-#include <vector>
+#include <span>
 
 #include "tensor/operands.h"
 
 namespace lockstep::detail {
 namespace {
 
-std::uintptr_t first_byte(const ConstView& x) { return reinterpret_cast<std::uintptr_t>(x.data()); }
+struct Steps {
+  std::int64_t bytes = 0;  ///< In one step.
+  std::int64_t most = 0;
+};
 
-std::uintptr_t past_last_byte(const ConstView& x) {
-  return first_byte(x) + (x.layout().extent() * size_of(x.dtype()));
-}
-
-void list_addresses(const ConstView& x, std::vector<std::uintptr_t>& addresses) {
-  if (x.shape().axes() == 0) {
-    addresses.push_back(first_byte(x));
-    return;
+/// The longest `steps` come first, and all together go as far as `reach`. In two parts of one
+/// tensor, the shorter steps then leave only a few choices for each longer one.
+bool add_up_to(std::span<const Steps> steps, std::int64_t reach, std::int64_t distance) {
+  if (reach == 0) return distance == 0;
+  const auto [bytes, most] = steps.front();
+  const std::int64_t rest = reach - (bytes * most);
+  for (std::int64_t taken = std::min(most, distance / bytes);
+       taken >= 0 && distance - (taken * bytes) <= rest; --taken) {
+    if (add_up_to(steps.subspan(1), rest, distance - (taken * bytes))) return true;
   }
-  for (std::int64_t i = 0; i < x.shape()[0]; ++i) list_addresses(x.select(0, i), addresses);
+  return false;
 }
+
+std::int64_t element_bytes(const ConstView& x) {
+  return static_cast<std::int64_t>(size_of(x.dtype()));
+}
+
+std::int64_t reach_of(const ConstView& x) { return (x.layout().extent() * element_bytes(x)) - 1; }
 
 }  // namespace
 
 bool share_memory(const ConstView& a, const ConstView& b) {
-  if (std::max(first_byte(a), first_byte(b)) >= std::min(past_last_byte(a), past_last_byte(b))) {
-    return false;
-  }
-  if (a.packed() && b.packed()) return true;
+  const std::int64_t distance = reinterpret_cast<std::intptr_t>(b.data()) + reach_of(b) -
+                                reinterpret_cast<std::intptr_t>(a.data());
+  const std::int64_t reach = reach_of(a) + reach_of(b);
+  if (distance < 0 || distance > reach || a.elements() == 0 || b.elements() == 0) return false;
 
-  // Interleaved, like two columns of one matrix. That is rare enough to settle element by element.
-  std::vector<std::uintptr_t> of_a;
-  std::vector<std::uintptr_t> of_b;
-  list_addresses(a, of_a);
-  list_addresses(b, of_b);
-  std::ranges::sort(of_a);
-  return std::ranges::any_of(of_b, [&](std::uintptr_t address) {
-    const auto next = std::ranges::upper_bound(of_a, address - size_of(a.dtype()));
-    return next != of_a.end() && *next < address + size_of(b.dtype());
-  });
+  std::array<Steps, (2 * Shape::max_axes) + 1> steps{
+      {{1, element_bytes(a) + element_bytes(b) - 2}}};
+  for (const ConstView* view : {&a, &b}) {
+    for (int axis = 0; axis < view->shape().axes(); ++axis) {
+      // Axes with the same stride count as one longer axis.
+      const std::int64_t bytes = view->layout().stride(axis) * element_bytes(*view);
+      Steps& same = *std::ranges::find_if(
+          steps, [&](const Steps& one) { return one.bytes == bytes || one.bytes == 0; });
+      same = {bytes, bytes == 0 ? 0 : same.most + view->shape()[axis] - 1};
+    }
+  }
+  std::ranges::sort(steps, std::greater(), &Steps::bytes);
+  return add_up_to(steps, reach, distance);
 }
 
 }  // namespace lockstep::detail

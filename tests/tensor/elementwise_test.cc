@@ -1,7 +1,9 @@
 #include <cmath>
+#include <set>
 
 #include <rapidcheck.h>
 
+#include "tensor/operands.h"
 #include "tests/support/expect.h"
 #include "tests/support/values.h"
 
@@ -58,6 +60,38 @@ TEST(Elementwise, APartialOverlapIsRefusedButInterleavedColumnsAreNot) {
   EXPECT_TRUE(refuses([&] { x -= x.select(0, 0); }, {"partly overlaps"}));
   x.select(1, 0) += x.select(1, 1);
   EXPECT_THAT(values_of(x), ElementsAre(3, 2, 7, 4));
+}
+
+TEST(Elementwise, TheStridesTellExactlyWhetherTwoViewsOverlap) {
+  Tensor numbered = Tensor::empty({60});
+  for (int i = 0; i < 60; ++i) fill(numbered.select(0, i), i);
+  EXPECT_PROPERTY([&] {
+    const auto up_to = [](std::int64_t most) {
+      return *rc::gen::inRange<std::int64_t>(0, most + 1);
+    };
+    const auto any_part = [&] {
+      ConstView part = numbered.reshape(*rc::gen::element(Shape{3, 4, 5}, Shape{5, 2, 6}));
+      for (int axis = 0; axis < 3; ++axis) {
+        const std::int64_t length = part.shape()[axis];
+        part = part.slice(axis, up_to(length / 2), length - up_to((length - 1) / 2), 1 + up_to(2));
+      }
+      return part.transpose(0, static_cast<int>(up_to(2)));
+    };
+    const ConstView a = any_part();
+    const ConstView b = any_part();
+    std::set<double> both;
+    for (const ConstView& part : {a, b})
+      std::ranges::copy(values_of(part), std::inserter(both, both.end()));
+    RC_ASSERT(detail::share_memory(a, b) == (std::ssize(both) < a.elements() + b.elements()));
+  });
+}
+
+// Listing the elements of these would take terabytes.
+TEST(Elementwise, AnOverlapIsSettledWithoutVisitingTheElements) {
+  const Tensor x = Tensor::ones({6, 32});
+  const ConstView many = x.view().broadcast_to({1'000'000, 1'000'000, 6, 32});
+  EXPECT_FALSE(detail::share_memory(many.slice(3, 0, 16), many.slice(3, 16, 32)));
+  EXPECT_TRUE(detail::share_memory(many.slice(3, 0, 17), many.slice(3, 16, 32)));
 }
 
 TEST(Elementwise, BroadcastingOverAnyLayoutMatchesIndexing) {
