@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 
 #include <fmt/ranges.h>
 
@@ -92,6 +93,8 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
   const Pass given = pass;  // It may be the Context's own, which a reset changes.
   context.reset();
   context.pass_ = given;
+  if (given.step == Pass::next_step)
+    context.pass_.step = given.training ? std::atomic_ref(counted_steps_)++ : 0;
   context.pass_.forward_only = given.forward_only || given.cache != nullptr;
   context.releases_ = takes_many_micro_batches_;
   const ConstView output = root_->forward(packed(input, context), context);

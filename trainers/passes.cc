@@ -16,8 +16,8 @@ std::size_t room_for_a_pass(const Trainer& trainer, int ranks) {
   if (trainer.model().device() == Device::cpu) return std::max<std::size_t>(24 << 20, 2 * weights);
 
   // A GPU is busy only with long passes. Ranks that share it may all look before any has taken its
-  // part. Still to come are the optimiser's state, the rank's gradients, and a master's copy of what
-  // others send. Half of the rest is left for evaluation, NCCL and other programs.
+  // part. Still to come are the optimiser's state, the rank's gradients, and a master's copy of
+  // what others send. Half of the rest is left for evaluation, NCCL and other programs.
   const std::size_t own = gpu_free_bytes() / gpu::sharers();
   const std::size_t to_come = (8 + std::min(ranks, trainer.sync().micro_batches())) * weights;
   return own > to_come ? (own - to_come) / 2 : 0;
@@ -35,13 +35,13 @@ int micro_batches_per_pass(const Trainer& trainer, std::int64_t rows, int ranks)
   const Tensor sample =
       Tensor::zeros(data.input_shape().with_leading(1), {data.input_dtype(), model.device()});
   nn::Context context;
-  model.forward(sample, context, {.training = true});
+  model.forward(sample, context, {.training = true, .step = 0});
   // The loss and the backward pass add about half as much again.
   std::size_t bytes_each = rows * ((sample.elements() * sizeof(float)) + (context.bytes() * 3 / 2));
   for (const nn::Parameter* parameter : model.parameters())
     bytes_each += parameter->is_shared() ? parameter->shape().elements() * sizeof(float) : 0;
-  return static_cast<int>(
-      std::clamp<std::size_t>(room_for_a_pass(trainer, ranks) / (bytes_each + 1), 1, nn::Pass::most_micro_batches));
+  return static_cast<int>(std::clamp<std::size_t>(
+      room_for_a_pass(trainer, ranks) / (bytes_each + 1), 1, nn::Pass::most_micro_batches));
 }
 
 }  // namespace lockstep::detail

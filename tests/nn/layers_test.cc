@@ -86,6 +86,17 @@ TEST(Layers, ADropoutMaskFollowsTheSampleAndNotTheCut) {
   EXPECT_NEAR(mean(twice) / 4, 0.25, 0.08);
 }
 
+TEST(Layers, ALoopThatGivesNoStepStillGetsANewDropoutMaskEachTime) {
+  const Tensor ones = Tensor::ones({2, 50});
+  const nn::Model model(nn::Dropout(0.5F));
+  for (int step = 0; step < 3; ++step) {
+    nn::Context context;
+    model.forward(ones, context);  // An evaluation is no step.
+    EXPECT_TRUE(equal(model.forward(ones, context, {.training = true}),
+                      output_of(nn::Dropout(0.5F), ones, {.training = true, .step = step})));
+  }
+}
+
 TEST(Layers, RefuseShapesAndSettingsThatCannotWork) {
   const Tensor x = Tensor::zeros({4, 5});
   EXPECT_TRUE(refuses([&] { output_of(nn::Linear(3, 2), x); }, {"Linear", "[2, 3]", "[4, 5]"}));

@@ -67,7 +67,12 @@ class AttentionCache {
 struct Pass {
   bool training = false;  ///< Turns Dropout on.
   std::uint64_t seed = 0;
-  std::int64_t step = 0;
+
+  /// If you leave it out, the model counts its own training passes, so each draws new numbers. Give
+  /// it if the numbers must not depend on how a step is shared among ranks, or on a restart.
+  std::int64_t step = next_step;
+  static constexpr std::int64_t next_step = -1;
+
   std::int64_t first_sample = 0;  ///< The position of the first row in the step's whole batch.
 
   /// One pass may hold up to `most_micro_batches` micro-batches. This then lists the row at which

@@ -61,6 +61,7 @@ class Model {
   std::unique_ptr<Layer> root_;
   std::uint64_t layers_ = 0;
   std::int64_t length_ = 0;
+  mutable std::int64_t counted_steps_ = 0;  ///< Training passes that were given no step.
   bool communicates_ = false;
   bool takes_many_micro_batches_ = true;
   std::vector<const Parameter*> parameters_;
