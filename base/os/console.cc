@@ -17,7 +17,7 @@ std::atomic<bool> failure_printed = false;
 }  // namespace
 
 std::string signed_line(std::string_view message) {
-  return fmt::format("{}: {}\n", program_invocation_short_name, message);
+  return fmt::format("{}: {}\n", program_invocation_short_name, printable(message));
 }
 
 void print_failure_once(const Error& error) {
@@ -53,6 +53,21 @@ bool write_fully(int fd, std::string_view text) {
 }
 
 }  // namespace lockstep::detail
+
+std::string lockstep::printable(std::string_view text) {
+  std::string shown;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    // The second set of control characters takes two bytes in UTF-8.
+    const bool is_wide = text[i] == '\xC2' && i + 1 < text.size() && (text[i + 1] & 0xE0) == 0x80;
+    const auto code = static_cast<unsigned char>(text[is_wide ? ++i : i]);
+    if (is_wide || code == 0x7F || (code < ' ' && code != '\n' && code != '\t')) {
+      shown += fmt::format("\\u{:04x}", code);
+    } else {
+      shown += text[i];
+    }
+  }
+  return shown;
+}
 
 void lockstep::print_warning(std::string_view message) {
   detail::write_fully(STDERR_FILENO, detail::signed_line(fmt::format("warning: {}", message)));

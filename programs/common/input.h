@@ -1,6 +1,8 @@
 // What all three programs need to refuse a bad flag, and to print a result.
 #pragma once
 
+#include <unistd.h>
+
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
@@ -24,7 +26,9 @@ inline std::string given_twice(std::string_view flag, std::string_view last,
 }
 
 /// Prints on standard output. Throws an Error of kind `storage` if that fails.
-inline void print_result(const std::string& text) {
+inline void print_result(const std::string& result) {
+  // A file or a pipe gets the very bytes.
+  const std::string text = isatty(STDOUT_FILENO) != 0 ? printable(result) : result;
   if (std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0)
     return;
   throw Error(ErrorKind::storage,

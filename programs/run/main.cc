@@ -73,7 +73,8 @@ int main(int argc, char** argv) {
   try {
     return lockstep::program::run_program(argc, argv);
   } catch (const lockstep::Error& error) {
-    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name, error.what());
+    std::fprintf(stderr, "%s: %s\n", program_invocation_short_name,
+                 lockstep::printable(error.what()).c_str());
     return error.kind() == lockstep::ErrorKind::input ? 2 : 1;
   }
 }

@@ -61,4 +61,8 @@ class Error : public std::runtime_error {
 /// Prints "<program>: warning: <message>" on standard error, as one line.
 void print_warning(std::string_view message);
 
+/// `text` with nothing in it that a terminal would obey. Control characters other than line feeds
+/// and tabs are spelled out, such as "\u001b".
+std::string printable(std::string_view text);
+
 }  // namespace lockstep
