@@ -216,8 +216,8 @@ void check_launch(int status) { check(static_cast<cudaError_t>(status), "cudaLau
 
 void refuse_launch() {
   bad_argument(
-      "this formula is in a file that nvcc did not compile, so it cannot run on a GPU; add that "
-      "file to its target with CMake's lockstep_formulas(target file)");
+      "this formula is in a file that nvcc did not compile, so it cannot run on a GPU; in CMake, "
+      "call enable_language(CUDA), and add that file with lockstep_formulas(target file)");
 }
 
 void queue_copy(void* to, const void* from, std::size_t bytes, Stream stream) {

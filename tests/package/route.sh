@@ -68,13 +68,15 @@ use_installed() {
   sample docs/install.md cmake find_package >project/CMakeLists.txt
   sample docs/testing.md cmake my_tests >>project/CMakeLists.txt
   sample docs/testing.md cpp LOCKSTEP_TEST >project/my_tests.cc
-  if moved/bin/trainer --version | grep -q cuda && command -v nvcc >/dev/null; then
-    sample docs/gpu.md cmake lockstep_formulas >>project/CMakeLists.txt
-    sample docs/library.md cpp 'class Scale' >project/scale.cc
-  fi
+  sample docs/gpu.md cmake lockstep_formulas >>project/CMakeLists.txt
+  sample docs/library.md cpp 'class Scale' >project/scale.cc
   build_project -DCMAKE_PREFIX_PATH="$work/moved"
   check_flags_of my_tests.dir
   ctest --test-dir project/build --no-tests=error --output-on-failure
+
+  # The same project, as on a machine that has no nvcc.
+  cmake -S project -B without-cuda -DCMAKE_PREFIX_PATH="$work/moved" -DCMAKE_CUDA_COMPILER=NOTFOUND
+  cmake --build without-cuda --target demo
 
   cmake -S moved/share/doc/lockstep/examples -B lessons -DCMAKE_PREFIX_PATH="$work/moved"
   cmake --build lessons --target 01_gather
