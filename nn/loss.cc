@@ -22,7 +22,8 @@ struct PickClass {
   std::int64_t width;
   detail::gpu::Complaint* complaints;  ///< On a GPU, where the classes have not been checked.
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t row, std::int64_t /*begin*/, std::int64_t /*end*/) const {
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, std::int64_t /*begin*/,
+                                   std::int64_t /*end*/) const {
     if (classes[row] < 0 || classes[row] >= width) {
       *complaints = detail::gpu::Complaint::no_such_class;
       losses[row] = 0;

@@ -58,7 +58,8 @@ struct NormaliseRowBackward {
     // Moving one input also moves its row's mean and variance, which accounts for these two terms.
     const auto count = static_cast<float>(width);
     const float mean_dz = lanes.sum(0, width, dz) / count;
-    const float mean_dz_z = lanes.sum(0, width, [=](std::int64_t i) { return dz(i) * z[i]; }) / count;
+    const float mean_dz_z =
+        lanes.sum(0, width, [=](std::int64_t i) { return dz(i) * z[i]; }) / count;
     LOCKSTEP_INDEPENDENT
     for (std::int64_t i = lanes.first; i < width; i += Lanes::step) {
       const float term = dy[i] * z[i];

@@ -77,7 +77,8 @@ struct SoftmaxOfRowBackward {
     float* const dx = out + (row * rows.length);
     const float mean = lanes.sum(0, rows.length, [=](std::int64_t i) { return y[i] * dy[i]; });
     LOCKSTEP_INDEPENDENT
-    for (int i = lanes.first; i < rows.length; i += Lanes::step) dx[i] = y[i] * (dy[i] - mean) * rows.scale;
+    for (int i = lanes.first; i < rows.length; i += Lanes::step)
+      dx[i] = y[i] * (dy[i] - mean) * rows.scale;
   }
 };
 

@@ -27,7 +27,8 @@ LOCKSTEP_FORMULA bool fits([[maybe_unused]] Number number) {
 /// The larger or the smaller, or NaN if either is.
 template <bool Largest>
 LOCKSTEP_FORMULA float extreme_of(float a, float b) {
-  return (Largest ? a > b : a < b) || std::isnan(a) ? a : b;
+  const float extreme = (Largest ? a > b : a < b) ? a : b;
+  return std::isnan(a) ? a : extreme;
 }
 
 /// A packed array as [before, length, after], around one axis.

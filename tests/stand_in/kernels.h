@@ -56,7 +56,8 @@ class Copies {
   void wait(std::size_t groups_to_leave) {
     if (groups_ <= groups_to_leave) return;
     const std::size_t end = group_ends_[(groups_ - groups_to_leave - 1) % group_ends_.size()];
-    for (; arrived_ < end; ++arrived_) *pending_[arrived_ % room].to = pending_[arrived_ % room].value;
+    for (; arrived_ < end; ++arrived_)
+      *pending_[arrived_ % room].to = pending_[arrived_ % room].value;
   }
 
   bool have_arrived() const { return arrived_ == started_; }

@@ -7,6 +7,7 @@
 #include <lockstep/lockstep.h>
 
 #include "base/gpu/waiting.h"
+#include "tests/stand_in/kernels.h"
 #include "tests/stand_in/stand_in.h"
 #include "tests/support/expect.h"
 #include "tests/support/products.h"
@@ -304,14 +305,43 @@ TEST(Planted, FinalizeWaitsForEveryMemberAndDestroyNeedsIt) {
       "destroy can block"));
 }
 
+TEST(Planted, TheThreadsOfABlockDoNotWorkTogether) {
+  const auto launching = [](stand_in::Kernel kernel) {
+    return [kernel](const Group&, float*) {
+      const int argument = 0;
+      stand_in::launch(kernel, dim3(1), dim3(64), 0, &argument, sizeof(argument), cudaStreamLegacy);
+      wait_for_gpu();
+    };
+  };
+  const stand_in::Kernel skips_a_barrier = [](std::int64_t, const void*) {
+    if (threadIdx.x != 5) __syncthreads();
+  };
+  const stand_in::Kernel skips_a_shuffle = [](std::int64_t, const void*) {
+    if (threadIdx.x % 32 < 16) __shfl_xor_sync(~0U, 1, 1);
+  };
+  const stand_in::Kernel leaves_out_its_partner = [](std::int64_t, const void*) {
+    __shfl_xor_sync(0xFFFFU << (threadIdx.x & 16), 1, 16);
+  };
+  const stand_in::Kernel forgets_a_copy = [](std::int64_t, const void*) {
+    __shared__ std::array<float, 2> room;
+    __pipeline_memcpy_async(room.data(), &room[1], sizeof(float));
+  };
+  EXPECT_TRUE(is_caught(1, launching(skips_a_barrier), "not all threads of a block reached"));
+  EXPECT_TRUE(is_caught(1, launching(skips_a_shuffle), "not all threads of a block reached"));
+  EXPECT_TRUE(is_caught(1, launching(leaves_out_its_partner), "a shuffle's mask leaves out"));
+  EXPECT_TRUE(is_caught(1, launching(forgets_a_copy), "a thread ended before its copies"));
+}
+
 TEST(StandIn, EachBarrierOfTheProductIsMissedWhenItIsDropped) {
   const auto products_are_right = [] {
-    return std::ranges::all_of(
-        std::vector<ProductCase>{{40, 50, 40, {5, 50}}, {1, 600, 40, {}}},
-        [](const ProductCase& one) { return one.hash_on(Device::cuda) == one.hash_on(Device::cpu); });
+    return std::ranges::all_of(std::vector<ProductCase>{{40, 50, 40, {5, 50}}, {1, 600, 40, {}}},
+                               [](const ProductCase& one) {
+                                 return one.hash_on(Device::cuda) == one.hash_on(Device::cpu);
+                               });
   };
   int barriers = 0;
-  for (const std::string file : {"/tensor/kernels/cuda/tiles.h", "/tensor/kernels/cuda/product.cc"}) {
+  for (const std::string file :
+       {"/tensor/kernels/cuda/tiles.h", "/tensor/kernels/cuda/product.cc"}) {
     const std::vector<std::string> lines = lines_of(read_file(LOCKSTEP_SOURCE_DIR + file));
     for (int line = 1; line <= std::ssize(lines); ++line) {
       if (occurrences(lines[line - 1], "__syncthreads()") == 0) continue;

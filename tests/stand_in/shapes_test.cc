@@ -82,9 +82,9 @@ TEST(Shapes, TheSurveyFindsAStrideAndAnIdleGpu) {
 }
 
 TEST(Shapes, AStepOfTheDefaultGptTakesAtMost300Launches) {
-  on_ranks(1,
-           [](Group& world) { EXPECT_LE(survey_step(world, {.vocabulary = 65}, 12).launches, 300); },
-           {.job = {.backend = "nccl"}});
+  on_ranks(
+      1, [](Group& world) { EXPECT_LE(survey_step(world, {.vocabulary = 65}, 12).launches, 300); },
+      {.job = {.backend = "nccl"}});
 }
 
 TEST(Shapes, NoKernelOfAGpt2StepLeavesMostOfAnH100IdleOrReadsWithAStride) {

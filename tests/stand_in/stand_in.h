@@ -58,7 +58,8 @@ struct KernelShape {
 };
 
 /// From now on a launch computes nothing of use: it runs one warp, and notes its shape. So even a
-/// large model takes only seconds. Reads are seen only in a program with `stand_in_watched_kernels`.
+/// large model takes only seconds. Reads are seen only in a program with
+/// `stand_in_watched_kernels`.
 void start_survey();
 
 /// Those since the last call. Launches that differ only in their addresses count once.

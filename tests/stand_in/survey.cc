@@ -91,7 +91,8 @@ void note_read(const void* place, const void* address, std::size_t bytes) {
 void survey(Launch launch, const std::function<void()>& run_thread) {
   std::ranges::replace_if(launch.argument, is_device, nullptr);
   const auto kernel = reinterpret_cast<std::uintptr_t>(launch.kernel);
-  if (!the_survey().seen.emplace(kernel, launch.blocks, launch.count, launch.argument).second) return;
+  if (!the_survey().seen.emplace(kernel, launch.blocks, launch.count, launch.argument).second)
+    return;
 
   Instructions instructions;
   watched = &instructions;
@@ -112,8 +113,8 @@ void survey(Launch launch, const std::function<void()>& run_thread) {
 }  // namespace stand_in
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the compiler's names.
-#define STAND_IN_WATCH(bytes)                                       \
-  void __asan_load##bytes##_noabort(void* address) {                \
+#define STAND_IN_WATCH(bytes)                                         \
+  void __asan_load##bytes##_noabort(void* address) {                  \
     stand_in::note_read(__builtin_return_address(0), address, bytes); \
   }
 

@@ -4,10 +4,9 @@
 
 #include <array>
 #include <bit>
+#include <boost/context/fiber.hpp>
 #include <deque>
 #include <utility>
-
-#include <boost/context/fiber.hpp>
 
 #include "tests/stand_in/device.h"
 
@@ -33,7 +32,8 @@ struct Block {
   unsigned started = 0;
   unsigned finished = 0;
   std::deque<unsigned> released;
-  std::array<unsigned, most_threads / warp_size> in_shuffle{};  ///< For each warp, a bit for each thread.
+  std::array<unsigned, most_threads / warp_size>
+      in_shuffle{};  ///< For each warp, a bit for each thread.
   unsigned at_barrier = 0;
   int barrier_line = 0;
 

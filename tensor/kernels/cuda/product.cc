@@ -116,7 +116,8 @@ __global__ void __launch_bounds__(row_columns* most_row_runs, 1)
   results[threadIdx.x] = chain;
   __syncthreads();  // All runs are done.
   if (threadIdx.x < row_columns && column < p.n)
-    p.out.at(0, column) = p.with_bias(add_pieces(p, cut, &results[threadIdx.x], row_columns), column);
+    p.out.at(0, column) =
+        p.with_bias(add_pieces(p, cut, &results[threadIdx.x], row_columns), column);
 }
 
 }  // namespace
