@@ -27,8 +27,7 @@ LOCKSTEP_FORMULA bool fits([[maybe_unused]] Number number) {
 /// The larger or the smaller, or NaN if either is.
 template <bool Largest>
 LOCKSTEP_FORMULA float extreme_of(float a, float b) {
-  const float extreme = (Largest ? a > b : a < b) ? a : b;
-  return std::isnan(a) ? a : extreme;
+  return (Largest ? a > b : a < b) || std::isnan(a) ? a : b;
 }
 
 /// A packed array as [before, length, after], around one axis.
