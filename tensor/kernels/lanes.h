@@ -9,6 +9,10 @@
 
 #include "tensor/kernels/product.h"
 
+#ifdef __CUDACC__
+#pragma nv_diag_suppress 1675  // nvcc does not know GCC's pragmas, but hands them on.
+#endif
+
 namespace lockstep::detail {
 
 inline constexpr int lane_count = 16;
@@ -39,7 +43,7 @@ struct Lanes {
     for (T& lane : own) lane = start;
     std::int64_t i = begin + first;
     for (; i + (lane_count - step) < end; i += lane_count) {
-#if !defined(__clang__) && !defined(__CUDACC__)
+#if !defined(__clang__) && !defined(__CUDA_ARCH__)
 #pragma GCC unroll 1  // Unrolled first, the lanes would not become a vector.
 #endif
       for (int j = 0; j < held; ++j) own[j] = combine(own[j], value(i + (j * step)));
