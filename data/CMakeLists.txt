@@ -6,6 +6,7 @@ lockstep_unit(lockstep_data data -O2
   arrays/idx_file.cc
   arrays/images.cc
   arrays/npy_file.cc
+  arrays/pixel_columns.cc
   columns/categories.cc
   columns/cells.cc
   columns/table.cc
@@ -24,6 +25,11 @@ lockstep_unit(lockstep_data data -O2
   tables/table_file.cc
   tables/table_layout.cc
   tensor_dataset.cc)
+lockstep_unit(lockstep_data formats -O2 files/formats.cc)
+lockstep_unit(lockstep_data pictures -O2
+  pictures/picture.cc
+  pictures/picture_folder.cc
+  pictures/read_pictures.cc)
 lockstep_unit(lockstep_data text -O2
   text/read_text.cc
   text/text_file.cc
@@ -33,3 +39,4 @@ lockstep_unit(lockstep_data text -O2
 target_link_libraries(lockstep_data
   PUBLIC lockstep::tensor
   PRIVATE lockstep_csv lockstep_icu lockstep_icu_i18n lockstep_json lockstep_zip lockstep_zlib)
+target_link_libraries(lockstep_data PRIVATE lockstep_exif lockstep_jpeg lockstep_png)

@@ -58,6 +58,16 @@ Field field_from(const json& entry) {
   return field;
 }
 
+/// It has no axes if the key is absent.
+Shape shape_from(const json& all, const char* key, std::int64_t inputs) {
+  const auto lengths = all.value(key, std::vector<std::int64_t>());
+  for (const std::int64_t length : lengths)
+    inputs = length > 0 && inputs % length == 0 ? inputs / length : 0;
+  if (!lengths.empty() && (inputs != 1 || lengths.size() >= Shape::max_axes))
+    detail::bad_input("its {} does not fit its inputs", key);
+  return Shape(lengths);
+}
+
 std::string describe_target(const Preprocessing& how) {
   const std::string target = how.fields.empty() ? "" : " of " + detail::quote(how.target);
   if (!how.classifies() && how.target_scalings.size() != 1)
@@ -69,6 +79,9 @@ std::string describe_target(const Preprocessing& how) {
 }
 
 std::string describe_inputs(const Preprocessing& how) {
+  const auto pixel = std::ranges::find(how.fields, Field::Role::number, &Field::role);
+  if (how.image.axes() > 0 && pixel != how.fields.end())
+    return fmt::format("inputs divided by {:g}", pixel->scaling.scale);
   if (!how.fields.empty()) {
     const auto count = [&](Field::Role role) {
       return std::ranges::count(how.fields, role, &Field::role);
@@ -104,6 +117,7 @@ std::string Preprocessing::to_json() const {
   if (!fields.empty()) all["fills_missing"] = fills_missing;
   add_scalings(all, "", scalings);
   if (image.axes() > 0) all["image"] = std::vector(image.begin(), image.end());
+  if (sample.axes() > 0) all["sample"] = std::vector(sample.begin(), sample.end());
   return all.dump();
 }
 
@@ -134,13 +148,12 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
     require(how.scalings.size() == 1 || std::ssize(how.scalings) == how.inputs,
             "there is not a scale for each input");
   }
-  if (all.contains("image")) {
-    const std::vector<std::int64_t> lengths = all.at("image");
-    require(lengths.size() == 3 && std::ranges::min(lengths) > 0 && how.fields.empty() &&
-                how.inputs / lengths[0] / lengths[1] == lengths[2] &&
-                (how.image = Shape(lengths)).elements() == how.inputs,
-            "its image does not fit its inputs");
-  }
+  how.image = shape_from(all, "image", how.inputs);
+  how.sample = shape_from(all, "sample", how.inputs);
+  require(!all.contains("image") ||
+              (how.image.axes() == 3 &&
+               std::ranges::count(how.fields, Field::Role::category, &Field::role) == 0),
+          "its image does not fit its inputs");
   return how;
 } catch (const json::exception& error) {
   detail::bad_input("{}", error.what());

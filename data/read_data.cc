@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <utility>
 
 #include <lockstep/tensor/ops.h>
 
@@ -11,6 +12,7 @@
 #include "base/os/console.h"
 #include "base/os/descriptor.h"
 #include "data/arrays/array_set.h"
+#include "data/arrays/images.h"
 
 namespace lockstep {
 namespace detail {
@@ -18,18 +20,15 @@ namespace {
 
 bool is_about_arrays(const DataRequest& request) {
   const bool arrays = holds_arrays(request.path);
-  const auto name = [](bool is_arrays) { return is_arrays ? "arrays" : "a table"; };
+  const auto name = [](bool is_arrays) { return is_arrays ? "arrays or pictures" : "a table"; };
   if (request.test_path && holds_arrays(*request.test_path) != arrays) {
     bad_input("{} holds {}, but {} holds {}; give both in one form", request.path, name(arrays),
               *request.test_path, name(!arrays));
   }
-  if (request.as_images && !arrays) {
-    bad_input(
-        "a CNN needs images, in an .npz file or a folder of .npy or IDX files, but {} is none of "
-        "those",
-        request.path);
-  }
-  if (request.preprocessing && request.preprocessing->fields.empty() != arrays) {
+  if (request.image_size && !request.as_images && !arrays)
+    bad_input("--image-size needs --model cnn, since {} is a table", request.path);
+  const std::optional<Preprocessing>& how = request.preprocessing;
+  if (how && how->fields.empty() != arrays && !(arrays && how->image.axes() > 0)) {
     bad_input("{} holds {}, but the model was trained on {}", request.path, name(arrays),
               name(!arrays));
   }
@@ -37,10 +36,19 @@ bool is_about_arrays(const DataRequest& request) {
                  !request.ignored.empty() || !request.categorical.empty())) {
     bad_input(
         "--target, --ignore, --categorical, --missing and --header are for tables, but {} holds "
-        "arrays",
-        request.path);
+        "{}",
+        request.path, name(true));
   }
   return arrays;
+}
+
+/// A CNN that learned from a table takes arrays and pictures too, since its pixels share a scaling.
+DataRequest for_arrays(DataRequest request) {
+  if (!request.preprocessing) return request;
+  for (const Field& field : std::exchange(request.preprocessing->fields, {})) {
+    if (field.role == Field::Role::number) request.preprocessing->scalings = {field.scaling};
+  }
+  return request;
 }
 
 /// Readers give a row for each sample, which for a model of images is one again.
@@ -84,24 +92,29 @@ PreparedInputs prepare_inputs(DataRequest request, bool with_targets) {
     throw Error(error.kind(), with_name(error.what()));
   }
   std::ranges::transform(data.warnings, data.warnings.begin(), with_name);
+  std::ranges::transform(data.files, data.files.begin(), with_name);
   const float divisor = divisor_of(data.preprocessing, data.test.inputs.dtype());
   if (!with_targets) data.test.targets = Tensor::zeros({data.test.inputs.shape()[0]});
   const auto owner = std::make_shared<const Samples>(std::move(data.test));
   return {data.preprocessing,
           {as_model_takes(data.preprocessing, owner->inputs), owner->targets, divisor, owner},
           data.warnings,
-          data.blanks};
+          data.blanks,
+          data.files};
 }
 
 }  // namespace
 
 Data read_samples(const DataRequest& request) {
-  return is_about_arrays(request) ? read_array_data(request) : read_table_data(request);
+  return is_about_arrays(request) ? read_array_data(for_arrays(request)) : read_table_data(request);
 }
 
 Data read_sample_inputs(const DataRequest& request, bool with_targets) {
-  return is_about_arrays(request) ? read_array_inputs(request, with_targets)
-                                  : read_table_inputs(request, with_targets);
+  if (is_about_arrays(request)) return read_array_inputs(for_arrays(request), with_targets);
+  Data data = read_table_inputs(request, with_targets);
+  if (request.as_images && !request.preprocessing)
+    data.preprocessing.image = image_of_columns(data.preprocessing, request);
+  return data;
 }
 
 float divisor_of(const Preprocessing& preprocessing, DType inputs) {

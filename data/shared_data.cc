@@ -29,7 +29,7 @@ std::string key_of(const DataRequest& r) {
       std::tuple(host_name(), std::filesystem::current_path(ignored).string(), r.path,
                  r.test_path.value_or(""), r.target.value_or(""), r.ignored, r.categorical),
       std::tuple(r.seed, number(r.classifies), number(r.missing), number(r.has_header),
-                 r.as_first_release, r.as_images),
+                 r.as_first_release, r.as_images, r.image_size.value_or(std::pair(0, 0))),
       r.preprocessing ? r.preprocessing->to_json() : ""));
 }
 

@@ -159,6 +159,11 @@ lockstep_test(trainers_test
     trainers/weights_file_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zip lockstep_zlib rapidcheck)
 
+lockstep_test(pictures_test
+  SOURCES trainers/formats_test.cc trainers/pictures_test.cc trainers/shapes_test.cc
+  LIBRARIES lockstep::lockstep lockstep_jpeg lockstep_json lockstep_png lockstep_zlib
+  PROGRAMS trainer)
+
 lockstep_module(mock_system trainers/mock_system.cc)
 target_link_libraries(mock_system PRIVATE ${CMAKE_DL_LIBS})
 lockstep_test(programs_test

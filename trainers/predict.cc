@@ -90,7 +90,8 @@ Tensor predict(const nn::Model& model, const Dataset& data) {
 void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std::ostream& out,
                        const PredictionOptions& options) {
   const Preprocessing& how = inputs.preprocessing;
-  const Cells heading = heading_for(how, options);
+  Cells heading = heading_for(how, options);
+  if (!inputs.files.empty()) heading.insert(heading.begin(), "file");
   // A row of empty cells gets one too, so that the two files stay side by side.
   const std::string blank_line = heading.size() == 1 ? "\"\"\n" : line_of(Cells(heading.size()));
   auto next_blank = inputs.blank_rows.begin();
@@ -103,6 +104,7 @@ void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std
         for (std::int64_t row = 0; row < outputs.shape()[0]; ++row, ++done) {
           for (; next_blank != inputs.blank_rows.end() && *next_blank == done; ++next_blank)
             lines += blank_line;
+          if (!inputs.files.empty()) lines += csv_cell(inputs.files.at(done)) + ',';
           lines +=
               line_of(cells_for(how, std::span(outputs.data() + (row * width), width), options));
         }

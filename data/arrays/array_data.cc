@@ -40,10 +40,28 @@ class ExactRows {
   std::vector<double> row_;
 };
 
+/// The shape to give pictures: that of a model which exists, or else what the user asks for.
+Shape shape_for_pictures(const Preprocessing& how, const DataRequest& request) {
+  const Shape image = image_for(how);
+  if (!request.image_size) return image;
+  const auto [height, width] = *request.image_size;
+  if (image.axes() == 0) return {height, width};
+  if (image[0] == height && image[1] == width) return image;
+  bad_input("the model takes images of {} x {}, which --image-size contradicts; leave it out",
+            image[0], image[1]);
+}
+
 /// As bytes if they are all whole numbers from 0 to 255.
-Array read_x(const ArraySet& set, Split split, const DataRequest& request,
+Array read_x(const ArraySet& set, Split split, const DataRequest& request, const Preprocessing& how,
              bool may_become_bytes = true) {
-  Array x = set.read(split, Content::inputs);
+  Array x = set.read(split, Content::inputs, shape_for_pictures(how, request));
+  if (!set.pictures(split).empty() && how.inputs > 0 && image_for(how).axes() == 0 &&
+      x.shape[3] > 1) {
+    bad_input(
+        "{} is in colour, but the model does not say whether it takes channels first or last; save "
+        "the pixels as .npy, in the shape of its training data",
+        x.name);
+  }
   if (!x.texts.empty()) bad_input("{} holds strings, but inputs must be numbers", x.name);
   if (set.is_idx() && x.shape.size() == 1)
     bad_input("{} has one axis, as labels do, and so holds no images", x.name);
@@ -175,19 +193,24 @@ Tensor encode_inputs(const Preprocessing& preprocessing, Tensor x, const std::st
   return std::move(is_in_place ? x : encoded);
 }
 
-/// Pixels from 0 to 1 given to a model of bytes, or the reverse, would pass without a word.
-void warn_of_other_range(const Preprocessing& preprocessing, const Array& x, Warnings& warnings) {
+/// Refuses pixels from 0 to 1 for a model of bytes, and the reverse. Other values that are far too
+/// large may be outliers, and so get only a warning.
+void check_range(const Preprocessing& preprocessing, const Array& x, Warnings& warnings) {
   if (preprocessing.scalings.size() != 1 || preprocessing.scalings.front().mean != 0) return;
   const double scale = preprocessing.scalings.front().scale;
   ExactRows rows(x.values);
   double largest = std::numeric_limits<double>::lowest();
   for (std::int64_t row = 0; row < x.items(); ++row)
     largest = std::max(largest, std::ranges::max(rows[row]));
-  if (largest > 2 * tame * scale || (scale > 100 && largest <= 1)) {
-    warnings.push_back(fmt::format(
-        "the values in {} reach {:g}, unlike those of the training data, which are divided by {:g}",
-        x.name, largest, scale));
-  }
+  const bool is_too_small = scale > 100 && largest <= 1;
+  if (largest <= 2 * tame * scale && !is_too_small) return;
+  const std::string finding = fmt::format(
+      "the values in {} reach {:g}, unlike those of the training data, which {}", x.name, largest,
+      scale == 1 ? "are taken as they are" : fmt::format("reach {:g}", scale));
+  const bool are_bytes = x.values.dtype() == DType::uint8;
+  if (is_too_small ? !are_bytes : are_bytes && largest > 100)
+    bad_input("{}. Scale them as the training data was scaled", finding);
+  warnings.push_back(finding);
 }
 
 /// A model with one output takes the class numbers of one-hot rows as its target.
@@ -198,19 +221,30 @@ Samples encode(const Preprocessing& how, Tensor x, const std::string& name, cons
   return {encode_inputs(how, std::move(x), name), encode_targets(how, {y, y.columns}, rows)};
 }
 
-/// Does so if the model takes images, or if one that does is yet to be made.
-void arrange_if_images(Array& x, const DataRequest& request, Data& data) {
-  Shape& image = data.preprocessing.image;
-  if (image.axes() > 0 || (request.as_images && !request.preprocessing))
-    image = arrange_images(x, image, data.warnings);
+/// Lays out the samples as the model takes them. If its shape is not known yet, they decide it.
+void arrange(Array& x, const DataRequest& request, Data& data) {
+  Preprocessing& how = data.preprocessing;
+  if (how.image.axes() > 0 || (request.as_images && !request.preprocessing)) {
+    how.image = arrange_images(x, how.image, data.warnings);
+  } else if (how.sample.axes() > 0) {
+    arrange_as(x, how.sample);
+  } else if (x.values.shape()[1] == how.inputs) {
+    how.sample = x.shape.size() == 1 ? Shape{1} : sample_shape(x);
+  }
 }
 
 Split split_to_test_on(const ArraySet& set) {
   return set.first_of({Split::test, Split::unnamed, Split::train});
 }
 
+ArraySet open_set(const std::string& path, Data& data) {
+  ArraySet set(path);
+  data.warnings.insert(data.warnings.end(), set.warnings().begin(), set.warnings().end());
+  return set;
+}
+
 void add_test_samples(const ArraySet& set, Split split, Array x, Data& data) {
-  warn_of_other_range(data.preprocessing, x, data.warnings);
+  check_range(data.preprocessing, x, data.warnings);
   const TargetTable y = read_y(set, split, x, takes_one_hot(data.preprocessing));
   data.test = encode(data.preprocessing, std::move(x.values), x.name, y, all_rows(y.size()));
 }
@@ -218,11 +252,16 @@ void add_test_samples(const ArraySet& set, Split split, Array x, Data& data) {
 }  // namespace
 
 Data read_array_data(const DataRequest& request) {
-  const ArraySet set(request.path);
+  Data data{request.preprocessing.value_or(Preprocessing{})};
+  Preprocessing& preprocessing = data.preprocessing;
+  const ArraySet set = open_set(request.path, data);
   const Split split = set.first_of({Split::train, Split::unnamed});
+  const bool are_pictures = !set.pictures(split).empty();
+  if (request.image_size && !are_pictures)
+    bad_input("--image-size is for pictures and tables, but {} holds arrays", request.path);
   const bool may_classify = request.preprocessing ? takes_one_hot(*request.preprocessing)
                                                   : request.classifies.value_or(true);
-  Array x = read_x(set, split, request);
+  Array x = read_x(set, split, request, preprocessing);
   const TargetTable y = read_y(set, split, x, may_classify);
   // Test inputs with no labels are for --predict, but MNIST's four files belong together.
   const bool has_test = request.test_path || set.has(Split::test, Content::targets) ||
@@ -230,19 +269,19 @@ Data read_array_data(const DataRequest& request) {
   RowList training = all_rows(x.items());
   const RowList held = has_test ? RowList() : hold_out(training, request.seed, x.name);
 
-  Data data{request.preprocessing.value_or(Preprocessing{})};
-  Preprocessing& preprocessing = data.preprocessing;
-  arrange_if_images(x, request, data);
+  if (!request.preprocessing) preprocessing.inputs = x.values.shape()[1];
+  arrange(x, request, data);
   if (!has_test && (!set.other_arrays().empty() || set.has(Split::test, Content::inputs))) {
     data.warnings.push_back(fmt::format(
-        "{} has no x_test with a y_test, so a tenth is held out{}", request.path,
+        "{} has no {}, so a tenth is held out{}", request.path,
+        are_pictures ? "test pictures with classes" : "x_test with a y_test",
         set.other_arrays().empty() ? "" : "; not used: " + list_some(set.other_arrays())));
   }
   if (!request.preprocessing) {
-    preprocessing.inputs = x.values.shape()[1];
-    preprocessing.scalings = fit_scalings(x.values, training, request.as_images);
-    fit_targets(preprocessing, {y, y.columns}, all_rows(x.items()), training,
-                set.is_idx() || y.one_hot_classes > 0 ? may_classify : request.classifies);
+    preprocessing.scalings = fit_scalings(x.values, training, request.as_images || are_pictures);
+    fit_targets(
+        preprocessing, {y, y.columns}, all_rows(x.items()), training,
+        set.is_idx() || are_pictures || y.one_hot_classes > 0 ? may_classify : request.classifies);
     if (y.one_hot_classes > 0) {  // Each column is a class, even one that has no sample here.
       preprocessing.outputs = y.one_hot_classes;
       preprocessing.labels.clear();
@@ -251,7 +290,7 @@ Data read_array_data(const DataRequest& request) {
     }
     if (!preprocessing.classifies()) preprocessing.target = "y";
   } else {
-    warn_of_other_range(preprocessing, x, data.warnings);
+    check_range(preprocessing, x, data.warnings);
   }
   if (!has_test) {
     data.test = encode(preprocessing, rows_of(x.values, held), x.name, y, held);
@@ -259,34 +298,32 @@ Data read_array_data(const DataRequest& request) {
     return data;
   }
   data.train = encode(preprocessing, std::move(x.values), x.name, y, training);
-  const ArraySet test_set = request.test_path ? ArraySet(*request.test_path) : set;
+  const ArraySet test_set = request.test_path ? open_set(*request.test_path, data) : set;
   const Split test = request.test_path ? split_to_test_on(test_set) : Split::test;
-  Array test_x = read_x(test_set, test, request);
-  arrange_if_images(test_x, request, data);
-  if (test_x.shape.size() == x.shape.size() &&
-      !std::equal(x.shape.begin() + 1, x.shape.end(), test_x.shape.begin() + 1)) {
-    bad_input("a sample is {} values in {}, but {} in {}",
-              fmt::join(x.shape.begin() + 1, x.shape.end(), " x "), x.name,
-              fmt::join(test_x.shape.begin() + 1, test_x.shape.end(), " x "), test_x.name);
-  }
+  Array test_x = read_x(test_set, test, request, preprocessing);
+  arrange(test_x, request, data);
   add_test_samples(test_set, test, std::move(test_x), data);
   return data;
 }
 
 Data read_array_inputs(const DataRequest& request, bool with_targets) {
-  const ArraySet set(request.path);
+  Data data{request.preprocessing.value_or(Preprocessing{})};
+  const ArraySet set = open_set(request.path, data);
   const Split split = split_to_test_on(set);
+  data.files.assign(set.pictures(split).begin(), set.pictures(split).end());
   // With no preprocessing the dtype decides, so that no sample's prediction depends on the others.
-  Array x = read_x(set, split, request, request.preprocessing.has_value());
-  const Scaling plain{0, x.values.dtype() == DType::uint8 ? 255.0 : 1.0};
-  Data data{request.preprocessing.value_or(
-      Preprocessing{.inputs = x.values.shape()[1], .scalings = {plain}})};
-  arrange_if_images(x, request, data);
+  Array x = read_x(set, split, request, data.preprocessing, request.preprocessing.has_value());
+  if (!request.preprocessing) {
+    const bool are_pixels = x.values.dtype() == DType::uint8 || !data.files.empty();
+    data.preprocessing.inputs = x.values.shape()[1];
+    data.preprocessing.scalings = {{0, are_pixels ? 255.0 : 1.0}};
+  }
+  arrange(x, request, data);
   if (with_targets) {
     add_test_samples(set, split, std::move(x), data);
     return data;
   }
-  warn_of_other_range(data.preprocessing, x, data.warnings);
+  check_range(data.preprocessing, x, data.warnings);
   data.test.inputs = encode_inputs(data.preprocessing, std::move(x.values), x.name);
   return data;
 }

@@ -1,5 +1,6 @@
 #include "data/arrays/array_set.h"
 
+#include <algorithm>
 #include <cctype>
 #include <set>
 
@@ -16,6 +17,10 @@ namespace {
 namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 using Words = std::set<std::string>;
+
+const Words training_words{"train", "training"};
+const Words test_words{"test", "testing", "t10k"};
+const Words validation_words{"val", "valid", "validation"};
 
 struct Name {
   bool is_idx = false;
@@ -66,11 +71,11 @@ std::optional<Name> parse_name(const std::string& file) {
     }
   }
   take_content();
-  if (take({"train", "training"})) {
+  if (take(training_words)) {
     name.split = Split::train;
-  } else if (take({"test", "testing", "t10k"})) {
+  } else if (take(test_words)) {
     name.split = Split::test;
-  } else if (take({"val", "valid", "validation"})) {
+  } else if (take(validation_words)) {
     return Name{};
   }
   if (!name.content) take_content();
@@ -78,7 +83,35 @@ std::optional<Name> parse_name(const std::string& file) {
   return name;
 }
 
-std::string head_of(const fs::path& path) { return InputFile(path).read_string(8); }
+std::string head_of(const fs::path& path) {
+  return InputFile(path, {FileFormat::zip, FileFormat::png, FileFormat::jpeg}).read_string(8);
+}
+
+/// Such as ". data/batch is a pickle", of the first file in a folder that is in a foreign format.
+std::string describe_foreign_file(const fs::path& folder) try {
+  const Paths entries = entries_of(folder);
+  for (const fs::path& entry : entries) {
+    std::error_code ignored;
+    if (is_regular_file(entry, ignored)) head_of(entry);
+  }
+  // An archive is often unpacked into a folder of its own.
+  const Paths folders = folders_in(folder);
+  return folders.size() == 1 && !is_symlink(folders[0]) ? describe_foreign_file(folders[0]) : "";
+} catch (const Error& error) {
+  return fmt::format(". {}", error.what());
+}
+
+/// Those with names such as "Training", "seg_train", "train_set" or "train2017".
+Paths named_for_split(Paths folders, const Words& split) {
+  std::erase_if(folders, [&](const fs::path& folder) {
+    const std::string name = folder.filename();
+    std::vector<std::string> words =
+        words_in(name.substr(0, name.find_last_not_of("0123456789_-") + 1));
+    if (words.size() > 1 && Words{"set", "data", "images"}.contains(words.back())) words.pop_back();
+    return !split.contains(words.back());
+  });
+  return folders;
+}
 
 bool looks_like_idx(std::string_view head) {
   return head.size() >= 4 && head.starts_with("\0\0"sv) && head[2] >= 0x08 && head[2] <= 0x0E;
@@ -89,21 +122,16 @@ bool looks_like_idx(std::string_view head) {
 bool holds_arrays(const fs::path& path) {
   if (std::error_code ignored; fs::is_directory(path, ignored)) return true;
   const std::string head = head_of(path);
-  const std::initializer_list<std::pair<std::string_view, std::string_view>> foreign{
-      {"\xD0\xCF\x11\xE0", "an Excel workbook; save the sheet as CSV"},
-      {"PAR1\x15", "a Parquet file; save it as CSV or .npz"},
-      {"\x89HDF", "an HDF5 file; save its arrays as .npz"},
-      {"\x1F\x8B", "gzipped twice; unpack it once"}};
-  for (const auto& [magic, what] : foreign) {
-    if (head.starts_with(magic)) bad_input("{} is {}", path.string(), what);
-  }
-  return head.starts_with("PK\x03\x04") || head.starts_with("PK\x05\x06") ||
-         head.starts_with("\x93NUMPY") || looks_like_idx(head);
+  return format_of(head) == FileFormat::zip || head.starts_with("\x93NUMPY") ||
+         looks_like_idx(head) || is_picture(path);
 }
 
 ArraySet::ArraySet(const fs::path& path) : path_(path) {
   if (std::error_code ignored; fs::is_directory(path, ignored)) {
     add_folder();
+    if (entries_.empty() && other_arrays_.empty()) add_picture_folders();
+  } else if (is_picture(path)) {
+    entries_[{Split::unnamed, Content::inputs}] = {.name = path, .pictures = {path}};
   } else if (const std::string head = head_of(path); head.starts_with("PK")) {
     add_archive();
   } else {
@@ -138,20 +166,54 @@ void ArraySet::add(const std::string& file, std::function<Array()> read) {
 }
 
 void ArraySet::add_folder() {
-  std::error_code error;
-  std::set<fs::path> files;
-  for (fs::directory_iterator entry(path_, error), end; !error && entry != end;
-       entry.increment(error)) {
-    std::error_code broken_link;
-    if (!entry->path().filename().string().starts_with('.') && !entry->is_directory(broken_link))
-      files.insert(entry->path());
-  }
-  if (error) bad_input("cannot read the folder '{}': {}", path_.string(), error.message());
-  for (const fs::path& path : files) {
+  for (const fs::path& path : entries_of(path_)) {
+    if (std::error_code broken_link; is_directory(path, broken_link)) continue;
     add(path.filename(), [path] {
       InputFile file(path);
       return parse_name(path.filename()).value_or(Name{}).is_idx ? read_idx(file) : read_npy(file);
     });
+  }
+}
+
+void ArraySet::add_picture_folders() {
+  const Paths folders = folders_in(path_);
+  const Paths training = named_for_split(folders, training_words);
+  Paths tests = named_for_split(folders, test_words);
+  std::ranges::copy(named_for_split(folders, validation_words), std::back_inserter(tests));
+  // Beside "bus" and "car", a folder "train" is a class.
+  const bool are_splits =
+      2 * (training.size() + tests.size()) > folders.size() ||
+      (!training.empty() && !tests.empty() && folders_in(training[0]).size() > 1);
+  if (!are_splits) {
+    if (seems_to_hold_pictures(path_)) add_pictures(Split::unnamed, PictureFolder(path_));
+    return;
+  }
+  if (training.size() != 1) {
+    bad_input(
+        "{} has folders that are named like splits, such as {}, but not just one for training; "
+        "give the folder that you mean",
+        path_.string(), (training.empty() ? tests : training).front().string());
+  }
+  add_pictures(Split::train, PictureFolder(training.front()));
+  // The test pictures of a competition have no classes, but those for validation do.
+  const auto labelled = std::ranges::find_if(
+      tests, [](const fs::path& folder) { return folders_in(folder).size() > 1; });
+  const fs::path test = labelled != tests.end() ? *labelled : tests.empty() ? "" : tests.front();
+  if (!test.empty()) add_pictures(Split::test, PictureFolder(test));
+  for (const fs::path& folder : folders) {
+    if (folder != training.front() && folder != test)
+      warnings_.push_back(fmt::format("the folder {} is not used", folder.string()));
+  }
+}
+
+void ArraySet::add_pictures(Split split, const PictureFolder& folder) {
+  if (folder.pictures.empty()) return;
+  entries_[{split, Content::inputs}] = {.name = folder.path, .pictures = folder.pictures};
+  if (folder.has_labels())
+    entries_[{split, Content::targets}].read = [=] { return folder.labels(); };
+  if (!folder.others.empty()) {
+    warnings_.push_back(fmt::format("files that are not pictures are left out: {}",
+                                    list_some({folder.others.begin(), folder.others.end()}, 3)));
   }
 }
 
@@ -161,6 +223,12 @@ void ArraySet::add_archive() {
     if (member == "[Content_Types].xml" || member == "content.xml")
       bad_input("{} is a workbook; save the sheet as CSV", path_.string());
     const std::string file = fs::path(member).filename();
+    if (file == "data.pkl") {
+      bad_input(
+          "{} is a pickle from torch.save, which Lockstep does not read; save its tensors with "
+          "numpy.savez",
+          path_.string());
+    }
     if (!file.starts_with('.') && file.ends_with(".npy"))
       add(file, [=] { return read_npy(*archive->open(member)); });
   }
@@ -175,13 +243,18 @@ Split ArraySet::first_of(const std::vector<Split>& splits) const {
   refuse_absence(splits.front(), Content::inputs);
 }
 
-Array ArraySet::read(Split split, Content content) const {
+Array ArraySet::read(Split split, Content content, const Shape& image) const {
   if (!has(split, content)) refuse_absence(split, content);
-  return entries_.at({split, content}).read();
+  const Entry& entry = entries_.at({split, content});
+  return entry.read ? entry.read() : read_pictures(entry.name, entry.pictures, image);
 }
 
 void ArraySet::refuse_absence(Split split, Content content) const {
   const bool inputs = content == Content::inputs;
+  if (!inputs && !pictures(split).empty()) {
+    bad_input("the pictures of {} have no classes. Give a folder that has a folder for each class",
+              entries_.at({split, Content::inputs}).name);
+  }
   if (entries_.size() == 1 && entries_.begin()->second.name.empty()) {
     bad_input(
         "{} is a single array; name the folder or the .npz file that holds the inputs and the "
@@ -189,13 +262,16 @@ void ArraySet::refuse_absence(Split split, Content content) const {
         path_.string());
   }
   const bool test = split == Split::test;
-  bad_input(
-      "{} has no {} {}: expected an array like {}_{}, or a file like {}-{}-ubyte{}", path_.string(),
-      test ? "test" : "training", inputs ? "inputs" : "labels", inputs ? "x" : "y",
-      test ? "test" : "train", test ? "t10k" : "train", inputs ? "images-idx3" : "labels-idx1",
-      other_arrays_.empty()
-          ? ""
-          : fmt::format(". It has {}", quote(fmt::format("{}", fmt::join(other_arrays_, ", ")))));
+  std::string more;
+  if (!other_arrays_.empty()) {
+    more = fmt::format(". It has {}", quote(fmt::format("{}", fmt::join(other_arrays_, ", "))));
+  } else if (std::error_code ignored; entries_.empty() && is_directory(path_, ignored)) {
+    more = ", or a folder of pictures for each class" + describe_foreign_file(path_);
+  }
+  bad_input("{} has no {} {}: expected an array like {}_{}, or a file like {}-{}-ubyte{}",
+            path_.string(), test ? "test" : "training", inputs ? "inputs" : "labels",
+            inputs ? "x" : "y", test ? "test" : "train", test ? "t10k" : "train",
+            inputs ? "images-idx3" : "labels-idx1", more);
 }
 
 }  // namespace lockstep::detail

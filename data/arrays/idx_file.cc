@@ -15,7 +15,6 @@ Array read_idx(Source& source) {
   };
   std::array<std::uint8_t, 4> magic{};
   read_header(magic.data(), magic.size());
-  if (magic[0] == 0x1F && magic[1] == 0x8B) source.refuse("is gzipped twice; unpack it once");
   if (magic[0] != 0 || magic[1] != 0 || magic[3] == 0) {
     source.refuse(
         fmt::format("is not an IDX file: it starts with the bytes {:02x}, not 00 00, a type and a "

@@ -16,21 +16,67 @@ bool has_channels_first(const Shape& sample) {
   return sample[0] < sample[2];
 }
 
+Shape with_channels_last(const Shape& first) { return {first[1], first[2], first[0]}; }
+
+/// Moves the channels of each `sample` to its other end.
+void move_channels(Array& x, const Shape& sample, bool to_last) {
+  const ConstView stored = x.values.reshape(sample.with_leading(x.items()));
+  const ConstView moved =
+      to_last ? stored.transpose(1, 2).transpose(2, 3) : stored.transpose(2, 3).transpose(1, 2);
+  Tensor values = Tensor::empty(x.values.shape(), x.values.dtype());
+  copy(moved, values.reshape(moved.shape()));
+  x.values = std::move(values);
+}
+
+/// Axes of length 1 have no effect on the order of the values.
+Shape without_ones(const Shape& shape) {
+  std::vector<std::int64_t> lengths(shape.begin(), shape.end());
+  std::erase(lengths, 1);
+  return Shape(lengths);
+}
+
 }  // namespace
 
+Shape sample_shape(const Array& x) {
+  return Shape(std::vector<std::int64_t>(x.shape.begin() + 1, x.shape.end()));
+}
+
+Shape image_for(const Preprocessing& how) {
+  const Shape& sample = how.sample;
+  if (sample.axes() == 2) return {sample[0], sample[1], 1};
+  if (sample.axes() == 3) return has_channels_first(sample) ? with_channels_last(sample) : sample;
+  return how.image;
+}
+
+void arrange_as(Array& x, const Shape& wanted) {
+  const Shape given = without_ones(sample_shape(x));
+  const Shape known = without_ones(wanted);
+  if (given == known) return;
+  // A matrix is flattened row by row, but channels may come first or last.
+  if (given.elements() == known.elements() && given.axes() + known.axes() == 3) return;
+  if (given.axes() == 3 && known.axes() == 3) {
+    const bool to_last = !has_channels_first(known);
+    if (to_last ? with_channels_last(given) == known : given == with_channels_last(known)) {
+      move_channels(x, given, to_last);
+      return;
+    }
+  }
+  const Shape sample = sample_shape(x);
+  bad_input("a sample is {} values in the model's training data, but {} in {}; give it that shape",
+            fmt::join(wanted, " x "), fmt::join(sample.axes() == 0 ? Shape{1} : sample, " x "),
+            x.name);
+}
+
 Shape arrange_images(Array& x, const Shape& wanted, Warnings& warnings) {
-  const Shape sample(std::vector<std::int64_t>(x.shape.begin() + 1, x.shape.end()));
+  const Shape sample = sample_shape(x);
   const bool is_known = wanted.axes() > 0;
   Shape image = sample;
   if (sample.axes() == 2) {
     image = {sample[0], sample[1], 1};
   } else if (sample.axes() == 3) {
-    const Shape turned{sample[1], sample[2], sample[0]};
+    const Shape turned = with_channels_last(sample);
     if (is_known ? sample != wanted && turned == wanted : has_channels_first(sample)) {
-      const ConstView stored = x.values.reshape(sample.with_leading(x.items()));
-      Tensor values = Tensor::empty(x.values.shape(), x.values.dtype());
-      copy(stored.transpose(1, 2).transpose(2, 3), values.reshape(turned.with_leading(x.items())));
-      x.values = std::move(values);
+      move_channels(x, sample, true);
       image = turned;
     } else if (!is_known && sample[0] == sample[2]) {
       warnings.push_back(fmt::format(
@@ -47,8 +93,6 @@ Shape arrange_images(Array& x, const Shape& wanted, Warnings& warnings) {
     bad_input("{} has images of {}, but the model takes {} x {} with {} channel{}", x.name,
               fmt::join(sample, " x "), wanted[0], wanted[1], wanted[2], wanted[2] == 1 ? "" : "s");
   }
-  x.shape.resize(1);
-  x.shape.insert(x.shape.end(), image.begin(), image.end());
   return image;
 }
 

@@ -30,6 +30,7 @@ struct Data {
   Samples test;
   Warnings warnings;
   std::vector<std::int64_t> blanks;  ///< As a Table's.
+  std::vector<std::string> files;    ///< Of the samples in `test`, if they are pictures.
 };
 
 /// Finds the Scaling to mean 0 and variance 1, by Welford's method. A constant keeps a scale of 1.

@@ -25,8 +25,8 @@ constexpr std::size_t longest_header = 100'000'000;
 
 std::optional<std::string_view> why_foreign(std::string_view start) {
   if (start.size() > 8 && start[8] == '{') return std::nullopt;
-  if (start.starts_with("PK") || start.starts_with("\x80")) {
-    return "is a zip file or a pickle, as torch.save writes; save the state_dict with "
+  if (format_of(start) == FileFormat::zip) {
+    return "is a zip file, as torch.save writes; save the state_dict with "
            "safetensors.torch.save_file";
   }
   return "is not a safetensors file";
@@ -68,7 +68,7 @@ Safetensors::Safetensors(std::string file, std::string_view bytes)
 }
 
 Safetensors::Safetensors(const std::filesystem::path& path) : file_(path) {
-  InputFile file(path);
+  InputFile file(path, {FileFormat::safetensors, FileFormat::zip});
   std::string start = file.read_string(16);
   if (const auto reason = why_foreign(start)) refuse(*reason);
   const auto length = wire::decode<std::uint64_t>(start.substr(0, 8));
@@ -80,9 +80,7 @@ Safetensors::Safetensors(const std::filesystem::path& path) : file_(path) {
     return;
   }
   // It is gzipped, and so cannot be read from the middle.
-  for (std::string more; !(more = file.read_string(1 << 20)).empty(); start += more) {
-    if (const auto excess = too_large(start.size())) refuse("takes " + *excess);
-  }
+  start += file.read_all();
   parse(start, start.size());
   stream_ = std::make_shared<std::istringstream>(std::move(start));
 }

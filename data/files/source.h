@@ -2,12 +2,15 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "data/files/formats.h"
 
 struct gzFile_s;
 struct zip;
@@ -23,6 +26,9 @@ class Source {
   /// Returns how many bytes it read, which is fewer than asked only at the end.
   virtual std::size_t read(void* data, std::size_t bytes) = 0;
   std::string read_string(std::size_t most_bytes);
+
+  /// All that is left. Throws if that is `too_large`.
+  std::string read_all();
 
   const std::string& name() const { return name_; }
 
@@ -49,11 +55,21 @@ std::optional<std::string> too_large(std::uint64_t bytes);
 /// A file, unpacked on the way if it is gzipped, whatever its name says.
 class InputFile : public Source {
  public:
-  explicit InputFile(const std::filesystem::path& path);
+  /// Throws, and says what the file is, if it is in a known format that is not `wanted`: a Git LFS
+  /// pointer or a pickle, say. Texts, tokens, and NumPy and IDX files always pass.
+  explicit InputFile(const std::filesystem::path& path, FileFormats wanted = {});
   std::size_t read(void* data, std::size_t bytes) override;
 
+  /// Its first bytes, whatever has been read.
+  std::string_view start() const { return start_; }
+
  private:
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> file_{nullptr, nullptr};
+  std::size_t read_from_disk(void* data, std::size_t bytes);
+
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, nullptr};
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> gzipped_{nullptr, nullptr};
+  std::string start_;
+  std::size_t start_read_ = 0;
 };
 
 /// A user's zip file, such as an .npz. Every failure is an Error of kind `input` that names it.

@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "base/errors.h"
+#include "data/arrays/images.h"
 #include "data/columns/categories.h"
 #include "data/columns/samples.h"
 #include "data/files/source.h"
@@ -268,6 +269,7 @@ Data read_table_data(const DataRequest& request) {
         warn_of_odd_categories(table, sheet.column(i), field.categories, rows, data.warnings);
       preprocessing.inputs += field.inputs();
     }
+    if (request.as_images) fit_pixel_columns(preprocessing, table, training, request);
     fit_targets(preprocessing, sheet.targets(), rows, training, request.classifies);
     warn_of_odd_categories(table, sheet.targets().columns.front(), preprocessing.labels, rows,
                            data.warnings);

@@ -31,10 +31,11 @@ cxxopts::Options describe_flags() {
       job_options("trainer", "Trains a perceptron, a CNN or a GPT on several ranks, in lockstep.");
   // clang-format off
   options.add_options("Data")
-      ("data", "A CSV, TSV or .npz file, or a folder of .npy or IDX files; for gpt, a text, or "
+      ("data", "A CSV, TSV or .npz file, or a folder of .npy or IDX files or of pictures; for gpt, a text, or "
                "tokens in a .bin or .npy file (default: generated spirals)",
        text(), "PATH")
       ("test-data", "The same, to test on (default: that of --data, or a tenth of it)", text(), "PATH")
+      ("image-size", "Scale pictures to this height and width; one number makes them square", text(), "H,W")
       ("task", "classification or regression (default: inferred from the target)", text(), "NAME")
       ("target", "The column to predict, by name or position from 1 (default: one called target, label, "
                  "class or y, else the last)", text(), "COLUMN")
@@ -106,6 +107,12 @@ void read_data_flags(const FlagValues& values, DataRequest& data) {
   if (!values.has("predict") && !values.has("evaluate"))
     values.require("data",
                    {"test-data", "task", "target", "ignore", "categorical", "missing", "header"});
+  if (values.has("image-size")) {
+    if (!values.has("predict") && !values.has("evaluate")) values.require("data", {"image-size"});
+    const std::vector<std::int64_t> sides = values.widths("image-size");
+    if (sides.empty() || sides.size() > 2) values.refuse("image-size", "like 64 or 48,64");
+    data.image_size = {sides.front(), sides.back()};
+  }
   data.path = values.path("data").value_or("");
   data.test_path = values.path("test-data");
   if (values.has("task"))
@@ -163,7 +170,7 @@ void refuse_other_models_flags(const FlagValues& values, const std::string& mode
   only_for("cnn", {"channels"});
   only_for("gpt", {"layers", "heads", "width", "context", "prompt", "generate", "temperature"});
   only_for("mlp or cnn", {"hidden", "activation", "task", "patience", "predict"});
-  only_for("mlp", {"target", "ignore", "categorical", "missing", "header"});
+  only_for("mlp or cnn", {"image-size", "target", "ignore", "categorical", "missing", "header"});
 }
 
 /// So that a shell would read it as one word, and as it is.

@@ -1,6 +1,6 @@
 // --predict and --evaluate, which use a saved model and do not train.
 #include <algorithm>
-#include <iostream>
+#include <sstream>
 
 #include <nlohmann/json.hpp>
 
@@ -49,6 +49,13 @@ PreparedInputs read_samples(const Flags& flags, const InitialModel& initial) {
   if (request.preprocessing) return flags.evaluate ? read_test_data(request) : read_inputs(request);
 
   PreparedInputs inputs = read_inputs(request);
+  if (const Shape& sample = inputs.preprocessing.sample;
+      !inputs.files.empty() && sample.axes() == 3 && sample[2] > 1) {
+    bad_input(
+        "{} does not say whether it takes a picture's channels first or last; pass the arrays that "
+        "it was trained on as --data",
+        initial.file);
+  }
   guess_task(flags, initial.architecture.widths.back(), inputs.preprocessing);
   if (flags.evaluate) {
     if (!inputs.preprocessing.fields.empty() || request.path == "-") {
@@ -93,7 +100,9 @@ void use_model_command(const Group& alone, const Flags& flags) {
   if (flags.evaluate) {
     print_scores(flags, inputs.samples.size(), score(alone, model, loss_for(how), inputs));
   } else {
-    write_predictions(model, inputs, std::cout, {.all_probabilities = flags.probabilities});
+    std::ostringstream lines;
+    write_predictions(model, inputs, lines, {.all_probabilities = flags.probabilities});
+    print_result(lines.str());
   }
 }
 

@@ -1,4 +1,6 @@
-// Training a perceptron or a CNN, on a table or on arrays.
+// Training a perceptron or a CNN, on a table, on arrays or on pictures.
+#include <strings.h>
+
 #include <lockstep/lockstep.h>
 
 #include "programs/common/input.h"
@@ -9,6 +11,30 @@ namespace {
 
 // A setting that runs of the first release lack. It says by which rules the data was read.
 constexpr const char* reading_rules = "reading rules";
+
+/// A model keeps its task and its columns' roles, so a flag that asks for others cannot be obeyed.
+void check_flags_agree(const DataRequest& request, const Preprocessing& how,
+                       const std::string& file) {
+  using Field = Preprocessing::Field;
+  if (request.classifies.value_or(how.classifies()) != how.classifies())
+    bad_input("{} was trained for another task, which --task contradicts; leave it out", file);
+  const auto check = [&](const char* flag, const std::string& column, Field::Role role) {
+    const std::int64_t count = std::ssize(how.fields);
+    const std::int64_t position = number_in<std::int64_t>(column).value_or(0);
+    auto field = std::ranges::find_if(how.fields, [&](const Field& one) {
+      return strcasecmp(one.name.c_str(), column.c_str()) == 0;
+    });
+    if (field == how.fields.end() && position != 0 && position >= -count && position <= count)
+      field = how.fields.begin() + (position > 0 ? position - 1 : count + position);
+    // A column that the model does not know is left out anyway.
+    if (count > 0 && (field == how.fields.end() ? Field::Role::ignored : field->role) != role)
+      bad_input("{} uses its columns in a way that {} contradicts; leave it out", file, flag);
+  };
+  if (request.target) check("--target", *request.target, Field::Role::target);
+  for (const std::string& column : request.ignored) check("--ignore", column, Field::Role::ignored);
+  for (const std::string& column : request.categorical)
+    check("--categorical", column, Field::Role::category);
+}
 
 PreparedData load_data(const Group& world, DataRequest request, const TrainingRun& run,
                        const std::optional<InitialModel>& initial) {
@@ -24,13 +50,9 @@ PreparedData load_data(const Group& world, DataRequest request, const TrainingRu
             "spirals"};
   }
   if (initial) request.preprocessing = initial->preprocessing;
-  if (world.rank() == 0 && request.preprocessing &&
-      (request.target || request.classifies || !request.ignored.empty() ||
-       !request.categorical.empty())) {
-    print_warning(
-        "the model of --init decides the task and the columns' roles, so flags for those are not "
-        "used");
-  }
+  // A run that an earlier release began with such flags must still go on.
+  if (initial && initial->preprocessing && run.resumed_settings().empty())
+    check_flags_agree(request, *initial->preprocessing, initial->file);
   if (request.as_first_release) request.preprocessing = run.resumed_preprocessing();
   try {
     return readers == world.size() ? read_data(world, request) : read_data(request);
@@ -63,7 +85,7 @@ ModelSize size_of(const Architecture& architecture) {
   double values = 0;
   for (const std::int64_t channels : architecture.channels)
     values += 2.5 * std::exchange(pixels, pixels / 4) * static_cast<double>(channels);
-  return {"a " + architecture.describe(), weights, values, "--channels, --hidden"};
+  return {"a " + architecture.describe(), weights, values, "--channels, --hidden, --image-size"};
 }
 
 std::string describe_length(const Trainer& trainer, std::int64_t samples, bool is_chosen) {

@@ -18,7 +18,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   write(is_idx ? "idx/train-images-idx3-ubyte" : "npy/x_train.npy", bytes.substr(0, middle));
   write(is_idx ? "idx/train-labels-idx1-ubyte" : "npy/y_train.npy", bytes.substr(middle + 3));
   may_refuse([&] {
-    const Preprocessing preprocessing = read_samples({.path = folder}).preprocessing;
+    const Preprocessing preprocessing =
+        read_samples({.path = folder, .as_images = size % 2 == 0}).preprocessing;
     read_sample_inputs(
         {.path = folder, .preprocessing = Preprocessing::from_json(preprocessing.to_json())});
   });

@@ -8,7 +8,7 @@ set -euo pipefail
 readonly build=$1 seconds=$2
 samples=$(realpath "$(dirname "$0")/../trainers/samples")
 shift 2
-(($# > 0)) || set -- arrays folders messages saved tables texts
+(($# > 0)) || set -- arrays folders formats messages saved tables texts
 
 npy() { printf "\x93NUMPY\x01\x00\x46\x00%-69s\n$3" "{'descr': '$1', 'fortran_order': False, 'shape': ($2), }"; }
 
@@ -32,6 +32,11 @@ seed_folders() {
   printf '{"added_tokens":[{"id":7,"content":"<|endoftext|>"},{"id":8,"content":"bb","lstrip":false}],
     "pre_tokenizer":{"type":"ByteLevel","add_prefix_space":false},"normalizer":null,
     "model":{"type":"BPE","vocab":%s,"merges":["a b",["Ġ","ab"]]}}|||%s' "$tokens" "$text" >whole
+}
+
+seed_formats() {
+  printf '<?xml version="1.0"?>\n<!-- a --><!DOCTYPE html><title>404 Not Found</title>' >page
+  printf '\x80\x02cnumpy.core.multiarray\n_reconstruct\nq\0' >pickle
 }
 
 seed_messages() {

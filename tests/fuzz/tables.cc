@@ -11,7 +11,8 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
   may_refuse([&] {
     const Data data = read_samples(
         {.path = path,
-         .missing = size % 3 == 0 ? std::nullopt : std::optional(static_cast<Missing>(size % 3))});
+         .missing = size % 3 == 0 ? std::nullopt : std::optional(static_cast<Missing>(size % 3)),
+         .as_images = size % 5 == 0});
     read_sample_inputs(
         {.path = path, .preprocessing = Preprocessing::from_json(data.preprocessing.to_json())});
   });

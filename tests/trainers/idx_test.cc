@@ -120,7 +120,8 @@ TEST_F(IdxFolder, RefusesDamagedFilesByName) {
   std::string flipped = gzipped(good);
   flipped[flipped.size() - 6] ^= 1;  // In the checksum.
   EXPECT_TRUE(refuses_as(train_images, "", "too short"));
-  EXPECT_TRUE(refuses_as(train_images, "<html>Not found</html>", "not an IDX file"));
+  EXPECT_TRUE(refuses_as(train_images, "Some words", "not an IDX file"));
+  EXPECT_TRUE(refuses_as(train_images, "<html>Not found</html>", "a web page"));
   EXPECT_TRUE(refuses_as(train_images, good.substr(0, good.size() - 1), "cut short"));
   EXPECT_TRUE(refuses_as(train_images, good + "x", "longer than"));
   EXPECT_TRUE(
@@ -141,7 +142,7 @@ TEST_F(IdxFolder, RefusesFilesThatDoNotBelongTogether) {
   EXPECT_TRUE(refuses_as(train_labels, idx({2}, "\x01\x02"), "2 labels"));
   EXPECT_TRUE(refuses_as(train_labels, read_file(path(train_images)), "a label is one"));
 
-  EXPECT_TRUE(refuses_as(test_images, idx({1, 2, 1}, "ab"), "but 2 x 1 in"));
+  EXPECT_TRUE(refuses_as(test_images, idx({1, 2, 2}, "abcd"), "but 2 x 2 in"));
   EXPECT_TRUE(refuses_as(train_images, read_file(path(train_labels)), "holds no images"));
   EXPECT_TRUE(refuses_as(train_labels, idx({3}, "\0\0\0"s), "nothing to tell apart"));
   EXPECT_TRUE(refuses_as(test_labels, idx({1}, "\xFF"), "label '255'"));

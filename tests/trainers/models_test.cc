@@ -222,7 +222,7 @@ TEST_F(Models, AFlagThatDoesNotFitIsRefused) {
       {gpt + " --epochs 2 --total-steps 5", {"either --epochs or --total-steps"}},
       {gpt + " --width 100000 --layers 90", {"needs over", "--layers, --width"}},
       {gpt + " --batch-size 1000000000", {"needs over", "--batch-size"}},
-      {small_cnn() + " --target y", {"--target is for --model mlp"}},
+      {small_cnn() + " --target y", {"--target", "are for tables"}},
       {small_cnn() + " --channels 900000,900000", {"needs over", "--channels"}},
       {"--generate 1 --context 65 --init " + gpt2_, {"--context can be at most 64"}},
       {"--generate 1 --layers 5 --init " + gpt2_, {"has --layers 2"}},

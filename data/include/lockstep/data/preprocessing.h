@@ -45,6 +45,10 @@ struct Preprocessing {
   /// [height, width, channels], if the model takes images and not rows. Otherwise it has no axes.
   Shape image{};
 
+  /// If the model takes rows of arrays, this is the shape that a training sample had before it was
+  /// flattened. Otherwise, or if a model file does not say, it has no axes.
+  Shape sample{};
+
   bool classifies() const { return !labels.empty(); }
 
   /// One line for a person: the task, and what is done to the inputs.

@@ -1,4 +1,5 @@
-// Reading a user's table or arrays: a CSV, TSV or .npz file, or a folder of .npy or IDX files.
+// Reading a user's table, arrays or pictures: a CSV, TSV or .npz file, a folder of .npy or IDX
+// files, or a folder of PNG and JPEG files for each class.
 //
 // Every problem is an Error of kind `input` that names the file. Its advice names the trainer's
 // flags, such as --target, and a DataRequest has a field for each.
@@ -8,6 +9,7 @@
 #include <optional>
 #include <source_location>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <lockstep/data/dataset.h>
@@ -45,8 +47,12 @@ struct DataRequest {
   bool as_first_release = false;
 
   /// Gives each sample as an image of [height, width, channels], and not as a row. The arrays may
-  /// have their channels first or last, or have none.
+  /// have their channels first or last, or have none. A table's input columns are the pixels of a
+  /// grey image, row after row.
   bool as_images = false;
+
+  /// The height and width to scale pictures to, or those of a table's image if it is not square.
+  std::optional<std::pair<std::int64_t, std::int64_t>> image_size;
 };
 
 /// Samples as a model takes them. Targets are class numbers, or scaled values.
@@ -71,6 +77,7 @@ struct PreparedInputs {
   TensorDataset samples;
   std::vector<std::string> warnings;
   std::vector<std::int64_t> blank_rows;  ///< For each empty row, how many samples precede it.
+  std::vector<std::string> files;        ///< For pictures, the path of each sample.
 };
 
 /// Reads the inputs of every sample at `path`, and sets all targets to 0. If arrays have a test

@@ -1,0 +1,8 @@
+// Telling what a file is. Pictures have no fuzzer here, because libraries do all their parsing.
+#include "data/files/formats.h"
+
+extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
+  // Under a text's name, the title of a web page is read too.
+  lockstep::detail::foreign_format("input.txt", {data, size}, {});
+  return 0;
+}
