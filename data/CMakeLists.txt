@@ -11,6 +11,7 @@ lockstep_unit(lockstep_data data -O2
   columns/cells.cc
   columns/table.cc
   columns/targets.cc
+  files/decoded_file.cc
   files/safetensors.cc
   files/source.cc
   files/zip_archive.cc
@@ -31,11 +32,14 @@ lockstep_unit(lockstep_data pictures -O2
   pictures/picture_folder.cc
   pictures/read_pictures.cc)
 lockstep_unit(lockstep_data text -O2
+  text/corpus.cc
+  text/documents.cc
   text/read_text.cc
   text/text_file.cc
   text/tokenizer.cc
   text/tokens.cc
-  text/vocabulary.cc)
+  text/vocabulary.cc
+  text/words.cc)
 target_link_libraries(lockstep_data
   PUBLIC lockstep::tensor
   PRIVATE lockstep_csv lockstep_icu lockstep_icu_i18n lockstep_json lockstep_zip lockstep_zlib)

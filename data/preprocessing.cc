@@ -113,6 +113,7 @@ std::string Preprocessing::to_json() const {
            {"outputs", outputs}};
   if (classifies()) all["labels"] = labels;
   add_scalings(all, "target_", target_scalings);
+  if (!fields.empty()) all["decodes_each_cell"] = decodes_each_cell;
   for (const Field& field : fields) all["columns"].push_back(json_of(field));
   if (!fields.empty()) all["fills_missing"] = fills_missing;
   add_scalings(all, "", scalings);
@@ -139,6 +140,7 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
     for (const json& entry : all.at("columns"))
       inputs += how.fields.emplace_back(field_from(entry)).inputs();
     how.fills_missing = all.at("fills_missing");
+    how.decodes_each_cell = all.value("decodes_each_cell", true);
     require(inputs == how.inputs && inputs > 0, "its columns do not add up to its inputs");
     require(std::ranges::count(how.fields, Field::Role::target, &Field::role) == 1 &&
                 (how.classifies() || how.outputs == 1),

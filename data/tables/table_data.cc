@@ -198,15 +198,16 @@ bool may_be_one_column(const Table& table) {
          std::ranges::all_of(table.columns, is_whole);
 }
 
-HeaderHint hint_for(const DataRequest& request, const std::vector<Field>& fields) {
+HeaderHint hint_for(const DataRequest& request, const Preprocessing& model) {
   HeaderHint hint{.has_header = request.has_header, .as_first_release = request.as_first_release};
-  for (const Field& field : fields) hint.known_names.push_back(field.name);
+  hint.decodes_each_cell = model.decodes_each_cell;
+  for (const Field& field : model.fields) hint.known_names.push_back(field.name);
   return hint;
 }
 
 /// A table whose rows are to be learned from or scored, so that a total would do harm.
 Table read_labelled_table(const std::string& path, const DataRequest& request, Data& data) {
-  Table table = read_table(path, hint_for(request, data.preprocessing.fields), data.warnings);
+  Table table = read_table(path, hint_for(request, data.preprocessing), data.warnings);
   if (!request.as_first_release) drop_totals(table, data.warnings);
   return table;
 }
@@ -246,6 +247,7 @@ void read_test_table(const std::string& path, const DataRequest& request, Data& 
 Data read_table_data(const DataRequest& request) {
   Data data{request.preprocessing.value_or(Preprocessing{})};
   Preprocessing& preprocessing = data.preprocessing;
+  if (request.decodes_each_cell) preprocessing.decodes_each_cell = true;
   const Missing policy = policy_for(request);
   Table table = read_labelled_table(request.path, request, data);
   if (!request.preprocessing) preprocessing.fields = assign_roles(table, request, data.warnings);
@@ -293,8 +295,7 @@ Data read_table_inputs(const DataRequest& request, bool with_targets) {
   if (request.missing == Missing::drop)
     bad_input("--missing drop would put predictions out of step with their rows; use fill");
   Preprocessing& preprocessing = data.preprocessing;
-  const Table table =
-      read_table(request.path, hint_for(request, preprocessing.fields), data.warnings);
+  const Table table = read_table(request.path, hint_for(request, preprocessing), data.warnings);
   if (!request.preprocessing) {
     preprocessing.fields = fields_as_numbers(table, request);
     preprocessing.inputs = std::ranges::count(preprocessing.fields, Role::number, &Field::role);

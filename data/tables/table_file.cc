@@ -7,7 +7,7 @@
 #include "base/encoding.h"
 #include "base/errors.h"
 #include "data/columns/cells.h"
-#include "data/files/source.h"
+#include "data/files/decoded_file.h"
 #include "data/tables/csv_reader.h"
 #include "data/tables/odd_rows.h"
 
@@ -15,38 +15,6 @@ namespace lockstep::detail {
 namespace {
 
 constexpr std::size_t piece_bytes = std::size_t{4} << 20;
-
-/// A file's text, with wide characters turned into UTF-8.
-class TextFile {
- public:
-  explicit TextFile(const std::filesystem::path& path) : file_(path) {}
-
-  /// Empty at the end.
-  std::string next() {
-    // The first piece decides the layout, so it has room for a header and a row of any length.
-    const bool is_first = std::exchange(is_at_start_, false);
-    const std::size_t wanted = is_first ? 2 * CsvReader::longest_row : piece_bytes;
-    std::string bytes = file_.read_string(wanted);
-    is_at_end_ = bytes.size() < wanted;
-    if (is_first) decoder_ = Decoder(wide_encoding_of(bytes));
-    std::optional<std::string> text = decoder_.decode(std::move(bytes), is_at_end_);
-    if (!text) file_.refuse("is damaged or cut short: its Unicode does not decode");
-    bytes = std::move(*text);
-    while (is_first && bytes.starts_with("\uFEFF")) bytes.erase(0, 3);
-    if (bytes.find('\0') != std::string::npos) {
-      file_.refuse("is not text, nor a NumPy or IDX file. Save it as CSV or .npz");
-    }
-    return bytes;
-  }
-
-  bool is_at_end() const { return is_at_end_; }
-
- private:
-  InputFile file_;
-  Decoder decoder_;
-  bool is_at_start_ = true;
-  bool is_at_end_ = false;
-};
 
 /// A comma or a point in a number is read as a decimal mark. This checks that the file bears that
 /// out.
@@ -142,8 +110,10 @@ void check_names_differ(const Table& table) {
 }  // namespace
 
 Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warnings& warnings) {
-  TextFile file(path);
-  std::string text = file.next();
+  DecodedFile file(path, {.if_binary = "Nor is it a NumPy or IDX file. Save it as CSV or .npz",
+                          .only_wide = hint.decodes_each_cell});
+  // The first piece decides the layout, so it has room for a header and a row of any length.
+  std::string text = file.read(2 * CsvReader::longest_row);
   const TableLayout layout = guess_layout(text, file.is_at_end(), hint);
   Table table{.name = path.string(), .has_header = layout.has_header};
   if (layout.names.size() > most_columns)
@@ -175,7 +145,7 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
     if (!ends) bad_input("{}, row {} {}", table.name, reader.next_row(), reader.problem());
   };
   std::uint64_t word_bytes = 0;
-  for (; !text.empty(); text = file.next()) {
+  for (; !text.empty(); text = file.read(piece_bytes)) {
     check_ends(reader.feed(text));
     word_bytes += text.size() / 2;  // A guess, for cells that are kept as text.
     if (const auto excess =
@@ -186,6 +156,7 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
   if (table.size() == 0)
     bad_input("{} has no rows of data{}", table.name,
               table.has_header ? "; pass --header no if its one row is data" : "");
+  file.report(warnings);
   repeats.report(warnings);
   warn_of_rows(table.name, comments, "a comment", warnings);
   marks.check(table.name, layout.separator, warnings);

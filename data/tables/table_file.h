@@ -24,6 +24,7 @@ struct HeaderHint {
   std::optional<bool> has_header;
   std::vector<std::string> known_names;  ///< A row with one of these is a header.
   bool as_first_release = false;         ///< As in a DataRequest.
+  bool decodes_each_cell = false;        ///< As in a Preprocessing.
 };
 
 /// Judges by the `head` of the text, which may be `all` of it.

@@ -1,9 +1,9 @@
+#include <utility>
+
 #include <lockstep/data/detail/text_file.h>
 
-#include "base/encoding.h"
 #include "base/errors.h"
-#include "base/text.h"
-#include "data/files/source.h"
+#include "data/files/decoded_file.h"
 
 namespace lockstep::detail {
 namespace {
@@ -11,65 +11,58 @@ namespace {
 // What a file is read for decides how large it may be, and what to say if it is unfit.
 struct Use {
   std::size_t memory_per_byte;
-  std::string_view if_binary;
+  DecodedFile::Options decoding;
   std::string_view if_too_large;
 };
 
-std::string read_decoded(InputFile& file, const Use& use) {
-  constexpr std::size_t piece_bytes = 1 << 20;
-  std::string piece = file.read_string(piece_bytes);
-  const std::string encoding = wide_encoding_of(piece);
-  Decoder decoder(encoding);
-  for (std::string text;; piece = file.read_string(piece_bytes)) {
-    const std::optional<std::string> more = decoder.decode(piece, piece.empty());
-    if (!more) file.refuse(fmt::format("starts as {}, but is damaged further on", encoding));
-    if (more->find('\0') != std::string::npos)
-      file.refuse(fmt::format("is not text. {}", use.if_binary));
-    if (piece.empty()) return text;
-    text += *more;
-    if (const auto excess = too_large(use.memory_per_byte * text.size()))
-      file.refuse(fmt::format("would take {}. {}", *excess, use.if_too_large));
-  }
-}
-
-TextFile read_lines(const std::filesystem::path& path, const Use& use) {
-  InputFile file(path);
-  const std::string all = read_decoded(file, use);
+TextFile read_whole(const std::filesystem::path& path, const Use& use, std::uint64_t earlier) {
+  DecodedFile file(path, use.decoding);
   TextFile result;
-  result.text.reserve(all.size());
-  std::string_view rest = all;
-  if (rest.starts_with("\uFEFF")) rest.remove_prefix(3);
-  // Line by line, so that one stray byte does not change how all the other lines are read.
-  for (std::int64_t number = 1; !rest.empty(); ++number) {
-    const std::string_view line = rest.substr(0, rest.find_first_of("\r\n"));
-    const std::string decoded = as_utf8(line);
-    if (decoded != line && result.warnings.empty()) {
-      result.warnings.push_back(fmt::format(
-          "line {} of {} is not UTF-8, so it and any others like it are read as Windows-1252",
-          number, file.name()));
+  while (!file.is_at_end()) {
+    const std::uint64_t before = earlier + result.text.size();
+    result.text += file.read(1 << 20);
+    const std::uint64_t bytes = earlier + result.text.size();
+    // Finding the limit takes longer than reading a small file, so ask once for each 64 KiB.
+    if (bytes >> 16 == before >> 16) continue;
+    if (const auto excess = too_large(use.memory_per_byte * bytes)) {
+      bad_input("{}{} would take {}. {}", path.string(),
+                earlier > 0 ? " and the files before it" : "", *excess, use.if_too_large);
     }
-    result.text += decoded;
-    rest.remove_prefix(line.size());
-    if (rest.empty()) break;
-    result.text += '\n';
-    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : 1);
   }
+  result.text = with_plain_line_ends(std::move(result.text));
+  file.report(result.warnings);
   return result;
 }
 
 }  // namespace
 
-TextFile read_text_file(const std::filesystem::path& path) {
-  return read_lines(
-      path, {.memory_per_byte = 4,  // A byte may become a token.
-             .if_binary = "A file of token numbers must have a name that ends in .bin or .npy",
-             .if_too_large = "Save its tokens as a .bin file, which stays on the disk"});
+std::string with_plain_line_ends(std::string text) {
+  std::size_t kept = 0;
+  char previous = 0;
+  for (const char c : text) {
+    if (std::exchange(previous, c) != '\r' || c != '\n') text[kept++] = c == '\r' ? '\n' : c;
+  }
+  text.resize(kept);
+  return text;
+}
+
+TextFile read_text_file(const std::filesystem::path& path, std::uint64_t earlier_bytes) {
+  return read_whole(
+      path,
+      {.memory_per_byte = 4,  // A byte may become a token.
+       .decoding = {.if_binary =
+                        "If it holds token numbers, give it a name that ends in .bin or .npy",
+                    .is_prose = true},
+       .if_too_large = "Save its tokens as a .bin file, which stays on the disk"},
+      earlier_bytes);
 }
 
 std::string read_model_text(const std::filesystem::path& path) {
   constexpr std::string_view advice = "It may be damaged, so copy it again";
   // Each of a JSON file's values becomes an object of its own.
-  return read_lines(path, {.memory_per_byte = 32, .if_binary = advice, .if_too_large = advice})
+  return read_whole(
+             path,
+             {.memory_per_byte = 32, .decoding = {.if_binary = advice}, .if_too_large = advice}, 0)
       .text;
 }
 

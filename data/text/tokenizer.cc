@@ -2,14 +2,16 @@
 #include <queue>
 #include <set>
 
-#include <unicode/regex.h>
+#include <unicode/unistr.h>
 #include <unicode/utf8.h>
 
 #include <lockstep/data/tokenizer.h>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "data/files/source.h"
 #include "data/text/vocabulary.h"
+#include "data/text/words.h"
 
 namespace lockstep {
 namespace {
@@ -65,68 +67,88 @@ void merge_pairs(const Vocabulary& vocabulary, std::vector<std::int32_t>& tokens
   std::erase(tokens, gone);
 }
 
+/// Collects the tokens of one text after another.
 class Encoder {
  public:
-  Encoder(const Vocabulary& vocabulary, std::string_view text, std::string_view name)
-      : vocabulary_(vocabulary), text_(text), name_(name) {}
+  explicit Encoder(const Vocabulary& vocabulary) : vocabulary_(vocabulary) {}
 
-  std::vector<std::int32_t> encode() {
-    std::size_t done = 0;
-    for (const auto& [place, added] : places_of_added_tokens()) {
-      if (place < done) continue;
-      add_plain(text_.substr(done, place - done));
-      tokens_.push_back(vocabulary_.added.at(added));
-      done = place + added.size();
-    }
-    add_plain(text_.substr(done));
-    return std::move(tokens_);
+  /// The text must outlive the encoder.
+  void add(std::string_view text, std::string_view name) {
+    text_ = text;
+    name_ = name;
+    append(vocabulary_.before);
+    add_pieces(text, 0);
+    append(vocabulary_.after);
   }
 
+  std::vector<std::int32_t> tokens;
+
  private:
-  /// Of several that start in one place, the longest.
-  std::map<std::size_t, std::string> places_of_added_tokens() const {
-    std::map<std::size_t, std::string> places;
-    for (const auto& [added, token] : vocabulary_.added) {
-      for (std::size_t at = 0; (at = text_.find(added, at)) != std::string_view::npos; ++at)
-        places[at] = added;  // They come in the order of the alphabet.
+  void append(const std::vector<std::int32_t>& more) {
+    tokens.insert(tokens.end(), more.begin(), more.end());
+  }
+
+  /// Cuts the text at the added tokens of this round, and leaves the pieces to the next.
+  void add_pieces(std::string_view text, std::size_t round) {
+    if (round == vocabulary_.added.size()) return add_plain(text);
+    // Of several that start in one place, the longest is the last in the order of the alphabet.
+    std::map<std::size_t, std::pair<std::size_t, std::int32_t>> places;
+    for (const auto& [added, token] : vocabulary_.added.at(round)) {
+      for (std::size_t at = 0; (at = text.find(added, at)) != std::string_view::npos; ++at)
+        places[at] = {at + added.size(), token};
     }
-    return places;
+    std::size_t done = 0;
+    for (const auto& [place, end_and_token] : places) {
+      if (place < done) continue;
+      add_pieces(text.substr(done, place - done), round + 1);
+      tokens.push_back(end_and_token.second);
+      done = end_and_token.first;
+    }
+    add_pieces(text.substr(done), round + 1);
   }
 
   void add_plain(std::string_view text) {
-    if (vocabulary_.has_byte_pairs) return add_words(text);
-    while (!text.empty()) tokens_.push_back(token_of(take_character(text)));
-  }
-
-  /// GPT-2 cuts a text into words, and merges only within each.
-  void add_words(std::string_view text) {
-    UErrorCode status = U_ZERO_ERROR;
-    if (!words_) {
-      words_.emplace(
-          uR"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)", 0,
-          status);
-      words_->setStackLimit(0, status);
+    if (vocabulary_.adds_space && !text.empty() && text.front() != ' ') {
+      const std::string spaced = " " + std::string(text);
+      const std::string_view word = detail::first_word(spaced);
+      append(tokens_of(word, text));
+      text.remove_prefix(word.size() - 1);
     }
-    const icu::LocalUTextPointer input(
-        utext_openUTF8(nullptr, text.data(), static_cast<std::int64_t>(text.size()), &status));
-    words_->reset(input.getAlias());
-    while (words_->find(status) != 0) {
-      const std::int64_t begin = words_->start64(status);
-      const std::string_view word = text.substr(begin, words_->end64(status) - begin);
-      const auto [known, is_new] = known_words_.try_emplace(word);
-      if (is_new) {
-        for (std::size_t i = 0; i < word.size(); ++i)
-          known->second.push_back(token_of(word.substr(i, 1)));
-        merge_pairs(vocabulary_, known->second);
+    while (!text.empty()) {
+      if (vocabulary_.has_byte_pairs) {
+        const std::string_view word = detail::first_word(text);
+        const auto [known, is_new] = known_words_.try_emplace(word);
+        if (is_new) known->second = tokens_of(word, text);
+        append(known->second);
+        text.remove_prefix(word.size());
+      } else {
+        const std::string_view character = take_character(text);
+        tokens.push_back(token_of(character, character));
       }
-      tokens_.insert(tokens_.end(), known->second.begin(), known->second.end());
     }
-    if (U_FAILURE(status) != 0)
-      detail::bad_input("{} cannot be cut into words: {}", name_, u_errorName(status));
   }
 
-  /// `piece` lies in the text.
-  std::int32_t token_of(std::string_view piece) const {
+  /// `place` lies in the text, and is for messages.
+  std::vector<std::int32_t> tokens_of(std::string_view word, std::string_view place) const {
+    if (vocabulary_.ignores_merges) {
+      const auto whole = vocabulary_.tokens.find(std::string(word));
+      if (whole != vocabulary_.tokens.end()) return {whole->second};
+    }
+    constexpr std::size_t memory_per_byte = 64;  // For merge_pairs.
+    if (const auto excess =
+            word.size() > 65536 ? detail::too_large(memory_per_byte * word.size()) : std::nullopt) {
+      detail::bad_input(
+          "{} has a word or a run of spaces of {} bytes on line {}. At {} bytes of memory for "
+          "each, finding its tokens would take {}; break it up",
+          name_, word.size(), line_of(place), memory_per_byte, *excess);
+    }
+    std::vector<std::int32_t> merged(word.size());
+    for (std::size_t i = 0; i < word.size(); ++i) merged[i] = token_of(word.substr(i, 1), place);
+    merge_pairs(vocabulary_, merged);
+    return merged;
+  }
+
+  std::int32_t token_of(std::string_view piece, std::string_view place) const {
     const auto found = vocabulary_.tokens.find(std::string(piece));
     if (found != vocabulary_.tokens.end()) return found->second;
     const icu::UnicodeString character = characters_of(piece);
@@ -134,16 +156,17 @@ class Encoder {
     detail::bad_input(
         "{} has {} (U+{:04X}) on line {}, and the model has no token for that. It knows only the "
         "characters of the text that it first learned from",
-        name_, detail::quote(character.toUTF8String(shown)), character.char32At(0),
-        1 + std::ranges::count(text_.substr(0, piece.data() - text_.data()), '\n'));
+        name_, detail::quote(character.toUTF8String(shown)), character.char32At(0), line_of(place));
+  }
+
+  std::int64_t line_of(std::string_view place) const {
+    return 1 + std::ranges::count(text_.substr(0, place.data() - text_.data()), '\n');
   }
 
   const Vocabulary& vocabulary_;
   std::string_view text_;
   std::string_view name_;
-  std::optional<icu::RegexMatcher> words_;
   std::unordered_map<std::string_view, std::vector<std::int32_t>> known_words_;
-  std::vector<std::int32_t> tokens_;
 };
 
 }  // namespace
@@ -177,14 +200,28 @@ const std::map<std::string, std::string>& Tokenizer::files() const { return voca
 std::int64_t Tokenizer::size() const { return std::ssize(vocabulary_->bytes); }
 bool Tokenizer::has_byte_pairs() const { return vocabulary_->has_byte_pairs; }
 
-std::optional<std::int64_t> Tokenizer::end_of_text() const {
-  const auto found = vocabulary_->added.find("<|endoftext|>");
-  if (found == vocabulary_->added.end()) return std::nullopt;
-  return found->second;
-}
+std::optional<std::int64_t> Tokenizer::end_of_text() const { return vocabulary_->end_of_text; }
 
 std::vector<std::int32_t> Tokenizer::encode(std::string_view text, std::string_view name) const {
-  return Encoder(*vocabulary_, text, name).encode();
+  Encoder encoder(*vocabulary_);
+  encoder.add(text, name);
+  return std::move(encoder.tokens);
+}
+
+std::vector<std::int32_t> Tokenizer::encode_all(const std::vector<Document>& documents) const {
+  Encoder encoder(*vocabulary_);
+  std::vector<std::int32_t>& tokens = encoder.tokens;
+  // A list that grows by doubling needs room for two copies of itself.
+  std::size_t bytes = 0;
+  for (const Document& document : documents) bytes += document.text.size() + 1;
+  if (!has_byte_pairs()) tokens.reserve(bytes);
+  const std::optional<std::int32_t> end = vocabulary_->end_of_text;
+  const bool starts_with_end = !vocabulary_->before.empty() && vocabulary_->before.front() == end;
+  for (const Document& document : documents) {
+    if (end && !tokens.empty() && tokens.back() != end && !starts_with_end) tokens.push_back(*end);
+    encoder.add(document.text, document.name);
+  }
+  return std::move(tokens);
 }
 
 std::string Tokenizer::decode(std::optional<std::int64_t> token, std::string& unfinished) const {

@@ -14,34 +14,85 @@
 namespace lockstep::detail {
 namespace {
 
-/// llm.c's files start with 256 int32: a mark, a version and the number of tokens. nanoGPT's are
-/// nothing but uint16.
-NpyHeader header_of_bin(InputFile& file, std::string start) {
+/// Tokens of four or eight bytes, read as two, would make every other number tiny.
+bool seems_wider(std::string_view start) {
+  std::array<int, 2> largest{};
+  for (std::size_t i = 0; i < start.size() / 2; ++i) {
+    std::uint16_t half = 0;
+    std::memcpy(&half, &start[2 * i], 2);
+    largest.at(i % 2) = std::max<int>(largest.at(i % 2), half);
+  }
+  return start.size() >= 64 && 256 * std::ranges::min(largest) < std::ranges::max(largest);
+}
+
+/// llm.c's files start with 256 int32: a date as a mark, a version and the number of tokens.
+/// nanoGPT's are nothing but uint16.
+NpyHeader header_of_bin(const std::string& path, std::string_view start, std::uint64_t bytes) {
   std::array<std::uint32_t, 3> fields{};
   std::memcpy(fields.data(), start.data(), std::min(start.size(), sizeof(fields)));
   const auto [mark, version, count] = fields;
   if (mark == 20240520 || mark == 20240801) {
     if (version != (mark == 20240520 ? 1 : 7))
-      file.refuse(fmt::format("is in version {} of llm.c's format, which Lockstep lacks", version));
+      bad_input("{} is in version {} of llm.c's format, which Lockstep lacks", path, version);
     return {{count}, {'u', mark == 20240520 ? 2U : 4U}, 1024};
   }
   // With no header to go by, any other file would pass for tokens.
-  start = start.substr(0, start.find_last_of(" \n"));
+  if (mark / 10'000 == 2024 && version < 100) {
+    bad_input(
+        "{} is a file of llm.c, but its mark {} says that it holds no tokens. It may hold weights, "
+        "a tokenizer or questions",
+        path, mark);
+  }
+  const std::string_view words = start.substr(0, start.find_last_of(" \n"));
   const auto is_control = [](unsigned char c) { return c < ' ' && std::isspace(c) == 0; };
-  if (as_utf8(start) == start &&
-      100 * (std::ranges::count_if(start, is_control) + 1) < std::ssize(start))
-    file.refuse("holds text, but its name says tokens; give it a name that ends in .txt");
+  if (Decoder("UTF-8").decode(words, false) &&
+      100 * (std::ranges::count_if(words, is_control) + 1) < std::ssize(words))
+    bad_input("{} holds text, but its name says tokens; give it a name that ends in .txt", path);
   if (start.starts_with("PK\3\4"))
-    file.refuse("is a zip file, as torch.save writes, and not tokens");
-  return {{file.capacity() / 2}, {'u', 2}, 0};
+    bad_input("{} is a zip file, as torch.save writes, and not tokens", path);
+  if (seems_wider(start)) {
+    bad_input(
+        "{} seems to have tokens of more than 16 bits, but a .bin file does not say its type. A "
+        ".npy file does; if the type is uint32, make one with: numpy.save('tokens.npy', "
+        "numpy.fromfile(path, 'uint32'))",
+        path);
+  }
+  if (bytes % 2 != 0)
+    bad_input("{} has an odd number of bytes, but nanoGPT's tokens have two each", path);
+  return {{bytes / 2}, {'u', 2}, 0};
 }
 
-/// Tokens of four or eight bytes, read as two, would each be followed by a zero.
-bool seems_wider(std::string_view start) {
-  for (std::size_t at = 2; at + 1 < start.size(); at += 4) {
-    if (start[at] != 0 || start[at + 1] != 0) return false;
+/// It is checked against the file, and its shape has one axis.
+NpyHeader header_of(const std::string& path) {
+  InputFile file(path);
+  const std::uint64_t bytes = std::filesystem::file_size(path);
+  if (file.capacity() != bytes)
+    file.refuse("is gzipped; unpack it, so that it can stay on the disk");
+  const std::string start = InputFile(path).read_string(4096);
+  const bool is_npy = start.starts_with("\x93NUMPY") || fold_case(path).ends_with(".npy");
+  const auto [shape, type, header_bytes] =
+      is_npy ? read_npy_header(file) : header_of_bin(path, start, bytes);
+  if (type.kind != 'u' && type.kind != 'i')
+    bad_input("{} must hold integers, which tokens are", path);
+  if (type.column_major && std::ranges::count_if(shape, [](auto length) { return length > 1; }) > 1)
+    bad_input("{} is in Fortran's order; save it with numpy.ascontiguousarray", path);
+
+  std::uint64_t claimed = type.bytes;
+  for (const std::uint64_t length : shape) {
+    if (__builtin_mul_overflow(claimed, length, &claimed))
+      bad_input("{} has a damaged header", path);
   }
-  return start.size() >= 256 && start.find_first_not_of('\0') != std::string_view::npos;
+  if (bytes < header_bytes || claimed != bytes - header_bytes) {
+    bad_input("{} is cut short or damaged: its header claims {} tokens, but the file has {} bytes",
+              path, claimed / type.bytes, bytes);
+  }
+  return {{claimed / type.bytes}, type, header_bytes};
+}
+
+Descriptor open_to_read(const std::string& path) {
+  Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  if (!file) throw_error(ErrorKind::storage, "{} cannot be opened: {}", path, last_system_error());
+  return file;
 }
 
 template <class Stored>
@@ -69,51 +120,65 @@ bool holds_tokens(const std::filesystem::path& path) {
 Tokens::Tokens(std::string name, std::vector<std::int32_t> tokens)
     : name_(std::move(name)), size_(std::ssize(tokens)), in_memory_(std::move(tokens)) {}
 
-Tokens::Tokens(const std::filesystem::path& path) : name_(path) {
-  InputFile file(path);
-  const std::uint64_t bytes = std::filesystem::file_size(path);
-  if (file.capacity() != bytes)
-    file.refuse("is gzipped; unpack it, so that it can stay on the disk");
-  const std::string start = InputFile(path).read_string(4096);
-  const bool is_npy = start.starts_with("\x93NUMPY") || fold_case(name_).ends_with(".npy");
-  header_ = is_npy ? read_npy_header(file) : header_of_bin(file, start);
-  const auto& [shape, type, header_bytes] = header_;
-  if (header_bytes == 0 && seems_wider(start))
-    file.refuse(
-        "seems to have tokens of more than 16 bits; save them as uint16, or as a .npy file");
-  if (type.kind != 'u' && type.kind != 'i') file.refuse("must hold integers, which tokens are");
-  if (type.column_major && std::ranges::count_if(shape, [](auto length) { return length > 1; }) > 1)
-    file.refuse("is in Fortran's order; save it with numpy.ascontiguousarray");
+Tokens::Tokens(std::string name, const std::vector<std::string>& paths) : name_(std::move(name)) {
+  // A large corpus has more shards than a process may have open, so the rest are opened at each
+  // use.
+  constexpr std::size_t most_open = 100;
+  for (const std::string& path : paths) {
+    const NpyHeader header = header_of(path);
+    const std::int64_t first = size_;
+    size_ += static_cast<std::int64_t>(header.shape.front());
+    files_.push_back(
+        {path,
+         files_.size() < most_open ? std::make_shared<Descriptor>(open_to_read(path)) : nullptr,
+         header.type,
+         header.bytes,
+         {first, size_}});
+  }
+}
 
-  std::uint64_t claimed = type.bytes;
-  for (const std::uint64_t length : shape) {
-    if (__builtin_mul_overflow(claimed, length, &claimed)) file.refuse("has a damaged header");
-  }
-  if (bytes < header_bytes || claimed != bytes - header_bytes) {
-    file.refuse(
-        header_bytes == 0
-            ? "has an odd number of bytes, but nanoGPT's tokens have two each"
-            : fmt::format(
-                  "is cut short or damaged: its header claims {} tokens, but the file has {} bytes",
-                  claimed / type.bytes, bytes));
-  }
-  size_ = static_cast<std::int64_t>(claimed / type.bytes);
-  file_ = Descriptor(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  if (!file_) file.refuse("cannot be opened: " + last_system_error());
+Tokens::Tokens(std::string name, std::shared_ptr<const Descriptor> memory, std::uint64_t offset,
+               std::int64_t count)
+    : name_(std::move(name)),
+      size_(count),
+      files_{{name_, std::move(memory), {'i', sizeof(std::int32_t)}, offset, {0, count}}} {}
+
+const Tokens::File& Tokens::file_with(std::int64_t position) const {
+  return *std::ranges::partition_point(
+      files_, [&](const File& file) { return file.range.end <= position; });
+}
+
+std::string Tokens::describe(std::int64_t position) const {
+  std::int64_t token = 0;
+  read(position, {&token, 1});
+  const File* const file = files_.empty() ? nullptr : &file_with(position);
+  return fmt::format("{} has the token {} at position {}", file != nullptr ? file->path : name_,
+                     token, position - (file != nullptr ? file->range.begin : 0));
 }
 
 void Tokens::read(std::int64_t first, std::span<std::int64_t> out) const {
-  if (!file_) {
+  if (files_.empty()) {
     std::copy_n(in_memory_.begin() + first, out.size(), out.begin());
     return;
   }
-  const StoredAs& type = header_.type;
+  while (!out.empty()) {
+    const File& file = file_with(first);
+    const std::int64_t count = std::min(std::ssize(out), file.range.end - first);
+    file.read(first - file.range.begin, out.first(count));
+    first += count;
+    out = out.subspan(count);
+  }
+}
+
+void Tokens::File::read(std::int64_t first, std::span<std::int64_t> out) const {
+  const Descriptor opened = kept_open ? Descriptor() : open_to_read(path);
   thread_local std::string bytes;
   bytes.resize(out.size() * type.bytes);
-  const auto offset = static_cast<off_t>(header_.bytes + (first * type.bytes));
-  const ssize_t count = TEMP_FAILURE_RETRY(pread(file_.get(), bytes.data(), bytes.size(), offset));
+  const ssize_t count =
+      TEMP_FAILURE_RETRY(pread((kept_open ? *kept_open : opened).get(), bytes.data(), bytes.size(),
+                               static_cast<off_t>(offset + (first * type.bytes))));
   if (count != std::ssize(bytes)) {
-    throw_error(ErrorKind::storage, "{} cannot be read: {}", name_,
+    throw_error(ErrorKind::storage, "{} cannot be read: {}", path,
                 count < 0 ? last_system_error() : "it has become shorter");
   }
   for (std::size_t at = 0; type.big_endian && at < bytes.size(); at += type.bytes)

@@ -1,6 +1,7 @@
 // The files of Hugging Face's tokenizers.
 #include "data/text/vocabulary.h"
 
+#include <algorithm>
 #include <sstream>
 
 #include <unicode/unistr.h>
@@ -33,14 +34,15 @@ class VocabularyReader {
   explicit VocabularyReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
   std::optional<Vocabulary> read() try {
-    if (has("tokenizer.json")) {
-      read_whole(open_json("tokenizer.json"));
-    } else if (has("vocab.json") || has("merges.txt")) {
-      read_pair_of_files();
-    } else {
-      return std::nullopt;
+    if (!has("tokenizer.json") && !has("vocab.json") && !has("merges.txt")) return std::nullopt;
+    read_settings();
+    has("tokenizer.json") ? read_whole(open_json("tokenizer.json")) : read_pair_of_files();
+    read_added_tokens();
+    read_special_tokens();
+    for (const char* name :
+         {"vocab.json", "merges.txt", "added_tokens.json", "special_tokens_map.json"}) {
+      if (has(name) && !result_.files.contains(name)) open(name);  // Only to pass it on.
     }
-    if (has("tokenizer_config.json")) open("tokenizer_config.json");  // Only to pass it on.
     return std::move(result_);
   } catch (const json::exception& error) {
     bad_input("{} is damaged: {}", file_, describe_json_error(error.what()));
@@ -63,16 +65,39 @@ class VocabularyReader {
               otherwise);
   }
 
+  /// Files write "off" as false, null, 0 or "", or leave the key out.
+  static bool is_on(const json& object, const char* key) {
+    const json value = object.value(key, json());
+    if (value.is_string()) return !value.get<std::string>().empty();
+    return !value.is_null() && value != false && value != 0;
+  }
+  void require_off(const json& object, std::initializer_list<const char*> keys) const {
+    for (const char* key : keys) require(!is_on(object, key), fmt::format("it sets {}", key));
+  }
+
+  void read_settings() {
+    if (has("tokenizer_config.json")) settings_ = open_json("tokenizer_config.json");
+    require_off(settings_, {"split_special_tokens"});
+    const std::string name =
+        is_on(settings_, "tokenizer_class") ? settings_.at("tokenizer_class") : "GPT2Tokenizer";
+    has_gpt2_class_ = name == "GPT2Tokenizer" || name == "GPT2TokenizerFast";
+    require(has_gpt2_class_ || name == "PreTrainedTokenizerFast" || name == "TokenizersBackend",
+            fmt::format("its tokenizer_class is {}. If tokenizer.json says all about it, change "
+                        "that to PreTrainedTokenizerFast",
+                        quote(name)));
+  }
+
   void read_whole(const json& all) {
     const json& model = all.at("model");
     const json words = all.value("pre_tokenizer", json());
     require(model.value("type", "BPE") == "BPE", "its model is not BPE");
-    require(all.value("normalizer", json()).is_null(), "it has a normalizer");
+    require_off(all, {"normalizer"});
+    require_off(model, {"dropout", "continuing_subword_prefix", "end_of_word_suffix"});
     result_.has_byte_pairs = !words.is_null();
-    require(words.is_null() ? model.at("merges").empty()
-                            : words.at("type") == "ByteLevel" && words.value("use_regex", true) &&
-                                  !words.value("add_prefix_space", false),
+    require(words.is_null() ? model.at("merges").empty() && !is_on(model, "ignore_merges")
+                            : words.at("type") == "ByteLevel" && words.value("use_regex", true),
             "it cuts text into words in another way");
+    if (result_.has_byte_pairs) read_word_settings(model, words);
     const json added = all.value("added_tokens", json::array());
     add_tokens(model.at("vocab"), added.size());
     for (const json& merge : model.at("merges")) {
@@ -80,17 +105,56 @@ class VocabularyReader {
                     ? merge.get<std::string>()
                     : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
     }
-    for (const json& token : added) {
-      require(!token.value("lstrip", false) && !token.value("rstrip", false) &&
-                  !token.value("single_word", false),
-              "an added token depends on the text around it");
-      const std::string content = token.at("content");
-      result_.added[content] = add_token(content, token.at("id"));
+    read_template(all.value("post_processor", json()));
+    for (const json& token : added) add_whole(token, token.at("id"));
+  }
+
+  /// GPT-2's class takes these from tokenizer_config.json, and the others from tokenizer.json.
+  /// Versions of transformers differ on what the other file can switch on, so we do not choose.
+  void read_word_settings(const json& model, const json& words) {
+    const bool in_settings = is_on(settings_, "add_prefix_space");
+    const bool in_file = is_on(words, "add_prefix_space");
+    result_.adds_space = has_gpt2_class_ ? in_settings : in_file;
+    result_.ignores_merges = is_on(model, "ignore_merges");
+    require(result_.adds_space == (in_settings || in_file),
+            "it and tokenizer_config.json differ on add_prefix_space; make them agree");
+    require(!result_.ignores_merges || !has_gpt2_class_,
+            "it sets ignore_merges, which GPT-2's class lacks. To have it obeyed, give "
+            "tokenizer_config.json the tokenizer_class PreTrainedTokenizerFast");
+  }
+
+  /// The tokens that go around each text.
+  void read_template(const json& processor) {
+    if (processor.is_null() || processor.at("type") == "ByteLevel") return;
+    if (processor.at("type") == "Sequence") {
+      for (const json& part : processor.at("processors")) read_template(part);
+      return;
     }
+    std::array<std::vector<std::int32_t>, 2> sides;
+    if (processor.at("type") == "TemplateProcessing") {
+      std::size_t texts = 0;
+      for (const json& part : processor.at("single")) {
+        if (part.contains("Sequence")) {
+          ++texts;
+          continue;
+        }
+        const std::string name = part.at("SpecialToken").at("id");
+        for (const json& token : processor.at("special_tokens").at(name).at("ids"))
+          sides.at(texts == 0 ? 0 : 1).push_back(token);
+      }
+      require(texts == 1, "its post_processor does not have the text once");
+    } else {
+      require(processor.contains("cls"), "it has an unknown post_processor");
+      sides[0].push_back(processor.at("cls").at(1));
+      sides[1].push_back(processor.at("sep").at(1));
+    }
+    result_.before.insert(result_.before.begin(), sides[0].begin(), sides[0].end());
+    result_.after.insert(result_.after.end(), sides[1].begin(), sides[1].end());
   }
 
   void read_pair_of_files() {
     result_.has_byte_pairs = true;
+    result_.adds_space = is_on(settings_, "add_prefix_space");
     add_tokens(open_json("vocab.json"), 0);
     std::istringstream lines(open("merges.txt"));
     for (std::string line; std::getline(lines, line);) {
@@ -98,32 +162,117 @@ class VocabularyReader {
       if (!line.empty() && !line.starts_with("#version")) add_merge(line);
     }
     if (merges_ == 0) bad_input("{} has no merges", file_);
-    if (const auto found = result_.tokens.find("<|endoftext|>"); found != result_.tokens.end())
-      result_.added.insert(*found);
+  }
+
+  /// The settings list them by number. Older folders have two more files in place of that list.
+  void read_added_tokens() {
+    std::map<std::int64_t, json> by_number;
+    if (settings_.contains("added_tokens_decoder")) {
+      file_ = folder_ / "tokenizer_config.json";
+      for (const auto& [number, token] : settings_.at("added_tokens_decoder").items())
+        by_number[parse_number<std::int64_t>(number).value_or(-1)] = token;
+    } else {
+      if (has("special_tokens_map.json")) settings_.update(open_json("special_tokens_map.json"));
+      const json added = has("added_tokens.json") ? open_json("added_tokens.json") : json::object();
+      const std::vector<json> special = special_tokens();
+      for (const auto& [content, number] : added.items()) {
+        const bool is_special = std::ranges::count(special, content, content_of) > 0;
+        if (!number_of_added(content))
+          by_number[number] = {{"content", content}, {"normalized", !is_special}};
+      }
+    }
+    for (const auto& [number, token] : by_number) add_whole(token, number);
+  }
+
+  /// Those that the settings name, in the order in which transformers numbers new ones.
+  std::vector<json> special_tokens() const {
+    json named = settings_;
+    std::vector<json> all;
+    const auto take = [&](const json& token) {
+      if ((token.is_string() || token.contains("content")) && !content_of(token).empty())
+        all.push_back(token);
+    };
+    for (const char* role : {"bos", "eos", "unk", "sep", "pad", "cls", "mask"}) {
+      const std::string key = std::string(role) + "_token";
+      take(named[key]);
+      named.erase(key);
+    }
+    for (const auto& [key, token] : named.items()) {
+      if (key.ends_with("_token")) take(token);
+    }
+    const json& extra = named["extra_special_tokens"];
+    for (const json& token : extra.empty() ? named["additional_special_tokens"] : extra)
+      take(token);
+    return all;
+  }
+
+  void read_special_tokens() {
+    file_ = folder_ / "tokenizer_config.json";
+    constexpr const char* usual = "<|endoftext|>";
+    if (has_gpt2_class_ && numbers_.contains(usual)) {
+      for (const char* key : {"bos_token", "eos_token", "unk_token"}) settings_.emplace(key, usual);
+    }
+    for (const json& token : special_tokens()) {
+      if (!number_of_added(content_of(token))) add_whole(token, json());
+    }
+    const auto number_for = [&](const char* key) {
+      return is_on(settings_, key) ? number_of_added(content_of(settings_.at(key))) : std::nullopt;
+    };
+    result_.end_of_text = number_for("eos_token");
+    if (!result_.end_of_text) result_.end_of_text = number_of_added(usual);
+    if (has("tokenizer.json")) return;  // Its post_processor decides.
+    if (const auto start = number_for("bos_token"); start && is_on(settings_, "add_bos_token"))
+      result_.before = {*start};
+    if (const auto end = number_for("eos_token"); end && is_on(settings_, "add_eos_token"))
+      result_.after = {*end};
+  }
+
+  /// A token is given as a string, or as an object with more about it.
+  static std::string content_of(const json& token) {
+    return token.is_string() ? token : token.at("content");
+  }
+
+  std::optional<std::int32_t> number_of_added(const std::string& content) const {
+    for (const auto& round : result_.added) {
+      if (round.contains(content)) return round.at(content);
+    }
+    return std::nullopt;
+  }
+
+  /// Adds a token that is found in a text as a whole. Hugging Face keeps the number that it has, or
+  /// gives it the next, whatever number the file `claims`.
+  void add_whole(const json& token, const json& claims) {
+    if (token.is_object()) require_off(token, {"lstrip", "rstrip", "single_word"});
+    const std::string content = content_of(token);
+    const std::size_t number = numbers_.try_emplace(content, result_.bytes.size()).first->second;
+    if (content.empty() || (!claims.is_null() && claims != number))
+      bad_input("{} is damaged: the token {} has no valid number", file_, quote(content));
+    result_.bytes.resize(std::max(result_.bytes.size(), number + 1));
+    result_.bytes[number] = content;
+    for (auto& round : result_.added) round.erase(content);
+    const bool is_second = token.is_object() &&
+                           token.value("normalized", !claims.is_null() && !is_on(token, "special"));
+    result_.added.at(is_second ? 1 : 0)[content] = static_cast<std::int32_t>(number);
   }
 
   void add_tokens(const json& by_spelling, std::size_t further) {
     if (!by_spelling.is_object() || by_spelling.empty()) bad_input("{} has no tokens", file_);
-    most_tokens_ = by_spelling.size() + further;
     for (const auto& [spelling, number] : by_spelling.items()) {
       const std::string bytes = bytes_of(spelling);
-      result_.tokens[bytes] = add_token(bytes, number);
+      if (!number.is_number_unsigned() || number >= by_spelling.size() + further || bytes.empty())
+        bad_input("{} is damaged: the token {} has no valid number", file_, quote(bytes));
+      const std::size_t token = number;
+      result_.bytes.resize(std::max(result_.bytes.size(), token + 1));
+      if (!result_.bytes[token].empty()) {
+        bad_input("{} is damaged: the tokens {} and {} have the same number", file_,
+                  quote(result_.bytes[token]), quote(bytes));
+      }
+      result_.bytes[token] = bytes;
+      // One that is spelled as it is, such as " ", gives way to the one that merges make.
+      if (spelling != bytes || !result_.tokens.contains(bytes))
+        result_.tokens[bytes] = static_cast<std::int32_t>(token);
+      numbers_[spelling] = token;
     }
-  }
-
-  std::int32_t add_token(const std::string& bytes, const json& number) {
-    if (!number.is_number_unsigned() || number >= most_tokens_ || bytes.empty())
-      bad_input("{} is damaged: the token {} has no valid number", file_, quote(bytes));
-    const std::size_t token = number;
-    if (token >= result_.bytes.size()) result_.bytes.resize(token + 1);
-    // An added token may repeat one of the others, whose spelling we have turned into bytes.
-    const std::string& earlier = result_.bytes[token];
-    if (!earlier.empty() && earlier != bytes && earlier != bytes_of(bytes)) {
-      bad_input("{} is damaged: the tokens {} and {} have the same number", file_, quote(earlier),
-                quote(bytes));
-    }
-    result_.bytes[token] = bytes;
-    return static_cast<std::int32_t>(token);
   }
 
   /// Two tokens, with a space between.
@@ -155,7 +304,9 @@ class VocabularyReader {
   std::filesystem::path folder_;
   std::string file_;  ///< The one that is being read.
   std::unordered_map<char16_t, char> byte_of_ = bytes_by_spelling();
-  std::size_t most_tokens_ = 0;
+  json settings_ = json::object();  ///< From tokenizer_config.json.
+  bool has_gpt2_class_ = true;
+  std::unordered_map<std::string, std::size_t> numbers_;  ///< Of all tokens, by their spelling.
   std::int32_t merges_ = 0;
   Vocabulary result_;
 };

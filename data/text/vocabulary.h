@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <map>
@@ -25,7 +26,15 @@ struct Vocabulary {
   std::vector<std::string> bytes;                        ///< By token.
   std::unordered_map<std::string, std::int32_t> tokens;  ///< By their bytes.
   std::unordered_map<std::uint64_t, Merge> merges;       ///< By `pair_of`.
-  std::map<std::string, std::int32_t> added;  ///< Found in a text as they are, before all else.
+  bool ignores_merges = false;                           ///< For a word that is a token as a whole.
+  bool adds_space = false;  ///< Before a piece of text that starts with none.
+
+  /// These are found in a text as they are, before all else. Hugging Face looks for them in two
+  /// rounds, and those that it calls "normalized" come second.
+  std::array<std::map<std::string, std::int32_t>, 2> added;
+  std::vector<std::int32_t> before;  ///< Every text.
+  std::vector<std::int32_t> after;
+  std::optional<std::int32_t> end_of_text;
   std::map<std::string, std::string> files;
 };
 

@@ -31,8 +31,8 @@ cxxopts::Options describe_flags() {
       job_options("trainer", "Trains a perceptron, a CNN or a GPT on several ranks, in lockstep.");
   // clang-format off
   options.add_options("Data")
-      ("data", "A CSV, TSV or .npz file, or a folder of .npy or IDX files or of pictures; for gpt, a text, or "
-               "tokens in a .bin or .npy file (default: generated spirals)",
+      ("data", "A CSV, TSV or .npz file, or a folder of .npy or IDX files or of pictures; for gpt, a text, "
+               "JSON records, tokens in a .bin or .npy file, or a folder of those (default: generated spirals)",
        text(), "PATH")
       ("test-data", "The same, to test on (default: that of --data, or a tenth of it)", text(), "PATH")
       ("image-size", "Scale pictures to this height and width; one number makes them square", text(), "H,W")
@@ -42,6 +42,7 @@ cxxopts::Options describe_flags() {
       ("ignore", "Columns to leave out", text(), "A,B")
       ("categorical", "Columns to one-hot encode whatever they hold", text(), "A,B")
       ("missing", "What to do with empty cells: refuse, fill, or drop their rows (default: refuse)", text(), "HOW")
+      ("text-field", "For gpt: the field of each JSON record that has its text (default: text)", text(), "NAME")
       ("header", "Whether the first row names the columns: yes or no (default: inferred)", text(), "WORD");
   options.add_options("Model")
       ("model", "mlp, cnn or gpt (default: that of --init, or else mlp)", text(), "NAME")
@@ -142,7 +143,8 @@ void refuse_training_flags(const FlagValues& values, const Flags& flags,
     if (group == "Data" && flags.model != "gpt") continue;
     for (const cxxopts::HelpOptionDetails& option : options.group_help(group).options) {
       const std::string& flag = option.l.front();
-      if (values.has(flag) && flag != "seed" && (flag != "json" || !flags.evaluate))
+      const bool scores = flags.evaluate && (flag == "json" || flag == "text-field");
+      if (values.has(flag) && flag != "seed" && !scores)
         bad_input("--{} is for training; {}", flag, instead);
     }
   }
@@ -168,7 +170,8 @@ void refuse_other_models_flags(const FlagValues& values, const std::string& mode
     }
   };
   only_for("cnn", {"channels"});
-  only_for("gpt", {"layers", "heads", "width", "context", "prompt", "generate", "temperature"});
+  only_for("gpt", {"layers", "heads", "width", "context", "prompt", "generate", "temperature",
+                   "text-field"});
   only_for("mlp or cnn", {"hidden", "activation", "task", "patience", "predict"});
   only_for("mlp or cnn", {"image-size", "target", "ignore", "categorical", "missing", "header"});
 }
@@ -248,6 +251,7 @@ Flags parse_flags(int argc, const char* const* argv) {
   if (model) refuse_other_models_flags(values, *model);
   read_recipe(values, flags);
   read_data_flags(values, flags.data);
+  if (values.has("text-field")) flags.text_field = values.text("text-field");
   read_generation_flags(values, flags);
   if (!flags.trains()) refuse_training_flags(values, flags, options);
   if (flags.trains() && flags.model != "mlp" && flags.data.path.empty()) {

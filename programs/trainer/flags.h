@@ -22,6 +22,7 @@ struct Flags {
   std::optional<std::string> help;  ///< The text to show, if it was asked for.
   std::optional<Device> device;
   DataRequest data;  ///< With no path, the generated task.
+  std::optional<std::string> text_field;
   std::string model;
   ShapeFlags shape;
   std::string optimizer;

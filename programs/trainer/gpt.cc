@@ -45,7 +45,8 @@ TextRequest request_for(const Flags& flags, const SavedGPT& gpt) {
           .test_path = flags.data.test_path,
           .context = context_of(flags, gpt),
           .vocabulary = flags.init ? std::optional(gpt.config.vocabulary) : std::nullopt,
-          .tokenizer = gpt.tokenizer};
+          .tokenizer = gpt.tokenizer,
+          .text_field = flags.text_field};
 }
 
 /// It also frees the file's weights, which are as large as the model's.
@@ -145,7 +146,7 @@ void write_text(const nn::Model& model, const SavedGPT& gpt, const std::string& 
 RunResult train_gpt(const Group& world, Flags& flags, TrainingRun& run) {
   SavedGPT gpt = choose_gpt(flags, world.rank() == 0);
   const std::int64_t context = flags.shape.context.emplace(context_of(flags, gpt));
-  const TextData data = read_text(request_for(flags, gpt));
+  const TextData data = read_text(world, request_for(flags, gpt));
   gpt.config.vocabulary = data.vocabulary;
   gpt.tokenizer = data.tokenizer;
   const nn::GPTConfig& config = gpt.config;
@@ -169,7 +170,7 @@ RunResult train_gpt(const Group& world, Flags& flags, TrainingRun& run) {
                                {"--dropout", fmt::format("{}", config.dropout)},
                                {"the hash of the tokens", data.fingerprint}});
   std::ranges::copy(data.warnings, std::back_inserter(description.warnings));
-  description.files = gpt_files(config, gpt.tokenizer);
+  description.files = gpt_files(config, gpt.tokenizer, gpt.files);
   description.sample_text = [&] {
     // A token's time grows with the weights, and this should take a second or two.
     const std::int64_t count =
@@ -185,7 +186,7 @@ RunResult train_gpt(const Group& world, Flags& flags, TrainingRun& run) {
 void evaluate_gpt_command(const Group& world, const Flags& flags) {
   const bool leads = world.rank() == 0;
   SavedGPT gpt = choose_gpt(flags, leads);
-  const TextData data = read_test_text(request_for(flags, gpt));
+  const TextData data = read_test_text(world, request_for(flags, gpt));
   if (leads) std::ranges::for_each(flags.warnings, print_warning);
   if (leads) std::ranges::for_each(data.warnings, print_warning);
   const Evaluation result =

@@ -30,7 +30,8 @@ void try_tokenizer(const char* folder, std::string_view text) {
     const std::optional<Tokenizer> tokenizer = Tokenizer::read(folder);
     if (!tokenizer) std::abort();
     tokenizer->encode(text);  // A prompt need not be UTF-8.
-    require_round_trip(*tokenizer, detail::as_utf8(text));
+    // A tokenizer may put tokens around every text.
+    if (tokenizer->encode("").empty()) require_round_trip(*tokenizer, detail::as_utf8(text));
   });
 }
 

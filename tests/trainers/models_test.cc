@@ -186,6 +186,55 @@ TEST_F(Models, FineTuningLowersTheLossAndKeepsTheFoldersTokenizerAndPositions) {
   EXPECT_EQ(json::parse(read_file(path("run/config.json"))).at("n_positions"), 64);
 }
 
+TEST_F(Models, FineTuningCarriesOverTheFoldersOtherFilesAndSettings) {
+  const std::string folder = copy_of("tiny-gpt2");
+  json config = json::parse(read_file(gpt2_ + "/config.json"));
+  config.update({{"pad_token_id", 7}, {"attn_pdrop", 0}, {"dtype", "bfloat16"}});
+  write("tiny-gpt2/config.json", config.dump());
+  const std::vector<std::string> others{"/generation_config.json", "/chat_template.jinja",
+                                        "/additional_chat_templates/tools.jinja", "/LICENSE"};
+  for (const std::string& name : others) write("tiny-gpt2" + name, "{}");
+  result_of(fmt::format("--init {} --data {} --steps 1 --out {}", folder,
+                        write("text.txt", made_up_text(3000)), path("run")));
+  for (const std::string& name : others) EXPECT_EQ(read_file(path("run") + name), "{}") << name;
+  config.update({{"dtype", "float32"}, {"architectures", {"GPT2LMHeadModel"}}});
+  EXPECT_EQ(json::parse(read_file(path("run/config.json"))), config);
+}
+
+TEST_F(Models, TheRanksOfAHostShareOneCopyOfAText) {
+  // Its tokens take 16 MB, which is more than ulimit -f lets the second job share.
+  const std::string text =
+      write("long.txt", replaced(std::string(1000, '*'), "*", made_up_text(4000)));
+  const std::string task =
+      fmt::format("{} --data {} --test-data {} --steps 1", small_gpt(), text, path("text.txt"));
+  const ProgramResult shared = trainer(task + " --world-size 3");
+  EXPECT_THAT(shared.err, Not(HasSubstr("could not be shared")));
+  const ProgramResult apart =
+      Program({"sh", "-c", "ulimit -f 8000; exec $0 --world-size 3 --backend gloo " + task,
+               built("bin/trainer")})
+          .wait(Seconds(280));
+  EXPECT_THAT(apart.err, HasSubstr("3 ranks hold a copy each"));
+  EXPECT_THAT(shared.out, HasSubstr("digest"));
+  EXPECT_EQ(shared.out, apart.out);
+}
+
+TEST_F(Models, AWordThatIsTooLongForMemoryIsRefusedByItsLine) {
+  if (under_sanitizer) GTEST_SKIP() << "a sanitizer needs more address space";
+  const std::string text = write("word.txt", "One\n" + std::string(6'000'000, 'a'));
+  const std::string command =
+      fmt::format("ulimit -v 1000000; exec $0 --init {} --evaluate {}", gpt2_, text);
+  EXPECT_TRUE(is_refusal(Program({"sh", "-c", command, built("bin/trainer")}).wait(),
+                         {"6000000 bytes on line 2", "ulimit -v"}));
+}
+
+TEST_F(Models, AnotherProgramsModelIsCalledThatWhateverTheCommand) {
+  std::filesystem::create_directory(path("own"));
+  save_model(nn::Model(nn::make_mlp({{2, 2}})), path("own/model.safetensors"), std::nullopt);
+  for (const char* command : {" --prompt Hello", " --evaluate any.csv"})
+    EXPECT_TRUE(
+        is_refusal(trainer("--init " + path("own") + command), {"another program's model"}));
+}
+
 TEST_F(Models, AFolderOfAnotherModelOrWithAFileMissingIsRefused) {
   const auto with_config = [&](const std::string& from, const std::string& to) {
     const std::string folder = copy_of("tiny-gpt2");

@@ -52,13 +52,33 @@ TEST_F(Tables, AFileAsPeopleSaveItGivesTheSameValues) {
 TEST_F(Tables, LabelsKeepTheirSpellingInAnyEncoding) {
   EXPECT_THAT(read(replaced(clean, "cat", "b\xEAte")).preprocessing.labels,
               ElementsAre("bête", "dog"));
-  EXPECT_THAT(
-      read(replaced(replaced(clean, "cat", "a\x80"), "dog", "b\x80\x81")).preprocessing.labels,
-      ElementsAre("a€", "b\u0080\u0081"));
+  EXPECT_THAT(read(replaced(clean, "cat", "a\x80")).preprocessing.labels, ElementsAre("a€", "dog"));
   EXPECT_THAT(read(replaced(clean, "cat", "\"a \"\"cat\"\",\nsort of\"")).preprocessing.labels,
               ElementsAre("a \"cat\",\nsort of", "dog"));
   EXPECT_THAT(read(replaced(replaced(clean, "cat", "010"), "dog", "9")).preprocessing.labels,
               ElementsAre("9", "010"));
+}
+
+TEST_F(Tables, AnotherEncodingIsRefusedUnlessAnOldModelLearnedFromIt) {
+  const std::string shift_jis = replaced(clean, "red", "\x90\xD4\x82\xA2");
+  EXPECT_TRUE(is_refused(shift_jis, {"table.csv is not UTF-8", "0x90 at offset", "iconv -f"}));
+  EXPECT_TRUE(is_refused(replaced(replaced(clean, "red", "r\xF6t"), "dog", "bête"),
+                         {"0xF6 at offset", "Save all of it as UTF-8"}));
+
+  // The first releases read a cell with the byte 0x90 as Latin-1.
+  Preprocessing old = Preprocessing::from_json(
+      replaced(read(clean).preprocessing.to_json(), R"("decodes_each_cell":false,)", ""));
+  const auto inputs = [&](const std::string& text) {
+    return values_of(
+        read_sample_inputs({.path = write("new.csv", text), .preprocessing = old}).test.inputs);
+  };
+  const std::vector<double> expected = inputs(clean);
+  EXPECT_FALSE(expected.empty());
+  std::ranges::replace(old.fields.at(1).categories, std::string("red"),
+                       std::string("\u0090Ô\u0082¢"));
+  EXPECT_EQ(inputs(shift_jis), expected);
+  std::ranges::replace(old.fields.at(1).categories, std::string("blue"), std::string("blå"));
+  EXPECT_EQ(inputs(replaced(shift_jis, "blue", "blå")), expected);
 }
 
 TEST_F(Tables, ADamagedFileIsRefusedByName) {

@@ -99,7 +99,110 @@ TEST_F(Text, ABadFileOfTokensIsNamedWithItsFault) {
       is_refused({write("h.npy", npy("|i1", "800,", std::string(800, -1)))}, {"the token -1"}));
   EXPECT_TRUE(is_refused({write("i.dat", tokens + std::string(4, 0))}, {"i.dat", ".bin or .npy"}));
   EXPECT_TRUE(is_refused({write("j.bin", "")}, {"only 0 tokens"}));
-  EXPECT_TRUE(is_refused({path()}, {"folder with no train.bin"}));
+  std::filesystem::create_directory(path("empty"));
+  EXPECT_TRUE(is_refused({path("empty")}, {"folder with no files"}));
+}
+
+TEST_F(Text, WhatOnlyLooksLikeTokensOrLikeTextIsRefused) {
+  std::vector<std::uint32_t> wide(800);
+  std::vector<std::uint16_t> narrow(800, 220);  // GPT-2's space, which makes it look like UTF-16.
+  for (std::size_t i = 0; i < wide.size(); ++i) {
+    wide[i] = static_cast<std::uint32_t>(i * 7919 % 128'000);
+    if (i % 3 == 0) narrow[i] = static_cast<std::uint16_t>(1 + (i * 7919 % 5000));
+  }
+  EXPECT_TRUE(is_refused({write("a.bin", bytes_of(wide))}, {"more than 16 bits", "numpy.save"}));
+  EXPECT_TRUE(is_refused({write("b.dat", bytes_of(wide))}, {"is not text", ".bin or .npy"}));
+  EXPECT_TRUE(is_refused({write("c.dat", bytes_of(narrow))}, {"is not text", ".bin or .npy"}));
+  EXPECT_TRUE(is_refused({write("d.bin", llm_c_header(20240326, 3, 100) + bytes_of(narrow))},
+                         {"llm.c", "holds no tokens"}));
+}
+
+TEST_F(Text, TokensMayStartWithTheBytesOfGzip) {
+  const std::string tokens = "\x1F\x8B" + counting<std::uint16_t>(99);
+  const TextData data = read_text({.path = write("t.bin", tokens), .context = 1});
+  EXPECT_THAT(window(data.train, 0), ElementsAre(35615, 100));
+}
+
+TEST_F(Text, ShardsAreReadInTheOrderOfTheirNames) {
+  // More shards than stay open, and windows that span three of them.
+  const std::string tokens = counting<std::uint16_t>(300);
+  for (int i = 149; i >= 0; --i) {
+    write("web/web_train_" + std::to_string(1000 + i) + ".bin",
+          llm_c_header(20240520, 1, 2) + tokens.substr(std::size_t{4} * i, 4));
+  }
+  write("web/web_val_0.bin", llm_c_header(20240520, 1, 7) + tokens.substr(0, 14));
+  write("web/prepare.py", "pass");
+  const TextData data = read_text({.path = path("web"), .context = 3});
+  EXPECT_EQ(data.train.tokens(), 300);
+  EXPECT_EQ(data.test.tokens(), 7);
+  EXPECT_THAT(window(data.train, 251), ElementsAre(351, 352, 353, 352, 353, 354));
+  EXPECT_TRUE(is_refused({.path = path("web"), .context = 3, .vocabulary = 105},
+                         {"web_train_1002.bin has the token 105 at position 1"}));
+}
+
+TEST_F(Text, AFolderOfTextsAndJsonRecordsGiveTheTokensOfOneText) {
+  const auto hash = [&](const std::string& file, std::optional<std::string> field = {}) {
+    return read_text({.path = file, .context = 1, .text_field = std::move(field)}).fingerprint;
+  };
+  const std::string whole = hash(write("whole.txt", "The \"café\"\nis open\nto all who test it"));
+  write("tales/c/driving test.md.gz", gzipped("to all who test it"));
+  write("tales/b.txt", "is open");
+  write("tales/a.txt", "The \"café\"\r\n");
+  write("tales/.DS_Store", std::string(9, '\0'));
+  EXPECT_EQ(hash(path("tales")), whole);
+
+  const std::string lines = R"({"id": [1, {}], "text": "The \"caf\u00e9\"\nis open"})"
+                            "\n\n"
+                            R"({"text": "to all who test it"})";
+  EXPECT_EQ(hash(write("a.jsonl", lines + "\n")), whole);
+  EXPECT_EQ(hash(write("b.json.gz", gzipped(lines))), whole);
+  EXPECT_EQ(hash(write("c.json", "\uFEFF[" + replaced(lines, "\n\n", ",") + "]")), whole);
+  EXPECT_EQ(hash(write("d", replaced(lines, "\"text\"", "\"body\"")), "body"), whole);
+  EXPECT_TRUE(is_refused({write("e.jsonl", lines + R"({"prompt": "a"})")},
+                         {"e.jsonl, record 3", "--text-field", "'prompt'"}));
+  EXPECT_TRUE(is_refused({write("f.jsonl", R"({"text": null})")}, {"record 1", "null"}));
+  EXPECT_TRUE(is_refused({write("g.jsonl", lines.substr(0, lines.size() - 3))},
+                         {"record 2 is not valid JSON"}));
+}
+
+TEST_F(Text, TheEndOfTextGoesBetweenDocuments) {
+  const auto hash = [&](const std::string& file) {
+    return read_test_text({.path = file, .tokenizer = Tokenizer::read(sample("tiny-gpt2"))})
+        .fingerprint;
+  };
+  EXPECT_EQ(hash(write("a.json", R"(["One.", "Two."])")),
+            hash(write("b.txt", "One.<|endoftext|>Two.")));
+}
+
+TEST_F(Text, WhatDoesNotDecodeIsRefusedWithTheByteAndTheCure) {
+  const auto times = [](const std::string& piece) {
+    return replaced(std::string(50, '*'), "*", piece);
+  };
+  const std::string plain(200'000, 'a');
+  const std::vector<std::pair<std::string, Phrases>> cases{
+      {times("你好") + "\xE4\xB8", {"cut short", "0xE4 at offset 300", "iconv -c"}},
+      {plain + "é" + plain + "\xFF", {"0xFF at offset 400002", "iconv -c"}},
+      {plain + "é" + plain + '\0', {"zero byte at offset 400002"}},
+      {"it’s \xFF\n", {"0xFF at offset 7", "iconv -c"}},
+      {"caf\xE9\n" + plain + "café\n", {"0xE9 at offset 3", "'Ã©'"}},
+      {times("\xC4\xE3\xBA\xC3"), {"0xC4 at offset 0", "iconv -f"}},           // GB18030.
+      {times("\xEF\xF0\xE8\xE2\xE5\xF2 "), {"0xEF at offset 0", "iconv -f"}},  // Windows-1251.
+      {times("To je p\xF8\xEDklad, kter\xFD se pro n\xE1s na po\xE8\xE1tku nehod\xED. "),
+       {"0xF8 at offset 7", "iconv -f ISO-8859-2"}}};
+  for (const auto& [bytes, phrases] : cases) EXPECT_TRUE(is_refused({write("t", bytes)}, phrases));
+
+  // A character may span the pieces in which a file is read.
+  const std::string euros = replaced(plain, "a", "€");
+  EXPECT_EQ(read_text({write("t", euros)}).vocabulary, 1);
+  EXPECT_EQ(read_text({write("t", plain + "\x84gro\xDF\x93, caf\xE9\xA0\xBB\n")}).fingerprint,
+            read_text({write("u", plain + "„groß“, café\u00A0»\n")}).fingerprint);
+}
+
+TEST_F(Text, AWordOfAnyLengthIsTokenised) {
+  const Tokenizer tokenizer =
+      Tokenizer::read(sample("tiny-gpt2")).value_or(Tokenizer::of_characters({}));
+  for (const char c : {'q', '\t'})
+    EXPECT_EQ(tokenizer.encode(std::string(3'000'000, c)).size(), 3'000'000);
 }
 
 TEST_F(Text, ATextAsPeopleSaveItGivesTheTokensOfACleanOne) {
@@ -155,6 +258,9 @@ TEST_F(Text, AnotherKindOfTokenizerOrADamagedOneIsRefused) {
   EXPECT_TRUE(refused("tokenizer.json", "BPE", "WordPiece", "not BPE"));
   EXPECT_TRUE(refused("tokenizer.json", "ByteLevel", "Metaspace", "in another way"));
   EXPECT_TRUE(refused("tokenizer.json", "}", "", "damaged"));
+  EXPECT_TRUE(refused("tokenizer.json", R"("dropout":null)", R"("dropout":0.1)", "dropout"));
+  EXPECT_TRUE(refused("tokenizer.json", R"("add_prefix_space":false)", R"("add_prefix_space":true)",
+                      "differ on add_prefix_space"));
   const std::string deep = ":" + std::string(100'000, '[') + std::string(100'000, ']') + ",";
   EXPECT_TRUE(refused("vocab.json", ":1,", deep.c_str(), "nests too deeply"));
   EXPECT_TRUE(refused("vocab.json", ":1,", ":99999,", "no valid number"));

@@ -1,5 +1,7 @@
 #include <algorithm>
+#include <set>
 
+#include <lockstep/base/memory.h>
 #include <lockstep/data/detail/safetensors.h>
 #include <lockstep/data/detail/text_file.h>
 #include <lockstep/tensor/ops.h>
@@ -28,14 +30,22 @@ json gpt2_choices() {
           {"scale_attn_weights", true},   {"tie_word_embeddings", true}};
 }
 
-json parse_config(const std::string& file) {
-  json all = parse_json(read_model_text(file), file);
+/// With one name for each setting. As in transformers, the other name wins if a file has both.
+json parse_config(const std::string& text, const std::string& file) {
+  json all = parse_json(text, file);
   if (!all.is_object()) bad_input("{} is damaged: it is not a JSON object", file);
+  for (const auto& [other, own] : {std::pair("hidden_size", "n_embd"),
+                                   {"max_position_embeddings", "n_positions"},
+                                   {"num_attention_heads", "n_head"},
+                                   {"num_hidden_layers", "n_layer"}}) {
+    if (all.contains(other)) all[own] = all[other];
+    all.erase(other);
+  }
   return all;
 }
 
-nn::GPTConfig read_config(const std::string& file) try {
-  json all = parse_config(file);
+nn::GPTConfig read_config(const std::string& text, const std::string& file) try {
+  json all = parse_config(text, file);
   const auto shown = [](const json& value) {
     return quote(value.is_string() ? value.get<std::string>() : value.dump());
   };
@@ -43,7 +53,10 @@ nn::GPTConfig read_config(const std::string& file) try {
     bad_input("{} has the model_type {}, but of Hugging Face's models Lockstep has only 'gpt2'",
               file, shown(all["model_type"]));
   }
-  if (all.value("activation_function", "") == "gelu_pytorch_tanh") all.erase("activation_function");
+  // All of these are GELU by the same formula with tanh. Plain "gelu" is another function.
+  for (const char* name : {"gelu_accurate", "gelu_fast", "gelu_python_tanh", "gelu_pytorch_tanh"}) {
+    if (all.value("activation_function", "") == name) all.erase("activation_function");
+  }
   const auto size = [&](const char* key, std::int64_t usual, std::int64_t most) {
     const json value = all.value(key, json(usual));
     if (value.is_number_integer() && value >= 1 && value <= most) return value.get<std::int64_t>();
@@ -77,6 +90,58 @@ nn::GPTConfig read_config(const std::string& file) try {
   bad_input("{} is damaged: {}", file, describe_json_error(error.what()));
 }
 
+/// transformers saves a large model in several files, which an index lists.
+SavedModel read_shards(const std::filesystem::path& index) try {
+  std::set<std::string> shards;
+  const json all = parse_json(read_model_text(index), index.string());
+  for (const json& shard : all.at("weight_map")) shards.insert(shard.get<std::string>());
+  SavedModel whole{.file = index};
+  const MemoryLimit limit = lowest_memory_limit();
+  std::uint64_t bytes = 0;
+  for (const std::string& shard : shards) {
+    if (shard.find('/') != std::string::npos)
+      bad_input("{} names {}, which is not in its folder", whole.file, quote(shard));
+    SavedModel part = read_model(index.parent_path() / shard);
+    for (const auto& [name, array] : part.parameters) bytes += array.elements() * sizeof(float);
+    if (bytes > limit.bytes / 2)
+      bad_input("the files that {} lists take over half of {}", whole.file, limit.name);
+    whole.parameters.merge(part.parameters);
+  }
+  return whole;
+} catch (const json::exception& error) {
+  bad_input("{} is damaged: {}", index.string(), describe_json_error(error.what()));
+}
+
+SavedModel read_weights(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_directory(path, ignored) || exists(path / "model.safetensors", ignored))
+    return read_model(path);
+  const std::filesystem::path index = path / "model.safetensors.index.json";
+  if (exists(index, ignored)) return read_shards(index);
+  bad_input(
+      "{} has no model.safetensors. Download that too, or have transformers write it with "
+      "save_pretrained",
+      path.string());
+}
+
+/// Not every file: other weights and the model's card would describe the model before training.
+std::map<std::string, std::string> files_to_carry(const std::filesystem::path& folder) {
+  std::map<std::string, std::string> files;
+  std::error_code ignored;
+  for (const std::string place : {"", "additional_chat_templates/"}) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder / place, ignored)) {
+      const std::string name = entry.path().filename();
+      const bool is_wanted = name == "generation_config.json" || name == "chat_template.json" ||
+                             name.ends_with(".jinja") || name.starts_with("LICENSE") ||
+                             name.starts_with("NOTICE");
+      if (is_wanted && !name.starts_with('.') && !name.ends_with(".pdf") &&
+          entry.is_regular_file(ignored))
+        files[place + name] = read_model_text(entry.path());
+    }
+  }
+  return files;
+}
+
 /// Files differ in a prefix, and older ones also hold each layer's mask and the tied weight twice.
 void use_own_names(SavedModel& saved) {
   const auto head = saved.parameters.extract("lm_head.weight");
@@ -106,14 +171,10 @@ SavedGPT read_gpt(const std::filesystem::path& path) {
     const std::string file = read_model(path).file;
     bad_input("{} needs its config.json beside it; bring the model's whole folder", file);
   }
-  const nn::GPTConfig config = read_config(folder / "config.json");
-  if (folder == path && !exists(folder / "model.safetensors", ignored)) {
-    bad_input(
-        "{} has no model.safetensors. Download that too, or have transformers write it with "
-        "save_pretrained(folder, max_shard_size='100GB')",
-        folder.string());
-  }
-  SavedGPT saved{config, read_model(path), Tokenizer::read(folder)};
+  const std::string settings = read_model_text(folder / "config.json");
+  const nn::GPTConfig config = read_config(settings, folder / "config.json");
+  SavedGPT saved{config, read_weights(path), Tokenizer::read(folder), files_to_carry(folder)};
+  saved.files["config.json"] = settings;
   use_own_names(saved.weights);
   // Before a model is made, which sizes that are wrong could make too large for memory.
   double stored = 0;
@@ -127,9 +188,11 @@ SavedGPT read_gpt(const std::filesystem::path& path) {
 }
 
 std::map<std::string, std::string> gpt_files(const nn::GPTConfig& config,
-                                             const std::optional<Tokenizer>& tokenizer) {
+                                             const std::optional<Tokenizer>& tokenizer,
+                                             std::map<std::string, std::string> files) {
   const std::optional<std::int64_t> end = tokenizer ? tokenizer->end_of_text() : std::nullopt;
-  json all = gpt2_choices();
+  const bool is_new = !files.contains("config.json");
+  json all = is_new ? gpt2_choices() : parse_config(files.at("config.json"), "config.json");
   all.update({{"architectures", json::array({"GPT2LMHeadModel"})},
               {"vocab_size", config.vocabulary},
               {"n_positions", config.context},
@@ -137,10 +200,17 @@ std::map<std::string, std::string> gpt_files(const nn::GPTConfig& config,
               {"n_layer", config.layers},
               {"n_head", config.heads},
               {"layer_norm_epsilon", as_written(config.epsilon)}});
-  for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"})
-    all[key] = as_written(config.dropout);
-  for (const char* key : {"bos_token_id", "eos_token_id"}) all[key] = end ? json(*end) : json();
-  std::map<std::string, std::string> files{{"config.json", all.dump(2) + "\n"}};
+  if (is_new || all.value("resid_pdrop", 0.1F) != config.dropout) {
+    for (const char* key : {"attn_pdrop", "embd_pdrop", "resid_pdrop"})
+      all[key] = as_written(config.dropout);
+  }
+  for (const char* key : {"bos_token_id", "eos_token_id"})
+    all.emplace(key, end ? json(*end) : json());
+  // transformers would round the weights to the type that this names.
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (all.contains(key)) all[key] = "float32";
+  }
+  files["config.json"] = all.dump(2) + "\n";
   if (tokenizer) files.insert(tokenizer->files().begin(), tokenizer->files().end());
   return files;
 }
@@ -148,7 +218,8 @@ std::map<std::string, std::string> gpt_files(const nn::GPTConfig& config,
 std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
   const auto has_transformers_config = [&] {
     try {
-      return parse_config(folder_of(path) / "config.json").contains("model_type");
+      const std::string file = folder_of(path) / "config.json";
+      return parse_config(read_model_text(file), file).contains("model_type");
     } catch (const std::exception&) {
       return false;
     }
@@ -168,6 +239,17 @@ std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
   };
   // A weight of one axis is a norm's, which the other two models lack.
   if (has("wte.weight", 2) || (has("weight", 1) && has_transformers_config())) return "gpt";
+  // The trainer's own files name their activation, and PyTorch's have only layers that it knows.
+  const Metadata& metadata = file->metadata();
+  const bool is_known = metadata.contains("lockstep_model")
+                            ? metadata.contains("activation")
+                            : std::ranges::all_of(file->entries(), [](const auto& named) {
+                                const int axes = named.second.shape.axes();
+                                return named.first.ends_with("weight")
+                                           ? axes == 2 || axes == 4
+                                           : named.first.ends_with("bias");
+                              });
+  if (!is_known) return std::nullopt;
   return has("weight", 4) ? "cnn" : "mlp";
 }
 

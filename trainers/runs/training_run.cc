@@ -240,7 +240,11 @@ class TrainingRun::State : public TrainingObserver {
     const bool reports = took_steps || !folder_->has_report_of(steps);
     const auto preprocessing = data != nullptr ? std::optional(data->preprocessing) : std::nullopt;
     description.model_metadata["steps"] = std::to_string(steps);
-    for (const auto& [name, bytes] : description.files) replace_file(path / name, bytes);
+    for (const auto& [name, bytes] : description.files) {
+      std::error_code ignored;  // Writing the file then says what is wrong.
+      create_directories((path / name).parent_path(), ignored);
+      replace_file(path / name, bytes);
+    }
     save_model(trainer_->model(), path / "model.safetensors", preprocessing,
                description.model_metadata);
     description.settings = recipe_.settings;

@@ -40,6 +40,11 @@ struct Preprocessing {
 
   std::vector<Field> fields;  ///< For a table, in its file's order.
   bool fills_missing = false;
+
+  /// True of the models of earlier releases, which guessed the encoding of each cell by itself.
+  /// They may know a column or a category only by the name that this gave it.
+  bool decodes_each_cell = false;
+
   std::vector<Scaling> scalings;  ///< For arrays: one for all inputs, or one for each.
 
   /// [height, width, channels], if the model takes images and not rows. Otherwise it has no axes.

@@ -45,6 +45,7 @@ struct DataRequest {
   /// It reads the samples as that release did: repeated headers and totals count as samples, and
   /// arrays are rounded to float32 before they are scaled.
   bool as_first_release = false;
+  bool decodes_each_cell = false;  ///< For resuming a run whose Preprocessing has that set.
 
   /// Gives each sample as an image of [height, width, channels], and not as a row. The arrays may
   /// have their channels first or last, or have none. A table's input columns are the pixels of a

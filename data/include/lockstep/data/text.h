@@ -1,8 +1,9 @@
 // Reading a user's text or tokens, for a model that predicts the next token.
 //
 // A path that ends in .bin holds token numbers as nanoGPT or llm.c writes them, and one that ends
-// in .npy holds them as an array of integers. Those stay on the disk, so they may exceed memory. A
-// folder holds nanoGPT's train.bin and val.bin. Any other file is text.
+// in .npy holds them as an array of integers. Those stay on the disk, so they may exceed memory.
+// One that ends in .jsonl, .ndjson or .json holds records with a text each. Any other file is a
+// text. A folder stands for its files, in the order of their names.
 //
 // Every problem is an Error of kind `input` that names the file.
 #pragma once
@@ -10,6 +11,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <source_location>
 #include <string>
 #include <vector>
 
@@ -18,6 +20,8 @@
 #include <lockstep/data/tokenizer.h>
 
 namespace lockstep {
+
+class Group;
 
 namespace detail {
 class Tokens;
@@ -53,13 +57,19 @@ class TokenWindows : public Dataset {
 /// What to read, and how.
 struct TextRequest {
   std::string path;
-  std::optional<std::string> test_path;  ///< If unset: a folder's val.bin, or else the last tenth.
+
+  /// If unset: a folder's files for testing, such as val.bin, or else the last tenth.
+  std::optional<std::string> test_path;
   std::int64_t context = 64;
 
   /// Set these from a saved model, if you have one. Otherwise each character of a text is a token,
   /// and the vocabulary is just large enough for the largest token.
   std::optional<std::int64_t> vocabulary;
   std::optional<Tokenizer> tokenizer;
+
+  /// The field of a JSON record that has its text, if that is not "text". If it is set, every file
+  /// of text is read as records, whatever its name.
+  std::optional<std::string> text_field;
 };
 
 /// Tokens as a model takes them.
@@ -75,7 +85,15 @@ struct TextData {
 TextData read_text(const TextRequest& request);
 
 /// For scoring a model. All of `path`, however long, becomes both `train` and `test`. A text that
-/// is shorter than the context is one window. If `path` is a folder, it reads val.bin.
+/// is shorter than the context is one window. Of a folder with files for testing, it reads those.
 TextData read_test_text(const TextRequest& request);
+
+/// The same as collectives. If several members on one host make the same request, one of them reads
+/// the text, and the others share its tokens. Only the reader gets the warnings about the files. If
+/// memory cannot be shared, each reads for itself, with a warning.
+TextData read_text(const Group& group, const TextRequest& request,
+                   std::source_location where = std::source_location::current());
+TextData read_test_text(const Group& group, const TextRequest& request,
+                        std::source_location where = std::source_location::current());
 
 }  // namespace lockstep

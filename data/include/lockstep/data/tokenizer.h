@@ -16,6 +16,12 @@ namespace detail {
 struct Vocabulary;
 }
 
+/// One of several texts that stand alone, such as a file of a folder or a record of a file.
+struct Document {
+  std::string name;  ///< For messages.
+  std::string text;
+};
+
 /// Turns text into token numbers, and back. A token is either one character or, as in GPT-2's
 /// byte-pair encoding, a run of bytes. All text is UTF-8. A copy is cheap.
 class Tokenizer {
@@ -24,8 +30,9 @@ class Tokenizer {
   static Tokenizer of_characters(const std::vector<std::string_view>& texts);
 
   /// Reads a folder's tokenizer.json, or else its vocab.json and merges.txt, as Hugging Face saves
-  /// them. Returns nothing if the folder has neither. Throws an Error of kind `input` if the files
-  /// are damaged, or describe another kind of tokenizer.
+  /// them, with the added tokens and the settings in the files beside those. Returns nothing if the
+  /// folder has neither. Throws an Error of kind `input` if the files are damaged, or have a
+  /// setting that changes the tokens and that it cannot obey.
   static std::optional<Tokenizer> read(const std::filesystem::path& folder);
 
   /// The names and contents of the files to save, so that `read` and Hugging Face can load it.
@@ -36,12 +43,15 @@ class Tokenizer {
 
   bool has_byte_pairs() const;
 
-  /// The token "<|endoftext|>", which GPT-2 has between documents.
+  /// The token that goes between documents: its `eos_token`, or else GPT-2's "<|endoftext|>".
   std::optional<std::int64_t> end_of_text() const;
 
   /// Throws an Error of kind `input` for a character that has no token. The message calls the
-  /// text `name`.
+  /// text `name`. A start or end token is included, if the tokenizer's files ask for one.
   std::vector<std::int32_t> encode(std::string_view text, std::string_view name = "the text") const;
+
+  /// The tokens of one document after another, with `end_of_text` between them if there is one.
+  std::vector<std::int32_t> encode_all(const std::vector<Document>& documents) const;
 
   /// Decodes one token after another, and returns the characters that each completes. A token may
   /// end in the middle of a character, so pass the same `unfinished` each time to hold those bytes.

@@ -1,0 +1,200 @@
+#include "data/text/corpus.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <numeric>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/comm/group.h>
+#include <lockstep/tensor/ops.h>
+
+#include "base/errors.h"
+#include "base/os/console.h"
+#include "base/os/local_socket.h"
+#include "base/os/process.h"
+#include "data/text/documents.h"
+
+namespace lockstep::detail {
+namespace {
+
+using TokenList = std::vector<std::int32_t>;
+
+/// Three lists: the tokens of each of two parts, and the bytes of the characters that a new
+/// tokenizer has. What does not come from a text is empty.
+using Encoded = std::array<TokenList, 3>;
+
+/// The files of a request. Every rank finds these, and then one or all of them read the texts.
+class Reading {
+ public:
+  Reading(const TextRequest& request, Purpose purpose) : request_(request) {
+    if (request.context < 1) bad_argument("a context cannot have {} tokens", request.context);
+    const Offer offer = files_at(request.path, warnings);
+    parts_ = {purpose == Purpose::scoring ? offer.test.value_or(offer.train) : offer.train};
+    if (purpose == Purpose::training && request.test_path) {
+      const Offer other = files_at(*request.test_path, warnings);
+      parts_.push_back(other.test.value_or(other.train));
+    } else if (purpose == Purpose::training && offer.test) {
+      parts_.push_back(*offer.test);
+    }
+    if (request.vocabulary) warnings.clear();  // They are about a new model's tokens.
+    if (request.text_field && !has_text())
+      bad_input("--text-field is for JSON records, but {} holds tokens", request.path);
+  }
+
+  bool has_text() const { return std::ranges::any_of(parts_, is_text); }
+
+  Encoded encode() {
+    std::vector<std::vector<Document>> documents(parts_.size());
+    std::vector<std::string_view> texts;
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      if (is_text(parts_[i])) documents[i] = read_part(parts_[i]);
+      for (const Document& document : documents[i]) texts.push_back(document.text);
+    }
+    const Tokenizer tokenizer =
+        request_.tokenizer ? *request_.tokenizer : Tokenizer::of_characters(texts);
+    Encoded encoded;
+    for (std::size_t i = 0; i < parts_.size(); ++i)
+      encoded.at(i) = tokenizer.encode_all(std::exchange(documents[i], {}));
+    for (std::int64_t token = 0; makes_tokenizer() && token < tokenizer.size(); ++token) {
+      std::string unfinished;
+      std::ranges::copy(tokenizer.decode(token, unfinished), std::back_inserter(encoded.back()));
+    }
+    return encoded;
+  }
+
+  /// `list` makes Tokens of one of the encoded lists, by its index and a name.
+  Corpus finish(const std::function<Tokens(std::size_t, const std::string&)>& list) {
+    Corpus corpus{.tokenizer = request_.tokenizer, .warnings = std::move(warnings)};
+    for (std::size_t i = 0; i < parts_.size(); ++i) {
+      const auto& [name, paths] = parts_[i];
+      corpus.parts.push_back(
+          std::make_shared<Tokens>(is_text(parts_[i]) ? list(i, name) : Tokens(name, paths)));
+    }
+    if (makes_tokenizer()) {
+      const Tokens characters = list(2, request_.path);
+      std::vector<std::int64_t> bytes(characters.size());
+      characters.read(0, bytes);
+      corpus.tokenizer = Tokenizer::of_characters({std::string(bytes.begin(), bytes.end())});
+    }
+    return corpus;
+  }
+
+  Corpus finish(Encoded encoded) {
+    return finish([&](std::size_t i, const std::string& name) {
+      return Tokens(name, std::move(encoded.at(i)));
+    });
+  }
+
+  Warnings warnings;
+
+ private:
+  static bool is_text(const FileList& files) { return !holds_tokens(files.paths.front()); }
+
+  bool makes_tokenizer() const {
+    return !request_.vocabulary && !request_.tokenizer && std::ranges::all_of(parts_, is_text);
+  }
+
+  std::vector<Document> read_part(const FileList& files) {
+    std::vector<Document> documents = read_documents(files, request_.text_field, warnings);
+    if (!request_.tokenizer && !makes_tokenizer()) {
+      bad_input(
+          "{} is text, but the model is one of token numbers and has no tokenizer.json; give it a "
+          ".bin or .npy file",
+          files.name);
+    }
+    // With no token to go between documents, each starts on a line of its own.
+    if (request_.tokenizer && request_.tokenizer->end_of_text()) return documents;
+    for (std::size_t i = 0; i + 1 < documents.size(); ++i) {
+      if (!documents[i].text.ends_with('\n')) documents[i].text += '\n';
+    }
+    return documents;
+  }
+
+  const TextRequest& request_;
+  std::vector<FileList> parts_;
+};
+
+/// Equal on the ranks that would get the same tokens.
+std::string key_of(const TextRequest& r, Purpose purpose) {
+  std::error_code ignored;
+  return fingerprint(fmt::format(
+      "{} {}",
+      std::tuple(host_name(), std::filesystem::current_path(ignored).string(), r.path,
+                 r.test_path.value_or(""), r.text_field.value_or(""), r.vocabulary.has_value(),
+                 purpose == Purpose::training),
+      fmt::join(r.tokenizer ? r.tokenizer->files() : std::map<std::string, std::string>(), " ")));
+}
+
+/// The lengths of the lists come first, and then the lists.
+using Lengths = std::array<std::int64_t, std::tuple_size_v<Encoded>>;
+
+Descriptor put_in_memory(const Encoded& encoded) {
+  Lengths lengths{};
+  std::ranges::transform(encoded, lengths.begin(), std::ranges::ssize);
+  std::vector<std::span<const std::byte>> pieces{std::as_bytes(std::span(lengths))};
+  for (const TokenList& list : encoded) pieces.push_back(std::as_bytes(std::span(list)));
+  std::size_t bytes = 0;
+  for (const auto& piece : pieces) bytes += piece.size();
+  Descriptor memory = make_shared_memory(bytes);
+  for (const auto& piece : pieces) {
+    if (!write_fully(memory.get(), {reinterpret_cast<const char*>(piece.data()), piece.size()}))
+      throw_system_error(errno);
+  }
+  return memory;
+}
+
+Corpus finish_from_memory(Reading& reading, Descriptor memory) {
+  Lengths lengths{};
+  check_system(pread(memory.get(), lengths.data(), sizeof(lengths), 0));
+  const auto shared = std::make_shared<const Descriptor>(std::move(memory));
+  return reading.finish([&](std::size_t i, const std::string& name) {
+    const std::int64_t earlier = std::reduce(lengths.begin(), lengths.begin() + i);
+    return Tokens(name, shared, sizeof(lengths) + (earlier * sizeof(std::int32_t)), lengths.at(i));
+  });
+}
+
+}  // namespace
+
+Corpus read_corpus(const TextRequest& request, Purpose purpose) {
+  Reading reading(request, purpose);
+  return reading.finish(reading.encode());
+}
+
+Corpus read_corpus(const Group& group, const TextRequest& request, Purpose purpose,
+                   std::source_location where) {
+  Reading reading(request, purpose);
+  // The first member with each key reads, and its token names the socket.
+  const std::string key = key_of(request, purpose);
+  const std::string own = key + random_token();
+  std::vector<std::string> everyones(group.size(), own);
+  group.all_gather(own, everyones, where);
+  const auto has_key = [&](const std::string& one) { return one.starts_with(key); };
+  const std::string& readers = *std::ranges::find_if(everyones, has_key);
+
+  const bool shares = reading.has_text() && std::ranges::count_if(everyones, has_key) > 1;
+  std::optional<Encoded> encoded;
+  if (readers == own) encoded = reading.encode();
+  const auto share = [&] { return shares ? put_in_memory(*encoded) : Descriptor(); };
+  Descriptor memory;
+  std::string obstacle;
+  try {
+    memory = hand_over("lockstep-" + readers, readers == own, share, [&] { group.barrier(where); });
+  } catch (const std::system_error& error) {
+    obstacle = fmt::format(" ({})", error.code().message());  // It can still read for itself.
+  }
+  int copies = shares && !memory ? 1 : 0;
+  group.all_reduce(copies, ReduceOp::sum, where);
+  if (copies > 0) {
+    reading.warnings.push_back(fmt::format(
+        "the text could not be shared in memory{}, so {} {} a copy each. A limit on the size of "
+        "files, as from ulimit -f, applies to shared memory too",
+        obstacle, copies, copies == 1 ? "rank holds" : "ranks hold"));
+  }
+  if (memory) return finish_from_memory(reading, std::move(memory));
+  return reading.finish(encoded ? std::move(*encoded) : reading.encode());
+}
+
+}  // namespace lockstep::detail
