@@ -62,5 +62,5 @@ def compare_fine_tuning(setup: Setup) -> None:
         return
     flags = ["--init", setup.gpt2, "--data", setup.text, "--total-steps", 40]
     flags += ["--batch-size", 4, "--micro-batches", 2, "--context", CONTEXT]
-    arguments = ["gpt", setup.text, 40, "--init", setup.gpt2]
+    arguments = ["gpt", setup.text, 40, "--init", setup.gpt2, "--batch-size", 4]
     side_by_side(setup, "Fine-tuning, 40 steps of 4 x 64 tokens", flags, arguments, CONTEXT)

@@ -1,16 +1,18 @@
 """The trainer's CNN and GPT in PyTorch, with the same recipes. It runs under torchrun:
 
-    pytorch_models.py {cnn,gpt} DATA STEPS [--gpu] [--init FOLDER]
+    pytorch_models.py {cnn,gpt} DATA STEPS [FLAGS]
 
 It is as fast as plain PyTorch gets: all data on the device, images with their channels last, fused
 attention, the fused optimiser, and no DDP wrapper when there is one rank. With --init it fine-tunes
-that GPT-2 through transformers, on batches of 4 x 64 tokens.
+that GPT-2 through transformers. The GPT's other flags are the trainer's, and so is its DATA: a
+text, or a .bin file of 16-bit token numbers.
 """
 
 import argparse
 import math
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,8 +21,8 @@ from pytorch_training import join_job, leave_job, read_bytes
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, scaled_dot_product_attention
 
-WIDTH, HEADS, LAYERS, CONTEXT = 128, 4, 4, 64
-COLD_STEPS = 3  # They are not timed, which favours PyTorch.
+# These are not timed. The trainer leaves its own cold steps out by reporting the median epoch.
+COLD_STEPS = 3
 
 
 @dataclass
@@ -35,28 +37,29 @@ class Task:
     test: Tensor | None = None  # Windows of tokens.
 
 
-def attend(parts: Tensor) -> Tensor:
-    heads = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in parts.split(WIDTH, 2))
-    return scaled_dot_product_attention(*heads, is_causal=True).transpose(1, 2).flatten(2)
+def attend(parts: Tensor, heads: int) -> Tensor:
+    by_head = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts.chunk(3, 2))
+    return scaled_dot_product_attention(*by_head, is_causal=True).transpose(1, 2).flatten(2)
 
 
 class GPT(nn.Module):
-    def __init__(self, vocabulary: int) -> None:
+    def __init__(self, vocabulary: int, layers: int, heads: int, width: int, context: int) -> None:
         super().__init__()
-        self.tokens, self.positions = nn.Embedding(vocabulary, WIDTH), nn.Embedding(CONTEXT, WIDTH)
-        self.norm = nn.LayerNorm(WIDTH)
+        self.heads = heads
+        self.tokens, self.positions = nn.Embedding(vocabulary, width), nn.Embedding(context, width)
+        self.norm = nn.LayerNorm(width)
         self.blocks = nn.ModuleList(
             nn.ModuleList(
                 [
-                    nn.Sequential(nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 3 * WIDTH)),
-                    nn.Linear(WIDTH, WIDTH),
+                    nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width)),
+                    nn.Linear(width, width),
                     nn.Sequential(
-                        nn.LayerNorm(WIDTH), nn.Linear(WIDTH, 4 * WIDTH), nn.GELU("tanh")
+                        nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU("tanh")
                     ),
-                    nn.Linear(4 * WIDTH, WIDTH),
+                    nn.Linear(4 * width, width),
                 ]
             )
-            for _ in range(LAYERS)
+            for _ in range(layers)
         )
         for weight in self.parameters():
             if weight.dim() == 2:
@@ -65,7 +68,7 @@ class GPT(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.tokens(tokens) + self.positions.weight
         for to_parts, from_heads, widen, narrow in self.blocks:
-            x = x + from_heads(attend(to_parts(x)))
+            x = x + from_heads(attend(to_parts(x), self.heads))
             x = x + narrow(widen(x))
         return nn.functional.linear(self.norm(x), self.tokens.weight)
 
@@ -97,16 +100,24 @@ def image_task(args: argparse.Namespace, device: torch.device) -> Task:
     return Task(network, images, labels, 128, optimizer, lambda step: 0.003 * cosine(step, steps))
 
 
+def read_tokens(path: Path) -> Tensor:
+    if path.suffix == ".bin":
+        return torch.frombuffer(bytearray(path.read_bytes()), dtype=torch.uint16).long()
+    return torch.tensor([ord(one) for one in path.read_text()]).unique(return_inverse=True)[1]
+
+
 def text_task(args: argparse.Namespace, device: torch.device) -> Task:
-    text = args.data.read_text()
     if args.init:
         from transformers import AutoTokenizer, GPT2LMHeadModel
 
-        tokens = torch.tensor(AutoTokenizer.from_pretrained(args.init).encode(text))
+        tokens = torch.tensor(
+            AutoTokenizer.from_pretrained(args.init).encode(args.data.read_text())
+        )
         network = Pretrained(GPT2LMHeadModel.from_pretrained(args.init)).to(device)
     else:
-        characters, tokens = torch.tensor([ord(one) for one in text]).unique(return_inverse=True)
-        network = GPT(len(characters)).to(device)
+        tokens = read_tokens(args.data)
+        shape = args.layers, args.heads, args.width, args.context
+        network = GPT(int(tokens.max()) + 1, *shape).to(device)
     groups = [
         {"params": [p for p in network.parameters() if p.dim() == axes], "weight_decay": decay}
         for axes, decay in [(1, 0), (2, 0.1)]
@@ -120,10 +131,12 @@ def text_task(args: argparse.Namespace, device: torch.device) -> Task:
         return peak * (0.1 + 0.9 * cosine(step - warmup, args.steps - warmup))
 
     train, test = tokens.to(device).tensor_split([len(tokens) * 9 // 10])
-    windows, test = train.unfold(0, CONTEXT + 1, 1), test.unfold(0, CONTEXT + 1, CONTEXT)
-    batch_size = 4 if args.init else 12
+    windows, test = (
+        train.unfold(0, args.context + 1, 1),
+        test.unfold(0, args.context + 1, args.context),
+    )
     return Task(
-        network, windows[:, :-1], windows[:, 1:], batch_size, optimizer, rate_at, True, test
+        network, windows[:, :-1], windows[:, 1:], args.batch_size, optimizer, rate_at, True, test
     )
 
 
@@ -131,7 +144,7 @@ def loss_of(network: nn.Module, inputs: Tensor, targets: Tensor) -> Tensor:
     return cross_entropy(network(inputs).flatten(0, -2), targets.flatten())
 
 
-def train(task: Task, steps: int) -> float:
+def train(task: Task, steps: int, in_bfloat16: bool) -> float:
     """Returns the samples per second."""
     rank, ranks = torch.distributed.get_rank(), torch.distributed.get_world_size()
     network = task.network.train()
@@ -148,7 +161,9 @@ def train(task: Task, steps: int) -> float:
         if step == COLD_STEPS:
             began = now()
         share = batch.tensor_split(ranks)[rank]
-        loss_of(network, task.inputs[share], task.targets[share]).backward()
+        with torch.autocast(share.device.type, torch.bfloat16) if in_bfloat16 else nullcontext():
+            loss = loss_of(network, task.inputs[share], task.targets[share])
+        loss.backward()
         if task.clips:
             nn.utils.clip_grad_norm_(network.parameters(), 1, foreach=True)
         for group in task.optimizer.param_groups:
@@ -172,13 +187,22 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("steps", type=int)
     parser.add_argument("--gpu", action="store_true")
+    parser.add_argument("--bfloat16", action="store_true", help="train under autocast")
     parser.add_argument("--init")
+    sizes = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch-size": 12}
+    for flag, default in sizes.items():
+        parser.add_argument(f"--{flag}", type=int, default=default, help="for gpt")
     args = parser.parse_args()
     device = join_job(args.gpu)
+    # By default cuDNN rounds a convolution's inputs to TF32, which has 10 of float32's 23 bits.
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True  # It finds its fastest convolutions in the cold steps.
     torch.manual_seed(0)
     task = (image_task if args.model == "cnn" else text_task)(args, device)
-    figures = {"samples_per_second": train(task, args.steps)}
+    speed = train(task, args.steps, args.bfloat16)
+    figures = {"samples_per_second": speed}
     if task.test is not None and torch.distributed.get_rank() == 0:
+        figures["tokens_per_second"] = speed * args.context
         figures["test_loss"] = test_loss(task.network, task.test)
     leave_job(device, figures)
 

@@ -59,6 +59,8 @@ EOF
   echo "pytorch-ddp 120 time_pytorch 4"
   echo "pytorch-cnn 120 time_model cnn"
   echo "pytorch-gpt 120 time_model gpt"
+  echo "pytorch-gpt2 120 time_gpt2"
+  echo "pytorch-gpt2-bf16 120 time_gpt2 --bfloat16"
 }
 
 # The longest tests come last, so that they do not cut a part short.
@@ -147,16 +149,16 @@ train_to_the_published_accuracy() {
 
 data_for() { [[ $1 == cnn ]] && echo "${LOCKSTEP_TEST_FASHION_MNIST:?}" || echo "$here/manual.txt"; }
 
-# Leaves the JSON of the CNN or the GPT in a file that is named $1.
+# Trains the model $2 on the data $3, and leaves its JSON in a file that is named $1.
 run_model() {
-  (set -x && "$here/bin/trainer" --model "$2" --data "$(data_for "$2")" --json "${@:3}") >"${results:?}/$1"
+  (set -x && "$here/bin/trainer" --model "$2" --data "$3" --json "${@:4}") | tee "${results:?}/$1"
 }
 
 # A few steps must give the CPU's digest.
 train_model() {
   local flags=(--batch-size 4 --total-steps 2) cpu gpu
-  run_model "$1-cpu" "$1" "${flags[@]}" --device cpu
-  run_model "$1-gpu" "$1" "${flags[@]}" --world-size 2 --backend nccl
+  run_model "$1-cpu" "$1" "$(data_for "$1")" "${flags[@]}" --device cpu
+  run_model "$1-gpu" "$1" "$(data_for "$1")" "${flags[@]}" --world-size 2 --backend nccl
   cpu=$(field digest "$results/$1-cpu") gpu=$(field digest "$results/$1-gpu")
   [[ $cpu == "$gpu" ]] || fail "digest $gpu is not the CPU's, $cpu"
   echo "Found: 2 x nccl, digest $gpu, as on the CPU"
@@ -177,15 +179,16 @@ try_torch_backend() {
 
 # The file of our result, the number of ranks, and then PyTorch's script with its arguments.
 compare_speeds() {
-  local theirs=$1.pytorch
+  local theirs=$1.pytorch unit=samples
   OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo \
     python3 -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node "$2" \
     "$here/$3" "${@:4}" --gpu | tee "$theirs.all"
   grep '^{' "$theirs.all" >"$theirs"
-  awk -v ranks="$2" -v ours="$(field samples_per_second "$1")" \
-    -v theirs="$(field samples_per_second "$theirs")" -v peer="$(field peer "$theirs")" 'BEGIN {
-      printf "Found: samples/s at world size %d: Lockstep %.0f, %s %.0f, ratio %.2f\n",
-        ranks, ours, peer, theirs, ours / theirs }'
+  if grep -q tokens_per_second "$1"; then unit=tokens; fi
+  awk -v ranks="$2" -v unit=$unit -v ours="$(field ${unit}_per_second "$1")" \
+    -v theirs="$(field ${unit}_per_second "$theirs")" -v peer="$(field peer "$theirs")" 'BEGIN {
+      printf "Found: %s/s at world size %d: Lockstep %.0f, %s %.0f, ratio %.2f\n",
+        unit, ranks, ours, peer, theirs, ours / theirs }'
 }
 
 time_pytorch() {
@@ -195,13 +198,33 @@ time_pytorch() {
   compare_speeds "$ours" "$1" pytorch_training.py "$LOCKSTEP_TEST_FASHION_MNIST" $hidden $batch_size $epochs
 }
 
-# On one rank, since ranks that share a GPU take turns. The stand-in is too slow for many steps.
+# The rest time one rank, since ranks that share a GPU take turns. Each run has at least three
+# epochs, so the median epoch is a warm one. The stand-in is too slow for so many steps.
+
 time_model() {
   local steps=1500
   need_pytorch
   [[ ! -e $here/STAND-IN ]] || steps=4
-  run_model "$1-timed" "$1" --total-steps $steps --world-size 1 --backend nccl
+  run_model "$1-timed" "$1" "$(data_for "$1")" --total-steps $steps --world-size 1 --backend nccl
   compare_speeds "$results/$1-timed" 1 pytorch_models.py "$1" "$(data_for "$1")" $steps
+}
+
+# GPT-2's shape, on random tokens. The arguments go to PyTorch's side.
+time_gpt2() {
+  local steps=15 vocabulary=50257 tokens=45000 data=${results:?}/tokens.bin # Five steps an epoch.
+  local shape=(--layers 12 --heads 12 --width 768 --context 1024 --batch-size 8)
+  need_pytorch
+  if [[ -e $here/STAND-IN ]]; then
+    steps=4 vocabulary=300 tokens=200 shape=(--layers 1 --heads 2 --width 16 --context 8 --batch-size 8)
+  fi
+  # The largest token decides the size of the vocabulary.
+  python3 -c 'import array, random, sys
+vocabulary, count = map(int, sys.argv[1:])
+tokens = [vocabulary - 1, *random.Random(0).choices(range(vocabulary), k=count)]
+array.array("H", tokens).tofile(sys.stdout.buffer)' $vocabulary $tokens >"$data"
+  [[ -s $results/gpt2-timed ]] ||
+    run_model gpt2-timed gpt "$data" "${shape[@]}" --total-steps $steps --world-size 1 --backend nccl
+  compare_speeds "$results/gpt2-timed" 1 pytorch_models.py gpt "$data" $steps "${shape[@]}" "$@"
 }
 
 # At the deadline, let the step's program print its last words before this ends.
