@@ -7,6 +7,8 @@
 #include <cuda_runtime_api.h>
 #include <nvtx3/nvToolsExt.h>
 
+#include <lockstep/base/detail/compute_stream.h>
+
 #include "base/errors.h"
 #include "base/gpu/runtime.h"
 
@@ -74,6 +76,11 @@ std::atomic<int> own_local_rank = 0;
 std::atomic<int> ranks_on_host = 1;
 std::atomic<bool> keeps_local_rank = false;
 std::atomic<int> device_in_use = -1;
+
+int own_device() {
+  if (census().count == 0) bad_input("cannot use a GPU: {}", census().problem);
+  return own_local_rank % census().count;
+}
 
 cudaStream_t stream_of(Stream stream) { return static_cast<cudaStream_t>(handle_of(stream)); }
 
@@ -145,9 +152,10 @@ int multiprocessors() {
   return count;
 }
 
+// Without use_gpu(), which would take memory on a GPU that the rank may never use.
 std::string bus_id() {
   std::array<char, 32> id{};
-  check(cudaDeviceGetPCIBusId(id.data(), id.size(), use_gpu()), "cudaDeviceGetPCIBusId");
+  check(cudaDeviceGetPCIBusId(id.data(), id.size(), own_device()), "cudaDeviceGetPCIBusId");
   return id.data();
 }
 
@@ -198,7 +206,8 @@ void* allocate_pinned(std::size_t bytes) {
 
 void* handle_of(Stream stream) {
   use_gpu();
-  if (stream == Stream::compute) return cudaStreamLegacy;
+  if (stream == Stream::compute)
+    return compute_stream != nullptr ? compute_stream : cudaStreamLegacy;
   // Not ordered against the default stream, and ahead of it: other ranks wait for this work.
   static void* const comm = [] {
     int lowest = 0;
@@ -278,8 +287,7 @@ std::size_t gpu_free_bytes() {
 }
 
 int use_gpu() {
-  if (census().count == 0) detail::bad_input("cannot use a GPU: {}", census().problem);
-  const int device = own_local_rank % census().count;
+  const int device = own_device();
   // Every time, since the current GPU is the thread's, and the program may have changed it.
   check(cudaSetDevice(device), "cudaSetDevice");
   device_in_use = device;

@@ -1,3 +1,4 @@
+#include <lockstep/base/detail/compute_stream.h>
 #include <lockstep/comm/pending.h>
 
 #include "base/gpu/runtime.h"
@@ -5,11 +6,19 @@
 
 namespace lockstep {
 
+Pending::Pending(std::shared_ptr<detail::Session> session, std::uint64_t ticket,
+                 std::shared_ptr<detail::gpu::Event> handover)
+    : session_(std::move(session)),
+      ticket_(ticket),
+      handover_(std::move(handover)),
+      stream_(detail::gpu::compute_stream) {}
+
 Pending& Pending::operator=(Pending&& other) noexcept {
   const Pending dropped(std::move(*this));
   session_ = std::move(other.session_);
   ticket_ = other.ticket_;
   handover_ = std::move(other.handover_);
+  stream_ = other.stream_;
   return *this;
 }
 
@@ -25,10 +34,13 @@ Pending::~Pending() {
 void Pending::wait_quietly() const noexcept {
   if (!session_ || session_->link().is_inherited()) return;
   session_->executor().wait(ticket_);
+  // The buffers may be freed next, and later work on the operation's own stream may then get them.
+  void* const current = std::exchange(detail::gpu::compute_stream, stream_);
   try {
     if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): CUDA repeats it at the next call.
   }
+  detail::gpu::compute_stream = current;
 }
 
 void Pending::wait() const {
@@ -40,7 +52,7 @@ void Pending::wait() const {
 bool Pending::done() const {
   if (!session_) return true;
   session_->link().check_not_inherited();
-  return session_->executor().ends_within(ticket_, {});
+  return session_->executor().ends_within(ticket_, {}) && (!handover_ || handover_->is_reached());
 }
 
 }  // namespace lockstep

@@ -40,20 +40,20 @@ class [[nodiscard]] Pending {
   /// only until the operation is queued, and puts the GPU's later work behind it.
   void wait() const;
 
-  /// Whether `wait()` would return or throw without blocking.
+  /// Whether the operation has ended, on the GPU too. Then `wait()` returns or throws at once.
   bool done() const;
 
  private:
   friend class Group;
   Pending(std::shared_ptr<detail::Session> session, std::uint64_t ticket,
-          std::shared_ptr<detail::gpu::Event> handover)
-      : session_(std::move(session)), ticket_(ticket), handover_(std::move(handover)) {}
+          std::shared_ptr<detail::gpu::Event> handover);
 
   void wait_quietly() const noexcept;
 
   std::shared_ptr<detail::Session> session_;
   std::uint64_t ticket_ = 0;
   std::shared_ptr<detail::gpu::Event> handover_;
+  void* stream_ = nullptr;  ///< The compute stream of the thread that started the operation.
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 
