@@ -1,5 +1,6 @@
 lockstep_library(comm)
 lockstep_unit(lockstep_comm group
+  backends/by_device.cc
   backends/choice.cc
   backends/shm/collectives.cc
   backends/shm/messages.cc

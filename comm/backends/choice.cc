@@ -32,7 +32,8 @@ namespace {
 bool nccl_suits(const JobOptions& options, BackendSetup setup) {
   setup.store = setup.store.prefix("choice");
   const auto warn_once = [&](const std::string& warning) {
-    if (!options.device && setup.store.add("warned", 1) == 1) print_warning(warning);
+    const bool choice_sets_device = !options.device && !options.follow_buffers;
+    if (choice_sets_device && setup.store.add("warned", 1) == 1) print_warning(warning);
   };
   // A rank that wants no GPU still answers, but must not start CUDA.
   const bool has_none = options.device == Device::cpu || gpu::why_absent();
@@ -52,6 +53,22 @@ bool nccl_suits(const JobOptions& options, BackendSetup setup) {
     warn_once(fmt::format("every rank has a GPU, but {}. The trainer's --device cuda needs no NCCL",
                           *problem));
   return setup.count_ranks("without nccl", problem.has_value()) == 0;
+}
+
+std::unique_ptr<Backend> make_cpu_backend(const std::string& name, const BackendSetup& setup) {
+  if (name == "gloo") return make_gloo_backend(setup);
+  const bool automatic = name == "auto";
+  const std::vector<int> hosts = automatic ? setup.find_hosts() : std::vector(setup.world_size, 0);
+  const int host_count = std::ranges::max(hosts) + 1;
+  if (host_count > 1 && host_count == setup.world_size) return make_gloo_backend(setup);
+  std::string problem;
+  if (auto shm = make_shm_backend(setup, hosts, problem))
+    return host_count == 1 ? std::move(shm) : make_two_level_backend(setup, hosts, std::move(shm));
+  if (!automatic)
+    bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo",
+              problem);
+  if (setup.rank == 0) print_warning(fmt::format("using gloo and not shm, because {}", problem));
+  return make_gloo_backend(setup);
 }
 
 }  // namespace
@@ -82,22 +99,14 @@ void check_backend(const JobOptions& options) {
 }
 
 std::unique_ptr<Backend> make_backend(const JobOptions& options, const BackendSetup& setup) {
-  const bool automatic = options.backend == "auto";
-  if (options.backend == "nccl" || (automatic && nccl_suits(options, setup)))
-    return make_nccl_backend(setup);
-  if (options.backend == "gloo") return make_gloo_backend(setup);
-
-  const std::vector<int> hosts = automatic ? setup.find_hosts() : std::vector(setup.world_size, 0);
-  const int host_count = std::ranges::max(hosts) + 1;
-  if (host_count > 1 && host_count == setup.world_size) return make_gloo_backend(setup);
-  std::string problem;
-  if (auto shm = make_shm_backend(setup, hosts, problem))
-    return host_count == 1 ? std::move(shm) : make_two_level_backend(setup, hosts, std::move(shm));
-  if (!automatic)
-    bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo",
-              problem);
-  if (setup.rank == 0) print_warning(fmt::format("using gloo and not shm, because {}", problem));
-  return make_gloo_backend(setup);
+  const bool uses_nccl =
+      options.backend == "nccl" || (options.backend == "auto" && nccl_suits(options, setup));
+  if (!uses_nccl) return make_cpu_backend(options.backend, setup);
+  if (!options.follow_buffers) return make_nccl_backend(setup);
+  BackendSetup for_cpu = setup;
+  for_cpu.store = setup.store.prefix("cpu");
+  std::unique_ptr<Backend> cpu_backend = make_cpu_backend("auto", for_cpu);
+  return make_by_device_backend(std::move(cpu_backend), make_nccl_backend(setup));
 }
 
 }  // namespace detail

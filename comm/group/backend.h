@@ -25,6 +25,9 @@ class Backend {
   /// only queued, on the comm stream.
   virtual Device device() const { return Device::cpu; }
 
+  /// Whether it takes the buffers of either device where they are, whatever `device()` says.
+  virtual bool follows_buffers() const { return false; }
+
   /// Ranks with the same number here share memory.
   virtual int host_of(int rank) const { return rank; }
 

@@ -43,9 +43,10 @@ class DataPlane {
       transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
       return;
     }
+    const Device device = backend_->follows_buffers() ? operation.subject().device() : device_;
     const bool staged = !operation.is<Verb::barrier, Verb::subgroup>() &&
-                        (operation.handover ? Device::cuda : Device::cpu) != device_;
-    const Operation& local = staged ? staging_.bring_to(device_, operation) : operation;
+                        (operation.handover ? Device::cuda : Device::cpu) != device;
+    const Operation& local = staged ? staging_.bring_to(device, operation) : operation;
     local.is_collective() ? backend_->collective(local, signature)
                           : backend_->point_to_point(local);
     if (staged) staging_.bring_back(operation);

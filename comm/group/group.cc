@@ -62,6 +62,10 @@ Operation uneven(Operation operation) {
   return operation;
 }
 
+std::string on_the_gpu(std::string_view label) {
+  return std::string(label) + (label.empty() ? "" : ", ") + "on the GPU";
+}
+
 // Stand-ins for arguments that a call does not have.
 constexpr int no_rank = 0;
 constexpr ReduceOp no_op = ReduceOp::sum;
@@ -104,6 +108,11 @@ void Group::prepare(Operation& operation) const {
   if (detail::validate(operation) == Device::cuda && !operation.has_nothing_to_do()) {
     operation.handover = std::make_shared<detail::gpu::Event>();
     operation.handover->record(detail::gpu::Stream::compute);
+  }
+  // Members that differ in device would wait on different backends. The labels make it a mismatch.
+  if (session_->options().follow_buffers && operation.subject().device() == Device::cuda) {
+    operation.labels = std::make_shared<const detail::Labels>(
+        detail::Labels{on_the_gpu(operation.label()), on_the_gpu(operation.received_label())});
   }
 }
 

@@ -46,6 +46,7 @@ void Session::connect(
                                 .options = options_,
                                 .report = report}));
   options_.backend = data_.backend()->name();
+  options_.follow_buffers = data_.backend()->follows_buffers();
   for (const int rank : world_->world_ranks) hosts_.push_back(data_.backend()->host_of(rank));
   link().throw_if_failed();
   data_.backend()->connect();

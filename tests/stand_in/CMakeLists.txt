@@ -55,7 +55,8 @@ lockstep_discover(stand_in_gpu_test PREFIX StandIn. LABEL stand-in GPUS 0,1,2,3)
 
 # What only a stand-in can show: that it catches mistakes, and what injected errors lead to.
 lockstep_suite(stand_in_suites
-  check_test.cc collective_costs_test.cc costs_test.cc environment_test.cc injected_test.cc planted_test.cc)
+  check_test.cc collective_costs_test.cc costs_test.cc environment_test.cc frameworks_test.cc
+  injected_test.cc planted_test.cc)
 target_link_libraries(stand_in_suites PRIVATE lockstep::lockstep lockstep_cuda_headers)
 stand_in_program(tests/own_test stand_in_suites test_support GTest::gtest_main)
 add_dependencies(stand_in_own_test gpu_test stand_in_gpu_test)

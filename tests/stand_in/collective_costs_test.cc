@@ -97,7 +97,7 @@ TEST(CollectiveCosts, ABlockingCallRunsOnTheCallersThreadAndPinsNothing) {
         Tensor x = Tensor::ones({1}, Device::cuda);
         const std::ptrdiff_t threads = count_threads();
         world.all_reduce(x);
-        EXPECT_LE(count_threads(), threads);
+        EXPECT_LE(count_threads(), threads + 1);  // The first call starts the watchdog.
         EXPECT_EQ(detail::allowed_cores(), cores);
       },
       on_nccl);

@@ -253,9 +253,12 @@ class Communicators::State {
 };
 
 Communicators::Communicators(Seconds timeout, Report report)
-    : state_(std::make_shared<State>(timeout, std::move(report))) {
-  // NCCL uses the calling thread's GPU, which is GPU 0 until the thread chooses. The watchdog must
-  // choose before any work is queued, because from then on a call into CUDA can block.
+    : state_(std::make_shared<State>(timeout, std::move(report))) {}
+
+// NCCL uses the calling thread's GPU, which is GPU 0 until the thread chooses. The watchdog must
+// choose before NCCL has any work, because from then on a call into CUDA can block. But choosing
+// takes memory on the GPU, so it is left until the first communicator.
+void Communicators::start_watchdog() {
   std::packaged_task choose_gpu(use_gpu);
   std::future<int> chosen = choose_gpu.get_future();
   watchdog_ = start_background_thread([state = state_, choose = std::move(choose_gpu)]() mutable {
@@ -265,11 +268,14 @@ Communicators::Communicators(Seconds timeout, Report report)
   chosen.wait();  // If the GPU is unusable, the submitting thread finds that too, and reports it.
 }
 
-Communicators::~Communicators() { state_->close() ? watchdog_.join() : watchdog_.detach(); }
+Communicators::~Communicators() {
+  if (watchdog_.joinable()) state_->close() ? watchdog_.join() : watchdog_.detach();
+}
 
 ncclUniqueId Communicators::make_id() { return state_->make_id(); }
 
 ncclComm_t Communicators::create(const ncclUniqueId& id, int size, int rank, Seconds patience) {
+  if (!watchdog_.joinable()) start_watchdog();
   return state_->create(id, size, rank, patience);
 }
 

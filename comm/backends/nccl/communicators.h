@@ -57,6 +57,8 @@ class Communicators {
  private:
   class State;
 
+  void start_watchdog();
+
   std::shared_ptr<State> state_;  ///< Shared with the watchdog, which may be stuck when we go.
   std::thread watchdog_;
 };
