@@ -18,7 +18,10 @@ lockstep_join(test_kit test-kit
   ../testing/sync_diagnosis.cc
   ../testing/sync_mistakes.cc
   ../testing/sync_steps.cc)
-nanobind_add_module(lockstep_python NB_STATIC NB_SUPPRESS_WARNINGS ${bindings} ${test_kit})
+# The module uses only Python's stable ABI, so it serves every later version too. The part of
+# nanobind that depends on the version is in the package nanobind-backend.
+nanobind_add_module(lockstep_python ${bindings} ${test_kit}
+  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS)
 lockstep_configure(lockstep_python)
 target_include_directories(lockstep_python PRIVATE ${PROJECT_SOURCE_DIR}/testing/include)
 target_link_libraries(lockstep_python PRIVATE lockstep::trainers)

@@ -221,14 +221,17 @@ foreach(peer browser perfetto pytorch pytorch_layers tensorboard timeline transf
 endforeach()
 
 if(LOCKSTEP_BUILD_PYTHON)
-  foreach(part backend checks group launchers)
+  # The module serves any Python, so these use one that has PyTorch, whichever one built it.
+  set(with_pytorch ${CMAKE_CURRENT_SOURCE_DIR}/python/with_pytorch.sh)
+  foreach(part backend checks group launchers streams)
     add_test(NAME PythonPackage.${part}
-      COMMAND ${Python_EXECUTABLE} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/package/test_${part}.py)
+      COMMAND ${with_pytorch} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/package/test_${part}.py)
     list(APPEND python_tests PythonPackage.${part})
   endforeach()
   add_test(NAME PythonPackage.pytorch_suite
-    COMMAND ${Python_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/python/pytorch_suite.py)
-  set_tests_properties(${python_tests} PythonPackage.pytorch_suite PROPERTIES LABELS python TIMEOUT 1200
+    COMMAND ${with_pytorch} ${CMAKE_CURRENT_SOURCE_DIR}/python/pytorch_suite.py)
+  set_tests_properties(${python_tests} PythonPackage.pytorch_suite PROPERTIES
+    LABELS python TIMEOUT 1200 SKIP_RETURN_CODE 77
     ENVIRONMENT "CUDA_VISIBLE_DEVICES=;PYTHONPATH=${PROJECT_BINARY_DIR}/python")
 else()
   add_test(NAME PythonPackage COMMAND sh -c "echo './dev python adds it to the build'; exit 77")

@@ -1,3 +1,7 @@
+#include <bit>
+
+#include <lockstep/base/detail/compute_stream.h>
+
 #include "python/bindings/arrays.h"
 #include "python/bindings/waiting.h"
 
@@ -142,6 +146,9 @@ auto send_recv(const Group& group, Array x, int to, Array out, int source, bool 
 void bind_group(nb::module_& module) {
   module.def("labelled", [](const Group& group, std::string of_call, std::string of_received) {
     return detail::labelled(group, {std::move(of_call), std::move(of_received)});
+  });
+  module.def("use_stream", [](std::uintptr_t handle) {
+    detail::gpu::compute_stream = std::bit_cast<void*>(handle);
   });
   const nb::call_guard<Wait> waits;
   nb::class_<InFlight>(module, "Pending")

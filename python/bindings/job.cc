@@ -71,8 +71,9 @@ MeetingPoint meeting_point_of(nb::handle meeting) {
 }
 
 Group join(const std::string& backend, std::optional<double> timeout, nb::handle meeting) {
-  // A pinned rank would keep PyTorch's threads and its data loaders on one core too.
-  JobOptions options{.backend = backend, .pin_to_cores = false};
+  // A script does not say where it will compute. And a pinned rank would keep PyTorch's threads and
+  // its data loaders on one core too.
+  JobOptions options{.backend = backend, .follow_buffers = true, .pin_to_cores = false};
   if (timeout) options.timeout = Seconds(*timeout);
   const auto point = meeting.is_none() ? std::nullopt : std::optional(meeting_point_of(meeting));
   const Wait wait;

@@ -25,19 +25,17 @@ const char* lasting_copy(std::string_view name) {
 }
 
 detail::Place users_place() {
-  const auto as_frame = [](nb::handle frame) {
-    return reinterpret_cast<PyFrameObject*>(frame.ptr());
-  };
-  for (nb::object frame = nb::borrow(reinterpret_cast<PyObject*>(PyEval_GetFrame()));
-       frame.is_valid();
-       frame = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetBack(as_frame(frame))))) {
-    PyCodeObject* const code = PyFrame_GetCode(as_frame(frame));
-    const nb::object owner = nb::steal(reinterpret_cast<PyObject*>(code));
+  auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  for (nb::object link = innermost != nullptr ? nb::borrow(innermost) : nb::none(); !link.is_none();
+       link = link.attr("f_back")) {
+    auto* const frame = reinterpret_cast<PyFrameObject*>(link.ptr());
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    const nb::object name = code.attr("co_filename");
     std::string_view file = "?";  // Unless the name is UTF-8.
-    nb::try_cast(nb::handle(code->co_filename), file);
+    nb::try_cast(name, file);
     if (std::ranges::none_of(library_paths(),
                              [&](const auto& path) { return file.starts_with(path); }))
-      return {lasting_copy(file), static_cast<unsigned>(PyFrame_GetLineNumber(as_frame(frame)))};
+      return {lasting_copy(file), static_cast<unsigned>(PyFrame_GetLineNumber(frame))};
   }
   return {"a thread of PyTorch's", 0};
 }

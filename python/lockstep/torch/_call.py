@@ -13,20 +13,18 @@ from torch.utils.dlpack import to_dlpack
 
 from lockstep._core import Pending
 from lockstep._error import Error
+from lockstep.torch._streams import Mark, on_current_stream, stream_for_futures
 
-# To drop a Pending is to wait for it, but a script may drop its Work and go on.
-_in_flight: deque[Pending] = deque()
+# To drop a Pending is to wait for it, but a script may drop its Work and go on. A Pending also
+# keeps its tensors, so that PyTorch does not reuse their memory. The oldest comes first.
+_in_flight: dict[Pending | Mark, None] = {}
 
 # DDP's join() hands the Work of a count to C++, which does not keep its Python object alive.
 _latest_counts: deque["Call"] = deque(maxlen=64)
 
 
 class Call(dist.Work):
-    """It becomes asynchronous only where no tensor has to be copied back afterwards.
-
-    Lockstep queues its work on a GPU in order with the default stream. So that stream waits for
-    PyTorch's current one before a call, and the current one waits for it afterwards.
-    """
+    """It becomes asynchronous only where no tensor has to be copied back afterwards."""
 
     def __init__(self, result: list[torch.Tensor], is_async: bool = False) -> None:
         super().__init__()
@@ -35,15 +33,14 @@ class Call(dist.Work):
         self._result = result
         self._is_async = is_async
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._pending: list[Pending] = []
+        self._ends: list[Pending | Mark] = []  # The call has ended when all of these are done.
         self._gpu: torch.device | None = None
         self.waiter: Executor | None = None  # Completes a future, if get_future should not wait.
 
     def reads(self, tensor: torch.Tensor, flat: bool = False) -> object:
         if tensor.layout != torch.strided:
             raise Error(f"this call cannot take a tensor of layout {tensor.layout}; make it dense")
-        if tensor.is_cuda:
-            self._gpu = tensor.device
+        self._note_device_of(tensor)
         if not _is_plain(tensor):
             tensor = _plain_copy(tensor)
         return to_dlpack(tensor.view(-1) if flat else tensor)
@@ -61,24 +58,33 @@ class Call(dist.Work):
         return [self.writes(tensor) for tensor in tensors]
 
     def run(self, method: Callable[..., Any], *arguments: object) -> "Call":
-        if self._gpu is not None:
-            torch.cuda.default_stream(self._gpu).wait_stream(torch.cuda.current_stream(self._gpu))
+        _forget_ended_calls()
         if self._is_async and not self._copies:
-            while _in_flight and _in_flight[0].done():
-                _in_flight.popleft()
-            self._pending.append(method(*arguments, async_op=True))
-            _in_flight.append(self._pending[-1])
+            pending = on_current_stream(self._gpu, method, *arguments, async_op=True)
+            self._ends.append(pending)
+            _in_flight[pending] = None
             return self
-        method(*arguments)
-        self._order_streams()
+        on_current_stream(self._gpu, method, *arguments)
         while self._copies:
             tensor, copy = self._copies.pop()
             tensor.detach().copy_(copy)
+        return self.end_here()
+
+    def end_here(self, *tensors: torch.Tensor) -> "Call":
+        """The call includes all that the current stream has queued, on these or on lent tensors."""
+        for tensor in tensors:
+            self._note_device_of(tensor)
+        if self._gpu is not None:
+            self._ends.append(Mark(self._gpu))
         return self
 
-    def _order_streams(self) -> None:
-        if self._gpu is not None:
-            torch.cuda.current_stream(self._gpu).wait_stream(torch.cuda.default_stream(self._gpu))
+    def _note_device_of(self, tensor: torch.Tensor) -> None:
+        if tensor.is_cuda:
+            self._gpu = tensor.device
+
+    def _await_ends(self) -> None:
+        for end in self._ends:
+            on_current_stream(self._gpu, end.wait)
 
     # The rest is what PyTorch asks of a Work.
 
@@ -89,32 +95,46 @@ class Call(dist.Work):
                 if time.monotonic() > deadline:
                     raise Error(f"the call has not ended within {timeout}", "timeout")
                 time.sleep(0.001)
-        for pending in self._pending:
-            pending.wait()
-        if self._pending:
-            self._order_streams()
+        self._await_ends()
+        # The CPU may be far ahead of the GPU, so do not keep the memory until the GPU gets here.
+        for end in self._ends:
+            _in_flight.pop(end, None)
         return True
 
     def is_completed(self) -> bool:
-        return all(pending.done() for pending in self._pending)
+        return all(end.done() for end in self._ends)
 
     def result(self) -> list[torch.Tensor]:
         return self._result
 
     def get_future(self) -> Any:
         def finish(_: object = None) -> list[torch.Tensor]:
-            self.wait()
+            self._await_ends()
             return self._result
 
-        future = torch.futures.Future(devices=[self._gpu] if self._gpu is not None else None)
+        if self._gpu is not None:
+            # Whoever uses the future waits for the stream on which it got its result. So the
+            # current stream goes on computing until then, which is how DDP overlaps.
+            future = torch.futures.Future(devices=[self._gpu])
+            with torch.cuda.stream(stream_for_futures(self._gpu)):
+                future.set_result(finish())
+            return future
+        future = torch.futures.Future()
         # DDP takes the value of a future as soon as it has waited for its Work.
-        if self.waiter is None or self._gpu is not None or self.is_completed():
+        if self.waiter is None or self.is_completed():
             future.set_result(finish())
             return future
         # Only an exception that leaves a callback is seen by PyTorch's C++ code.
         finished = future.then(finish)
         self.waiter.submit(future.set_result, None)
         return finished
+
+
+def _forget_ended_calls() -> None:
+    for oldest in list(_in_flight):
+        if not oldest.done():
+            return
+        _in_flight.pop(oldest, None)
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
@@ -130,5 +150,5 @@ def bytes_of(tensor: torch.Tensor) -> Any:
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
 
 
-def forget_ended_calls() -> None:
+def forget_all_calls() -> None:
     _in_flight.clear()

@@ -6,13 +6,13 @@ next wait or collective. So it does not matter in which order a rank posts them.
 
 from collections import defaultdict
 from dataclasses import dataclass
-from datetime import timedelta
 from itertools import zip_longest
 
 import torch
 
 from lockstep._core import Group, labelled
 from lockstep.torch._call import Call
+from lockstep.torch._streams import Mark
 
 
 @dataclass
@@ -22,6 +22,18 @@ class Message:
     label: str  # Its tag and its process group, which the two ends compare.
     is_send: bool
     failure: BaseException | None = None
+    # On a GPU: where its stream was when it was posted, and later where it has arrived.
+    mark: Mark | None = None
+
+    def mark_here(self) -> None:
+        if self.tensor.is_cuda:
+            self.mark = Mark(self.tensor.device)
+
+    def move_to_current_stream(self) -> None:
+        """It may have been posted on another one."""
+        if self.mark is not None:
+            self.mark.wait()
+            self.tensor.record_stream(torch.cuda.current_stream(self.tensor.device))
 
 
 class Messages:
@@ -58,31 +70,42 @@ class Messages:
         return [by_pair[pair] for pair in sorted(by_pair)]
 
     def _pass(self, send: Message | None, receive: Message | None) -> None:
-        call = Call([])
+        call, halves = Call([]), [message for message in (send, receive) if message]
+        for message in halves:
+            message.move_to_current_stream()
         world = labelled(self._world, send.label if send else "", receive.label if receive else "")
         outgoing = (call.reads(send.tensor), send.peer) if send else ()
         incoming = (call.writes(receive.tensor), receive.peer) if receive else ()
         method = world.send_recv if send and receive else world.send if send else world.recv
         call.run(method, *outgoing, *incoming)
+        for message in halves:
+            message.mark_here()
 
 
 class Posted(Call):
-    """The Work of one message. To ask whether it has arrived is to wait for it."""
+    """The Work of one message. To ask whether it has arrived is to wait for the other rank."""
 
     def __init__(self, message: Message, messages: Messages, source: int) -> None:
         super().__init__([message.tensor])
         self._message, self._messages, self._source = message, messages, source
+        self._note_device_of(message.tensor)
+        message.mark_here()
         messages.posted.append(message)
 
-    def wait(self, timeout: timedelta | None = None) -> bool:
+    def _exchange(self) -> None:
         if any(message is self._message for message in self._messages.posted):
             self._messages.exchange()
         if self._message.failure is not None:
             raise self._message.failure
-        return True
+        self._ends = [self._message.mark] if self._message.mark else []
+
+    def _await_ends(self) -> None:
+        self._exchange()
+        super()._await_ends()
 
     def is_completed(self) -> bool:
-        return self.wait()
+        self._exchange()
+        return super().is_completed()
 
     def _source_rank(self) -> int:
         return self._source

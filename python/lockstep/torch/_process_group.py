@@ -12,7 +12,7 @@ from torch import Tensor
 from lockstep._core import Group, labelled
 from lockstep._error import Error
 from lockstep._job import Job
-from lockstep.torch._call import Call, forget_ended_calls
+from lockstep.torch._call import Call, forget_all_calls
 from lockstep.torch._messages import Message, Messages, Posted
 from lockstep.torch._reductions import name_of, reduce_by_gathering
 
@@ -90,6 +90,7 @@ class ProcessGroup(dist.ProcessGroup):
                 tensor.detach().copy_(total := reduce_by_gathering(self.group, tensor, op))
                 if tensor.is_sparse:  # What is detached from it has indices of its own.
                     tensor.data = total
+                call.end_here(tensor)
         return call
 
     def reduce(self, tensors: Any, opts: Any = None) -> Call:
@@ -100,7 +101,7 @@ class ProcessGroup(dist.ProcessGroup):
         total = reduce_by_gathering(self.group, tensor, op)
         if root == self.group.rank:
             tensor.detach().copy_(total)
-        return call
+        return call.end_here(tensor)
 
     def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Call:
         parts = _only(outputs) if outputs else []
@@ -171,6 +172,7 @@ class ProcessGroup(dist.ProcessGroup):
         if name is None:
             totals = [reduce_by_gathering(self.group, part, op) for part in parts]
             output.detach().copy_(totals[self.group.rank])
+            call.end_here(output)
             return
         # NCCL lets the output be the rank's own part.
         parts = [part.clone() if part.data_ptr() == output.data_ptr() else part for part in parts]
@@ -230,7 +232,7 @@ class ProcessGroup(dist.ProcessGroup):
     def shutdown(self) -> None:
         if self._job_to_leave is not None:
             self._job_to_leave.leave()
-            forget_ended_calls()
+            forget_all_calls()
         else:
             self._messages.exchange()
         if self._waiter:

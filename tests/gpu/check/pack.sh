@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Packs a build's programs, its GPU tests and Fashion-MNIST, for a host with no network.
+# Packs a build's programs, Python package and GPU tests with Fashion-MNIST, for a host with no
+# network.
 #
 #   pack.sh BUILD ARCHIVE
 #
@@ -8,7 +9,7 @@
 set -euo pipefail
 
 readonly build=$1 archive=$2
-readonly most_mib=60
+readonly most_mib=56
 readonly programs=(bin/{trainer,lockstep-run,lockstep-bench} tests/gpu_test tests/sample_program)
 readonly data=/usr/share/datasets/fashion-mnist
 # The host has NVIDIA's libraries, and those must find the host's own C and C++ runtimes.
@@ -28,7 +29,8 @@ ldd "${programs[@]/#/$build/}" | awk '$2 == "=>" { print $3 }' | sort -u |
   grep -Ev "$left_to_the_host" | xargs install -D -t "$folder/lib"
 if [[ -d $build/python ]]; then
   mkdir "$folder/python"
-  tar -C "$build/python" -ch --exclude=bin --exclude=__pycache__ lockstep | tar -C "$folder/python" -x
+  (cd "$build/python" && shopt -s nullglob &&
+    tar -ch --exclude=bin --exclude=__pycache__ lockstep nanobind_backend*) | tar -C "$folder/python" -x
   patchelf --force-rpath --set-rpath "\$ORIGIN/../../lib" "$folder"/python/lockstep/_core.*.so
 fi
 install "$here/check.sh" "$folder/check"
