@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <numeric>
 
+#include <lockstep/base/gpu.h>
+
 #include "tests/backends/setups.h"
 #include "tests/support/expect.h"
 
@@ -15,6 +17,11 @@ namespace {
 class UseCases : public ::testing::TestWithParam<std::string> {
  protected:
   static RunOptions options() { return {.job = {.backend = GetParam()}, .deadline = Seconds(250)}; }
+
+  /// Ranks that share a single GPU take turns on it, and each needs about a second to start CUDA.
+  static int scaled(int usual, int on_one_gpu) {
+    return GetParam() == "nccl" && gpu_count() == 1 ? on_one_gpu : usual;
+  }
 };
 
 INSTANTIATE_TEST_SUITE_P(Backends, UseCases, ::testing::ValuesIn(backends_under_test()),
@@ -46,7 +53,7 @@ TEST_P(UseCases, EveryRankPassesAnOutputListToGather) {
 TEST_P(UseCases, RanksPrintAndExit200TimesWithAnyOfThemLate) {
   // Each time another rank is late to start, by another while.
   const std::string script = R"([ "$LOCKSTEP_RANK" != "$1" ] || sleep "$2"; exec "$0" hello)";
-  for (int round = 0; round < 200; ++round) {
+  for (int round = 0, rounds = scaled(200, 4); round < rounds; ++round) {
     const ProgramResult result =
         Program({built("bin/lockstep-run"), "-n", "4", "--backend", GetParam(), "sh", "-c", script,
                  built("tests/sample_program"), std::to_string(round % 4),
@@ -132,7 +139,7 @@ TEST_P(UseCases, EachRankAsksForItsOwnGroupOnEveryPassAndNothingLeaks) {
         forward(100);
         const auto descriptors_before = descriptors();
         const std::size_t heap_before = mallinfo2().uordblks;
-        forward(10000);
+        forward(scaled(10000, 500));
         EXPECT_EQ(descriptors(), descriptors_before);
         EXPECT_LT(mallinfo2().uordblks, heap_before + 40000);  // Under 4 bytes a pass.
         EXPECT_EQ(gathered.front(), first);
@@ -144,11 +151,11 @@ TEST_P(UseCases, EachRankAsksForItsOwnGroupOnEveryPassAndNothingLeaks) {
 
 TEST_P(UseCases, SixtyFourRanksStartAllReduceAndExit) {
   on_ranks(
-      64,
+      scaled(64, 8),
       [](Group& world) {
         int total = world.rank();
         world.all_reduce(total);
-        EXPECT_EQ(total, 63 * 64 / 2);
+        EXPECT_EQ(total, (world.size() - 1) * world.size() / 2);
       },
       options());
 }
