@@ -117,7 +117,8 @@ def text_task(args: argparse.Namespace, device: torch.device) -> Task:
     else:
         tokens = read_tokens(args.data)
         shape = args.layers, args.heads, args.width, args.context
-        network = GPT(int(tokens.max()) + 1, *shape).to(device)
+        with device:
+            network = GPT(int(tokens.max()) + 1, *shape)
     groups = [
         {"params": [p for p in network.parameters() if p.dim() == axes], "weight_decay": decay}
         for axes, decay in [(1, 0), (2, 0.1)]

@@ -37,12 +37,12 @@ class PackedCheck : public ::testing::Test {
     return Program(flags, {{"CUDA_VISIBLE_DEVICES", gpus}}).wait(Seconds(280));
   }
 
-  /// Puts shell code before the program of tests.
-  void plant(const std::string& code) const {
-    const fs::path tests = archive_ / "tests/gpu_test";
-    fs::rename(tests, archive_ / "tests/real_test");
-    std::ofstream(tests) << "#!/bin/sh\n" << code << "\nexec \"${0%/*}/real_test\" \"$@\"\n";
-    fs::permissions(tests, fs::perms::owner_all);
+  /// Puts shell code before one of the archive's programs.
+  void plant(const std::string& program, const std::string& code) const {
+    const fs::path path = archive_ / program;
+    fs::rename(path, path.string() + ".real");
+    std::ofstream(path) << "#!/bin/sh\n" << code << "\nexec \"$0.real\" \"$@\"\n";
+    fs::permissions(path, fs::perms::owner_all);
   }
 
   /// Far fewer than Fashion-MNIST has, so that the test is quick. Each has one bright row, whose
@@ -82,9 +82,32 @@ TEST_F(PackedCheck, TheShortCheckPasses) {
   EXPECT_THAT(read_file(logs_ / "headline.log"), HasSubstr("NCCL INFO"));
 }
 
+TEST_F(PackedCheck, TheMainJobMustGiveTheCpusDigest) {
+  unpack(stand_in_);
+  plant("bin/trainer",
+        R"(case $* in *cpu*) seed=1 ;; esac; set -- "$@" --steps 1 --seed ${seed:-0})");
+  const ProgramResult result = check({"--only", "main-job", "--data", easy_images()});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_TRUE(says(result.out, {"main-job", "is not the CPU's"}));
+}
+
+TEST_F(PackedCheck, OnlyAHostWithSeveralGpusRunsTestsAtOnce) {
+  unpack(stand_in_);
+  // Each test waits for the other to start.
+  plant("tests/gpu_test", R"(case $1 in *Tensors*)
+    echo >>"$results/started"
+    until [ $(wc -l <"$results/started") = 2 ]; do sleep 0.1; done
+  esac)");
+  setenv("OMP_NUM_THREADS", "16", 1);  // nproc takes this for the number of cores.
+  const std::string tests = "Tensors.ArraysOf*,Tensors.ACopyCrosses*";
+  EXPECT_THAT(check({"--only", tests}, "0,1").out, HasSubstr("2 passed"));
+  EXPECT_THAT(lines_of(check({"--only", tests, "--deadline", "2"}).out).at(1), HasSubstr("hung"));
+  unsetenv("OMP_NUM_THREADS");
+}
+
 TEST_F(PackedCheck, AHangAndACrashEachCostOneLineAndLeaveALog) {
   unpack(stand_in_);
-  plant(R"(case $1 in
+  plant("tests/gpu_test", R"(case $1 in
     *OutputListToGather*) export STAND_IN_FAIL=silently ;;
     *TensorOfOnes*) echo last words; ulimit -c 0; kill -SEGV $$ ;;
     *OneRankDoubles*) export STAND_IN_FAIL=sharing ;;
@@ -103,6 +126,8 @@ TEST_F(PackedCheck, AHangAndACrashEachCostOneLineAndLeaveALog) {
 
   // A second try keeps the first one's log.
   EXPECT_THAT(check({"--only", "case-hello"}).out, HasSubstr("see case-hello.2.log"));
+  EXPECT_TRUE(says(Program({"tar", "-tf", logs_.string() + ".tar.gz"}).wait().out,
+                   {"summary.txt", "host.log", "case-hello.log", "case-hello.2.log"}));
 }
 
 TEST_F(PackedCheck, TheFullCheckHasEveryOtherTestAndComesInParts) {
@@ -137,6 +162,16 @@ TEST_F(PackedCheck, TheRealArchiveBringsItsLibrariesAndSaysWhenThereIsNoGpu) {
               HasSubstr("60,000 train + 10,000 test"));
   EXPECT_THAT(Program({"ldd", archive_ / "bin/trainer"}).wait().out,
               HasSubstr("lockstep-gpu/bin/../lib/libgloo"));
+}
+
+TEST_F(PackedCheck, ThePythonPackageServesLaterVersionsOfPythonToo) {
+  if (!fs::exists(stand_in_.parent_path() / "python/nanobind_backend"))
+    GTEST_SKIP() << "needs ./dev pack or ./dev python first";
+  unpack(stand_in_.parent_path());
+  const std::string script = R"(cd "$0" && ldd lockstep/_core.abi3.so && ls nanobind_backend &&
+    python3 -S -B -c 'import lockstep; print(*lockstep.available_backends())')";
+  EXPECT_TRUE(says(Program({"sh", "-c", script, archive_ / "python"}).wait().out,
+                   {"lockstep/../../lib/libgloo", "cpython-312", "cpython-314", "shm gloo nccl"}));
 }
 
 }  // namespace

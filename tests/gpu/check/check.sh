@@ -9,15 +9,15 @@ Usage: check [FLAGS]
 
 Tries Lockstep on this host's GPU, the most important things first, and prints a line for each.
 
-  --logs DIR          Where every step's log is kept (default: check-logs).
+  --logs DIR          Where every step's log is kept (default: check-logs). DIR.tar.gz has them all.
   --full              Run all that the short check leaves out.
   --list              Only list the steps, with their deadlines in seconds.
-  --only PATTERN      Run only the steps whose names match, as in --only 'digest-*'.
+  --only PATTERNS     Run only the steps whose names match, as in --only 'digest-*,main-job'.
   --from N            Start at step number N.
   --limit SECONDS     Start no step that might end later than this (default: 570).
   --deadline SECONDS  Give every step this deadline, in place of its own.
   --filter PATTERN    Run the trainer, and then the tests that match, as for --gtest_filter.
-  --jobs N            Run this many tests at once (default: one for every four cores).
+  --jobs N            Run this many tests at once (default: 1 with one GPU, else 1 for 4 cores).
   --data DIR          The folder of Fashion-MNIST, in place of the archive's copy.
 
 The exit status is 0 if all passed, 1 if a step failed, 2 if the check cannot run, and 3 if none
@@ -31,9 +31,11 @@ refuse() {
 }
 
 here=$(dirname "$(realpath "$0")")
-declare -A flag=([logs]=check-logs [only]='*' [from]=1 [limit]=570 [data]=$here/fashion-mnist
-  [jobs]=$((($(nproc) + 3) / 4)))
-plan=(short_plan)
+gpus=${CUDA_VISIBLE_DEVICES-$(nvidia-smi --query-gpu=index --format=csv,noheader 2>/dev/null | paste -sd , || true)}
+declare -A flag=([logs]=check-logs [from]=1 [limit]=570 [data]=$here/fashion-mnist [jobs]=1)
+# On a single GPU, tests that run at once only take turns, and so miss their deadlines.
+[[ $gpus != *,* ]] || flag[jobs]=$((($(nproc) + 3) / 4))
+plan=()
 same_flags=() # For the command that goes on where this one stops.
 while (($# > 0)); do
   case $1/$(($# > 1)) in
@@ -52,14 +54,17 @@ while (($# > 0)); do
   shift
 done
 [[ -d ${flag[data]} ]] || refuse "--data must be a folder, not '${flag[data]}'"
+if ((${#plan[@]} == 0)); then
+  [[ -v flag[only] ]] && plan=(whole_plan) || plan=(short_plan)
+fi
+wanted=${flag[only]:-*}
 
 # Each is a number, a name, a deadline, and a command of steps.sh.
 steps=()
 listed=$("$here/steps.sh" "${plan[@]}") || exit 2
 number=0
 while read -r name deadline command; do
-  # shellcheck disable=SC2053 # The right side is a pattern.
-  if ((++number >= flag[from])) && [[ $name == ${flag[only]} ]]; then
+  if ((++number >= flag[from])) && [[ $name == @(${wanted//,/|}) ]]; then
     steps+=("$number $name ${flag[deadline]:-$deadline} $command")
   fi
 done <<<"$listed"
@@ -74,7 +79,7 @@ mkdir -p "$logs" 2>/dev/null || true
 [[ -d $logs && -w $logs ]] || refuse "cannot write to '${flag[logs]}'"
 # The steps leave their figures here for each other.
 results=$(mktemp -d)
-trap 'rm -rf "$results"' EXIT
+trap 'rm -rf "$results"; tar -C "${logs%/*}/" -czf "$logs.tar.gz" "./${logs##*/}"' EXIT
 trap 'jobs -p | xargs -r kill 2>/dev/null; wait; exit 130' INT TERM HUP
 
 # A host with PyTorch often has cuBLAS and NCCL only inside its Python packages.
@@ -131,7 +136,7 @@ run_step() {
   done
   [[ $verdict != FAIL ]] || details="${details:0:200}${details:+; }see ${log##*/}"
   echo "$verdict" >>"$results/verdicts"
-  say "$(printf '%3d %s %3d s  %-15s %s' "$number" "$verdict" $((SECONDS - began)) "$name" "$details")"
+  say "$(printf '%3d %s %3d s  %-17s %s' "$number" "$verdict" $((SECONDS - began)) "$name" "$details")"
 }
 
 # Without a GPU every step would fail alike. Any other trouble is left for the steps to show.
@@ -156,7 +161,7 @@ done
 wait
 
 count() { grep -cx "$1" "$results/verdicts" || true; }
-say "$(count pass) passed, $(count FAIL) failed and $(count skip) skipped in $SECONDS s. The logs are in $logs"
+say "$(count pass) passed, $(count FAIL) failed and $(count skip) skipped in $SECONDS s. The logs are in $logs, and in $logs.tar.gz"
 if ((left > 0)); then
   say "That is all that fits in ${flag[limit]} s. For the other $left, run:"
   say "$(printf ' %q' "$0" "${same_flags[@]}" --from "${words[0]}")"

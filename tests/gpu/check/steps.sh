@@ -14,16 +14,16 @@ export LOCKSTEP_TEST_PATIENCE=${LOCKSTEP_TEST_PATIENCE:-4}
 # If NCCL hangs while it connects, Lockstep says so before the step's deadline.
 export LOCKSTEP_START_TIMEOUT=${LOCKSTEP_START_TIMEOUT:-40}
 
-# The model of the benchmark. The first epoch is cold, and a speed is that of the median epoch.
-readonly hidden=256,128 batch_size=256 epochs=3
+# The perceptron of the benchmark, and the one whose accuracy is published.
+readonly hidden=256,128 batch_size=256
+readonly main_job=(--hidden '256,128,100' --optimizer adamw --lr 0.002 --schedule cosine --epochs 15)
 
 trainer_plan() {
   cat <<EOF
-headline 120 train 4 nccl
-digest-cpu 60 train 4 shm cpu
-digest-1 60 train 1 nccl
-digest-2 90 train 2 nccl
-digest-gloo 90 train 4 gloo
+headline 90 train_perceptron 4 nccl
+digest-1 60 train_perceptron 1 nccl
+digest-2 60 train_perceptron 2 nccl
+digest-gloo 60 train_perceptron 4 gloo
 EOF
 }
 
@@ -54,20 +54,24 @@ Backends/OnGpu.AMismatchIsNamedAndEarlierResultsStayGood/nccl
 Backends/Mistakes.BothRanksReceiveFirst/nccl
 Nccl.TwoRanksThatSeeOnlyTheirOwnGpusConnect
 EOF
-  echo "pytorch-backend 120 try_torch_backend"
-  echo "pytorch-alone 120 time_pytorch 1"
-  echo "pytorch-ddp 120 time_pytorch 4"
-  echo "pytorch-cnn 120 time_model cnn"
-  echo "pytorch-gpt 120 time_model gpt"
-  echo "pytorch-gpt2 120 time_gpt2"
-  echo "pytorch-gpt2-bf16 120 time_gpt2 --bfloat16"
+  cat <<EOF
+pytorch-backend 120 try_torch_backend
+pytorch-alone 120 time_perceptron 1
+pytorch-cnn 120 time_model cnn
+pytorch-gpt 120 time_model gpt
+pytorch-gpt2 120 time_gpt2
+pytorch-gpt2-bf16 120 time_gpt2 --bfloat16
+EOF
 }
 
 # The longest tests come last, so that they do not cut a part short.
 full_plan() {
   echo "main-job 540 train_to_the_published_accuracy"
+  echo "pytorch-ddp 180 time_perceptron 4"
   list_tests '*' | grep -vxFf <(short_plan | tr ' ' '\n') | tests_plan | sort -s -n -k 2,2
 }
+
+whole_plan() { short_plan && full_plan; }
 
 filtered_plan() {
   local tests
@@ -98,6 +102,7 @@ describe_host() {
   df -h /dev/shm
   env | grep -E '^(NCCL|CUDA|NVIDIA|CUBLAS|LOCKSTEP|LD)_'
   "$here/bin/trainer" --version
+  python3 --version
   if [[ -e $here/STAND-IN ]]; then
     echo "Found: $(<"$here/STAND-IN")"
   else
@@ -107,82 +112,68 @@ describe_host() {
   "$here/tests/gpu_test" --gtest_filter='-*'
 }
 
+# In one process, since each takes a while to start CUDA.
 run_tests() {
-  local test
+  local test IFS=:
+  "$here/tests/gpu_test" --gtest_filter="$*"
+  if grep -aq '^\[  SKIPPED \]' "${log:?}"; then skip "$(sed -n '/: Skipped$/ { n; p; q }' "$log")"; fi
   for test in "$@"; do
-    "$here/tests/gpu_test" --gtest_filter="$test"
-    if grep -aq '^\[  SKIPPED \]' "${log:?}"; then skip "$(sed -n '/: Skipped$/ { n; p; q }' "$log")"; fi
     grep -aqF "[       OK ] $test " "$log" || fail "there is no test called $test"
   done
 }
 
 field() { sed -E "s/.*\"$1\":\"?([^\",}]*).*/\1/" "$2"; }
 
-# Leaves the trainer's JSON in the file $1. NCCL's log goes to the trainer's own streams here, to
-# show that it stays out of the result.
+# Leaves the trainer's JSON in the file $1, unless an earlier step has. NCCL's log goes to the
+# trainer's own streams here, to show that it stays out of the result.
 run_trainer() {
-  local least_accuracy=$2 accuracy
-  (set -x && env -u NCCL_DEBUG_FILE "$here/bin/trainer" --data "${LOCKSTEP_TEST_FASHION_MNIST:?}" \
-    --json "${@:3}") | tee "$1.part"
+  [[ ! -e $1 ]] || return 0
+  (set -x && env -u NCCL_DEBUG_FILE "$here/bin/trainer" --json "${@:2}") | tee "$1.part"
   [[ $(<"$1.part") == '{'*'}' && $(wc -l <"$1.part") == 1 ]] || fail "standard output is not just the result"
   mv "$1.part" "$1"
-  accuracy=$(field test_accuracy "$1")
-  awk "BEGIN { exit !($accuracy >= $least_accuracy) }" || fail "accuracy $accuracy is under $least_accuracy"
-  echo "Found: $(field world_size "$1") x $(field backend "$1"), accuracy $accuracy," \
-    "$(field samples_per_second "$1") samples/s, digest $(field digest "$1")"
 }
 
-# Every run of this must have the digest of the first, on the GPU or the CPU.
+# Trains the task called $1 on $2 ranks and the backend $3. It must reach the accuracy $4, unless
+# that is "any", and give the digest of a run on the CPU. The rest are the task's flags.
 train() {
-  local result=${results:?}/$1-$2.json digest
-  run_trainer "$result" 0.82 --world-size "$1" --backend "$2" --device "${3:-cuda}" \
-    --hidden $hidden --batch-size $batch_size --epochs $epochs
-  digest=$(field digest "$result")
-  [[ -e $results/digest ]] || echo "$digest" >"$results/digest"
-  [[ $digest == $(<"$results/digest") ]] || fail "digest $digest is not the first run's, $(<"$results/digest")"
+  local cpu=${results:?}/$1-cpu gpu=$results/$1-$2-$3 figures="$2 x $3" accuracy digest
+  run_trainer "$cpu" --device cpu "${@:5}"
+  run_trainer "$gpu" --world-size "$2" --backend "$3" --device cuda "${@:5}"
+  digest=$(field digest "$gpu")
+  [[ $digest == $(field digest "$cpu") ]] || fail "digest $digest is not the CPU's, $(field digest "$cpu")"
+  if [[ $4 != any ]]; then
+    accuracy=$(field test_accuracy "$gpu")
+    awk "BEGIN { exit !($accuracy >= $4) }" || fail "accuracy $accuracy is under $4"
+    figures+=", accuracy $accuracy, $(field samples_per_second "$gpu") samples/s"
+  fi
+  echo "Found: $figures, digest $digest, as on the CPU"
 }
 
-train_to_the_published_accuracy() {
-  run_trainer "${results:?}/main-job.json" 0.8833 --world-size 4 --backend nccl \
-    --hidden 256,128,100 --optimizer adamw --lr 0.002 --schedule cosine --epochs 15
+data_for() { [[ $1 == gpt ]] && echo "$here/manual.txt" || echo "${LOCKSTEP_TEST_FASHION_MNIST:?}"; }
+
+train_perceptron() {
+  train perceptron "$1" "$2" 0.8 --data "$(data_for mlp)" --hidden $hidden --batch-size $batch_size --epochs 1
 }
 
-data_for() { [[ $1 == cnn ]] && echo "${LOCKSTEP_TEST_FASHION_MNIST:?}" || echo "$here/manual.txt"; }
+train_model() { train "$1" 2 nccl any --model "$1" --data "$(data_for "$1")" --batch-size 4 --total-steps 2; }
 
-# Trains the model $2 on the data $3, and leaves its JSON in a file that is named $1.
-run_model() {
-  (set -x && "$here/bin/trainer" --model "$2" --data "$3" --json "${@:4}") | tee "${results:?}/$1"
-}
-
-# A few steps must give the CPU's digest.
-train_model() {
-  local flags=(--batch-size 4 --total-steps 2) cpu gpu
-  run_model "$1-cpu" "$1" "$(data_for "$1")" "${flags[@]}" --device cpu
-  run_model "$1-gpu" "$1" "$(data_for "$1")" "${flags[@]}" --world-size 2 --backend nccl
-  cpu=$(field digest "$results/$1-cpu") gpu=$(field digest "$results/$1-gpu")
-  [[ $cpu == "$gpu" ]] || fail "digest $gpu is not the CPU's, $cpu"
-  echo "Found: 2 x nccl, digest $gpu, as on the CPU"
-}
+train_to_the_published_accuracy() { train main-job 4 nccl 0.8833 --data "$(data_for mlp)" "${main_job[@]}"; }
 
 need_pytorch() {
   python3 -c 'import importlib.util as u; exit(u.find_spec("torch") is None)' || skip "python3 has no PyTorch"
 }
 
 try_torch_backend() {
-  local module
-  module=$here/python/lockstep/_core$(python3 -c 'import sysconfig as s; print(s.get_config_var("EXT_SUFFIX"))') ||
-    skip "there is no python3"
-  [[ -e $module ]] || skip "the archive has no Python package for $(python3 --version)"
+  [[ -d $here/python ]] || skip "the archive has no Python package"
   need_pytorch
-  PYTHONPATH=$here/python "$here/bin/lockstep-run" -n 2 --backend nccl python3 "$here/torch_backend.py"
+  PYTHONPATH=$here/python "$here/bin/lockstep-run" -n 2 --backend nccl python3 "$here/torch_backend.py" "$@"
 }
 
 # The file of our result, the number of ranks, and then PyTorch's script with its arguments.
 compare_speeds() {
   local theirs=$1.pytorch unit=samples
   OMP_NUM_THREADS=1 GLOO_SOCKET_IFNAME=lo NCCL_SOCKET_IFNAME=lo \
-    python3 -m torch.distributed.run --standalone --local-addr 127.0.0.1 --nproc-per-node "$2" \
-    "$here/$3" "${@:4}" --gpu | tee "$theirs.all"
+    "$here/bin/lockstep-run" -n "$2" python3 "$here/$3" "${@:4}" --gpu | tee "$theirs.all"
   grep '^{' "$theirs.all" >"$theirs"
   if grep -q tokens_per_second "$1"; then unit=tokens; fi
   awk -v ranks="$2" -v unit=$unit -v ours="$(field ${unit}_per_second "$1")" \
@@ -191,22 +182,26 @@ compare_speeds() {
         unit, ranks, ours, peer, theirs, ours / theirs }'
 }
 
-time_pytorch() {
-  local ours=${results:?}/$1-nccl.json
+# The trainer's speed is that of its median epoch. So each timed run has at least three epochs, of
+# which only the first is cold.
+
+time_perceptron() {
+  local ours=${results:?}/perceptron-$1-timed epochs=3
   need_pytorch
-  [[ -e $ours ]] || train "$1" nccl
-  compare_speeds "$ours" "$1" pytorch_training.py "$LOCKSTEP_TEST_FASHION_MNIST" $hidden $batch_size $epochs
+  run_trainer "$ours" --data "$(data_for mlp)" --hidden $hidden --batch-size $batch_size \
+    --epochs $epochs --world-size "$1" --backend nccl
+  compare_speeds "$ours" "$1" pytorch_training.py "$(data_for mlp)" $hidden $batch_size $epochs
 }
 
-# The rest time one rank, since ranks that share a GPU take turns. Each run has at least three
-# epochs, so the median epoch is a warm one. The stand-in is too slow for so many steps.
+# The rest time one rank, since ranks that share a GPU take turns. The stand-in is too slow for so
+# many steps.
 
 time_model() {
-  local steps=1500
+  local ours=${results:?}/$1-timed steps=1500 pytorchs_steps=400
   need_pytorch
-  [[ ! -e $here/STAND-IN ]] || steps=4
-  run_model "$1-timed" "$1" "$(data_for "$1")" --total-steps $steps --world-size 1 --backend nccl
-  compare_speeds "$results/$1-timed" 1 pytorch_models.py "$1" "$(data_for "$1")" $steps
+  [[ ! -e $here/STAND-IN ]] || steps=4 pytorchs_steps=4
+  run_trainer "$ours" --model "$1" --data "$(data_for "$1")" --total-steps $steps --world-size 1 --backend nccl
+  compare_speeds "$ours" 1 pytorch_models.py "$1" "$(data_for "$1")" $pytorchs_steps
 }
 
 # GPT-2's shape, on random tokens. The arguments go to PyTorch's side.
@@ -222,8 +217,8 @@ time_gpt2() {
 vocabulary, count = map(int, sys.argv[1:])
 tokens = [vocabulary - 1, *random.Random(0).choices(range(vocabulary), k=count)]
 array.array("H", tokens).tofile(sys.stdout.buffer)' $vocabulary $tokens >"$data"
-  [[ -s $results/gpt2-timed ]] ||
-    run_model gpt2-timed gpt "$data" "${shape[@]}" --total-steps $steps --world-size 1 --backend nccl
+  run_trainer "$results/gpt2-timed" --model gpt --data "$data" "${shape[@]}" --total-steps $steps \
+    --world-size 1 --backend nccl
   compare_speeds "$results/gpt2-timed" 1 pytorch_models.py gpt "$data" $steps "${shape[@]}" "$@"
 }
 
