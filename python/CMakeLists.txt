@@ -21,7 +21,8 @@ lockstep_join(test_kit test-kit
 # The module uses only Python's stable ABI, so it serves every later version too. The part of
 # nanobind that depends on the version is in the package nanobind-backend.
 nanobind_add_module(lockstep_python ${bindings} ${test_kit}
-  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS)
+  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NB_SUPPRESS_WARNINGS
+  BACKEND_PYPI nanobind_backend) # It becomes a macro, in which clang-tidy takes a - for a minus.
 lockstep_configure(lockstep_python)
 target_include_directories(lockstep_python PRIVATE ${PROJECT_SOURCE_DIR}/testing/include)
 target_link_libraries(lockstep_python PRIVATE lockstep::trainers)

@@ -53,9 +53,10 @@ class PackedCheck : public ::testing::Test {
     for (const std::string split : {"train", "t10k"}) {
       std::ofstream images(folder / (split + "-images-idx3-ubyte"));
       std::ofstream labels(folder / (split + "-labels-idx1-ubyte"));
-      images << std::string{0, 0, 8, 3, 0, 0, 10, 0, 0, 0, 0, 28, 0, 0, 0, 28};
-      labels << std::string{0, 0, 8, 1, 0, 0, 10, 0};
-      for (std::size_t i = 0; i < 2560; ++i) {
+      const char count_over_256 = split == "train" ? 10 : 1;
+      images << std::string{0, 0, 8, 3, 0, 0, count_over_256, 0, 0, 0, 0, 28, 0, 0, 0, 28};
+      labels << std::string{0, 0, 8, 1, 0, 0, count_over_256, 0};
+      for (int i = 0; i < 256 * count_over_256; ++i) {
         images << std::string(784, 0).replace(i % 10 * 28, 28, 28, 100);
         labels << static_cast<char>(i % 10);
       }

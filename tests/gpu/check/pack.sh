@@ -42,6 +42,7 @@ echo "Fashion-MNIST is by Zalando Research, copyright 2017 Zalando SE, under the
   "https://github.com/zalandoresearch/fashion-mnist" >"$folder/fashion-mnist/README"
 if [[ $(basename "$build") == stand_in ]]; then
   echo "This is the stand-in, not a GPU. Its speeds mean nothing." >"$folder/STAND-IN"
+  sed -i '101,$ d' "$folder/manual.txt" # It is slow to score a long text.
 fi
 # With gzip it would be too large. At its quickest level, xz takes no longer.
 XZ_OPT='-1 -T0' tar -C "$stage" --auto-compress -cf "$archive" lockstep-gpu
