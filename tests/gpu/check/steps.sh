@@ -31,7 +31,7 @@ short_plan() {
   cat <<EOF
 one-rank 90 run_tests Nccl.ACommunicatorOfOneRankSumsMemoryFromThePool
 shared-gpu 60 run_tests Nccl.TwoRanksShareOneGpu
-kernels 90 run_tests Tensors.ArithmeticRoundsAsOnTheCpuInAnyLayout Tensors.ReductionsAlongEveryAxisAtEveryDepth Tensors.RandomNumbersAreTheCpus Tensors.ProductsEqualTheCpusInEveryLayout
+kernels 90 run_tests Tensors.ArithmeticRoundsAsOnTheCpuInAnyLayout Tensors.ReductionsAlongEveryAxisAtEveryDepth Tensors.RandomNumbersAreTheCpus Tensors.ProductsEqualTheCpusInEveryLayout Tensors.EveryPlanForAProductGivesTheCpusBits
 $(trainer_plan)
 pinned-digests 90 run_tests Training.ThePinnedDigestsComeOutOnTheGpu
 layers 60 run_tests Training.TheLayersForImagesAndSequencesHaveTheCpusBits
