@@ -25,8 +25,8 @@ struct TileKernel {
   int64_t (*tiles_of)(const Product&);
   void (*launch)(const Items&, int64_t count);
 
-  // The clock cycles in which an H100's multiprocessor takes a tile one k further. They only choose
-  // among plans, so another GPU gets the same bits, though perhaps not by its best plan.
+  // Estimates of the clock cycles in which an H100's multiprocessor takes a tile one k further.
+  // They only choose among plans, so a wrong one costs time and changes no bit.
   int cycles_alone;
   int cycles_in_a_crowd;  ///< When other tiles fill the gaps.
 };

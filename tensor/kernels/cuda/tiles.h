@@ -39,7 +39,8 @@ enum class Takes : std::uint8_t {
   /// matrix's edge moves inward, so no copy has to test its line. Where two tiles then overlap,
   /// both write the same bits.
   plain,
-  /// All. A tile repeats the last line in place of those that are not there, and drops their results.
+  /// All. A tile repeats the last line in place of those that are not there, and drops their
+  /// results.
   any
 };
 
@@ -165,14 +166,7 @@ struct alignas(16) Patch {
     LOCKSTEP_UNROLL
     for (int i = 0; i < Rows::span; ++i) {
       LOCKSTEP_UNROLL
-      for (int step = 0; step < Columns::span; ++step) {
-#ifdef SERP
-        const int j = i % 2 == 0 ? step : Columns::span - 1 - step;
-#else
-        const int j = step;
-#endif
-        at[i][j] = std::fma(left[i], right[j], at[i][j]);
-      }
+      for (int j = 0; j < Columns::span; ++j) at[i][j] = std::fma(left[i], right[j], at[i][j]);
     }
   }
 
@@ -235,7 +229,8 @@ __global__ void __launch_bounds__(T::threads, T::blocks)
   const auto across = static_cast<unsigned>(Columns::tiles_in(p.n));
   const unsigned item = blockIdx.x / (down * across);
   const unsigned tile = blockIdx.x % (down * across);
-  const int64_t row = T::template first_line<Rows>(down < across ? tile % down : tile / across, p.m);
+  const int64_t row =
+      T::template first_line<Rows>(down < across ? tile % down : tile / across, p.m);
   const int64_t column =
       T::template first_line<Columns>(down < across ? tile / down : tile % across, p.n);
 
@@ -274,14 +269,10 @@ __global__ void __launch_bounds__(T::threads, T::blocks)
       __pipeline_wait_prior(T::stages - 2);
       __syncthreads();  // This slice has arrived, and nobody reads the one before any more.
       if (length - k < T::depth) break;
-#ifndef LATE
-#define LATE 0
-#endif
+      const int free_stage = stage == 0 ? T::stages - 1 : stage - 1;
+      fetch(free_stage, run.begin + k + ((T::stages - 1) * T::depth));
       LOCKSTEP_UNROLL
-      for (int i = 0; i < T::depth; ++i) {
-        if (i == LATE) fetch(stage == 0 ? T::stages - 1 : stage - 1, run.begin + k + ((T::stages - 1) * T::depth));
-        sum.extend(a[stage], b[stage], i, thread);
-      }
+      for (int i = 0; i < T::depth; ++i) sum.extend(a[stage], b[stage], i, thread);
       stage = stage == T::stages - 1 ? 0 : stage + 1;
     }
     // Zeros cannot pad a short slice: they would turn -0 into 0.
