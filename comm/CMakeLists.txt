@@ -45,18 +45,20 @@ lockstep_unit(lockstep_comm control -O1
   launch/rendezvous.cc
   launch/roll_call.cc
   launch/run.cc
+  launch/secret.cc
   launch/settings.cc
   launch/status_port.cc
   launch/stop_signal.cc)
-lockstep_unit(lockstep_comm net -O1 net/event_loop.cc net/sockets.cc)
+lockstep_unit(lockstep_comm net -O1 net/channel.cc net/event_loop.cc net/sockets.cc)
 lockstep_unit(lockstep_comm gloo -O2
   backends/gloo/collectives.cc
+  backends/gloo/connections.cc
   backends/gloo/gloo_backend.cc
   backends/gloo/mesh.cc
   backends/gloo/signatures.cc)
 target_link_libraries(lockstep_comm
   PUBLIC lockstep::base
-  PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_xxhash ${CMAKE_DL_LIBS})
+  PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_sodium lockstep_xxhash ${CMAKE_DL_LIBS})
 
 get_filename_component(gloo_name ${LOCKSTEP_gloo_LIBRARY} NAME_WE)
 target_compile_definitions(lockstep_comm PRIVATE

@@ -92,17 +92,19 @@ lockstep_test(two_levels_test
 
 lockstep_module(mock_resolver cluster/mock_resolver.cc)
 target_link_libraries(mock_resolver PRIVATE ${CMAKE_DL_LIBS})
+lockstep_module(mock_stranger cluster/mock_stranger.cc)
 lockstep_test(cluster_test
   SOURCES
     cluster/by_hand_test.cc
     cluster/launchers_test.cc
     cluster/placement_test.cc
     cluster/regroup_test.cc
+    cluster/secret_test.cc
     cluster/signals_test.cc
     cluster/trials_test.cc
     cluster/two_hosts_test.cc
   LIBRARIES lockstep::lockstep
-  PROGRAMS lockstep-run mock_resolver sample_program trainer)
+  PROGRAMS lockstep-run mock_resolver mock_stranger sample_program trainer)
 target_compile_definitions(cluster_test_objects
   PRIVATE CLUSTER_PATH="${CMAKE_CURRENT_SOURCE_DIR}/launchers/cluster.sh")
 
@@ -223,7 +225,7 @@ endforeach()
 if(LOCKSTEP_BUILD_PYTHON)
   # The module serves any Python, so these use one that has PyTorch, whichever one built it.
   set(with_pytorch ${CMAKE_CURRENT_SOURCE_DIR}/python/with_pytorch.sh)
-  foreach(part backend checks group launchers streams)
+  foreach(part backend checks group launchers secret streams)
     add_test(NAME PythonPackage.${part}
       COMMAND ${with_pytorch} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/package/test_${part}.py)
     list(APPEND python_tests PythonPackage.${part})

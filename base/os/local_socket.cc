@@ -93,6 +93,14 @@ std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t by
 
 Descriptor hand_over(const std::string& name, bool gives, const std::function<Descriptor()>& make,
                      const std::function<void()>& meet) {
+  // Anyone can list the names of sockets, and containers often share a user. So half of the token
+  // is kept back, and callers must present it.
+  const std::string listed = name.substr(0, name.size() - 16);
+  const std::string password = name.substr(listed.size());
+  const auto knows_password = [&](const Descriptor& caller) {
+    std::string given(password.size(), '\0');
+    return recv(caller.get(), given.data(), given.size(), 0) > 0 && given == password;
+  };
   Descriptor socket;
   Descriptor memory;
   std::exception_ptr failure;
@@ -105,13 +113,17 @@ Descriptor hand_over(const std::string& name, bool gives, const std::function<De
     meet();
   };
   step(gives, [&] {
-    socket = listen_local(name);
+    socket = listen_local(listed);
     memory = make();
   });
-  step(!gives, [&] { socket = connect_local(name); });
+  step(!gives, [&] {
+    socket = connect_local(listed);
+    check_system(send(socket.get(), password.data(), password.size(), MSG_NOSIGNAL));
+  });
   step(gives, [&] {
     while (const Descriptor caller = accept_connection(socket)) {
-      if (peer_may_be_trusted(caller)) send_descriptor(caller, memory.get());
+      if (peer_may_be_trusted(caller) && knows_password(caller))
+        send_descriptor(caller, memory.get());
     }
   });
   if (failure) std::rethrow_exception(failure);

@@ -29,8 +29,9 @@ Descriptor make_shared_memory(std::size_t bytes);
 std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes);
 
 /// Gives processes of this user on this host one piece of memory. They all call this with the same
-/// `name`. One of them `gives`, and only that one calls `make`. `meet` must return once all have
-/// called it. A process that fails still meets the others, and throws only at the end.
+/// `name`, which must end in a `random_token()` that only they know. One of them `gives`, and only
+/// that one calls `make`. `meet` must return once all have called it. A process that fails still
+/// meets the others, and throws only at the end.
 Descriptor hand_over(const std::string& name, bool gives, const std::function<Descriptor()>& make,
                      const std::function<void()>& meet);
 

@@ -60,8 +60,8 @@ Failure failure_from(const std::exception_ptr& cause, int rank) {
 
 ControlPlane::ControlPlane(Rendezvous met, const Link::Settings& settings, Link::Hooks hooks)
     : server_(std::move(met.server)),
-      address_(local_address(met.socket)),
-      link_(std::make_shared<Link>(std::move(met.socket), settings, std::move(hooks))) {
+      address_(local_address(met.admission.socket)),
+      link_(std::make_shared<Link>(std::move(met.admission), settings, std::move(hooks))) {
   try {
     started_ = link_->await_start();
   } catch (const Error&) {

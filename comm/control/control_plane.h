@@ -10,7 +10,7 @@ namespace lockstep::detail {
 /// What a rank has once it has found its job.
 struct Rendezvous {
   std::unique_ptr<Server> server;  ///< Only in rank 0, under a launcher that is not Lockstep's.
-  Descriptor socket;               ///< To the server, which has admitted this rank.
+  Admission admission;
 };
 
 /// A rank's dealings with the coordinator: it joins, reports failures, learns their cause, and

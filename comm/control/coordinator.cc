@@ -222,7 +222,7 @@ void Coordinator::check_arrivals() {
                                       name_ranks(missing), world_size(), name_duration(limit));
     for (const int rank : joined) message += fmt::format("  {}\n", name_process(rank));
     message +=
-        "\nCheck that the rest were started, with the same address, port and LOCKSTEP_TOKEN. If "
+        "\nCheck that the rest were started, with the same address, port and secret. If "
         "they are only slow, raise LOCKSTEP_START_TIMEOUT.";
     fail({ErrorKind::startup, message + advice_, missing});
   } else if (waited >= absence_warning && !std::exchange(warned_of_absence_, true)) {

@@ -26,14 +26,14 @@ std::atomic<int> socket_to_close_in_child = -1;
 
 }  // namespace
 
-Link::Link(Descriptor socket, const Settings& settings, Hooks hooks)
-    : settings_(settings), hooks_(std::move(hooks)) {
+Link::Link(Admission admission, const Settings& settings, Hooks hooks)
+    : settings_(settings), hooks_(std::move(hooks)), channel_(admission.channel) {
   static const int registered = pthread_atfork(nullptr, nullptr, [] {
     ++forks;
     ::close(socket_to_close_in_child.exchange(-1));
   });
-  if (registered == 0) socket_to_close_in_child = socket.get();
-  connection_ = loop_.adopt(std::move(socket), member_frame_limit,
+  if (registered == 0) socket_to_close_in_child = admission.socket.get();
+  connection_ = loop_.adopt(std::move(admission.socket), member_frame_limit,
                             {.on_frame = [this](std::string_view frame) { receive(frame); },
                              .on_closed = [this] { lose_server(); }});
   loop_.every(Seconds(0.1), [this](Seconds elapsed) { tick(elapsed); });
@@ -131,21 +131,25 @@ void Link::close_once_sent(std::chrono::steady_clock::time_point deadline) {
 
 void Link::post(Message message) {
   if (is_inherited()) return;
-  loop_.post([this, message = std::move(message)] { connection_->send(encode_message(message)); });
+  loop_.post([this, message = std::move(message)] { send(message); });
+}
+
+void Link::send(const Message& message) {
+  connection_->send(channel_.seal(encode_message(message)));
 }
 
 void Link::receive(std::string_view frame) {
   since_heard_ = {};
   Message message;
   try {
-    message = decode_message(frame);
+    message = decode_message(channel_.open(frame));
   } catch (const wire::Malformed&) {
     connection_->close();
     lose_server();
     return;
   }
   if (const auto* probe = std::get_if<Probe>(&message)) {
-    connection_->send(encode_message(Answer{probe->survey, hooks_.position()}));
+    send(Answer{probe->survey, hooks_.position()});
   } else if (const auto* failure = std::get_if<Failure>(&message)) {
     accept_failure(*failure);
   } else {
@@ -164,9 +168,9 @@ void Link::tick(Seconds elapsed) {
   const Seconds limit = settings_.heartbeat_limit;
   if (since_sent_ >= heartbeat_interval(limit)) {
     since_sent_ = {};
-    connection_->send(encode_message(Heartbeat{}));
+    send(Heartbeat{});
   }
-  if (hooks_.needs_alarm(elapsed)) connection_->send(encode_message(Alarm{}));
+  if (hooks_.needs_alarm(elapsed)) send(Alarm{});
   // A launcher that is merely suspended does no harm: it is off the data path.
   if (!settings_.supervised && limit > Seconds::zero() && since_heard_ >= limit) {
     accept_failure({ErrorKind::unresponsive,

@@ -7,9 +7,16 @@
 #include <optional>
 
 #include "comm/control/messages.h"
+#include "comm/net/channel.h"
 #include "comm/net/event_loop.h"
 
 namespace lockstep::detail {
+
+/// A connection to the server, which has admitted this rank.
+struct Admission {
+  Descriptor socket;
+  Channel channel;
+};
 
 /// A rank's connection to the server. Its own thread sends heartbeats and answers the coordinator,
 /// whatever the rank's code is doing. Its functions are safe from any thread.
@@ -29,8 +36,7 @@ class Link {
     std::function<void(const Error&)> on_failure;
   };
 
-  /// `socket` has been admitted by the server.
-  Link(Descriptor socket, const Settings& settings, Hooks hooks);
+  Link(Admission admission, const Settings& settings, Hooks hooks);
   ~Link() { close(); }
 
   /// Blocks until every rank has joined. Throws the job's Error if they cannot.
@@ -68,6 +74,7 @@ class Link {
   void close();
 
  private:
+  void send(const Message& message);
   void receive(std::string_view frame);
   void tick(Seconds elapsed);
   void close_once_sent(std::chrono::steady_clock::time_point deadline);
@@ -81,7 +88,8 @@ class Link {
   Settings settings_;
   Hooks hooks_;
   EventLoop loop_;
-  // Only the loop's thread uses these three.
+  // Only the loop's thread uses these four.
+  Channel channel_;
   std::shared_ptr<Connection> connection_;
   Seconds since_sent_{};
   Seconds since_heard_{};

@@ -23,9 +23,9 @@ bool is_in_range(const Started& started) {
 std::string encode_message(const Message& message) { return wire::encode(message); }
 
 Message decode_message(std::string_view frame) {
-  static_assert(std::is_same_v<std::variant_alternative_t<0, Message>, Hello>);
+  static_assert(std::is_same_v<std::variant_alternative_t<0, Message>, Greeting>);
   if (std::string_view rest = frame; wire::read<std::uint8_t>(rest) == 0) {
-    if (auto name = wire::read<std::string>(rest); name != protocol_name) return Hello{name};
+    if (auto name = wire::read<std::string>(rest); name != protocol_name) return Greeting{name};
   }
   auto message = wire::decode<Message>(frame);
   if (!std::visit([](const auto& body) { return is_in_range(body); }, message))

@@ -1,5 +1,10 @@
 // What ranks and the server say to each other. A rank has one connection, which carries its store
 // requests and its talk with the coordinator, and never any of a collective's data.
+//
+// The rank begins with a Greeting, and the server answers with a Challenge. These two make a
+// Channel, which seals every later message. So the rank's Hello proves that it knows the job's
+// secret, and the answer proves that the server does. If the Hello does not open, the answer is an
+// empty frame.
 #pragma once
 
 #include <tuple>
@@ -14,18 +19,30 @@
 namespace lockstep::detail {
 
 /// Changes whenever a message does. Ranks of different protocols are refused, so every version
-/// keeps the start of Hello, all of Failure, and their places in Message.
-inline constexpr std::string_view protocol_name = "lockstep/3";
+/// keeps the start of Greeting, all of Failure, and their places in Message.
+inline constexpr std::string_view protocol_name = "lockstep/4";
 
-/// The largest frames: before a connection has shown its token, and after.
+/// The largest frames: before a connection has been admitted, and after.
 inline constexpr std::size_t stranger_frame_limit = 4096;
 inline constexpr std::size_t member_frame_limit = 3 * Store::max_value_bytes;
 
-/// A rank's first message. The server answers Admitted, ComeBackLater or Failure.
-struct Hello {
+/// The server answers Challenge, ComeBackLater or, to another protocol, Failure.
+struct Greeting {
   std::string protocol{protocol_name};
-  std::string token;
-  std::string job;  ///< Tells jobs apart where the token does not.
+  int rank = 0;
+  std::string offer;  ///< Of the rank's KeyExchange.
+
+  static auto fields(auto& self) { return std::tie(self.protocol, self.rank, self.offer); }
+};
+
+struct Challenge {
+  std::string offer;  ///< Of the server's KeyExchange.
+  static auto fields(auto& self) { return std::tie(self.offer); }
+};
+
+/// The server answers Admitted or Failure.
+struct Hello {
+  std::string job;  ///< Tells jobs apart where the secret does not.
   int rank = 0;
   int world_size = 0;
   std::string backend;  ///< Empty if the rank comes only to report bad input.
@@ -37,9 +54,9 @@ struct Hello {
   int min_world_size = 0;
 
   static auto fields(auto& self) {
-    return std::tie(self.protocol, self.token, self.job, self.rank, self.world_size, self.backend,
-                    self.check_signatures, self.host, self.pid, self.heartbeat_limit,
-                    self.start_timeout, self.min_world_size);
+    return std::tie(self.job, self.rank, self.world_size, self.backend, self.check_signatures,
+                    self.host, self.pid, self.heartbeat_limit, self.start_timeout,
+                    self.min_world_size);
   }
 };
 
@@ -139,14 +156,14 @@ struct Reply {
   static auto fields(auto& self) { return std::tie(self.id, self.ok, self.value); }
 };
 
-using Message = std::variant<Hello, Admitted, ComeBackLater, Started, Ready, Failure, Heartbeat,
+using Message = std::variant<Greeting, Admitted, ComeBackLater, Started, Ready, Failure, Heartbeat,
                              Alarm, Probe, Answer, Noticed, Leave, Goodbye, Request, Reply,
-                             StopPromise, trace::Recording, AllDone>;
+                             StopPromise, trace::Recording, AllDone, Challenge, Hello>;
 
 std::string encode_message(const Message& message);
 
-/// Throws wire::Malformed unless `frame` is exactly one message. Of another protocol's Hello, only
-/// that name is read.
+/// Throws wire::Malformed unless `frame` is exactly one message. Of another protocol's Greeting,
+/// only that name is read.
 Message decode_message(std::string_view frame);
 
 /// How often each side sends a Heartbeat, under a given limit.

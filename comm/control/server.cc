@@ -14,30 +14,16 @@
 namespace lockstep::detail {
 namespace {
 
-// Bounds on connections that have not shown the token. A rank shows it at once, and tries again if
-// it is dropped.
+// Bounds on connections that have not been admitted. A rank tries again if it is dropped.
 constexpr Seconds stranger_patience{5};
 constexpr std::size_t most_strangers = 128;
 
-/// Takes as long wherever the two differ.
-bool same_secret(std::string_view offered, std::string_view secret) {
-  if (offered.size() != secret.size()) return false;
-  unsigned difference = 0;
-  for (std::size_t i = 0; i < secret.size(); ++i) {
-    difference |= static_cast<unsigned char>(offered[i] ^ secret[i]);
-  }
-  return difference == 0;
-}
-
-std::optional<std::string> why_foreign(const Hello& hello, const Server::Settings& settings) {
-  if (hello.protocol != protocol_name) return "it runs another version of Lockstep";
-  if (!same_secret(hello.token, settings.token)) return "its LOCKSTEP_TOKEN is another";
-  if (hello.job != settings.job)
-    return fmt::format("it is \"{}\", not \"{:.100}\"", settings.job, hello.job);
-  return std::nullopt;
-}
-
 }  // namespace
+
+void Server::Peer::send(const Message& message) {
+  const std::string frame = encode_message(message);
+  connection->send(channel ? channel->seal(frame) : frame);
+}
 
 Server::Server(Descriptor listener, const Settings& settings, Events events)
     : settings_(settings),
@@ -122,62 +108,79 @@ void Server::accept() {
 }
 
 void Server::receive(std::uint64_t id, std::string_view frame) {
+  Peer& peer = peers_.at(id);
+  if (peer.refused) return drop(id);
   Message message;
   try {
-    message = decode_message(frame);
+    message = decode_message(peer.channel ? peer.channel->open(frame) : frame);
+    if (const auto* greeting = std::get_if<Greeting>(&message);
+        greeting != nullptr && !peer.channel)
+      return greet(peer, *greeting);
   } catch (const wire::Malformed&) {
-    drop(id);
-    return;
+    if (!peer.channel || peer.rank) return drop(id);
+    peer.connection->send("");
+    peer.refused = true;
+    return warn_of_stranger("does not know the job's secret");
   }
-  const Peer& peer = peers_.at(id);
-  if (const std::optional<int> rank = peer.rank) {
-    if (const auto* request = std::get_if<Request>(&message)) values_.handle(*rank, *request);
-    if (std::holds_alternative<Noticed>(message) && events_.noticed) events_.noticed(*rank);
-    if (std::holds_alternative<AllDone>(message) && events_.all_done) events_.all_done();
-    if (const auto* promise = std::get_if<StopPromise>(&message);
-        promise != nullptr && events_.promised_to_stop) {
-      events_.promised_to_stop(*rank, promise->holds);
-    }
-    if (const auto* recording = std::get_if<trace::Recording>(&message)) {
-      const std::scoped_lock lock(mutex_);
-      recordings_[*rank] = *recording;
-    }
-    coordinator_.receive(*rank, message);
-  } else if (const auto* hello = std::get_if<Hello>(&message); hello != nullptr && !peer.refused) {
-    greet(id, *hello);
-  } else {
-    drop(id);
-  }
+  if (peer.rank) return serve(*peer.rank, message);
+  const auto* hello = std::get_if<Hello>(&message);
+  hello != nullptr&& peer.channel ? admit(id, *hello) : drop(id);
 }
 
-void Server::greet(std::uint64_t id, const Hello& hello) {
+void Server::serve(int rank, const Message& message) {
+  if (const auto* request = std::get_if<Request>(&message)) values_.handle(rank, *request);
+  if (std::holds_alternative<Noticed>(message) && events_.noticed) events_.noticed(rank);
+  if (std::holds_alternative<AllDone>(message) && events_.all_done) events_.all_done();
+  if (const auto* promise = std::get_if<StopPromise>(&message);
+      promise != nullptr && events_.promised_to_stop) {
+    events_.promised_to_stop(rank, promise->holds);
+  }
+  if (const auto* recording = std::get_if<trace::Recording>(&message)) {
+    const std::scoped_lock lock(mutex_);
+    recordings_[rank] = *recording;
+  }
+  coordinator_.receive(rank, message);
+}
+
+void Server::greet(Peer& peer, const Greeting& greeting) {
+  if (greeting.protocol != protocol_name) {
+    peer.send(Failure{ErrorKind::startup, "the store runs another version of Lockstep"});
+    warn_of_stranger("runs another version of Lockstep");
+  } else if (!settings_.supervised && coordinator_.is_over_for(greeting.rank)) {
+    // A script's next program, which has got here before this job's rank 0 is done.
+    peer.send(ComeBackLater{});
+  } else {
+    const KeyExchange keys(KeyExchange::Side::listener);
+    const Channel channel = keys.finish(greeting.offer, settings_.secret);
+    peer.send(Challenge{keys.offer()});
+    peer.channel = channel;
+  }
+  peer.refused = !peer.channel;
+}
+
+void Server::admit(std::uint64_t id, const Hello& hello) {
   Peer& peer = peers_.at(id);
-  // A script's next program, which has got here before this job's rank 0 is done.
-  if (!settings_.supervised && hello.protocol == protocol_name &&
-      coordinator_.is_over_for(hello.rank)) {
-    peer.connection->send(encode_message(ComeBackLater{}));
-    peer.refused = true;
-    return;
-  }
-  const std::optional<std::string> reason = why_foreign(hello, settings_);
+  const bool is_ours = hello.job == settings_.job;
   const Message answer =
-      reason ? Failure{ErrorKind::startup,
-                       fmt::format("rank {} reached a store that belongs to another job: {}. Give "
-                                   "each job a MASTER_PORT of its own, and all ranks of one job "
-                                   "the same LOCKSTEP_TOKEN.",
-                                   hello.rank, *reason)}
-             : coordinator_.admit(hello);
-  peer.connection->send(encode_message(answer));
+      is_ours ? coordinator_.admit(hello)
+              : Failure{ErrorKind::startup,
+                        fmt::format("rank {} reached a store that belongs to another job: it is "
+                                    "\"{}\", not \"{:.100}\". Give each job a MASTER_PORT of its "
+                                    "own, and all ranks of one job the same LOCKSTEP_TOKEN.",
+                                    hello.rank, settings_.job, hello.job)};
+  peer.send(answer);
   peer.refused = !std::holds_alternative<Admitted>(answer);
-  if (reason && !coordinator_.has_started() && !std::exchange(warned_of_stranger_, true)) {
-    events_.warn(
-        "turned away a rank of another job; if it is one of this job's, check its LOCKSTEP_TOKEN");
-  }
+  if (!is_ours) warn_of_stranger("belongs to another job");
   if (peer.refused) return;
   peer.rank = hello.rank;
   peer_of_rank_[hello.rank] = id;
   peer.connection->set_frame_limit(member_frame_limit);
   coordinator_.start_if_complete();
+}
+
+void Server::warn_of_stranger(std::string_view reason) {
+  if (coordinator_.has_started() || std::exchange(warned_of_stranger_, true)) return;
+  events_.warn(fmt::format("turned away a process that {}; still waiting for ranks", reason));
 }
 
 void Server::drop(std::uint64_t id) {
@@ -205,7 +208,7 @@ void Server::tick(Seconds elapsed) {
 void Server::send(int rank, const Message& message) {
   const auto found = peer_of_rank_.find(rank);
   if (found == peer_of_rank_.end()) return;
-  peers_.at(found->second).connection->send(encode_message(message));
+  peers_.at(found->second).send(message);
 }
 
 void Server::announce_start() {

@@ -5,6 +5,7 @@
 
 #include "comm/control/coordinator.h"
 #include "comm/control/key_values.h"
+#include "comm/net/channel.h"
 #include "comm/net/event_loop.h"
 
 namespace lockstep::detail {
@@ -15,7 +16,7 @@ class Server {
  public:
   struct Settings {
     int world_size = 0;
-    std::string token;
+    std::string secret;
     std::string job;
     bool supervised = false;  ///< It runs in the launcher, not in rank 0.
     std::string advice;       ///< To give if ranks do not arrive.
@@ -53,13 +54,19 @@ class Server {
     std::shared_ptr<Connection> connection;
     std::string server_address;  ///< The address at which it reached us.
     Seconds age{};
-    std::optional<int> rank;  ///< Set once admitted.
+    std::optional<Channel> channel;  ///< Set once it has been challenged.
+    std::optional<int> rank;         ///< Set once admitted.
     bool refused = false;
+
+    void send(const Message& message);
   };
 
   void accept();
   void receive(std::uint64_t id, std::string_view frame);
-  void greet(std::uint64_t id, const Hello& hello);
+  void serve(int rank, const Message& message);
+  void greet(Peer& peer, const Greeting& greeting);
+  void admit(std::uint64_t id, const Hello& hello);
+  void warn_of_stranger(std::string_view reason);
   void drop(std::uint64_t id);
   void tick(Seconds elapsed);
   void send(int rank, const Message& message);

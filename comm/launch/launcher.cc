@@ -327,7 +327,7 @@ class Launcher {
   /// the launcher had died.
   std::vector<std::unique_ptr<Server>> servers_;
   int port_ = 0;  ///< Of the latest server.
-  StatusPort status_port_{loop_, "127.0.0.1", ""};
+  StatusPort status_port_{loop_, "127.0.0.1", token_};
   int rounds_ = 0;          ///< How many jobs have failed.
   int min_world_size_ = 0;  ///< As the ranks say, once all have joined.
   std::optional<Failure> failure_;

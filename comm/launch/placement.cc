@@ -22,7 +22,6 @@ Placement rank_from(std::string launcher, const char* rank, const char* size) {
                       .token = variable("LOCKSTEP_TOKEN").value_or("")};
   placement.world_size = parse_whole(size, required(size, placement), 1, most_ranks);
   placement.rank = parse_whole(rank, required(rank, placement), 0, placement.world_size - 1);
-  if (placement.token.size() > 1024) bad_input("LOCKSTEP_TOKEN is longer than 1024 bytes");
   return placement;
 }
 
@@ -153,7 +152,7 @@ std::optional<Placement> from_mpi_or_slurm() {
   return std::nullopt;
 }
 
-/// PyTorch's rank 0 opens a store of its own at `port`.
+/// PyTorch's rank 0 opens a store of its own at `port`. lockstep.torch keeps that on loopback.
 void add_torchruns_variables(Environment& environment, int rank, int world_size, int port) {
   const auto set = [&](std::initializer_list<const char*> names, const auto& value) {
     for (const char* name : names) environment[name] = fmt::to_string(value);
@@ -168,6 +167,8 @@ void add_torchruns_variables(Environment& environment, int rank, int world_size,
   set({"MASTER_ADDR"}, "127.0.0.1");
   set({"MASTER_PORT", "LOCKSTEP_MASTER_PORT"}, port);
   set({"PYTHONUNBUFFERED"}, 1);
+  // Otherwise PyTorch's Gloo would listen at the address of the host's name.
+  if (!variable("GLOO_SOCKET_IFNAME")) set({"GLOO_SOCKET_IFNAME"}, "lo");
   // Otherwise each rank would start a thread for every core.
   if (world_size > 1 && !variable("OMP_NUM_THREADS")) set({"OMP_NUM_THREADS"}, 1);
 }
@@ -212,7 +213,7 @@ Placement placement_at(const MeetingPoint& meeting) {
           .many_hosts = torchrun_has_other_hosts(meeting.world_size),
           .place = MeetingPlace::other_store,
           .host = meeting.address,
-          .job = "meeting point",
+          .token = variable("LOCKSTEP_TOKEN").value_or(""),
           .meeting = meeting};
 }
 

@@ -31,7 +31,7 @@ struct Placement {
   std::string host;
   int port = 0;
   std::string job;
-  std::string token;
+  std::string token;  ///< The job's secret. If it is empty, the user's file has that.
   MeetingPoint meeting;
 
   bool supervised() const { return place == MeetingPlace::launcher; }

@@ -42,10 +42,12 @@ class AskingLauncher : public Regrouping {
   Invitation await_invitation() {
     for (int looks = 0;; pause_after(++looks)) {
       try {
-        const RegroupStatus status = StatusPort::read(first_.host, status_port_, "", Seconds(60));
+        const RegroupStatus status =
+            StatusPort::read(first_.host, status_port_, first_.token, Seconds(60));
         if (std::exchange(round_, status.round) < status.round) return status.invitation;
       } catch (const std::system_error& error) {
-        if (error.code() != std::errc::timed_out) return {};
+        if (error.code() != std::errc::timed_out && error.code() != std::errc::connection_reset)
+          return {};
       }
     }
   }

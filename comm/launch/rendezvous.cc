@@ -11,13 +11,15 @@
 #include "base/wire.h"
 #include "comm/launch/agent_store.h"
 #include "comm/launch/join.h"
+#include "comm/launch/secret.h"
 
 namespace lockstep::detail {
 namespace {
 
 using Clock = std::chrono::steady_clock;
 
-/// With no token and no launcher to name the job, the program is all that tells two jobs apart.
+/// A user's jobs share the secret in the file. So with no token and no launcher to name the job,
+/// the program is all that tells two jobs apart.
 std::string job_name(const Placement& placement) {
   return placement.job.empty() && placement.token.empty() ? program_invocation_short_name
                                                           : placement.job;
@@ -31,8 +33,8 @@ class Search {
         host_(placement.one_host && !is_loopback(placement.host) ? "127.0.0.1" : placement.host),
         patience_(options.start_timeout),
         deadline_(deadline_after(patience_)),
-        hello_{.token = placement.token,
-               .job = job_name(placement),
+        secret_(find_secret(placement)),
+        hello_{.job = job_name(placement),
                .rank = placement.rank,
                .world_size = placement.world_size,
                .backend = options.backend,
@@ -44,32 +46,33 @@ class Search {
                .min_world_size = options.min_world_size} {}
 
   Rendezvous as_server() {
-    if (hello_.token.empty() && publishes_location()) hello_.token = random_token();
+    // An old location may lead to a port that another job of this user has taken since.
+    if (publishes_location()) hello_.job = random_token();
     Descriptor listener = listen();
     const int port = uses_local_socket() ? 0 : local_port(listener);
-    Descriptor socket = uses_local_socket() ? connect_local(local_name())
-                                            : connect_tcp(is_loopback(host_) ? host_ : "127.0.0.1",
-                                                          port, deadline_);
-    send_hello(socket);
     auto server = std::make_unique<Server>(
         std::move(listener),
-        Server::Settings{placement_.world_size, hello_.token, hello_.job, false, why_unreachable()},
+        Server::Settings{placement_.world_size, secret_.text, hello_.job, false, why_unreachable()},
         Server::Events{
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
             .warn = lockstep::print_warning});
-    await_admission(socket);
-    if (publishes_location()) retry([&] { publish(port); });
-    return {std::move(server), std::move(socket)};
+    try {
+      Admission admission = retry([&] {
+        return enter(uses_local_socket()
+                         ? connect_local(local_name())
+                         : connect_tcp(is_loopback(host_) ? host_ : "127.0.0.1", port, deadline_));
+      });
+      if (publishes_location()) retry([&] { publish(port); });
+      return {std::move(server), std::move(admission)};
+    } catch (const Error&) {
+      // Faster ranks may have failed the job already. The rest should hear the cause too.
+      if (server->failure()) server->wait_until_unneeded();
+      throw;
+    }
   }
 
   Rendezvous as_client() {
-    Descriptor socket;
-    retry([&] {
-      socket = connect();
-      send_hello(socket);
-      await_admission(socket);
-    });
-    return {nullptr, std::move(socket)};
+    return {nullptr, retry([&] { return enter(connect()); })};
   }
 
  private:
@@ -86,6 +89,10 @@ class Search {
     return fmt::format("lockstep-{}-{:016x}", geteuid(), XXH3_64bits(job.data(), job.size()));
   }
 
+  std::string name_self() const {
+    return fmt::format("rank {} (pid {} on {})", hello_.rank, hello_.pid, hello_.host);
+  }
+
   std::string name_place() const {
     if (uses_local_socket()) return "the local socket " + local_name();
     if (uses_other_store()) return placement_.host;
@@ -93,11 +100,11 @@ class Search {
   }
 
   /// Some Kubernetes operators tell rank 0 "localhost", and the others its real name. So a loopback
-  /// address alone does not show that all ranks are here. But without a token, it is safer to act
-  /// so. With a published location there is always a token, and the launcher says whether there are
-  /// other hosts.
+  /// address alone does not show that all ranks are here. But such pods share no home folder, so
+  /// they have a token. With a published location, the launcher says whether there are other hosts.
   bool listens_on_loopback() const {
-    if (!is_loopback(host_) || (publishes_location() && placement_.many_hosts)) return false;
+    if (!is_loopback(host_)) return false;
+    if (publishes_location()) return !placement_.many_hosts;
     return placement_.one_host || placement_.token.empty();
   }
 
@@ -107,8 +114,8 @@ class Search {
       return " No other host can reach rank 0, because its launcher says that all ranks are local.";
     return fmt::format(
         " No other host can reach rank 0, because its MASTER_ADDR is {}. If ranks are on other "
-        "hosts, give rank 0 its real address, or give all ranks a LOCKSTEP_TOKEN.",
-        host_);
+        "hosts, give rank 0 its real address{}.",
+        host_, publishes_location() ? "" : ", or give all ranks a LOCKSTEP_TOKEN");
   }
 
   Descriptor listen() const {
@@ -119,9 +126,9 @@ class Search {
                         publishes_location() ? 0 : placement_.port);
     } catch (const std::system_error& error) {
       throw Error(ErrorKind::startup,
-                  fmt::format("rank 0 (pid {} on {}) cannot open the store at {}: {}. If another "
-                              "job or another rank 0 is there, give this job another MASTER_PORT.",
-                              hello_.pid, hello_.host, name_place(), error.what()),
+                  fmt::format("{} cannot open the store at {}: {}. If another job or another rank "
+                              "0 is there, give this job another MASTER_PORT.",
+                              name_self(), name_place(), error.what()),
                   {0});
     }
   }
@@ -132,7 +139,7 @@ class Search {
 
   void publish(int port) const {
     const auto location = [&](const std::string& address) {
-      return fmt::format("{} {} {}", address, port, placement_.token.empty() ? hello_.token : "");
+      return fmt::format("{} {} {}", address, port, hello_.job);
     };
     if (uses_other_store()) return placement_.meeting.publish(location(host_));
     AgentStore agent(host_, placement_.port, deadline_);
@@ -147,49 +154,66 @@ class Search {
                            : AgentStore(host_, placement_.port, deadline_).get(agent_key()));
     std::string address;
     int port = 0;
-    if (!(published >> address >> port)) throw std::runtime_error("rank 0 has not been there");
-    if (placement_.token.empty()) published >> hello_.token;
+    if (!(published >> address >> port >> hello_.job))
+      throw std::runtime_error("rank 0 has not been there");
     return connect_tcp(is_loopback(address) ? host_ : address, port, deadline_);
   }
 
-  void send_hello(const Descriptor& socket) const {
-    send_all(socket, wire::encode(encode_message(hello_)), deadline_);
-  }
-
-  void await_admission(const Descriptor& socket) const {
+  /// The rank and the server prove to each other that they know the secret. See messages.h.
+  Admission enter(Descriptor socket) const {
+    Channel channel = greet(socket);
+    send_all(socket, wire::encode(channel.seal(encode_message(hello_))), deadline_);
     Message answer;
     try {
-      answer = decode_message(receive_frame(socket, member_frame_limit, deadline_));
+      answer = decode_message(channel.open(receive_frame(socket, member_frame_limit, deadline_)));
     } catch (const wire::Malformed&) {
       throw_error(ErrorKind::startup,
-                  "what listens at {} is not a Lockstep store; choose another MASTER_PORT",
-                  name_place());
+                  "{} cannot join: the store at {} has another secret. {} If that store belongs to "
+                  "another job, choose another MASTER_PORT.",
+                  name_self(), name_place(), secret_.advice);
     }
     if (const auto* refusal = std::get_if<Failure>(&answer)) {
       if (refusal->printed) set_failure_printed(true);
       throw refusal->error();
     }
-    if (!std::holds_alternative<Admitted>(answer)) {
+    return {std::move(socket), channel};
+  }
+
+  /// Anyone may have sent the answer to this, so none of its text is shown.
+  Channel greet(const Descriptor& socket) const try {
+    const KeyExchange keys(KeyExchange::Side::caller);
+    const Greeting greeting{.rank = hello_.rank, .offer = keys.offer()};
+    send_all(socket, wire::encode(encode_message(greeting)), deadline_);
+    const Message answer = decode_message(receive_frame(socket, stranger_frame_limit, deadline_));
+    if (const auto* challenge = std::get_if<Challenge>(&answer))
+      return keys.finish(challenge->offer, secret_.text);
+    if (std::holds_alternative<ComeBackLater>(answer))
       throw std::runtime_error("an earlier job is still there");
-    }
+    if (!std::holds_alternative<Failure>(answer)) throw wire::Malformed();
+    throw_error(ErrorKind::startup,
+                "{} cannot join: the store at {} runs another version of Lockstep. Install the "
+                "same version on every host.",
+                name_self(), name_place());
+  } catch (const wire::Malformed&) {
+    throw_error(ErrorKind::startup,
+                "what listens at {} is not a Lockstep store; choose another MASTER_PORT",
+                name_place());
   }
 
   /// Ranks start in any order, so nothing but a refusal is final before the deadline.
   template <class Attempt>
-  void retry(Attempt attempt) const {
+  std::invoke_result_t<Attempt> retry(Attempt attempt) const {
     const auto start = Clock::now();
     bool warned = false;
     for (std::chrono::milliseconds pause(2);;
          pause = std::min(2 * pause, std::chrono::milliseconds(200))) {
       try {
-        attempt();
-        return;
+        return attempt();
       } catch (const Error&) {
         throw;
       } catch (const std::runtime_error& error) {
-        const std::string problem =
-            fmt::format("rank {} (pid {} on {}) cannot reach the store at {}: {}", hello_.rank,
-                        hello_.pid, hello_.host, name_place(), error.what());
+        const std::string problem = fmt::format("{} cannot reach the store at {}: {}", name_self(),
+                                                name_place(), error.what());
         const auto* cause = dynamic_cast<const std::system_error*>(&error);
         if (placement_.supervised() && cause != nullptr &&
             cause->code() == std::errc::connection_refused) {
@@ -214,6 +238,7 @@ class Search {
   std::string host_;  ///< A job on one host looks up no name.
   Seconds patience_;
   Deadline deadline_;
+  Secret secret_;
   Hello hello_;
 };
 

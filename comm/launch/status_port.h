@@ -39,12 +39,13 @@ struct RegroupStatus {
   }
 };
 
-/// Sends the status to whoever connects. It reads nothing from them, and a status holds no secret.
+/// Answers a caller's offer with its own, and with the status in a sealed message. So only a
+/// process that knows `secret` can read a status, or make one that a reader believes.
 class StatusPort {
  public:
-  /// `loop` answers the connections, so it may not run once this is gone. `tag` is sent first, and
-  /// tells a reader that no other job has taken over the port's number.
-  StatusPort(EventLoop& loop, const std::string& address, std::string tag);
+  /// `loop` answers the connections, so it may not run once this is gone. Readers must give the
+  /// same `address`.
+  StatusPort(EventLoop& loop, const std::string& address, const std::string& secret);
 
   int port() const { return local_port(listener_); }
 
@@ -53,12 +54,14 @@ class StatusPort {
 
   /// Throws std::runtime_error. A std::system_error of `connection_refused` means that the port's
   /// process has ended.
-  static RegroupStatus read(const std::string& address, int port, const std::string& tag,
+  static RegroupStatus read(const std::string& address, int port, const std::string& secret,
                             Seconds patience);
 
  private:
+  void answer(const Descriptor& reader);
+
   Descriptor listener_;
-  std::string tag_;
+  std::string secret_;
   std::mutex mutex_;
   std::string published_;  ///< Guarded by `mutex_`.
 };

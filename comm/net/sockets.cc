@@ -98,6 +98,10 @@ Descriptor listen_tcp(const std::string& address, int port) {
   }
 }
 
+void accept_only_requests(const Descriptor& listener) {
+  set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, /*seconds*/ 60);
+}
+
 Descriptor reserve_port() { return bind_to(resolve("127.0.0.1", 0).front()); }
 
 Descriptor connect_tcp(const std::string& host, int port, Deadline deadline) {
@@ -127,6 +131,20 @@ std::string local_address(const Descriptor& socket) {
 }
 
 int local_port(const Descriptor& socket) { return local_endpoint(socket).port(); }
+
+std::optional<ConnectionEnds> ends_of(int descriptor) {
+  const auto name = [descriptor](decltype(&getsockname) ask) -> std::string {
+    TcpEndpoint end;
+    auto size = static_cast<socklen_t>(end.capacity());
+    if (ask(descriptor, end.data(), &size) != 0) return "";
+    if (end.data()->sa_family != AF_INET && end.data()->sa_family != AF_INET6) return "";
+    // What follows a '%' names an interface, which each host does in its own way.
+    const std::string address = end.address().to_string();
+    return address.substr(0, address.find('%')) + " port " + std::to_string(end.port());
+  };
+  ConnectionEnds ends{name(getsockname), name(getpeername)};
+  return ends.other.empty() ? std::nullopt : std::optional(ends);
+}
 
 std::optional<std::string> interface_with(const std::string& address) {
   ifaddrs* first = nullptr;

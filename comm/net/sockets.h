@@ -4,6 +4,7 @@
 #include <chrono>
 #include <optional>
 #include <string_view>
+#include <tuple>
 
 #include <lockstep/base/seconds.h>
 
@@ -20,6 +21,9 @@ inline Deadline deadline_after(Seconds patience) {
 /// `address` is numeric, or empty for every interface of both families. Port 0 picks a free one.
 Descriptor listen_tcp(const std::string& address, int port);
 
+/// From now on, the listener holds a connection back until its caller has sent something.
+void accept_only_requests(const Descriptor& listener);
+
 /// While it is open, Linux hands its port to nobody else, but a server may ask for it by number.
 Descriptor reserve_port();
 
@@ -29,6 +33,18 @@ Descriptor connect_tcp(const std::string& host, int port, Deadline deadline);
 /// The numeric address and the port of this end. A Unix socket counts as 127.0.0.1.
 std::string local_address(const Descriptor& socket);
 int local_port(const Descriptor& socket);
+
+/// A TCP connection as one of its ends sees it. Each text is a numeric address and a port.
+struct ConnectionEnds {
+  std::string own;
+  std::string other;
+
+  auto operator<=>(const ConnectionEnds&) const = default;
+  static auto fields(auto& self) { return std::tie(self.own, self.other); }
+};
+
+/// Nothing unless `descriptor` is a connected TCP socket.
+std::optional<ConnectionEnds> ends_of(int descriptor);
 
 /// The name of the network interface that has this numeric address, such as "eth0".
 std::optional<std::string> interface_with(const std::string& address);

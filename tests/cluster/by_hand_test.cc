@@ -139,9 +139,9 @@ TEST(ByHand, ARankOfAnotherJobCannotJoinOneThatIsStillGathering) {
   JobByHand job(2, {{"LOCKSTEP_TOKEN", "ours"}});
   job.start(0, sample("sum"));
   expect_told({job.start(1, sample("sum"), {{"LOCKSTEP_TOKEN", "your"}}).wait()}, 1,
-              {"belongs to another job", "LOCKSTEP_TOKEN"});
+              {"has another secret", "is its LOCKSTEP_TOKEN", "MASTER_PORT"});
   expect_told({job.start(1, sample("sum"), {{"LOCKSTEP_TOKEN", ""}}).wait()}, 1,
-              {"belongs to another job"});
+              {"has another secret", ".lockstep-secret"});
   job.start(1, sample("sum"));
   EXPECT_TRUE(summed(together({job[0].wait(), job[3].wait()}), 2));
 }

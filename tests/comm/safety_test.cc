@@ -72,7 +72,7 @@ TEST(Safety, StrangersAreDroppedAndTheJobGoesOn) {
   on_ranks(2, [](Group& world, Store& store) {
     if (world.rank() == 0) {
       const detail::Descriptor silent = call_store("");
-      const detail::Descriptor half_a_frame = call_store(framed(detail::Hello{}).substr(0, 9));
+      const detail::Descriptor half_a_frame = call_store(framed(detail::Greeting{}).substr(0, 9));
       EXPECT_TRUE(is_dropped_unanswered(call_store("GET / HTTP/1.1\r\n\r\n")));
       EXPECT_TRUE(is_dropped_unanswered(call_store("\xFF\xFF\xFF\xFF")));
       EXPECT_TRUE(is_dropped_unanswered(
@@ -85,10 +85,8 @@ TEST(Safety, StrangersAreDroppedAndTheJobGoesOn) {
         EXPECT_TRUE(is_dropped_unanswered(call_store(detail::wire::encode(junk))));
       }
 
-      const detail::Descriptor guesser =
-          call_store(framed(detail::Hello{.token = std::string(32, '0'), .world_size = 2}));
-      EXPECT_THAT(detail::receive_exactly(guesser, 80, in_half_a_minute()),
-                  HasSubstr("belongs to another job"));
+      EXPECT_TRUE(is_dropped_unanswered(call_store(framed(detail::Hello{.world_size = 2}))));
+      EXPECT_TRUE(is_dropped_unanswered(call_store(framed(detail::Greeting{.offer = "no key"}))));
       EXPECT_TRUE(is_dropped_unanswered(silent));
       EXPECT_TRUE(is_dropped_unanswered(half_a_frame));
 

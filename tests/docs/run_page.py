@@ -103,7 +103,7 @@ def script_of(commands: list[Command], results: Path) -> str:
 
 def run_script(script: Path, folder: Path) -> None:
     path = f"{folder}/build/bin{os.pathsep}{os.environ['PATH']}"
-    environment = os.environ | {"PATH": path, "CUDA_VISIBLE_DEVICES": ""}
+    environment = os.environ | {"PATH": path, "HOME": str(folder), "CUDA_VISIBLE_DEVICES": ""}
     shell = subprocess.Popen(
         ["bash", script],
         cwd=folder,

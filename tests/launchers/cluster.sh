@@ -28,7 +28,7 @@ shift
 exec nsenter --net --uts --target \$node sh -c "\$*"
 EOF
 chmod +x "$state/bin/ssh"
-export PATH=$state/bin:$PATH
+export PATH=$state/bin:$PATH HOME=$state # The nodes share a home folder.
 ip link add wire type veth peer name wire netns "$node2"
 for node in 1 2; do
   ssh "node$node" "ip link set lo up; ip link set wire up; ip address add 10.77.1.$node/24 dev wire"

@@ -59,7 +59,7 @@ def outcome_of(name):
     with tempfile.TemporaryDirectory() as temporary:
         folder = Path(temporary)
         os.environ.update(TEMP_DIR=temporary, INIT_METHOD=f"file://{folder}/init_dir/shared")
-        os.environ["MASTER_PORT"] = str(common_utils.find_free_port())
+        os.environ.update(HOME=temporary, MASTER_PORT=str(common_utils.find_free_port()))
         for part in ("barrier", "test_dir", "init_dir"):
             (folder / part).mkdir()
         fork = multiprocessing.get_context("fork")

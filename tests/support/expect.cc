@@ -81,6 +81,9 @@ void sleep_for(double seconds) { std::this_thread::sleep_for(Seconds(seconds)); 
 namespace {
 // RapidCheck takes its seed from the clock unless told.
 [[maybe_unused]] const int seeded = setenv("RC_PARAMS", "seed=1 max_success=200", 0);
+
+// Ranks that have no token keep their secret in the home folder, which must not be the real one.
+[[maybe_unused]] const int rehoused = setenv("HOME", built("tests").c_str(), 1);
 }  // namespace
 
 }  // namespace lockstep::testing

@@ -18,6 +18,7 @@
 #include <gloo/transport/tcp/device.h>
 
 #include "base/errors.h"
+#include "comm/backends/gloo/connections.h"
 #include "comm/backends/gloo/quiet_streams.h"
 
 namespace lockstep::detail {
@@ -91,11 +92,14 @@ std::shared_ptr<gloo::Context> connect_full_mesh(const BackendSetup& setup) {
 #else
   context->connectFullMesh(*store, device);
 #endif
-  // Gloo's descriptors would pass to programs that the rank starts, and it does not say which they
-  // are.
+  // Gloo does not say which descriptors are its own.
+  std::vector<int> opened;
   for (const auto& descriptor : network_descriptors()) {
-    if (!descriptors_before.contains(descriptor)) fcntl(descriptor.first, F_SETFD, FD_CLOEXEC);
+    if (!descriptors_before.contains(descriptor)) opened.push_back(descriptor.first);
   }
+  // They would pass to programs that the rank starts.
+  for (const int descriptor : opened) fcntl(descriptor, F_SETFD, FD_CLOEXEC);
+  check_connections(setup.store.prefix("connections"), setup.rank, setup.world_size, opened);
   return context;
 }
 

@@ -7,11 +7,13 @@ import torch
 from lockstep import _places
 from lockstep.torch._gradient_sync import GradientSync
 from lockstep.torch._joining import make_process_group
+from lockstep.torch._loopback import keep_store_on_loopback
 
 __all__ = ["GradientSync"]
 
 _places.skip_package(torch)
 _places.skip_frames_in(contextlib.__file__)
+keep_store_on_loopback()
 torch.distributed.Backend.register_backend(
     "lockstep", make_process_group, extended_api=True, devices=["cpu", "cuda"]
 )

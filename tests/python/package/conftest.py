@@ -27,6 +27,12 @@ class Started(subprocess.Popen):
         return self.returncode, output
 
 
+@pytest.fixture(autouse=True, scope="session")
+def own_home(tmp_path_factory):
+    """Ranks that have no token keep their secret in the home folder."""
+    os.environ["HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
 @pytest.fixture
 def start(tmp_path):
     """Starts a script, which is a path or a text, in a process group of its own."""

@@ -94,7 +94,7 @@ struct MeetingPoint {
   int world_size = 1;
   std::string address = "127.0.0.1";  ///< Of rank 0's host.
 
-  /// Rank 0 calls this once. Keep the location secret, since it lets any process join the job.
+  /// Rank 0 calls this once. The location is not enough to join: ranks need the job's secret too.
   std::function<void(const std::string& location)> publish;
 
   /// Returns the latest location. The other ranks call it again and again until they get through.
