@@ -31,7 +31,9 @@ lockstep_unit(lockstep_trainers runs -O1
   runs/progress_display.cc
   runs/report.cc
   runs/report_timing.cc
+  runs/rescue.cc
   runs/run_folder.cc
+  runs/save_clock.cc
   runs/settings.cc
   runs/tensorboard.cc
   runs/training_run.cc

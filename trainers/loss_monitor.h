@@ -35,6 +35,8 @@ class LossMonitor {
   /// Waits for it. Throws if it or the gradient's norm is not finite; that is a collective.
   double checked_loss_sum(std::int64_t step);
 
+  double norm(std::int64_t step) { return figures(step).norm.value(); }
+
  private:
   struct Figures {
     Readback loss_sum;

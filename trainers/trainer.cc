@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "base/trace/recorder.h"
 #include "trainers/agreement.h"
+#include "trainers/batches.h"
 #include "trainers/early_stopping.h"
 #include "trainers/evaluation.h"
 #include "trainers/feed.h"
@@ -241,10 +242,12 @@ const Progress& Trainer::step(Group::Where where) {
   review_steps_before(step + 1 - (lags ? detail::LossMonitor::most_lag : 0));
 
   const Phase updating("update");
+  is_updating_ = true;
   if (sync_->owned().size() > 0) {
     optimizer_.step(owned_weights(), gradient_, options_.learning_rate.at(step, scheduled_steps()));
   }
   sync_->share_weights(model_.weights());
+  is_updating_ = false;
   ++progress_.steps;
   progress_.epoch = epoch + 1;
   progress_.samples += samples.size();
@@ -309,8 +312,7 @@ std::int64_t Trainer::samples_per_epoch() const {
 
 /// Its batch's place in its epoch.
 Range Trainer::samples_of(std::int64_t step) const {
-  const std::int64_t first = step % steps_per_epoch_ * options_.batch_size;
-  return {first, std::min(first + options_.batch_size, samples_per_epoch())};
+  return detail::batch_of(samples_per_epoch(), options_.batch_size, step % steps_per_epoch_);
 }
 
 void Trainer::review_steps_before(std::int64_t end) {

@@ -58,6 +58,7 @@ TrainerState detail::StateInPlace::position(Trainer& trainer) {
 }
 
 std::optional<TrainerState> detail::StateInPlace::position_alone(Trainer& trainer) {
+  if (trainer.is_updating_) return std::nullopt;
   for (const auto& [name, part] : arrays(trainer)) {
     if (!is_finite(part.values)) return std::nullopt;
   }
@@ -73,6 +74,14 @@ TrainerState detail::StateInPlace::unchecked_position(const Trainer& trainer) {
           .best_step = stopping != nullptr ? stopping->best_step : 0,
           .best_loss = stopping != nullptr ? stopping->best_loss : 0,
           .origin = origin_of(trainer)};
+}
+
+double detail::StateInPlace::gradient_norm(Trainer& trainer) {
+  if (trainer.options_.clip_norm)
+    return trainer.steps_reviewed_ > 0 ? trainer.monitor_->norm(trainer.steps_reviewed_ - 1) : 0;
+  if (trainer.model_.device() != Device::cpu) return 0;
+  trainer.sync_->norm(trainer.gradient_norm_);
+  return trainer.gradient_norm_.at({});
 }
 
 std::map<std::string, detail::StateInPlace::Part> detail::StateInPlace::arrays(Trainer& trainer) {
@@ -91,6 +100,7 @@ void detail::StateInPlace::resume_at(Trainer& trainer, const TrainerState& posit
   const std::int64_t steps = position.steps;
   const std::int64_t epoch_length = trainer.steps_per_epoch_;
   trainer.optimizer_.resume_after(steps);
+  trainer.is_updating_ = false;
   trainer.was_interrupted_ = was_interrupted && steps > 0;
   trainer.steps_reviewed_ = steps;
   trainer.epoch_loss_sum_ = position.epoch_loss_sum;

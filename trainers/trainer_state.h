@@ -11,8 +11,12 @@ struct StateInPlace {
   static TrainerState position(Trainer& trainer);
 
   /// The same with no collective, for a trainer that is not sharded and whose job has broken.
-  /// Nothing if an array is not finite.
+  /// Nothing if an array is not finite, or if a step broke off in the middle of its update.
   static std::optional<TrainerState> position_alone(Trainer& trainer);
+
+  /// A collective, to call right after a step. The norm of its gradient, before clipping. A GPU is
+  /// not made to wait for it: there it is 0 without clipping, and else lags as the losses do.
+  static double gradient_norm(Trainer& trainer);
 
   /// Gives the model its best weights or its latest ones. Returns whether it had the best.
   static bool use_best_weights(Trainer& trainer, bool wanted) {

@@ -31,11 +31,12 @@ std::string name_origin(const Hello& hello) {
 }  // namespace
 
 Coordinator::Coordinator(int world_size, bool supervised, std::string owner, Actions actions,
-                         std::string advice)
+                         std::string advice, std::vector<int> former_ranks)
     : supervised_(supervised),
       owner_(std::move(owner)),
       advice_(std::move(advice)),
       actions_(std::move(actions)),
+      former_ranks_(std::move(former_ranks)),
       ranks_(world_size),
       positions_(world_size) {}
 
@@ -182,7 +183,7 @@ void Coordinator::suspended(int rank, Seconds length) {
       {ErrorKind::unresponsive,
        fmt::format("rank {} is unresponsive: it has not joined the job, and has been suspended for "
                    "{}. If that is meant, set LOCKSTEP_HEARTBEAT_LIMIT=0.",
-                   rank, name_duration(length)),
+                   known_as({rank})[0], name_duration(length)),
        {rank}});
 }
 
@@ -209,7 +210,8 @@ void Coordinator::check_arrivals() {
   if (const std::vector<int> gone = ranks_at(Stage::never_came); !gone.empty()) {
     fail({ErrorKind::startup,
           fmt::format("{} exited without joining the job, while {} {} for all to join",
-                      name_ranks(gone), name_ranks(joined), verb_for(joined, "waits", "wait")),
+                      name_ranks(known_as(gone)), name_ranks(known_as(joined)),
+                      verb_for(joined, "waits", "wait")),
           gone});
     return;
   }
@@ -218,15 +220,16 @@ void Coordinator::check_arrivals() {
   const Seconds waited = now_ - *first_arrival_;
   const Seconds limit(ranks_[joined.front()].hello.start_timeout);
   if (waited >= limit) {
-    std::string message = fmt::format("{} of {} did not join within {}. These did:\n\n",
-                                      name_ranks(missing), world_size(), name_duration(limit));
+    std::string message =
+        fmt::format("{} of {} did not join within {}. These did:\n\n",
+                    name_ranks(known_as(missing)), world_size(), name_duration(limit));
     for (const int rank : joined) message += fmt::format("  {}\n", name_process(rank));
     message +=
         "\nCheck that the rest were started, with the same address, port and secret. If "
         "they are only slow, raise LOCKSTEP_START_TIMEOUT.";
     fail({ErrorKind::startup, message + advice_, missing});
   } else if (waited >= absence_warning && !std::exchange(warned_of_absence_, true)) {
-    actions_.warn(fmt::format("still waiting for {} of {} to join{}", name_ranks(missing),
+    actions_.warn(fmt::format("still waiting for {} of {} to join{}", name_ranks(known_as(missing)),
                               world_size(), advice_.empty() ? "" : "." + advice_));
   }
 }
@@ -354,8 +357,14 @@ std::vector<int> Coordinator::ranks_at(Stage stage) const {
 
 std::string Coordinator::name_process(int rank) const {
   const Hello& hello = ranks_[rank].hello;
-  return hello.pid == 0 ? fmt::format("rank {}", rank)
-                        : fmt::format("rank {} ({})", rank, name_origin(hello));
+  const std::string name = name_ranks(known_as({rank}));
+  return hello.pid == 0 ? name : fmt::format("{} ({})", name, name_origin(hello));
+}
+
+std::vector<int> Coordinator::known_as(std::vector<int> ranks) const {
+  if (started_ || former_ranks_.empty()) return ranks;
+  for (int& rank : ranks) rank = former_ranks_.at(rank);
+  return ranks;
 }
 
 }  // namespace lockstep::detail

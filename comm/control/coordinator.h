@@ -26,9 +26,10 @@ class Coordinator {
 
   /// If `supervised`, it runs in the launcher, which will say how each rank's process ended.
   /// `owner` names the process that it runs in. `advice` is added to its complaints about ranks
-  /// that do not arrive.
+  /// that do not arrive. After a regrouping, the user knows the ranks by their `former_ranks`
+  /// until all have joined, so until then messages use those numbers.
   Coordinator(int world_size, bool supervised, std::string owner, Actions actions,
-              std::string advice = "");
+              std::string advice = "", std::vector<int> former_ranks = {});
 
   /// Whether `rank` has been in this job and has gone.
   bool is_over_for(int rank) const;
@@ -83,11 +84,13 @@ class Coordinator {
   bool all_ready() const;
   std::vector<int> ranks_at(Stage stage) const;
   std::string name_process(int rank) const;
+  std::vector<int> known_as(std::vector<int> ranks) const;
 
   bool supervised_;
   std::string owner_;
   std::string advice_;
   Actions actions_;
+  std::vector<int> former_ranks_;
   std::vector<Rank> ranks_;
   Seconds now_{};
   std::optional<Seconds> first_arrival_;

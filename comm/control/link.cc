@@ -173,10 +173,15 @@ void Link::tick(Seconds elapsed) {
   if (hooks_.needs_alarm(elapsed)) send(Alarm{});
   // A launcher that is merely suspended does no harm: it is off the data path.
   if (!settings_.supervised && limit > Seconds::zero() && since_heard_ >= limit) {
-    accept_failure({ErrorKind::unresponsive,
-                    explain_silence("rank 0, which holds the store,", "is", limit),
-                    {0}});
+    accept_failure(
+        {ErrorKind::unresponsive, explain_silence(name_store_holder(), "is", limit), {0}});
   }
+}
+
+std::string Link::name_store_holder() {
+  const std::scoped_lock lock(mutex_);
+  return fmt::format("rank {}, which holds the store,",
+                     started_ ? 0 : settings_.former_rank_of_zero);
 }
 
 void Link::lose_server() {
@@ -187,7 +192,7 @@ void Link::lose_server() {
   }
   // The launcher is dead. The kernel ends its own children, but not a rank inside a shell script.
   if (settings_.supervised) die_of(SIGKILL);
-  accept_failure({ErrorKind::vanished, explain_vanishing("rank 0, which holds the store,"), {0}});
+  accept_failure({ErrorKind::vanished, explain_vanishing(name_store_holder()), {0}});
 }
 
 void Link::accept_failure(const Failure& failure) {

@@ -26,7 +26,8 @@ class Link {
     int rank = 0;
     Seconds heartbeat_limit{};
     Seconds slow_warning{};
-    bool supervised = false;  ///< The server is in Lockstep's launcher, not in rank 0.
+    bool supervised = false;      ///< The server is in Lockstep's launcher, not in rank 0.
+    int former_rank_of_zero = 0;  ///< What messages call rank 0 until all have joined.
   };
 
   /// Called on the link's thread, until `close`.
@@ -79,6 +80,7 @@ class Link {
   void tick(Seconds elapsed);
   void close_once_sent(std::chrono::steady_clock::time_point deadline);
   void lose_server();
+  std::string name_store_holder();
   void accept_failure(const Failure& failure);
   Error deliver(const Failure& failure);
 

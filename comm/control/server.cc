@@ -37,7 +37,7 @@ Server::Server(Descriptor listener, const Settings& settings, Events events)
                     .started = [this] { announce_start(); },
                     .failed = events_.failed,
                     .warn = events_.warn},
-                   settings.advice),
+                   settings.advice, settings.former_ranks),
       values_([this](int rank, const Reply& reply) { send(rank, reply); }) {
   loop_.on_readable(listener_.get(), [this] {
     accept();

@@ -18,8 +18,9 @@ class Server {
     int world_size = 0;
     std::string secret;
     std::string job;
-    bool supervised = false;  ///< It runs in the launcher, not in rank 0.
-    std::string advice;       ///< To give if ranks do not arrive.
+    bool supervised = false;        ///< It runs in the launcher, not in rank 0.
+    std::string advice;             ///< To give if ranks do not arrive.
+    std::vector<int> former_ranks;  ///< See Coordinator.
   };
 
   /// Called on the server's thread.

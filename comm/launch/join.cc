@@ -80,7 +80,8 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
 
   const Link::Settings settings{placement.rank, options.heartbeat_limit, options.slow_warning,
-                                placement.supervised()};
+                                placement.supervised(),
+                                placement.former_ranks.empty() ? 0 : placement.former_ranks[0]};
   // In a forked child the destructor would wait for threads that only the parent has.
   const std::shared_ptr<Session> session(
       new Session(rendezvous(placement, options), settings, placement.world_size, options),

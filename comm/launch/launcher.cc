@@ -1,6 +1,7 @@
 // The launcher supervises a job. It starts the ranks, and decides what happens when one ends, fails
 // or is told to stop. placement.cc has what it tells a rank, and output.cc carries their lines.
 #include <sys/resource.h>
+#include <sys/wait.h>
 
 #include <algorithm>
 #include <atomic>
@@ -30,7 +31,7 @@ namespace lockstep::detail {
 namespace {
 
 // After a failure, how long a rank may go on: one that is still in its own code and knows nothing
-// yet, and one that has been given the Error and may be cleaning up.
+// yet, and one that has been given the Error or has work to save, and may be cleaning up.
 constexpr Seconds grace_while_unaware{2};
 constexpr Seconds grace_once_noticed{30};
 
@@ -50,6 +51,7 @@ class Launcher {
   explicit Launcher(const LaunchPlan& plan)
       : plan_(plan), ranks_(plan.world_size), members_(plan.world_size) {
     std::iota(members_.begin(), members_.end(), 0);
+    numbered_ = members_;
   }
 
   LaunchResult run() {
@@ -83,10 +85,10 @@ class Launcher {
   struct Rank {
     std::unique_ptr<Process> process;
     std::optional<int> status;
-    int first_round = 0;
     Seconds suspended_for{};
     bool noticed = false;
     bool promised_to_stop = false;
+    bool is_accounted_for = false;  ///< A report has named it, or the launcher has killed it.
   };
 
   Server& server() { return *servers_.back(); }
@@ -110,13 +112,21 @@ class Launcher {
             [=, this](int rank, bool holds) {
               later([=, this] { member(rank).promised_to_stop = holds; });
             },
-        .started =
-            [=, this](const Hello& hello) {
-              later([=, this] { min_world_size_ = hello.min_world_size; });
-            },
+        .started = [=, this](const Hello& hello) { later([=, this] { on_start(hello); }); },
         .all_done = [this] { all_are_done_ = true; }};
-    servers_.push_back(std::make_unique<Server>(
-        std::move(listener), Server::Settings{world_size(), token_, "", true}, events));
+    Server::Settings settings{world_size(), token_, "", true};
+    for (const int index : members_) settings.former_ranks.push_back(number_of(index));
+    servers_.push_back(std::make_unique<Server>(std::move(listener), settings, events));
+  }
+
+  void on_start(const Hello& of_rank_zero) {
+    min_world_size_ = of_rank_zero.min_world_size;
+    numbered_ = members_;
+    for (const int index : members_) ranks_[index].noticed = false;
+  }
+
+  int number_of(int index) const {
+    return static_cast<int>(std::ranges::find(numbered_, index) - numbered_.begin());
   }
 
   int world_size() const { return static_cast<int>(members_.size()); }
@@ -174,9 +184,8 @@ class Launcher {
     }
     if (!std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.has_value(); }))
       return;
-    // Even if all have died they may be replaced, so wait until the server reports the failure.
-    if (rounds_ < plan_.max_replacements && min_world_size_ > 0 && !failure_ && server().failure())
-      return;
+    // Wait until the server reports the failure. Even if all have died, they may be replaced.
+    if (!failure_ && server().failure()) return;
     if (!all_ended_at_) all_ended_at_ = running_for_;
     if (!orphans_.wind_down(running_for_ - *all_ended_at_)) return;
     // A rank's children may have written more since the rank itself ended.
@@ -203,18 +212,40 @@ class Launcher {
       if (!failure_ || failure_->kind == ErrorKind::killed) failure_ = stopped;
       server().fail(stopped);
     }
-    for (Rank& rank : ranks_) rank.process->signal(insists ? SIGKILL : signal);
+    for (Rank& rank : ranks_) insists ? kill(rank) : rank.process->signal(signal);
+  }
+
+  static void kill(Rank& rank) {
+    if (!rank.process->poll()) rank.is_accounted_for = true;
+    rank.process->signal(SIGKILL);
+  }
+
+  /// A failure names only the first loss that the coordinator learns of. This names the others.
+  void name_further_losses(const std::vector<int>& indices) {
+    for (const int index : indices) {
+      Rank& rank = ranks_[index];
+      const std::optional<int> status = rank.process->poll();
+      // Once the job has failed for good, any other way to end may be an effect of that.
+      if (!status || (failure_ && !(WIFSIGNALED(*status) && WTERMSIG(*status) == SIGKILL)) ||
+          std::exchange(rank.is_accounted_for, true))
+        continue;
+      say(fmt::format("rank {} (pid {}) {}", number_of(index), rank.process->pid(),
+                      WIFSIGNALED(*status)
+                          ? "was also killed by " + name_signal(WTERMSIG(*status))
+                          : fmt::format("also exited, with status {}", WEXITSTATUS(*status))));
+    }
   }
 
   void on_failure(const Failure& failure) {
     const bool regroups = min_world_size_ > 0 && is_loss(failure.error());
     std::vector<int> survivors;
     for (int rank = 0; rank < world_size(); ++rank) {
-      Process& process = *member(rank).process;
-      if (std::ranges::count(failure.ranks, rank) > 0 &&
-          (regroups || failure.kind == ErrorKind::unresponsive)) {
-        process.signal(SIGKILL);
-      } else if (!process.poll()) {
+      Rank& one = member(rank);
+      const bool is_blamed = std::ranges::count(failure.ranks, rank) > 0;
+      one.is_accounted_for = one.is_accounted_for || is_blamed;
+      if (is_blamed && (regroups || failure.kind == ErrorKind::unresponsive)) {
+        kill(one);
+      } else if (!one.process->poll()) {
         survivors.push_back(members_[rank]);
       }
     }
@@ -229,28 +260,26 @@ class Launcher {
   void regroup(const Failure& failure, const std::vector<int>& survivors) {
     const bool replaces = ++rounds_ <= plan_.max_replacements;
     const std::string refusal = replaces ? "" : why_too_few(survivors, min_world_size_);
-    if (stop_signal_)
-      return give_up(failure, survivors, "not going on, since the job was told to stop");
-    if (!refusal.empty()) return give_up(failure, survivors, refusal);
+    if (stop_signal_) return give_up(failure, "not going on, since the job was told to stop");
+    if (!refusal.empty()) return give_up(failure, refusal);
     say(failure.message);
+    std::vector<int> lost;
+    std::ranges::set_difference(members_, survivors, std::back_inserter(lost));
+    name_further_losses(lost);
     if (!replaces) members_ = survivors;
     open_server();
     for (const int index : members_) {
-      ranks_[index].noticed = ranks_[index].promised_to_stop = false;
+      ranks_[index].noticed = true;  // Until it has joined the next job, it may be saving.
+      ranks_[index].promised_to_stop = false;
       if (std::ranges::count(survivors, index) == 0) replace(index);
     }
     invite({.members = members_, .store = std::to_string(port_)});
   }
 
-  /// The first survivor in the list saves its state. That should be the oldest process, since a
-  /// replacement may have no state yet. All get the longer grace, so that the saving can finish.
-  void give_up(Failure failure, std::vector<int> survivors, const std::string& refusal) {
+  void give_up(Failure failure, const std::string& refusal) {
     failure.message += "\n" + refusal;
     failure_ = failure;
-    for (const int index : survivors) ranks_[index].noticed = true;
-    std::ranges::sort(survivors, {},
-                      [&](int index) { return std::pair(ranks_[index].first_round, index); });
-    invite({.members = survivors, .refusal = refusal});
+    invite({});
   }
 
   void invite(Invitation invitation) {
@@ -262,7 +291,7 @@ class Launcher {
     output_.finish(index);
     say(fmt::format("replacing rank {}: restart {} of at most {}", index, rounds_,
                     plan_.max_replacements));
-    ranks_[index] = {.first_round = rounds_};
+    ranks_[index] = {};
     start(index);
   }
 
@@ -287,9 +316,9 @@ class Launcher {
     failed_for_ += elapsed;
     if (failed_for_ > grace_while_unaware + Seconds(0.5)) report();
     for (Rank& rank : ranks_) {
-      if (failed_for_ > (rank.noticed ? grace_once_noticed : grace_while_unaware)) {
-        rank.process->signal(SIGKILL);
-      }
+      const bool may_be_saving =
+          (rank.noticed || rank.promised_to_stop) && !rank.process->is_suspended();
+      if (failed_for_ > (may_be_saving ? grace_once_noticed : grace_while_unaware)) kill(rank);
     }
   }
 
@@ -307,7 +336,10 @@ class Launcher {
 
   /// Comes after the ranks' last words, so that the cause is the last thing on the screen.
   void report() {
-    if (failure_ && !std::exchange(reported_, true)) say(failure_->message);
+    if (!failure_ || std::exchange(reported_, true)) return;
+    const bool lost_a_rank = is_loss(failure_->error()) && !stop_signal_;
+    say(failure_->message);
+    if (lost_a_rank) name_further_losses(members_);
   }
 
   const LaunchPlan& plan_;
@@ -318,8 +350,9 @@ class Launcher {
   Orphans orphans_{token_};  ///< Before the ranks, so that it ends after them.
   const Descriptor port_for_pytorch_ = plan_.like_torchrun ? reserve_port() : Descriptor();
   JobOutput output_{plan_, loop_, [this](int fd) { lose_output(fd); }};
-  std::vector<Rank> ranks_;   ///< By the ranks that they had in the first job.
-  std::vector<int> members_;  ///< Those of them that are in the latest job.
+  std::vector<Rank> ranks_;    ///< By the ranks that they had in the first job.
+  std::vector<int> members_;   ///< Those of them that are in the latest job.
+  std::vector<int> numbered_;  ///< Those in the latest job that all joined, as the user knows them.
 
   std::atomic<bool> all_are_done_ = false;
 

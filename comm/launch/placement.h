@@ -33,6 +33,7 @@ struct Placement {
   std::string job;
   std::string token;  ///< The job's secret. If it is empty, the user's file has that.
   MeetingPoint meeting;
+  std::vector<int> former_ranks;  ///< After a regrouping: the number that each rank had before.
 
   bool supervised() const { return place == MeetingPlace::launcher; }
 };

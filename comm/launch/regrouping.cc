@@ -14,8 +14,6 @@
 namespace lockstep::detail {
 namespace {
 
-std::function<void()> save_on_giving_up;
-
 class AskingLauncher : public Regrouping {
  public:
   explicit AskingLauncher(Placement first)
@@ -24,17 +22,16 @@ class AskingLauncher : public Regrouping {
                                  variable("LOCKSTEP_STATUS_PORT").value_or(""), 1, 65535)),
         round_(restarts_so_far()) {}
 
-  NextJob after(const Error& cause, JobOptions& /*options*/) override {
+  std::optional<Placement> after(const Error& cause, JobOptions& /*options*/) override {
     if (!is_loss(cause)) return {};
     const Invitation invitation = await_invitation();
     const auto own = std::ranges::find(invitation.members, first_.rank);
     if (own == invitation.members.end()) return {};
-    if (!invitation.refusal.empty()) return {.saves = own == invitation.members.begin()};
     Placement next = first_;
     next.rank = static_cast<int>(own - invitation.members.begin());
     next.world_size = static_cast<int>(invitation.members.size());
     next.port = std::stoi(invitation.store);
-    return {next};
+    return next;
   }
 
  private:
@@ -86,12 +83,6 @@ bool leave_to_regroup(const Group& group, const Error& cause) {
   session_of(group).leave();
   gpu::recover();
   return true;
-}
-
-void when_giving_up(std::function<void()> save) { save_on_giving_up = std::move(save); }
-
-void save_before_giving_up() {
-  if (save_on_giving_up) save_on_giving_up();
 }
 
 }  // namespace lockstep::detail

@@ -16,12 +16,6 @@ bool is_loss(const Error& cause);
 /// Why `survivors` may not go on, or "" if they are enough.
 std::string why_too_few(const std::vector<int>& survivors, int min_world_size);
 
-/// What comes after a broken job, for one process.
-struct NextJob {
-  std::optional<Placement> placement;  ///< Unless the process must stop.
-  bool saves = false;                  ///< If so, whether it is the one to save what it has.
-};
-
 /// How a process finds its next job.
 class Regrouping {
  public:
@@ -32,9 +26,9 @@ class Regrouping {
   virtual void has_joined() {}
   virtual void has_connected() {}
 
-  /// Blocks until that is decided. It may change the `options` for the next job. The reason for
-  /// stopping is printed by whoever decides.
-  virtual NextJob after(const Error& cause, JobOptions& options) = 0;
+  /// Blocks until that is decided. It may change the `options` for the next job. Returns nothing
+  /// if the process must stop. The reason for that is printed by whoever decides.
+  virtual std::optional<Placement> after(const Error& cause, JobOptions& options) = 0;
 };
 
 /// Lockstep's launcher sees every process, so it decides. The ranks read its decision at
@@ -43,9 +37,6 @@ std::unique_ptr<Regrouping> ask_launcher(const Placement& first);
 
 /// Elsewhere the ranks decide among themselves. Every rank calls this, in its first job.
 std::unique_ptr<Regrouping> hold_roll_calls(Session& first, const Placement& placement);
-
-/// Runs what was given to `when_giving_up`.
-void save_before_giving_up();
 
 /// Pauses between two reads of a status port. The more `looks` there have been, the longer.
 void pause_after(int looks);

@@ -84,7 +84,7 @@ class RollCall final : public Regrouping {
     was_out_of_touch_ = false;
   }
 
-  NextJob after(const Error& cause, JobOptions& options) override {
+  std::optional<Placement> after(const Error& cause, JobOptions& options) override {
     // Nobody sees a process die between its invitation and its joining, so that wait starts short.
     const Seconds patience(
         std::ldexp(5 + (0.02 * static_cast<double>(members_.size())), attempts_));
@@ -98,7 +98,7 @@ class RollCall final : public Regrouping {
     begin_round(cause);
     const Seconds start = since_boot();
     for (int looks = 0; since_boot() - start < options_.timeout; pause_after(++looks)) {
-      if (std::optional<NextJob> next = look_around()) return *next;
+      if (std::optional<NextJob> next = look_around()) return next->placement;
     }
     say(fmt::format("cannot go on: some ranks are alive, but have not come to regroup in {}",
                     name_duration(options_.timeout)));
@@ -107,6 +107,10 @@ class RollCall final : public Regrouping {
 
  private:
   enum class Standing : std::uint8_t { awaited, present, absent, dead };
+
+  struct NextJob {
+    std::optional<Placement> placement;  ///< Unless the process must stop.
+  };
 
   struct Voter {
     Standing standing = Standing::awaited;
@@ -121,6 +125,8 @@ class RollCall final : public Regrouping {
 
   void begin_round(const Error& cause) {
     roll_.clear();
+    unnamed_ = members_;
+    for (const int rank : cause.ranks()) std::erase(unnamed_, members_.at(rank));
     for (const int id : voters_) roll_[id].last_heard = since_boot();
     if (cause.kind() == ErrorKind::unresponsive) {
       was_out_of_touch_ = true;
@@ -203,19 +209,35 @@ class RollCall final : public Regrouping {
         present.size(), voters.size());
   }
 
+  /// In the latest job that all its members joined, which is the last that the user has heard of.
+  int rank_of(int id) const {
+    return static_cast<int>(std::ranges::find(status_.partners, id) - status_.partners.begin());
+  }
+
+  /// A job's report names only the first loss that it learns of.
+  void name_further_losses() {
+    for (const int id : unnamed_) {
+      if (roll_[id].standing == Standing::present) continue;
+      say(fmt::format("rank {} {} too", rank_of(id),
+                      roll_[id].standing == Standing::dead ? "has ended" : "is unresponsive"));
+    }
+  }
+
   NextJob decide() {
     Invitation invitation{those(Standing::present)};
     for (const int id : invitation.members) invitation.rounds.push_back(roll_[id].status.round);
     invitation.refusal = why_no_quorum(invitation.members);
-    if (invitation.refusal.empty())
+    if (invitation.refusal.empty()) {
+      name_further_losses();
       invitation.refusal = why_too_few(invitation.members, options_.min_world_size);
+    }
     if (invitation.refusal.empty()) return accept(invitation);
+    say(invitation.refusal);  // First, since those who read it leave the saying to this one.
     status_.invitation = invitation;
     status_port_.publish(status_);
     // The others need time to read that. Whoever misses it holds a roll call of its own.
     if (invitation.members.size() > 1) std::this_thread::sleep_for(Seconds(0.3));
-    say(invitation.refusal);
-    return {.saves = true};
+    return {};
   }
 
   /// The leader's invitation is published once it has opened the store.
@@ -236,6 +258,7 @@ class RollCall final : public Regrouping {
          .look_up = [location = invitation.store] { return location; }});
     placement.one_host = is_loopback(placement.host);
     placement.token = token_;
+    for (const int id : members_) placement.former_ranks.push_back(rank_of(id));
     return {placement};
   }
 
@@ -255,6 +278,7 @@ class RollCall final : public Regrouping {
 
   RegroupStatus status_;
   std::vector<int> members_;  ///< Of the latest job that this process tried to join.
+  std::vector<int> unnamed_;  ///< Those of them that its report did not blame.
   std::vector<int> voters_;
   std::map<int, Voter> roll_;
   int attempts_ = 0;  ///< At a job, since the last one that connected.

@@ -60,10 +60,11 @@ int launch_self(int argc, char** argv, const JobOptions& options) {
   }
 }
 
-void announce(const Group& world) {
-  if (world.rank() != 0) return;
-  const char* const ranks = world.size() == 1 ? "rank" : "ranks";
-  write_fully(STDERR_FILENO, signed_line(fmt::format("going on with {} {}", world.size(), ranks)));
+void announce(const Placement& own) {
+  if (own.rank != 0) return;
+  const char* const ranks = own.world_size == 1 ? "rank" : "ranks";
+  write_fully(STDERR_FILENO,
+              signed_line(fmt::format("going on with {} {}", own.world_size, ranks)));
 }
 
 /// Joins the job and runs the body. `regrouping` is set once the process could outlive a loss.
@@ -75,12 +76,12 @@ std::optional<Error> run_job(const Placement& placement, const JobOptions& optio
     regrouping =
         placement.supervised() ? ask_launcher(placement) : hold_roll_calls(*session, placement);
   if (regrouping) regrouping->has_joined();
+  if (regrouping && restarts_so_far() > 0) announce(placement);
   Job job = JobAccess::from(session);
   if (regrouping) regrouping->has_connected();
   bool all_are_done = false;
   try {
     Store store = job.store();
-    if (regrouping && restarts_so_far() > 0) announce(job.world());
     body(job.world(), store);
     if (regrouping) {
       // Otherwise a rank that had finished would be missed in a later roll call.
@@ -105,10 +106,10 @@ int run_rank(Placement placement, JobOptions options, const Body& body) {
   if (options.min_world_size > 0 && restarts_so_far() > 0 && placement.supervised())
     regrouping = ask_launcher(placement);
   while (const std::optional<Error> failure = run_job(placement, options, body, regrouping)) {
-    const NextJob next = regrouping ? regrouping->after(*failure, options) : NextJob{};
-    if (next.saves) save_before_giving_up();
-    if (!next.placement) return report(*failure);
-    placement = *next.placement;
+    const std::optional<Placement> next =
+        regrouping ? regrouping->after(*failure, options) : std::nullopt;
+    if (!next) return report(*failure);
+    placement = *next;
     gpu::recover();
     gpu::keep_local_rank();
     ++regroupings;

@@ -116,8 +116,8 @@ int world_size_to_start(const JobOptions& options) {
   if (options.world_size != 0) return options.world_size;
   const bool may_use_gpus = options.device ? options.device == Device::cuda
                                            : options.backend == "auto" || options.backend == "nccl";
-  if (may_use_gpus && gpu_count() > 0) return gpu_count();
-  return std::min(usable_cores(), 8);
+  const int size = may_use_gpus && gpu_count() > 0 ? gpu_count() : std::min(usable_cores(), 8);
+  return options.max_default_world_size > 0 ? std::min(size, options.max_default_world_size) : size;
 }
 
 int parse_whole(std::string_view name, std::string_view text, int least, int most) {

@@ -12,10 +12,6 @@
 namespace lockstep::program {
 namespace {
 
-int micro_batches_of(const TrainerOptions& options, int ranks) {
-  return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : ranks);
-}
-
 /// How many arrays as large as the weights a rank holds. Saving and resuming add none.
 double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
   const TrainerOptions& options = flags.training;
@@ -35,6 +31,10 @@ double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
 }
 
 }  // namespace
+
+int micro_batches_of(const TrainerOptions& options, int ranks) {
+  return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : ranks);
+}
 
 void check_model_fits(const Flags& flags, const ModelSize& size, const Group& world) {
   const double bytes = sizeof(float) * size.weights;
@@ -66,7 +66,6 @@ void check_model_fits(const Flags& flags, const ModelSize& size, const Group& wo
 
 std::vector<std::string> find_waste(int ranks, const Trainer& trainer) {
   const TrainerOptions& options = trainer.options();
-  const std::int64_t samples = trainer.data().size();
   std::vector<std::string> warnings;
   if (ranks > options.batch_size) {
     warnings.push_back(
@@ -76,17 +75,6 @@ std::vector<std::string> find_waste(int ranks, const Trainer& trainer) {
     warnings.push_back(
         fmt::format("only {0} of {1} ranks will have work; set --micro-batches {1} to use them all",
                     trainer.sync().micro_batches(), ranks));
-  }
-  // Its mean gradient is noisy, yet moves the weights as far as any, and the run ends on it.
-  const auto last_batch = [&](std::int64_t size) { return ((samples - 1) % size) + 1; };
-  if (!options.random_batches_per_epoch && samples > options.batch_size &&
-      8 * last_batch(options.batch_size) < options.batch_size) {
-    std::int64_t better = options.batch_size;
-    while (2 * last_batch(better) < better) ++better;
-    warnings.push_back(
-        fmt::format("each epoch ends with a step on a batch of only {}, which can undo much of its "
-                    "progress; --batch-size {} avoids that",
-                    last_batch(options.batch_size), better));
   }
   const std::int64_t steps = trainer.scheduled_steps();
   if (options.max_steps > steps && options.total_steps) {

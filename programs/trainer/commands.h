@@ -44,6 +44,9 @@ struct ModelSize {
 /// Linux grants memory that it does not have and kills whoever touches it, so this asks first.
 void check_model_fits(const Flags& flags, const ModelSize& size, const Group& world);
 
+/// How many micro-batches a step has on that many ranks.
+int micro_batches_of(const TrainerOptions& options, int ranks);
+
 /// Warnings of settings that leave ranks idle, or the like.
 std::vector<std::string> find_waste(int ranks, const Trainer& trainer);
 

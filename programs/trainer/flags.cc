@@ -76,13 +76,13 @@ cxxopts::Options describe_flags() {
       ("clip-norm", "Scale the summed gradient down to at most this norm, or none (default: none; "
                     "for gpt, 1). On small data the trainer may choose 1, and then says so", text(), "X");
   options.add_options("Run")
-      ("sync", fmt::format("How gradients are summed: {} (default: the first; for cnn and gpt, sharded)",
+      ("sync", fmt::format("How gradients are summed: {} (default: the first; for cnn and gpt, sharded, or all-reduce with --min-world-size)",
                            fmt::join(sync_strategies(), ", ")), text(), "NAME")
       ("sum-order", "fixed, for the same bits at any world size; or any, the backend's own, for large jobs",
        text_or("fixed"), "NAME")
       ("batch-size", "Samples in a step, over all ranks (default: 256; for cnn, 128; for gpt, 12)", text(), "N")
-      ("micro-batches", "Pieces that each batch is cut into, whatever the world size; ranks beyond "
-                        "this number idle (default: 8, or one a rank under --sum-order any; for gpt, at most --batch-size)", text(), "N")
+      ("micro-batches", "Pieces that each batch is cut into, whatever the world size; each rank "
+                        "needs one (default: 8, or one a rank under --sum-order any; for gpt, at most --batch-size)", text(), "N")
       ("epochs", "Passes over the training data (default: 5, but a small data set trains until it "
                  "stops improving; for cnn, 8)", text(), "N")
       ("total-steps", "The length of the run, in place of --epochs (default for gpt: 2000)", text(), "N")
@@ -93,7 +93,7 @@ cxxopts::Options describe_flags() {
       ("seed", "For initial weights, shuffling, dropout and generated text", text_or("0"), "N");
   options.add_options("Output")
       ("out", "A folder for the model, checkpoints, metrics and report", text(), "DIR")
-      ("checkpoint-every", "Also save every N steps, and not only after each epoch", text(), "N")
+      ("checkpoint-every", "Also save every N steps, and not only after each epoch and each minute", text(), "N")
       ("resume", "Go on from the newest checkpoint in --out; give the run's other flags again")
       ("max-restarts", "Resume by itself this many times when a rank dies", text_or("0"), "N")
       ("min-world-size", "Carry on from memory when ranks die, freeze or are cut off, while at least N "

@@ -41,7 +41,8 @@ bool choose_length(Flags& flags, const PreparedData& data, const Settings& resum
 
   const bool judges = options.patience || samples >= least_size_to_judge(data.preprocessing);
   const std::int64_t trained_on = samples - (judges ? samples / 10 : 0);
-  // Batches of equal size, since a tiny last one would shake the model just before it is judged.
+  // Batches of equal size, since even a short last one would shake the model just before it is
+  // judged.
   if (!flags.has_batch_size && is_small)
     options.batch_size =
         divide_rounding_up(trained_on, divide_rounding_up(trained_on, options.batch_size));

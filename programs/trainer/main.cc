@@ -1,4 +1,5 @@
 // trainer: a model, built from the flags and handed to the library.
+#include <algorithm>
 #include <csignal>
 
 #include <lockstep/comm/run.h>
@@ -29,9 +30,13 @@ int main(int argc, char** argv) {
       program::use_model_command(world.subgroup({0}), flags);
     }
   };
+  // Further ranks would have no samples.
+  const auto busy_ranks = static_cast<int>(std::min<std::int64_t>(
+      flags.training.batch_size, flags.training.micro_batches.value_or(program::most_count)));
   return run(argc, argv, body,
              {.world_size = flags.trains() ? 0 : 1,
               .device = flags.device,
               .max_restarts = flags.max_restarts,
-              .min_world_size = flags.min_world_size});
+              .min_world_size = flags.min_world_size,
+              .max_default_world_size = std::max(busy_ranks, flags.min_world_size)});
 }

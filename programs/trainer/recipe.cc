@@ -104,7 +104,10 @@ void read_recipe(const FlagValues& values, Flags& flags) {
     training.micro_batches = values.whole<int>("micro-batches", 1, 4096);
   training.seed = values.whole<std::uint64_t>("seed", 0, std::numeric_limits<std::uint64_t>::max());
   training.verify = values.is_on("verify");
-  training.sync = values.has("sync") ? values.choice("sync", sync_strategies()) : recipe.sync;
+  training.sync = recipe.sync;
+  // A sharded rank that is lost takes its part of the optimiser's state along.
+  if (flags.min_world_size > 0 && training.sync == "sharded") training.sync = "all-reduce";
+  if (values.has("sync")) training.sync = values.choice("sync", sync_strategies());
   if (values.choice("sum-order", {"fixed", "any"}) == "any") training.sum_order = SumOrder::any;
 }
 

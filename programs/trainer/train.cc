@@ -30,6 +30,18 @@ std::string to_json(const Group& world, const Flags& flags, const RunResult& res
   return json.dump();
 }
 
+/// The default cannot grow with the world size, since the digest depends on it. Nor can a run
+/// change the number later, so the user must choose before it begins.
+void refuse_idle_ranks(int ranks, const TrainerOptions& options) {
+  if (options.micro_batches || ranks <= micro_batches_of(options, ranks)) return;
+  bad_input(
+      "{0} ranks are more than the default of {1} micro-batches can keep busy. Give "
+      "--micro-batches "
+      "{0}{2}, and keep that at every world size, since the digest depends on it",
+      ranks, micro_batches_of(options, ranks),
+      options.batch_size < ranks ? fmt::format(" and a --batch-size of at least {}", ranks) : "");
+}
+
 }  // namespace
 
 std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags, const nn::NoDecay& no_decay) {
@@ -57,6 +69,8 @@ RunDescription describe_run(const Group& world, const Flags& flags, const Traine
           model, fmt::group_digits(trainer.model().weights().elements()), data)},
       .warnings = flags.warnings,
       .command = flags.command_line};
+  if (!flags.run.folder)
+    description.summary.emplace_back("no --out was given, so the model will not be saved");
   if (flags.model != "mlp") description.settings["--model"] = flags.model;
   if (flags.optimizer == "adamw" && flags.beta2 != nn::AdamWOptions{}.beta2)
     description.settings["--beta2"] = fmt::format("{}", flags.beta2);
@@ -76,6 +90,7 @@ void train_command(const Group& world, Flags flags) {
     if (!flags.training.micro_batches && resumed.contains("--micro-batches"))
       flags.training.micro_batches = number_in<int>(resumed.at("--micro-batches"));
   }
+  refuse_idle_ranks(world.size(), flags.training);
   const RunResult result =
       flags.model == "gpt" ? train_gpt(world, flags, run) : train_network(world, flags, run);
   if (world.rank() == 0)

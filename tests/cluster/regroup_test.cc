@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <regex>
+#include <set>
 
 #include <lockstep/lockstep.h>
 
@@ -203,7 +204,119 @@ TEST(Regroup, AJobThatIsStoppedWhileARankIsFrozenSavesItsLastStep) {
   launcher.signal(SIGTERM);
   const ProgramResult result = launcher.wait();
   EXPECT_EQ(result.status, 128 + SIGTERM);
-  EXPECT_TRUE(says(result.err, {"is saved in", "unresponsive", "told to stop"}));
+  EXPECT_TRUE(says(result.err, {"unresponsive", "told to stop"}));
+  EXPECT_GE(steps_saved_in(scratch.path()) + 1, steps_logged_in(scratch.path()).rbegin()->first);
+}
+
+/// Returns the step that the run has reached, which is 20 or more.
+int await_steps(const fs::path& run) {
+  for (int look = 0; look < 60'000 && steps_logged_in(run).size() < 20; ++look) sleep_for(0.001);
+  return static_cast<int>(steps_logged_in(run).size());
+}
+
+TEST(Regroup, AGptAndACnnOnDefaultFlagsLoseAtMostOneStep) {
+  const TemporaryDirectory scratch;
+  for (const Command& training : {gpt_training(scratch.path()), cnn_training(scratch.path())}) {
+    const fs::path run = scratch.path() / training.at(2);
+    Program launcher(training +
+                     Command{"--world-size", "3", "--min-world-size", "2", "--out", run});
+    const int reached = await_steps(run);
+    kill(children_of(launcher).at(2), SIGKILL);
+    const ProgramResult result = launcher.wait();
+    EXPECT_EQ(result.out, undisturbed(training));
+    std::smatch resumed;
+    ASSERT_TRUE(std::regex_search(result.err, resumed, std::regex("resuming after step ([0-9]+)")))
+        << result.err;
+    EXPECT_GE(std::stoi(resumed.str(1)) + 1, reached);
+  }
+}
+
+TEST(Regroup, WhateverEndsARegroupingTheStepIsSaved) {
+  for (const int signal : {0, SIGTERM, SIGKILL}) {
+    const TemporaryDirectory scratch;
+    const fs::path run = scratch.path() / "run";
+    const Command training = gpt_training(scratch.path()) + Command{"--out", run};
+    Program launcher(training + Command{"--world-size", "3", "--min-world-size", "1"});
+    await_steps(run);
+    if (signal == 0) fs::remove(scratch.path() / "text.txt");
+    kill(children_of(launcher).at(0), SIGKILL);
+    launcher.await_output("going on with");
+    const int reached = await_steps(run);
+    if (signal != 0) launcher.signal(signal);
+    const ProgramResult result = launcher.wait();
+    EXPECT_EQ(result.status, signal == 0 ? 2 : 128 + signal) << result.err;
+    EXPECT_GE(steps_saved_in(run) + 1, signal == SIGKILL ? 20 : reached) << result.err;
+  }
+}
+
+TEST(Regroup, ARankWhoseOwnCodeThrowsSavesFirstUnlessItsUpdateIsHalfDone) {
+  struct Failing : nn::SGD {
+    void step(const View& weights, const ConstView& gradient, double rate) override {
+      nn::SGD::step(weights, gradient, rate);
+      if (--steps_left == 0) throw std::runtime_error("half done");
+    }
+    int steps_left = 0;
+  };
+  on_ranks(1, [](Group& world) {
+    for (const bool in_update : {false, true}) {
+      const TemporaryDirectory folder;
+      const LabelledData data = make_spirals();
+      nn::Model model(nn::make_mlp({{2, 8, 3}}), 0);
+      Failing optimizer;
+      optimizer.steps_left = in_update ? 6 : 0;
+      const nn::CrossEntropy loss;
+      Trainer trainer(world, model, loss, optimizer, data.train, {});
+      detail::before_each_call(world, [&] {
+        if (!in_update && trainer.progress().steps == 5) throw std::runtime_error("unreadable");
+      });
+      EXPECT_THROW(TrainingRun(world, {.folder = folder.path()}).fit(trainer), std::runtime_error);
+      detail::before_each_call(world, {});
+      EXPECT_EQ(steps_saved_in(folder.path()), in_update ? 0 : 5);
+    }
+  });
+}
+
+/// The ranks that these reports name as lost, in rising order.
+std::multiset<int> named_as_lost(const std::string& reports) {
+  const std::regex loss(R"(rank (\d+)( \(pid [^)]*\)|, which holds the store,)? )"
+                        "(was killed|was also killed|vanished|has ended|of \\d+ did not join)");
+  std::multiset<int> ranks;
+  for (std::sregex_iterator found(reports.begin(), reports.end(), loss), end; found != end; ++found)
+    ranks.insert(std::stoi(found->str(1)));
+  return ranks;
+}
+
+TEST(Regroup, RanksThatDieTogetherAreEachNamedOnceByTheNumberThatTheUserKnows) {
+  // Rank 4 is frozen, and dies only when the next job waits for it, under the number 2.
+  const auto harm = [](const std::vector<int>& pids, Program& reporter) {
+    for (const int rank : {4, 1, 3}) kill(pids.at(rank), SIGSTOP);
+    for (const int rank : {1, 3}) kill(pids.at(rank), SIGKILL);
+    reporter.await_output("rank 1");
+    reporter.await_output("rank 3");
+    kill(pids.at(4), SIGKILL);
+  };
+  Program launcher(at_least(1) + Command{"--world-size", "5"});
+  launcher.await_output(under_way);
+  harm(children_of(launcher), launcher);
+  const std::string reports = launcher.wait().err;
+  EXPECT_THAT(named_as_lost(reports), ElementsAre(1, 3, 4)) << reports;
+
+  Program without_regrouping(long_training() + Command{"--world-size", "3"});
+  without_regrouping.await_output(under_way);
+  const std::vector<int> pids = children_of(without_regrouping);
+  for (const int signal : {SIGSTOP, SIGKILL}) {
+    for (const int pid : pids) kill(pid, signal);
+  }
+  EXPECT_THAT(named_as_lost(without_regrouping.wait().err), ElementsAre(0, 1, 2));
+
+  JobByHand job(5);
+  job.start_all(at_least(1));
+  job[0].await_output(under_way);
+  for (const int signal : {SIGSTOP, SIGKILL}) {
+    for (const int rank : {4, 1, 3}) job[rank].signal(signal);
+  }
+  const std::string by_hand = job[0].wait().err;
+  EXPECT_THAT(named_as_lost(by_hand), ElementsAre(1, 3, 4)) << by_hand;
 }
 
 TEST(Regroup, ARankThatFreezesOnItsWayOutHoldsNobodyUp) {
@@ -250,11 +363,10 @@ TEST(Regroup, TooFewSaveAndStopWithTheCause) {
     EXPECT_THAT(result.err, HasSubstr(by_hand ? "rank 0, which holds the store" : "was killed"));
     EXPECT_EQ(occurrences(result.err, "cannot go on: 2 ranks are left, and --min-world-size is 3"),
               1);
-    std::smatch saved;
-    ASSERT_TRUE(std::regex_search(result.err, saved, std::regex("step ([0-9]+) is saved in")))
-        << result.err;
+    const int saved = steps_saved_in(out.back());
+    EXPECT_GE(saved + 1, steps_logged_in(out.back()).rbegin()->first);
     const ProgramResult resumed = Program(long_training() + out + Command{"--resume"}).wait();
-    EXPECT_THAT(resumed.err, HasSubstr("resuming after step " + saved.str(1)));
+    EXPECT_THAT(resumed.err, HasSubstr(fmt::format("resuming after step {}\n", saved)));
     EXPECT_EQ(resumed.out, undisturbed(long_training()));
   }
 }
@@ -284,7 +396,9 @@ TEST(Regroup, AFrozenRankZeroLosesTheFolderAndNeverGoesOn) {
     EXPECT_EQ(late.status, 1);
     EXPECT_EQ(late.out, "");
     EXPECT_THAT(late.err, ::testing::ContainsRegex("gone on without it|may be going on"));
-    EXPECT_THAT(late.err, Not(HasSubstr("is saved in")));
+    if (wakes_after_the_end) {
+      EXPECT_THAT(late.err, Not(HasSubstr("is saved in")));
+    }
     const ProgramResult resumed =
         Program(long_training() + Command{"--out", scratch.path(), "--resume"}).wait();
     EXPECT_THAT(resumed.err, HasSubstr("no step is left"));

@@ -78,6 +78,20 @@ TEST_F(Length, EarlyStoppingHasTheSameBitsAtAnyWorldSizeAndThroughResumes) {
   }
 }
 
+TEST_F(Length, OneSampleMoreThanFillsTheBatchesDoesNoHarm) {
+  const std::string test = " --test-data " + noisy("test.csv", 300, 2, 9);
+  for (const std::string optimizer : {"sgd", "adamw --lr 0.01"}) {
+    const auto error_with = [&](int rows) {
+      const ProgramResult run =
+          trainer(fmt::format("--json --hidden 32 --epochs 20 --optimizer {} --data {}{}",
+                              optimizer, noisy("train.csv", rows, 1, 9), test));
+      EXPECT_THAT(run.err, Not(HasSubstr("warning")));
+      return json::parse(run.out).at("test_rmse").get<double>();
+    };
+    EXPECT_LT(error_with(2049), 1.05 * error_with(2048)) << optimizer;
+  }
+}
+
 TEST_F(Length, ATinyTableTrainsLongEnough) {
   std::string table = "legs,wings,kind\n";
   for (int i = 0; i < 6; ++i) table += "4,0,cat\n2,1,owl\n0,0,eel\n6,1,ant\n8,0,mite\n";

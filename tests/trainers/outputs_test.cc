@@ -126,6 +126,28 @@ TEST_F(Outputs, TheMetricsAndTheReportTellTheRun) {
   EXPECT_FALSE(std::regex_search(page, std::regex("src=|href=\"[^d#]|url\\(|@import")));
 }
 
+TEST_F(Outputs, AShortRunInALongEpochHasCurvesOfEveryStep) {
+  const auto metrics_of = [&](const std::string& flags) {
+    std::filesystem::remove_all(path("run"));
+    result_of("--hidden 8 --batch-size 2 --total-steps 200 --warmup-steps 10 --lr 0.001 --out " +
+              path("run") + flags);
+    std::vector<json> steps;
+    for (const std::string& line : lines_of(read_file(path("run/metrics.jsonl")))) {
+      json metric = json::parse(line);
+      metric.erase("time");
+      if (metric.contains("batch_loss")) steps.push_back(metric);
+    }
+    return steps;
+  };
+  const std::vector<json> steps = metrics_of(" --world-size 1");
+  ASSERT_EQ(steps.size(), 200);
+  EXPECT_DOUBLE_EQ(steps[4].at("learning_rate"), 0.0005);
+  EXPECT_GT(steps[0].at("gradient_norm"), 0.01);
+  EXPECT_TRUE(says(read_file(path("run/report.html")), {"learning rate", "gradient norm"}));
+  EXPECT_EQ(metrics_of(" --world-size 2 --sync sharded"), steps);
+  EXPECT_EQ(metrics_of(" --clip-norm 0.001").at(0), steps[0]);
+}
+
 TEST_F(Outputs, TheTraceHasThreeLanesForEachRank) {
   result_of("--world-size 3 --steps 5 --trace --out " + path("run"));
   std::map<int, std::string> names;

@@ -120,13 +120,14 @@ TEST(TrainerProgram, EveryTrainingFlagChangesTheDigest) {
 TEST(TrainerProgram, SaysWhatWillRunAndThenALineForEachEpoch) {
   const std::vector<std::string> lines =
       lines_of(trainer("--world-size 2 --backend gloo --hidden 8 --epochs 2").err);
-  ASSERT_EQ(lines.size(), 3);
+  ASSERT_EQ(lines.size(), 4);
   EXPECT_EQ(
       lines[0],
       "2 ranks on gloo, cpu, master-worker sync | 2-8-3 relu, 51 weights | spirals, 18,000 train "
       "+ 3,000 test");
+  EXPECT_EQ(lines[1], "no --out was given, so the model will not be saved");
   EXPECT_THAT(
-      lines[2],
+      lines[3],
       MatchesRegex(
           "epoch 2/2  loss [0-9.]+  test loss [0-9.]+  test accuracy [0-9.]+%  [0-9,]+ samples/s"));
 }
@@ -166,14 +167,6 @@ TEST(TrainerProgram, WarnsOnceOfRanksThatWouldIdle) {
   EXPECT_EQ(result.out, trainer("--world-size 1 --micro-batches 2 --steps 2").out);
   EXPECT_TRUE(says(trainer("--world-size 2 --batch-size 1 --warmup-steps 999999 --steps 2").err,
                    {"raise --batch-size", "--warmup-steps 999999 outlasts"}));
-}
-
-TEST(TrainerProgram, WarnsOfATinyLastBatchWithASizeThatAvoidsIt) {
-  // There are 18,000 samples.
-  EXPECT_TRUE(
-      says(trainer("--steps 1 --batch-size 8999").err, {"batch of only 2,", "--batch-size 9000"}));
-  for (const std::string size : {"256", "9000", "1000000"})
-    EXPECT_THAT(trainer("--steps 1 --batch-size " + size).err, Not(HasSubstr("warning")));
 }
 
 TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {

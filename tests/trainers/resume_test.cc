@@ -13,6 +13,7 @@
 #include "tests/trainers/files.h"
 #include "tests/trainers/program.h"
 #include "trainers/runs/checkpoint_file.h"
+#include "trainers/runs/save_clock.h"
 
 namespace lockstep::testing {
 namespace {
@@ -129,6 +130,86 @@ TEST_F(Resume, ARunWhoseReaderLeavesIsSaved) {
     EXPECT_LE(last.at("step"), steps_saved());
   }
   expect_to_go_on_unchanged("--world-size 3");
+}
+
+TEST_F(Resume, TheRanksThatOutliveAnotherSaveTheirStep) {
+  for (const int victim : {0, 2}) {
+    // With epochs this long, the kill comes before the first checkpoint.
+    const std::string flags = task + "--batch-size 8 --epochs 100000 ";
+    const std::string out = "--out " + path("run");
+    fs::remove_all(path("run"));
+    Program program(trainer_command(flags + out + " --world-size 3"));
+    program.await_output(" ranks on ");
+    for (int look = 0; look < 60'000 && read_file(path("run/metrics.jsonl")).empty(); ++look)
+      sleep_for(0.001);
+    kill(ranks_of(program).at(victim), SIGKILL);
+    const ProgramResult result = program.wait();
+    EXPECT_EQ(result.status, 1);
+    EXPECT_TRUE(says(result.err, {fmt::format("step {} is saved in", steps_saved()), "SIGKILL"}));
+    const json last = json::parse(lines_of(read_file(path("run/metrics.jsonl"))).back());
+    EXPECT_GE(steps_saved() + 1, last.at("step"));
+    const std::string end = fmt::format(" --world-size 1 --steps {}", steps_saved() + 9);
+    EXPECT_EQ(trainer(fmt::format("{}{}{} --resume", flags, out, end)).out,
+              trainer(flags + end).out);
+  }
+}
+
+TEST_F(Resume, ABrokenJobLeavesAnotherRunAtTheSamePathAlone) {
+  result_of(run + "--steps 1");
+  JobByHand job(2);
+  job.start(0, trainer_command(task + "--epochs 100000 --out " + path("first-host")));
+  job.start(1, trainer_command(endless));
+  job[0].await_output("epoch");
+  job[0].signal(SIGKILL);
+  EXPECT_EQ(job[1].wait().status, 1);
+  EXPECT_EQ(steps_saved(), 1);
+}
+
+TEST_F(Resume, WhatAKillLeftHalfWrittenIsRemoved) {
+  result_of(run + "--steps 1");
+  const std::string litter = write("run/.any name.json.0bf3542750cf.partial", "");
+  const std::string users = write("run/.notes.partial", "");
+  result_of(run + "--steps 1 --resume");
+  EXPECT_FALSE(fs::exists(litter));
+  EXPECT_TRUE(fs::exists(users));
+}
+
+TEST_F(Resume, MoreRanksThanTheDefaultKeepsBusyAreRefusedUnlessTheRunHasBegun) {
+  const std::string flags = run + "--steps 2 --resume ";
+  EXPECT_TRUE(is_refusal(trainer(flags + "--world-size 9"), {"Give --micro-batches 9, and keep"}));
+  EXPECT_TRUE(is_refusal(trainer(flags + "--world-size 9 --batch-size 4"),
+                         {"--micro-batches 9 and a --batch-size of at least 9"}));
+  result_of(flags + "--steps 1 --world-size 1");
+  const std::string digest = trainer(task + "--steps 2").out;
+  EXPECT_EQ(trainer(flags + "--world-size 9").out, digest);
+  EXPECT_EQ(trainer(task + "--steps 2 --world-size 9 --micro-batches 8").out, digest);
+  for (const char* few : {"--batch-size 1", "--micro-batches 1"})
+    EXPECT_EQ(result_of(task + "--steps 1 " + few).at("world_size"), 1);
+}
+
+// An hour of steps, on clocks that disagree, and with only rank 0 paying for each save.
+LOCKSTEP_TEST(SaveClock, RanksAgreeToSaveEveryFewMinutesInUnderThreePercentOfTheTime, 2) {
+  for (const auto& [step_seconds, save_seconds, epoch] :
+       {std::tuple{0.1, 0.01, 1'000'000}, {7, 4, 1'000'000}, {0.1, 0.2, 3}}) {
+    double now = 0;
+    detail::SaveClock clock(world, [&] { return Seconds(now * (1 - (0.1 * world.rank()))); });
+    double saving = 0;
+    double saved_at = 0;
+    std::int64_t sum_of_saved_steps = 0;
+    for (int step = 1; step * step_seconds < 3600; ++step) {
+      now += step_seconds;
+      ASSERT_LT(now - saved_at, 180);
+      if (!clock.is_due(step % epoch == 0)) continue;
+      clock.time([&, cost = save_seconds] { now += world.rank() == 0 ? cost : 0; });
+      saving += save_seconds;
+      saved_at = now;
+      sum_of_saved_steps += step;
+    }
+    EXPECT_LT(saving, 0.03 * now);
+    std::vector<std::int64_t> sums(2);
+    world.all_gather(sum_of_saved_steps, sums);
+    EXPECT_EQ(sums[0], sums[1]);
+  }
 }
 
 TEST_F(Resume, AModelThatItsRunHasPassedGetsAWarning) {
@@ -332,7 +413,10 @@ TEST_F(Resume, ACheckpointOfFormatOneStillOpens) {
   const ProgramResult resumed = trainer(flags + "--json --resume --out " + path("run"));
   EXPECT_TRUE(
       says(resumed.err, {"resuming after step 23", "an older arithmetic", "digest will differ"}));
-  EXPECT_NEAR(json::parse(resumed.out).at("test_loss"), result_of(flags).at("test_loss"), 1e-5);
+  // It began with a last batch of 2 in each epoch, so no new run ends with the same loss.
+  EXPECT_TRUE(says(resumed.err, {"version 1 with even batches"}));
+  EXPECT_EQ(json::parse(resumed.out).at("steps"), 60);
+  EXPECT_NEAR(json::parse(resumed.out).at("test_loss"), 0.265799, 1e-5);
 }
 
 TEST_F(Resume, ACheckpointRecordsItsArithmetic) {

@@ -1,5 +1,6 @@
 #include <cmath>
 #include <numeric>
+#include <set>
 
 #include <lockstep/lockstep.h>
 
@@ -103,24 +104,24 @@ class Spy : public TensorDataset {
   mutable std::vector<std::int64_t> seen_;
 };
 
-// 13 samples leave micro-batches uneven, and the last batch, of 2, leaves most ranks with none.
+// 13 samples leave micro-batches uneven, and the last batch, of 4, leaves half of them empty.
 TEST(Trainer, EveryStepsGradientMatchesAnIndependentFloat64One) {
   for (const int world_size : {1, 3, 4}) {
     on_ranks(world_size, [](Group& world) {
-      Spy data(28);
+      Spy data(30);
       nn::Model model = small_net();
       const nn::CrossEntropy loss;
       nn::SGD optimizer;
       Trainer trainer(world, model, loss, optimizer, data,
                       {.batch_size = 13, .learning_rate = {0.5}});
-      for (const std::size_t batch_size : {13, 13, 2}) {
+      for (const std::size_t batch_size : {13, 13, 4}) {
         const std::vector<double> before = values_of(model.weights());
         const double batch_loss = trainer.step().batch_loss;
         const std::vector<std::int64_t> batch = data.collect(world);
         ASSERT_EQ(batch.size(), batch_size);
-        EXPECT_NEAR(batch_loss, reference_loss(before, batch, 28), 1e-6);
+        EXPECT_NEAR(batch_loss, reference_loss(before, batch, 30), 1e-6);
         EXPECT_THAT(values_of(trainer.gradient()),
-                    near(reference_gradient(before, batch, 28), 1e-6));
+                    near(reference_gradient(before, batch, 30), 1e-6));
         EXPECT_THAT(values_of(model.weights() + 0.5 * trainer.gradient()), near(before, 1e-6));
       }
     });
@@ -142,6 +143,34 @@ LOCKSTEP_TEST(Trainer, AnEpochVisitsEverySampleOnceInAFreshOrder, 3) {
   EXPECT_TRUE(std::ranges::is_permutation(first, all) && std::ranges::is_permutation(second, all));
   EXPECT_NE(first, all);
   EXPECT_NE(first, second);
+}
+
+LOCKSTEP_TEST(Trainer, NoBatchIsLeftWithAHandfulOfSamples, 3) {
+  using Sizes = std::vector<std::int64_t>;
+  for (const auto& [batch_size, expected] : {std::pair{256, Sizes{171, 171, 171}},  // Not 1 left.
+                                             {256, {143, 144}},                     // Nor 31.
+                                             {32, {22, 23, 23}},                    // Nor 4.
+                                             {256, {256, 32}},
+                                             {32, {32, 8}},
+                                             {256, {256, 256}},
+                                             {256, {3}}}) {
+    Spy data(std::reduce(expected.begin(), expected.end()));
+    nn::Model model = small_net();
+    const nn::CrossEntropy loss;
+    nn::AdamW optimizer;
+    Trainer trainer(world, model, loss, optimizer, data, {.batch_size = batch_size});
+    Sizes sizes;
+    std::set<std::int64_t> seen;
+    while (trainer.progress().steps < trainer.scheduled_steps()) {
+      trainer.step();
+      const std::vector<std::int64_t> batch = data.collect(world);
+      sizes.push_back(std::ssize(batch));
+      seen.insert(batch.begin(), batch.end());
+    }
+    EXPECT_EQ(sizes, expected);
+    EXPECT_EQ(std::ssize(seen), data.size());
+    EXPECT_EQ(trainer.progress().samples, data.size());
+  }
 }
 
 LOCKSTEP_TEST(Trainer, GivesTheSameBitsInAGroupOfAnySizeWithEveryLayer, 5) {

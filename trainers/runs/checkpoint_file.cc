@@ -66,6 +66,11 @@ Metadata metadata_of(const TrainerState& position, const Recipe& recipe) {
   return metadata;
 }
 
+Metadata as_interrupted(Metadata metadata) {
+  metadata[interrupted] = "1";
+  return metadata;
+}
+
 template <class Number>
 Number number_in(const Safetensors& file, const std::string& key) {
   if (const auto number = parse_number<Number>(file.metadata(key))) return *number;
@@ -125,7 +130,6 @@ void write_checkpoint(Trainer& trainer, Metadata metadata, const Collect& collec
 }
 
 std::string checkpoint_in_memory(Trainer& trainer, Metadata metadata, const Collect& collect) {
-  metadata[interrupted] = "1";
   const std::size_t array_bytes =
       StateInPlace::arrays(trainer).size() * ConstBuffer(trainer.model().weights()).bytes();
   std::string bytes;
@@ -134,6 +138,25 @@ std::string checkpoint_in_memory(Trainer& trainer, Metadata metadata, const Coll
     bytes += more;
   });
   return bytes;
+}
+
+void collect_own_pieces(const Part& own, const UsePiece& use) {
+  const std::int64_t length = own.values.elements();
+  Tensor room = Tensor::empty({std::min(piece_length, length)});
+  for (std::int64_t at = 0; at < length; at += piece_length) {
+    const View piece = room.slice(0, 0, std::min(piece_length, length - at));
+    use(copy(own.values.slice(0, at, at + piece.elements()), piece));
+  }
+}
+
+/// Calls `write` while the model has its latest weights. Returns false if there is no position.
+bool with_position_alone(Trainer& trainer, const Recipe& recipe,
+                         const std::function<void(const Metadata&)>& write) {
+  const bool had_best = StateInPlace::use_best_weights(trainer, false);
+  const std::optional<TrainerState> position = StateInPlace::position_alone(trainer);
+  if (position) write(as_interrupted(metadata_of(*position, recipe)));
+  StateInPlace::use_best_weights(trainer, had_best);
+  return position.has_value();
 }
 
 }  // namespace
@@ -150,22 +173,27 @@ void save_checkpoint(const Group& group, Trainer& trainer, const Recipe& recipe,
 }
 
 std::string checkpoint_for_everyone(const Group& group, Trainer& trainer, const Recipe& recipe) {
-  return checkpoint_in_memory(trainer, metadata_of(StateInPlace::position(trainer), recipe),
+  return checkpoint_in_memory(trainer,
+                              as_interrupted(metadata_of(StateInPlace::position(trainer), recipe)),
                               std::bind_front(collect_pieces, group, true));
 }
 
 std::string checkpoint_alone(Trainer& trainer, const Recipe& recipe) {
-  const auto copy_to_host = [](const Part& own, const UsePiece& use) {
-    Tensor on_host = Tensor::empty(own.values.shape());
-    copy(own.values, on_host);
-    use(on_host);
-  };
-  const bool had_best = StateInPlace::use_best_weights(trainer, false);
   std::string bytes;
-  if (const std::optional<TrainerState> position = StateInPlace::position_alone(trainer))
-    bytes = checkpoint_in_memory(trainer, metadata_of(*position, recipe), copy_to_host);
-  StateInPlace::use_best_weights(trainer, had_best);
+  with_position_alone(trainer, recipe, [&](const Metadata& metadata) {
+    bytes = checkpoint_in_memory(trainer, metadata, collect_own_pieces);
+  });
   return bytes;
+}
+
+bool save_checkpoint_alone(Trainer& trainer, const Recipe& recipe,
+                           const std::filesystem::path& path) {
+  return with_position_alone(trainer, recipe, [&](const Metadata& metadata) {
+    NewFile file(path);
+    write_checkpoint(trainer, metadata, collect_own_pieces,
+                     [&](std::string_view bytes) { file.write(bytes); });
+    file.commit();
+  });
 }
 
 std::string checksum_of(const Safetensors& file) {

@@ -23,7 +23,7 @@ struct Recipe {
   std::string preprocessing;
 
   std::string parameters;  ///< A hash of their names and shapes. Empty in older checkpoints.
-  std::string arithmetic;  ///< Its `arithmetic_version`. Empty in older checkpoints.
+  std::string arithmetic;  ///< The version of its rules. Empty in older checkpoints.
 };
 
 /// A checkpoint whose arrays are still in its file.
@@ -46,6 +46,10 @@ std::string checkpoint_for_everyone(const Group& group, Trainer& trainer, const 
 
 /// The same with no collective. It is empty if `StateInPlace::position_alone` finds no position.
 std::string checkpoint_alone(Trainer& trainer, const Recipe& recipe);
+
+/// Writes those bytes to a file, in pieces. Returns false if there are none.
+bool save_checkpoint_alone(Trainer& trainer, const Recipe& recipe,
+                           const std::filesystem::path& path);
 
 /// What the checksum in its metadata should be.
 std::string checksum_of(const Safetensors& file);

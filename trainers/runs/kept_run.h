@@ -1,8 +1,6 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
-#include <optional>
 
 #include <lockstep/data/detail/safetensors.h>
 
@@ -13,8 +11,8 @@ namespace lockstep::detail {
 /// numbered in the order in which the body makes them.
 class KeptRun {
  public:
-  /// For the next run in this job. If too few ranks are left, the checkpoint goes into `folder`.
-  explicit KeptRun(std::optional<std::filesystem::path> folder);
+  /// For the next run in this job.
+  KeptRun();
 
   /// Whether this process began this run in an earlier job. If so, the run's folder is ours.
   bool had_begun() const;
@@ -35,7 +33,6 @@ class KeptRun {
   bool replace_earlier_run() const;
 
   int number_;
-  std::optional<std::filesystem::path> folder_;
 };
 
 }  // namespace lockstep::detail

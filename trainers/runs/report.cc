@@ -51,7 +51,7 @@ std::string curves(const Report& run) {
                      series("test_loss", Style::line), series("validation_loss", Style::line)};
   std::erase_if(losses, [](const Series& one) { return one.points.empty(); });
   std::string html = chart("step", losses);
-  for (const char* key : {"test_accuracy", "test_rmse"}) {
+  for (const char* key : {"test_accuracy", "test_rmse", "learning_rate", "gradient_norm"}) {
     if (const Series one = series(key, Style::line); !one.points.empty())
       html += chart("step", {one});
   }
@@ -156,7 +156,10 @@ std::string to_html(const Report& run) {
   for (const std::string& line : run.description.summary) html += "<p>" + escape(line) + "</p>\n";
   for (const std::string& line : run.description.warnings)
     html += R"(<p class="warning">Warning: )" + escape(line) + "</p>\n";
-  html += section("Learning", "The train loss is each epoch's mean.", curves(run));
+  html += section(
+      "Learning",
+      "The train loss is each epoch's mean. The gradient's norm is from before any clipping.",
+      curves(run));
   html += test_section(run);
   if (run.description.sample_text) {
     html += section("Sample", "Text that the saved model wrote by itself.",

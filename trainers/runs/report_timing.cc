@@ -79,6 +79,11 @@ std::string name_bytes(std::int64_t bytes) {
   return fmt::format("{:.1f} TB", value);
 }
 
+std::string name_milliseconds(double time) {
+  if (time < 999.5) return fmt::format("{:.3g} ms", time);
+  return fmt::format("{:.1f} s", time / 1000);
+}
+
 std::string time_per_phase(const Recordings& recordings) {
   using Seconds = std::array<double, phases.size()>;
   std::vector<Seconds> seconds(recordings.size());
@@ -158,9 +163,9 @@ std::string timeline(const Recordings& recordings) {
     }
   }
   for (int tick = 0; tick <= 4; ++tick) {
-    bars.svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="{}">{:.3g} ms</text>)",
-                            60 + (220 * tick), y + 6, tick == 4 ? "end" : "start",
-                            static_cast<double>(end - begin) / 4e6 * tick);
+    bars.svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="{}">{}</text>)", 60 + (220 * tick),
+                            y + 6, tick == 4 ? "end" : "start",
+                            name_milliseconds(static_cast<double>(end - begin) / 4e6 * tick));
   }
   return bars.to_html(y + 12);
 }

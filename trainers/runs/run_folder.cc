@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -10,6 +11,7 @@
 #include <lockstep/data/detail/safetensors.h>
 
 #include "base/errors.h"
+#include "base/os/console.h"
 #include "base/text.h"
 
 namespace lockstep::detail {
@@ -23,6 +25,14 @@ constexpr std::string_view suffix = ".safetensors";
 bool is_there(const fs::path& path) {
   std::error_code ignored;
   return fs::exists(fs::symlink_status(path, ignored));
+}
+
+/// What a broken job leaves: a file that a NewFile had begun, as .NAME.0bf3542750cf.partial.
+bool is_litter(const fs::path& name) {
+  const std::string tag = name.stem().extension();
+  return name == rescue_lock ||
+         (name.string().starts_with('.') && name.extension() == ".partial" && tag.size() == 13 &&
+          tag.find_first_not_of("0123456789abcdef", 1) == std::string::npos);
 }
 
 using NewestFirst = std::map<std::int64_t, fs::path, std::greater<>>;
@@ -55,7 +65,8 @@ std::shared_ptr<const Safetensors> open_intact(const fs::path& checkpoint) {
 
 }  // namespace
 
-RunFolder::RunFolder(fs::path path, bool resumes, bool takes_over) : path_(std::move(path)) {
+RunFolder::RunFolder(fs::path path, const std::string& job, bool resumes, bool takes_over)
+    : path_(std::move(path)) {
   check_is_local(path_);
   std::error_code error;
   fs::create_directories(path_, error);
@@ -82,12 +93,16 @@ RunFolder::RunFolder(fs::path path, bool resumes, bool takes_over) : path_(std::
         path_.string(), found->string());
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
-    const std::string name = entry.path().filename();
-    for (const char* ours : {".checkpoint-", ".events.out.", ".metrics.jsonl.",
-                             ".model.safetensors.", ".report.html.", ".trace.json."}) {
-      if (name.starts_with(ours) && name.ends_with(".partial")) fs::remove(entry, error);
-    }
+    if (is_litter(entry.path().filename())) fs::remove(entry, error);
   }
+  // If this fails, the other ranks do not recognise the folder, and leave the saving to this one.
+  if (write_fully(lock_.get(), job)) fsync(lock_.get());
+}
+
+std::string job_in(const fs::path& folder) {
+  std::string job;
+  std::ifstream(folder / ".lock") >> job;
+  return job;
 }
 
 void RunFolder::check_can_write(const std::map<std::string, std::string>& files) const {

@@ -7,12 +7,13 @@
 
 namespace lockstep::detail {
 
-/// A run's folder, which only rank 0 sees. No other job can take it while this lives.
+/// A run's folder, which only rank 0 needs to see. No other job can take it while this lives.
 class RunFolder {
  public:
   /// Makes it if need be. Throws an Error of kind `input` if it holds a run, unless that is to be
   /// resumed. After a regrouping it `takes_over`, since a frozen rank may still hold the lock.
-  RunFolder(std::filesystem::path path, bool resumes, bool takes_over);
+  /// `job` is a random name of fixed length, by which the job's other ranks recognise the folder.
+  RunFolder(std::filesystem::path path, const std::string& job, bool resumes, bool takes_over);
 
   const std::filesystem::path& path() const { return path_; }
 
@@ -36,6 +37,12 @@ class RunFolder {
   Descriptor lock_;
   std::optional<std::int64_t> last_intact_;
 };
+
+/// The job that took the folder last, or "" if there is none.
+std::string job_in(const std::filesystem::path& folder);
+
+/// The file in a run's folder at which the ranks of a broken job take turns to save.
+inline constexpr const char* rescue_lock = ".rescue";
 
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, std::int64_t steps);
 

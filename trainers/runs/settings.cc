@@ -7,6 +7,7 @@
 
 #include "base/errors.h"
 #include "trainers/agreement.h"
+#include "trainers/batches.h"
 #include "trainers/runs/checkpoint_file.h"
 
 namespace lockstep::detail {
@@ -61,8 +62,13 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
   std::string parameters;
   for (const nn::Parameter* parameter : trainer.model().parameters())
     parameters += parameter->name() + to_string(parameter->shape());
+  // Only these runs differ from those of releases that took a step on a tiny batch.
+  const bool has_even_batches =
+      !trainer.options().random_batches_per_epoch &&
+      leaves_tiny_batch(trainer.data().size(), trainer.options().batch_size);
   return {std::move(own), data != nullptr ? data->preprocessing.to_json() : "",
-          fingerprint(parameters), std::to_string(arithmetic_version)};
+          fingerprint(parameters),
+          std::to_string(arithmetic_version) + (has_even_batches ? " with even batches" : "")};
 }
 
 std::string_view name_of_setting(std::string_view key) {

@@ -14,8 +14,11 @@
 #include "trainers/runs/kept_run.h"
 #include "trainers/runs/progress_display.h"
 #include "trainers/runs/report.h"
+#include "trainers/runs/rescue.h"
 #include "trainers/runs/run_folder.h"
+#include "trainers/runs/save_clock.h"
 #include "trainers/runs/verdict.h"
+#include "trainers/trainer_state.h"
 
 namespace lockstep {
 
@@ -26,7 +29,7 @@ class TrainingRun::State : public TrainingObserver {
   State(Group group, TrainingRunOptions options)
       : group_(std::move(group)), options_(std::move(options)), leads_(group_.rank() == 0) {
     if (options_.checkpoint_every < 0) bad_argument("checkpoint_every cannot be negative");
-    if (may_regroup(group_)) kept_.emplace(options_.folder);
+    if (may_regroup(group_)) kept_.emplace();
     if (!options_.folder && (options_.resume || (options_.checkpoint_every > 0 && !kept_)))
       bad_argument("a TrainingRun needs a folder to save to, or to resume from");
     // If ranks were lost before the run began, a run in the folder is somebody else's, and is not
@@ -35,12 +38,14 @@ class TrainingRun::State : public TrainingObserver {
     const bool was_restarted =
         kept_ ? !ranks_where(group_, is_a_restarted_process()).empty() : restarts_so_far() > 0;
     options_.resume = options_.resume || had_begun || ((options_.folder || kept_) && was_restarted);
-    if (leads_ && options_.folder) folder_.emplace(*options_.folder, options_.resume, had_begun);
+    if (leads_ && options_.folder)
+      folder_.emplace(*options_.folder, job_, options_.resume, had_begun);
     check_agreement(group_,
                     {{"--out", options_.folder ? "a folder" : "none"},
                      {"--resume", options_.resume ? "it on" : "it off"},
                      {"--checkpoint-every", std::to_string(options_.checkpoint_every)}},
                     "Give every rank the same data and flags.");
+    if (options_.folder) group_.broadcast(job_, 0);
     if (options_.resume)
       checkpoint_ = share_newest_checkpoint(group_, folder_, kept_ ? kept_->checkpoint() : nullptr);
     if (kept_) kept_->note_beginning();
@@ -62,6 +67,10 @@ class TrainingRun::State : public TrainingObserver {
       announce(description, data != nullptr ? data->warnings : Warnings(), steps_reached);
       std::ranges::for_each(of_resuming, print_warning);
     }
+    // It lasts through a rescue, which a signal must not cut short either.
+    const auto stop_signal = options_.folder ? std::make_unique<StopSignal>(group_) : nullptr;
+    stop_signal_ = stop_signal.get();
+    if (options_.folder || (kept_ && is_sharded())) clock_.emplace(group_);
     try {
       RunResult result = train(test, data, description);
       keep_state();  // A rank may still be lost before the body ends.
@@ -71,25 +80,24 @@ class TrainingRun::State : public TrainingObserver {
       if (error.kind() == ErrorKind::storage && has_lost_folder())
         throw Error(ErrorKind::unresponsive, "rank 0 was silent for too long",
                     {group_.world_rank(0)});
-      if (leave_to_regroup(group_, error)) keep_state();
+      const bool regroups = leave_to_regroup(group_, error);
+      // Even before a regrouping, since anything may end the job until the state is restored.
+      save_after(error);
+      if (regroups) keep_state();
+      throw;
+    } catch (...) {
+      save_after(Error(ErrorKind::exception, ""));
       throw;
     }
   }
 
   void after_step(const Progress& progress) override {
     display_->after_step(progress);
-    const std::int64_t epoch_length = trainer_->steps_per_epoch();
-    // Until the first loss has come back from a GPU, there is none.
-    if (log_ && progress.steps % std::clamp<std::int64_t>(epoch_length / 20, 1, 100) == 0 &&
-        progress.batch_loss != 0) {
-      log_->add(progress.steps, progress.epoch, {{"batch_loss", progress.batch_loss}});
-    }
+    if (options_.folder && is_logged(progress.steps))
+      log_step(progress, StateInPlace::gradient_norm(*trainer_));
     // At an epoch's end, saving waits for the evaluation.
-    if (progress.steps % epoch_length == 0 || progress.steps == progress.total_steps) return;
-    const bool stops = is_told_to_stop();
-    const std::int64_t every = options_.checkpoint_every;
-    if (stops || (every != 0 && progress.steps % every == 0)) save();
-    if (stops) stop();
+    if (progress.steps % trainer_->steps_per_epoch() != 0 && progress.steps != progress.total_steps)
+      save_or_stop_if_due(progress, /*ends_epoch=*/false);
   }
 
   void after_epoch(const Progress& progress) override {
@@ -98,8 +106,7 @@ class TrainingRun::State : public TrainingObserver {
     if (log_ && !log_->has_epoch_at(progress.steps))
       log_->add(progress.steps, progress.epoch, figures);
     if (progress.test) lowest_.see(progress.test->loss, progress.epoch);
-    save();
-    if (progress.steps < progress.total_steps && is_told_to_stop()) stop();
+    save_or_stop_if_due(progress, /*ends_epoch=*/true);
   }
 
   Recipe resumed;  ///< Empty if the run starts afresh.
@@ -115,8 +122,6 @@ class TrainingRun::State : public TrainingObserver {
                    options_.trace ? options_.folder.value_or(".") / "trace.json" : "");
     display_ = std::make_unique<ProgressDisplay>(
         trainer, data != nullptr ? &data->preprocessing : nullptr, leads_);
-    const auto stop_signal = options_.folder ? std::make_unique<StopSignal>(group_) : nullptr;
-    stop_signal_ = stop_signal.get();
     if (folder_) open_log(folder_->path());
 
     const std::int64_t first_step = trainer.progress().steps;
@@ -155,7 +160,6 @@ class TrainingRun::State : public TrainingObserver {
 
   bool is_sharded() const { return trainer_->options().sync == "sharded"; }
   bool has_lost_folder() const { return kept_ && folder_ && folder_->was_taken_over(); }
-  bool is_told_to_stop() const { return stop_signal_ != nullptr && stop_signal_->poll() != 0; }
 
   /// A sharded member has only a part of the state, so it has to make do with the last `save`.
   void keep_state() const {
@@ -195,10 +199,32 @@ class TrainingRun::State : public TrainingObserver {
   }
 
   void open_log(const std::filesystem::path& folder) {
-    for (const Metric& metric : log_.emplace(folder, trainer_->progress().steps).history()) {
+    const Progress& now = trainer_->progress();
+    const std::vector<Metric>& history = log_.emplace(folder, now.steps).history();
+    // Another rank may have finished a step that rank 0 did not live to log.
+    if (is_logged(now.steps) && (history.empty() || history.back().step < now.steps))
+      log_step(now, 0);
+    for (const Metric& metric : history) {
       if (metric.values.contains("test_loss"))
         lowest_.see(metric.values.at("test_loss"), metric.epoch);
     }
+  }
+
+  /// Often enough for a curve of each epoch and of the whole run.
+  bool is_logged(std::int64_t step) const {
+    const std::int64_t interval =
+        std::min(trainer_->steps_per_epoch() / 20, trainer_->scheduled_steps() / 400);
+    return step % std::clamp<std::int64_t>(interval, 1, 100) == 0;
+  }
+
+  void log_step(const Progress& progress, double norm) {
+    // Until the first loss has come back from a GPU, there is none.
+    if (!log_ || progress.batch_loss == 0) return;
+    Figures figures{{"batch_loss", progress.batch_loss},
+                    {"learning_rate", trainer_->options().learning_rate.at(
+                                          progress.steps - 1, trainer_->scheduled_steps())}};
+    if (norm != 0) figures["gradient_norm"] = norm;
+    log_->add(progress.steps, progress.epoch, std::move(figures));
   }
 
   /// Says how the run went, and adds that to the record for its report.
@@ -214,8 +240,18 @@ class TrainingRun::State : public TrainingObserver {
       print_warning(record.warnings.emplace_back(doubt));
   }
 
+  void save_or_stop_if_due(const Progress& progress, bool ends_epoch) {
+    if (!clock_) return;
+    const bool is_last = progress.steps == progress.total_steps;
+    const bool stops = !is_last && stop_signal_ != nullptr && stop_signal_->poll() != 0;
+    const std::int64_t every = options_.checkpoint_every;
+    if (is_last || stops || (every != 0 && progress.steps % every == 0) ||
+        clock_->is_due(ends_epoch))
+      clock_->time([&] { save(); });
+    if (stops) stop();
+  }
+
   void save() {
-    if (!options_.folder && !(kept_ && is_sharded())) return;
     const Phase phase("checkpoint");
     if (kept_ && !options_.folder)
       return kept_->keep(checkpoint_for_everyone(group_, *trainer_, recipe_));
@@ -225,8 +261,37 @@ class TrainingRun::State : public TrainingObserver {
     if (folder_ && !has_lost_folder()) folder_->remove_checkpoints_before(steps);
   }
 
-  void stop() const {
+  bool has_whole_state_after(const Error& cause) const {
+    if (cause.kind() == ErrorKind::diverged || cause.kind() == ErrorKind::mismatch) return false;
+    // Unless it may regroup, a GPU updates the weights before it knows that the sum has arrived.
+    return (!is_sharded() || group_.size() == 1) &&
+           (kept_ || trainer_->model().device() == Device::cpu);
+  }
+
+  /// On another host the path may lead to another run, and ranks that have gone on without this one
+  /// have taken the folder over. If rank 0 is lost with its disk, a new folder is better than none.
+  bool may_save_in(const std::filesystem::path& folder, const Error& cause) const {
+    if (folder_) return !has_lost_folder();
+    const std::string owner = job_in(folder);
+    return owner.empty() ? std::ranges::count(cause.ranks(), group_.world_rank(0)) > 0
+                         : owner == job_;
+  }
+
+  void save_after(const Error& cause) const try {
+    const std::int64_t steps = trainer_->progress().steps;
+    if (!options_.folder || has_stopped_ || steps == 0 || !has_whole_state_after(cause) ||
+        !may_save_in(*options_.folder, cause) || !rescue(*trainer_, recipe_, *options_.folder))
+      return;
+    show(fmt::format("step {} is saved in {}; {}add --resume to go on\n", steps,
+                     options_.folder->string(), kept_ ? "if the job ends, " : ""));
+  } catch (const std::exception& error) {
+    if (cause.kind() != ErrorKind::storage)  // Or else the job's report says the same.
+      print_warning(fmt::format("the last steps could not be saved: {}", error.what()));
+  }
+
+  void stop() {
     group_.barrier();  // Nobody says so before it is on the disk.
+    has_stopped_ = true;
     stop_signal_->stop(fmt::format("Step {} of {} is saved; add --resume to go on",
                                    trainer_->progress().steps, trainer_->progress().total_steps));
   }
@@ -267,7 +332,8 @@ class TrainingRun::State : public TrainingObserver {
   Group group_;
   TrainingRunOptions options_;
   bool leads_;
-  std::optional<RunFolder> folder_;  ///< Only on rank 0, as is the log.
+  std::string job_ = random_token();  ///< Rank 0's, if there is a folder.
+  std::optional<RunFolder> folder_;   ///< Only on rank 0, as is the log.
   std::optional<MetricsLog> log_;
   std::optional<KeptRun> kept_;           ///< If the job may regroup.
   std::optional<Checkpoint> checkpoint_;  ///< Until it is restored.
@@ -277,6 +343,8 @@ class TrainingRun::State : public TrainingObserver {
   LowestLoss lowest_;
   std::unique_ptr<ProgressDisplay> display_;
   StopSignal* stop_signal_ = nullptr;  ///< During `fit`, if there is a folder.
+  std::optional<SaveClock> clock_;     ///< If there is anything to save to.
+  bool has_stopped_ = false;
 };
 
 TrainingRun::TrainingRun(Group group, TrainingRunOptions options, Group::Where where) {

@@ -48,6 +48,15 @@ class Axis {
   double high_ = std::numeric_limits<double>::lowest();
 };
 
+/// Without an exponent, as long as that fits beside the axis.
+std::string label_of(double tick) {
+  std::string plain = fmt::format("{:.6f}", tick);
+  plain.erase(plain.find_last_not_of('0') + 1);
+  if (plain.ends_with('.')) plain.pop_back();
+  const bool is_exact = std::abs(std::stod(plain) - tick) <= 1e-9 * std::abs(tick);
+  return is_exact && plain.size() <= 8 ? plain : fmt::format("{:g}", tick);
+}
+
 Points thinned(const Points& points) {
   const std::size_t run = (points.size() / 500) + 1;
   Points means;
@@ -98,12 +107,12 @@ std::string chart(const std::string& x_name, const std::vector<Series>& series) 
   std::string svg =
       fmt::format(R"(<text x="260" y="276" text-anchor="middle">{}</text>)", escape(x_name));
   for (const double tick : x.settle())
-    svg +=
-        fmt::format(R"(<text x="{:.1f}" y="258" text-anchor="middle">{:g}</text>)", x(tick), tick);
+    svg += fmt::format(R"(<text x="{:.1f}" y="258" text-anchor="middle">{}</text>)", x(tick),
+                       label_of(tick));
   for (const double tick : y.settle()) {
     svg += fmt::format(
-        R"(<line x1="60" x2="460" y1="{0:.1f}" y2="{0:.1f}"/><text x="54" y="{0:.1f}" dy="4" text-anchor="end">{1:g}</text>)",
-        y(tick), tick);
+        R"(<line x1="60" x2="460" y1="{0:.1f}" y2="{0:.1f}"/><text x="54" y="{0:.1f}" dy="4" text-anchor="end">{1}</text>)",
+        y(tick), label_of(tick));
   }
   std::vector<std::pair<std::string, std::size_t>> names;
   for (std::size_t i = 0; i < series.size(); ++i) {

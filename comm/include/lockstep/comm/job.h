@@ -25,9 +25,6 @@ bool may_regroup(const Group& group);
 /// Whether the ranks that are left will regroup after `cause`. If so, this rank leaves the broken
 /// job, so that it can read from its GPU again.
 bool leave_to_regroup(const Group& group, const Error& cause);
-
-/// If too few ranks are left to regroup, one of them will call `save` before it ends.
-void when_giving_up(std::function<void()> save);
 }  // namespace detail
 
 /// A program's own defaults. The environment variable named beside each overrides it, and a flag
@@ -84,6 +81,9 @@ struct JobOptions {
   /// smaller world. Variables outside the body keep their values, and a TrainingRun goes on where
   /// it was. With `max_restarts` too, only the lost ranks are started again. A Job takes only 0.
   int min_world_size = 0;
+
+  /// If this is above 0, `run` starts no more ranks than this unless it is given a world size.
+  int max_default_world_size = 0;
 };
 
 /// Lets ranks find each other with no launcher, if they know their numbers and already share a

@@ -27,7 +27,8 @@ struct StateInPlace;
 
 /// The same on every member.
 struct TrainerOptions {
-  /// Samples in a step, over all ranks. An epoch's last batch may be shorter.
+  /// Samples in a step, over all ranks. An epoch's last batch may be shorter. If it would have only
+  /// a handful of samples, the epoch's batches share the samples evenly instead.
   std::int64_t batch_size = 256;
 
   /// How many pieces each batch is cut into. The result depends on this and not on the group's
@@ -233,6 +234,7 @@ class Trainer {
   std::int64_t steps_reviewed_ = 0;
   double epoch_loss_sum_ = 0;
   bool was_interrupted_ = false;  ///< Perhaps between an epoch's last step and its evaluation.
+  bool is_updating_ = false;      ///< If a step ends like this, it has done a part of its update.
   Progress progress_;
 };
 

@@ -24,8 +24,9 @@ struct TrainingRunOptions {
   /// run is refused. A job that `run` has restarted always resumes.
   bool resume = false;
 
-  /// Saves after every so many steps, as well as after each epoch. 0 means only after each
-  /// epoch. A "sharded" job that may regroup needs no folder for this: it then saves in memory.
+  /// Saves after every so many steps too. With 0, the run still saves after each epoch and once a
+  /// minute, as far as that takes under 3% of the time. A "sharded" job that may regroup needs no
+  /// folder for this: it then saves in memory.
   std::int64_t checkpoint_every = 0;
 
   /// Writes trace.json when the job ends, in the folder or else here. A job has only one trace.
@@ -68,8 +69,9 @@ struct RunResult {
 };
 
 /// A Trainer's `fit` with all that a long run needs. It shows progress on standard error. With a
-/// folder, it saves as it goes, resumes at any world size, and saves and stops on Ctrl-C or
-/// SIGTERM. With a `JobOptions::min_world_size`, it goes on from memory when ranks have regrouped.
+/// folder, it saves as it goes and when the job fails, resumes at any world size, and saves and
+/// stops on Ctrl-C or SIGTERM. With a `JobOptions::min_world_size`, it goes on from memory when
+/// ranks have regrouped.
 ///
 ///     TrainingRun run(world, {.folder = "run", .resume = true});
 ///     const RunResult result = run.fit(trainer, data);
