@@ -7,6 +7,7 @@
 
 #include <array>
 #include <filesystem>
+#include <fstream>
 #include <map>
 #include <set>
 
@@ -157,6 +158,33 @@ TEST(TrainerProgram, DrawsABarThatFitsOnATerminal) {
       bar,
       MatchesRegex(R"(epoch   1/999  \[ +\]   0%  loss [0-9.]+  [0-9,]+ samples/s  [0-9:]+ left)"));
   EXPECT_LT(bar.size(), size.ws_col);
+}
+
+TEST(TrainerProgram, NoUsersTextDrivesTheTerminal) {
+  const TemporaryDirectory folder;
+  const std::string label =
+      "\x1b]0;title\a\xc2\x9b"
+      "8m";
+  const std::string shown = R"(\u001b]0;title\u0007\u009b8m)";
+  const std::string table = folder.path() / (label + ".csv");
+  const std::string run = folder.path() / "run";
+  std::string rows = "x,y\n";
+  for (int i = 0; i < 30; ++i) rows += "0.5,plain\n9.5," + label + "\n";
+  std::ofstream(table) << rows;
+  const std::string trained = trainer("--world-size 1 --data '" + table + "' --out " + run).err;
+  EXPECT_TRUE(says(trained, {shown + ".csv"}));
+  EXPECT_EQ(occurrences(trained, "\x1b"), 0);
+  EXPECT_TRUE(says(trainer("--data '" + label + "'").err, {shown}));
+
+  const std::string predict = "--init " + run + " --predict '" + table + "'";
+  EXPECT_TRUE(says(trainer(predict).out, {label}));
+  const detail::Descriptor terminal(posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC));
+  if (!terminal || unlockpt(terminal.get()) != 0) GTEST_SKIP() << "needs a pseudo-terminal";
+  ASSERT_EQ(trainer(predict + " >" + ptsname(terminal.get())).status, 0);
+  std::array<char, 4096> screen{};
+  ASSERT_GT(read(terminal.get(), screen.data(), screen.size() - 1), 0);
+  EXPECT_TRUE(says(screen.data(), {shown}));
+  EXPECT_EQ(occurrences(screen.data(), "\x1b"), 0);
 }
 
 TEST(TrainerProgram, WarnsOnceOfRanksThatWouldIdle) {

@@ -36,7 +36,7 @@ double speed_between(const Progress& before, const Progress& now) {
 
 }  // namespace
 
-void show(std::string_view text) { write_fully(STDERR_FILENO, text); }
+void show(std::string_view text) { write_fully(STDERR_FILENO, printable(text)); }
 
 std::string describe(const Figures& figures) {
   std::string text;
@@ -104,7 +104,8 @@ void ProgressDisplay::after_step(const Progress& progress) {
   const auto filled = static_cast<std::size_t>(done * static_cast<double>(width));
   const std::string bar =
       width < 5 ? "" : fmt::format("[{:<{}}] ", std::string(filled, '='), width);
-  show(fmt::format("{}  {}{}", epoch, bar, figures).substr(0, room) + erase_to_end + "\r");
+  write_fully(STDERR_FILENO,
+              fmt::format("{}  {}{}", epoch, bar, figures).substr(0, room) + erase_to_end + "\r");
 }
 
 Figures ProgressDisplay::after_epoch(const Progress& progress) {
@@ -112,8 +113,9 @@ Figures ProgressDisplay::after_epoch(const Progress& progress) {
   // After a regrouping, an epoch may end with no step of this job in it.
   const bool has_speed = progress.steps > at_last_epoch_.steps;
   if (is_shown_) {
-    show(fmt::format("{}{}  {}{}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
-                     describe(figures), has_speed ? "  " + name_speed(progress) : ""));
+    write_fully(STDERR_FILENO,
+                fmt::format("{}{}  {}{}\n", on_terminal_ ? erase_to_end : "", name_epoch(progress),
+                            describe(figures), has_speed ? "  " + name_speed(progress) : ""));
   }
   if (!has_speed) return figures;
   figures["samples_per_second"] =
