@@ -17,7 +17,8 @@ std::size_t room_for_a_pass(const Trainer& trainer, int ranks) {
 
   // A GPU is busy only with long passes. Ranks that share it may all look before any has taken its
   // part. Still to come are the optimiser's state, the rank's gradients, and a master's copy of
-  // what others send. Half of the rest is left for evaluation, NCCL and other programs.
+  // what others send. Half of the rest is left for evaluation, the kernels' own memory, NCCL and
+  // other programs.
   const std::size_t own = gpu_free_bytes() / gpu::sharers();
   const std::size_t to_come = (8 + std::min(ranks, trainer.sync().micro_batches())) * weights;
   return own > to_come ? (own - to_come) / 2 : 0;

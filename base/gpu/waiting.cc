@@ -18,10 +18,14 @@ template <class Done>
 void wait_unless_spoiled(Done done) {
   // In this order: results are spoiled before the abort that lets their work finish.
   poll_until([&] { return done() || spoiled_by != nullptr; });
-  if (const Error* cause = spoiled_by) throw Error(*cause);
+  throw_if_spoiled();
 }
 
 }  // namespace
+
+void throw_if_spoiled() {
+  if (const Error* cause = spoiled_by) throw Error(*cause);
+}
 
 void wait_for(Stream stream) {
   wait_unless_spoiled([&] { return is_idle(stream); });

@@ -30,6 +30,7 @@ void poll_until(Done done) {
 /// These throw the cause if the GPU's results are spoiled.
 void wait_for(Stream stream);
 void wait_for(const Event& event);
+void throw_if_spoiled();
 
 /// An operation was cut off on the GPU, and what was queued behind it computes with rubbish. So
 /// from now on every wait throws `cause`.

@@ -42,7 +42,7 @@ class ByDeviceBackend : public Backend {
 
  private:
   Backend& backend_for(const Operation& operation) {
-    if (operation.subject().device() == Device::cpu) return *for_cpu_;
+    if (operation.device() == Device::cpu) return *for_cpu_;
     gpu_was_used_ = true;
     return *for_gpu_;
   }

@@ -43,7 +43,7 @@ class DataPlane {
       transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
       return;
     }
-    const Device device = backend_->follows_buffers() ? operation.subject().device() : device_;
+    const Device device = backend_->follows_buffers() ? operation.device() : device_;
     const bool staged = !operation.is<Verb::barrier, Verb::subgroup>() &&
                         (operation.handover ? Device::cuda : Device::cpu) != device;
     const Operation& local = staged ? staging_.bring_to(device, operation) : operation;

@@ -70,6 +70,12 @@ std::string on_the_gpu(std::string_view label) {
 constexpr int no_rank = 0;
 constexpr ReduceOp no_op = ReduceOp::sum;
 
+std::shared_ptr<detail::gpu::Event> mark_compute_stream() {
+  auto mark = std::make_shared<detail::gpu::Event>();
+  mark->record(detail::gpu::Stream::compute);
+  return mark;
+}
+
 }  // namespace
 
 detail::Session& detail::session_of(const Group& group) { return *group.session_; }
@@ -105,12 +111,10 @@ int Group::world_rank(int rank) const {
 void Group::prepare(Operation& operation) const {
   operation.group = members_.get();
   operation.labels = labels_;
-  if (detail::validate(operation) == Device::cuda && !operation.has_nothing_to_do()) {
-    operation.handover = std::make_shared<detail::gpu::Event>();
-    operation.handover->record(detail::gpu::Stream::compute);
-  }
+  if (detail::validate(operation) == Device::cuda && !operation.has_nothing_to_do())
+    operation.handover = mark_compute_stream();
   // Members that differ in device would wait on different backends. The labels make it a mismatch.
-  if (session_->options().follow_buffers && operation.subject().device() == Device::cuda) {
+  if (session_->options().follow_buffers && operation.device() == Device::cuda) {
     operation.labels = std::make_shared<const detail::Labels>(
         detail::Labels{on_the_gpu(operation.label()), on_the_gpu(operation.received_label())});
   }
@@ -124,7 +128,10 @@ void Group::run(Operation operation) const {
 
 Pending Group::start(Operation operation) const {
   prepare(operation);
-  return {session_, session_->start(operation), operation.handover};
+  // Even with nothing to do, the result is there only once the stream has made the input.
+  const bool needs_mark = !operation.handover && operation.device() == Device::cuda;
+  return {session_, session_->start(operation),
+          needs_mark ? mark_compute_stream() : operation.handover};
 }
 
 Group Group::subgroup(const std::vector<int>& ranks, Where where) const {

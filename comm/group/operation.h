@@ -84,6 +84,9 @@ struct Operation {
   bool has_root() const { return is<Verb::broadcast, Verb::reduce, Verb::gather, Verb::scatter>(); }
   bool reduces() const { return is<Verb::all_reduce, Verb::reduce, Verb::reduce_scatter>(); }
 
+  /// Where its buffers are. An empty one counts only if all are empty.
+  Device device() const { return handover ? Device::cuda : subject().device(); }
+
   /// A collective of a group of one. It waits for nobody, and is at most a copy.
   bool is_alone() const { return is_collective() && group->size() == 1; }
 

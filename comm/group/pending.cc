@@ -1,7 +1,7 @@
 #include <lockstep/base/detail/compute_stream.h>
 #include <lockstep/comm/pending.h>
 
-#include "base/gpu/runtime.h"
+#include "base/gpu/waiting.h"
 #include "comm/group/session.h"
 
 namespace lockstep {
@@ -46,13 +46,20 @@ void Pending::wait_quietly() const noexcept {
 void Pending::wait() const {
   if (!session_) return;
   session_->wait(ticket_);
-  if (handover_) handover_->hold_up(detail::gpu::Stream::compute);
+  if (!handover_) return;
+  handover_->hold_up(detail::gpu::Stream::compute);
+  detail::gpu::throw_if_spoiled();
 }
 
 bool Pending::done() const {
   if (!session_) return true;
   session_->link().check_not_inherited();
-  return session_->executor().ends_within(ticket_, {}) && (!handover_ || handover_->is_reached());
+  if (!session_->executor().ends_within(ticket_, {})) return false;
+  if (!handover_) return true;
+  // Work that was aborted ends too, and the program would go on to read what it left.
+  const bool has_ended = handover_->is_reached();
+  detail::gpu::throw_if_spoiled();
+  return has_ended;
 }
 
 }  // namespace lockstep

@@ -118,7 +118,7 @@ TEST(CollectiveCosts, AGroupOfOneNeedsNoThreadAndUsesTheGpuOnlyToCopyOnIt) {
         const int before = gpu_calls();
         alone.all_reduce(x, ReduceOp::mean);
         alone.all_gather(x, x);
-        EXPECT_TRUE(alone.broadcast_async(x, 0).done());
+        alone.broadcast(x, 0);
         int on_host = 0;
         alone.all_gather(7, on_host);
         EXPECT_EQ(on_host, 7);

@@ -34,6 +34,40 @@ TEST(Frameworks, TheResultOfACallThatIsDoneCanBeReadWithoutWaiting) {
       following_buffers);
 }
 
+TEST(Frameworks, ACallInAGroupOfOneStillOrdersTheStreamThatWaits) {
+  on_ranks(
+      1,
+      [](Group& world) {
+        stand_in::run_only_when_awaited();
+        Tensor x = Tensor::zeros({3}, Device::cuda);
+        wait_for_gpu();
+        detail::gpu::compute_stream = new_stream();
+        x += 1;
+        const Pending sum = world.all_reduce_async(x);
+        detail::gpu::compute_stream = nullptr;
+        sum.wait();
+        EXPECT_THAT(values_of(x), Each(1));
+      },
+      following_buffers);
+}
+
+TEST(Frameworks, ACallThatWasAbortedIsNeverSaidToBeDone) {
+  const JobOutcome outcome = run_job(
+      2,
+      [](Group& world) {
+        Tensor x = Tensor::ones({3}, Device::cuda);
+        world.all_reduce(x);
+        wait_for_gpu();
+        stand_in::fail("network");
+        const Pending sum = world.all_reduce_async(x);
+        while (!sum.done()) sleep_for(0.001);
+        std::puts("the sum is done");
+      },
+      following_buffers);
+  EXPECT_NE(outcome.status, 0);
+  for (const RankOutcome& rank : outcome.ranks) EXPECT_EQ(rank.out, "");
+}
+
 TEST(Frameworks, ACallIsInOrderWithItsThreadsStreamAndLeavesTheDefaultOneAlone) {
   on_ranks(
       2,
@@ -95,6 +129,10 @@ TEST(Frameworks, AMemberWhoseGpuBuffersAreEmptyStillMeetsTheOthers) {
         Tensor all = Tensor::zeros({2}, Device::cuda);
         world.gatherv(own, world.rank() == 0 ? Parts::cut(all, {2, 0}) : Parts(), 0);
         EXPECT_THAT(values_of(all), Each(world.rank() == 0 ? 1 : 0));
+
+        const Tensor nothing = Tensor::ones({0});  // On the CPU, as torch.empty(0) is.
+        world.all_gatherv(world.rank() == 0 ? own.view() : nothing.view(), Parts::cut(all, {2, 0}));
+        EXPECT_THAT(values_of(all), Each(1));
       },
       following_buffers);
 }

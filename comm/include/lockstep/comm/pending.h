@@ -41,6 +41,7 @@ class [[nodiscard]] Pending {
   void wait() const;
 
   /// Whether the operation has ended, on the GPU too. Then `wait()` returns or throws at once.
+  /// It throws too if the job has failed and work on the GPU was cut off.
   bool done() const;
 
  private:
