@@ -37,8 +37,9 @@ std::string train(const Group& group, const char* folder, bool dies) {
                   0, group.device());
   const nn::CrossEntropy loss;
   nn::AdamW optimizer;
+  // As in a large job, each rank keeps only a part of the optimiser's averages.
   Trainer trainer(group, model, loss, optimizer, data,
-                  {.batch_size = 100, .epochs = 3, .learning_rate = {0.01}});
+                  {.batch_size = 100, .epochs = 3, .learning_rate = {0.01}, .sync = "sharded"});
   if (folder == nullptr) {
     trainer.fit();
     return trainer.digest();

@@ -81,7 +81,7 @@ TEST(Reports, OfDiverged) {
 
 TEST(Reports, OfStorage) {
   const TemporaryDirectory folder;
-  expect_as_shown(report_of(Command{"env", "-C", folder.path()} + limited("-f 8") +
+  expect_as_shown(report_of(Command{"env", "-C", folder.path()} + limited("-f 64") +
                             trainer({"--world-size", "1", "--out", "run"})));
 }
 
