@@ -74,10 +74,11 @@ Detection detect_encoding(std::string_view sample) {
 
 std::string not_western(std::string_view utf8) {
   // A byte that Windows-1252 lacks; a character of UTF-8, such as "Ã©"; or a word of another
-  // script, which gives four signs in a row that are neither ASCII nor usual punctuation.
+  // script, which gives four signs in a row that are neither ASCII nor usual punctuation. One
+  // sign that is repeated, as in "€€€€", is no word.
   constexpr auto* pattern =
       uR"([\x80-\x9F]|[ÂÃÄÅâ][\xA0-\xBF€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“•˜™š›œžŸ]|)"
-      uR"([[\xA1-\xFF€‚ƒ†‡ˆ‰ŠŒŽ˜™šœžŸ]-[«»¡¿·¯§]]{4})";
+      uR"((?!(.)\1{3})[[\xA1-\xFF€‚ƒ†‡ˆ‰ŠŒŽ˜™šœžŸ]-[«»¡¿·¯§]]{4})";
   const icu::UnicodeString text = icu::UnicodeString::fromUTF8(icu::StringPiece(utf8));
   UErrorCode status = U_ZERO_ERROR;
   icu::RegexMatcher matcher(pattern, text, 0, status);

@@ -28,9 +28,9 @@ lockstep_unit(lockstep_data data -O2
   tensor_dataset.cc)
 lockstep_unit(lockstep_data formats -O2 files/formats.cc)
 lockstep_unit(lockstep_data pictures -O2
-  pictures/picture.cc
-  pictures/picture_folder.cc
-  pictures/read_pictures.cc)
+  arrays/picture.cc
+  arrays/picture_folder.cc
+  arrays/read_pictures.cc)
 lockstep_unit(lockstep_data text -O2
   text/corpus.cc
   text/documents.cc

@@ -1,5 +1,7 @@
 // One rank of a host reads the samples into shared memory, in the safetensors format, and the
 // host's other ranks map them.
+#include "data/shared_data.h"
+
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -23,14 +25,12 @@ using namespace detail;
 /// Equal on the ranks that would read the same.
 std::string key_of(const DataRequest& r) {
   const auto number = [](auto choice) { return choice ? static_cast<int>(*choice) : -1; };
-  std::error_code ignored;
-  return fingerprint(fmt::format(
+  return fmt::format(
       "{} {} {}",
-      std::tuple(host_name(), std::filesystem::current_path(ignored).string(), r.path,
-                 r.test_path.value_or(""), r.target.value_or(""), r.ignored, r.categorical),
+      std::tuple(r.path, r.test_path.value_or(""), r.target.value_or(""), r.ignored, r.categorical),
       std::tuple(r.seed, number(r.classifies), number(r.missing), number(r.has_header),
                  r.as_first_release, r.as_images, r.image_size.value_or(std::pair(0, 0))),
-      r.preprocessing ? r.preprocessing->to_json() : ""));
+      r.preprocessing ? r.preprocessing->to_json() : "");
 }
 
 Descriptor put_in_memory(const Data& data) {
@@ -63,37 +63,56 @@ std::optional<PreparedData> map_samples(const Descriptor& memory) {
 
 }  // namespace
 
-PreparedData read_data(const Group& group, const DataRequest& request, std::source_location where) {
+namespace detail {
+
+HostSharing::HostSharing(const Group& group, std::string_view what, std::source_location where)
+    : group_(group), where_(where) {
+  std::error_code ignored;
+  const std::string key = fingerprint(fmt::format(
+      "{} {}", std::tuple(host_name(), std::filesystem::current_path(ignored).string()), what));
   // The first member with each key reads, and its token names the socket.
-  const std::string key = key_of(request);
   const std::string own = key + random_token();
   std::vector<std::string> everyones(group.size(), own);
   group.all_gather(own, everyones, where);
   const auto has_key = [&](const std::string& one) { return one.starts_with(key); };
   const std::string& readers = *std::ranges::find_if(everyones, has_key);
+  socket_ = "lockstep-" + readers;
+  reads_ = readers == own;
+  has_company_ = std::ranges::count_if(everyones, has_key) > 1;
+}
 
-  const bool has_company = std::ranges::count_if(everyones, has_key) > 1;
-  std::optional<Data> data;
-  if (readers == own) data = read_samples(request);
-  const auto share = [&] { return has_company ? put_in_memory(*data) : Descriptor(); };
-  Descriptor memory;
-  std::string obstacle;
+Descriptor HostSharing::pass_on(const std::function<Descriptor()>& fill) {
+  const auto make = [&] { return has_company_ ? fill() : Descriptor(); };
   try {
-    memory = hand_over("lockstep-" + readers, readers == own, share, [&] { group.barrier(where); });
+    return hand_over(socket_, reads_, make, [&] { group_.barrier(where_); });
   } catch (const std::system_error& error) {
-    obstacle = fmt::format(" ({})", error.code().message());  // It can still read for itself.
+    obstacle_ = fmt::format(" ({})", error.code().message());
+    return {};
   }
+}
+
+void HostSharing::warn_of_copies(bool have_copy, std::string_view thing, Warnings& warnings) const {
+  int copies = have_copy && has_company_ ? 1 : 0;
+  group_.all_reduce(copies, ReduceOp::sum, where_);
+  if (copies == 0) return;
+  warnings.push_back(fmt::format(
+      "the {} could not be shared in memory{}, so {} {} a copy each. A limit on the size of "
+      "files, as from ulimit -f, applies to shared memory too",
+      thing, obstacle_, copies, copies == 1 ? "rank holds" : "ranks hold"));
+}
+
+}  // namespace detail
+
+PreparedData read_data(const Group& group, const DataRequest& request, std::source_location where) {
+  HostSharing sharing(group, key_of(request), where);
+  std::optional<Data> data;
+  if (sharing.reads()) data = read_samples(request);
+  const Descriptor memory = sharing.pass_on([&] { return put_in_memory(*data); });
   if (memory) data.reset();
   std::optional<PreparedData> prepared = map_samples(memory);
-  int copies = !prepared && has_company ? 1 : 0;
+  const bool has_copy = !prepared;
   if (!prepared) prepared = prepare(data ? std::move(*data) : read_samples(request));
-  group.all_reduce(copies, ReduceOp::sum, where);
-  if (copies > 0) {
-    prepared->warnings.push_back(fmt::format(
-        "the data could not be shared in memory{}, so {} {} a copy each. A limit on the size of "
-        "files, as from ulimit -f, applies to shared memory too",
-        obstacle, copies, copies == 1 ? "rank holds" : "ranks hold"));
-  }
+  sharing.warn_of_copies(has_copy, "data", prepared->warnings);
   return std::move(*prepared);
 }
 

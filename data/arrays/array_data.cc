@@ -193,24 +193,14 @@ Tensor encode_inputs(const Preprocessing& preprocessing, Tensor x, const std::st
   return std::move(is_in_place ? x : encoded);
 }
 
-/// Refuses pixels from 0 to 1 for a model of bytes, and the reverse. Other values that are far too
-/// large may be outliers, and so get only a warning.
 void check_range(const Preprocessing& preprocessing, const Array& x, Warnings& warnings) {
   if (preprocessing.scalings.size() != 1 || preprocessing.scalings.front().mean != 0) return;
-  const double scale = preprocessing.scalings.front().scale;
   ExactRows rows(x.values);
-  double largest = std::numeric_limits<double>::lowest();
-  for (std::int64_t row = 0; row < x.items(); ++row)
-    largest = std::max(largest, std::ranges::max(rows[row]));
-  const bool is_too_small = scale > 100 && largest <= 1;
-  if (largest <= 2 * tame * scale && !is_too_small) return;
-  const std::string finding = fmt::format(
-      "the values in {} reach {:g}, unlike those of the training data, which {}", x.name, largest,
-      scale == 1 ? "are taken as they are" : fmt::format("reach {:g}", scale));
-  const bool are_bytes = x.values.dtype() == DType::uint8;
-  if (is_too_small ? !are_bytes : are_bytes && largest > 100)
-    bad_input("{}. Scale them as the training data was scaled", finding);
-  warnings.push_back(finding);
+  ValueRange range;
+  for (std::int64_t row = 0; row < x.items(); ++row) {
+    for (const double value : rows[row]) range.add(value);
+  }
+  range.check(preprocessing.scalings.front().scale, x.name, warnings);
 }
 
 /// A model with one output takes the class numbers of one-hot rows as its target.
@@ -250,6 +240,17 @@ void add_test_samples(const ArraySet& set, Split split, Array x, Data& data) {
 }
 
 }  // namespace
+
+void ValueRange::check(double scale, const std::string& file, Warnings& warnings) const {
+  const bool is_too_small = scale > 100 && largest_ <= 1;
+  if (largest_ <= 2 * tame * scale && !is_too_small) return;
+  const std::string finding = fmt::format(
+      "the values in {} reach {:g}, unlike those of the training data, which {}", file, largest_,
+      scale == 1 ? "are taken as they are" : fmt::format("reach {:g}", scale));
+  if (is_too_small ? !are_bytes_ : are_bytes_ && largest_ > 100)
+    bad_input("{}. Scale them as the training data was scaled", finding);
+  warnings.push_back(finding);
+}
 
 Data read_array_data(const DataRequest& request) {
   Data data{request.preprocessing.value_or(Preprocessing{})};

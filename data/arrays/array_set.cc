@@ -179,7 +179,9 @@ void ArraySet::add_picture_folders() {
   const Paths folders = folders_in(path_);
   const Paths training = named_for_split(folders, training_words);
   Paths tests = named_for_split(folders, test_words);
-  std::ranges::copy(named_for_split(folders, validation_words), std::back_inserter(tests));
+  // For arrays, "dev" and "eval" are no splits, since x_dev may be the only inputs that there are.
+  for (const Words& words : {validation_words, Words{"dev", "eval"}})
+    std::ranges::copy(named_for_split(folders, words), std::back_inserter(tests));
   // Beside "bus" and "car", a folder "train" is a class.
   const bool are_splits =
       2 * (training.size() + tests.size()) > folders.size() ||

@@ -8,7 +8,7 @@
 
 #include "base/text.h"
 #include "data/arrays/array.h"
-#include "data/pictures/pictures.h"
+#include "data/arrays/pictures.h"
 
 namespace lockstep::detail {
 

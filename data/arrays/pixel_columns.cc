@@ -53,6 +53,13 @@ Shape image_of_columns(const Preprocessing& how, const DataRequest& request) {
 void fit_pixel_columns(Preprocessing& how, const Table& table, const RowList& training,
                        const DataRequest& request) {
   how.image = image_of_columns(how, request);
+  // A pixel would pass for a label, and MNIST has its label first, where other tables have it last.
+  if (!table.has_header && !request.target) {
+    bad_input(
+        "{} has no header to tell its label from its pixels. Pass --target 1 if the label is the "
+        "first column, or --target -1 if it is the last",
+        table.name);
+  }
   // A convolution treats all pixels alike. Dividing by the largest is what arrays of bytes get too.
   double largest = 0;
   for (std::size_t i = 0; i < how.fields.size(); ++i) {
@@ -63,6 +70,20 @@ void fit_pixel_columns(Preprocessing& how, const Table& table, const RowList& tr
     }
   }
   for (Field& field : how.fields) field.scaling = {0, largest > 0 ? largest : 1};
+}
+
+void check_pixel_columns(const std::vector<Field>& fields, std::span<const Column* const> columns,
+                         const std::string& file, Warnings& warnings) {
+  ValueRange range;
+  double scale = 1;
+  for (std::size_t i = 0; i < fields.size(); ++i) {
+    if (fields[i].role != Field::Role::number) continue;
+    scale = fields[i].scaling.scale;
+    for (std::int64_t row = 0; row < columns[i]->size(); ++row) {
+      if (columns[i]->is_number(row)) range.add(columns[i]->number(row));
+    }
+  }
+  range.check(scale, file, warnings);
 }
 
 }  // namespace lockstep::detail

@@ -10,6 +10,10 @@ namespace {
 /// What the detector sees, and what is decoded at a time.
 constexpr std::size_t sample_bytes = 1 << 16;
 
+/// A file that is refused as another encoding may be Windows-1252 all the same.
+constexpr std::string_view if_western =
+    ". If it really is Windows-1252, use: iconv -f WINDOWS-1252 -t UTF-8";
+
 }  // namespace
 
 std::string DecodedFile::read(std::size_t bytes) {
@@ -51,8 +55,8 @@ std::string DecodedFile::decode(std::string_view piece) {
   if (!text) {
     file_.refuse(fmt::format(
         "starts as {0}, but is damaged or cut short: {1} is no part of a character. Fetch it "
-        "again, or drop such bytes with: iconv -c -f {0} -t UTF-8",
-        detected_.unicode, describe_failure(*decoder_)));
+        "again, or drop such bytes with: iconv -c -f {0} -t UTF-8{2}",
+        detected_.unicode, describe_failure(*decoder_), is_wide ? "" : if_western));
   }
   if (is_wide &&
       (text->find('\0') != std::string::npos || (is_first && has_many_non_characters(*text))))
@@ -79,11 +83,12 @@ std::string DecodedFile::describe_failure(const Decoder& decoder) const {
 void DecodedFile::refuse_encoding(std::string_view why_not_western) const {
   file_.refuse(fmt::format(
       "is not UTF-8, because of {}, and as Windows-1252 {}. Save all of it as UTF-8. {}. If it is "
-      "UTF-8 with a few bad bytes, iconv -c -f UTF-8 drops them",
+      "UTF-8 with a few bad bytes, iconv -c -f UTF-8 drops them{}",
       not_utf8_, why_not_western,
       detected_.other.empty() || !options_.is_prose
           ? "If you know its encoding, use: iconv -f ENCODING -t UTF-8"
-          : fmt::format("It may be {0}, for which use: iconv -f {0} -t UTF-8", detected_.other)));
+          : fmt::format("It may be {0}, for which use: iconv -f {0} -t UTF-8", detected_.other),
+      if_western));
 }
 
 void DecodedFile::report(Warnings& warnings) const {

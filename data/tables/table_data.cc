@@ -71,6 +71,11 @@ class Sheet {
     return rows;
   }
 
+  void check_pixels(Data& data) const {
+    if (data.preprocessing.image.axes() > 0)
+      check_pixel_columns(fields_, columns_, table_.name, data.warnings);
+  }
+
   Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Warnings& warnings) const {
     if (const auto excess = too_large(rows.size() * inputs * sizeof(float))) {
       bad_input("{} rows of {} inputs take {}; leave columns of {} out with --ignore", rows.size(),
@@ -239,6 +244,7 @@ void read_test_table(const std::string& path, const DataRequest& request, Data& 
   const Table table = read_labelled_table(path, request, data);
   const std::vector<Field>& fields = data.preprocessing.fields;
   const Sheet sheet(table, fields, find_columns(fields, table, true));
+  sheet.check_pixels(data);
   data.test = encode(sheet, sheet.usable_rows(policy_for(request), false, data.warnings), data);
 }
 
@@ -275,6 +281,8 @@ Data read_table_data(const DataRequest& request) {
     fit_targets(preprocessing, sheet.targets(), rows, training, request.classifies);
     warn_of_odd_categories(table, sheet.targets().columns.front(), preprocessing.labels, rows,
                            data.warnings);
+  } else {
+    sheet.check_pixels(data);
   }
   data.train = encode(sheet, training, data);
   if (!request.test_path) {
@@ -309,6 +317,7 @@ Data read_table_inputs(const DataRequest& request, bool with_targets) {
   }
   data.blanks = table.blanks;
   const Sheet sheet(table, preprocessing.fields, find_columns(preprocessing.fields, table, false));
+  sheet.check_pixels(data);
   data.test.inputs = sheet.encode_inputs(
       preprocessing.inputs, sheet.usable_rows(policy_for(request), true, data.warnings),
       data.warnings);

@@ -8,13 +8,10 @@
 
 #include <fmt/ranges.h>
 
-#include <lockstep/comm/group.h>
-#include <lockstep/tensor/ops.h>
-
 #include "base/errors.h"
 #include "base/os/console.h"
 #include "base/os/local_socket.h"
-#include "base/os/process.h"
+#include "data/shared_data.h"
 #include "data/text/documents.h"
 
 namespace lockstep::detail {
@@ -31,15 +28,14 @@ class Reading {
  public:
   Reading(const TextRequest& request, Purpose purpose) : request_(request) {
     if (request.context < 1) bad_argument("a context cannot have {} tokens", request.context);
-    const Offer offer = files_at(request.path, warnings);
+    const Offer offer = files_at(request.path, !request.vocabulary, warnings);
     parts_ = {purpose == Purpose::scoring ? offer.test.value_or(offer.train) : offer.train};
     if (purpose == Purpose::training && request.test_path) {
-      const Offer other = files_at(*request.test_path, warnings);
+      const Offer other = files_at(*request.test_path, false, warnings);
       parts_.push_back(other.test.value_or(other.train));
     } else if (purpose == Purpose::training && offer.test) {
       parts_.push_back(*offer.test);
     }
-    if (request.vocabulary) warnings.clear();  // They are about a new model's tokens.
     if (request.text_field && !has_text())
       bad_input("--text-field is for JSON records, but {} holds tokens", request.path);
   }
@@ -119,13 +115,11 @@ class Reading {
 
 /// Equal on the ranks that would get the same tokens.
 std::string key_of(const TextRequest& r, Purpose purpose) {
-  std::error_code ignored;
-  return fingerprint(fmt::format(
+  return fmt::format(
       "{} {}",
-      std::tuple(host_name(), std::filesystem::current_path(ignored).string(), r.path,
-                 r.test_path.value_or(""), r.text_field.value_or(""), r.vocabulary.has_value(),
-                 purpose == Purpose::training),
-      fmt::join(r.tokenizer ? r.tokenizer->files() : std::map<std::string, std::string>(), " ")));
+      std::tuple(r.path, r.test_path.value_or(""), r.text_field.value_or(""),
+                 r.vocabulary.has_value(), purpose == Purpose::training),
+      fmt::join(r.tokenizer ? r.tokenizer->files() : std::map<std::string, std::string>(), " "));
 }
 
 /// The lengths of the lists come first, and then the lists.
@@ -166,33 +160,12 @@ Corpus read_corpus(const TextRequest& request, Purpose purpose) {
 Corpus read_corpus(const Group& group, const TextRequest& request, Purpose purpose,
                    std::source_location where) {
   Reading reading(request, purpose);
-  // The first member with each key reads, and its token names the socket.
-  const std::string key = key_of(request, purpose);
-  const std::string own = key + random_token();
-  std::vector<std::string> everyones(group.size(), own);
-  group.all_gather(own, everyones, where);
-  const auto has_key = [&](const std::string& one) { return one.starts_with(key); };
-  const std::string& readers = *std::ranges::find_if(everyones, has_key);
-
-  const bool shares = reading.has_text() && std::ranges::count_if(everyones, has_key) > 1;
+  HostSharing sharing(group, key_of(request, purpose), where);
   std::optional<Encoded> encoded;
-  if (readers == own) encoded = reading.encode();
-  const auto share = [&] { return shares ? put_in_memory(*encoded) : Descriptor(); };
-  Descriptor memory;
-  std::string obstacle;
-  try {
-    memory = hand_over("lockstep-" + readers, readers == own, share, [&] { group.barrier(where); });
-  } catch (const std::system_error& error) {
-    obstacle = fmt::format(" ({})", error.code().message());  // It can still read for itself.
-  }
-  int copies = shares && !memory ? 1 : 0;
-  group.all_reduce(copies, ReduceOp::sum, where);
-  if (copies > 0) {
-    reading.warnings.push_back(fmt::format(
-        "the text could not be shared in memory{}, so {} {} a copy each. A limit on the size of "
-        "files, as from ulimit -f, applies to shared memory too",
-        obstacle, copies, copies == 1 ? "rank holds" : "ranks hold"));
-  }
+  if (sharing.reads()) encoded = reading.encode();
+  Descriptor memory =
+      sharing.pass_on([&] { return reading.has_text() ? put_in_memory(*encoded) : Descriptor(); });
+  sharing.warn_of_copies(reading.has_text() && !memory, "text", reading.warnings);
   if (memory) return finish_from_memory(reading, std::move(memory));
   return reading.finish(encoded ? std::move(*encoded) : reading.encode());
 }

@@ -1,6 +1,7 @@
 #include "data/text/documents.h"
 
 #include <algorithm>
+#include <set>
 #include <sstream>
 
 #include <lockstep/data/detail/text_file.h>
@@ -60,11 +61,90 @@ Paths named(Paths paths, const std::string& folder, std::initializer_list<const 
   return paths;
 }
 
+Paths without(const Paths& paths, const Paths& unwanted) {
+  Paths rest;
+  std::ranges::set_difference(paths, unwanted, std::back_inserter(rest));
+  return rest;
+}
+
 bool holds_records(const std::string& path) {
+  static const std::set<std::string> endings{".jl", ".json", ".jsonl", ".jsonlines", ".ndjson"};
   fs::path name = fold_case(path);
   if (name.extension() == ".gz") name = name.stem();
-  return name.extension() == ".jsonl" || name.extension() == ".ndjson" ||
-         name.extension() == ".json";
+  return endings.contains(name.extension());
+}
+
+/// In the order in which one is made from another.
+enum class Form : std::uint8_t { text, records, tokens };
+
+Form form_of(const std::string& path) {
+  if (holds_tokens(path)) return Form::tokens;
+  return holds_records(path) ? Form::records : Form::text;
+}
+
+/// Leaves out what describes a data set, and the scripts that made it. If most files are scripts,
+/// they are the text.
+Paths without_notes(const Paths& paths) {
+  const auto is_note = [](const fs::path& path) {
+    static const std::set<std::string> names{"dataset_info", "licence", "license", "readme",
+                                             "tokenizer"};
+    return path.filename() == "meta.pkl" || names.contains(fold_case(path.stem().string()));
+  };
+  const auto is_script = [](const std::string& path) {
+    return path.ends_with(".py") || path.ends_with(".sh") || path.ends_with(".ipynb");
+  };
+  Paths rest = paths;
+  std::erase_if(rest, is_note);
+  if (2 * std::ranges::count_if(rest, is_script) <= std::ssize(rest))
+    std::erase_if(rest, is_script);
+  return rest.empty() ? paths : rest;
+}
+
+Paths named_for_training(const Paths& paths, const std::string& folder) {
+  return named(paths, folder, {"train", "training"});
+}
+
+[[noreturn]] void refuse_mixture(const std::string& folder, std::string_view what,
+                                 const std::string& one, const std::string& other) {
+  bad_input(
+      "{} has {}, such as {} and {}. Give the file that you mean, or a folder with only such "
+      "files. Those for testing can go to --test-data",
+      folder, what, one, other);
+}
+
+/// Tokens or records often lie beside what they were made from. They may as well be a list of
+/// lengths or titles, so only the word "train" in a name tells that they are the data.
+Paths of_one_form(Paths paths, const std::string& folder) {
+  const auto [raw, made] = std::ranges::minmax(paths, {}, form_of);
+  const Form form = form_of(made);
+  if (form_of(raw) == form) return paths;
+  std::erase_if(paths, [&](const std::string& path) { return form_of(path) != form; });
+  if (named_for_training(paths, folder).empty())
+    refuse_mixture(folder, "more than one of text, records and tokens", raw, made);
+  return paths;
+}
+
+/// The files for training, and those for testing.
+std::pair<Paths, Paths> split_by_name(const Paths& paths, const std::string& folder) {
+  const Paths train = named_for_training(paths, folder);
+  Paths unnamed = without(paths, train);
+  Paths test;
+  for (const Paths& split :
+       {named(unnamed, folder, {"val", "valid", "validation"}),
+        named(unnamed, folder, {"dev", "eval"}), named(unnamed, folder, {"test", "testing"})}) {
+    if (test.empty()) test = split;
+    unnamed = without(unnamed, split);
+  }
+  // Such words may just be part of a title, if most names lack them or no text is for testing.
+  const Form form = form_of(paths.front());
+  const bool are_titles = (form != Form::tokens && 2 * unnamed.size() > paths.size()) ||
+                          (form == Form::text && test.empty());
+  if (train.empty() || are_titles) return {paths, {}};
+  if (!unnamed.empty()) {
+    refuse_mixture(folder, "files that are named for training beside some that name no split",
+                   train.front(), unnamed.front());
+  }
+  return {train, test};
 }
 
 Document document_of(json& record, const std::string& field, std::string name) {
@@ -113,34 +193,30 @@ void add_records(const std::string& path, std::string text, const std::string& f
 
 }  // namespace
 
-Offer files_at(const std::string& path, Warnings& warnings) {
+Offer files_at(const std::string& path, bool for_new_model, Warnings& warnings) {
   std::error_code ignored;
   if (fs::path(path).filename() == "meta.pkl") bad_input("{}", about_meta_pkl(path));
   if (!fs::is_directory(path, ignored)) return {{path, {path}}};
+  const Paths all = files_under(path);
+  if (all.empty()) bad_input("{} is a folder with no files", path);
+  const auto file_named = [&](const char* name) {
+    const std::string file = fs::path(path) / name;
+    return std::ranges::binary_search(all, file) ? Paths{file} : Paths();
+  };
+  const auto [train, test] = file_named("train.bin").empty()
+                                 ? split_by_name(of_one_form(without_notes(all), path), path)
+                                 : std::pair(file_named("train.bin"), file_named("val.bin"));
+
+  const Paths meta = holds_tokens(train.front()) ? file_named("meta.pkl") : Paths();
+  if (for_new_model && !meta.empty())
+    warnings.push_back("the tokens stay numbers. " + about_meta_pkl(meta.front()));
+  if (Paths rest = without(without(without(all, train), test), meta); !rest.empty()) {
+    for (std::string& file : rest) file = as_utf8(fs::path(file).lexically_relative(path).string());
+    warnings.push_back(fmt::format("these files of {} are left out: {}", path, list_some(rest)));
+  }
   const auto list_of = [&](const Paths& paths) {
     return FileList{paths.size() == 1 ? paths.front() : path, paths};
   };
-  Paths all = files_under(path);
-  if (all.empty()) bad_input("{} is a folder with no files", path);
-  // Files of tokens often lie beside the text and the script that they were made from.
-  const bool has_tokens = std::ranges::any_of(all, holds_tokens);
-  if (has_tokens) std::erase_if(all, std::not_fn(holds_tokens));
-  const fs::path folder = path;
-  if (has_tokens && exists(folder / "meta.pkl", ignored))
-    warnings.push_back("the tokens stay numbers. " + about_meta_pkl(folder / "meta.pkl"));
-
-  if (exists(folder / "train.bin", ignored)) {  // nanoGPT's folder.
-    Offer offer{list_of({folder / "train.bin"})};
-    if (exists(folder / "val.bin", ignored)) offer.test = list_of({folder / "val.bin"});
-    return offer;
-  }
-  const Paths train = named(all, path, {"train", "training"});
-  Paths test = named(all, path, {"val", "valid", "validation"});
-  if (test.empty()) test = named(all, path, {"test"});
-  std::erase_if(test,
-                [&](const std::string& one) { return std::ranges::binary_search(train, one); });
-  // Among texts, either word alone may just be part of a title.
-  if (train.empty() || (test.empty() && !has_tokens)) return {list_of(all)};
   return {list_of(train), test.empty() ? std::nullopt : std::optional(list_of(test))};
 }
 

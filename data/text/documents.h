@@ -22,7 +22,10 @@ struct Offer {
   FileList train;
   std::optional<FileList> test;
 };
-Offer files_at(const std::string& path, Warnings& warnings);
+
+/// The warnings name the files that are left out. If the files are to give a new model its tokens,
+/// they also tell how to get nanoGPT's characters.
+Offer files_at(const std::string& path, bool for_new_model, Warnings& warnings);
 
 /// A document for each text file, and for each JSON record. A `field` makes every file one of
 /// records, whatever its name.

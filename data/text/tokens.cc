@@ -17,10 +17,11 @@ namespace {
 /// Tokens of four or eight bytes, read as two, would make every other number tiny.
 bool seems_wider(std::string_view start) {
   std::array<int, 2> largest{};
-  for (std::size_t i = 0; i < start.size() / 2; ++i) {
-    std::uint16_t half = 0;
-    std::memcpy(&half, &start[2 * i], 2);
-    largest.at(i % 2) = std::max<int>(largest.at(i % 2), half);
+  for (std::size_t at = 0; at + 4 <= start.size(); at += 4) {
+    std::array<std::uint16_t, 2> halves{};
+    std::memcpy(halves.data(), &start[at], 4);
+    if (std::ranges::max(halves) == 0xFFFF) continue;  // Negative padding, such as -100.
+    largest = {std::max<int>(largest[0], halves[0]), std::max<int>(largest[1], halves[1])};
   }
   return start.size() >= 64 && 256 * std::ranges::min(largest) < std::ranges::max(largest);
 }
@@ -53,8 +54,8 @@ NpyHeader header_of_bin(const std::string& path, std::string_view start, std::ui
   if (seems_wider(start)) {
     bad_input(
         "{} seems to have tokens of more than 16 bits, but a .bin file does not say its type. A "
-        ".npy file does; if the type is uint32, make one with: numpy.save('tokens.npy', "
-        "numpy.fromfile(path, 'uint32'))",
+        ".npy file does; if the type has 32 bits, make one with: numpy.save('tokens.npy', "
+        "numpy.fromfile(path, 'int32'))",
         path);
   }
   if (bytes % 2 != 0)

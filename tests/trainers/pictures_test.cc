@@ -187,11 +187,23 @@ TEST_F(Pictures, FoldersAreClassesOrSplits) {
   EXPECT_THAT(values_of(pets.train.targets), ElementsAre(0, 0, 1, 1, 2, 2));
   EXPECT_THAT(values_of(pets.test.targets), ElementsAre(1, 1, 2, 2));
   EXPECT_TRUE(says(pets.warnings.at(0), {"pets/test is not used"}));
+
+  for (const std::string split : {"dev", "eval"}) {
+    write_classes(split + "/train", {"cat", "dog"});
+    write_classes(fmt::format("{0}/{0}", split), {"cat", "dog"});
+    const PreparedData data = read_data({.path = path(split)});
+    EXPECT_THAT(data.preprocessing.labels, ElementsAre("cat", "dog"));
+    EXPECT_EQ(data.test.size(), 4);
+  }
 }
 
 TEST_F(Pictures, FoldersThatCannotBeUsedAreRefused) {
   write_classes("flat", {"train", "test"});
   EXPECT_TRUE(is_refused("flat", {"flat/train", "no classes"}));
+  write_classes("zeros", {"01", "1", "2"});
+  EXPECT_TRUE(is_refused("zeros", {"zeros/01 and", "one class"}));
+  write_classes("case", {"Cat", "cat", "dog"});
+  EXPECT_TRUE(is_refused("case", {"case/Cat and", "one class"}));
   write_classes("tests", {"test2017", "val2017"});
   EXPECT_TRUE(is_refused("tests", {"named like splits"}));
   for (const auto& [name, bytes, phrase] :

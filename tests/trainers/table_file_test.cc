@@ -59,6 +59,28 @@ TEST_F(Tables, LabelsKeepTheirSpellingInAnyEncoding) {
               ElementsAre("9", "010"));
 }
 
+TEST_F(Tables, ARepeatedSignOfWindows1252IsNoForeignWord) {
+  EXPECT_THAT(read(replaced(clean, "dog", "\x80\x80\x80\x80\x80")).preprocessing.labels,
+              ElementsAre("cat", "€€€€€"));
+}
+
+TEST_F(Tables, ATableOfPixelsNeedsAKnownLabelAndTheRangeOfTheModel) {
+  const std::string bytes = "0,9,255,3,4\n1,200,0,7,8\n0,8,250,3,5\n1,190,1,7,9\n";
+  EXPECT_TRUE(is_refused(bytes, {"--target 1", "--target -1"}, {.as_images = true}));
+  const DataRequest first{.target = "1", .as_images = true};
+  const std::string fractions = "0,0.1,1,0.3,0.4\n1,0.8,0,0.7,0.8\n";
+  for (const auto& [learned, given] : {std::pair(bytes, fractions), {fractions, bytes}}) {
+    const DataRequest request{.path = write("given.csv", given),
+                              .preprocessing = read(learned, first).preprocessing};
+    EXPECT_TRUE(is_refused(given, {"Scale them"}, request));
+    for (const bool with_targets : {false, true}) {
+      EXPECT_TRUE(is_error(error_from([&] { read_sample_inputs(request, with_targets); }),
+                           ErrorKind::input, {"given.csv", "Scale them"}));
+    }
+    EXPECT_TRUE(read(learned, request).warnings.empty());
+  }
+}
+
 TEST_F(Tables, AnotherEncodingIsRefusedUnlessAnOldModelLearnedFromIt) {
   const std::string shift_jis = replaced(clean, "red", "\x90\xD4\x82\xA2");
   EXPECT_TRUE(is_refused(shift_jis, {"table.csv is not UTF-8", "0x90 at offset", "iconv -f"}));

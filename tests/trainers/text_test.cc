@@ -111,6 +111,9 @@ TEST_F(Text, WhatOnlyLooksLikeTokensOrLikeTextIsRefused) {
     if (i % 3 == 0) narrow[i] = static_cast<std::uint16_t>(1 + (i * 7919 % 5000));
   }
   EXPECT_TRUE(is_refused({write("a.bin", bytes_of(wide))}, {"more than 16 bits", "numpy.save"}));
+  std::vector<std::int32_t> padded(wide.begin(), wide.end());
+  padded[5] = -100;
+  EXPECT_TRUE(is_refused({write("padded.bin", bytes_of(padded))}, {"more than 16 bits"}));
   EXPECT_TRUE(is_refused({write("b.dat", bytes_of(wide))}, {"is not text", ".bin or .npy"}));
   EXPECT_TRUE(is_refused({write("c.dat", bytes_of(narrow))}, {"is not text", ".bin or .npy"}));
   EXPECT_TRUE(is_refused({write("d.bin", llm_c_header(20240326, 3, 100) + bytes_of(narrow))},
@@ -165,6 +168,35 @@ TEST_F(Text, AFolderOfTextsAndJsonRecordsGiveTheTokensOfOneText) {
                          {"record 2 is not valid JSON"}));
 }
 
+TEST_F(Text, AFolderGivesItsDataAndNamesWhatIsLeftOut) {
+  int folders = 0;
+  // Every file is a record of ten characters, or else a line of 24.
+  const auto folder_of = [&](std::initializer_list<const char*> names) {
+    const std::filesystem::path folder = std::to_string(++folders);
+    for (const char* name : names) write(folder / name, "{\"text\": \"012345678\\n\"}\n");
+    return TextRequest{.path = path(folder), .context = 1};
+  };
+  const auto sizes = [](const TextData& data) {
+    return std::vector{data.train.tokens(), data.test.tokens()};
+  };
+  const std::int64_t line = 24;
+  const TextData titles =
+      read_text(folder_of({"a.txt", "b.txt", "c.txt", "Night Train.txt", "Turing Test.txt"}));
+  EXPECT_EQ(titles.train.tokens() + titles.test.tokens(), 5 * line);
+  EXPECT_TRUE(titles.warnings.empty());
+  for (const char* test : {"dev.txt", "eval.txt", "test/a.txt"})
+    EXPECT_THAT(sizes(read_text(folder_of({"train.txt", test}))), ElementsAre(line, line));
+
+  const TextData records = read_text(
+      folder_of({"README.md", "prepare.py", "raw.txt", "test.jl", "train.jl", "val.jsonlines"}));
+  EXPECT_THAT(sizes(records), ElementsAre(10, 10));
+  EXPECT_TRUE(says(records.warnings.at(0), {"README.md", "prepare.py", "raw.txt", "test.jl"}));
+  EXPECT_TRUE(read_text(folder_of({"a.py", "b.py", "c.txt"})).warnings.empty());
+
+  EXPECT_TRUE(is_refused(folder_of({"a.txt", "b.txt", "lengths.npy"}), {"a.txt", "lengths.npy"}));
+  EXPECT_TRUE(is_refused(folder_of({"train.txt", "val.txt", "more.txt"}), {"more.txt", "split"}));
+}
+
 TEST_F(Text, TheEndOfTextGoesBetweenDocuments) {
   const auto hash = [&](const std::string& file) {
     return read_test_text({.path = file, .tokenizer = Tokenizer::read(sample("tiny-gpt2"))})
@@ -188,7 +220,8 @@ TEST_F(Text, WhatDoesNotDecodeIsRefusedWithTheByteAndTheCure) {
       {times("\xC4\xE3\xBA\xC3"), {"0xC4 at offset 0", "iconv -f"}},           // GB18030.
       {times("\xEF\xF0\xE8\xE2\xE5\xF2 "), {"0xEF at offset 0", "iconv -f"}},  // Windows-1251.
       {times("To je p\xF8\xEDklad, kter\xFD se pro n\xE1s na po\xE8\xE1tku nehod\xED. "),
-       {"0xF8 at offset 7", "iconv -f ISO-8859-2"}}};
+       {"0xF8 at offset 7", "iconv -f ISO-8859-2", "iconv -f WINDOWS-1252 -t UTF-8"}},
+      {plain + "caf\xE9", {"iconv -f WINDOWS-1252 -t UTF-8"}}};
   for (const auto& [bytes, phrases] : cases) EXPECT_TRUE(is_refused({write("t", bytes)}, phrases));
 
   // A character may span the pieces in which a file is read.

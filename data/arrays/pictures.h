@@ -27,7 +27,7 @@ struct PictureFolder {
   explicit PictureFolder(const std::filesystem::path& folder);
 
   /// Each picture's class, which is the name of the folder in `path` that it lies under. Throws if
-  /// one lies in `path` itself.
+  /// one lies in `path` itself, or if two folders spell one label.
   Array labels() const;
   bool has_labels() const;
 

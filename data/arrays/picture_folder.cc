@@ -1,9 +1,12 @@
 #include <algorithm>
 #include <fstream>
+#include <map>
 #include <set>
 
+#include "base/encoding.h"
 #include "base/errors.h"
-#include "data/pictures/pictures.h"
+#include "data/arrays/pictures.h"
+#include "data/columns/cells.h"
 
 namespace lockstep::detail {
 namespace {
@@ -98,6 +101,15 @@ Array PictureFolder::labels() const {
     if (labels.texts.emplace_back(class_of(file, path)).empty()) {
       bad_input("{} has no class. Put each picture in a folder that is named after its class",
                 file.string());
+    }
+  }
+  std::map<Identity, std::string> classes;
+  for (const std::string& name : std::set(labels.texts.begin(), labels.texts.end())) {
+    if (const auto [first, is_new] = classes.emplace(Identity(as_utf8(name)), name); !is_new) {
+      bad_input(
+          "the folders {} and {} would be one class, since labels match in any case and numbers by "
+          "their value. Join them, or rename one",
+          (path / first->second).string(), (path / name).string());
     }
   }
   return labels;

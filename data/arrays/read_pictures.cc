@@ -3,8 +3,8 @@
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
-#include "data/pictures/picture.h"
-#include "data/pictures/pictures.h"
+#include "data/arrays/picture.h"
+#include "data/arrays/pictures.h"
 
 namespace lockstep::detail {
 namespace {

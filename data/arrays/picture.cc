@@ -1,4 +1,4 @@
-#include "data/pictures/picture.h"
+#include "data/arrays/picture.h"
 
 #include <cstdio>  // jpeglib.h needs it first.
 #include <stdexcept>
