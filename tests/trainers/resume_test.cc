@@ -232,6 +232,28 @@ TEST_F(Resume, AModelThatItsRunHasPassedGetsAWarning) {
   EXPECT_TRUE(is_refusal(from_it(), {"no model yet", "checkpoint of step 5", "--resume"}));
 }
 
+TEST_F(Resume, ARunWithNoModelYetGivesItEvenIfItsSamplesHaveChanged) {
+  std::string text;
+  for (int line = 0; line < 40; ++line) text += "one step after another\n";
+  const std::string flags =
+      "--model gpt --layers 1 --heads 1 --width 8 --context 8 --total-steps 9 "
+      "--world-size 2 --out " +
+      path("run") + " --data ";
+  const std::string own = flags + write("own.txt", text);
+  const std::string other = flags + write("other.txt", text + text) + " --resume";
+  const json digest = result_of(own + " --steps 5").at("digest");
+  EXPECT_TRUE(is_refusal(trainer(other + " --steps 1"), {"cannot resume"}));
+
+  fs::remove(path("run/model.safetensors"));
+  EXPECT_TRUE(is_refusal(trainer(other), {"cannot resume"}));
+  const ProgramResult written = trainer(other + " --steps 1 --json");
+  EXPECT_TRUE(says(written.err, {"the data is not what the run began with"}));
+  EXPECT_EQ(json::parse(written.out).at("digest"), digest);
+  EXPECT_TRUE(fs::exists(path("run/model.safetensors")));
+  EXPECT_TRUE(is_refusal(trainer(other), {"cannot resume"}));
+  EXPECT_EQ(result_of(own + " --resume").at("steps"), 9);
+}
+
 TEST_F(Resume, AForgottenFlagForTheDataIsNamedByItsEffect) {
   const std::string table =
       "--steps 1 --resume --out " + path("run") + " --data " + sample("plants.csv");

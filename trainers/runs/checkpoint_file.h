@@ -68,6 +68,10 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
 /// What to call a setting in a message or a report.
 std::string_view name_of_setting(std::string_view key);
 
+/// Has `of_job` say that its samples are the checkpoint's, unless the model would take them in
+/// another way. Returns whether that changed it.
+bool overlook_other_samples(const Recipe& of_checkpoint, Recipe& of_job);
+
 /// Throws an Error of kind `input` that names each difference that would change the result. Returns
 /// warnings for those that are allowed.
 Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,

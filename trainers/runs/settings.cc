@@ -75,6 +75,22 @@ std::string_view name_of_setting(std::string_view key) {
   return key == "random batches" ? "the number of steps in an epoch" : key;
 }
 
+bool overlook_other_samples(const Recipe& of_checkpoint, Recipe& of_job) {
+  if (of_checkpoint.preprocessing.empty() != of_job.preprocessing.empty()) return false;
+  if (!of_job.preprocessing.empty()) {
+    Preprocessing then = Preprocessing::from_json(of_checkpoint.preprocessing);
+    if (then.sample.axes() == 0)
+      then.sample = Preprocessing::from_json(of_job.preprocessing).sample;
+    if (then.to_json() != of_job.preprocessing) return false;
+  }
+  const Settings before = of_job.settings;
+  for (const char* name : {"data", "random batches", "the hash of the tokens"}) {
+    if (of_checkpoint.settings.contains(name))
+      of_job.settings[name] = of_checkpoint.settings.at(name);
+  }
+  return of_job.settings != before;
+}
+
 Warnings compare_for_resume(const Recipe& of_checkpoint, const Recipe& of_job,
                             const std::string& folder) {
   const Settings& then = of_checkpoint.settings;

@@ -168,11 +168,26 @@ class TrainingRun::State : public TrainingObserver {
     if (!is_sharded()) kept_->keep(checkpoint_alone(*trainer_, recipe_));
   }
 
+  bool only_writes_first_model(const Checkpoint& checkpoint) const {
+    if (trainer_->progress().total_steps >= checkpoint.position.steps) return false;
+    std::error_code ignored;
+    return !ranks_where(group_, folder_ && !exists(folder_->path() / "model.safetensors", ignored))
+                .empty();
+  }
+
   Warnings restore() {
     const std::optional<Checkpoint> checkpoint = std::exchange(checkpoint_, std::nullopt);
     if (!checkpoint) return {};
+    // Or else a run whose data is lost, or is now read in another way, could never give its model.
+    const bool has_other_data =
+        only_writes_first_model(*checkpoint) && overlook_other_samples(checkpoint->recipe, recipe_);
     Warnings warnings =
         compare_for_resume(checkpoint->recipe, recipe_, options_.folder.value_or(""));
+    if (has_other_data) {
+      warnings.emplace_back(
+          "the data is not what the run began with. No step is taken, so its model is written all "
+          "the same, and scored on this data");
+    }
     restore_checkpoint(group_, *trainer_, *checkpoint);
     if (kept_ && !is_sharded()) kept_->keep("");  // The trainer has it now.
     return warnings;
