@@ -46,10 +46,11 @@ struct Lanes {
 #if !defined(__clang__) && !defined(__CUDA_ARCH__)
 #pragma GCC unroll 1  // Unrolled first, the lanes would not become a vector.
 #endif
-      for (int j = 0; j < held; ++j) own[j] = combine(own[j], value(i + (j * step)));
+      for (int j = 0; j < held; ++j) own[j] = combine(own[j], value(i + (std::int64_t{j} * step)));
     }
     for (int j = 0; j < held - 1; ++j) {
-      if (i + (j * step) < end) own[j] = combine(own[j], value(i + (j * step)));
+      if (i + (std::int64_t{j} * step) < end)
+        own[j] = combine(own[j], value(i + (std::int64_t{j} * step)));
     }
     return fold<lane_count / 2>(own, combine);
   }

@@ -57,7 +57,7 @@ class PackedCheck : public ::testing::Test {
       images << std::string{0, 0, 8, 3, 0, 0, count_over_256, 0, 0, 0, 0, 28, 0, 0, 0, 28};
       labels << std::string{0, 0, 8, 1, 0, 0, count_over_256, 0};
       for (int i = 0; i < 256 * count_over_256; ++i) {
-        images << std::string(784, 0).replace(i % 10 * 28, 28, 28, 100);
+        images << std::string(784, 0).replace(i % 10 * std::size_t{28}, 28, 28, 100);
         labels << static_cast<char>(i % 10);
       }
     }

@@ -111,8 +111,9 @@ class Loader {
         first_(data + lines.offset(first_line + line_)) {
     LOCKSTEP_UNROLL
     for (int i = 0; i < loads; ++i) {
-      offsets_[i] = T::takes_any ? data + lines.offset(first_line + line_ + (i * step)) - first_
-                                 : i * step * lines.stride;
+      const std::int64_t further = std::int64_t{i} * step;
+      offsets_[i] = T::takes_any ? data + lines.offset(first_line + line_ + further) - first_
+                                 : further * lines.stride;
     }
   }
 
