@@ -42,5 +42,5 @@ lockstep_unit(lockstep_data text -O2
   text/words.cc)
 target_link_libraries(lockstep_data
   PUBLIC lockstep::tensor
-  PRIVATE lockstep_csv lockstep_icu lockstep_icu_i18n lockstep_json lockstep_zip lockstep_zlib)
-target_link_libraries(lockstep_data PRIVATE lockstep_exif lockstep_jpeg lockstep_png)
+  PRIVATE lockstep_csv lockstep_exif lockstep_icu lockstep_icu_i18n lockstep_jpeg lockstep_json
+          lockstep_png lockstep_zip lockstep_zlib)

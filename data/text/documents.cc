@@ -69,9 +69,7 @@ Paths without(const Paths& paths, const Paths& unwanted) {
 
 bool holds_records(const std::string& path) {
   static const std::set<std::string> endings{".jl", ".json", ".jsonl", ".jsonlines", ".ndjson"};
-  fs::path name = fold_case(path);
-  if (name.extension() == ".gz") name = name.stem();
-  return endings.contains(name.extension());
+  return endings.contains(ending_of(path));
 }
 
 /// In the order in which one is made from another.

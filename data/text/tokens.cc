@@ -49,8 +49,6 @@ NpyHeader header_of_bin(const std::string& path, std::string_view start, std::ui
   if (Decoder("UTF-8").decode(words, false) &&
       100 * (std::ranges::count_if(words, is_control) + 1) < std::ssize(words))
     bad_input("{} holds text, but its name says tokens; give it a name that ends in .txt", path);
-  if (start.starts_with("PK\3\4"))
-    bad_input("{} is a zip file, as torch.save writes, and not tokens", path);
   if (seems_wider(start)) {
     bad_input(
         "{} seems to have tokens of more than 16 bits, but a .bin file does not say its type. A "
@@ -69,7 +67,7 @@ NpyHeader header_of(const std::string& path) {
   const std::uint64_t bytes = std::filesystem::file_size(path);
   if (file.capacity() != bytes)
     file.refuse("is gzipped; unpack it, so that it can stay on the disk");
-  const std::string start = InputFile(path).read_string(4096);
+  const std::string_view start = file.start().substr(0, 4096);
   const bool is_npy = start.starts_with("\x93NUMPY") || fold_case(path).ends_with(".npy");
   const auto [shape, type, header_bytes] =
       is_npy ? read_npy_header(file) : header_of_bin(path, start, bytes);

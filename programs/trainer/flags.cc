@@ -172,8 +172,8 @@ void refuse_other_models_flags(const FlagValues& values, const std::string& mode
   only_for("cnn", {"channels"});
   only_for("gpt", {"layers", "heads", "width", "context", "prompt", "generate", "temperature",
                    "text-field"});
-  only_for("mlp or cnn", {"hidden", "activation", "task", "patience", "predict"});
-  only_for("mlp or cnn", {"image-size", "target", "ignore", "categorical", "missing", "header"});
+  only_for("mlp or cnn", {"hidden", "activation", "task", "patience", "predict", "image-size",
+                          "target", "ignore", "categorical", "missing", "header"});
 }
 
 /// So that a shell would read it as one word, and as it is.
