@@ -7,6 +7,7 @@ target_compile_definitions(program_flags PUBLIC CXXOPTS_NO_REGEX)
 
 lockstep_program(trainer -O1
   trainer/advice.cc
+  trainer/flag_names.cc
   trainer/flags.cc
   trainer/gpt.cc
   trainer/length.cc

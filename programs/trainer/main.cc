@@ -6,6 +6,7 @@
 
 #include "programs/common/input.h"
 #include "programs/trainer/commands.h"
+#include "programs/trainer/flag_names.h"
 
 int main(int argc, char** argv) {
   using namespace lockstep;
@@ -19,7 +20,8 @@ int main(int argc, char** argv) {
   if (flags.help) return 0;
   std::signal(SIGXFSZ, SIG_IGN);  // So that a file which is over its limit fails by name.
 
-  const auto body = [&](Group& world) {
+  flags.run.reword = program::with_flags;
+  const auto command = [&](Group& world) {
     if (flags.trains()) {
       program::train_command(world, flags);
     } else if (flags.model == "gpt" && flags.evaluate) {
@@ -28,6 +30,15 @@ int main(int argc, char** argv) {
       program::generate_command(world.device(), flags);
     } else if (world.rank() == 0) {
       program::use_model_command(world.subgroup({0}), flags);
+    }
+  };
+  const auto body = [&](Group& world) {
+    try {
+      command(world);
+    } catch (const Error& error) {
+      const std::string message = program::with_flags(error.what());
+      if (message == error.what()) throw;
+      throw Error(error.kind(), message, error.ranks(), error.signal());
     }
   };
   // Further ranks would have no samples.

@@ -196,7 +196,8 @@ class TrainingRun::State : public TrainingObserver {
   void announce(const RunDescription& description, const Warnings& of_data,
                 std::int64_t steps_reached) const {
     for (const std::string& line : description.summary) show(line + "\n");
-    std::ranges::for_each(of_data, print_warning);
+    for (const std::string& warning : of_data)
+      print_warning(options_.reword ? options_.reword(warning) : warning);
     std::ranges::for_each(description.warnings, print_warning);
     const Progress& now = trainer_->progress();
     if (options_.resume && now.steps == 0) {

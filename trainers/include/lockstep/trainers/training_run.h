@@ -31,6 +31,10 @@ struct TrainingRunOptions {
 
   /// Writes trace.json when the job ends, in the folder or else here. A job has only one trace.
   bool trace = false;
+
+  /// Messages name options as C++ does, such as "TrainingRunOptions::resume". If this is set, each
+  /// message that the run shows goes through it first, so a program can name its own flags instead.
+  std::function<std::string(std::string)> reword;
 };
 
 /// What a program can add to what Lockstep knows about its run.
