@@ -16,6 +16,7 @@ lockstep_unit(lockstep_comm group
   group/direct_exchange.cc
   group/executor.cc
   group/group.cc
+  group/host_group.cc
   group/ledger.cc
   group/operation.cc
   group/pending.cc
@@ -23,7 +24,8 @@ lockstep_unit(lockstep_comm group
   group/session.cc
   group/signature.cc
   group/staging.cc
-  group/validate.cc)
+  group/validate.cc
+  sums/tree_sum.cc)
 lockstep_unit(lockstep_comm control -O1
   control/control_plane.cc
   control/coordinator.cc
@@ -73,8 +75,9 @@ if(LOCKSTEP_HAS_NCCL)
     backends/nccl/environment.cc
     backends/nccl/nccl_backend.cc
     backends/nccl/turns.cc)
-  lockstep_formula_unit(comm backends/nccl/recoding.cc)
+  lockstep_formula_unit(comm backends/nccl/recoding.cc sums/additions.cc)
   target_link_libraries(lockstep_comm PRIVATE lockstep_cuda_headers)
 else()
   target_sources(lockstep_comm PRIVATE backends/nccl/absent.cc)
+  lockstep_formula_unit(comm sums/additions.cc)
 endif()

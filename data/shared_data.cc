@@ -2,19 +2,12 @@
 // host's other ranks map them.
 #include "data/shared_data.h"
 
-#include <sys/mman.h>
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include <fmt/ranges.h>
 
-#include <lockstep/comm/group.h>
 #include <lockstep/tensor/ops.h>
 
-#include "base/os/console.h"
-#include "base/os/local_socket.h"
-#include "base/os/process.h"
 #include "data/read_data.h"
 
 namespace lockstep {
@@ -33,87 +26,65 @@ std::string key_of(const DataRequest& r) {
       r.preprocessing ? r.preprocessing->to_json() : "");
 }
 
-Descriptor put_in_memory(const Data& data) {
+void write_samples(const Data& data, const HostGroup::Append& append) {
   NamedArrays arrays = arrays_of(data);
-  // The widest first, which keeps each aligned.
+  // The widest come first, which keeps each aligned.
   std::ranges::stable_sort(arrays, std::greater(),
                            [](const auto& named) { return size_of(named.second.dtype()); });
-  const Metadata metadata = metadata_of(data);
-  std::size_t size = 0;
-  write_safetensors(arrays, metadata, [&](std::string_view bytes) { size += bytes.size(); });
-  Descriptor memory = make_shared_memory(size);
-  write_safetensors(arrays, metadata, [&](std::string_view bytes) {
-    if (!write_fully(memory.get(), bytes)) throw_system_error(errno);
-  });
-  return memory;
+  write_safetensors(arrays, metadata_of(data), append);
 }
 
-std::optional<PreparedData> map_samples(const Descriptor& memory) {
-  struct stat status{};
-  if (fstat(memory.get(), &status) != 0) return std::nullopt;
-  const std::size_t size = status.st_size;
-  void* const start = mmap(nullptr, size, PROT_READ, MAP_SHARED | MAP_POPULATE, memory.get(), 0);
-  if (start == MAP_FAILED) return std::nullopt;
-  const std::shared_ptr<void> mapping(start, [size](void* address) { munmap(address, size); });
-  const Safetensors file("the shared data", {static_cast<const char*>(start), size});
+PreparedData samples_in(const SharedBuffer& shared) {
+  const Safetensors file("the shared data",
+                         {static_cast<const char*>(shared.memory.get()), shared.bytes});
   NamedArrays arrays;
   for (const auto& [name, entry] : file.entries()) arrays.emplace_back(name, file.buffer(name));
-  return assemble(arrays, file.metadata(), mapping);
+  return assemble(arrays, file.metadata(), shared.memory);
 }
 
 }  // namespace
 
-namespace detail {
-
-HostSharing::HostSharing(const Group& group, std::string_view what, std::source_location where)
-    : group_(group), where_(where) {
+HostGroup detail::fellow_readers(const Group& group, std::string_view request, Group::Where where) {
   std::error_code ignored;
-  const std::string key = fingerprint(fmt::format(
-      "{} {}", std::tuple(host_name(), std::filesystem::current_path(ignored).string()), what));
-  // The first member with each key reads, and its token names the socket.
-  const std::string own = key + random_token();
-  std::vector<std::string> everyones(group.size(), own);
-  group.all_gather(own, everyones, where);
-  const auto has_key = [&](const std::string& one) { return one.starts_with(key); };
-  const std::string& readers = *std::ranges::find_if(everyones, has_key);
-  socket_ = "lockstep-" + readers;
-  reads_ = readers == own;
-  has_company_ = std::ranges::count_if(everyones, has_key) > 1;
+  const std::string folder = std::filesystem::current_path(ignored).string();
+  return HostGroup(group, fmt::format("{}", std::tuple(folder, request)), where);
 }
 
-Descriptor HostSharing::pass_on(const std::function<Descriptor()>& fill) {
-  const auto make = [&] { return has_company_ ? fill() : Descriptor(); };
-  try {
-    return hand_over(socket_, reads_, make, [&] { group_.barrier(where_); });
-  } catch (const std::system_error& error) {
-    obstacle_ = fmt::format(" ({})", error.code().message());
-    return {};
+SharedBuffer detail::share_among(const HostGroup& readers, std::string_view what,
+                                 const std::function<void(const HostGroup::Append&)>& write,
+                                 Warnings& warnings, Group::Where where) {
+  std::size_t in_company = 0;
+  for (const std::vector<int>& host : readers.hosts())
+    in_company += host.size() > 1 ? host.size() : 0;
+  if (in_company == 0) return {};
+
+  const bool is_alone = readers.members().size() == 1;
+  std::size_t bytes = 0;
+  if (readers.leads() && !is_alone) write([&](std::string_view piece) { bytes += piece.size(); });
+  const SharedBuffer shared = readers.share(bytes, is_alone ? nullptr : write, where);
+  if (!shared.memory) {
+    warnings.push_back(fmt::format(
+        "the {} could not be shared in memory{}, so {} ranks hold a copy each. A limit on the size "
+        "of files, as from ulimit -f, applies to shared memory too",
+        what, shared.obstacle.empty() ? "" : " (" + shared.obstacle + ")", in_company));
   }
+  return is_alone ? SharedBuffer() : shared;
 }
-
-void HostSharing::warn_of_copies(bool have_copy, std::string_view thing, Warnings& warnings) const {
-  int copies = have_copy && has_company_ ? 1 : 0;
-  group_.all_reduce(copies, ReduceOp::sum, where_);
-  if (copies == 0) return;
-  warnings.push_back(fmt::format(
-      "the {} could not be shared in memory{}, so {} {} a copy each. A limit on the size of "
-      "files, as from ulimit -f, applies to shared memory too",
-      thing, obstacle_, copies, copies == 1 ? "rank holds" : "ranks hold"));
-}
-
-}  // namespace detail
 
 PreparedData read_data(const Group& group, const DataRequest& request, std::source_location where) {
-  HostSharing sharing(group, key_of(request), where);
+  const HostGroup readers = fellow_readers(group, key_of(request), where);
   std::optional<Data> data;
-  if (sharing.reads()) data = read_samples(request);
-  const Descriptor memory = sharing.pass_on([&] { return put_in_memory(*data); });
-  if (memory) data.reset();
-  std::optional<PreparedData> prepared = map_samples(memory);
-  const bool has_copy = !prepared;
-  if (!prepared) prepared = prepare(data ? std::move(*data) : read_samples(request));
-  sharing.warn_of_copies(has_copy, "data", prepared->warnings);
-  return std::move(*prepared);
+  if (readers.leads()) data = read_samples(request);
+  Warnings warnings;
+  const SharedBuffer shared = share_among(
+      readers, "data", [&](const auto& append) { write_samples(*data, append); }, warnings, where);
+  if (shared.memory) {
+    data.reset();
+    return samples_in(shared);
+  }
+  PreparedData prepared = prepare(data ? std::move(*data) : read_samples(request));
+  prepared.warnings.insert(prepared.warnings.end(), warnings.begin(), warnings.end());
+  return prepared;
 }
 
 }  // namespace lockstep

@@ -1,8 +1,4 @@
-#include <sys/mman.h>
-
 #include <algorithm>
-#include <memory>
-#include <new>
 #include <numeric>
 #include <span>
 
@@ -10,7 +6,7 @@
 #include <lockstep/tensor/tensor.h>
 
 #include "base/errors.h"
-#include "base/gpu/runtime.h"
+#include "base/gpu/memory.h"
 
 namespace lockstep {
 namespace {
@@ -24,35 +20,15 @@ Tensor from_values(const Shape& shape, const ConstBuffer& values, const TensorOp
   return tensor.device() == options.device ? std::move(tensor) : tensor.to(options.device);
 }
 
-/// With larger pages, the processor spends less time looking addresses up. It is only a hint.
-void ask_for_huge_pages(void* data, std::size_t bytes) {
-  constexpr std::size_t huge_page = 2 << 20;
-  if (std::align(huge_page, huge_page, data, bytes) != nullptr)
-    madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-}
-
 }  // namespace
 
 Tensor Tensor::empty(const Shape& shape, const TensorOptions& options) {
   const auto [dtype, device] = options;
-  // Never 0, for which CUDA gives a null pointer.
-  const std::size_t bytes = std::max<std::size_t>(shape.elements() * size_of(dtype), 1);
-  void* data = device == Device::cuda
-                   ? detail::gpu::allocate(bytes, detail::gpu::Stream::compute)
-                   : operator new(bytes, std::align_val_t(alignment), std::nothrow);
-  if (data == nullptr) {
-    detail::bad_argument("there is no {}memory for {}{}, which takes {:.1f} GiB",
-                         device == Device::cuda ? "GPU " : "", to_string(dtype), to_string(shape),
-                         static_cast<double>(bytes) / (1 << 30));
-  }
-  if (device == Device::cpu) ask_for_huge_pages(data, bytes);
+  void* const data = detail::allocate_array(dtype, shape, device);
   return Tensor(View(data, dtype, Layout(shape), device));
 }
 
-Tensor::~Tensor() {
-  device() == Device::cuda ? detail::gpu::release(view_.data(), detail::gpu::Stream::compute)
-                           : operator delete(view_.data(), std::align_val_t(alignment));
-}
+Tensor::~Tensor() { detail::release_array(view_.data(), device()); }
 
 Tensor Tensor::full(const Shape& shape, double value, const TensorOptions& options) {
   Tensor tensor = empty(shape, options);

@@ -9,12 +9,8 @@ lockstep_unit(lockstep_trainers loop -O2
   predict.cc
   scores.cc
   sync/all_reduce.cc
-  sync/local_sums.cc
   sync/master_worker.cc
-  sync/plan.cc
   sync/sharded.cc
-  sync/slice_sum.cc
-  sync/slots.cc
   sync/strategy.cc
   trainer.cc
   trainer_state.cc
@@ -38,5 +34,4 @@ lockstep_unit(lockstep_trainers runs -O1
   runs/tensorboard.cc
   runs/training_run.cc
   runs/verdict.cc)
-lockstep_formula_unit(trainers sync/sum_tree.cc)
 target_link_libraries(lockstep_trainers PUBLIC lockstep::data lockstep::nn PRIVATE lockstep_json lockstep_xxhash)

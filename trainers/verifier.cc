@@ -7,9 +7,11 @@
 
 #include <fmt/ranges.h>
 
+#include <lockstep/tensor/ops.h>
+
 #include "base/errors.h"
+#include "base/sum_tree.h"
 #include "base/text.h"
-#include "trainers/sync/sum_tree.h"
 
 namespace lockstep::detail {
 namespace {

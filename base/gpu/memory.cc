@@ -1,10 +1,13 @@
 #include "base/gpu/memory.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
+#include <new>
 
 #include "base/errors.h"
 #include "base/gpu/waiting.h"
@@ -38,7 +41,35 @@ class Uploader {
   std::size_t uses_ = 0;
 };
 
+constexpr std::align_val_t array_alignment{256};
+
+/// With larger pages, the processor spends less time looking addresses up. It is only a hint.
+void ask_for_huge_pages(void* data, std::size_t bytes) {
+  constexpr std::size_t huge_page = 2 << 20;
+  if (std::align(huge_page, huge_page, data, bytes) != nullptr)
+    madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+}
+
 }  // namespace
+
+void* allocate_array(DType dtype, const Shape& shape, Device device) {
+  // Never 0, for which CUDA gives a null pointer.
+  const std::size_t bytes = std::max<std::size_t>(shape.elements() * size_of(dtype), 1);
+  void* data = device == Device::cuda ? gpu::allocate(bytes, gpu::Stream::compute)
+                                      : operator new(bytes, array_alignment, std::nothrow);
+  if (data == nullptr) {
+    bad_argument("there is no {}memory for {}{}, which takes {:.1f} GiB",
+                 device == Device::cuda ? "GPU " : "", to_string(dtype), to_string(shape),
+                 static_cast<double>(bytes) / (1 << 30));
+  }
+  if (device == Device::cpu) ask_for_huge_pages(data, bytes);
+  return data;
+}
+
+void release_array(void* data, Device device) {
+  device == Device::cuda ? gpu::release(data, gpu::Stream::compute)
+                         : operator delete(data, array_alignment);
+}
 
 void Scratch::Release::operator()(void* memory) const {
   device == Device::cuda ? gpu::release(memory, stream) : std::free(memory);

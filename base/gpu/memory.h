@@ -9,6 +9,10 @@
 
 namespace lockstep::detail {
 
+/// Memory for the compute stream, 256-byte aligned. Throws Error if there is not enough.
+void* allocate_array(DType dtype, const Shape& shape, Device device);
+void release_array(void* data, Device device);
+
 /// Working memory that grows as needed and is kept, so that a warm loop allocates none.
 class Scratch {
  public:

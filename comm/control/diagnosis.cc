@@ -153,7 +153,7 @@ Difference difference_between(const Position& a, const Position& b, const Meetin
   if (a.call.root != b.call.root) return {"root", "Pass the same root on every rank."};
   if (a.call.reduction != b.call.reduction)
     return {"reduction", "Pass the same ReduceOp on every rank."};
-  return {"tag or process group",
+  return {"tag, process group or gradient sync",
           "Calls are matched in the order issued, so issue these in one order on every rank."};
 }
 

@@ -39,12 +39,17 @@ int BackendSetup::count_gpus() const {
 
 // Memory is handed over on an abstract socket, which no other network namespace can reach. So
 // containers count as hosts of their own, even if they have one name.
-std::vector<int> BackendSetup::find_hosts() const {
+std::string identify_host(int rank) {
   std::error_code ignored;
   std::string own =
       host_name() + std::filesystem::read_symlink("/proc/self/ns/net", ignored).string();
   if (const auto letters = variable("LOCKSTEP_PRETEND_HOSTS"))
     own += (*letters)[rank % letters->size()];
+  return own;
+}
+
+std::vector<int> BackendSetup::find_hosts() const {
+  const std::string own = identify_host(rank);
   std::map<std::string, int> numbers;
   std::vector<int> hosts;
   for (const std::string& host : gather_in_store(store.prefix("hosts"), rank, world_size, own))

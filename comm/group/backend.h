@@ -57,6 +57,9 @@ inline constexpr int most_local_ranks = 1024;
 std::vector<std::string> gather_in_store(const Store& store, int rank, int world_size,
                                          const std::string& own);
 
+/// A text that is the same for the ranks that can share memory. `rank` is this one's, in the job.
+std::string identify_host(int rank);
+
 struct BackendSetup {
   int rank = 0;
   int world_size = 0;

@@ -81,10 +81,6 @@ std::shared_ptr<detail::gpu::Event> mark_compute_stream() {
 detail::Session& detail::session_of(const Group& group) { return *group.session_; }
 std::int64_t detail::calls_so_far(const Group& group) { return session_of(group).calls; }
 
-int detail::host_of(const Group& group, int member) {
-  return session_of(group).host_of(group.world_rank(member));
-}
-
 void detail::before_each_call(const Group& group, std::function<void()> action) {
   session_of(group).before_each_call = std::move(action);
 }

@@ -78,6 +78,8 @@ struct Operation {
     return labels ? labels->of_received : std::string_view();
   }
 
+  bool is_in_place() const { return labels && labels->is_in_place; }
+
   bool sends() const { return verb == Verb::send || verb == Verb::send_recv; }
   bool receives() const { return verb == Verb::recv || verb == Verb::send_recv; }
   bool is_collective() const { return !sends() && !receives(); }

@@ -61,6 +61,7 @@ class Session {
   std::atomic<bool> failure_was_seen = false;
 
   std::atomic<std::int64_t> calls = 0;  ///< How many operations this rank has issued.
+  std::atomic<int> shared_sums = 0;     ///< How many of its TreeSums have shared memory.
 
   /// For tests. Change these only while no other thread makes calls.
   std::function<void()> before_each_call;

@@ -1,7 +1,5 @@
 #include "data/text/corpus.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <numeric>
@@ -9,8 +7,6 @@
 #include <fmt/ranges.h>
 
 #include "base/errors.h"
-#include "base/os/console.h"
-#include "base/os/local_socket.h"
 #include "data/shared_data.h"
 #include "data/text/documents.h"
 
@@ -125,28 +121,22 @@ std::string key_of(const TextRequest& r, Purpose purpose) {
 /// The lengths of the lists come first, and then the lists.
 using Lengths = std::array<std::int64_t, std::tuple_size_v<Encoded>>;
 
-Descriptor put_in_memory(const Encoded& encoded) {
+void write_lists(const Encoded& encoded, const HostGroup::Append& append) {
+  const auto append_numbers = [&](const auto& numbers) {
+    append({reinterpret_cast<const char*>(numbers.data()), std::span(numbers).size_bytes()});
+  };
   Lengths lengths{};
   std::ranges::transform(encoded, lengths.begin(), std::ranges::ssize);
-  std::vector<std::span<const std::byte>> pieces{std::as_bytes(std::span(lengths))};
-  for (const TokenList& list : encoded) pieces.push_back(std::as_bytes(std::span(list)));
-  std::size_t bytes = 0;
-  for (const auto& piece : pieces) bytes += piece.size();
-  Descriptor memory = make_shared_memory(bytes);
-  for (const auto& piece : pieces) {
-    if (!write_fully(memory.get(), {reinterpret_cast<const char*>(piece.data()), piece.size()}))
-      throw_system_error(errno);
-  }
-  return memory;
+  append_numbers(lengths);
+  std::ranges::for_each(encoded, append_numbers);
 }
 
-Corpus finish_from_memory(Reading& reading, Descriptor memory) {
-  Lengths lengths{};
-  check_system(pread(memory.get(), lengths.data(), sizeof(lengths), 0));
-  const auto shared = std::make_shared<const Descriptor>(std::move(memory));
+Corpus finish_from_memory(Reading& reading, const SharedBuffer& shared) {
+  const Lengths& lengths = *static_cast<const Lengths*>(shared.memory.get());
+  const auto* const lists = reinterpret_cast<const std::int32_t*>(&lengths + 1);
   return reading.finish([&](std::size_t i, const std::string& name) {
     const std::int64_t earlier = std::reduce(lengths.begin(), lengths.begin() + i);
-    return Tokens(name, shared, sizeof(lengths) + (earlier * sizeof(std::int32_t)), lengths.at(i));
+    return Tokens(name, {shared.memory, lists + earlier}, lengths.at(i));
   });
 }
 
@@ -160,13 +150,15 @@ Corpus read_corpus(const TextRequest& request, Purpose purpose) {
 Corpus read_corpus(const Group& group, const TextRequest& request, Purpose purpose,
                    std::source_location where) {
   Reading reading(request, purpose);
-  HostSharing sharing(group, key_of(request, purpose), where);
+  const HostGroup readers = fellow_readers(group, key_of(request, purpose), where);
   std::optional<Encoded> encoded;
-  if (sharing.reads()) encoded = reading.encode();
-  Descriptor memory =
-      sharing.pass_on([&] { return reading.has_text() ? put_in_memory(*encoded) : Descriptor(); });
-  sharing.warn_of_copies(reading.has_text() && !memory, "text", reading.warnings);
-  if (memory) return finish_from_memory(reading, std::move(memory));
+  if (readers.leads()) encoded = reading.encode();
+  // Files of tokens are not held in memory, so it does not matter whether they can be shared.
+  Warnings unimportant;
+  const SharedBuffer shared = share_among(
+      readers, "text", [&](const auto& append) { write_lists(*encoded, append); },
+      reading.has_text() ? reading.warnings : unimportant, where);
+  if (shared.memory) return finish_from_memory(reading, shared);
   return reading.finish(encoded ? std::move(*encoded) : reading.encode());
 }
 

@@ -117,7 +117,10 @@ bool holds_tokens(const std::filesystem::path& path) {
 }
 
 Tokens::Tokens(std::string name, std::vector<std::int32_t> tokens)
-    : name_(std::move(name)), size_(std::ssize(tokens)), in_memory_(std::move(tokens)) {}
+    : name_(std::move(name)), size_(std::ssize(tokens)) {
+  const auto kept = std::make_shared<std::vector<std::int32_t>>(std::move(tokens));
+  in_memory_ = {kept, kept->data()};
+}
 
 Tokens::Tokens(std::string name, const std::vector<std::string>& paths) : name_(std::move(name)) {
   // A large corpus has more shards than a process may have open, so the rest are opened at each
@@ -136,12 +139,6 @@ Tokens::Tokens(std::string name, const std::vector<std::string>& paths) : name_(
   }
 }
 
-Tokens::Tokens(std::string name, std::shared_ptr<const Descriptor> memory, std::uint64_t offset,
-               std::int64_t count)
-    : name_(std::move(name)),
-      size_(count),
-      files_{{name_, std::move(memory), {'i', sizeof(std::int32_t)}, offset, {0, count}}} {}
-
 const Tokens::File& Tokens::file_with(std::int64_t position) const {
   return *std::ranges::partition_point(
       files_, [&](const File& file) { return file.range.end <= position; });
@@ -157,7 +154,7 @@ std::string Tokens::describe(std::int64_t position) const {
 
 void Tokens::read(std::int64_t first, std::span<std::int64_t> out) const {
   if (files_.empty()) {
-    std::copy_n(in_memory_.begin() + first, out.size(), out.begin());
+    std::copy_n(in_memory_.get() + first, out.size(), out.begin());
     return;
   }
   while (!out.empty()) {

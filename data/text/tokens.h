@@ -27,9 +27,9 @@ class Tokens {
   /// Those of one file after another.
   Tokens(std::string name, const std::vector<std::string>& paths);
 
-  /// `count` of type int32, which start at the byte `offset` of memory that processes share.
-  Tokens(std::string name, std::shared_ptr<const Descriptor> memory, std::uint64_t offset,
-         std::int64_t count);
+  /// `count` of them, in memory that others may share.
+  Tokens(std::string name, std::shared_ptr<const std::int32_t> first, std::int64_t count)
+      : name_(std::move(name)), size_(count), in_memory_(std::move(first)) {}
 
   const std::string& name() const { return name_; }
   std::int64_t size() const { return size_; }
@@ -54,7 +54,7 @@ class Tokens {
 
   std::string name_;
   std::int64_t size_ = 0;
-  std::vector<std::int32_t> in_memory_;
+  std::shared_ptr<const std::int32_t> in_memory_;
   std::vector<File> files_;
 };
 

@@ -4,11 +4,11 @@
 #include <fmt/format.h>
 #include <rapidcheck.h>
 
+#include <lockstep/comm/comm.h>
 #include <lockstep/trainers/gradient_sync.h>
 
 #include "tests/support/expect.h"
 #include "tests/support/races.h"
-#include "trainers/sync/sum_tree.h"
 
 namespace lockstep::testing {
 namespace {
@@ -173,13 +173,49 @@ TEST(GradientSync, ThoseTermsWouldShowAnotherOrder) {
   EXPECT_GT(differing, 5);
 }
 
-TEST(GradientSync, ARankSendsOnlyItsWholeSubtrees) {
-  const auto nodes = [](int size, int member) {
-    return detail::whole_nodes({0, 8}, detail::micro_batches_of(8, size, member));
+LOCKSTEP_TEST(GradientSync, ARankSendsOnlyItsWholeSubtrees, 3) {
+  const auto own_nodes = [&](int terms) {
+    const TreeSum tree(world, terms, 1);
+    std::vector<Range> nodes;
+    for (const PartialSum& sum : tree.own_sums()) nodes.push_back(sum.node);
+    return nodes;
   };
-  EXPECT_THAT(nodes(4, 3), ElementsAre(Range{6, 8}));
-  EXPECT_THAT(nodes(3, 1), ElementsAre(Range{2, 4}, Range{4, 5}));
-  EXPECT_THAT(nodes(9, 8), ElementsAre());
+  const std::vector<std::vector<Range>> of_eight{{{0, 2}}, {{2, 4}, {4, 5}}, {{5, 6}, {6, 8}}};
+  const std::vector<std::vector<Range>> of_two{{{0, 1}}, {{1, 2}}, {}};
+  EXPECT_EQ(own_nodes(8), of_eight[world.rank()]);
+  EXPECT_EQ(own_nodes(2), of_two[world.rank()]);
+}
+
+TEST(GradientSync, AMasterWorkerStepIsAGatherAndABroadcastOnEveryBackend) {
+  for (const char* backend : {"shm", "gloo"}) {
+    on_ranks(4,
+             [](Group& world) {
+               const auto sync = make_gradient_sync(world, 1024);
+               const auto ones = [](int, const Buffer& out) {
+                 std::fill_n(out.data<float>(), 1024, 1.0F);
+               };
+               sync->sum(ones);
+               const CallLog log(world);
+               EXPECT_EQ(sync->sum(ones).gradient.data<float>()[1023], 8);
+               std::vector<std::string> kinds;
+               for (const Call& call : log.calls()) kinds.push_back(call.kind);
+               EXPECT_THAT(kinds, ElementsAre("gather", "broadcast"));
+             },
+             {.job = {.backend = backend}});
+  }
+}
+
+LOCKSTEP_TEST(HostGroup, MembersWithOneKeyShareTheirLeadersBuffer, 4) {
+  const HostGroup host(world, world.rank() % 2 == 0 ? "even" : "odd");
+  EXPECT_THAT(host.hosts(), ElementsAre(ElementsAre(0, 2), ElementsAre(1, 3)));
+  EXPECT_EQ(host.leads(), world.rank() < 2);
+  const SharedBuffer shared = host.share(
+      2 + world.rank(), [&](const auto& append) { append(std::to_string(world.rank())); });
+  EXPECT_EQ(shared.bytes, 2 + (world.rank() % 2));
+  char* const bytes = static_cast<char*>(shared.memory.get());
+  if (!host.leads()) bytes[1] = static_cast<char>('0' + world.rank());
+  world.barrier();
+  EXPECT_EQ(std::string(bytes, 2), world.rank() % 2 == 0 ? "02" : "13");
 }
 
 TEST(GradientSync, SharesFollowTheFloorRule) {

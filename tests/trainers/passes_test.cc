@@ -171,7 +171,7 @@ TEST(SharedSums, AStepPairsWithNeitherAnotherSyncNorABarrier) {
                   },
                   {.job = {.backend = "shm"}});
       EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch,
-                           {is_barrier ? "barrier" : "different gradient syncs"}));
+                           {is_barrier ? "barrier" : "gradient sync 2"}));
     }
   }
 }

@@ -1,25 +1,43 @@
 #include "trainers/sync/strategy.h"
 
+#include <algorithm>
+
 #include <fmt/ranges.h>
 
 #include <lockstep/tensor/ops.h>
-#include <lockstep/trainers/gradient_sync.h>
 
 #include "base/errors.h"
+#include "base/sum_tree.h"
 
 namespace lockstep {
 namespace detail {
 
-Strategy::Strategy(const SyncPlan& plan)
-    : plan_(plan), block_norms_(Tensor::empty({blocks_in(plan.length)}, plan.device)) {}
+Strategy::Strategy(Group group, std::int64_t length, SyncOptions options)
+    : group_(std::move(group)),
+      length_(length),
+      options_(std::move(options)),
+      block_norms_(Tensor::empty({blocks_in(length)}, options_.device)),
+      micro_batches_(
+          options_.micro_batches.value_or(options_.sum_order == SumOrder::any ? group_.size() : 8)),
+      stack_(1) {}
 
-// Not in the constructor, which is no collective.
+// The constructor cannot do this, since it is no collective.
 void Strategy::set_up_once() {
-  if (local_) return;
-  slots_ = std::make_unique<Slots>(plan_);
-  latest_ = total();
+  if (is_set_up_) return;
+  if (options_.sum_order == SumOrder::fixed) {
+    tree_.emplace(group_, micro_batches_, whole().end, options_.device, "gradient sync");
+    own_sums_ = tree_->own_sums();
+    total_ = tree_->total();
+  } else {
+    unordered_sum_ = Tensor::zeros({group_.size() * slice_length(whole())}, options_.device);
+    total_ = part_of(unordered_sum_, whole());
+    const int busy = std::min(group_.size(), micro_batches_);
+    if (group_.rank() < busy)
+      own_sums_ = {{share_of(micro_batches_, busy, group_.rank()), total()}};
+  }
   prepare();
-  local_ = std::make_unique<LocalSums>(plan_, *slots_);
+  latest_ = total();
+  is_set_up_ = true;
 }
 
 GradientSync::Sums Strategy::sum(const Compute& compute) {
@@ -32,52 +50,123 @@ GradientSync::ConstSums Strategy::sum_many(int most_micro_batches, const Compute
   if (most_micro_batches < 1)
     bad_argument("a call must be for at least 1 micro-batch, not {}", most_micro_batches);
   set_up_once();
-  local_->plan_calls_of(most_micro_batches);
+  most_in_a_call_ = most_micro_batches;
   add_up(compute);
   latest_ = total();
-  return {part_of(latest_, owned()), part_of(latest_, extras())};
+  return {part_of(total(), owned()), part_of(total(), extras())};
+}
+
+void Strategy::compute_own_sums(const ComputeMany& compute) {
+  // A member with no micro-batch takes part in a backend's reduction all the same.
+  if (!tree_ && own_sums_.empty()) fill(unordered_sum_, 0);
+  for (const PartialSum& sum : own_sums_) {
+    stack_.front() = sum.value;
+    compute_node(sum.node, compute, {.is_last = &sum == &own_sums_.back()});
+  }
+}
+
+/// A node that is too large for one call has its right half computed in the next buffer of the
+/// stack.
+void Strategy::compute_node(const Range& node, const ComputeMany& compute, Call call) {
+  if (node.size() > most_in_a_call_) {
+    const auto [left, right] = halves(node);
+    compute_node(left, compute, {.depth = call.depth, .bottom = call.depth});
+    if (++call.depth == stack_.size())
+      stack_.push_back(spares_.emplace_back(Tensor::empty({whole().end}, options_.device)));
+    compute_node(right, compute, call);
+    return;
+  }
+  call.added_from = whole().end;
+  running_ = &call;
+  try {
+    compute(node, stack_[call.depth]);
+  } catch (...) {
+    running_ = nullptr;
+    throw;
+  }
+  add_down_from(0);
+  running_ = nullptr;
+}
+
+void Strategy::add_down_from(std::int64_t first) {
+  const Range part{first, running_->added_from};
+  if (part.size() <= 0) return;
+  for (std::size_t depth = running_->depth; depth > running_->bottom; --depth)
+    View::of(part_of(stack_[depth - 1], part)) += View::of(part_of(stack_[depth], part));
+  running_->added_from = first;
+}
+
+void Strategy::done_from(std::int64_t first) {
+  if (running_ == nullptr)
+    bad_argument("done_from can be called only while a micro-batch is computed");
+  if (first < 0 || first > whole().end)
+    bad_argument("done_from({}) is outside the {} elements", first, whole().end);
+  add_down_from(first);
+  if (running_->is_last) on_final_from(running_->added_from);
 }
 
 GradientSync::Sums Strategy::writable_sums() {
-  if (!local_) bad_argument("there are no sums before the first step");
-  const View own = slots_->slot(plan_.group.rank(), 0);
+  if (!is_set_up_) bad_argument("there are no sums before the first step");
+  const Buffer own = tree_ ? tree_->own_memory() : total();
   if (latest_.data() != own.data()) {
     for (const Range& range : {owned(), extras()})
-      copy(part_of(latest_, range), part_of(own, range));
+      copy(View::of(part_of(latest_, range)), View::of(part_of(own, range)));
     latest_ = own;
   }
   return {part_of(own, owned()), part_of(own, extras())};
 }
 
-void Strategy::done_from(std::int64_t first) {
-  if (!local_ || !local_->is_computing())
-    bad_argument("done_from can be called only while a micro-batch is computed");
-  if (first < 0 || first > plan_.whole().end)
-    bad_argument("done_from({}) is outside the {} elements", first, plan_.whole().end);
-  on_final_from(local_->done_from(first));
-}
-
 void Strategy::norm(const Buffer& out) {
   set_up_once();
-  const Range own = owned();
-  const std::int64_t first = own.begin / block_length;
-  const std::int64_t whole = own.size() / block_length;
-  const std::int64_t rest = own.begin + (whole * block_length);
-  if (whole > 0) {
-    lockstep::norm(part_of(latest_, {own.begin, rest}).reshape({whole, block_length}), 1,
-                   block_norms_.slice(0, first, first + whole));
+  const View own = View::of(part_of(latest_, owned()));
+  const std::int64_t first = owned().begin / block_length;
+  const std::int64_t full = own.elements() / block_length;
+  if (full > 0) {
+    lockstep::norm(own.slice(0, 0, full * block_length).reshape({full, block_length}), 1,
+                   block_norms_.slice(0, first, first + full));
   }
-  if (rest < own.end)
-    lockstep::norm(part_of(latest_, {rest, own.end}), block_norms_.select(0, first + whole));
+  if (full * block_length < own.elements()) {
+    lockstep::norm(own.slice(0, full * block_length, own.elements()),
+                   block_norms_.select(0, first + full));
+  }
   gather_block_norms();
   lockstep::norm(block_norms_, View::of(out));
 }
 
 void Strategy::share_weights(const Buffer& weights) {
-  if (weights.dtype() != DType::float32 || weights.elements() != plan_.length) {
-    bad_argument("this sync is for {} float32 weights, not {}{}", plan_.length,
+  if (weights.dtype() != DType::float32 || weights.elements() != length_) {
+    bad_argument("this sync is for {} float32 weights, not {}{}", length_,
                  to_string(weights.dtype()), to_string(weights.shape()));
   }
+}
+
+std::int64_t Strategy::blocks_in(std::int64_t length) {
+  return (length + block_length - 1) / block_length;
+}
+
+std::int64_t Strategy::slice_length(const Range& range) const {
+  return (blocks_in(range.size()) + group_.size() - 1) / group_.size() * block_length;
+}
+
+std::vector<Range> Strategy::cut_into_slices(const Range& range) const {
+  const auto start_of = [&](int member) {
+    return std::min(range.begin + (member * slice_length(range)), range.end);
+  };
+  std::vector<Range> slices(group_.size());
+  for (int member = 0; member < group_.size(); ++member)
+    slices[member] = {start_of(member), start_of(member + 1)};
+  return slices;
+}
+
+Parts Strategy::parts_of(const Buffer& flat, const std::vector<Range>& ranges) {
+  std::vector<Buffer> parts;
+  parts.reserve(ranges.size());
+  for (const Range& range : ranges) parts.push_back(part_of(flat, range));
+  return parts;
+}
+
+void Strategy::all_gather_in_place(const Group& group, const Parts& parts) {
+  group.all_gatherv(parts.part(group.rank(), group.size()), parts);
 }
 
 }  // namespace detail
@@ -94,19 +183,15 @@ std::unique_ptr<GradientSync> make_gradient_sync(const Group& group, std::int64_
   const auto at_least = [](std::string_view name, std::int64_t value, std::int64_t least) {
     if (value < least) bad_argument("a sync needs {} of at least {}, not {}", name, least, value);
   };
-  const int micro_batches = options.micro_batches.value_or(
-      detail::default_micro_batches(options.sum_order, group.size()));
   at_least("a length", length, 0);
   at_least("extras", options.extras, 0);
-  at_least("micro_batches", micro_batches, 1);
+  at_least("micro_batches", options.micro_batches.value_or(1), 1);
   at_least("a bucket_length", options.bucket_length.value_or(1), 1);
 
-  detail::SyncPlan plan{group,         options.strategy, length, options.extras, options.sum_order,
-                        micro_batches, options.device};
-  plan.find_hosts();
-  if (options.strategy == "master-worker") return detail::make_master_worker(plan);
-  if (options.strategy == "all-reduce") return detail::make_all_reduce(plan, options.bucket_length);
-  if (options.strategy == "sharded") return detail::make_sharded(plan);
+  if (options.strategy == "master-worker")
+    return detail::make_master_worker(group, length, options);
+  if (options.strategy == "all-reduce") return detail::make_all_reduce(group, length, options);
+  if (options.strategy == "sharded") return detail::make_sharded(group, length, options);
   bad_argument("there is no sync strategy called '{}'; choose {}", options.strategy,
                fmt::join(sync_strategies(), ", "));
 }

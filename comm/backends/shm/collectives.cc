@@ -21,7 +21,7 @@ bool is_better_in_slices(const Operation& call) {
 
 void Collectives::run(const Operation& call, const Signature& signature) {
   rounds_.begin(*call.group, signature);
-  if (call.is<Verb::barrier, Verb::subgroup>()) {
+  if (call.is<Verb::barrier, Verb::subgroup>() || call.is_in_place()) {
     rounds_.meet(false);
   } else if (is_better_in_slices(call)) {
     run_in_slices(call);

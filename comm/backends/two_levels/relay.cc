@@ -51,7 +51,7 @@ void Relay::run(const Operation& call, const Signature& signature, const Tiers& 
   if (checks_signatures_ || only_meets) compare(signature.balance);
   if (call.verb == Verb::broadcast) {
     among_leaders(step_on(Verb::broadcast, call.out));
-    within_host(step_on(Verb::broadcast, call.out));
+    within_host(step_on(call.is_in_place() ? Verb::barrier : Verb::broadcast, call.out));
   } else if (call.verb == Verb::reduce_scatter) {
     reduce_scatter(call);
   } else if (call.reduces()) {
@@ -113,11 +113,29 @@ void Relay::all_gather(const Operation& call) {
   const int size = call.group->size();
   const Packed all = cut(joined_or_scratch(in_order_of_hosts(call.out_parts, size), size, scratch_),
                          lengths_of(call.out_parts, size));
-  within_host(step_to_parts(Verb::gather, call.in, all.here));
-  among_leaders(step_to_parts(Verb::all_gather, all.by_host[tiers_->own_host], all.by_host));
-  within_host(step_on(Verb::broadcast, all.whole));
-  for (int member = 0; member < size; ++member)
-    copy_bytes(all.by_member[member], call.out_part(member));
+  const auto among_hosts = [&] {
+    among_leaders(step_to_parts(Verb::all_gather, all.by_host[tiers_->own_host], all.by_host));
+  };
+  const auto unpack = [&] {
+    for (int member = 0; member < size; ++member)
+      copy_bytes(all.by_member[member], call.out_part(member));
+  };
+  if (!call.is_in_place()) {
+    within_host(step_to_parts(Verb::gather, call.in, all.here));
+    among_hosts();
+    within_host(step_on(Verb::broadcast, all.whole));
+    unpack();
+    return;
+  }
+  // The host's members share the output, so its leader alone reads and writes it.
+  within_host(step_on(Verb::barrier, {}));
+  if (tiers_->leads()) {
+    for (const int member : tiers_->members[tiers_->own_host])
+      copy_bytes(call.out_part(member), all.by_member[member]);
+    among_hosts();
+    unpack();
+  }
+  within_host(step_on(Verb::barrier, {}));
 }
 
 void Relay::send_straight(const Operation& call) {

@@ -3,7 +3,7 @@
 #include <map>
 #include <vector>
 
-#include "base/members_by_host.h"
+#include "comm/group/members_by_host.h"
 #include "comm/group/operation.h"
 
 namespace lockstep::detail {

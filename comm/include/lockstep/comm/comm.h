@@ -11,6 +11,7 @@
 #include <lockstep/base/trace.h>
 #include <lockstep/comm/call_log.h>
 #include <lockstep/comm/group.h>
+#include <lockstep/comm/host_group.h>
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/launch.h>
 #include <lockstep/comm/parts.h>
@@ -18,4 +19,5 @@
 #include <lockstep/comm/run.h>
 #include <lockstep/comm/stop_signal.h>
 #include <lockstep/comm/store.h>
+#include <lockstep/comm/tree_sum.h>
 #include <lockstep/comm/version.h>

@@ -22,9 +22,6 @@ struct Membership;
 struct Operation;
 Session& session_of(const Group& group);
 
-/// Members with the same number here share memory in the job's backend.
-int host_of(const Group& group, int member);
-
 /// For the test kit. Both are about all of this rank's calls, on any group.
 std::int64_t calls_so_far(const Group& group);
 void before_each_call(const Group& group, std::function<void()> action);
@@ -33,6 +30,10 @@ void before_each_call(const Group& group, std::function<void()> action);
 struct Labels {
   std::string of_call;  ///< Of a collective, or of a message that is sent.
   std::string of_received;
+
+  /// Each buffer of a gather, all-gather or broadcast already lies where the receivers on its host
+  /// want it, in memory that they share. Those need only wait for each other.
+  bool is_in_place = false;
 };
 
 /// The same group, with those on all its calls.

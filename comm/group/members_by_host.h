@@ -14,7 +14,7 @@ using MembersByHost = std::vector<std::vector<int>>;
 template <class HostOf>
 MembersByHost members_by_host(int size, int first, HostOf host_of) {
   MembersByHost hosts{{first}};
-  std::map<int, std::size_t> places{{host_of(first), 0}};
+  std::map<std::decay_t<decltype(host_of(first))>, std::size_t> places{{host_of(first), 0}};
   for (int member = 0; member < size; ++member) {
     if (member == first) continue;
     const auto [place, is_new] = places.try_emplace(host_of(member), hosts.size());
