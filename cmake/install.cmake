@@ -29,7 +29,7 @@ if(LOCKSTEP_HAS_CUDA)
   install(FILES $<TARGET_FILE:CUDA::cudart_static> DESTINATION ${CMAKE_INSTALL_LIBDIR}/lockstep)
 endif()
 
-install(FILES README.md TYPE DOC)
+install(FILES README.md CONTRIBUTING.md TYPE DOC)
 install(DIRECTORY docs examples TYPE DOC PATTERN reference.md EXCLUDE PATTERN solutions EXCLUDE)
 
 # The reference links to the headers, which are installed elsewhere.

@@ -29,17 +29,18 @@ from pages import MARK, SKIPPED, SOURCE, Page, read_page
 TESTED_LANGUAGES = ("sh", "console", "cpp", "cmake")
 LINK = re.compile(r"""\]\(([^)\s]+)[^)]*\)|\b(?:src|href)="([^"]+)"|^\[[^]]+\]: +(\S+)""", re.M)
 INDENTED_BLOCK = re.compile(r"^(?![-*\s]|\d+\.).*\n\n+ {4}", re.M)
+TOP_PAGES = [SOURCE / "README.md", SOURCE / "CONTRIBUTING.md"]
 
 
 def manual() -> list[Path]:
     """The pages that follow the convention. The course and the labs have tests of their own."""
-    pages = [SOURCE / "README.md", *sorted(SOURCE.glob("docs/*.md"))]
+    pages = [*TOP_PAGES, *sorted(SOURCE.glob("docs/*.md"))]
     return [page for page in pages if page.name != "course.md"]
 
 
 def all_pages() -> list[Path]:
     others = [*SOURCE.glob("docs/**/*.md"), *SOURCE.glob("examples/labs/**/*.md")]
-    return [SOURCE / "README.md", *sorted(others)]
+    return [*TOP_PAGES, *sorted(others)]
 
 
 def anchors_of(page: Page) -> set[str]:

@@ -19,7 +19,7 @@ public_names() {
 status=0
 for header in */include/lockstep/*/*.h; do
   section=$(awk -v title="## ${header%%/*}" '/^## / { on = $0 == title } on' docs/reference.md)
-  grep -qF "(../$header)" <<<"$section" || grep -qF "${header#*/include/}>" <<<"$section" ||
+  grep -qF "\`${header##*/}\`" <<<"$section" ||
     { echo "$header is not in the reference" && status=1; }
   names=$(public_names "$header")
   for name in $names; do

@@ -48,6 +48,15 @@ std::vector<std::string> comparable(std::string output) {
   return lines;
 }
 
+/// A line of "..." on the page stands for the lines that it leaves out.
+void expect_shown(const std::string& shown, const std::string& printed) {
+  std::vector<std::string> lines = comparable(shown);
+  if (std::erase(lines, "...") > 0)
+    EXPECT_THAT(comparable(printed), ::testing::IsSupersetOf(lines));
+  else
+    EXPECT_EQ(comparable(printed), lines);
+}
+
 std::vector<std::string> lessons() {
   std::vector<std::string> names;
   for (const auto& entry : std::filesystem::directory_iterator(LOCKSTEP_SOURCE_DIR "/examples")) {
@@ -75,9 +84,7 @@ void expect_what_the_page_shows(const std::string& lesson) {
           Program({"sh", "-c", "cd \"$1\" && exec env " + script, built(""), folder.path()},
                   {{"LOCKSTEP_BACKEND", backend}, {"LOCKSTEP_SLOW_WARNING", "0"}})
               .wait(Seconds(200));
-      if (output) {
-        EXPECT_EQ(comparable(result.out + result.err), comparable(*output));
-      }
+      if (output) expect_shown(*output, result.out + result.err);
       const bool shows_a_failure = output && output->find(lesson + ": ") != std::string::npos;
       EXPECT_EQ(result.status != 0, shows_a_failure) << result.err;
     }
@@ -159,6 +166,14 @@ TEST(LessonFlags, AValueIsRefusedIfItIsMissingOrUnwantedOrWrong) {
   EXPECT_TRUE(is_refusal(run_lesson("01_gather", {"--world-size", "2", "3"}), {"'3'"}));
   EXPECT_TRUE(is_refusal(run_lesson("17_gpt_tensor_parallel", {"--world-size=3", "--backend=gloo"}),
                          {"4 heads", "3 ranks"}));
+}
+
+TEST(LessonFlags, TheMistakesThatThePageDoesNotShowDoNoHarm) {
+  for (const char* lesson : {"01_gather", "02_hello", "03_send", "05_subgroups"}) {
+    const ProgramResult result = run_lesson(lesson, {"--mistake"});
+    EXPECT_EQ(result.status, 0) << lesson << ": " << result.err;
+    EXPECT_THAT(result.out, HasSubstr("PyTorch would have")) << lesson;
+  }
 }
 
 TEST(Hello, ItsTraceShowsEachRanksWork) {

@@ -62,7 +62,7 @@ train_with() {
 use_installed() {
   mv "$1" moved # Nothing may depend on where it was put.
   ! grep -rF -e "$source" -e "$build" moved/lib*/ --include='*.cmake' || fail "it names the checkout"
-  (cd moved/share/doc/lockstep/docs && grep -o '\.\./[^)]*\.h' reference.md | xargs ls >/dev/null) ||
+  (cd moved/share/doc/lockstep/docs && grep -o '\.\./[^)]*/lockstep/[^)]*' reference.md | xargs ls >/dev/null) ||
     fail "the reference does not lead to the headers"
   train_with moved/bin/trainer
   sample docs/install.md cmake find_package >project/CMakeLists.txt
