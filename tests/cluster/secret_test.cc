@@ -158,11 +158,28 @@ TEST(Stranger, WhoRelaysARankReadsNothingAndCannotPlayItAgain) {
   EXPECT_EQ(detail::receive_frame(replay, 4096, soon()), "");
 }
 
-TEST(Stranger, OnAConnectionOfGloosGetsNoData) {
-  JobByHand job(2,
-                {{"LOCKSTEP_BACKEND", "gloo"}, {"LD_PRELOAD", built("tests/libmock_stranger.so")}});
+/// mock_stranger.cc lists the modes.
+ProgramResult sum_on_gloo_with_stranger(int world_size, const std::string& mode) {
+  JobByHand job(world_size, {{"LOCKSTEP_BACKEND", "gloo"},
+                             {"LD_PRELOAD", built("tests/libmock_stranger.so")},
+                             {"MOCK_STRANGER", mode}});
   job.start_all(sample("sum"));
-  const ProgramResult result = together(job.wait());
+  return together(job.wait());
+}
+
+TEST(Stranger, WhoCallsGloosPortOnceDoesNotEndTheJob) {
+  for (const char* mode : {"once", "early"}) {
+    for (const int world_size : {2, 4}) {
+      const ProgramResult result = sum_on_gloo_with_stranger(world_size, mode);
+      EXPECT_TRUE(summed(result, world_size)) << mode;
+      EXPECT_THAT(result.err, HasSubstr("the stranger called"));
+      EXPECT_THAT(result.err, Not(HasSubstr("the stranger got data")));
+    }
+  }
+}
+
+TEST(Stranger, OnAConnectionOfGloosGetsNoData) {
+  const ProgramResult result = sum_on_gloo_with_stranger(2, "always");
   EXPECT_EQ(result.status, 1);
   EXPECT_THAT(result.err, HasSubstr("does not lead straight to that rank"));
   EXPECT_THAT(result.err, Not(HasSubstr("the stranger got data")));

@@ -1,20 +1,20 @@
-// Gloo takes whoever calls first for a rank, so Lockstep checks its connections before using them.
-//
-// A TCP connection is known by the addresses and ports of its two ends. Each rank puts those of its
-// own connections in the store, which only the job's ranks can write. A connection is good if
-// another rank holds its other end. A password sent over the connection would show less, because a
-// stranger between two ranks could pass it on.
 #pragma once
 
-#include <vector>
+#include <chrono>
 
-#include <lockstep/comm/store.h>
+#include <gloo/context.h>
+
+#include "comm/group/backend.h"
 
 namespace lockstep::detail {
 
-/// Every rank calls this, with a store whose keys are for this alone. `descriptors` must include
-/// Gloo's sockets. Throws std::runtime_error unless they lead straight to the other ranks.
-void check_connections(const Store& store, int rank, int world_size,
-                       const std::vector<int>& descriptors);
+/// Lockstep keeps its own clocks, so Gloo's timeout must never come: it would close every
+/// connection and blame nobody. Both zero and the largest value would expire at once.
+inline constexpr std::chrono::milliseconds gloo_timeout = std::chrono::hours(24 * 365);
+
+/// Every rank calls this. Returns Gloo's context for all ranks, with connections that are known to
+/// lead straight to them. If another process gets in the way, all ranks try again on new ports.
+/// Throws if that happens several times, or if the job fails.
+std::shared_ptr<gloo::Context> connect_all_ranks(const BackendSetup& setup);
 
 }  // namespace lockstep::detail
