@@ -1,12 +1,12 @@
 #include "comm/backends/gloo/collectives.h"
 
+#include <utility>
+
 #include <gloo/allgather.h>
 #include <gloo/allgatherv.h>
 #include <gloo/allreduce.h>
 #include <gloo/broadcast.h>
-#include <gloo/gather.h>
 #include <gloo/reduce.h>
-#include <gloo/scatter.h>
 
 #include "base/bytes.h"
 #include "comm/backends/gloo/transfers.h"
@@ -19,36 +19,9 @@ namespace {
 using Context = GlooCollectives::Context;
 constexpr auto bytes_of = Transfers::bytes_of;
 
-template <class Count, bool Writable>
-std::vector<Count> part_bytes(const BasicParts<Writable>& parts, int size) {
-  std::vector<Count> counts(size);
-  for (int member = 0; member < size; ++member) {
-    counts[member] = static_cast<Count>(parts.part(member, size).bytes());
-  }
-  return counts;
-}
-
-/// Calls `visit(member, slice)` with each member's slice of `packed`.
-template <bool Writable, class Visit>
-void for_each_slice(const BasicParts<Writable>& parts, int size, const Buffer& packed,
-                    Visit visit) {
-  std::int64_t begin = 0;
-  for (int member = 0; member < size; ++member) {
-    const std::int64_t end = begin + parts.part(member, size).elements();
-    visit(member, packed.slice(begin, end));
-    begin = end;
-  }
-}
-
-void unpack_output(const Operation& call, const Buffer& packed) {
-  for_each_slice(call.out_parts, call.group->size(), packed, [&](int member, const Buffer& slice) {
-    copy_bytes(slice, call.out_part(member));
-  });
-}
-
-/// Every member sends each other member its part directly: one round, each byte sent once. This
-/// stands in for gatherv and scatterv, which Debian's Gloo lacks, and is its all-to-all without the
-/// need to pack parts.
+/// Every member sends each other member its part directly: one round, and each byte sent once.
+/// Gloo's own gather, scatter and all-to-all do the same, but need parts of one length that lie end
+/// to end. `incoming(member)` is where that member's part goes.
 template <class Incoming>
 void exchange_parts(const Operation& call, const Context& context, Incoming incoming) {
   Transfers transfers(*context);
@@ -66,29 +39,11 @@ void exchange_parts(const Operation& call, const Context& context, Incoming inco
   transfers.wait();
 }
 
-void exchange_parts(const Operation& call, const Context& context) {
-  exchange_parts(call, context, [&](int member) { return call.incoming(member); });
-}
-
 void broadcast(const Operation& call, const Context& context) {
   gloo::BroadcastOptions options(context);
   options.setOutput(bytes_of(call.out), call.out.bytes());
   options.setRoot(call.root);
   gloo::broadcast(options);
-}
-
-void scatter(const Operation& call, const Context& context) {
-  gloo::ScatterOptions options(context);
-  if (call.uses_in_parts()) {
-    std::vector<char*> parts(context->size);
-    for (int member = 0; member < context->size; ++member) {
-      parts[member] = bytes_of(call.in_part(member));
-    }
-    options.setInputs(parts, call.out.bytes());
-  }
-  options.setOutput(bytes_of(call.out), call.out.bytes());
-  options.setRoot(call.root);
-  gloo::scatter(options);
 }
 
 /// Gloo's own reducers count in `int` and lose NaN, so it gets ours.
@@ -109,12 +64,6 @@ void GlooCollectives::run(const Operation& call, const Context& context) {
     case Verb::reduce:
       reduce(call, context);
       break;
-    case Verb::gather:
-      call.uneven ? exchange_parts(call, context) : gather(call, context);
-      break;
-    case Verb::scatter:
-      call.uneven ? exchange_parts(call, context) : scatter(call, context);
-      break;
     case Verb::all_gather:
     case Verb::split:
       all_gather(call, context);
@@ -122,8 +71,10 @@ void GlooCollectives::run(const Operation& call, const Context& context) {
     case Verb::reduce_scatter:
       reduce_scatter(call, context);
       break;
+    case Verb::gather:
+    case Verb::scatter:
     case Verb::all_to_all:
-      exchange_parts(call, context);
+      exchange_parts(call, context, [&](int member) { return call.incoming(member); });
       break;
     default:
       throw std::logic_error(std::string(call.name()) + " is not a collective");
@@ -178,35 +129,34 @@ void GlooCollectives::reduce_scatter(const Operation& call, const Context& conte
   reduce_terms(terms, out.dtype(), call.op, {static_cast<std::byte*>(out.data()), out.bytes()});
 }
 
-void GlooCollectives::gather(const Operation& call, const Context& context) {
-  gloo::GatherOptions options(context);
-  const Buffer out = call.uses_out_parts()
-                         ? joined_or_scratch(call.out_parts, context->size, output_scratch_)
-                         : Buffer();
-  options.setInput(bytes_of(call.in), call.in.bytes());
-  if (call.uses_out_parts()) options.setOutput(bytes_of(out), out.bytes());
-  options.setRoot(call.root);
-  gloo::gather(options);
-  if (call.uses_out_parts()) unpack_output(call, out);
-}
-
 /// A ring: each member passes on every part but one.
 void GlooCollectives::all_gather(const Operation& call, const Context& context) {
   const Buffer out = joined_or_scratch(call.out_parts, context->size, output_scratch_);
   if (out.elements() == 0) return;
-  for_each_slice(call.out_parts, context->size, out, [&](int member, const Buffer& slice) {
+  const auto for_each_slice = [&](auto visit) {
+    std::int64_t end = 0;
+    for (int member = 0; member < context->size; ++member) {
+      const std::int64_t begin = std::exchange(end, end + call.out_part(member).elements());
+      visit(member, out.slice(begin, end));
+    }
+  };
+  for_each_slice([&](int member, const Buffer& slice) {
     if (member == context->rank) copy_bytes(call.in, slice);
   });
   if (call.uneven) {
+    std::vector<std::size_t> sizes(context->size);
+    for (int member = 0; member < context->size; ++member)
+      sizes[member] = call.out_part(member).bytes();
     gloo::AllgathervOptions options(context);
-    options.setOutput(bytes_of(out), part_bytes<std::size_t>(call.out_parts, context->size));
+    options.setOutput(bytes_of(out), sizes);
     gloo::allgatherv(options);
   } else {
     gloo::AllgatherOptions options(context);
     options.setOutput(bytes_of(out), out.bytes());
     gloo::allgather(options);
   }
-  unpack_output(call, out);
+  for_each_slice(
+      [&](int member, const Buffer& slice) { copy_bytes(slice, call.out_part(member)); });
 }
 
 }  // namespace lockstep::detail

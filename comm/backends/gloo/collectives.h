@@ -19,7 +19,6 @@ class GlooCollectives {
  private:
   void reduce(const Operation& call, const Context& context);
   void reduce_scatter(const Operation& call, const Context& context);
-  void gather(const Operation& call, const Context& context);
   void all_gather(const Operation& call, const Context& context);
 
   Scratch input_scratch_;
