@@ -45,8 +45,8 @@ TEST(Nccl, ACommunicatorOfOneRankSumsMemoryFromThePool) {
   ncclComm_t communicator =
       communicators.create(communicators.make_id(), 1, 0, patient(Seconds(60)));
   communicators.submit(communicator, [&] {
-    return nccl().ncclAllReduce(in.data(), out.data(), 3, ncclFloat32, ncclSum, communicator,
-                                static_cast<cudaStream_t>(handle_of(gpu::Stream::comm)));
+    check_nccl(nccl().ncclAllReduce(in.data(), out.data(), 3, ncclFloat32, ncclSum, communicator,
+                                    static_cast<cudaStream_t>(handle_of(gpu::Stream::comm))));
   });
   communicators.watch(Operation(Verb::all_reduce, std::source_location::current()));
   gpu::wait_for(gpu::Stream::comm);

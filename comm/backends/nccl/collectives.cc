@@ -1,10 +1,9 @@
 #include "comm/backends/nccl/collectives.h"
 
 #include <array>
-#include <numeric>
-#include <vector>
 
 #include "comm/backends/nccl/recoding.h"
+#include "comm/group/packing.h"
 
 namespace lockstep::detail {
 namespace {
@@ -23,41 +22,30 @@ ncclRedOp_t nccl_op(ReduceOp op) {
   return ops.at(static_cast<std::size_t>(op));
 }
 
-/// Makes a call for each member, and stops at the first that fails.
-template <class Call>
-ncclResult_t for_each_member(const Operation& operation, Call call) {
-  for (int member = 0; member < operation.group->size(); ++member) {
-    const ncclResult_t result = call(member);
-    if (result != ncclSuccess && result != ncclInProgress) return result;
-  }
-  return ncclSuccess;
-}
-
 /// Every member sends each other member its part directly. NCCL's own gather, scatter and
 /// all-to-all do the same, but need version 2.28 and parts of one length.
 void exchange_parts(const Operation& call, ncclComm_t communicator, Communicators& communicators) {
   const int rank = call.group->rank;
   transfer(call.outgoing(rank), call.incoming(rank), gpu::Stream::comm);
   communicators.submit(communicator, [&] {
-    return for_each_member(call, [&](int member) {
-      if (member == rank) return ncclSuccess;
-      const ncclResult_t sent = queue_send(call.outgoing(member), member, communicator);
-      if (sent != ncclSuccess && sent != ncclInProgress) return sent;
-      return queue_recv(call.incoming(member), member, communicator);
-    });
+    for (int member = 0; member < call.group->size(); ++member) {
+      if (member == rank) continue;
+      queue_send(call.outgoing(member), member, communicator);
+      queue_recv(call.incoming(member), member, communicator);
+    }
   });
 }
 
 }  // namespace
 
-ncclResult_t queue_send(const ConstBuffer& data, int to, ncclComm_t communicator) {
-  if (data.elements() == 0) return ncclSuccess;
-  return nccl().ncclSend(data.data(), data.bytes(), ncclUint8, to, communicator, stream());
+void queue_send(const ConstBuffer& data, int to, ncclComm_t communicator) {
+  if (data.elements() == 0) return;
+  check_nccl(nccl().ncclSend(data.data(), data.bytes(), ncclUint8, to, communicator, stream()));
 }
 
-ncclResult_t queue_recv(const Buffer& data, int from, ncclComm_t communicator) {
-  if (data.elements() == 0) return ncclSuccess;
-  return nccl().ncclRecv(data.data(), data.bytes(), ncclUint8, from, communicator, stream());
+void queue_recv(const Buffer& data, int from, ncclComm_t communicator) {
+  if (data.elements() == 0) return;
+  check_nccl(nccl().ncclRecv(data.data(), data.bytes(), ncclUint8, from, communicator, stream()));
 }
 
 // Members may lay out their parts differently, yet must all make the same NCCL call. So the choice
@@ -67,8 +55,8 @@ void NcclCollectives::queue(const Operation& call, ncclComm_t communicator,
   if (!call.uneven && call.subject().elements() == 0) return;
   if (call.verb == Verb::broadcast) {
     communicators.submit(communicator, [&] {
-      return nccl().ncclBroadcast(call.out.data(), call.out.data(), call.out.bytes(), ncclUint8,
-                                  call.root, communicator, stream());
+      check_nccl(nccl().ncclBroadcast(call.out.data(), call.out.data(), call.out.bytes(), ncclUint8,
+                                      call.root, communicator, stream()));
     });
   } else if (call.verb == Verb::reduce_scatter) {
     reduce_scatter(call, communicator, communicators);
@@ -89,8 +77,8 @@ void NcclCollectives::all_gather(const Operation& call, ncclComm_t communicator,
       listed ? scratch_.reserve(call.in.dtype(), size * call.in.elements(), Device::cuda)
              : call.out_parts.flat();
   communicators.submit(communicator, [&] {
-    return nccl().ncclAllGather(call.in.data(), packed.flat().data(), call.in.bytes(), ncclUint8,
-                                communicator, stream());
+    check_nccl(nccl().ncclAllGather(call.in.data(), packed.flat().data(), call.in.bytes(),
+                                    ncclUint8, communicator, stream()));
   });
   for (int member = 0; listed && member < size; ++member) {
     transfer(packed.part(member, size), call.out_part(member), gpu::Stream::comm);
@@ -105,11 +93,12 @@ void NcclCollectives::reduce(const Operation& call, ncclComm_t communicator,
   encode(x, call.op, work);
   // ncclReduce writes only on the root.
   communicators.submit(communicator, [&] {
-    return call.verb == Verb::all_reduce
-               ? nccl().ncclAllReduce(work.data(), work.data(), work.elements(), nccl_type(dtype),
-                                      nccl_op(call.op), communicator, stream())
-               : nccl().ncclReduce(work.data(), work.data(), work.elements(), nccl_type(dtype),
-                                   nccl_op(call.op), call.root, communicator, stream());
+    check_nccl(call.verb == Verb::all_reduce
+                   ? nccl().ncclAllReduce(work.data(), work.data(), work.elements(),
+                                          nccl_type(dtype), nccl_op(call.op), communicator,
+                                          stream())
+                   : nccl().ncclReduce(work.data(), work.data(), work.elements(), nccl_type(dtype),
+                                       nccl_op(call.op), call.root, communicator, stream()));
   });
   if (call.verb == Verb::all_reduce || call.group->rank == call.root) {
     decode(work, call.op, call.group->size(), x);
@@ -124,11 +113,8 @@ void NcclCollectives::reduce_scatter(const Operation& call, ncclComm_t communica
   Buffer out = call.out;
   if (dtype != out.dtype() || (!call.uneven && in.list() != nullptr)) {
     // Packed end to end, and reduced in place.
-    std::vector<std::int64_t> lengths(size);
-    for (int member = 0; member < size; ++member) lengths[member] = call.in_part(member).elements();
-    const Parts packed = Parts::cut(
-        scratch_.reserve(dtype, std::reduce(lengths.begin(), lengths.end()), Device::cuda),
-        lengths);
+    const Parts packed = Parts::cut(scratch_.reserve(dtype, total_elements(in, size), Device::cuda),
+                                    lengths_of(in, size));
     for (int member = 0; member < size; ++member) {
       encode(call.in_part(member), call.op, packed.part(member, size));
     }
@@ -137,16 +123,17 @@ void NcclCollectives::reduce_scatter(const Operation& call, ncclComm_t communica
   }
   communicators.submit(communicator, [&] {
     if (!call.uneven) {
-      return nccl().ncclReduceScatter(in.part(0, size).data(), out.data(), out.elements(),
-                                      nccl_type(dtype), nccl_op(call.op), communicator, stream());
+      return check_nccl(nccl().ncclReduceScatter(in.part(0, size).data(), out.data(),
+                                                 out.elements(), nccl_type(dtype), nccl_op(call.op),
+                                                 communicator, stream()));
     }
-    return for_each_member(call, [&](int member) {
+    for (int member = 0; member < size; ++member) {
       const ConstBuffer part = in.part(member, size);
-      if (part.elements() == 0) return ncclSuccess;
+      if (part.elements() == 0) continue;
       void* const result = member == call.group->rank ? out.data() : nullptr;
-      return nccl().ncclReduce(part.data(), result, part.elements(), nccl_type(dtype),
-                               nccl_op(call.op), member, communicator, stream());
-    });
+      check_nccl(nccl().ncclReduce(part.data(), result, part.elements(), nccl_type(dtype),
+                                   nccl_op(call.op), member, communicator, stream()));
+    }
   });
   decode(out, call.op, size, call.out);
 }

@@ -20,7 +20,7 @@ class NcclCollectives {
 };
 
 /// For use inside `Communicators::submit`. With no elements they do nothing.
-ncclResult_t queue_send(const ConstBuffer& data, int to, ncclComm_t communicator);
-ncclResult_t queue_recv(const Buffer& data, int from, ncclComm_t communicator);
+void queue_send(const ConstBuffer& data, int to, ncclComm_t communicator);
+void queue_recv(const Buffer& data, int from, ncclComm_t communicator);
 
 }  // namespace lockstep::detail

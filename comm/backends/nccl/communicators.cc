@@ -31,12 +31,6 @@ constexpr Seconds retiring_patience(0.1);
 // CUDA blocks a launch when its queue is full. That must not happen under the watchdog's lock.
 constexpr std::size_t most_in_flight = 64;
 
-void check(ncclResult_t result) {
-  if (result != ncclSuccess && result != ncclInProgress) {
-    throw NcclFailure(describe_nccl_error(result));
-  }
-}
-
 ncclResult_t state_of(ncclComm_t communicator) {
   ncclResult_t state = ncclSuccess;
   const ncclResult_t result = nccl().ncclCommGetAsyncError(communicator, &state);
@@ -50,6 +44,11 @@ struct Trouble {
 
 }  // namespace
 
+void check_nccl(ncclResult_t result) {
+  if (result != ncclSuccess && result != ncclInProgress)
+    throw NcclFailure(describe_nccl_error(result));
+}
+
 class Communicators::State {
  public:
   State(Seconds timeout, Report report) : timeout_(timeout), report_(std::move(report)) {}
@@ -57,7 +56,7 @@ class Communicators::State {
   ncclUniqueId make_id() {
     const auto lock = enter();
     ncclUniqueId id{};
-    check(nccl().ncclGetUniqueId(&id));
+    check_nccl(nccl().ncclGetUniqueId(&id));
     return id;
   }
 
@@ -70,7 +69,7 @@ class Communicators::State {
       const ncclResult_t result =
           nccl().ncclCommInitRankConfig(&communicator, size, id, rank, &config);
       if (communicator != nullptr) live_.push_back(communicator);
-      check(result);
+      check_nccl(result);
     }
     const Clock::time_point start = Clock::now();
     gpu::poll_until([&] {
@@ -83,7 +82,7 @@ class Communicators::State {
     return communicator;
   }
 
-  void submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {
+  void submit(ncclComm_t communicator, const std::function<void()>& calls) {
     gpu::poll_until([&] {
       throw_if_aborted();
       return backlog_.refresh() < most_in_flight;
@@ -91,11 +90,14 @@ class Communicators::State {
     {
       const auto lock = enter();
       unwatched_work_ = true;
-      check(nccl().ncclGroupStart());
-      const ncclResult_t inside = calls();
-      const ncclResult_t at_end = nccl().ncclGroupEnd();
-      check(inside);
-      check(at_end);
+      check_nccl(nccl().ncclGroupStart());
+      try {
+        calls();
+      } catch (const NcclFailure&) {
+        nccl().ncclGroupEnd();  // Or this thread's later calls would all join the open group.
+        throw;
+      }
+      check_nccl(nccl().ncclGroupEnd());
     }
     gpu::poll_until([&] { return has_settled(communicator); });
   }
@@ -163,7 +165,7 @@ class Communicators::State {
   bool has_settled(ncclComm_t communicator) {
     const auto lock = enter();
     const ncclResult_t state = state_of(communicator);
-    check(state);
+    check_nccl(state);
     return state == ncclSuccess;
   }
 
@@ -279,7 +281,7 @@ ncclComm_t Communicators::create(const ncclUniqueId& id, int size, int rank, Sec
   return state_->create(id, size, rank, patience);
 }
 
-void Communicators::submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {
+void Communicators::submit(ncclComm_t communicator, const std::function<void()>& calls) {
   state_->submit(communicator, calls);
 }
 

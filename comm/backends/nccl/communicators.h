@@ -17,6 +17,9 @@ class NcclFailure : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// Throws NcclFailure unless the call has succeeded or is still in progress.
+void check_nccl(ncclResult_t result);
+
 /// A rank's NCCL communicators from birth to death, and the watchdog over their work.
 ///
 /// They are non-blocking, so the submitting thread is never inside NCCL for long, and a lock keeps
@@ -42,7 +45,7 @@ class Communicators {
 
   /// Runs `calls`, which use `communicator` and the comm stream, as one NCCL group. Returns when
   /// their work is queued, so that the stream can be used again.
-  void submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls);
+  void submit(ncclComm_t communicator, const std::function<void()>& calls);
 
   /// Has the watchdog follow what is now on the comm stream, as the work of `operation`.
   void watch(const Operation& operation);

@@ -67,8 +67,8 @@ class NcclBackend : public Backend {
       with_advice([&] {
         ncclComm_t communicator = communicator_of(pair);
         communicators_.submit(communicator, [&] {
-          return sending ? queue_send(operation.in, other, communicator)
-                         : queue_recv(operation.out, other, communicator);
+          sending ? queue_send(operation.in, other, communicator)
+                  : queue_recv(operation.out, other, communicator);
         });
       });
       communicators_.watch(operation);
