@@ -25,7 +25,6 @@ lockstep_unit(lockstep_comm group
   group/staging.cc
   group/validate.cc)
 lockstep_unit(lockstep_comm control -O1
-  control/control_plane.cc
   control/coordinator.cc
   control/delay_watch.cc
   control/diagnosis.cc

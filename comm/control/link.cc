@@ -11,9 +11,14 @@
 #include "base/os/signals.h"
 #include "base/wire.h"
 #include "comm/control/diagnosis.h"
+#include "comm/net/sockets.h"
 
 namespace lockstep::detail {
 namespace {
+
+// A broken connection is nearly always the symptom of something that the coordinator is about to
+// learn of. This is how long it gets before the symptom itself is reported.
+constexpr Seconds explanation_patience{4};
 
 /// Keeps a wait within what the clock can add to now.
 Seconds bounded(Seconds patience) {
@@ -27,7 +32,11 @@ std::atomic<int> socket_to_close_in_child = -1;
 }  // namespace
 
 Link::Link(Admission admission, const Settings& settings, Hooks hooks)
-    : settings_(settings), hooks_(std::move(hooks)), channel_(admission.channel) {
+    : settings_(settings),
+      hooks_(std::move(hooks)),
+      server_(std::move(admission.server)),
+      address_(local_address(admission.socket)),
+      channel_(admission.channel) {
   static const int registered = pthread_atfork(nullptr, nullptr, [] {
     ++forks;
     ::close(socket_to_close_in_child.exchange(-1));
@@ -38,6 +47,14 @@ Link::Link(Admission admission, const Settings& settings, Hooks hooks)
                              .on_closed = [this] { lose_server(); }});
   loop_.every(Seconds(0.1), [this](Seconds elapsed) { tick(elapsed); });
   loop_.run_in_background();
+  try {
+    await(has_started_);
+  } catch (const Error&) {
+    close();
+    close_server();
+    throw;
+  }
+  if (is_loopback(address_) && !started_.public_address.empty()) address_ = started_.public_address;
 }
 
 void Link::check_not_inherited() const {
@@ -49,18 +66,15 @@ void Link::check_not_inherited() const {
       settings_.rank);
 }
 
-Started Link::await_start() {
+void Link::await(const bool& event) {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return started_ || failure_; });
-  if (!started_) throw deliver(failure_.value_or(Failure{}));
-  return *started_;
+  changed_.wait(lock, [&] { return event || failure_; });
+  if (!event) throw deliver(failure_.value_or(Failure{}));
 }
 
 void Link::await_all_ready() {
   post(Ready{});
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return all_ready_ || failure_; });
-  if (!all_ready_) throw deliver(failure_.value_or(Failure{}));
+  await(all_ready_);
 }
 
 Reply Link::request(Request request, std::optional<Seconds> patience) {
@@ -85,6 +99,12 @@ Error Link::fail(const Failure& failure) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [this] { return failure_ || closed_; });
   return deliver(failure_.value_or(failure));
+}
+
+Error Link::explain(ErrorKind kind, const std::string& symptom) {
+  const Seconds patience = kind == ErrorKind::transport ? explanation_patience : Seconds::zero();
+  if (const std::optional<Error> cause = failure(patience)) return *cause;
+  return fail({kind, fmt::format("rank {} {}", settings_.rank, symptom), {settings_.rank}});
 }
 
 std::optional<Error> Link::failure(Seconds patience) {
@@ -117,6 +137,14 @@ void Link::close() {
   loop_.post(
       [this] { close_once_sent(std::chrono::steady_clock::now() + std::chrono::seconds(1)); });
   loop_.join();
+}
+
+std::optional<Error> Link::close_server() {
+  if (!server_) return std::nullopt;
+  server_->wait_until_unneeded();
+  server_->write_trace();
+  const std::optional<Failure> failure = std::exchange(server_, nullptr)->failure();
+  return failure ? std::optional(failure->error()) : std::nullopt;
 }
 
 void Link::close_once_sent(std::chrono::steady_clock::time_point deadline) {
@@ -156,6 +184,7 @@ void Link::receive(std::string_view frame) {
     const std::scoped_lock lock(mutex_);
     if (auto* reply = std::get_if<Reply>(&message)) replies_[reply->id] = std::move(*reply);
     if (const auto* started = std::get_if<Started>(&message)) started_ = *started;
+    if (std::holds_alternative<Started>(message)) has_started_ = true;
     if (std::holds_alternative<Ready>(message)) all_ready_ = true;
     if (std::holds_alternative<Goodbye>(message)) dismissed_ = true;
     changed_.notify_all();
@@ -181,7 +210,7 @@ void Link::tick(Seconds elapsed) {
 std::string Link::name_store_holder() {
   const std::scoped_lock lock(mutex_);
   return fmt::format("rank {}, which holds the store,",
-                     started_ ? 0 : settings_.former_rank_of_zero);
+                     has_started_ ? 0 : settings_.former_rank_of_zero);
 }
 
 void Link::lose_server() {

@@ -6,9 +6,7 @@
 #include <mutex>
 #include <optional>
 
-#include "comm/control/messages.h"
-#include "comm/net/channel.h"
-#include "comm/net/event_loop.h"
+#include "comm/control/server.h"
 
 namespace lockstep::detail {
 
@@ -16,11 +14,15 @@ namespace lockstep::detail {
 struct Admission {
   Descriptor socket;
   Channel channel;
+  std::unique_ptr<Server> server;  ///< Only in rank 0, under a launcher that is not Lockstep's.
 };
 
-/// A rank's connection to the server. Its own thread sends heartbeats and answers the coordinator,
-/// whatever the rank's code is doing. Its functions are safe from any thread.
-class Link {
+/// A rank's connection to the server. Through it the rank joins, uses the store, reports failures,
+/// learns their cause, and leaves. None of a collective's data passes here.
+///
+/// Its own thread sends heartbeats and answers the coordinator, whatever the rank's code is doing.
+/// Its functions are safe from any thread, except for `close_server`.
+class Link : public std::enable_shared_from_this<Link> {
  public:
   struct Settings {
     int rank = 0;
@@ -37,19 +39,22 @@ class Link {
     std::function<void(const Error&)> on_failure;
   };
 
+  /// Blocks until every rank has joined. Throws the job's Error if they cannot.
   Link(Admission admission, const Settings& settings, Hooks hooks);
   ~Link() { close(); }
 
-  /// Blocks until every rank has joined. Throws the job's Error if they cannot.
-  Started await_start();
+  const Settings& settings() const { return settings_; }
+  const Started& started() const { return started_; }
+  Store store(Seconds timeout) { return {shared_from_this(), "", timeout}; }
+
+  /// A numeric address at which the other ranks can reach this one.
+  const std::string& address() const { return address_; }
 
   /// Blocks until every rank has called it. Either all return, or all throw the job's Error.
   void await_all_ready();
 
   /// Blocks for the reply; a `get` is given up after `patience`. Throws the job's Error.
   Reply request(Request request, std::optional<Seconds> patience = {});
-
-  const Settings& settings() const { return settings_; }
 
   /// Whether this process is a fork of the rank. It then has a copy of the link, but not its
   /// thread, and must leave the rank's sockets and shared memory alone.
@@ -61,6 +66,9 @@ class Link {
 
   /// Offers this rank's failure, and returns the one that the coordinator chose.
   Error fail(const Failure& failure);
+
+  /// The job's failure: the cause that the coordinator finds for `symptom`, or else the symptom.
+  Error explain(ErrorKind kind, const std::string& symptom);
 
   /// The job's failure, waiting up to `patience` for there to be one.
   std::optional<Error> failure(Seconds patience = {});
@@ -74,7 +82,12 @@ class Link {
   /// Later requests throw.
   void close();
 
+  /// If this rank holds the server, this blocks until no rank needs it, and returns the failure
+  /// that it knows of. Call `close` first.
+  std::optional<Error> close_server();
+
  private:
+  void await(const bool& event);
   void send(const Message& message);
   void receive(std::string_view frame);
   void tick(Seconds elapsed);
@@ -89,6 +102,8 @@ class Link {
   int forks_before_ = forks;
   Settings settings_;
   Hooks hooks_;
+  std::unique_ptr<Server> server_;
+  std::string address_;
   EventLoop loop_;
   // Only the loop's thread uses these four.
   Channel channel_;
@@ -98,11 +113,12 @@ class Link {
 
   std::mutex mutex_;  ///< Guards all members below.
   std::condition_variable changed_;
-  std::optional<Started> started_;
+  Started started_;  ///< It does not change once `has_started_`.
   std::optional<Failure> failure_;
   std::atomic<bool> failed_ = false;  ///< May also be read without the lock.
   std::map<std::uint64_t, Reply> replies_;
   std::uint64_t requests_ = 0;
+  bool has_started_ = false;
   bool all_ready_ = false;
   bool noticed_ = false;
   bool dismissed_ = false;

@@ -7,6 +7,7 @@
 // empty frame.
 #pragma once
 
+#include <exception>
 #include <tuple>
 #include <variant>
 
@@ -96,6 +97,9 @@ struct Failure {
     return std::tie(self.kind, self.message, self.ranks, self.printed, self.signal);
   }
 };
+
+/// Describes an exception of the rank's own code. `cause` is null if the exception is not known.
+Failure failure_from(const std::exception_ptr& cause, int rank);
 
 struct Heartbeat {};
 

@@ -20,28 +20,29 @@ struct InCall {
 
 }  // namespace
 
-Session::Session(Rendezvous met, const Link::Settings& settings, int world_size,
+Session::Session(Admission admission, const Link::Settings& settings, int world_size,
                  const JobOptions& options)
     : options_(options),
       world_(std::make_shared<Membership>(Membership::everyone(world_size, settings.rank))),
       groups_{{world_->world_ranks, world_}},
       ledger_(world_size, options),
-      control_(std::move(met), settings,
-               {.position = [this] { return ledger_.position(); },
-                .needs_alarm = [this](Seconds elapsed) { return ledger_.watch(elapsed); },
-                .on_failure = [this](const Error& cause) { data_.abort(cause); }}),
+      link_(std::make_shared<Link>(
+          std::move(admission), settings,
+          Link::Hooks{.position = [this] { return ledger_.position(); },
+                      .needs_alarm = [this](Seconds elapsed) { return ledger_.watch(elapsed); },
+                      .on_failure = [this](const Error& cause) { data_.abort(cause); }})),
       executor_([this](const Operation& operation) { execute(operation); }) {}
 
 void Session::connect(
     const std::function<std::unique_ptr<Backend>(const JobOptions&, BackendSetup)>& make) try {
-  gpu::set_local_rank(control_.started().local_rank, control_.started().local_size);
-  const auto report = [link = control_.link()](ErrorKind kind, const std::string& symptom) {
-    await_explanation(*link, kind, symptom);
+  gpu::set_local_rank(link().started().local_rank, link().started().local_size);
+  const auto report = [link = link_](ErrorKind kind, const std::string& symptom) {
+    link->explain(kind, symptom);
   };
   data_.install(make(options_, {.rank = world_->rank,
                                 .world_size = world_->size(),
-                                .local_size = control_.started().local_size,
-                                .address = control_.address(),
+                                .local_size = link().started().local_size,
+                                .address = link().address(),
                                 .store = store().prefix("lockstep"),
                                 .options = options_,
                                 .report = report}));
@@ -54,7 +55,7 @@ void Session::connect(
   link().await_all_ready();
   if (const auto file = variable("LOCKSTEP_TRACE")) trace::start(world_->size(), *file);
 } catch (const std::exception& error) {
-  throw explain(error, "cannot connect to the other ranks from " + control_.address());
+  throw explain(error, "cannot connect to the other ranks from " + link().address());
 }
 
 void Session::begin_call(const Operation& operation, bool is_async) {
@@ -138,8 +139,8 @@ Error Session::explain(const std::exception& error, const std::string& activity)
   const auto* own = dynamic_cast<const Error*>(&error);
   Error cause = own != nullptr && own->kind() == ErrorKind::input
                     ? link().fail({own->kind(), own->what(), {world_->rank}})
-                    : await_explanation(link(), own != nullptr ? own->kind() : ErrorKind::transport,
-                                        fmt::format("{}: {}", activity, error.what()));
+                    : link().explain(own != nullptr ? own->kind() : ErrorKind::transport,
+                                     fmt::format("{}: {}", activity, error.what()));
   data_.abort(cause);
   return cause;
 }
@@ -160,14 +161,17 @@ std::shared_ptr<const Membership> Session::group_of(std::vector<int> world_ranks
 
 Error Session::fail(const std::exception_ptr& cause) {
   failure_was_seen = true;
-  if (link().is_inherited()) return outcome_.emplace(control_.fail(cause, ""));
-  const Position position = ledger_.position();
-  if (!position.in_call() || options_.check_signatures) return control_.fail(cause, "");
+  Failure failure = failure_from(cause, world_->rank);
+  if (link().is_inherited()) return outcome_.emplace(failure.error());
   // A backend that is sent more than it expects may throw on a thread of its own.
-  return control_.fail(
-      cause, fmt::format("\nIt was in {} at {}, unchecked. "
-                         "LOCKSTEP_CHECK_SIGNATURES=1 will show whether the ranks' calls differ.",
-                         position.call.full, position.call.place));
+  if (const Position position = ledger_.position();
+      position.in_call() && !options_.check_signatures) {
+    failure.message += fmt::format(
+        "\nIt was in {} at {}, unchecked. "
+        "LOCKSTEP_CHECK_SIGNATURES=1 will show whether the ranks' calls differ.",
+        position.call.full, position.call.place);
+  }
+  return link().fail(failure);
 }
 
 std::optional<Error> Session::leave() {
@@ -193,7 +197,7 @@ std::optional<Error> Session::leave() {
   outcome_ = link().failure();
   link().close();
   data_.close();
-  if (std::optional<Error> failure = control_.close()) outcome_ = std::move(failure);
+  if (std::optional<Error> failure = link().close_server()) outcome_ = std::move(failure);
   return outcome_;
 }
 

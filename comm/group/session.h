@@ -5,7 +5,7 @@
 
 #include <lockstep/comm/call_log.h>
 
-#include "comm/control/control_plane.h"
+#include "comm/control/link.h"
 #include "comm/group/data_plane.h"
 #include "comm/group/executor.h"
 #include "comm/group/ledger.h"
@@ -17,7 +17,7 @@ namespace lockstep::detail {
 class Session {
  public:
   /// Blocks until every rank has joined. `options` have nothing left to override.
-  Session(Rendezvous met, const Link::Settings& settings, int world_size,
+  Session(Admission admission, const Link::Settings& settings, int world_size,
           const JobOptions& options);
   ~Session() { leave(); }  // NOLINT(bugprone-exception-escape): its calls were validated.
 
@@ -43,9 +43,9 @@ class Session {
                                              std::source_location where);
   std::shared_ptr<const Membership> world() const { return world_; }
 
-  Link& link() const { return *control_.link(); }
-  Store store() const { return control_.store(options_.timeout); }
-  const std::string& address() const { return control_.address(); }
+  Link& link() const { return *link_; }
+  Store store() const { return link_->store(options_.timeout); }
+  const std::string& address() const { return link_->address(); }
   const JobOptions& options() const { return options_; }
   int host_of(int rank) const { return hosts_[rank]; }
   Device device() const { return options_.device.value_or(data_.device()); }
@@ -83,7 +83,7 @@ class Session {
 
   Ledger ledger_;
   DataPlane data_;
-  ControlPlane control_;  ///< After the two above, which its thread uses.
+  std::shared_ptr<Link> link_;  ///< After the two above, which its thread uses.
   Executor executor_;
   std::atomic<bool> abandoned_ = false;
   bool left_ = false;

@@ -29,6 +29,6 @@ void check_not_joined();
 
 /// Finds the job's server, trying until the start timeout. Throws Error if it is not there, or
 /// refuses this rank.
-Rendezvous rendezvous(const Placement& placement, const JobOptions& options);
+Admission rendezvous(const Placement& placement, const JobOptions& options);
 
 }  // namespace lockstep::detail

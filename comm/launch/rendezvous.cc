@@ -45,7 +45,7 @@ class Search {
                .start_timeout = patience_.count(),
                .min_world_size = options.min_world_size} {}
 
-  Rendezvous as_server() {
+  Admission as_server() {
     // An old location may lead to a port that another job of this user has taken since.
     if (publishes_location()) hello_.job = random_token();
     Descriptor listener = listen();
@@ -64,7 +64,8 @@ class Search {
                          : connect_tcp(is_loopback(host_) ? host_ : "127.0.0.1", port, deadline_));
       });
       if (publishes_location()) retry([&] { publish(port); });
-      return {std::move(server), std::move(admission)};
+      admission.server = std::move(server);
+      return admission;
     } catch (const Error&) {
       // Faster ranks may have failed the job already. The rest should hear the cause too.
       if (server->failure()) server->wait_until_unneeded();
@@ -72,8 +73,8 @@ class Search {
     }
   }
 
-  Rendezvous as_client() {
-    return {nullptr, retry([&] { return enter(connect()); })};
+  Admission as_client() {
+    return retry([&] { return enter(connect()); });
   }
 
  private:
@@ -245,7 +246,7 @@ class Search {
 
 }  // namespace
 
-Rendezvous rendezvous(const Placement& placement, const JobOptions& options) {
+Admission rendezvous(const Placement& placement, const JobOptions& options) {
   Search search(placement, options);
   return placement.rank == 0 && !placement.supervised() ? search.as_server() : search.as_client();
 }

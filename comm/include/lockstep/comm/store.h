@@ -13,7 +13,6 @@
 namespace lockstep {
 
 namespace detail {
-class ControlPlane;
 class Link;
 }  // namespace detail
 
@@ -55,7 +54,7 @@ class Store {
   Store prefix(std::string_view name) const;
 
  private:
-  friend class detail::ControlPlane;
+  friend class detail::Link;
   Store(std::shared_ptr<detail::Link> link, std::string prefix, Seconds timeout);
 
   std::string full_key(std::string_view key) const;
