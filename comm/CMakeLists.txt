@@ -35,7 +35,6 @@ lockstep_unit(lockstep_comm control -O1
   control/store.cc
   group/call_log.cc
   launch/agent_store.cc
-  launch/job.cc
   launch/join.cc
   launch/launcher.cc
   launch/output.cc

@@ -1,3 +1,4 @@
+// A process's part in a job: it joins, and it leaves however the process ends.
 #include "comm/launch/join.h"
 
 #include <unistd.h>
@@ -9,8 +10,11 @@
 #include "base/errors.h"
 #include "base/os/console.h"
 #include "base/os/signals.h"
+#include "comm/backends/choice.h"
+#include "comm/launch/settings.h"
 
-namespace lockstep::detail {
+namespace lockstep {
+namespace detail {
 namespace {
 
 // Handlers for the end of a process can reach nothing but globals.
@@ -36,6 +40,13 @@ std::shared_ptr<Session> current_session() {
   std::_Exit(exit_status_for(error));
 }
 
+/// If the job has failed and the rank's code was never told, the process will not exit with status
+/// 0.
+void leave(Session& session) {
+  const std::optional<Error> failure = session.leave();
+  if (failure && !session.failure_was_seen) joined().unseen_failure = failure;
+}
+
 void handle_exit(int status, void* /*unused*/) {
   if (status != 0 || joined().pid != getpid() || Session::thread_is_in_call()) return;
   if (const std::shared_ptr<Session> session = current_session()) leave(*session);
@@ -56,15 +67,35 @@ void handle_exit(int status, void* /*unused*/) {
   std::abort();
 }
 
-}  // namespace
-
+/// An uncaught Error is then printed plainly, and gives the process its status.
 void watch_for_uncaught_exceptions() {
   if (joined().earlier_handler == nullptr) {
     joined().earlier_handler = std::set_terminate(handle_terminate);
   }
 }
 
+/// Exit handlers run last first. So call it again once the backend's libraries have added theirs,
+/// because leaving needs those libraries alive.
 void leave_at_exit() { on_exit(handle_exit, nullptr); }
+
+std::shared_ptr<Session> join_job(const JobOptions& defaults, const MeetingPoint* meeting) {
+  watch_for_uncaught_exceptions();
+  if (const auto session = joined().session.lock(); session && !session->has_left())
+    bad_argument("this process has already joined a job; let that Job end first");
+  const std::optional<Placement> placement =
+      meeting != nullptr ? placement_at(*meeting) : find_placement();
+  if (!placement) {
+    bad_input("no launcher started this program; run it as: lockstep-run -n 4 {}",
+              program_invocation_name);
+  }
+  if (defaults.max_restarts != 0)
+    bad_argument("a Job cannot start its ranks again; max_restarts is for lockstep::run");
+  if (defaults.min_world_size != 0)
+    bad_argument("a Job cannot regroup; min_world_size is for lockstep::run");
+  return join(*placement, resolve_options(defaults));
+}
+
+}  // namespace
 
 std::shared_ptr<Session> join(const Placement& placement, const JobOptions& options) {
   reserve_standard_streams();
@@ -92,11 +123,6 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
   return session;
 }
 
-void leave(Session& session) {
-  const std::optional<Error> failure = session.leave();
-  if (failure && !session.failure_was_seen) joined().unseen_failure = failure;
-}
-
 bool has_joined() { return joined().pid != 0; }
 
 void check_not_joined() {
@@ -105,9 +131,31 @@ void check_not_joined() {
   }
 }
 
-bool is_in_job() {
-  const std::shared_ptr<Session> session = joined().session.lock();
-  return session && !session->has_left();
+}  // namespace detail
+
+bool was_launched() { return detail::find_placement().has_value(); }
+
+Job::Job(const JobOptions& defaults) : Job(detail::join_job(defaults, nullptr)) {}
+
+Job::Job(const JobOptions& defaults, const MeetingPoint& meeting)
+    : Job(detail::join_job(defaults, &meeting)) {}
+
+Job::Job(std::shared_ptr<detail::Session> session)
+    : session_(std::move(session)), world_(session_, session_->world()) {
+  session_->connect([](const JobOptions& options, detail::BackendSetup setup) {
+    setup.leave_at_exit = detail::leave_at_exit;
+    return detail::make_backend(options, setup);
+  });
+  detail::leave_at_exit();
 }
 
-}  // namespace lockstep::detail
+Job::~Job() {
+  if (std::uncaught_exceptions() > exceptions_at_start_) session_->fail(nullptr);
+  detail::leave(*session_);
+}
+
+Store Job::store() const { return session_->store(); }
+
+Error Job::fail(const std::exception_ptr& cause) { return session_->fail(cause); }
+
+}  // namespace lockstep
