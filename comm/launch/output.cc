@@ -43,64 +43,59 @@ bool streams_are_joined() {
 
 }  // namespace
 
-LineReader::LineReader(int terminal, Deliver deliver) : deliver_(std::move(deliver)) {
-  if (isatty(terminal) != 0 && open_pseudo_terminal(terminal, reader_, writer_)) {
-    line_ends_ = "\r\n";
-  } else {
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-      throw_error(ErrorKind::startup, "cannot make a pipe for a rank: {}", last_system_error());
-    }
-    reader_ = Descriptor(ends[0]);
-    writer_ = Descriptor(ends[1]);
-  }
-  fcntl(reader_.get(), F_SETFL, O_NONBLOCK);
+std::pair<Descriptor, Descriptor> JobOutput::open(int rank) {
+  // Two streams that end in one place share a pipe, which keeps their lines in order.
+  const bool shares_pipe = !plan_.capture && streams_are_joined();
+  return {open_stream(rank, STDOUT_FILENO),
+          shares_pipe ? Descriptor() : open_stream(rank, STDERR_FILENO)};
 }
 
-ssize_t LineReader::read_some() {
+// If our own stream is a terminal, the rank gets a pseudo-terminal of its size, and so behaves as
+// it would there. A carriage return then ends a line too, as progress bars need.
+Descriptor JobOutput::open_stream(int rank, int fd) {
+  Stream& stream = streams_.emplace(rank, Stream{rank, fd})->second;
+  Descriptor writer;
+  if (!plan_.capture && isatty(fd) != 0 && open_pseudo_terminal(fd, stream.reader, writer)) {
+    stream.line_ends = "\r\n";
+  } else {
+    std::array<int, 2> ends{};
+    if (pipe2(ends.data(), O_CLOEXEC) != 0)
+      throw_error(ErrorKind::startup, "cannot make a pipe for a rank: {}", last_system_error());
+    stream.reader = Descriptor(ends[0]);
+    writer = Descriptor(ends[1]);
+  }
+  loop_.on_readable(stream.reader.get(), [this, &stream] {
+    const ssize_t count = read_some(stream);
+    return count > 0 || (count < 0 && errno == EAGAIN);
+  });
+  return writer;
+}
+
+ssize_t JobOutput::read_some(Stream& stream) {
   std::array<char, 65536> chunk;
-  const ssize_t count = TEMP_FAILURE_RETRY(read(reader_.get(), chunk.data(), chunk.size()));
+  const ssize_t count = TEMP_FAILURE_RETRY(read(stream.reader.get(), chunk.data(), chunk.size()));
   if (count <= 0) return count;
   const std::string_view fresh(chunk.data(), count);
-  const std::size_t last_end = fresh.find_last_of(line_ends_);
+  const std::size_t last_end = fresh.find_last_of(stream.line_ends);
   const std::size_t complete = last_end == std::string_view::npos ? 0 : last_end + 1;
-  unfinished_ += fresh.substr(0, complete);
-  if (complete > 0 || unfinished_.size() > longest_line) {
-    deliver_(unfinished_);
-    unfinished_.clear();
+  stream.unfinished += fresh.substr(0, complete);
+  if (complete > 0 || stream.unfinished.size() > longest_line) {
+    write(stream.rank, stream.fd, stream.unfinished);
+    stream.unfinished.clear();
   }
-  unfinished_ += fresh.substr(complete);
+  stream.unfinished += fresh.substr(complete);
   return count;
 }
 
-bool LineReader::pump() {
-  const ssize_t count = read_some();
-  return count > 0 || (count < 0 && errno == EAGAIN);
-}
-
-void LineReader::finish() {
-  // Bounded, since a process that the rank left behind may still be writing.
-  int reads_left = 256;
-  while (reads_left > 0 && read_some() > 0) --reads_left;
-  if (!unfinished_.empty()) deliver_(std::exchange(unfinished_, {}) + '\n');
-}
-
-std::pair<Descriptor, Descriptor> JobOutput::open(int rank) {
-  const auto open_stream = [&](int fd) {
-    const auto deliver = [this, rank, fd](std::string_view lines) { write(rank, fd, lines); };
-    LineReader& reader =
-        streams_.emplace(rank, LineReader(plan_.capture ? -1 : fd, deliver))->second;
-    loop_.on_readable(reader.source(), [&reader] { return reader.pump(); });
-    return reader.take_writer();
-  };
-  // Two streams that end in one place share a pipe, which keeps their lines in order.
-  const bool shares_pipe = !plan_.capture && streams_are_joined();
-  return {open_stream(STDOUT_FILENO), shares_pipe ? Descriptor() : open_stream(STDERR_FILENO)};
-}
-
 void JobOutput::finish(int rank) {
-  for (auto [stream, end] = streams_.equal_range(rank); stream != end; ++stream)
-    stream->second.finish();
+  for (auto [entry, end] = streams_.equal_range(rank); entry != end; ++entry) {
+    Stream& stream = entry->second;
+    // Bounded, since a process that the rank left behind may still be writing.
+    int reads_left = 256;
+    while (reads_left > 0 && read_some(stream) > 0) --reads_left;
+    if (!stream.unfinished.empty())
+      write(rank, stream.fd, std::exchange(stream.unfinished, {}) + '\n');
+  }
 }
 
 void JobOutput::write(int rank, int fd, std::string_view lines) {

@@ -13,36 +13,6 @@
 
 namespace lockstep::detail {
 
-/// One stream of one rank.
-class LineReader {
- public:
-  using Deliver = std::function<void(std::string_view lines)>;
-
-  /// If `terminal` is one, the rank gets a pseudo-terminal of its size, and so behaves as it would
-  /// there; a carriage return then ends a line too, as progress bars need. Otherwise it gets a
-  /// pipe.
-  LineReader(int terminal, Deliver deliver);
-
-  /// The rank's end. Take it once.
-  Descriptor take_writer() { return std::move(writer_); }
-  int source() const { return reader_.get(); }
-
-  /// Delivers the complete lines that can be read now. Returns false at the end of the stream.
-  bool pump();
-
-  /// After the rank has ended: delivers all that is left, ending an unfinished line.
-  void finish();
-
- private:
-  ssize_t read_some();
-
-  Descriptor reader_;
-  Descriptor writer_;
-  std::string_view line_ends_ = "\n";
-  std::string unfinished_;
-  Deliver deliver_;
-};
-
 /// All ranks' streams. Their lines go to the plan's `capture`, or else to this process's standard
 /// output and error.
 class JobOutput {
@@ -54,16 +24,32 @@ class JobOutput {
   /// The standard output and error for a new process. The second is none if the first serves both.
   std::pair<Descriptor, Descriptor> open(int rank);
 
-  /// Call it when the rank's process has ended, and again when its children have.
+  /// Call it when the rank's process has ended, and again when its children have. It passes on all
+  /// that is left, and ends an unfinished line.
   void finish(int rank);
 
   void write(int rank, int fd, std::string_view lines);
 
  private:
+  /// One rank's standard output or error.
+  struct Stream {
+    int rank = 0;
+    int fd = 0;  ///< Which of the two it is.
+    Descriptor reader;
+    std::string_view line_ends = "\n";
+    std::string unfinished;
+  };
+
+  /// Returns the rank's end.
+  Descriptor open_stream(int rank, int fd);
+
+  /// Passes on the lines that one read completes. Returns what that read returned.
+  ssize_t read_some(Stream& stream);
+
   const LaunchPlan& plan_;
   EventLoop& loop_;
   std::function<void(int fd)> on_failure_;
-  std::multimap<int, LineReader> streams_;  ///< By rank.
+  std::multimap<int, Stream> streams_;  ///< By rank.
   bool status_line_showing_ = false;
 };
 
