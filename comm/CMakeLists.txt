@@ -26,13 +26,13 @@ lockstep_unit(lockstep_comm group
   group/validate.cc)
 lockstep_unit(lockstep_comm control -O1
   control/coordinator.cc
-  control/delay_watch.cc
   control/diagnosis.cc
   control/key_values.cc
   control/link.cc
   control/messages.cc
   control/server.cc
   control/store.cc
+  control/survey.cc
   group/call_log.cc
   launch/agent_store.cc
   launch/join.cc

@@ -7,19 +7,13 @@
 
 #include <fmt/format.h>
 
+#include "base/os/process.h"
 #include "base/os/signals.h"
 #include "base/text.h"
+#include "comm/net/sockets.h"
 
 namespace lockstep::detail {
 namespace {
-
-// A live rank answers at once, from a thread of its own. This only bounds the wait for a frozen
-// one.
-constexpr Seconds survey_patience{1.5};
-
-// Two members can see that their calls differ before a third has come. Its call may decide who is
-// in the minority, so it gets this long.
-constexpr Seconds latecomer_patience{1};
 
 // A process's connection closes a moment before its launcher learns how it ended.
 constexpr Seconds exit_status_patience{2};
@@ -30,21 +24,18 @@ std::string name_origin(const Hello& hello) {
 
 }  // namespace
 
-Coordinator::Coordinator(int world_size, bool supervised, std::string owner, Actions actions,
-                         std::string advice, std::vector<int> former_ranks)
-    : supervised_(supervised),
-      owner_(std::move(owner)),
-      advice_(std::move(advice)),
+Coordinator::Coordinator(Settings settings, Actions actions)
+    : settings_(std::move(settings)),
       actions_(std::move(actions)),
-      former_ranks_(std::move(former_ranks)),
-      ranks_(world_size),
-      positions_(world_size) {}
+      ranks_(settings_.world_size),
+      positions_(settings_.world_size) {}
 
 bool Coordinator::is_over_for(int rank) const {
-  return started_ && rank >= 0 && rank < world_size() && ranks_[rank].stage != Stage::joined;
+  return !settings_.supervised && started_ && rank >= 0 && rank < world_size() &&
+         ranks_[rank].stage != Stage::joined;
 }
 
-Message Coordinator::admit(const Hello& hello) {
+Message Coordinator::admit(const Hello& hello, const std::string& server_address) {
   const bool in_range = hello.rank >= 0 && hello.rank < world_size();
   if (started_) {
     // A stray process must not bring down a job that is under way.
@@ -53,16 +44,17 @@ Message Coordinator::admit(const Hello& hello) {
         fmt::format("{} cannot join as rank {}: the job at that address has already started{}. {}",
                     name_origin(hello), hello.rank,
                     in_range ? " with " + name_process(hello.rank) : "",
-                    supervised_ ? "Each launch of a rank may run one Lockstep program."
-                                : "If this is another job, give it another MASTER_PORT."),
+                    settings_.supervised ? "Each launch of a rank may run one Lockstep program."
+                                         : "If this is another job, give it another MASTER_PORT."),
         {hello.rank}};
   }
   if (const auto conflict = conflict_with_others(hello)) {
     fail({ErrorKind::startup, *conflict, {hello.rank}});
   }
   if (!failure_) {
+    if (ranks_at(Stage::joined).empty()) waiting_since_ = now_;
     ranks_[hello.rank] = {Stage::joined, hello, now_, now_};
-    if (!first_arrival_) first_arrival_ = now_;
+    if (!is_loopback(server_address)) public_address_ = server_address;
     check_arrivals();
   }
   if (failure_) return *failure_;
@@ -73,8 +65,11 @@ std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello)
   const std::string newcomer = fmt::format("rank {} ({})", hello.rank, name_origin(hello));
   const std::vector<int> joined = ranks_at(Stage::joined);
   if (hello.world_size != world_size() || hello.rank < 0 || hello.rank >= world_size()) {
+    const std::string owner = settings_.supervised
+                                  ? "the launcher"
+                                  : fmt::format("rank 0 (pid {} on {})", getpid(), host_name());
     return fmt::format("ranks disagree on the world size: {} says {}, but {} says {}", newcomer,
-                       hello.world_size, owner_, world_size());
+                       hello.world_size, owner, world_size());
   }
   if (ranks_[hello.rank].stage == Stage::joined) {
     return fmt::format(
@@ -106,8 +101,15 @@ std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello)
 void Coordinator::start_if_complete() {
   if (failure_ || std::ssize(ranks_at(Stage::joined)) < world_size()) return;
   started_ = true;
-  started_at_ = now_;
-  actions_.started();
+  waiting_since_ = now_;
+  has_warned_ = false;
+  std::map<std::string, std::vector<int>> hosts;
+  for (const Rank& rank : ranks_) hosts[rank.hello.host].push_back(rank.hello.rank);
+  for (const auto& [host, ranks] : hosts) {
+    const int size = static_cast<int>(ranks.size());
+    for (int local = 0; local < size; ++local)
+      actions_.send(ranks[local], Started{public_address_, local, size});
+  }
 }
 
 void Coordinator::receive(int rank, const Message& message) {
@@ -192,7 +194,7 @@ void Coordinator::tick(Seconds elapsed) {
   check_arrivals();
   check_connections();
   check_heartbeats();
-  if (survey_ && now_ - survey_->begun >= survey_patience) conclude_survey();
+  if (survey_ && now_ >= survey_->deadline) conclude_survey();
 }
 
 void Coordinator::fail(Failure failure) {
@@ -206,7 +208,7 @@ void Coordinator::fail(Failure failure) {
 
 void Coordinator::check_arrivals() {
   const std::vector<int> joined = ranks_at(Stage::joined);
-  if (started_ || failure_ || !first_arrival_ || joined.empty()) return;
+  if (started_ || failure_ || joined.empty()) return;
   if (const std::vector<int> gone = ranks_at(Stage::never_came); !gone.empty()) {
     fail({ErrorKind::startup,
           fmt::format("{} exited without joining the job, while {} {} for all to join",
@@ -217,9 +219,8 @@ void Coordinator::check_arrivals() {
   }
   const std::vector<int> missing = ranks_at(Stage::expected);
   if (missing.empty()) return;
-  const Seconds waited = now_ - *first_arrival_;
   const Seconds limit(ranks_[joined.front()].hello.start_timeout);
-  if (waited >= limit) {
+  if (now_ - waiting_since_ >= limit) {
     std::string message =
         fmt::format("{} of {} did not join within {}. These did:\n\n",
                     name_ranks(known_as(missing)), world_size(), name_duration(limit));
@@ -227,10 +228,11 @@ void Coordinator::check_arrivals() {
     message +=
         "\nCheck that the rest were started, with the same address, port and secret. If "
         "they are only slow, raise LOCKSTEP_START_TIMEOUT.";
-    fail({ErrorKind::startup, message + advice_, missing});
-  } else if (waited >= absence_warning && !std::exchange(warned_of_absence_, true)) {
+    fail({ErrorKind::startup, message + settings_.advice, missing});
+  } else if (is_time_to_warn()) {
     actions_.warn(fmt::format("still waiting for {} of {} to join{}", name_ranks(known_as(missing)),
-                              world_size(), advice_.empty() ? "" : "." + advice_));
+                              world_size(),
+                              settings_.advice.empty() ? "" : "." + settings_.advice));
   }
 }
 
@@ -242,20 +244,24 @@ void Coordinator::check_connections() {
   const std::string_view advice =
       "Ranks must be able to reach each other on any TCP port, not only on MASTER_PORT; check for "
       "a firewall.";
-  if (now_ - started_at_ >= limit) {
+  if (now_ - waiting_since_ >= limit) {
     fail({ErrorKind::startup,
           fmt::format("all ranks joined, but {} could not connect to the others within {}. {}",
                       name_ranks(stuck), name_duration(limit), advice),
           stuck});
-  } else if (now_ - started_at_ >= absence_warning && !std::exchange(warned_of_connecting_, true)) {
+  } else if (is_time_to_warn()) {
     actions_.warn(fmt::format("still waiting for {} to connect to the others. {}",
                               name_ranks(stuck), advice));
   }
 }
 
+bool Coordinator::is_time_to_warn() {
+  return now_ - waiting_since_ >= absence_warning && !std::exchange(has_warned_, true);
+}
+
 void Coordinator::check_heartbeats() {
   for (const int rank : ranks_at(Stage::disconnected)) {
-    if (supervised_ && now_ - ranks_[rank].last_heard < exit_status_patience) continue;
+    if (settings_.supervised && now_ - ranks_[rank].last_heard < exit_status_patience) continue;
     fail({ErrorKind::vanished, explain_vanishing(name_process(rank)), {rank}});
   }
 
@@ -282,69 +288,6 @@ void Coordinator::check_heartbeats() {
         quiet});
 }
 
-void Coordinator::begin_survey() {
-  if (failure_) return;
-  if (survey_) {
-    survey_again_ = true;  // This alarm may be about something that the answers so far predate.
-    return;
-  }
-  survey_again_ = false;
-  const std::vector<int> joined = ranks_at(Stage::joined);
-  survey_ = Survey{now_, {joined.begin(), joined.end()}};
-  ++surveys_;
-  for (int rank = 0; rank < world_size(); ++rank) {
-    if (ranks_[rank].stage != Stage::finished) positions_[rank] = {};
-  }
-  for (const int rank : joined) actions_.send(rank, Probe{surveys_});
-}
-
-void Coordinator::record(int rank, const Position& position) {
-  const auto is_rank = [&](int member) { return member >= 0 && member < world_size(); };
-  const auto is_sound = [&](const Meeting& meeting) {
-    return !meeting.members.empty() && std::ranges::all_of(meeting.members, is_rank);
-  };
-  if (std::ranges::all_of(position.meetings, is_sound)) positions_[rank] = position;
-  if (!survey_) return;
-  survey_->unanswered.erase(rank);
-  if (survey_->unanswered.empty()) conclude_survey();
-}
-
-void Coordinator::conclude_survey() {
-  const bool all_answered = survey_ && survey_->unanswered.empty();
-  survey_.reset();
-  if (auto mismatch = find_mismatch(positions_)) {
-    if (!mismatch_seen_) mismatch_seen_ = now_;
-    // The ranks repeat their alarms, so another survey will come. A frozen rank would make it slow.
-    if (mismatch->lacks_a_member && all_answered && now_ - *mismatch_seen_ < latecomer_patience)
-      return;
-    fail(std::move(mismatch->failure));
-  }
-  if (auto failure = find_deserter(positions_)) fail(std::move(*failure));
-  if (reported_timeout_) fail(blame_silent_ranks(*reported_timeout_, positions_));
-  look_for_deadlock();
-  if (auto failure = find_timeout(positions_); failure && suspected_cycle_.empty()) {
-    fail(std::move(*failure));
-  }
-  if (const auto warning = delays_.review(positions_, now_); warning && !failure_)
-    actions_.warn(*warning);
-  if (survey_again_) begin_survey();
-}
-
-// Answers are not simultaneous, so a cycle counts only when a second look finds it unchanged.
-void Coordinator::look_for_deadlock() {
-  const std::vector<int> cycle = find_cycle(positions_);
-  const Standstill before = std::exchange(suspected_cycle_, standstill_of(cycle));
-  if (cycle.empty()) return;
-  if (before == suspected_cycle_) fail(explain_deadlock(positions_, cycle));
-  survey_again_ = true;
-}
-
-Coordinator::Standstill Coordinator::standstill_of(const std::vector<int>& ranks) const {
-  Standstill standstill;
-  for (const int rank : ranks) standstill.emplace_back(rank, positions_[rank].calls);
-  return standstill;
-}
-
 bool Coordinator::all_ready() const { return std::ranges::all_of(ranks_, &Rank::ready); }
 
 std::vector<int> Coordinator::ranks_at(Stage stage) const {
@@ -362,8 +305,8 @@ std::string Coordinator::name_process(int rank) const {
 }
 
 std::vector<int> Coordinator::known_as(std::vector<int> ranks) const {
-  if (started_ || former_ranks_.empty()) return ranks;
-  for (int& rank : ranks) rank = former_ranks_.at(rank);
+  if (started_ || settings_.former_ranks.empty()) return ranks;
+  for (int& rank : ranks) rank = settings_.former_ranks.at(rank);
   return ranks;
 }
 

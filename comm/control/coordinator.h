@@ -17,27 +17,32 @@ inline constexpr Seconds absence_warning{10};
 /// It has no socket, thread or clock: the Server feeds it events, and it acts through callbacks.
 class Coordinator {
  public:
+  struct Settings {
+    int world_size = 0;
+    bool supervised = false;  ///< It runs in the launcher, which says how each process ended.
+    std::string advice;       ///< To add to complaints about ranks that do not arrive.
+
+    /// After a regrouping, messages call the ranks by these numbers until all have joined, because
+    /// the user does not know the new ones yet.
+    std::vector<int> former_ranks;
+  };
+
   struct Actions {
     std::function<void(int rank, const Message&)> send;
-    std::function<void()> started;
     std::function<void(const Failure&)> failed;
     std::function<void(const std::string&)> warn;
   };
 
-  /// If `supervised`, it runs in the launcher, which will say how each rank's process ended.
-  /// `owner` names the process that it runs in. `advice` is added to its complaints about ranks
-  /// that do not arrive. After a regrouping, the user knows the ranks by their `former_ranks`
-  /// until all have joined, so until then messages use those numbers.
-  Coordinator(int world_size, bool supervised, std::string owner, Actions actions,
-              std::string advice = "", std::vector<int> former_ranks = {});
+  Coordinator(Settings settings, Actions actions);
 
-  /// Whether `rank` has been in this job and has gone.
+  /// Whether `rank` has been in this job and has gone, so that a caller with that rank belongs to
+  /// the next job. Never under the launcher, where each job has a port of its own.
   bool is_over_for(int rank) const;
 
-  /// Answers a newcomer of this job with Admitted or a Failure.
-  Message admit(const Hello& hello);
+  /// Answers a newcomer of this job with Admitted or a Failure. It came to `server_address`.
+  Message admit(const Hello& hello, const std::string& server_address = "127.0.0.1");
 
-  /// Call after an Admitted has been delivered.
+  /// Call it after an Admitted has been sent. If all ranks have now joined, it tells them so.
   void start_if_complete();
 
   void receive(int rank, const Message& message);
@@ -51,7 +56,6 @@ class Coordinator {
 
   const std::optional<Failure>& failure() const { return failure_; }
   bool has_started() const { return started_; }
-  const Hello& hello_of(int rank) const { return ranks_[rank].hello; }
 
  private:
   enum class Stage : std::uint8_t { expected, joined, disconnected, finished, never_came };
@@ -66,7 +70,7 @@ class Coordinator {
 
   /// One round of asking every rank for its position.
   struct Survey {
-    Seconds begun{};
+    Seconds deadline{};
     std::set<int> unanswered;
   };
 
@@ -75,6 +79,9 @@ class Coordinator {
   void check_arrivals();
   void check_connections();
   void check_heartbeats();
+  bool is_time_to_warn();
+
+  // In survey.cc.
   void begin_survey();
   void record(int rank, const Position& position);
   void conclude_survey();
@@ -86,18 +93,17 @@ class Coordinator {
   std::string name_process(int rank) const;
   std::vector<int> known_as(std::vector<int> ranks) const;
 
-  bool supervised_;
-  std::string owner_;
-  std::string advice_;
+  Settings settings_;
   Actions actions_;
-  std::vector<int> former_ranks_;
   std::vector<Rank> ranks_;
   Seconds now_{};
-  std::optional<Seconds> first_arrival_;
+  std::string public_address_;  ///< See Started.
   bool started_ = false;
-  Seconds started_at_{};
-  bool warned_of_connecting_ = false;
-  bool warned_of_absence_ = false;
+
+  // The ranks first wait for all to join, and then for all to connect. These are for that wait.
+  Seconds waiting_since_{};
+  bool has_warned_ = false;
+
   std::optional<Failure> failure_;
 
   Positions positions_;
@@ -107,10 +113,8 @@ class Coordinator {
   std::optional<Failure> reported_timeout_;
   std::optional<Seconds> mismatch_seen_;
 
-  /// Ranks, each with its count of calls: the same again means that none of them has moved.
-  using Standstill = std::vector<std::pair<int, std::uint64_t>>;
-  Standstill standstill_of(const std::vector<int>& ranks) const;
-  Standstill suspected_cycle_;
+  /// Its ranks, each with its count of calls. If a survey finds the same again, none has moved.
+  std::vector<std::pair<int, std::uint64_t>> suspected_cycle_;
   DelayWatch delays_;
 };
 

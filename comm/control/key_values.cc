@@ -19,9 +19,14 @@ void KeyValues::handle(int rank, const Request& request) {
         waiters_.emplace(request.key, Waiter{rank, request.id});
       }
       break;
-    case StoreOp::cancel:
-      cancel(rank, request);
+    case StoreOp::cancel: {
+      // If the waiter is gone, its answer is already on the way.
+      const auto is_it = [&](const auto& entry) {
+        return entry.second.rank == rank && entry.second.id == request.id;
+      };
+      if (std::erase_if(waiters_, is_it) > 0) send_(rank, {request.id, false});
       break;
+    }
     case StoreOp::contains:
       send_(rank, {request.id, exists});
       break;
@@ -55,18 +60,6 @@ Reply KeyValues::add(const Request& request, const std::string& current) {
   }
   put(request.key, std::to_string(total));
   return {request.id, true, std::to_string(total)};
-}
-
-// If the waiter is gone, its answer is already on the way.
-void KeyValues::cancel(int rank, const Request& request) {
-  const auto [first, last] = waiters_.equal_range(request.key);
-  for (auto entry = first; entry != last; ++entry) {
-    if (entry->second.rank == rank && entry->second.id == request.id) {
-      waiters_.erase(entry);
-      send_(rank, {request.id, false});
-      return;
-    }
-  }
 }
 
 }  // namespace lockstep::detail

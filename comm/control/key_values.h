@@ -24,7 +24,6 @@ class KeyValues {
 
   void put(const std::string& key, const std::string& value);
   Reply add(const Request& request, const std::string& current);
-  void cancel(int rank, const Request& request);
 
   Send send_;
   std::unordered_map<std::string, std::string> values_;

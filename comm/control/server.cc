@@ -7,7 +7,6 @@
 #include <fmt/format.h>
 
 #include "base/os/output_file.h"
-#include "base/os/process.h"
 #include "base/wire.h"
 #include "comm/net/sockets.h"
 
@@ -25,19 +24,15 @@ void Server::Peer::send(const Message& message) {
   connection->send(channel ? channel->seal(frame) : frame);
 }
 
-Server::Server(Descriptor listener, const Settings& settings, Events events)
-    : settings_(settings),
+Server::Server(Descriptor listener, Credentials credentials, const Coordinator::Settings& settings,
+               Events events)
+    : credentials_(std::move(credentials)),
       events_(std::move(events)),
       listener_(std::move(listener)),
-      coordinator_(settings.world_size, settings.supervised,
-                   settings.supervised
-                       ? "the launcher"
-                       : fmt::format("rank 0 (pid {} on {})", getpid(), host_name()),
+      coordinator_(settings,
                    {.send = [this](int rank, const Message& message) { send(rank, message); },
-                    .started = [this] { announce_start(); },
                     .failed = events_.failed,
-                    .warn = events_.warn},
-                   settings.advice, settings.former_ranks),
+                    .warn = events_.warn}),
       values_([this](int rank, const Reply& reply) { send(rank, reply); }) {
   loop_.on_readable(listener_.get(), [this] {
     accept();
@@ -68,11 +63,6 @@ std::optional<Failure> Server::failure() {
   const auto answer = std::make_shared<std::promise<std::optional<Failure>>>();
   loop_.post([this, answer] { answer->set_value(coordinator_.failure()); });
   return answer->get_future().get();
-}
-
-void Server::wait_until_unneeded() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return !needed_; });
 }
 
 void Server::write_trace() try {
@@ -124,17 +114,13 @@ void Server::receive(std::uint64_t id, std::string_view frame) {
   }
   if (peer.rank) return serve(*peer.rank, message);
   const auto* hello = std::get_if<Hello>(&message);
-  hello != nullptr&& peer.channel ? admit(id, *hello) : drop(id);
+  if (hello == nullptr || !peer.channel) return drop(id);
+  admit(id, *hello);
 }
 
 void Server::serve(int rank, const Message& message) {
   if (const auto* request = std::get_if<Request>(&message)) values_.handle(rank, *request);
-  if (std::holds_alternative<Noticed>(message) && events_.noticed) events_.noticed(rank);
-  if (std::holds_alternative<AllDone>(message) && events_.all_done) events_.all_done();
-  if (const auto* promise = std::get_if<StopPromise>(&message);
-      promise != nullptr && events_.promised_to_stop) {
-    events_.promised_to_stop(rank, promise->holds);
-  }
+  if (events_.heard) events_.heard(rank, message);
   if (const auto* recording = std::get_if<trace::Recording>(&message)) {
     const std::scoped_lock lock(mutex_);
     recordings_[rank] = *recording;
@@ -146,12 +132,12 @@ void Server::greet(Peer& peer, const Greeting& greeting) {
   if (greeting.protocol != protocol_name) {
     peer.send(Failure{ErrorKind::startup, "the store runs another version of Lockstep"});
     warn_of_stranger("runs another version of Lockstep");
-  } else if (!settings_.supervised && coordinator_.is_over_for(greeting.rank)) {
+  } else if (coordinator_.is_over_for(greeting.rank)) {
     // A script's next program, which has got here before this job's rank 0 is done.
     peer.send(ComeBackLater{});
   } else {
     const KeyExchange keys(KeyExchange::Side::listener);
-    const Channel channel = keys.finish(greeting.offer, settings_.secret);
+    const Channel channel = keys.finish(greeting.offer, credentials_.secret);
     peer.send(Challenge{keys.offer()});
     peer.channel = channel;
   }
@@ -160,14 +146,14 @@ void Server::greet(Peer& peer, const Greeting& greeting) {
 
 void Server::admit(std::uint64_t id, const Hello& hello) {
   Peer& peer = peers_.at(id);
-  const bool is_ours = hello.job == settings_.job;
+  const bool is_ours = hello.job == credentials_.job;
   const Message answer =
-      is_ours ? coordinator_.admit(hello)
+      is_ours ? coordinator_.admit(hello, peer.server_address)
               : Failure{ErrorKind::startup,
                         fmt::format("rank {} reached a store that belongs to another job: it is "
                                     "\"{}\", not \"{:.100}\". Give each job a MASTER_PORT of its "
                                     "own, and all ranks of one job the same LOCKSTEP_TOKEN.",
-                                    hello.rank, settings_.job, hello.job)};
+                                    hello.rank, credentials_.job, hello.job)};
   peer.send(answer);
   peer.refused = !std::holds_alternative<Admitted>(answer);
   if (!is_ours) warn_of_stranger("belongs to another job");
@@ -176,6 +162,7 @@ void Server::admit(std::uint64_t id, const Hello& hello) {
   peer_of_rank_[hello.rank] = id;
   peer.connection->set_frame_limit(member_frame_limit);
   coordinator_.start_if_complete();
+  if (coordinator_.has_started() && events_.started) events_.started(hello);
 }
 
 void Server::warn_of_stranger(std::string_view reason) {
@@ -211,34 +198,14 @@ void Server::send(int rank, const Message& message) {
   peers_.at(found->second).send(message);
 }
 
-void Server::announce_start() {
-  if (events_.started) events_.started(coordinator_.hello_of(0));
-  Started started;
-  for (const auto& [id, peer] : peers_) {
-    if (peer.rank && !is_loopback(peer.server_address))
-      started.public_address = peer.server_address;
-  }
-  std::map<std::string, std::vector<int>> hosts;
-  for (int rank = 0; rank < settings_.world_size; ++rank) {
-    hosts[coordinator_.hello_of(rank).host].push_back(rank);
-  }
-  for (const auto& [host, ranks] : hosts) {
-    started.local_size = static_cast<int>(ranks.size());
-    for (started.local_rank = 0; started.local_rank < started.local_size; ++started.local_rank) {
-      send(ranks[started.local_rank], started);
-    }
-  }
-}
-
 void Server::check_if_needed() {
   // After a failed start, ranks that are still on their way should hear the cause too.
   const bool done = coordinator_.has_started()
                         ? peer_of_rank_.empty() || since_failure_ >= Seconds(0.2)
                         : since_failure_ >= Seconds(2);
   if (!done) return;
-  const std::scoped_lock lock(mutex_);
   needed_ = false;
-  changed_.notify_all();
+  needed_.notify_all();
 }
 
 }  // namespace lockstep::detail

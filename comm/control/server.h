@@ -1,6 +1,6 @@
 #pragma once
 
-#include <condition_variable>
+#include <atomic>
 #include <mutex>
 
 #include "comm/control/coordinator.h"
@@ -14,26 +14,22 @@ namespace lockstep::detail {
 /// ranks of one job and drops everyone else. Its functions are safe from any thread.
 class Server {
  public:
-  struct Settings {
-    int world_size = 0;
+  /// What a process must know to be admitted.
+  struct Credentials {
     std::string secret;
     std::string job;
-    bool supervised = false;        ///< It runs in the launcher, not in rank 0.
-    std::string advice;             ///< To give if ranks do not arrive.
-    std::vector<int> former_ranks;  ///< See Coordinator.
   };
 
   /// Called on the server's thread.
   struct Events {
     std::function<void(const Failure&)> failed;
     std::function<void(const std::string&)> warn;
-    std::function<void(int rank)> noticed;
-    std::function<void(int rank, bool holds)> promised_to_stop;
-    std::function<void(const Hello& of_rank_zero)> started;
-    std::function<void()> all_done;
+    std::function<void(int rank, const Message&)> heard;
+    std::function<void(const Hello& of_last_rank)> started;
   };
 
-  Server(Descriptor listener, const Settings& settings, Events events);
+  Server(Descriptor listener, Credentials credentials, const Coordinator::Settings& settings,
+         Events events);
   ~Server();
 
   /// What only the launcher can know.
@@ -45,7 +41,7 @@ class Server {
   std::optional<Failure> failure();
 
   /// Blocks until every rank has gone or, after a failure, has had time to hear of it.
-  void wait_until_unneeded();
+  void wait_until_unneeded() { needed_.wait(true); }
 
   /// Writes what the ranks have recorded, if they asked for that. A failure is only a warning.
   void write_trace();
@@ -71,10 +67,9 @@ class Server {
   void drop(std::uint64_t id);
   void tick(Seconds elapsed);
   void send(int rank, const Message& message);
-  void announce_start();
   void check_if_needed();
 
-  Settings settings_;
+  Credentials credentials_;
   Events events_;
   Descriptor listener_;
   EventLoop loop_;
@@ -88,10 +83,9 @@ class Server {
   Seconds since_failure_{};
   bool warned_of_stranger_ = false;
 
-  std::mutex mutex_;  ///< Guards all members below.
-  std::condition_variable changed_;
-  bool needed_ = true;
-  std::map<int, trace::Recording> recordings_;
+  std::atomic<bool> needed_ = true;
+  std::mutex mutex_;
+  std::map<int, trace::Recording> recordings_;  ///< Guarded by `mutex_`.
 };
 
 }  // namespace lockstep::detail

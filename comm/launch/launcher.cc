@@ -107,20 +107,25 @@ class Launcher {
         .failed = [=, this](const Failure& failure) { later([=, this] { on_failure(failure); }); },
         .warn = [=,
                  this](const std::string& text) { later([=, this] { say("warning: " + text); }); },
-        .noticed = [=, this](int rank) { later([=, this] { member(rank).noticed = true; }); },
-        .promised_to_stop =
-            [=, this](int rank, bool holds) {
-              later([=, this] { member(rank).promised_to_stop = holds; });
+        .heard =
+            [=, this](int rank, const Message& message) {
+              if (std::holds_alternative<AllDone>(message)) all_are_done_ = true;
+              if (std::holds_alternative<Noticed>(message))
+                later([=, this] { member(rank).noticed = true; });
+              if (const auto* promise = std::get_if<StopPromise>(&message))
+                later([this, rank, holds = promise->holds] {
+                  member(rank).promised_to_stop = holds;
+                });
             },
-        .started = [=, this](const Hello& hello) { later([=, this] { on_start(hello); }); },
-        .all_done = [this] { all_are_done_ = true; }};
-    Server::Settings settings{world_size(), token_, "", true};
+        .started = [=, this](const Hello& hello) { later([=, this] { on_start(hello); }); }};
+    Coordinator::Settings settings{.world_size = world_size(), .supervised = true};
     for (const int index : members_) settings.former_ranks.push_back(number_of(index));
-    servers_.push_back(std::make_unique<Server>(std::move(listener), settings, events));
+    servers_.push_back(std::make_unique<Server>(std::move(listener), Server::Credentials{token_},
+                                                settings, events));
   }
 
-  void on_start(const Hello& of_rank_zero) {
-    min_world_size_ = of_rank_zero.min_world_size;
+  void on_start(const Hello& of_any_rank) {
+    min_world_size_ = of_any_rank.min_world_size;
     numbered_ = members_;
     for (const int index : members_) ranks_[index].noticed = false;
   }

@@ -51,9 +51,9 @@ class Search {
     Descriptor listener = listen();
     const int port = uses_local_socket() ? 0 : local_port(listener);
     auto server = std::make_unique<Server>(
-        std::move(listener),
-        Server::Settings{placement_.world_size, secret_.text, hello_.job, false, why_unreachable(),
-                         placement_.former_ranks},
+        std::move(listener), Server::Credentials{secret_.text, hello_.job},
+        Coordinator::Settings{placement_.world_size, false, why_unreachable(),
+                              placement_.former_ranks},
         Server::Events{
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
             .warn = lockstep::print_warning});

@@ -51,15 +51,12 @@ class CoordinatorOf : public ::testing::Test {
   std::uint64_t latest_survey = 0;
   std::optional<Error> failure;
   detail::Coordinator coordinator{
-      WorldSize,
-      true,
-      "the launcher",
+      {.world_size = WorldSize, .supervised = true},
       {.send =
            [this](int, const detail::Message& message) {
              if (const auto* probe = std::get_if<detail::Probe>(&message))
                latest_survey = probe->survey;
            },
-       .started = [] {},
        .failed = [this](const detail::Failure& cause) { failure = cause.error(); },
        .warn = [](const std::string&) {}}};
 };

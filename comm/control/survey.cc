@@ -1,0 +1,107 @@
+// After an alarm, the coordinator asks every rank where it stands. This file decides when to ask,
+// and when the answers are firm enough to act on. diagnosis.cc reads the answers.
+#include <algorithm>
+
+#include "comm/control/coordinator.h"
+
+namespace lockstep::detail {
+namespace {
+
+// A live rank answers at once, from a thread of its own. This only bounds the wait for a frozen
+// one.
+constexpr Seconds survey_patience{1.5};
+
+// Two members can see that their calls differ before a third has come. Its call may decide who is
+// in the minority, so it gets this long.
+constexpr Seconds latecomer_patience{1};
+
+}  // namespace
+
+void Coordinator::begin_survey() {
+  if (failure_) return;
+  if (survey_) {
+    survey_again_ = true;  // This alarm may be about something that the answers so far predate.
+    return;
+  }
+  survey_again_ = false;
+  const std::vector<int> joined = ranks_at(Stage::joined);
+  survey_ = Survey{now_ + survey_patience, {joined.begin(), joined.end()}};
+  ++surveys_;
+  for (int rank = 0; rank < world_size(); ++rank) {
+    if (ranks_[rank].stage != Stage::finished) positions_[rank] = {};
+  }
+  for (const int rank : joined) actions_.send(rank, Probe{surveys_});
+}
+
+void Coordinator::record(int rank, const Position& position) {
+  const auto is_rank = [&](int member) { return member >= 0 && member < world_size(); };
+  const auto is_sound = [&](const Meeting& meeting) {
+    return !meeting.members.empty() && std::ranges::all_of(meeting.members, is_rank);
+  };
+  if (std::ranges::all_of(position.meetings, is_sound)) positions_[rank] = position;
+  if (!survey_) return;
+  survey_->unanswered.erase(rank);
+  if (survey_->unanswered.empty()) conclude_survey();
+}
+
+void Coordinator::conclude_survey() {
+  const bool all_answered = survey_ && survey_->unanswered.empty();
+  survey_.reset();
+  if (auto mismatch = find_mismatch(positions_)) {
+    if (!mismatch_seen_) mismatch_seen_ = now_;
+    // The ranks repeat their alarms, so another survey will come. A frozen rank would make it slow.
+    if (mismatch->lacks_a_member && all_answered && now_ - *mismatch_seen_ < latecomer_patience)
+      return;
+    fail(std::move(mismatch->failure));
+  }
+  if (auto failure = find_deserter(positions_)) fail(std::move(*failure));
+  if (reported_timeout_) fail(blame_silent_ranks(*reported_timeout_, positions_));
+  look_for_deadlock();
+  if (auto failure = find_timeout(positions_); failure && suspected_cycle_.empty()) {
+    fail(std::move(*failure));
+  }
+  if (const auto warning = delays_.review(positions_, now_); warning && !failure_)
+    actions_.warn(*warning);
+  if (survey_again_) begin_survey();
+}
+
+// Answers are not simultaneous, so a cycle counts only when a second look finds it unchanged.
+void Coordinator::look_for_deadlock() {
+  const std::vector<int> cycle = find_cycle(positions_);
+  const auto before = std::exchange(suspected_cycle_, {});
+  for (const int rank : cycle) suspected_cycle_.emplace_back(rank, positions_[rank].calls);
+  if (cycle.empty()) return;
+  if (before == suspected_cycle_) fail(explain_deadlock(positions_, cycle));
+  survey_again_ = true;
+}
+
+std::optional<std::string> DelayWatch::review(const Positions& positions, Seconds now) {
+  const std::optional<Delay> delay = find_delay(positions);
+  if (!delay) {
+    late_since_.clear();
+    return std::nullopt;
+  }
+
+  const auto waits_before = std::exchange(waits_, {});
+  for (const int waiter : delay->waiters) waits_.emplace(waiter, positions[waiter].calls);
+  const bool is_new_wait =
+      std::ranges::none_of(waits_, [&](const auto& wait) { return waits_before.contains(wait); });
+  if (is_new_wait) {
+    late_since_.clear();
+    named_.clear();
+    patience_ = Seconds(positions[delay->waiters.front()].waited);
+  }
+
+  std::erase_if(late_since_, [&](const auto& late) {
+    return std::ranges::count(delay->ranks, late.first) == 0;
+  });
+  for (const int rank : delay->ranks) late_since_.try_emplace(rank, now);
+  const auto is_due = [&](int rank) {
+    return !named_.contains(rank) && now - late_since_.at(rank) >= patience_;
+  };
+  if (!is_new_wait && std::ranges::none_of(delay->ranks, is_due)) return std::nullopt;
+  named_.insert(delay->ranks.begin(), delay->ranks.end());
+  return delay->warning;
+}
+
+}  // namespace lockstep::detail
