@@ -6,11 +6,10 @@ lockstep_unit(lockstep_base base -O2
   error.cc
   gpu/memory.cc
   gpu/waiting.cc
-  os/cgroup.cc
   os/console.cc
   os/cores.cc
+  os/limits.cc
   os/local_socket.cc
-  os/memory_limits.cc
   os/orphans.cc
   os/output_file.cc
   os/process.cc

@@ -10,13 +10,10 @@
 
 #include <fmt/format.h>
 
-#include "base/os/cgroup.h"
 #include "base/os/local_socket.h"
 
 namespace lockstep::detail {
 namespace {
-
-namespace fs = std::filesystem;
 
 /// Room for the 8192 cores that Linux can be built for.
 struct Mask {
@@ -27,18 +24,6 @@ void set_cores(int thread, const std::vector<int>& cores) {
   Mask mask;
   for (const int core : cores) CPU_SET_S(core, sizeof(mask), mask.sets.data());
   sched_setaffinity(thread, sizeof(mask), mask.sets.data());
-}
-
-/// In cores, or 0 for none. Version 2 has "max" or a quota, and a period, in one file. Version 1
-/// has a file for each, and -1 for none.
-double limit_in(const fs::path& group) {
-  double quota = 0;
-  double period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? quota / period : 0;
 }
 
 bool is_first_thread_of_its_core(int core) {
@@ -58,17 +43,6 @@ std::vector<int> allowed_cores() {
     if (CPU_ISSET_S(core, sizeof(mask), mask.sets.data())) cores.push_back(core);
   }
   return cores;
-}
-
-std::optional<int> core_quota(const fs::path& root) {
-  std::optional<int> tightest;
-  for (const fs::path& group : cgroups_for("cpu", root)) {
-    if (const double limit = limit_in(group); limit > 0) {
-      const int cores = static_cast<int>(std::clamp(limit, 1.0, 1e6));
-      tightest = std::min(cores, tightest.value_or(cores));
-    }
-  }
-  return tightest;
 }
 
 int usable_cores() {
