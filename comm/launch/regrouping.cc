@@ -9,6 +9,7 @@
 #include "base/gpu/waiting.h"
 #include "base/os/process.h"
 #include "base/text.h"
+#include "base/wire.h"
 #include "comm/launch/settings.h"
 
 namespace lockstep::detail {
@@ -45,6 +46,8 @@ class AskingLauncher : public Regrouping {
       } catch (const std::system_error& error) {
         if (error.code() != std::errc::timed_out && error.code() != std::errc::connection_reset)
           return {};
+      } catch (const wire::Malformed&) {
+        return {};  // Another program has taken its port.
       }
     }
   }

@@ -55,8 +55,7 @@ class RollCall final : public Regrouping {
         silence_limit_(options_.heartbeat_limit > Seconds::zero() ? options_.heartbeat_limit
                                                                   : options_.timeout),
         token_(store.compare_and_set("token", "", random_token())),
-        tag_(store.compare_and_set("tag", "", random_token())),
-        status_port_(loop_, first.address(), tag_),
+        status_port_(loop_, first.address(), token_),
         members_(first.world()->world_ranks),
         voters_(members_) {
     has_joined();
@@ -166,7 +165,7 @@ class RollCall final : public Regrouping {
     std::vector<std::future<RegroupStatus>> answers(ids.size());
     std::ranges::transform(ids, answers.begin(), [&](int id) {
       return std::async(std::launch::async, StatusPort::read, contacts_[id].address,
-                        contacts_[id].port, tag_, Seconds(1));
+                        contacts_[id].port, token_, Seconds(1));
     });
     for (std::size_t i = 0; i < ids.size(); ++i) {
       Voter& voter = roll_[ids[i]];
@@ -267,8 +266,10 @@ class RollCall final : public Regrouping {
   int own_;  ///< Processes are known by the ranks that they had in the first job.
   JobOptions options_;
   Seconds silence_limit_;
+
+  /// The secret of the status ports and of later jobs. It is random, because anyone may call a
+  /// status port, and could use the answer to try out guesses at a secret that a person chose.
   std::string token_;
-  std::string tag_;
   std::vector<Contact> contacts_;
 
   EventLoop loop_;

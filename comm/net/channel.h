@@ -7,6 +7,9 @@
 // - A message from another connection does not open, nor does one that is sent back to its sender.
 // - A stranger who relays the connection can pass messages on, but cannot read them. If it changes,
 //   adds, repeats or skips one, the next does not open.
+//
+// A stranger who poses as the listener gets one sealed message, and can try out guesses at the
+// secret on it at leisure. So the secret must be long and random, not a password.
 #pragma once
 
 #include <array>
