@@ -1,7 +1,5 @@
 #include "comm/launch/agent_store.h"
 
-#include <system_error>
-
 #include "base/wire.h"
 
 namespace lockstep::detail {
@@ -15,10 +13,6 @@ std::string blob(const std::string& bytes) {
   return wire::encode<std::uint64_t>(bytes.size()) + bytes;
 }
 
-[[noreturn]] void not_an_agent() {
-  throw std::system_error(std::make_error_code(std::errc::protocol_error));
-}
-
 }  // namespace
 
 AgentStore::AgentStore(const std::string& host, int port, Deadline deadline)
@@ -29,14 +23,14 @@ AgentStore::AgentStore(const std::string& host, int port, Deadline deadline)
 void AgentStore::set(const std::string& key, const std::string& value) {
   send_all(socket_, wire::encode(Query::set) + blob(key) + blob(value), deadline_);
   // A set has no reply, and PyTorch before 2.5 has no ping.
-  if (get(key) != value) not_an_agent();
+  if (get(key) != value) throw_system_error(EPROTO);
 }
 
 std::string AgentStore::get(const std::string& key) {
   send_all(socket_, wire::encode(Query::get) + blob(key), deadline_);
   const auto length =
       wire::decode<std::uint64_t>(receive_exactly(socket_, sizeof(std::uint64_t), deadline_));
-  if (length > 4096) not_an_agent();
+  if (length > 4096) throw_system_error(EPROTO);
   return receive_exactly(socket_, length, deadline_);
 }
 

@@ -124,12 +124,13 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
         const JobOptions& defaults) {
   std::optional<detail::Placement> placement;
   JobOptions options;
+  detail::Warnings warnings;
   detail::reserve_standard_streams();  // Before CUDA's driver opens anything.
   detail::heed_signals_as_pid_1();
   try {
     detail::check_not_joined();
     placement = detail::find_placement();
-    const detail::JobFlags flags = detail::find_job_flags(argc, argv);
+    const detail::JobFlags flags = detail::find_job_flags(argc, argv, warnings);
     options = detail::resolve_options(defaults, flags);
     // Another launcher's single task, as in `srun --gpus 3 trainer --world-size 3`, is only a place
     // to start the ranks from.
@@ -154,8 +155,7 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
   } catch (const Error& error) {
     return refuse(error);
   }
-  if (placement && placement->rank == 0)
-    std::ranges::for_each(detail::find_repeated_job_flags(argc, argv), print_warning);
+  if (placement && placement->rank == 0) std::ranges::for_each(warnings, print_warning);
   try {
     return placement ? detail::run_rank(*placement, options, body)
                      : detail::launch_self(argc, argv, options);

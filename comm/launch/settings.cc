@@ -47,8 +47,9 @@ void override_switch(const char* name, bool& value) {
   if (const auto text = variable(name)) value = parse_whole(name, *text, 0, 1) == 1;
 }
 
-/// In the order given.
-std::vector<std::pair<std::string, std::string>> job_flags_in(int argc, const char* const* argv) {
+}  // namespace
+
+JobFlags find_job_flags(int argc, const char* const* argv, Warnings& warnings) {
   std::vector<std::pair<std::string, std::string>> flags;
   for (int i = 1; i < argc; ++i) {
     const std::string_view argument = argv[i];
@@ -60,26 +61,14 @@ std::vector<std::pair<std::string, std::string>> job_flags_in(int argc, const ch
     flags.emplace_back(name,
                        equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1));
   }
-  return flags;
-}
-
-}  // namespace
-
-JobFlags find_job_flags(int argc, const char* const* argv) {
-  JobFlags flags;
-  for (const auto& [name, value] : job_flags_in(argc, argv)) flags[name] = value;
-  return flags;
-}
-
-std::vector<std::string> find_repeated_job_flags(int argc, const char* const* argv) {
-  const JobFlags last = find_job_flags(argc, argv);
-  std::vector<std::string> warnings;
-  for (const auto& [name, value] : job_flags_in(argc, argv)) {
+  JobFlags last;
+  for (const auto& [name, value] : flags) last[name] = value;
+  for (const auto& [name, value] : flags) {
     if (value != last.at(name))
       warnings.push_back(fmt::format("{} is given more than once: {} counts, and not {}", name,
                                      quote(last.at(name)), quote(value)));
   }
-  return warnings;
+  return last;
 }
 
 Seconds resolve_heartbeat_limit(Seconds otherwise) {

@@ -1,20 +1,20 @@
-// JobOptions from a program's defaults, the environment and the flags, in rising order of rank.
+// Makes the JobOptions. A flag overrides the environment, which overrides a program's defaults.
 // Every bad value is an Error of kind `input` that quotes it.
 #pragma once
 
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/launch.h>
 
+#include "base/text.h"
+
 namespace lockstep::detail {
 
 /// Values as they were typed, by flag: "--world-size", "--backend" or "--timeout".
 using JobFlags = std::map<std::string, std::string>;
 
-/// Picks the flags out of a command line, up to a "--", and ignores the rest.
-JobFlags find_job_flags(int argc, const char* const* argv);
-
-/// A warning for each of those flags that was given twice, with different values.
-std::vector<std::string> find_repeated_job_flags(int argc, const char* const* argv);
+/// Picks the flags out of a command line, up to a "--", and ignores the rest. It adds a warning for
+/// each flag that was given twice, with different values.
+JobFlags find_job_flags(int argc, const char* const* argv, Warnings& warnings);
 
 /// Also checks that the backend can run here. The world size is 0 unless somebody chose one.
 JobOptions resolve_options(JobOptions defaults, const JobFlags& flags = {});
