@@ -33,7 +33,7 @@ Orphans::~Orphans() {
   if (adopts_) prctl(PR_SET_CHILD_SUBREAPER, adopted_before_);
 }
 
-// One that not even SIGKILL ends, as in a stuck mount, is given up on.
+// Even SIGKILL cannot end a process that waits for a stuck mount, so this gives up in the end.
 bool Orphans::wind_down(Seconds waited) {
   const std::set<pid_t> left = reap();
   for (const pid_t orphan : left) {

@@ -138,7 +138,8 @@ void Coordinator::fail_for(int rank, Failure failure) {
     begin_survey();
     return;
   }
-  // Bad input is usually every rank's, so it names no rank unless hosts may see different files.
+  // All ranks usually have the same bad input, so the report names no rank. But hosts may see
+  // different files.
   const bool many_hosts = std::ranges::any_of(
       ranks_, [&](const Rank& other) { return other.hello.host != ranks_[rank].hello.host; });
   if (failure.kind == ErrorKind::input && many_hosts) {
@@ -178,7 +179,7 @@ void Coordinator::exited(int rank, int wait_status) {
   }
 }
 
-// Once a rank has joined, its heartbeats tell.
+// Only for a rank that has not joined yet. After that, its missing heartbeats show it.
 void Coordinator::suspended(int rank, Seconds length) {
   if (ranks_[rank].stage != Stage::expected) return;
   fail(
@@ -275,7 +276,8 @@ void Coordinator::check_heartbeats() {
       actions_.send(index, Heartbeat{});
     }
     if (limit == Seconds::zero()) continue;
-    // The ranks of one lost host fall silent together, but reach the limit a beat apart.
+    // The ranks of one lost host fall silent together, but may reach the limit one heartbeat apart.
+    // So the report also names those that are close to it.
     if (now_ - rank.last_heard >= limit - 2 * heartbeat_interval(limit)) quiet.push_back(index);
     if (now_ - rank.last_heard >= limit) overdue = index;
   }

@@ -133,7 +133,7 @@ void Link::close() {
     changed_.notify_all();
   }
   socket_to_close_in_child = -1;
-  // In turn, so that what was posted before is sent.
+  // This is posted too, so that it comes after every message that was posted before.
   loop_.post(
       [this] { close_once_sent(std::chrono::steady_clock::now() + std::chrono::seconds(1)); });
   loop_.join();

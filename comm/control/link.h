@@ -79,7 +79,7 @@ class Link : public std::enable_shared_from_this<Link> {
   /// Tells the coordinator that this rank has finished, and waits until it knows.
   void leave(Position position);
 
-  /// Later requests throw.
+  /// Ends the connection and the thread. Later requests throw.
   void close();
 
   /// If this rank holds the server, this blocks until no rank needs it, and returns the failure
@@ -97,7 +97,8 @@ class Link : public std::enable_shared_from_this<Link> {
   void accept_failure(const Failure& failure);
   Error deliver(const Failure& failure);
 
-  static inline std::atomic<int> forks = 0;  ///< Behind this process. Cheaper to read than its pid.
+  /// How many forks have led to this process. That is cheaper to read than its pid.
+  static inline std::atomic<int> forks = 0;
 
   int forks_before_ = forks;
   Settings settings_;

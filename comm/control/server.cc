@@ -133,7 +133,7 @@ void Server::greet(Peer& peer, const Greeting& greeting) {
     peer.send(Failure{ErrorKind::startup, "the store runs another version of Lockstep"});
     warn_of_stranger("runs another version of Lockstep");
   } else if (coordinator_.is_over_for(greeting.rank)) {
-    // A script's next program, which has got here before this job's rank 0 is done.
+    // A script has started its next program for this rank, while rank 0 is still in this job.
     peer.send(ComeBackLater{});
   } else {
     const KeyExchange keys(KeyExchange::Side::listener);

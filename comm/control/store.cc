@@ -86,7 +86,8 @@ std::string Store::full_key(std::string_view key) const {
 }
 
 std::optional<std::string> Store::lookup(std::string_view key, Seconds patience, bool warn) const {
-  // The coordinator cannot know who will set a key, so a wait that may last says what it is for.
+  // The coordinator cannot know who will set a key, so it cannot name a slow rank. Instead, a rank
+  // that has waited long says which key it waits for.
   const Seconds quiet = link_->settings().slow_warning;
   if (warn && quiet > Seconds::zero() && quiet < patience) {
     if (auto value = lookup(key, quiet, false)) return value;

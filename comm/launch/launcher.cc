@@ -30,8 +30,8 @@
 namespace lockstep::detail {
 namespace {
 
-// After a failure, how long a rank may go on: one that is still in its own code and knows nothing
-// yet, and one that has been given the Error or has work to save, and may be cleaning up.
+// How long a rank may live on after a failure. One that has been given the Error, or has work to
+// save, gets longer, because it may be cleaning up.
 constexpr Seconds grace_while_unaware{2};
 constexpr Seconds grace_once_noticed{30};
 
@@ -156,8 +156,8 @@ class Launcher {
     orphans_.leave_alone(rank.process->pid());
   }
 
-  /// Ctrl-C ends a `tee` that reads our output, perhaps before the signal has been seen here. That
-  /// may not cut short the ranks' saving.
+  /// Ctrl-C ends a `tee` that reads our output, perhaps before the signal has been seen here. The
+  /// ranks must still get to save their work.
   void lose_output(int fd) {
     if (stop_signal_) return;
     const bool pipe_broke = errno == EPIPE && heeds_sigpipe_;
@@ -300,8 +300,8 @@ class Launcher {
     start(index);
   }
 
-  /// Such a loss is no failure. It may still have made us open a next job, which then fails to
-  /// start because nobody joins it.
+  /// It is no failure if a rank is lost after every body has returned. But the loss may have made
+  /// us open a next job, which then fails to start because nobody joins it.
   bool lost_rank_when_all_were_done() const {
     return failure_ && all_are_done_ &&
            (is_loss(failure_->error()) || failure_->kind == ErrorKind::startup);
@@ -339,7 +339,8 @@ class Launcher {
     }
   }
 
-  /// Comes after the ranks' last words, so that the cause is the last thing on the screen.
+  /// Prints the failure after the ranks' last output, so that the cause is the last thing on the
+  /// screen.
   void report() {
     if (!failure_ || std::exchange(reported_, true)) return;
     const bool lost_a_rank = is_loss(failure_->error()) && !stop_signal_;

@@ -135,8 +135,9 @@ class Search {
     }
   }
 
-  // The agent's keys outlive a restart of its workers, and agents count restarts apart. So there
-  // is one key, which a new rank 0 overwrites and the others read again until they get through.
+  // The agent's keys outlive a restart of its workers. The key cannot hold a count of restarts,
+  // because each host's agent has its own count. So there is one key, which a new rank 0 overwrites
+  // and the others read again until they get through.
   std::string agent_key() const { return "/lockstep/" + placement_.job + "/store"; }
 
   void publish(int port) const {
@@ -202,7 +203,7 @@ class Search {
                 name_place());
   }
 
-  /// Ranks start in any order, so nothing but a refusal is final before the deadline.
+  /// Ranks start in any order, so this tries until the deadline. Only a refusal ends it sooner.
   template <class Attempt>
   std::invoke_result_t<Attempt> retry(Attempt attempt) const {
     const auto start = Clock::now();

@@ -231,7 +231,7 @@ class RollCall final : public Regrouping {
       invitation.refusal = why_too_few(invitation.members, options_.min_world_size);
     }
     if (invitation.refusal.empty()) return accept(invitation);
-    say(invitation.refusal);  // First, since those who read it leave the saying to this one.
+    say(invitation.refusal);  // Before it is published, since the others exit without a word.
     status_.invitation = invitation;
     status_port_.publish(status_);
     // The others need time to read that. Whoever misses it holds a roll call of its own.

@@ -30,7 +30,7 @@ int report(const Error& error) {
   return exit_status_for(error);
 }
 
-/// Any other cause would come again.
+/// Any other cause would end the restarted job too.
 bool is_worth_a_restart(const LaunchResult& result) {
   return result.status == 1 && result.failure &&
          (is_loss(*result.failure) || result.failure->kind() == ErrorKind::transport ||

@@ -24,7 +24,8 @@ std::atomic<double> noted_at = 0;
 
 double now() { return Seconds(std::chrono::steady_clock::now().time_since_epoch()).count(); }
 
-// One Ctrl-C comes twice, from the terminal and from the launcher. A later one insists.
+// One Ctrl-C comes twice, from the terminal and from the launcher. So only a signal that comes over
+// a second later ends the rank.
 void note(int signal) {
   if (noted == 0) {
     noted_at = now();
@@ -55,7 +56,7 @@ StopSignal::StopSignal(Group world) : world_(std::move(world)), last_look_(now()
 StopSignal::~StopSignal() {
   is_held = false;
   detail::Link& link = detail::session_of(world_).link();
-  // After a signal the handler stays, since that signal's twin may still be on its way.
+  // After a signal the handler stays, since its second copy may still be on its way.
   if (noted == 0 && agreed_ == 0) {
     link.post(detail::StopPromise{false});
     for (const auto& [signal, action] : earlier_actions) sigaction(signal, &action, nullptr);

@@ -24,7 +24,7 @@ namespace {
 using Clock = std::chrono::steady_clock;
 using TcpEndpoint = asio::ip::tcp::endpoint;
 
-// Asio's own sockets are inherited across exec, so these are made by hand from its addresses.
+// Asio's own sockets are inherited across exec, so we open our own, and use only its addresses.
 Descriptor open_socket(const TcpEndpoint& endpoint) {
   return Descriptor(check_system(
       socket(endpoint.protocol().family(), SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)));

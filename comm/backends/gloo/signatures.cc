@@ -29,8 +29,8 @@ std::byte* SignatureExchange::payload(int size) {
 /// many places below, and so doubles what it has.
 ///
 /// Gloo takes a message that is shorter than its receive, but dies of a longer one. So there is
-/// always room for the longest. Records of another length are garbled, but for the first's
-/// signature, which then differs.
+/// always room for the longest. If a sender's records have another length, only its first signature
+/// is read correctly. That one then differs from ours, which is enough.
 void SignatureExchange::compare(const Signature& own, gloo::Context& context,
                                 std::size_t payload_bytes) {
   const int size = context.size;

@@ -25,7 +25,7 @@ constexpr std::chrono::milliseconds watch_interval(20);
 // given up after this long. The second cannot be, so after as long again the watchdog is abandoned.
 constexpr std::chrono::seconds teardown_patience(10);
 
-// Before an abort, for work that has in fact ended to be seen to have.
+// Before an abort, the backlog gets this long to notice work that has already ended.
 constexpr Seconds retiring_patience(0.1);
 
 // CUDA blocks a launch when its queue is full. That must not happen under the watchdog's lock.
@@ -152,7 +152,7 @@ class Communicators::State {
     if (abort_cause()) throw NcclFailure("aborted");
   }
 
-  /// The right to call NCCL.
+  /// Takes the lock that every call into NCCL needs.
   std::unique_lock<std::mutex> enter() {
     throw_if_aborted();  // Also before the lock, which the watchdog may hold for long.
     use_gpu();
@@ -169,7 +169,7 @@ class Communicators::State {
     return state == ncclSuccess;
   }
 
-  /// Returns whether there are any.
+  /// Waits for one interval. Returns whether the watchdog has been told to abort or to close.
   bool await_orders() {
     std::unique_lock lock(orders_mutex_);
     return orders_changed_.wait_for(lock, watch_interval,
@@ -192,7 +192,7 @@ class Communicators::State {
       return Trouble{ErrorKind::transport,
                      in_oldest("failed in", ": " + describe_nccl_error(state))};
     }
-    // Counted in looks, so that a job which was suspended is not found to be late.
+    // Time is counted in intervals, not by the clock, so that a suspended job is not found late.
     if (std::exchange(oldest_number_, oldest->number) != oldest->number) oldest_has_taken_ = {};
     oldest_has_taken_ += watch_interval;
     if (oldest_has_taken_ < timeout_) return std::nullopt;
@@ -215,7 +215,8 @@ class Communicators::State {
       }
     }
     if (live_.empty()) return;
-    // An abort at once joins its communicator's launch, which may be stuck behind the others' work.
+    // An abort first waits for its communicator's launch, which may be stuck behind the others'
+    // work. So communicators that are still launching go last.
     std::ranges::stable_partition(live_,
                                   [](ncclComm_t each) { return state_of(each) != ncclInProgress; });
     // As one group: an abort waits for the GPU, where another communicator's kernel may be stuck.
