@@ -27,18 +27,16 @@ lockstep_unit(lockstep_comm group
   group/validate.cc
   sums/tree_sum.cc)
 lockstep_unit(lockstep_comm control -O1
-  control/control_plane.cc
   control/coordinator.cc
-  control/delay_watch.cc
   control/diagnosis.cc
   control/key_values.cc
   control/link.cc
   control/messages.cc
   control/server.cc
   control/store.cc
+  control/survey.cc
   group/call_log.cc
   launch/agent_store.cc
-  launch/job.cc
   launch/join.cc
   launch/launcher.cc
   launch/output.cc

@@ -30,8 +30,8 @@
 namespace lockstep::detail {
 namespace {
 
-// After a failure, how long a rank may go on: one that is still in its own code and knows nothing
-// yet, and one that has been given the Error or has work to save, and may be cleaning up.
+// How long a rank may live on after a failure. One that has been given the Error, or has work to
+// save, gets longer, because it may be cleaning up.
 constexpr Seconds grace_while_unaware{2};
 constexpr Seconds grace_once_noticed{30};
 
@@ -107,20 +107,25 @@ class Launcher {
         .failed = [=, this](const Failure& failure) { later([=, this] { on_failure(failure); }); },
         .warn = [=,
                  this](const std::string& text) { later([=, this] { say("warning: " + text); }); },
-        .noticed = [=, this](int rank) { later([=, this] { member(rank).noticed = true; }); },
-        .promised_to_stop =
-            [=, this](int rank, bool holds) {
-              later([=, this] { member(rank).promised_to_stop = holds; });
+        .heard =
+            [=, this](int rank, const Message& message) {
+              if (std::holds_alternative<AllDone>(message)) all_are_done_ = true;
+              if (std::holds_alternative<Noticed>(message))
+                later([=, this] { member(rank).noticed = true; });
+              if (const auto* promise = std::get_if<StopPromise>(&message))
+                later([this, rank, holds = promise->holds] {
+                  member(rank).promised_to_stop = holds;
+                });
             },
-        .started = [=, this](const Hello& hello) { later([=, this] { on_start(hello); }); },
-        .all_done = [this] { all_are_done_ = true; }};
-    Server::Settings settings{world_size(), token_, "", true};
+        .started = [=, this](const Hello& hello) { later([=, this] { on_start(hello); }); }};
+    Coordinator::Settings settings{.world_size = world_size(), .supervised = true};
     for (const int index : members_) settings.former_ranks.push_back(number_of(index));
-    servers_.push_back(std::make_unique<Server>(std::move(listener), settings, events));
+    servers_.push_back(std::make_unique<Server>(std::move(listener), Server::Credentials{token_},
+                                                settings, events));
   }
 
-  void on_start(const Hello& of_rank_zero) {
-    min_world_size_ = of_rank_zero.min_world_size;
+  void on_start(const Hello& of_any_rank) {
+    min_world_size_ = of_any_rank.min_world_size;
     numbered_ = members_;
     for (const int index : members_) ranks_[index].noticed = false;
   }
@@ -151,8 +156,8 @@ class Launcher {
     orphans_.leave_alone(rank.process->pid());
   }
 
-  /// Ctrl-C ends a `tee` that reads our output, perhaps before the signal has been seen here. That
-  /// may not cut short the ranks' saving.
+  /// Ctrl-C ends a `tee` that reads our output, perhaps before the signal has been seen here. The
+  /// ranks must still get to save their work.
   void lose_output(int fd) {
     if (stop_signal_) return;
     const bool pipe_broke = errno == EPIPE && heeds_sigpipe_;
@@ -295,8 +300,8 @@ class Launcher {
     start(index);
   }
 
-  /// Such a loss is no failure. It may still have made us open a next job, which then fails to
-  /// start because nobody joins it.
+  /// It is no failure if a rank is lost after every body has returned. But the loss may have made
+  /// us open a next job, which then fails to start because nobody joins it.
   bool lost_rank_when_all_were_done() const {
     return failure_ && all_are_done_ &&
            (is_loss(failure_->error()) || failure_->kind == ErrorKind::startup);
@@ -334,7 +339,8 @@ class Launcher {
     }
   }
 
-  /// Comes after the ranks' last words, so that the cause is the last thing on the screen.
+  /// Prints the failure after the ranks' last output, so that the cause is the last thing on the
+  /// screen.
   void report() {
     if (!failure_ || std::exchange(reported_, true)) return;
     const bool lost_a_rank = is_loss(failure_->error()) && !stop_signal_;

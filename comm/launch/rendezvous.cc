@@ -45,15 +45,15 @@ class Search {
                .start_timeout = patience_.count(),
                .min_world_size = options.min_world_size} {}
 
-  Rendezvous as_server() {
+  Admission as_server() {
     // An old location may lead to a port that another job of this user has taken since.
     if (publishes_location()) hello_.job = random_token();
     Descriptor listener = listen();
     const int port = uses_local_socket() ? 0 : local_port(listener);
     auto server = std::make_unique<Server>(
-        std::move(listener),
-        Server::Settings{placement_.world_size, secret_.text, hello_.job, false, why_unreachable(),
-                         placement_.former_ranks},
+        std::move(listener), Server::Credentials{secret_.text, hello_.job},
+        Coordinator::Settings{placement_.world_size, false, why_unreachable(),
+                              placement_.former_ranks},
         Server::Events{
             .failed = [](const Failure& failure) { print_failure_once(failure.error()); },
             .warn = lockstep::print_warning});
@@ -64,7 +64,8 @@ class Search {
                          : connect_tcp(is_loopback(host_) ? host_ : "127.0.0.1", port, deadline_));
       });
       if (publishes_location()) retry([&] { publish(port); });
-      return {std::move(server), std::move(admission)};
+      admission.server = std::move(server);
+      return admission;
     } catch (const Error&) {
       // Faster ranks may have failed the job already. The rest should hear the cause too.
       if (server->failure()) server->wait_until_unneeded();
@@ -72,8 +73,8 @@ class Search {
     }
   }
 
-  Rendezvous as_client() {
-    return {nullptr, retry([&] { return enter(connect()); })};
+  Admission as_client() {
+    return retry([&] { return enter(connect()); });
   }
 
  private:
@@ -134,8 +135,9 @@ class Search {
     }
   }
 
-  // The agent's keys outlive a restart of its workers, and agents count restarts apart. So there
-  // is one key, which a new rank 0 overwrites and the others read again until they get through.
+  // The agent's keys outlive a restart of its workers. The key cannot hold a count of restarts,
+  // because each host's agent has its own count. So there is one key, which a new rank 0 overwrites
+  // and the others read again until they get through.
   std::string agent_key() const { return "/lockstep/" + placement_.job + "/store"; }
 
   void publish(int port) const {
@@ -201,7 +203,7 @@ class Search {
                 name_place());
   }
 
-  /// Ranks start in any order, so nothing but a refusal is final before the deadline.
+  /// Ranks start in any order, so this tries until the deadline. Only a refusal ends it sooner.
   template <class Attempt>
   std::invoke_result_t<Attempt> retry(Attempt attempt) const {
     const auto start = Clock::now();
@@ -245,7 +247,7 @@ class Search {
 
 }  // namespace
 
-Rendezvous rendezvous(const Placement& placement, const JobOptions& options) {
+Admission rendezvous(const Placement& placement, const JobOptions& options) {
   Search search(placement, options);
   return placement.rank == 0 && !placement.supervised() ? search.as_server() : search.as_client();
 }

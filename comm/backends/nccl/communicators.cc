@@ -25,17 +25,11 @@ constexpr std::chrono::milliseconds watch_interval(20);
 // given up after this long. The second cannot be, so after as long again the watchdog is abandoned.
 constexpr std::chrono::seconds teardown_patience(10);
 
-// Before an abort, for work that has in fact ended to be seen to have.
+// Before an abort, the backlog gets this long to notice work that has already ended.
 constexpr Seconds retiring_patience(0.1);
 
 // CUDA blocks a launch when its queue is full. That must not happen under the watchdog's lock.
 constexpr std::size_t most_in_flight = 64;
-
-void check(ncclResult_t result) {
-  if (result != ncclSuccess && result != ncclInProgress) {
-    throw NcclFailure(describe_nccl_error(result));
-  }
-}
 
 ncclResult_t state_of(ncclComm_t communicator) {
   ncclResult_t state = ncclSuccess;
@@ -50,6 +44,11 @@ struct Trouble {
 
 }  // namespace
 
+void check_nccl(ncclResult_t result) {
+  if (result != ncclSuccess && result != ncclInProgress)
+    throw NcclFailure(describe_nccl_error(result));
+}
+
 class Communicators::State {
  public:
   State(Seconds timeout, Report report) : timeout_(timeout), report_(std::move(report)) {}
@@ -57,7 +56,7 @@ class Communicators::State {
   ncclUniqueId make_id() {
     const auto lock = enter();
     ncclUniqueId id{};
-    check(nccl().ncclGetUniqueId(&id));
+    check_nccl(nccl().ncclGetUniqueId(&id));
     return id;
   }
 
@@ -70,7 +69,7 @@ class Communicators::State {
       const ncclResult_t result =
           nccl().ncclCommInitRankConfig(&communicator, size, id, rank, &config);
       if (communicator != nullptr) live_.push_back(communicator);
-      check(result);
+      check_nccl(result);
     }
     const Clock::time_point start = Clock::now();
     gpu::poll_until([&] {
@@ -83,7 +82,7 @@ class Communicators::State {
     return communicator;
   }
 
-  void submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {
+  void submit(ncclComm_t communicator, const std::function<void()>& calls) {
     gpu::poll_until([&] {
       throw_if_aborted();
       return backlog_.refresh() < most_in_flight;
@@ -91,11 +90,14 @@ class Communicators::State {
     {
       const auto lock = enter();
       unwatched_work_ = true;
-      check(nccl().ncclGroupStart());
-      const ncclResult_t inside = calls();
-      const ncclResult_t at_end = nccl().ncclGroupEnd();
-      check(inside);
-      check(at_end);
+      check_nccl(nccl().ncclGroupStart());
+      try {
+        calls();
+      } catch (const NcclFailure&) {
+        nccl().ncclGroupEnd();  // Or this thread's later calls would all join the open group.
+        throw;
+      }
+      check_nccl(nccl().ncclGroupEnd());
     }
     gpu::poll_until([&] { return has_settled(communicator); });
   }
@@ -150,7 +152,7 @@ class Communicators::State {
     if (abort_cause()) throw NcclFailure("aborted");
   }
 
-  /// The right to call NCCL.
+  /// Takes the lock that every call into NCCL needs.
   std::unique_lock<std::mutex> enter() {
     throw_if_aborted();  // Also before the lock, which the watchdog may hold for long.
     use_gpu();
@@ -163,11 +165,11 @@ class Communicators::State {
   bool has_settled(ncclComm_t communicator) {
     const auto lock = enter();
     const ncclResult_t state = state_of(communicator);
-    check(state);
+    check_nccl(state);
     return state == ncclSuccess;
   }
 
-  /// Returns whether there are any.
+  /// Waits for one interval. Returns whether the watchdog has been told to abort or to close.
   bool await_orders() {
     std::unique_lock lock(orders_mutex_);
     return orders_changed_.wait_for(lock, watch_interval,
@@ -190,7 +192,7 @@ class Communicators::State {
       return Trouble{ErrorKind::transport,
                      in_oldest("failed in", ": " + describe_nccl_error(state))};
     }
-    // Counted in looks, so that a job which was suspended is not found to be late.
+    // Time is counted in intervals, not by the clock, so that a suspended job is not found late.
     if (std::exchange(oldest_number_, oldest->number) != oldest->number) oldest_has_taken_ = {};
     oldest_has_taken_ += watch_interval;
     if (oldest_has_taken_ < timeout_) return std::nullopt;
@@ -213,7 +215,8 @@ class Communicators::State {
       }
     }
     if (live_.empty()) return;
-    // An abort at once joins its communicator's launch, which may be stuck behind the others' work.
+    // An abort first waits for its communicator's launch, which may be stuck behind the others'
+    // work. So communicators that are still launching go last.
     std::ranges::stable_partition(live_,
                                   [](ncclComm_t each) { return state_of(each) != ncclInProgress; });
     // As one group: an abort waits for the GPU, where another communicator's kernel may be stuck.
@@ -279,7 +282,7 @@ ncclComm_t Communicators::create(const ncclUniqueId& id, int size, int rank, Sec
   return state_->create(id, size, rank, patience);
 }
 
-void Communicators::submit(ncclComm_t communicator, const std::function<ncclResult_t()>& calls) {
+void Communicators::submit(ncclComm_t communicator, const std::function<void()>& calls) {
   state_->submit(communicator, calls);
 }
 
