@@ -26,7 +26,6 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/formulas.cmake)
-include(cmake/forwarding.cmake)
 include(cmake/targets.cmake)
 
 add_subdirectory(base)

@@ -25,7 +25,6 @@ lockstep_unit(lockstep_base base -O2
 lockstep_unit(lockstep_base encoding -O1 encoding.cc)
 target_link_libraries(lockstep_base
   PUBLIC Threads::Threads PRIVATE lockstep_eigen lockstep_icu lockstep_icu_i18n ${CMAKE_DL_LIBS})
-target_include_directories(lockstep_base PUBLIC $<BUILD_INTERFACE:${lockstep_forwarding_folder}>)
 
 if(LOCKSTEP_HAS_CUDA)
   lockstep_unit(lockstep_base cuda -O2 gpu/library.cc gpu/runtime_cuda.cc)

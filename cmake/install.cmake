@@ -12,7 +12,6 @@ foreach(layer base comm tensor nn data trainers)
   install(TARGETS lockstep_${layer} EXPORT libraries)
   install(DIRECTORY ${layer}/include/ TYPE INCLUDE)
 endforeach()
-install(DIRECTORY ${lockstep_forwarding_folder}/ TYPE INCLUDE)
 install(EXPORT libraries NAMESPACE lockstep:: DESTINATION ${config_folder})
 
 if(TARGET lockstep_testing)

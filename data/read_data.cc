@@ -177,9 +177,4 @@ PreparedInputs read_test_data(const DataRequest& request) {
   return detail::prepare_inputs(request, true);
 }
 
-LabelledData read_labelled_arrays(const std::filesystem::path& path) {
-  const PreparedData data = prepare(detail::read_array_data({.path = path, .classifies = true}));
-  return {data.train, data.test, data.preprocessing.outputs};
-}
-
 }  // namespace lockstep

@@ -19,7 +19,7 @@ lockstep_formula_unit(tensor
 target_sources(lockstep_tensor PRIVATE kernels/cpu/product.cc)
 # In a debug build too, which would otherwise train far too slowly.
 set_source_files_properties(kernels/cpu/product.cc PROPERTIES COMPILE_OPTIONS -O3)
-# It uses nothing of comm, but programs that link it have always got that too.
+# It uses nothing of comm itself. It brings comm along so that a program can send its tensors.
 target_link_libraries(lockstep_tensor
   PUBLIC lockstep::base
   INTERFACE lockstep::comm

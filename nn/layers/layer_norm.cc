@@ -71,9 +71,6 @@ struct NormaliseRowBackward {
 
 }  // namespace
 
-LayerNorm::LayerNorm(std::int64_t features, float epsilon)
-    : LayerNorm(features, LayerNormOptions{.epsilon = epsilon}) {}
-
 LayerNorm::LayerNorm(std::int64_t features, const LayerNormOptions& options)
     : weight_(add_parameter("weight", {checked_width(features, "LayerNorm")}, init::constant(1))),
       bias_(options.bias ? &add_parameter("bias", {features}, init::constant(0)) : nullptr),

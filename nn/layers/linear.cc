@@ -17,12 +17,6 @@ Initializer or_usual(const Initializer& given, std::int64_t inputs) {
 
 }  // namespace
 
-Linear::Linear(std::int64_t inputs, std::int64_t outputs)
-    : Linear(inputs, outputs, LinearOptions{}) {}
-
-Linear::Linear(std::int64_t inputs, std::int64_t outputs, Initializer weight, Initializer bias)
-    : Linear(inputs, outputs, LinearOptions{true, std::move(weight), std::move(bias)}) {}
-
 Linear::Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options)
     : weight_(add_parameter("weight", weight_shape(inputs, outputs, options.inputs_first),
                             or_usual(options.initial_weight, inputs))),

@@ -63,8 +63,9 @@ ColumnParallelLinear::ColumnParallelLinear(const Group& group, std::int64_t inpu
     : ColumnParallelLinear(group, inputs, own_share(group, outputs, "ColumnParallelLinear")) {}
 
 ColumnParallelLinear::ColumnParallelLinear(Group group, std::int64_t inputs, const Range& own)
-    : Linear(inputs, own.size(), part_of_linear(inputs, inputs, own.begin, 0),
-             part_of_linear(inputs, 1, own.begin, 0)),
+    : Linear(inputs, own.size(),
+             {.initial_weight = part_of_linear(inputs, inputs, own.begin, 0),
+              .initial_bias = part_of_linear(inputs, 1, own.begin, 0)}),
       group_(std::move(group)) {}
 
 LastingView ColumnParallelLinear::backward(const ConstView& output_gradient,
@@ -80,8 +81,9 @@ RowParallelLinear::RowParallelLinear(const Group& group, std::int64_t inputs, st
 
 RowParallelLinear::RowParallelLinear(Group group, std::int64_t inputs, std::int64_t outputs,
                                      const Range& own)
-    : Linear(own.size(), outputs, part_of_linear(inputs, inputs, 0, own.begin),
-             part_of_linear(inputs, 1, 0, 0)),
+    : Linear(own.size(), outputs,
+             {.initial_weight = part_of_linear(inputs, inputs, 0, own.begin),
+              .initial_bias = part_of_linear(inputs, 1, 0, 0)}),
       group_(std::move(group)) {}
 
 LastingView RowParallelLinear::forward(const ConstView& input, Context& context) const {

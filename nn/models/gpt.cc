@@ -22,14 +22,14 @@ Sequential transformer_block(const GPTConfig& config) {
   const float smaller = config.deviation / std::sqrt(static_cast<float>(2 * config.layers));
 
   Sequential attention;  // Each token gathers from the tokens before it.
-  attention.add("ln_1", LayerNorm(width, config.epsilon));
+  attention.add("ln_1", LayerNorm(width, {.epsilon = config.epsilon}));
   attention.add("attn.c_attn", projection(width, 3 * width, config.deviation));
   attention.add(CausalAttention(config.heads, config.dropout));
   attention.add("attn.c_proj", projection(width, width, smaller));
   attention.add(Dropout(config.dropout));
 
   Sequential perceptron;  // Each token then works on what it has gathered, by itself.
-  perceptron.add("ln_2", LayerNorm(width, config.epsilon));
+  perceptron.add("ln_2", LayerNorm(width, {.epsilon = config.epsilon}));
   perceptron.add("mlp.c_fc", projection(width, 4 * width, config.deviation));
   perceptron.add(GELU(GELU::Form::tanh));
   perceptron.add("mlp.c_proj", projection(4 * width, width, smaller));
@@ -59,7 +59,7 @@ Sequential make_gpt(const GPTConfig& config) {
   gpt.add(Dropout(config.dropout));
   for (std::int64_t i = 0; i < config.layers; ++i)
     gpt.add("transformer.h." + std::to_string(i), transformer_block(config));
-  gpt.add("transformer.ln_f", LayerNorm(config.width, config.epsilon));
+  gpt.add("transformer.ln_f", LayerNorm(config.width, {.epsilon = config.epsilon}));
   gpt.add("lm_head", std::move(scores));
   return gpt;
 }

@@ -22,7 +22,7 @@ TEST(Gradients, Dropout) { EXPECT_TRUE(check_gradients(nn::Dropout(0.4F), {4, 9}
 
 TEST(Gradients, LayerNorm) {
   EXPECT_TRUE(check_gradients(nn::LayerNorm(7), {4, 7}));
-  EXPECT_TRUE(check_gradients(nn::LayerNorm(19, 0.5F), {2, 2, 19}));
+  EXPECT_TRUE(check_gradients(nn::LayerNorm(19, {.epsilon = 0.5F}), {2, 2, 19}));
 }
 
 TEST(Gradients, Sequential) {

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Gets Lockstep by one of the manual's routes, outside the checkout. Then trains with it, and builds
-# and runs the manual's own samples against it. The route `release` builds, against an install, what
-# users of the first release may have written.
+# and runs the manual's own samples against it. The route `release` builds and runs the last
+# release's lessons against an install.
 #
 #   route.sh install|deb|fetch|release SOURCE BUILD
 set -euo pipefail
@@ -124,11 +124,19 @@ case $route in
     cmake --install project/build --prefix prefix | grep liblockstep_testing
     ;;
   release)
+    need git
+    readonly release=8f01463
+    git -C "$source" cat-file -e "$release^{commit}" 2>/dev/null ||
+      { echo "skipped: needs a clone that has the commit $release" && exit 77; }
+    git -C "$source" archive "$release" examples | tar -x
     cmake --install "$build" --prefix "$work/prefix" >/dev/null
-    cmake -S "$source/tests/package/release-1" -B old -DCMAKE_PREFIX_PATH="$work/prefix"
-    cmake --build old --parallel "$(nproc)"
-    for program in old/examples/[0-9]* old/headers_of_*; do
-      [[ $program == */08_deadlock ]] || "$program" >/dev/null || fail "$program failed"
+    cmake -S examples -B lessons -DCMAKE_PREFIX_PATH="$work/prefix"
+    # Only the numbered lessons. The one for libtorch takes as long to compile as all of them.
+    mapfile -t lessons < <(basename -s .cc examples/[0-9]*.cc)
+    cmake --build lessons --parallel "$(nproc)" --target "${lessons[@]}"
+    for lesson in "${lessons[@]}"; do
+      # That lesson fails on purpose.
+      [[ $lesson == 08_deadlock ]] || "lessons/examples/$lesson" >/dev/null || fail "$lesson failed"
     done
     ;;
   *) fail "there is no route '$route'" ;;

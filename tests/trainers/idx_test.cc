@@ -1,6 +1,6 @@
 #include <filesystem>
 
-#include <lockstep/data/dataset.h>
+#include <lockstep/data/read.h>
 
 #include "tests/support/values.h"
 #include "tests/trainers/files.h"
@@ -34,11 +34,11 @@ class IdxFolder : public WithFiles {
     write(test_labels, idx({1}, "\x01"s));
   }
 
-  LabelledData read() const { return read_labelled_arrays(path()); }
+  PreparedData read() const { return read_data({.path = path(), .classifies = true}); }
 
   void expect_the_usual_data() const {
-    const LabelledData data = read();
-    EXPECT_EQ(data.classes, 3);
+    const PreparedData data = read();
+    EXPECT_EQ(data.preprocessing.outputs, 3);
     EXPECT_EQ(data.test.size(), 1);
     ASSERT_EQ(data.train.size(), 3);
     Tensor inputs = Tensor::empty({3, 2});
@@ -103,7 +103,7 @@ TEST_F(IdxFolder, LabelsNeedNotStartAtZero) {
 
 TEST_F(IdxFolder, NamesWhatIsMissingOrAmbiguous) {
   const auto refusal = [](const fs::path& folder) {
-    return error_from([&] { read_labelled_arrays(folder); });
+    return error_from([&] { read_data({.path = folder, .classifies = true}); });
   };
   EXPECT_TRUE(is_error(refusal(path("nowhere")), ErrorKind::input, {"nowhere", "No such file"}));
   EXPECT_TRUE(

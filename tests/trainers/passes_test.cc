@@ -28,7 +28,7 @@ class RowCounter : public nn::Layer {
   bool takes_many_;
 };
 
-// As a program for the first release might have them.
+// Classes that derive from built-in ones, and might break their rules.
 struct OwnLinear : nn::Linear {
   using Linear::Linear;
 };

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 
@@ -81,12 +80,6 @@ struct LabelledData {
   TensorDataset test;
   std::int64_t classes;
 };
-
-/// Reads an .npz file, or a folder of .npy files or of IDX files like MNIST's, as the trainer
-/// program does: inputs are flattened and scaled, labels are numbered from 0 and, if there is no
-/// test data, a tenth is held out, the same every time. Throws an Error of kind `input` that names
-/// the file and what is wrong with it.
-LabelledData read_labelled_arrays(const std::filesystem::path& path);
 
 /// Points on three interleaved spiral arms, labelled by arm: a task that no linear model can solve,
 /// and a small network learns in seconds. It is the same every time.

@@ -43,11 +43,7 @@ struct LinearOptions {
 /// start uniform within 1/sqrt(inputs) of 0.
 class Linear : public Layer {
  public:
-  Linear(std::int64_t inputs, std::int64_t outputs);
-
-  /// With other initial values.
-  Linear(std::int64_t inputs, std::int64_t outputs, Initializer weight, Initializer bias);
-  Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options);
+  Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options = {});
 
   /// With no bias, and with the `weight()` of a Linear or an Embedding of the same model.
   explicit Linear(const Parameter& tied_weight);
@@ -129,8 +125,7 @@ struct LayerNormOptions {
 /// start at 1 and 0.
 class LayerNorm : public Layer {
  public:
-  explicit LayerNorm(std::int64_t features, float epsilon = 1e-5F);
-  LayerNorm(std::int64_t features, const LayerNormOptions& options);
+  explicit LayerNorm(std::int64_t features, const LayerNormOptions& options = {});
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
