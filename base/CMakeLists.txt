@@ -20,7 +20,8 @@ lockstep_unit(lockstep_base base -O2
   text.cc
   trace/recorder.cc
   trace/recording.cc
-  trace/trace_range.cc)
+  trace/trace_range.cc
+  vectors.cc)
 # By itself, so that a program that reads no text does not load ICU.
 lockstep_unit(lockstep_base encoding -O1 encoding.cc)
 target_link_libraries(lockstep_base

@@ -1,6 +1,9 @@
 // One element's conversions, written so that a CPU loop and a kernel can share them.
 #pragma once
 
+#include <cmath>
+#include <limits>
+
 #include <lockstep/base/detail/kernel.h>
 #include <lockstep/base/dtype.h>
 
@@ -23,6 +26,20 @@ LOCKSTEP_FORMULA auto as_number(T value) {
 #else
     return static_cast<float>(value);
 #endif
+  }
+}
+
+/// Whether `number`, rounded toward zero if To is an integer, can be held by To.
+template <class To, class Number>
+LOCKSTEP_FORMULA bool fits([[maybe_unused]] Number number) {
+  if constexpr (!std::is_integral_v<To>) {
+    return true;
+  } else if constexpr (std::is_integral_v<Number>) {
+    return std::int64_t{static_cast<To>(number)} == std::int64_t{number};
+  } else {
+    const double whole = std::trunc(number);
+    return whole >= static_cast<double>(std::numeric_limits<To>::min()) &&
+           whole < static_cast<double>(std::numeric_limits<To>::max()) + 1;
   }
 }
 

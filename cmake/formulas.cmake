@@ -1,9 +1,10 @@
 # Adds to any target, a user's too, sources whose formulas may run on a GPU. They are plain C++,
 # which nvcc compiles if the build has CUDA. The whole target rounds as Lockstep does.
 function(lockstep_formulas target)
-  # The compiler may not fuse a multiply with an add, since only some processors could. The
-  # other two change no result, and let loops with sqrt or a comparison use vectors.
-  set(arithmetic -ffp-contract=off -fno-math-errno -fno-trapping-math)
+  # The compiler may not fuse a multiply with an add, since only some processors could. The macro
+  # tells Lockstep's headers so. The last two flags change no result, and let loops with sqrt or a
+  # comparison use vectors.
+  set(arithmetic -ffp-contract=off -DLOCKSTEP_NEVER_FUSES -fno-math-errno -fno-trapping-math)
   target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:${arithmetic}>")
   if(NOT ARGN)
     return()

@@ -3,9 +3,7 @@
 #include <lockstep/nn/context.h>
 #include <lockstep/nn/layer.h>
 
-#include "nn/rows.h"
-#include "tensor/matmul.h"
-#include "tensor/operands.h"
+#include "base/errors.h"
 
 namespace lockstep::nn {
 
@@ -31,6 +29,18 @@ ConstView AttentionCache::extend(const Layer& layer, const ConstView& latest) {
   }
   copy(latest, all.slice(1, length_, end));
   return all.slice(1, 0, end);
+}
+
+MicroBatchRows::MicroBatchRows(const Pass& pass, std::int64_t rows)
+    : ends_{rows}, count_(std::max<std::int64_t>(std::ssize(pass.micro_batch_ends), 1)) {
+  if (count_ == 1) return;
+  const std::int64_t samples = pass.micro_batch_ends.back();
+  const std::int64_t rows_each = rows / std::max<std::int64_t>(samples, 1);
+  if (rows_each * samples != rows) {
+    bad_argument("a sum over {} samples needs equally many rows for each, but has {} in all",
+                 samples, rows);
+  }
+  for (std::int64_t i = 0; i < count_; ++i) ends_.at(i) = pass.micro_batch_ends[i] * rows_each;
 }
 
 void Context::reset() {
@@ -72,8 +82,8 @@ void Context::keep_block_of(const ConstView& view) {
   }
 }
 
-/// Of the blocks from `live_[first_live]` on, lets others have those that are neither saved nor
-/// hold `but`.
+/// Releases the blocks from `live_[first_live]` on, so that `allocate` can use them again. It keeps
+/// those that are saved, and the one that holds `but`.
 void Context::release_blocks(std::size_t first_live, const ConstView& but) {
   if (!releases_) return;
   std::size_t kept = first_live;
@@ -101,7 +111,7 @@ ConstView Context::restore() {
 }
 
 bool Context::owns(const ConstView& view) const {
-  const auto holds = [&](const Tensor& tensor) { return detail::share_memory(tensor, view); };
+  const auto holds = [&](const Tensor& tensor) { return share_memory(tensor, view); };
   return std::ranges::any_of(blocks_, holds, &Block::memory) || std::ranges::any_of(kept_, holds);
 }
 
@@ -118,17 +128,16 @@ View Context::uniform(const Layer& layer, const Shape& shape) {
 }
 
 View Context::multiply(const ConstView& a, const ConstView& b, const View& out) const {
-  return detail::matmul_with(a, b, {.any_order = pass_.any_order}, out);
+  return matmul(a, b, out, {.any_order = pass_.any_order});
 }
 
 View Context::sum_outer_products(const ConstView& a, const ConstView& b, const View& out) const {
-  static_assert(Pass::most_micro_batches == detail::Product::most_parts);
   const MicroBatchRows rows(pass_, a.shape()[0]);
   if (rows.count() == 1) return multiply(a.transpose(), b, out);
-  return detail::matmul_with(a.transpose(), b, {.ends = rows.ends()}, out);
+  return matmul(a.transpose(), b, out, {.ends = rows.ends()});
 }
 
-// A product with ones, so that one kernel knows the tree.
+// The sum is a product with a row of ones, so that only one kernel has to know the sum tree.
 View Context::sum_rows(const ConstView& x, const View& out) {
   if (x.shape().axes() != 2 || out.shape() != Shape{x.shape()[1]}) {
     bad_argument("sum_rows needs shapes [rows, n] and [n], but got {} and {}", to_string(x.shape()),

@@ -4,9 +4,7 @@
 #include "base/errors.h"
 #include "base/gpu/waiting.h"
 #include "nn/formulas.h"
-#include "nn/rows.h"
-#include "nn/spans.h"
-#include "tensor/operands.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {
@@ -35,6 +33,10 @@ struct PickClass {
   }
 };
 
+struct SquaredDifference {
+  LOCKSTEP_FORMULA float operator()(float a, float b) const { return (a - b) * (a - b); }
+};
+
 struct ScaledDifference {
   float scale;
   LOCKSTEP_FORMULA float operator()(float a, float b) const { return scale * (a - b); }
@@ -61,8 +63,8 @@ Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& tar
   const std::int64_t rows = target.elements();
   const ConstView scores = packed(output, context).reshape({rows, shape[-1]});
   const ConstView classes = packed(target, context).reshape({rows});
-  detail::check_indices(classes, rows, shape[-1], "class");
-  detail::check_same_device(scores, classes);
+  check_indices(classes, rows, shape[-1], "class");
+  check_same_device(scores, classes);
 
   const View top = max(scores, 1, context.allocate({rows, 1}));
   const View gradient = map(ShiftedExp{}, context.allocate(scores.shape()), scores, top);

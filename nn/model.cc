@@ -6,7 +6,7 @@
 #include <lockstep/nn/model.h>
 
 #include "base/errors.h"
-#include "nn/rows.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {
@@ -143,7 +143,7 @@ ConstView Model::begin_backward(const ConstView& output_gradient, Context& conte
   return packed(output_gradient, context);
 }
 
-// Either slip in a user's layer would otherwise train on stale numbers without a word.
+// Without these two checks, a mistake in a user's layer would silently train on stale numbers.
 void Model::end_backward(Context& context) const {
   if (!context.saved_.empty())
     bad_argument("a layer's forward saves more than its backward restores");

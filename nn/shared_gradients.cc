@@ -4,13 +4,12 @@
 // after that. The other order would give bits that depend on how many micro-batches share a pass.
 // So each micro-batch's gradient is kept apart until the backward pass ends.
 #include <algorithm>
+#include <array>
 
 #include <lockstep/nn/layer.h>
 
+#include "base/errors.h"
 #include "base/sum_tree.h"
-#include "nn/rows.h"
-#include "nn/spans.h"
-#include "tensor/operands.h"
 
 namespace lockstep::nn {
 namespace {
@@ -51,7 +50,7 @@ void add_by_tree(const Terms& terms, const Range& node) {
 
 }  // namespace
 
-/// And whether they are new, and so hold nothing yet.
+/// Also returns whether the terms are new, in which case they hold nothing yet.
 std::pair<Context::Terms, bool> Context::terms_of(const Parameter& parameter) {
   const auto found = std::ranges::find(terms_, &parameter, &Terms::parameter);
   if (found != terms_.end()) return {*found, false};
@@ -83,8 +82,8 @@ void Context::add_rows(const Parameter& parameter, const ConstView& indices, con
         "add_rows needs a shared parameter [m, n] and rows [rows, n], not {}{} and {}",
         parameter.is_shared() ? "" : "an unshared ", to_string(shape), to_string(x.shape()));
   }
-  detail::check_indices(indices, x.shape()[0], shape[0], "row");
-  detail::check_same_device(indices, x);
+  check_indices(indices, x.shape()[0], shape[0], "row");
+  check_same_device(indices, x);
   const auto [terms, are_new] = terms_of(parameter);
   const MicroBatchRows rows(pass_, x.shape()[0]);
   if (are_new) {

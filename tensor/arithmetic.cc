@@ -1,25 +1,19 @@
 #include <cmath>
+#include <functional>
 
 #include <lockstep/tensor/ops.h>
 
 namespace lockstep {
 namespace {
 
-struct Add {
-  LOCKSTEP_FORMULA float operator()(float a, float b) const { return a + b; }
-};
-struct Subtract {
-  LOCKSTEP_FORMULA float operator()(float a, float b) const { return a - b; }
-};
-struct Multiply {
-  LOCKSTEP_FORMULA float operator()(float a, float b) const { return a * b; }
-};
-struct Divide {
-  LOCKSTEP_FORMULA float operator()(float a, float b) const { return a / b; }
-};
-struct Negate {
-  LOCKSTEP_FORMULA float operator()(float x) const { return -x; }
-};
+// These get names of this file's own. Otherwise the linker could take a program's copy of a loop
+// over std::plus, which may not be optimised, in place of the one that is compiled here.
+struct Add : std::plus<> {};
+struct Subtract : std::minus<> {};
+struct Multiply : std::multiplies<> {};
+struct Divide : std::divides<> {};
+struct Negate : std::negate<> {};
+
 struct Abs {
   LOCKSTEP_FORMULA float operator()(float x) const { return std::abs(x); }
 };

@@ -1,12 +1,15 @@
-#include "tensor/matmul.h"
-
 #include <algorithm>
+#include <array>
+#include <limits>
+
+#include <fmt/ranges.h>
 
 #include <lockstep/tensor/ops.h>
 
+#include "base/errors.h"
 #include "base/sum_tree.h"
 #include "tensor/kernels/cuda/kernels.h"
-#include "tensor/operands.h"
+#include "tensor/kernels/product.h"
 
 namespace lockstep {
 namespace {
@@ -57,43 +60,79 @@ void count_additions(const Range& node, Product& product) {
   ++product.additions[node.end - 1];
 }
 
-/// `nest` has the indices of a nested `a`, which is then only a shape and a first element.
-View multiply(const ConstView& a, const ConstView& b, const detail::ProductOptions& options,
-              const View& out, const std::array<detail::NestedIndex, 2>* nest = nullptr) {
-  const Shape shape = product_shape(a.shape(), b.shape());
-  if (out.shape() != shape) {
+void check_operand(const ConstView& operand, const View& out) {
+  if (share_memory(out, operand))
+    bad_argument("matmul cannot work in place; give its output memory of its own");
+  check_same_device(operand, out);
+}
+
+void check_options(const MatmulOptions& options, std::int64_t k, const View& out) {
+  const std::span ends = options.ends;
+  if (!ends.empty() && (ends.size() > MatmulOptions::most_parts || ends.front() < 0 ||
+                        !std::ranges::is_sorted(ends) || ends.back() != k)) {
+    bad_argument("a product's ends must be at most {} numbers that rise to its k of {}, not {}",
+                 MatmulOptions::most_parts, k, fmt::join(ends, ", "));
+  }
+  if (!options.bias) return;
+  if (options.bias->shape() != Shape{out.shape()[-1]}) {
+    bad_argument("a product of shape {} cannot take a bias of shape {}", to_string(out.shape()),
+                 to_string(options.bias->shape()));
+  }
+  if (options.sparse != Product::Factor::neither)
+    bad_argument("a product with a sparse factor cannot take a bias");
+  check_operand(*options.bias, out);
+}
+
+void check_within_array(const NestedMatrix& a) {
+  Range reached{a.first, a.first + 1};
+  for (const NestedIndex& index : {a.rows, a.columns}) {
+    if (index.count() > std::numeric_limits<std::uint32_t>::max())
+      bad_argument("a nested index cannot count {} at once", fmt::join(index.lengths, " x "));
+    for (std::size_t axis = 0; axis < index.lengths.size(); ++axis) {
+      const std::int64_t distance = (index.lengths[axis] - 1) * index.strides[axis];
+      (distance < 0 ? reached.begin : reached.end) += distance;
+    }
+  }
+  detail::check_slice(reached.begin, reached.end, a.array.shape());
+}
+
+/// If there is a `nested` matrix, `a` has only its shape and its first element.
+View multiply(const ConstView& a, const ConstView& b, const View& out, const MatmulOptions& options,
+              const NestedMatrix* nested) {
+  if (out.shape() != product_shape(a.shape(), b.shape())) {
     bad_argument("the product of {} and {} does not fit shape {}", to_string(a.shape()),
                  to_string(b.shape()), to_string(out.shape()));
   }
-  if (detail::share_memory(out, a) || detail::share_memory(out, b)) {
-    bad_argument("matmul cannot work in place; give its output memory of its own");
-  }
-  detail::check_same_device(a, b);
-  detail::check_same_device(a, out);
+  check_same_device(a, b);
+  check_operand(nested == nullptr ? a : nested->array, out);
+  check_operand(b, out);
+  check_options(options, a.shape()[-1], out);
   if (a.elements() == 0 || b.elements() == 0)
     return options.bias ? copy(*options.bias, out) : fill(out, 0);
 
   Product product = detail::describe_product(a, b, options.ends, out);
-  const std::int64_t count = batch_of(shape).elements();
-  if (options.any_order && out.device() == Device::cuda && count == 1 && nest == nullptr &&
+  const std::int64_t count = batch_of(out.shape()).elements();
+  if (options.any_order && out.device() == Device::cuda && count == 1 && nested == nullptr &&
       detail::gpu::multiply_with_cublas(product)) {
     if (options.bias) out += *options.bias;
     return out;
   }
-  if (options.bias) product.bias = options.bias->data<float>();
+  if (options.bias) product.bias = elements_of(*options.bias);
   product.sparse = options.sparse;
-  if (nest != nullptr) {
+  if (nested != nullptr) {
     product.is_nested = true;
-    product.a_rows = nest->front();
-    product.a_columns = nest->back();
+    product.a_rows = nested->rows;
+    product.a_columns = nested->columns;
   }
   const detail::Walk batch = walk_of_batch(out, a, b);
   if (out.device() == Device::cuda) {
     detail::gpu::multiply(product, batch, count);
-  } else {
-    for (std::int64_t i = 0; i < count; ++i)
-      detail::chosen_product_kernel().multiply(product.moved_by(batch.offsets_of<3>(i)));
+    return out;
   }
+  const detail::VectorSet vectors = detail::chosen_vectors();
+  if (vectors == detail::VectorSet::none) detail::check_chosen_vectors();
+  for (std::int64_t i = 0; i < count; ++i)
+    detail::multiply_on_cpu(product.moved_by(batch.offsets_of<3>(i)), vectors);
   return out;
 }
 
@@ -105,8 +144,17 @@ Tensor matmul(const ConstView& a, const ConstView& b) {
   return out;
 }
 
-View matmul(const ConstView& a, const ConstView& b, const View& out) {
-  return multiply(a, b, {}, out);
+View matmul(const ConstView& a, const ConstView& b, const View& out, const MatmulOptions& options) {
+  return multiply(a, b, out, options, nullptr);
+}
+
+View matmul_nested(const NestedMatrix& a, const ConstView& b, const View& out,
+                   const MatmulOptions& options) {
+  const Shape shape{a.rows.count(), a.columns.count()};
+  if (shape.elements() > 0) check_within_array(a);
+  const float* const first = elements_of(a.array) + (shape.elements() > 0 ? a.first : 0);
+  const ConstView corner(first, DType::float32, Layout(Shape{}), a.array.device());
+  return multiply(corner.broadcast_to(shape), b, out, options, &a);
 }
 
 Product detail::describe_product(const ConstView& a, const ConstView& b,
@@ -121,19 +169,9 @@ Product detail::describe_product(const ConstView& a, const ConstView& b,
   return product;
 }
 
-View detail::matmul_with(const ConstView& a, const ConstView& b, const ProductOptions& options,
-                         const View& out) {
-  return lockstep::multiply(a, b, options, out);
+std::string_view vector_instructions() {
+  detail::check_chosen_vectors();
+  return detail::name_of(detail::chosen_vectors());
 }
-
-View detail::matmul_nested(const float* first, const NestedIndex& rows, const NestedIndex& columns,
-                           const ConstView& b, const ProductOptions& options, const View& out) {
-  const ConstView corner(first, DType::float32, Layout(Shape{}), out.device());
-  const std::array nest{rows, columns};
-  return lockstep::multiply(corner.broadcast_to({rows.count(), columns.count()}), b, options, out,
-                            &nest);
-}
-
-std::string_view vector_instructions() { return detail::chosen_product_kernel().name; }
 
 }  // namespace lockstep

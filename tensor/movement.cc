@@ -1,21 +1,21 @@
-// The operations that move elements without computing, and so take any dtype.
+// The operations that move elements without computing, and so take any dtype, and their checks.
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include <lockstep/tensor/ops.h>
 
+#include "base/errors.h"
 #include "base/gpu/memory.h"
 #include "base/gpu/waiting.h"
+#include "base/numbers.h"
 #include "tensor/kernels/cuda/kernels.h"
-#include "tensor/operands.h"
 
 namespace lockstep {
 namespace {
 
 using detail::as_number;
 using detail::bad_argument;
-using detail::check_indices;
 using detail::Walk;
 
 template <class To, class From>
@@ -73,26 +73,6 @@ std::int64_t index_at(const ConstView& indices, std::int64_t row) {
   return static_cast<const std::int64_t*>(indices.data())[row * indices.layout().stride(0)];
 }
 
-}  // namespace
-
-void detail::check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
-                           std::string_view name) {
-  if (indices.shape() != Shape{rows} || indices.dtype() != DType::int64) {
-    bad_argument("expected a {} for each row, as int64[{}], but got {}{}", name, rows,
-                 to_string(indices.dtype()), to_string(indices.shape()));
-  }
-  if (rows > 0 && limit == 0) bad_argument("there is no {} to choose", name);
-  if (indices.device() == Device::cuda) return;  // The kernel looks.
-  for (std::int64_t row = 0; row < rows; ++row) {
-    const std::int64_t index = index_at(indices, row);
-    if (index < 0 || index >= limit) {
-      bad_argument("{} {} is not among the {} that there are, counting from 0", name, index, limit);
-    }
-  }
-}
-
-namespace {
-
 View copy_across(const ConstView& in, const View& out) {
   if (!in.packed()) return copy(clone(in), out);
   if (in.dtype() != out.dtype() || in.shape() != out.shape() || !out.packed()) {
@@ -104,6 +84,29 @@ View copy_across(const ConstView& in, const View& out) {
 }
 
 }  // namespace
+
+void check_same_device(const ConstView& a, const ConstView& b) {
+  if (a.device() == b.device() || a.elements() == 0 || b.elements() == 0) return;
+  bad_argument("an operand of shape {} is on {}, but one of shape {} is on {}; move one with to()",
+               to_string(a.shape()), to_string(a.device()), to_string(b.shape()),
+               to_string(b.device()));
+}
+
+void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
+                   std::string_view name) {
+  if (indices.shape() != Shape{rows} || indices.dtype() != DType::int64) {
+    bad_argument("expected a {} for each row, as int64[{}], but got {}{}", name, rows,
+                 to_string(indices.dtype()), to_string(indices.shape()));
+  }
+  if (rows > 0 && limit == 0) bad_argument("there is no {} to choose", name);
+  if (indices.device() == Device::cuda) return;  // The kernel checks them.
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const std::int64_t index = index_at(indices, row);
+    if (index < 0 || index >= limit) {
+      bad_argument("{} {} is not among the {} that there are, counting from 0", name, index, limit);
+    }
+  }
+}
 
 View copy(const ConstView& in, const View& out) {
   if (in.device() != out.device()) return copy_across(in, out);
@@ -157,7 +160,7 @@ Tensor concatenate(const std::vector<ConstView>& parts, int axis) {
                    to_string(first.shape()), to_string(part.dtype()), to_string(part.shape()),
                    axis);
     }
-    detail::check_same_device(first, part);
+    check_same_device(first, part);
     length += part.shape()[axis];
   }
   Tensor out = Tensor::empty(others.with(axis, length), {first.dtype(), first.device()});
@@ -174,14 +177,14 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
     bad_argument("rows of shape {} do not fit into shape {}", to_string(in.shape()),
                  to_string(out.shape()));
   }
-  if (detail::share_memory(in, out)) bad_argument("take_rows cannot work in place");
+  if (share_memory(in, out)) bad_argument("take_rows cannot work in place");
   check_indices(indices, out.shape()[0], in.shape()[0], "row");
-  detail::check_same_device(in, out);
+  check_same_device(in, out);
   if (out.device() == Device::cuda) {
     detail::gpu::take_rows(in, indices, out);
     return out;
   }
-  detail::check_same_device(in, indices);
+  check_same_device(in, indices);
   const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
   const bool packed = in.packed() && out.packed();
   const std::int64_t width = in.shape().without(0).elements();
@@ -203,7 +206,7 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
 
 View one_hot(const ConstView& labels, const View& out) {
   check_indices(labels, out.shape()[0], out.shape()[1], "class");
-  detail::check_same_device(labels, out);
+  check_same_device(labels, out);
   if (out.shape().axes() != 2)
     bad_argument("one_hot fills [n, classes], not {}", to_string(out.shape()));
   if (out.device() == Device::cuda) {

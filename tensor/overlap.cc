@@ -6,11 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <functional>
 #include <span>
 
-#include "tensor/operands.h"
+#include <lockstep/tensor/checks.h>
 
-namespace lockstep::detail {
+namespace lockstep {
 namespace {
 
 struct Steps {
@@ -60,4 +61,4 @@ bool share_memory(const ConstView& a, const ConstView& b) {
   return add_up_to(steps, reach, distance);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

@@ -7,6 +7,8 @@
 
 #include <lockstep/tensor/ops.h>
 
+#include "base/numbers.h"
+
 namespace lockstep {
 namespace {
 
@@ -17,10 +19,8 @@ std::string format_element(const ConstView& x) {
   return detail::with_element_type(x.dtype(), [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       return std::to_string(x.at<T>({}));
-    } else if constexpr (std::is_floating_point_v<T>) {
-      return fmt::format("{:g}", x.at<T>({}));
     } else {
-      return fmt::format("{:g}", static_cast<float>(x.at<T>({})));
+      return fmt::format("{:g}", detail::as_number(x.at<T>({})));
     }
   });
 }

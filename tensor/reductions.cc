@@ -1,7 +1,9 @@
+#include <array>
+
 #include <lockstep/tensor/ops.h>
 
+#include "base/errors.h"
 #include "tensor/kernels/fold.h"
-#include "tensor/operands.h"
 
 namespace lockstep {
 namespace {
@@ -57,9 +59,9 @@ View reduce(Fold kind, const ConstView& x, int axis, const View& out) {
     bad_argument("the {} of shape {} along axis {} does not fit shape {}", name_of(kind),
                  to_string(x.shape()), axis, to_string(out.shape()));
   }
-  detail::check_same_device(x, out);
+  check_same_device(x, out);
   detail::check_dtype(out.dtype(), DType::float32);
-  if (!out.packed() || detail::share_memory(x, out)) {
+  if (!out.packed() || share_memory(x, out)) {
     const Tensor apart = reduce(kind, x, axis);
     return copy(apart.reshape(out.shape()), out);
   }
@@ -101,7 +103,7 @@ View norm(const ConstView& x, int axis, const View& out) {
 
 View norm(const ConstView& x, const View& out) {
   if (out.elements() != 1) bad_argument("a norm does not fit shape {}", to_string(out.shape()));
-  detail::check_same_device(x, out);
+  check_same_device(x, out);
   if (out.device() == Device::cpu) return fill(out, norm(x));
   reduce_into(Fold::norm, x, Around::all(x.elements()), out);
   return out;

@@ -1,8 +1,9 @@
 #include <algorithm>
 
+#include <lockstep/tensor/checks.h>
 #include <lockstep/tensor/elementwise.h>
 
-#include "tensor/operands.h"
+#include "base/errors.h"
 
 namespace lockstep::detail {
 namespace {
@@ -67,13 +68,7 @@ Walk::Walk(std::span<const Operand> operands) {
 }
 
 Walk::PerOperand Walk::row_start(std::int64_t row) const {
-  PerOperand start{};
-  for (int axis = 1; axis < axes_; ++axis) {
-    const std::int64_t position = row % lengths_[axis];
-    row /= lengths_[axis];
-    for (std::size_t k = 0; k < max_operands; ++k) start[k] += position * strides_[axis][k];
-  }
-  return start;
+  return offsets_of<max_operands>(row * row_length());
 }
 
 }  // namespace lockstep::detail

@@ -146,6 +146,7 @@ lockstep_test(nn_test
     nn/model_test.cc
     nn/optimizer_test.cc
     nn/parallel_test.cc
+    nn/user_layer_test.cc
   LIBRARIES lockstep::nn)
 
 lockstep_test(trainers_test
@@ -195,6 +196,10 @@ add_test(NAME Layering COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/layering_test.sh ${PR
 add_test(NAME Package.mpi_without_headers
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/mpi_without_headers.sh ${PROJECT_SOURCE_DIR})
 set_tests_properties(Package.mpi_without_headers PROPERTIES LABELS package TIMEOUT 300)
+
+add_test(NAME Machines.without_unity_build CONFIGURATIONS machines
+  COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/package/without_unity_build.sh ${PROJECT_SOURCE_DIR})
+set_tests_properties(Machines.without_unity_build PROPERTIES LABELS machines TIMEOUT 3600)
 
 if(LOCKSTEP_INSTALL)
   foreach(route install deb fetch release)

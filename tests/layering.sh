@@ -28,8 +28,8 @@ readonly all='base|comm|tensor|nn|data|trainers|lockstep'
 allow base base base
 allow comm 'base|comm' 'base|comm'
 allow tensor 'base|tensor' 'base|tensor'
-allow nn 'base|comm|tensor|nn' 'base|tensor|nn'
-allow data 'base|comm|tensor|data' 'base|tensor|data'
+allow nn 'base|comm|tensor|nn' 'base|nn'
+allow data 'base|comm|tensor|data' 'base|data'
 allow trainers "$all" 'base|trainers'
 allow testing 'base|comm|tensor|nn|data|testing' 'base|testing'
 allow programs "$all" programs

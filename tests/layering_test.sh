@@ -30,6 +30,8 @@ comm "tensor/gemm.h" comm may include the private
 comm "base/../tensor/gemm.h" comm may include the private
 comm <tensor/gemm.h> goes in quotes
 nn <lockstep/data/dataset.h> nn may include the public
+nn/layers "tensor/kernels/product.h" nn may include the private
+data "tensor/kernels/fold.h" data may include the private
 nn/layers <lockstep/comm/group.h> that communicate
 trainers "comm/group/session.h" trainers may include the private
 testing <lockstep/lockstep.h> testing may include the public

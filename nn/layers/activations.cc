@@ -1,10 +1,9 @@
 // Each activation is two formulas. The backward one takes the output's gradient and whichever of
 // the input `x` and the output `y` makes it simplest.
+#include <functional>
 #include <numbers>
 
 #include <lockstep/nn/layers.h>
-
-#include "nn/spans.h"
 
 namespace lockstep::nn {
 namespace {
@@ -35,8 +34,9 @@ struct GeluBackward {
 constexpr float gelu_linear = 1.5957692F;   // 2 sqrt(2 / pi)
 constexpr float gelu_cubic = 0.071354814F;  // 0.044715 times that
 
-/// It takes much of a GPT's step. So it gets the widest vectors, and it finds the slope while it
-/// has the exponential at hand.
+/// This takes much of a GPT's step. So it is a row kernel, which may use wider vectors than `map`
+/// does. It also saves each slope, so that the backward pass need not compute the exponential
+/// again.
 template <bool WithSlopes>
 struct GeluTanh {
   const float* input;
@@ -56,9 +56,7 @@ struct GeluTanh {
     }
   }
 };
-struct TimesSlope {
-  LOCKSTEP_FORMULA float operator()(float dy, float slope) const { return dy * slope; }
-};
+struct TimesSlope : std::multiplies<> {};
 
 struct TanhForward {
   LOCKSTEP_FORMULA float operator()(float x) const { return math::tanh(x); }

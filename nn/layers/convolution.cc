@@ -1,17 +1,20 @@
 // A convolution is a matrix product. Its left matrix has a row for each output pixel, which holds
 // the patch of the input that the pixel sees. That matrix is never made: nested indices let the
 // product read the patches from the image.
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <utility>
+
 #include <lockstep/nn/image_layers.h>
 
-#include "nn/layers/features.h"
-#include "nn/rows.h"
-#include "tensor/matmul.h"
+#include "base/errors.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {
 
-using detail::NestedIndex;
-using Factor = detail::Product::Factor;
+using Factor = MatmulOptions::Factor;
 
 NestedIndex nested(std::int64_t first, std::int64_t second, std::int64_t third,
                    const std::array<std::int64_t, 3>& strides) {
@@ -22,24 +25,18 @@ NestedIndex nested(std::int64_t first, std::int64_t second, std::int64_t third,
           strides};
 }
 
-/// The patches of packed `images` that have their border already.
-struct Patches {
-  Patches(const ConstView& images, std::int64_t size, std::int64_t stride)
-      : first(images.data<float>()),
-        height(((images.shape()[1] - size) / stride) + 1),
-        width(((images.shape()[2] - size) / stride) + 1) {
-    const Layout layout(images.shape());
-    corners = nested(images.shape()[0], height, width,
-                     {layout.stride(0), stride * layout.stride(1), stride * layout.stride(2)});
-    within = nested(size, size, images.shape()[3], {layout.stride(1), layout.stride(2), 1});
-  }
-
-  const float* first;
-  std::int64_t height;
-  std::int64_t width;
-  NestedIndex corners{};  ///< Counts the patches, by sample, row and column.
-  NestedIndex within{};   ///< Counts a patch's values, by row, column and channel.
-};
+/// The patches of packed `images` that have their border already. The matrix's rows count the
+/// patches by sample, row and column. Its columns count a patch's values by row, column and
+/// channel.
+NestedMatrix patches_of(const ConstView& images, std::int64_t size, std::int64_t stride) {
+  const Shape& shape = images.shape();
+  const Layout layout(shape);
+  const auto patches_along = [&](int axis) { return ((shape[axis] - size) / stride) + 1; };
+  return {.array = images,
+          .rows = nested(shape[0], patches_along(1), patches_along(2),
+                         {layout.stride(0), stride * layout.stride(1), stride * layout.stride(2)}),
+          .columns = nested(size, size, shape[3], {layout.stride(1), layout.stride(2), 1})};
+}
 
 /// Images of zeros of that shape, with the pixels of `images` `stride` apart from (first, first)
 /// on.
@@ -96,12 +93,11 @@ LastingView Conv2d::forward(const ConstView& input, Context& context) const {
   const ConstView padded =
       spread(input, grown(shape, 2 * options_.padding), options_.padding, 1, context);
   context.save(padded);
-  const Patches patches(padded, size, options_.stride);
-  const View output =
-      context.allocate({shape[0], patches.height, patches.width, weight_.shape()[0]});
-  detail::matmul_nested(patches.first, patches.corners, patches.within,
-                        as_matrix(by_position(weight_.value()).transpose(2, 3), context),
-                        {.bias = value_of(bias_)}, as_rows(output));
+  const NestedMatrix patches = patches_of(padded, size, options_.stride);
+  const auto [samples, height, width] = patches.rows.lengths;
+  const View output = context.allocate({samples, height, width, weight_.shape()[0]});
+  matmul_nested(patches, as_matrix(by_position(weight_.value()).transpose(2, 3), context),
+                as_rows(output), {.bias = value_of(bias_)});
   return output;
 }
 
@@ -110,13 +106,13 @@ ConstView Conv2d::weight_gradients(const ConstView& output_gradient, Context& co
   const ConstView padded = context.restore();
   const ConstView dy = as_rows(output_gradient);
   if (bias_ != nullptr) context.sum_rows(dy, context.gradient(*bias_));
-  const Patches patches(padded, weight_.shape()[2], options_.stride);
+  NestedMatrix transposed = patches_of(padded, weight_.shape()[2], options_.stride);
+  std::swap(transposed.rows, transposed.columns);
   const View gradient = by_position(context.gradient(weight_)).transpose(2, 3);
   const View product = context.allocate(gradient.shape());
-  detail::matmul_nested(
-      patches.first, patches.within, patches.corners, dy,
-      {.ends = MicroBatchRows(context.pass(), dy.shape()[0]).ends(), .sparse = Factor::b},
-      as_rows(product));
+  matmul_nested(
+      transposed, dy, as_rows(product),
+      {.ends = MicroBatchRows(context.pass(), dy.shape()[0]).ends(), .sparse = Factor::b});
   copy(product, gradient);
   return padded;
 }
@@ -134,15 +130,14 @@ LastingView Conv2d::backward(const ConstView& output_gradient, Context& context)
   const ConstView padded =
       spread(output_gradient, grown(shape, size - 1).with(3, weight_.shape()[0]),
              size - 1 - options_.padding, options_.stride, context);
-  Patches patches(padded, size, 1);
+  NestedMatrix patches = patches_of(padded, size, 1);
   for (const int axis : {0, 1}) {
-    patches.first += (size - 1) * patches.within.strides[axis];
-    patches.within.strides[axis] *= -1;
+    patches.first += (size - 1) * patches.columns.strides[axis];
+    patches.columns.strides[axis] *= -1;
   }
   const View input_gradient = context.allocate(shape);
-  detail::matmul_nested(patches.first, patches.corners, patches.within,
-                        as_matrix(by_position(weight_.value()), context), {.sparse = Factor::a},
-                        as_rows(input_gradient));
+  matmul_nested(patches, as_matrix(by_position(weight_.value()), context), as_rows(input_gradient),
+                {.sparse = Factor::a});
   return input_gradient;
 }
 

@@ -1,8 +1,12 @@
+#include <algorithm>
+#include <array>
+#include <span>
+
 #include <lockstep/nn/sequence_layers.h>
 
+#include "base/errors.h"
 #include "nn/formulas.h"
-#include "nn/layers/features.h"
-#include "tensor/operands.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 
@@ -17,7 +21,7 @@ LastingView Embedding::forward(const ConstView& input, Context& context) const {
                          to_string(input.dtype()), to_string(input.shape()));
   }
   const ConstView tokens = input.reshape({input.elements()});
-  detail::check_indices(tokens, tokens.elements(), weight_.shape()[0], "token");
+  check_indices(tokens, tokens.elements(), weight_.shape()[0], "token");
   context.save(input);
   std::array<std::int64_t, Shape::max_axes + 1> lengths{};
   *std::ranges::copy(input.shape(), lengths.begin()).out = weight_.shape()[1];

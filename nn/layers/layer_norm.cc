@@ -2,9 +2,8 @@
 
 #include <lockstep/nn/layers.h>
 
-#include "nn/layers/features.h"
-#include "nn/rows.h"
-#include "nn/spans.h"
+#include "base/errors.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {
@@ -19,8 +18,7 @@ struct NormaliseRow {
   std::int64_t width;
   float epsilon;
 
-  template <class Lanes>
-  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, auto lanes) const {
     const float* const x = input + (row * width);
     float* const y = output + (row * width);
     float* const z = normalised + (row * width);
@@ -31,7 +29,7 @@ struct NormaliseRow {
     const float scale = 1 / std::sqrt(variance + epsilon);
     if (lanes.first == 0) scales[row] = scale;
     LOCKSTEP_INDEPENDENT
-    for (std::int64_t i = lanes.first; i < width; i += Lanes::step) {
+    for (std::int64_t i = lanes.first; i < width; i += lanes.step) {
       z[i] = (x[i] - mean) * scale;
       const float scaled = z[i] * weight[i];
       y[i] = bias == nullptr ? scaled : scaled + bias[i];
@@ -48,8 +46,7 @@ struct NormaliseRowBackward {
   float* weight_terms;  ///< Their rows add up to the weight's gradient.
   std::int64_t width;
 
-  template <class Lanes>
-  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, auto lanes) const {
     const std::int64_t first = row * width;
     const float* const dy = output_gradient + first;
     const float* const z = normalised + first;
@@ -61,7 +58,7 @@ struct NormaliseRowBackward {
     const float mean_dz_z =
         lanes.sum(0, width, [=](std::int64_t i) { return dz(i) * z[i]; }) / count;
     LOCKSTEP_INDEPENDENT
-    for (std::int64_t i = lanes.first; i < width; i += Lanes::step) {
+    for (std::int64_t i = lanes.first; i < width; i += lanes.step) {
       const float term = dy[i] * z[i];
       input_gradient[first + i] = scale * (dz(i) - mean_dz - z[i] * mean_dz_z);
       weight_terms[first + i] = term;
@@ -90,7 +87,7 @@ LastingView LayerNorm::forward(const ConstView& input, Context& context) const {
       NormaliseRow{elements_of(x), elements_of(weight_.value()),
                    bias_ == nullptr ? nullptr : elements_of(bias_->value()), output.data<float>(),
                    normalised.data<float>(), scales.data<float>(), x.shape()[-1], epsilon_});
-  // Not the x, which its caller may change or free.
+  // The backward pass reads these and not x, which the caller may change or free.
   context.save(normalised);
   context.save(scales);
   return output;

@@ -1,7 +1,7 @@
 #include <lockstep/nn/layers.h>
 
-#include "nn/layers/features.h"
-#include "tensor/matmul.h"
+#include "base/errors.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {
@@ -45,9 +45,8 @@ View Linear::multiply(const ConstView& input, const Parameter* bias, Context& co
   check_features(input, weight.shape(), "Linear");
   context.save(input);
   const View output = context.allocate(input.shape().with(-1, weight.shape()[0]));
-  detail::matmul_with(as_rows(input), weight.transpose(),
-                      {.bias = value_of(bias), .any_order = context.pass().any_order},
-                      as_rows(output));
+  matmul(as_rows(input), weight.transpose(), as_rows(output),
+         {.bias = value_of(bias), .any_order = context.pass().any_order});
   return output;
 }
 

@@ -1,6 +1,7 @@
 #include <lockstep/nn/parallel.h>
 
-#include "nn/layers/features.h"
+#include "base/errors.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {

@@ -1,7 +1,8 @@
 // MaxPool2d and AvgPool2d, and Flatten. A pooling kernel takes one line of an image at a time.
 #include <lockstep/nn/image_layers.h>
 
-#include "nn/spans.h"
+#include "base/errors.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {

@@ -4,8 +4,9 @@
 
 #include <lockstep/nn/layers.h>
 
+#include "base/errors.h"
 #include "nn/formulas.h"
-#include "nn/spans.h"
+#include "nn/operands.h"
 
 namespace lockstep::nn {
 namespace {
@@ -16,7 +17,7 @@ struct SoftmaxRows {
         queries(options.is_causal ? static_cast<int>(shape[-2]) : 1),
         scale(options.scale),
         count(shape.without(-1).elements()) {
-    if (shape[-1] > std::numeric_limits<int>::max() - detail::lane_count)
+    if (shape[-1] > std::numeric_limits<int>::max() - lane_count)
       detail::bad_argument("a softmax cannot take shape {}", to_string(shape));
   }
 
@@ -27,7 +28,7 @@ struct SoftmaxRows {
 
   /// That, rounded up to whole vectors. The rest of the row becomes 0.
   LOCKSTEP_FORMULA int computed(int visible) const {
-    const int whole = (visible + detail::lane_count - 1) / detail::lane_count * detail::lane_count;
+    const int whole = (visible + lane_count - 1) / lane_count * lane_count;
     return whole < length ? whole : length;
   }
 
@@ -42,25 +43,24 @@ struct SoftmaxOfRow {
   const float* scores;
   float* out;
 
-  template <class Lanes>
-  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, auto lanes) const {
     constexpr float lowest = -std::numeric_limits<float>::infinity();
     const float* const x = scores + (row * rows.length);
     float* const y = out + (row * rows.length);
     const int visible = rows.visible(row);
     const int end = rows.computed(visible);
     LOCKSTEP_INDEPENDENT
-    for (int i = lanes.first; i < end; i += Lanes::step) {
+    for (int i = lanes.first; i < end; i += lanes.step) {
       const float scaled = x[i] * rows.scale;
       y[i] = i < visible ? scaled : lowest;
     }
     const auto value = [y](std::int64_t i) { return y[i]; };
     const float top =
         lanes.fold_run(0, end, lowest, [](float a, float b) { return b > a ? b : a; }, value);
-    for (int i = lanes.first; i < end; i += Lanes::step) y[i] = ShiftedExp{}(y[i], top);
+    for (int i = lanes.first; i < end; i += lanes.step) y[i] = ShiftedExp{}(y[i], top);
     const float total = lanes.sum(0, end, value);
-    for (int i = lanes.first; i < end; i += Lanes::step) y[i] /= total;
-    for (int i = end + lanes.first; i < rows.length; i += Lanes::step) y[i] = 0;
+    for (int i = lanes.first; i < end; i += lanes.step) y[i] /= total;
+    for (int i = end + lanes.first; i < rows.length; i += lanes.step) y[i] = 0;
   }
 };
 
@@ -70,14 +70,13 @@ struct SoftmaxOfRowBackward {
   const float* gradient;
   float* out;
 
-  template <class Lanes>
-  LOCKSTEP_FORMULA void operator()(std::int64_t row, Lanes lanes) const {
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, auto lanes) const {
     const float* const y = weights + (row * rows.length);
     const float* const dy = gradient + (row * rows.length);
     float* const dx = out + (row * rows.length);
     const float mean = lanes.sum(0, rows.length, [=](std::int64_t i) { return y[i] * dy[i]; });
     LOCKSTEP_INDEPENDENT
-    for (int i = lanes.first; i < rows.length; i += Lanes::step)
+    for (int i = lanes.first; i < rows.length; i += lanes.step)
       dx[i] = y[i] * (dy[i] - mean) * rows.scale;
   }
 };

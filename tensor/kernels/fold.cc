@@ -4,19 +4,26 @@
 #include "tensor/kernels/fold.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <limits>
 
 #include <lockstep/base/detail/vectorised.h>
+#include <lockstep/tensor/rows.h>
 
 #include "base/gpu/memory.h"
-#include "tensor/kernels/lanes.h"
 
 namespace lockstep::detail {
 namespace {
 
 std::int64_t runs_in(std::int64_t length) {
   return std::max<std::int64_t>((length + run_length - 1) / run_length, 1);
+}
+
+/// The larger or the smaller, or NaN if either is.
+template <bool Largest>
+LOCKSTEP_FORMULA float extreme_of(float a, float b) {
+  return (Largest ? a > b : a < b) || std::isnan(a) ? a : b;
 }
 
 constexpr int column_count = 16;
@@ -54,9 +61,8 @@ struct FoldPass {
     return run + 1 < runs ? (run + 1) * run_length : around.length;
   }
 
-  template <class Threads>
   LOCKSTEP_FORMULA void fold_run(std::int64_t line, std::int64_t run, std::int64_t column,
-                                 std::int64_t after, Threads lanes) const {
+                                 std::int64_t after, auto lanes) const {
     const float* const x = in + (line * around.length * after) + column;
     const float result = lanes.fold_run(
         run * run_length, end_of(run), start(), [](float a, float b) { return combine(a, b); },
@@ -94,7 +100,8 @@ struct FoldPass {
 
   void run_on(Device device) const {
     if (device == Device::cuda) {
-      if (around.after == 1) return launch_rows(around.before * runs, *this);
+      if (around.after == 1)
+        return gpu::launch(around.before * runs * lane_count, OneLaneEach<FoldPass>{*this});
       return gpu::launch(around.before * runs * around.after, *this);
     }
     run_vectorised([this] {

@@ -172,8 +172,8 @@ TEST(Tensors, LargeProductsTakeABiasAndABatch) {
   EXPECT_TRUE(agrees([](Device device) {
     const Tensor bias = random_on(device, {1027}, 3);
     Tensor out = Tensor::empty({2, 1030, 1027}, device);
-    detail::matmul_with(random_on(device, {2, 1030, 19}), random_on(device, {19, 1027}, 2),
-                        {.bias = bias.view()}, out);
+    matmul(random_on(device, {2, 1030, 19}), random_on(device, {19, 1027}, 2), out,
+           {.bias = bias.view()});
     return out;
   }));
 }
@@ -182,7 +182,7 @@ TEST(Tensors, ProductsInAnyOrderAreCloseInEveryLayout) {
   for (int layouts = 0; layouts < 64; ++layouts) {
     ProductCase one{1 + (layouts % 3 * 2), 7, 1 + (layouts % 5), {}, layouts};
     one.multiply = [](const ConstView& a, const ConstView& b, auto /*ends*/, const View& out) {
-      EXPECT_THAT(values_of(detail::matmul_with(a, b, {.any_order = true}, out)),
+      EXPECT_THAT(values_of(matmul(a, b, out, {.any_order = true})),
                   near(values_of(matmul(a, b)), 1e-5));
     };
     one.hash_on(gpu);
@@ -195,8 +195,8 @@ TEST(Tensors, ProductsKeepAllOfFloat32WhateverTheEnvironmentSays) {
   setenv("CUBLAS_EMULATE_SINGLE_PRECISION", "1", 1);
   // TF32 would round the first factor to 1.
   Tensor product = Tensor::empty({512, 512}, gpu);
-  detail::matmul_with(Tensor::full({512, 512}, 1 + 0x1p-14, gpu), Tensor::ones({512, 512}, gpu),
-                      {.any_order = true}, product);
+  matmul(Tensor::full({512, 512}, 1 + 0x1p-14, gpu), Tensor::ones({512, 512}, gpu), product,
+         {.any_order = true});
   EXPECT_EQ(min(product), 512 + 0x1p-5);
 }
 

@@ -27,6 +27,7 @@ nn::Model model_of_every_layer(Device device) {
       nn::Residual(nn::Sequential(nn::LayerNorm(20), nn::Linear(20, 20), nn::Sigmoid())),
       nn::Linear(20, 70), nn::ReLU(), nn::Linear(70, 9), nn::Tanh());
   layers.add(make_cube_layer());
+  layers.add(make_rms_norm(9));
   layers.add(nn::Linear(9, 3));
   return nn::Model(std::move(layers), 3, device);
 }

@@ -1,5 +1,7 @@
 #include "tests/gpu/user_layer.h"
 
+#include "tests/nn/rms_norm.h"
+
 namespace lockstep::testing {
 namespace {
 
@@ -27,5 +29,9 @@ class Cube : public nn::Layer {
 }  // namespace
 
 std::unique_ptr<nn::Layer> make_cube_layer() { return std::make_unique<Cube>(); }
+
+std::unique_ptr<nn::Layer> make_rms_norm(std::int64_t width) {
+  return std::make_unique<RMSNorm>(width);
+}
 
 }  // namespace lockstep::testing

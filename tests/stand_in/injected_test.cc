@@ -6,7 +6,6 @@
 
 #include <lockstep/lockstep.h>
 
-#include "tensor/matmul.h"
 #include "tests/backends/causes.h"
 #include "tests/gpu/regrouping.h"
 #include "tests/stand_in/stand_in.h"
@@ -154,7 +153,7 @@ TEST(Injected, CudaOrCublasFails) {
           if (world.rank() == 1) stand_in::fail(call);
           const Tensor x = Tensor::ones({2, 2}, Device::cuda);
           Tensor product = x.clone();
-          float total = sum(detail::matmul_with(x, x, {.any_order = true}, product));
+          float total = sum(matmul(x, x, product, {.any_order = true}));
           world.all_reduce(total);
         },
         with_nccl);

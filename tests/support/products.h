@@ -5,7 +5,7 @@
 #include <functional>
 #include <random>
 
-#include "tensor/matmul.h"
+#include "tensor/kernels/product.h"
 #include "tests/support/values.h"
 
 namespace lockstep::testing {
@@ -36,7 +36,7 @@ struct ProductCase {
   std::function<void(const ConstView&, const ConstView&, std::span<const std::int64_t>,
                      const View&)>
       multiply = [](const ConstView& a, const ConstView& b, auto parts, const View& out) {
-        detail::matmul_with(a, b, {.ends = parts}, out);
+        matmul(a, b, out, {.ends = parts});
       };
 };
 

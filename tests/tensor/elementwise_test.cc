@@ -3,7 +3,6 @@
 
 #include <rapidcheck.h>
 
-#include "tensor/operands.h"
 #include "tests/support/expect.h"
 #include "tests/support/values.h"
 
@@ -82,7 +81,7 @@ TEST(Elementwise, TheStridesTellExactlyWhetherTwoViewsOverlap) {
     std::set<double> both;
     for (const ConstView& part : {a, b})
       std::ranges::copy(values_of(part), std::inserter(both, both.end()));
-    RC_ASSERT(detail::share_memory(a, b) == (std::ssize(both) < a.elements() + b.elements()));
+    RC_ASSERT(share_memory(a, b) == (std::ssize(both) < a.elements() + b.elements()));
   });
 }
 
@@ -90,8 +89,8 @@ TEST(Elementwise, TheStridesTellExactlyWhetherTwoViewsOverlap) {
 TEST(Elementwise, AnOverlapIsSettledWithoutVisitingTheElements) {
   const Tensor x = Tensor::ones({6, 32});
   const ConstView many = x.view().broadcast_to({1'000'000, 1'000'000, 6, 32});
-  EXPECT_FALSE(detail::share_memory(many.slice(3, 0, 16), many.slice(3, 16, 32)));
-  EXPECT_TRUE(detail::share_memory(many.slice(3, 0, 17), many.slice(3, 16, 32)));
+  EXPECT_FALSE(share_memory(many.slice(3, 0, 16), many.slice(3, 16, 32)));
+  EXPECT_TRUE(share_memory(many.slice(3, 0, 17), many.slice(3, 16, 32)));
 }
 
 TEST(Elementwise, BroadcastingOverAnyLayoutMatchesIndexing) {

@@ -42,23 +42,23 @@ TEST(Kernels, AProductFollowsTheRules) {
   }
 }
 
-auto multiply_with(const detail::ProductKernel& kernel) {
-  return [kernel](const ConstView& a, const ConstView& b, Ends ends, const View& out) {
-    kernel.multiply(detail::describe_product(a, b, ends, out));
+auto multiply_with(detail::VectorSet vectors) {
+  return [vectors](const ConstView& a, const ConstView& b, Ends ends, const View& out) {
+    detail::multiply_on_cpu(detail::describe_product(a, b, ends, out), vectors);
   };
 }
 
 TEST(Kernels, EveryVectorWidthHereEqualsTheReference) {
-  const auto kernels = detail::product_kernels();
-  if (kernels.size() == 1) GTEST_SKIP() << "this processor has no fused multiply-add";
+  const auto all = detail::available_vectors();
+  if (all.size() == 1) GTEST_SKIP() << "this processor has no fused multiply-add";
   for (ProductCase one : product_cases()) {
-    one.multiply = multiply_with(kernels.back());
+    one.multiply = multiply_with(detail::VectorSet::none);
     const std::string expected = one.hash_on(Device::cpu);
-    for (const detail::ProductKernel& kernel : kernels.first(kernels.size() - 1)) {
-      one.multiply = multiply_with(kernel);
+    for (const detail::VectorSet vectors : all.first(all.size() - 1)) {
+      one.multiply = multiply_with(vectors);
       ASSERT_EQ(one.hash_on(Device::cpu), expected)
-          << kernel.name << ", " << one.m << " x " << one.k << " x " << one.n << ", layouts "
-          << one.layouts;
+          << detail::name_of(vectors) << ", " << one.m << " x " << one.k << " x " << one.n
+          << ", layouts " << one.layouts;
     }
   }
 }
@@ -78,8 +78,8 @@ TEST(Kernels, NestedIndicesZerosLeftOutAndABiasChangeNoBit) {
       for (const int variant : {0, 1, 2, 3, 4, 5}) {
         const auto sparse = static_cast<Factor>(variant % 3);
         const std::int64_t c = channels;
-        detail::NestedIndex rows{{images, 10, 10}, {144 * c, 12 * c, c}};
-        detail::NestedIndex columns{{3, 3, channels}, {12 * c, c, 1}};
+        NestedIndex rows{{images, 10, 10}, {144 * c, 12 * c, c}};
+        NestedIndex columns{{3, 3, channels}, {12 * c, c, 1}};
         if (sparse == Factor::b || variant == 3) std::swap(rows, columns);
         const std::int64_t k = columns.count();
         // Tiny products round to zeros of both signs.
@@ -95,10 +95,10 @@ TEST(Kernels, NestedIndicesZerosLeftOutAndABiasChangeNoBit) {
         for (std::int64_t i = 0; i < a.elements(); ++i)
           a.data()[i] = pixels.data()[rows.offset(i / k) + columns.offset(i % k)];
         Tensor expected = Tensor::empty({rows.count(), b.shape()[1]});
-        detail::matmul_with(a, b, {.ends = ends}, expected);
+        matmul(a, b, expected, {.ends = ends});
         expected += sparse == Factor::neither ? bias.clone() : Tensor::zeros(bias.shape());
 
-        for (const detail::ProductKernel& kernel : detail::product_kernels()) {
+        for (const detail::VectorSet vectors : detail::available_vectors()) {
           Tensor out = Tensor::full(expected.shape(), 7);
           detail::Product product = detail::describe_product(a, b, ends, out);
           product.a.data = pixels.data();
@@ -107,10 +107,10 @@ TEST(Kernels, NestedIndicesZerosLeftOutAndABiasChangeNoBit) {
           product.a_rows = rows;
           product.a_columns = columns;
           product.sparse = sparse;
-          kernel.multiply(product);
+          detail::multiply_on_cpu(product, vectors);
           ASSERT_EQ(fingerprint(out), fingerprint(expected))
-              << kernel.name << ", " << channels << " channels, " << images << " images, "
-              << variant;
+              << detail::name_of(vectors) << ", " << channels << " channels, " << images
+              << " images, " << variant;
         }
       }
     }
@@ -122,7 +122,7 @@ TEST(Kernels, TheReferenceRoundsOnceWhereDoublePrecisionWouldRoundTwice) {
   const Tensor a = Tensor::of({1, 2}, {1 + 0x1p-23, 1 + 0x1p-23});
   const Tensor b = Tensor::of({2, 1}, {1, 0x1p-24 * (1 - 0x1p-23)});
   Tensor out = Tensor::empty({1, 1});
-  multiply_with(detail::product_kernels().back())(a, b, {}, out);
+  multiply_with(detail::VectorSet::none)(a, b, {}, out);
   EXPECT_EQ(out.at({0, 0}), 1 + 0x1p-23F);
   EXPECT_NE(static_cast<float>((double{a.at({0, 1})} * b.at({1, 0})) + a.at({0, 0})), 1 + 0x1p-23F);
 }

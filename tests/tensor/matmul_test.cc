@@ -96,6 +96,38 @@ TEST(Matmul, RefusesShapesThatDoNotFit) {
   EXPECT_TRUE(refuses([&] { matmul(square, a, a); }, {"in place"}));
 }
 
+TEST(Matmul, RefusesOptionsThatDoNotFit) {
+  const Tensor a = Tensor::zeros({2, 3});
+  Tensor out = Tensor::empty({2, 2});
+  const auto refuses_options = [&](const MatmulOptions& options, const Phrases& phrases) {
+    return refuses([&] { matmul(a, a.transpose(), out, options); }, phrases);
+  };
+  using List = std::vector<std::int64_t>;
+  for (const List& ends : {List{1, 4}, List{2}, List{2, 1, 3}, List{-1, 3}, List(9, 3)})
+    EXPECT_TRUE(refuses_options({.ends = ends}, {"at most 8", "k of 3"}));
+  EXPECT_TRUE(refuses_options({.bias = a.select(0, 0)}, {"[2, 2]", "bias of shape [3]"}));
+  EXPECT_TRUE(refuses_options({.bias = a.select(1, 0)}, {"not packed"}));
+  EXPECT_TRUE(refuses_options({.bias = out.select(0, 0)}, {"in place"}));
+  EXPECT_TRUE(refuses_options(
+      {.bias = a.select(0, 0).slice(0, 0, 2), .sparse = MatmulOptions::Factor::a}, {"sparse"}));
+}
+
+TEST(Matmul, ANestedMatrixIsReadInPlaceAndOnlyWithinItsArray) {
+  Tensor signal = Tensor::arange(5);
+  const Tensor filter = Tensor::of({3, 1}, {100, 10, 1});
+  Tensor out = Tensor::empty({3, 1});
+  // Its rows are the windows of three elements, each read backward.
+  NestedMatrix windows{signal, {{1, 1, 3}, {0, 0, 1}}, {{1, 1, 3}, {0, 0, -1}}, 2};
+  EXPECT_THAT(values_of(matmul_nested(windows, filter, out)), ElementsAre(210, 321, 432));
+  EXPECT_TRUE(
+      refuses([&] { matmul_nested(windows, filter, signal.slice(0, 0, 3).reshape({3, 1})); },
+              {"in place"}));
+  for (const int first : {1, 3}) {
+    windows.first = first;
+    EXPECT_TRUE(refuses([&] { matmul_nested(windows, filter, out); }, {"not within shape [5]"}));
+  }
+}
+
 TEST(Matmul, FurtherAxesCountMatricesAndAreBroadcast) {
   const Tensor a = random_tensor({2, 1, 3, 5}, 1);
   const Tensor b = random_tensor({6, 4, 5}, 2);

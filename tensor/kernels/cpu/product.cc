@@ -7,14 +7,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdlib>
 #include <cstring>
 #include <utility>
-#include <vector>
 
-#include <fmt/format.h>
-
-#include "base/errors.h"
 #include "base/gpu/memory.h"
 #include "base/sum_tree.h"
 
@@ -382,36 +377,14 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace lockstep::detail {
 
-std::span<const ProductKernel> product_kernels() {
-  static const std::vector<ProductKernel> kernels = [] {
-    std::vector<ProductKernel> found;
+void multiply_on_cpu(const Product& product, VectorSet vectors) {
 #if HWY_ARCH_X86_64
-    const auto has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                          __builtin_cpu_supports("bmi2");
-    if (has_avx2 && __builtin_cpu_supports("avx512vl"))
-      found.push_back({"avx512", N_AVX3::multiply});
-    if (has_avx2) found.push_back({"avx2", N_AVX2::multiply});
+  if (vectors == VectorSet::avx512) return N_AVX3::multiply(product);
+  if (vectors == VectorSet::avx2) return N_AVX2::multiply(product);
 #elif HWY_ARCH_ARM_A64
-    found.push_back({"neon", N_NEON::multiply});
+  if (vectors == VectorSet::neon) return N_NEON::multiply(product);
 #endif
-    found.push_back({"none", multiply_plainly});
-    return found;
-  }();
-  return kernels;
-}
-
-const ProductKernel& chosen_product_kernel() {
-  static const ProductKernel chosen = [] {
-    const char* const wanted = std::getenv("LOCKSTEP_VECTORS");
-    std::string names;
-    for (const ProductKernel& kernel : product_kernels()) {
-      if (wanted == nullptr || *wanted == '\0' || kernel.name == wanted) return kernel;
-      names += fmt::format("{}{}", names.empty() ? "" : ", ", kernel.name);
-    }
-    bad_input("LOCKSTEP_VECTORS is '{}', but on this processor it must be one of: {}", wanted,
-              names);
-  }();
-  return chosen;
+  multiply_plainly(product);
 }
 
 }  // namespace lockstep::detail

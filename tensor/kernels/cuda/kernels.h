@@ -5,7 +5,6 @@
 #include <lockstep/tensor/elementwise.h>
 
 #include "tensor/kernels/product.h"
-#include "tensor/kernels/rules.h"
 
 namespace lockstep::detail::gpu {
 

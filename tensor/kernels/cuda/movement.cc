@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "base/gpu/waiting.h"
+#include "base/numbers.h"
 #include "tensor/kernels/cuda/kernels.h"
 
 namespace lockstep::detail::gpu {
@@ -15,55 +16,24 @@ struct Conversion {
       : out(to.data()), in(from.data()), out_dtype(to.dtype()), in_dtype(from.dtype()) {}
 
   LOCKSTEP_FORMULA void operator()(std::int64_t to, std::int64_t from) const {
-    switch (in_dtype) {
-      case DType::uint8:
-        return store(to, std::int64_t{static_cast<const std::uint8_t*>(in)[from]});
-      case DType::int8:
-        return store(to, std::int64_t{static_cast<const std::int8_t*>(in)[from]});
-      case DType::int32:
-        return store(to, std::int64_t{static_cast<const std::int32_t*>(in)[from]});
-      case DType::int64:
-        return store(to, static_cast<const std::int64_t*>(in)[from]);
-      case DType::float16:
-        return store(to, as_number(static_cast<const Float16*>(in)[from]));
-      case DType::bfloat16:
-        return store(to, as_number(static_cast<const BFloat16*>(in)[from]));
-      case DType::float32:
-        return store(to, static_cast<const float*>(in)[from]);
-      case DType::float64:
-        return store(to, static_cast<const double*>(in)[from]);
-    }
+    with_element_type(in_dtype, [&](auto zero) {
+      using From = decltype(zero);
+      const auto number = as_number(static_cast<const From*>(in)[from]);
+      // All integers go on as int64, so that `store` is compiled only three times.
+      store(to, static_cast<Wide<From>>(number));
+    });
   }
 
   template <class Number>
   LOCKSTEP_FORMULA void store(std::int64_t to, Number number) const {
-    switch (out_dtype) {
-      case DType::uint8:
-        return store_as<std::uint8_t>(to, number);
-      case DType::int8:
-        return store_as<std::int8_t>(to, number);
-      case DType::int32:
-        return store_as<std::int32_t>(to, number);
-      case DType::int64:
-        return store_as<std::int64_t>(to, number);
-      case DType::float16:
-        return store_as<Float16>(to, number);
-      case DType::bfloat16:
-        return store_as<BFloat16>(to, number);
-      case DType::float32:
-        return store_as<float>(to, number);
-      case DType::float64:
-        return store_as<double>(to, number);
-    }
-  }
-
-  template <class To, class Number>
-  LOCKSTEP_FORMULA void store_as(std::int64_t to, Number number) const {
-    if (fits<To>(number)) {
-      static_cast<To*>(out)[to] = from_number<To>(number);
-    } else {
-      *complaints = Complaint::does_not_fit;
-    }
+    with_element_type(out_dtype, [&](auto zero) {
+      using To = decltype(zero);
+      if (fits<To>(number)) {
+        static_cast<To*>(out)[to] = from_number<To>(number);
+      } else {
+        *complaints = Complaint::does_not_fit;
+      }
+    });
   }
 
   void* out;
@@ -101,8 +71,9 @@ struct IndicesOnGpu {
   std::int64_t stride;
 };
 
-/// They travel as the kernel's argument, so a batch needs no upload, and no memory to upload to.
-using IndicesInHand = std::array<std::int64_t, 256>;
+/// Indices from the host are passed in the kernel's argument. So a batch needs no upload, and no
+/// memory to upload to.
+using IndicesByValue = std::array<std::int64_t, 256>;
 
 template <class Indices>
 struct TakeRows {
@@ -180,7 +151,7 @@ void take_rows(const ConstView& in, const ConstView& indices, const View& out) {
     launch(out.elements(), TakeRows(in, IndicesOnGpu(indices), out));
     return;
   }
-  IndicesInHand some{};
+  IndicesByValue some{};
   for (std::int64_t first = 0; first < indices.elements(); first += std::ssize(some)) {
     const std::int64_t count = std::min(std::ssize(some), indices.elements() - first);
     for (std::int64_t i = 0; i < count; ++i) some[i] = indices.at<std::int64_t>({first + i});

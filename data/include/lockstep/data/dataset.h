@@ -4,7 +4,7 @@
 #include <memory>
 #include <span>
 
-#include <lockstep/base/detail/exactly.h>
+#include <lockstep/base/detail/micro_batches.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep {
@@ -40,7 +40,7 @@ class Dataset {
 /// Samples that are the rows of two tensors. They are converted as they are fetched, so that bytes
 /// can stay bytes in memory: inputs to float32, divided by `input_divisor`; targets to int64 if
 /// they are integers, else to float32.
-class TensorDataset : public Dataset {
+class TensorDataset : public detail::TakesManyMicroBatches<TensorDataset, Dataset> {
  public:
   /// Throws Error unless both have equally many rows, on one device.
   TensorDataset(Tensor inputs, Tensor targets, float input_divisor = 1);
@@ -60,7 +60,6 @@ class TensorDataset : public Dataset {
   Device device() const override { return inputs_.device(); }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
   /// Moves the samples to the GPU if they take at most half of its free memory, and returns whether
   /// they are there. Call it before making a Trainer.

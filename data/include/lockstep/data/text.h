@@ -29,7 +29,7 @@ class Tokens;
 
 /// Windows of `context` tokens, which start `stride` tokens apart. A window's target is the same
 /// window one token further on.
-class TokenWindows : public Dataset {
+class TokenWindows : public detail::TakesManyMicroBatches<TokenWindows, Dataset> {
  public:
   /// For `read_text`. It takes the `range` of the tokens.
   TokenWindows(std::shared_ptr<const detail::Tokens> tokens, const Range& range,
@@ -45,7 +45,6 @@ class TokenWindows : public Dataset {
   DType target_dtype() const override { return DType::int64; }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   std::shared_ptr<const detail::Tokens> tokens_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include <lockstep/base/range.h>
+#include <lockstep/tensor/matmul.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep::nn {
@@ -79,7 +81,7 @@ struct Pass {
   /// each ends, and must last until the backward pass has ended. The gradient has the same bits as
   /// if each had had a pass of its own, and the sum tree of docs/arithmetic.md had added those.
   std::span<const std::int64_t> micro_batch_ends;
-  static constexpr int most_micro_batches = 8;
+  static constexpr int most_micro_batches = MatmulOptions::most_parts;
 
   /// Lets a GPU multiply with cuBLAS, whose bits are not the CPU's.
   bool any_order = false;
@@ -89,6 +91,28 @@ struct Pass {
 
   /// If set, the input continues the sequences in this cache. It implies `forward_only`.
   AttentionCache* cache = nullptr;
+};
+
+/// Which of an array's rows belong to each micro-batch of a pass. A sample may have several rows.
+/// A layer needs this only for a sum over samples that the Context has no function for.
+class MicroBatchRows {
+ public:
+  /// Throws Error unless the pass's samples can have equally many of the `rows`.
+  MicroBatchRows(const Pass& pass, std::int64_t rows);
+
+  std::int64_t count() const { return count_; }
+
+  /// The row at which each micro-batch ends, as `MatmulOptions::ends` takes them.
+  std::span<const std::int64_t> ends() const { return std::span(ends_).first(count_); }
+
+  /// One micro-batch's rows of `x`.
+  ConstView of(const ConstView& x, std::int64_t micro_batch) const {
+    return x.slice(0, micro_batch == 0 ? 0 : ends_.at(micro_batch - 1), ends_.at(micro_batch));
+  }
+
+ private:
+  std::array<std::int64_t, Pass::most_micro_batches> ends_;
+  std::int64_t count_;
 };
 
 /// Is told, during a backward pass, that the flat gradient is final from element `first` on.

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include <lockstep/base/detail/exactly.h>
 #include <lockstep/nn/layer.h>
 
 namespace lockstep::nn {
@@ -18,14 +17,13 @@ struct Conv2dOptions {
 
 /// A convolution with `weight` [outputs, inputs, size, size] and `bias` [outputs], where inputs and
 /// outputs count channels. Both start uniform within 1/sqrt(inputs x size x size) of 0.
-class Conv2d : public Layer {
+class Conv2d : public detail::BuiltInLayer<Conv2d> {
  public:
   Conv2d(std::int64_t inputs, std::int64_t outputs, std::int64_t size,
          const Conv2dOptions& options = {});
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   ConstView weight_gradients(const ConstView& output_gradient, Context& context) const;
@@ -37,13 +35,12 @@ class Conv2d : public Layer {
 
 /// The largest value in each window of size x size pixels, for each channel. Windows are `stride`
 /// apart, by default their size. Pixels that do not fill a last window are left out.
-class MaxPool2d : public Layer {
+class MaxPool2d : public detail::BuiltInLayer<MaxPool2d> {
  public:
   explicit MaxPool2d(std::int64_t size) : MaxPool2d(size, size) {}
   MaxPool2d(std::int64_t size, std::int64_t stride);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   std::int64_t size_;
@@ -51,13 +48,12 @@ class MaxPool2d : public Layer {
 };
 
 /// The same with each window's mean.
-class AvgPool2d : public Layer {
+class AvgPool2d : public detail::BuiltInLayer<AvgPool2d> {
  public:
   explicit AvgPool2d(std::int64_t size) : AvgPool2d(size, size) {}
   AvgPool2d(std::int64_t size, std::int64_t stride);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   std::int64_t size_;
@@ -66,11 +62,10 @@ class AvgPool2d : public Layer {
 
 /// Joins all axes but the first. An input of four axes is taken for images, whose values it gives
 /// in PyTorch's order: all of the first channel, then all of the second, and so on.
-class Flatten : public Layer {
+class Flatten : public detail::BuiltInLayer<Flatten> {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 }  // namespace lockstep::nn

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include <lockstep/base/detail/micro_batches.h>
 #include <lockstep/nn/context.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/random.h>
@@ -145,3 +146,11 @@ class Layer {
 };
 
 }  // namespace lockstep::nn
+
+namespace lockstep::detail {
+
+/// A Layer that takes many micro-batches, unless a user has derived from it.
+template <class Self>
+using BuiltInLayer = TakesManyMicroBatches<Self, nn::Layer>;
+
+}  // namespace lockstep::detail

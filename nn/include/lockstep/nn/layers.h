@@ -7,25 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include <lockstep/base/detail/exactly.h>
 #include <lockstep/nn/layer.h>
 
 namespace lockstep::detail {
 
-/// What every Residual is, whatever its body.
-class ResidualBlock : public nn::Layer {
- public:
-  LastingView forward(const ConstView& input, nn::Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, nn::Context& context) const override;
-  void backward_parameters(const ConstView& output_gradient, nn::Context& context) const override;
-
- protected:
-  template <class Body>
-  ResidualBlock(std::string name, Body body) : body_(add_child(std::move(name), std::move(body))) {}
-
- private:
-  const Layer& body_;
-};
+/// For Residual. Throws Error unless both have one shape.
+ConstView add_branches(const ConstView& skip, const ConstView& body, nn::Context& context);
 
 }  // namespace lockstep::detail
 
@@ -41,7 +28,7 @@ struct LinearOptions {
 
 /// y = x W' + b along the last axis, with `weight` [outputs, inputs] and `bias` [outputs]. Both
 /// start uniform within 1/sqrt(inputs) of 0.
-class Linear : public Layer {
+class Linear : public detail::BuiltInLayer<Linear> {
  public:
   Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options = {});
 
@@ -53,7 +40,6 @@ class Linear : public Layer {
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   friend class RowParallelLinear;
@@ -68,15 +54,14 @@ class Linear : public Layer {
 };
 
 /// max(x, 0).
-class ReLU : public Layer {
+class ReLU : public detail::BuiltInLayer<ReLU> {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// x times the standard normal distribution function of x.
-class GELU : public Layer {
+class GELU : public detail::BuiltInLayer<GELU> {
  public:
   /// The exact form uses erf. The other approximates it with tanh, as GPT-2 does.
   enum class Form : std::uint8_t { exact, tanh };
@@ -85,34 +70,30 @@ class GELU : public Layer {
   explicit GELU(Form form) : form_(form) {}
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   Form form_ = Form::exact;
 };
 
 /// The hyperbolic tangent.
-class Tanh : public Layer {
+class Tanh : public detail::BuiltInLayer<Tanh> {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// 1 / (1 + exp(-x)).
-class Sigmoid : public Layer {
+class Sigmoid : public detail::BuiltInLayer<Sigmoid> {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// exp(x) / sum(exp(x)) along the last axis.
-class Softmax : public Layer {
+class Softmax : public detail::BuiltInLayer<Softmax> {
  public:
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// For LayerNorm.
@@ -123,12 +104,11 @@ struct LayerNormOptions {
 
 /// Gives the last axis mean 0 and variance 1, then scales by `weight` and shifts by `bias`, which
 /// start at 1 and 0.
-class LayerNorm : public Layer {
+class LayerNorm : public detail::BuiltInLayer<LayerNorm> {
  public:
   explicit LayerNorm(std::int64_t features, const LayerNormOptions& options = {});
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   const Parameter& weight_;
@@ -138,12 +118,11 @@ class LayerNorm : public Layer {
 
 /// In training, zeroes each element with `probability`, from 0 up to 1, and scales the rest up to
 /// keep the mean. Otherwise it does nothing.
-class Dropout : public Layer {
+class Dropout : public detail::BuiltInLayer<Dropout> {
  public:
   explicit Dropout(float probability);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   float probability_;
@@ -152,7 +131,7 @@ class Dropout : public Layer {
 /// One layer after another: `Sequential(Linear(2, 8), ReLU(), Linear(8, 1))`. Each is named by its
 /// position, so that model's parameters are "0.weight", "0.bias", "2.weight" and "2.bias".
 /// `Sequential(Sequential(...))` is a move; to nest just one in another, use `add`.
-class Sequential : public Layer {
+class Sequential : public detail::BuiltInLayer<Sequential> {
  public:
   template <class... Layers>
   explicit Sequential(Layers... layers) {
@@ -174,7 +153,6 @@ class Sequential : public Layer {
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   ConstView backward_down_to(std::size_t first, ConstView gradient, Context& context) const;
@@ -185,11 +163,24 @@ class Sequential : public Layer {
 /// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body", unless
 /// you name it.
 template <class Body>
-class Residual : public detail::ResidualBlock {
+class Residual : public detail::BuiltInLayer<Residual<Body>> {
  public:
-  explicit Residual(Body body) : ResidualBlock("body", std::move(body)) {}
-  Residual(std::string name, Body body) : ResidualBlock(std::move(name), std::move(body)) {}
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
+  explicit Residual(Body body) : Residual("body", std::move(body)) {}
+  Residual(std::string name, Body body)
+      : body_(this->add_child(std::move(name), std::move(body))) {}
+
+  LastingView forward(const ConstView& input, Context& context) const override {
+    return detail::add_branches(input, body_.forward(input, context), context);
+  }
+  LastingView backward(const ConstView& output_gradient, Context& context) const override {
+    return detail::add_branches(output_gradient, body_.backward(output_gradient, context), context);
+  }
+  void backward_parameters(const ConstView& output_gradient, Context& context) const override {
+    body_.backward_parameters(output_gradient, context);
+  }
+
+ private:
+  const Layer& body_;
 };
 
 // So that Residual(Residual(f)) nests, where it would otherwise be a move.

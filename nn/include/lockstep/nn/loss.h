@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <optional>
 
-#include <lockstep/base/detail/exactly.h>
+#include <lockstep/base/detail/micro_batches.h>
 #include <lockstep/nn/context.h>
 
 namespace lockstep::nn {
@@ -38,20 +38,18 @@ class Loss {
 /// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n]. For
 /// sequences, scores are [n, tokens, classes] and classes [n, tokens]. A sequence's loss is the
 /// mean of its tokens', and `count_correct` returns nothing.
-class CrossEntropy : public Loss {
+class CrossEntropy : public detail::TakesManyMicroBatches<CrossEntropy, Loss> {
  public:
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
   std::optional<std::int64_t> count_correct(const ConstView& output,
                                             const ConstView& target) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 /// The mean of (output - target)^2 over a sample's elements. Both are float32 and of one shape,
 /// except that an output of [n, 1] also takes a target of [n].
-class MeanSquaredError : public Loss {
+class MeanSquaredError : public detail::TakesManyMicroBatches<MeanSquaredError, Loss> {
  public:
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 };
 
 }  // namespace lockstep::nn

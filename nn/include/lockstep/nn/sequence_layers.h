@@ -4,14 +4,13 @@
 
 #include <cstdint>
 
-#include <lockstep/base/detail/exactly.h>
 #include <lockstep/nn/layer.h>
 
 namespace lockstep::nn {
 
 /// Turns each whole number of an int64 input into that row of `weight` [count, width]. The output
 /// has one more axis than the input. `weight` starts normal, with a deviation of 1.
-class Embedding : public Layer {
+class Embedding : public detail::BuiltInLayer<Embedding> {
  public:
   Embedding(std::int64_t count, std::int64_t width, Initializer weight = init::normal(0, 1));
 
@@ -21,20 +20,18 @@ class Embedding : public Layer {
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   const Parameter& weight_;
 };
 
 /// Adds row t of `weight` [positions, width] to each sequence's token t.
-class PositionEmbedding : public Layer {
+class PositionEmbedding : public detail::BuiltInLayer<PositionEmbedding> {
  public:
   PositionEmbedding(std::int64_t positions, std::int64_t width,
                     Initializer weight = init::normal(0, 1));
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   const Parameter& weight_;
@@ -45,13 +42,12 @@ class PositionEmbedding : public Layer {
 ///
 /// The input is [n, tokens, 3 width]: each token's query, key and value, as one Linear gives them.
 /// Each of the three is cut into `heads` equal parts. The output is [n, tokens, width].
-class CausalAttention : public Layer {
+class CausalAttention : public detail::BuiltInLayer<CausalAttention> {
  public:
   /// `dropout` applies to the weights that a token gives the others.
   explicit CausalAttention(std::int64_t heads, float dropout = 0);
   LastingView forward(const ConstView& input, Context& context) const override;
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
  private:
   std::int64_t heads_;

@@ -26,6 +26,9 @@ inline constexpr int arithmetic_version = 1;
 
 namespace detail {
 
+/// Products and sums add their terms in runs of at most this length, which bounds their error.
+inline constexpr std::int64_t run_length = 256;
+
 /// first + x (second + x (third + ...)).
 template <class... Rest>
 LOCKSTEP_INLINE_FORMULA float polynomial(float x, float first, Rest... rest) {

@@ -12,11 +12,15 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 #include <string_view>
 #include <vector>
 
+#include <lockstep/tensor/checks.h>
 #include <lockstep/tensor/elementwise.h>
 #include <lockstep/tensor/math.h>
+#include <lockstep/tensor/matmul.h>
+#include <lockstep/tensor/rows.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep {
@@ -106,16 +110,9 @@ View norm(const ConstView& x, int axis, const View& out);
 /// The int64 position of the first largest element, or of the first NaN.
 Tensor argmax(const ConstView& x, int axis);
 
-// The matrix product of [m, k] and [k, n], on the calling thread alone. Transposed views and slices
-// are read in place. `out` may not overlap `a` or `b`. An operand with more axes is a stack of
-// matrices, and stacks are broadcast: [5, m, k] and [k, n] give [5, m, n].
-
-Tensor matmul(const ConstView& a, const ConstView& b);
-View matmul(const ConstView& a, const ConstView& b, const View& out);
-
-/// The vector instructions that `matmul` uses on the CPU: "avx512", "avx2", "neon" or "none". All
-/// give the same bits, but "none" is very slow. The variable LOCKSTEP_VECTORS can choose a narrower
-/// one.
+/// The widest vector instructions that Lockstep uses on this CPU: "avx512", "avx2", "neon" or
+/// "none". All give the same bits, but with "none" `matmul` is very slow. The variable
+/// LOCKSTEP_VECTORS can choose narrower ones.
 std::string_view vector_instructions();
 
 }  // namespace lockstep

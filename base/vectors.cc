@@ -1,0 +1,61 @@
+#include <array>
+#include <cstdlib>
+#include <optional>
+#include <vector>
+
+#include <fmt/ranges.h>
+
+#include <lockstep/base/detail/vectorised.h>
+
+#include "base/errors.h"
+
+namespace lockstep::detail {
+namespace {
+
+std::string_view wanted_vectors() {
+  const char* const wanted = std::getenv("LOCKSTEP_VECTORS");
+  return wanted == nullptr ? "" : wanted;
+}
+
+std::optional<VectorSet> find_vectors(std::string_view wanted) {
+  for (const VectorSet vectors : available_vectors()) {
+    if (wanted.empty() || wanted == name_of(vectors)) return vectors;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::string_view name_of(VectorSet vectors) {
+  return std::array{"none", "neon", "avx2", "avx512"}.at(static_cast<std::size_t>(vectors));
+}
+
+std::span<const VectorSet> available_vectors() {
+#if defined(__x86_64__)
+  static constexpr std::array all{VectorSet::avx512, VectorSet::avx2, VectorSet::none};
+  const auto has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+                        __builtin_cpu_supports("bmi2");
+  if (!has_avx2) return std::span(all).last(1);
+  if (!__builtin_cpu_supports("avx512vl")) return std::span(all).last(2);
+#elif defined(__aarch64__)
+  static constexpr std::array all{VectorSet::neon, VectorSet::none};
+#else
+  static constexpr std::array all{VectorSet::none};
+#endif
+  return all;
+}
+
+VectorSet chosen_vectors() {
+  static const VectorSet chosen = find_vectors(wanted_vectors()).value_or(VectorSet::none);
+  return chosen;
+}
+
+void check_chosen_vectors() {
+  if (find_vectors(wanted_vectors())) return;
+  std::vector<std::string_view> names;
+  for (const VectorSet vectors : available_vectors()) names.push_back(name_of(vectors));
+  bad_input("LOCKSTEP_VECTORS is '{}', but on this processor it must be one of: {}",
+            wanted_vectors(), fmt::join(names, ", "));
+}
+
+}  // namespace lockstep::detail
