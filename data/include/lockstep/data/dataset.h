@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <span>
 
-#include <lockstep/base/detail/exactly.h>
+#include <lockstep/base/detail/micro_batches.h>
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep {
@@ -41,7 +40,7 @@ class Dataset {
 /// Samples that are the rows of two tensors. They are converted as they are fetched, so that bytes
 /// can stay bytes in memory: inputs to float32, divided by `input_divisor`; targets to int64 if
 /// they are integers, else to float32.
-class TensorDataset : public Dataset {
+class TensorDataset : public detail::TakesManyMicroBatches<TensorDataset, Dataset> {
  public:
   /// Throws Error unless both have equally many rows, on one device.
   TensorDataset(Tensor inputs, Tensor targets, float input_divisor = 1);
@@ -61,7 +60,6 @@ class TensorDataset : public Dataset {
   Device device() const override { return inputs_.device(); }
   void fetch(std::span<const std::int64_t> indices, const View& inputs,
              const View& targets) const override;
-  bool takes_many_micro_batches() const override { return detail::is_exactly(*this); }
 
   /// Moves the samples to the GPU if they take at most half of its free memory, and returns whether
   /// they are there. Call it before making a Trainer.
@@ -81,12 +79,6 @@ struct LabelledData {
   TensorDataset test;
   std::int64_t classes;
 };
-
-/// Reads an .npz file, or a folder of .npy files or of IDX files like MNIST's, as the trainer
-/// program does: inputs are flattened and scaled, labels are numbered from 0 and, if there is no
-/// test data, a tenth is held out, the same every time. Throws an Error of kind `input` that names
-/// the file and what is wrong with it.
-LabelledData read_labelled_arrays(const std::filesystem::path& path);
 
 /// Points on three interleaved spiral arms, labelled by arm: a task that no linear model can solve,
 /// and a small network learns in seconds. It is the same every time.
