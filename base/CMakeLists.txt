@@ -24,7 +24,7 @@ lockstep_unit(lockstep_base base -O2
 # By itself, so that a program that reads no text does not load ICU.
 lockstep_unit(lockstep_base encoding -O1 encoding.cc)
 target_link_libraries(lockstep_base
-  PUBLIC Threads::Threads PRIVATE lockstep_eigen lockstep_icu lockstep_icu_i18n ${CMAKE_DL_LIBS})
+  PUBLIC Threads::Threads PRIVATE lockstep_eigen lockstep_icu ${CMAKE_DL_LIBS})
 target_include_directories(lockstep_base PUBLIC $<BUILD_INTERFACE:${lockstep_forwarding_folder}>)
 
 if(LOCKSTEP_HAS_CUDA)

@@ -12,6 +12,7 @@ lockstep_unit(lockstep_data data -O2
   columns/table.cc
   columns/targets.cc
   files/decoded_file.cc
+  files/folders.cc
   files/safetensors.cc
   files/source.cc
   files/zip_archive.cc

@@ -113,7 +113,9 @@ std::string Preprocessing::to_json() const {
            {"outputs", outputs}};
   if (classifies()) all["labels"] = labels;
   add_scalings(all, "target_", target_scalings);
-  if (!fields.empty()) all["decodes_each_cell"] = decodes_each_cell;
+  if (!fields.empty()) all["decodes_each_cell"] = read_as != Release::current;
+  if (read_as == Release::first) all["first_release"] = true;
+  if (tests_on_validation) all["tests_on_validation"] = true;
   for (const Field& field : fields) all["columns"].push_back(json_of(field));
   if (!fields.empty()) all["fills_missing"] = fills_missing;
   add_scalings(all, "", scalings);
@@ -140,7 +142,7 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
     for (const json& entry : all.at("columns"))
       inputs += how.fields.emplace_back(field_from(entry)).inputs();
     how.fills_missing = all.at("fills_missing");
-    how.decodes_each_cell = all.value("decodes_each_cell", true);
+    if (all.value("decodes_each_cell", true)) how.read_as = Release::second;
     require(inputs == how.inputs && inputs > 0, "its columns do not add up to its inputs");
     require(std::ranges::count(how.fields, Field::Role::target, &Field::role) == 1 &&
                 (how.classifies() || how.outputs == 1),
@@ -150,6 +152,8 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
     require(how.scalings.size() == 1 || std::ssize(how.scalings) == how.inputs,
             "there is not a scale for each input");
   }
+  if (all.value("first_release", false)) how.read_as = Release::first;
+  how.tests_on_validation = all.value("tests_on_validation", false);
   how.image = shape_from(all, "image", how.inputs);
   how.sample = shape_from(all, "sample", how.inputs);
   require(!all.contains("image") ||

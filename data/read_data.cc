@@ -12,7 +12,6 @@
 #include "base/os/console.h"
 #include "base/os/descriptor.h"
 #include "data/arrays/array_set.h"
-#include "data/arrays/images.h"
 
 namespace lockstep {
 namespace detail {
@@ -26,7 +25,8 @@ bool is_about_arrays(const DataRequest& request) {
               *request.test_path, name(!arrays));
   }
   if (request.image_size && !request.as_images && !arrays)
-    bad_input("--image-size needs --model cnn, since {} is a table", request.path);
+    bad_input("DataRequest::image_size needs DataRequest::as_images, since {} is a table",
+              request.path);
   const std::optional<Preprocessing>& how = request.preprocessing;
   if (how && how->fields.empty() != arrays && !(arrays && how->image.axes() > 0)) {
     bad_input("{} holds {}, but the model was trained on {}", request.path, name(arrays),
@@ -35,20 +35,34 @@ bool is_about_arrays(const DataRequest& request) {
   if (arrays && (request.target || request.missing || request.has_header ||
                  !request.ignored.empty() || !request.categorical.empty())) {
     bad_input(
-        "--target, --ignore, --categorical, --missing and --header are for tables, but {} holds "
-        "{}",
+        "DataRequest::target, DataRequest::ignored, DataRequest::categorical, DataRequest::missing "
+        "and DataRequest::has_header are for tables, but {} holds {}",
         request.path, name(true));
   }
   return arrays;
 }
 
-/// A CNN that learned from a table takes arrays and pictures too, since its pixels share a scaling.
-DataRequest for_arrays(DataRequest request) {
-  if (!request.preprocessing) return request;
-  for (const Field& field : std::exchange(request.preprocessing->fields, {})) {
-    if (field.role == Field::Role::number) request.preprocessing->scalings = {field.scaling};
+/// This is the one place that decides by which release's rules files are read.
+Release release_for(const DataRequest& request) {
+  const Release of_run = request.resumed ? request.resumed->read_as : Release::current;
+  const Release of_model =
+      request.preprocessing ? request.preprocessing->read_as : Release::current;
+  if (request.as_first_release) return Release::first;
+  return std::min(of_run, std::max(of_model, Release::second));
+}
+
+/// What a reader starts with.
+Data data_for(const DataRequest& request, bool are_arrays) {
+  Data data{request.preprocessing.value_or(Preprocessing{})};
+  Preprocessing& how = data.preprocessing;
+  how.read_as = release_for(request);
+  if (!are_arrays) return data;
+  // A CNN that learned from a table takes arrays and pictures too, since its pixels share a
+  // scaling.
+  for (const Field& field : std::exchange(how.fields, {})) {
+    if (field.role == Field::Role::number) how.scalings = {field.scaling};
   }
-  return request;
+  return data;
 }
 
 /// Readers give a row for each sample, which for a model of images is one again.
@@ -105,15 +119,24 @@ PreparedInputs prepare_inputs(DataRequest request, bool with_targets) {
 
 }  // namespace
 
-Data read_samples(const DataRequest& request) {
-  return is_about_arrays(request) ? read_array_data(for_arrays(request)) : read_table_data(request);
+Data read_samples(DataRequest request) {
+  // Today's rules would fit another preprocessing than the first release's did.
+  if (request.resumed && request.resumed->read_as == Release::first)
+    request.preprocessing = request.resumed;
+  const bool are_arrays = is_about_arrays(request);
+  Data data = data_for(request, are_arrays);
+  (are_arrays ? read_array_data : read_table_data)(request, data);
+  if (!request.test_path) return data;
+  request.path = *request.test_path;
+  request.preprocessing = data.preprocessing;
+  (are_arrays ? read_array_inputs : read_table_inputs)(request, true, data);
+  return data;
 }
 
 Data read_sample_inputs(const DataRequest& request, bool with_targets) {
-  if (is_about_arrays(request)) return read_array_inputs(for_arrays(request), with_targets);
-  Data data = read_table_inputs(request, with_targets);
-  if (request.as_images && !request.preprocessing)
-    data.preprocessing.image = image_of_columns(data.preprocessing, request);
+  const bool are_arrays = is_about_arrays(request);
+  Data data = data_for(request, are_arrays);
+  (are_arrays ? read_array_inputs : read_table_inputs)(request, with_targets, data);
   return data;
 }
 
@@ -178,7 +201,9 @@ PreparedInputs read_test_data(const DataRequest& request) {
 }
 
 LabelledData read_labelled_arrays(const std::filesystem::path& path) {
-  const PreparedData data = prepare(detail::read_array_data({.path = path, .classifies = true}));
+  detail::Data arrays;
+  detail::read_array_data({.path = path, .classifies = true}, arrays);
+  const PreparedData data = prepare(std::move(arrays));
   return {data.train, data.test, data.preprocessing.outputs};
 }
 

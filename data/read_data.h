@@ -10,7 +10,7 @@
 namespace lockstep::detail {
 
 /// These pick the reader for tables or that for arrays.
-Data read_samples(const DataRequest& request);
+Data read_samples(DataRequest request);
 Data read_sample_inputs(const DataRequest& request, bool with_targets = false);
 
 /// What an input of that dtype is divided by as it is fetched.

@@ -4,7 +4,7 @@
 #include <lockstep/data/dataset.h>
 #include <lockstep/tensor/ops.h>
 
-#include "tensor/operands.h"
+#include "base/errors.h"
 
 namespace lockstep {
 
@@ -21,7 +21,11 @@ TensorDataset::TensorDataset(const ConstView& inputs, const ConstView& targets, 
     detail::bad_argument("a data set needs a target for each input, but they have shapes {} and {}",
                          to_string(inputs_.shape()), to_string(targets_.shape()));
   }
-  detail::check_same_device(inputs_, targets_);
+  if (inputs_.device() != targets_.device() && inputs_.elements() > 0 && targets_.elements() > 0) {
+    detail::bad_argument(
+        "a data set's inputs are on {}, but its targets are on {}; move one with to()",
+        to_string(inputs_.device()), to_string(targets_.device()));
+  }
 }
 
 TensorDataset TensorDataset::of_tokens(Tensor inputs, Tensor targets) {

@@ -1,7 +1,6 @@
 #include "data/arrays/array.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include <fmt/ranges.h>
 
@@ -21,22 +20,16 @@ std::optional<DType> dtype_for(const StoredAs& type) {
 }
 
 std::int64_t count_elements(const Source& source, const std::vector<std::uint64_t>& shape,
-                            std::size_t width) {
+                            const StoredAs& type) {
   const std::string claim = fmt::format("{} values", fmt::join(shape, " x "));
   if (shape.empty()) source.refuse("holds a single value, not one for each sample");
   if (shape.size() > Shape::max_axes)
     source.refuse(fmt::format("has more than {} axes", Shape::max_axes));
   if (std::ranges::count(shape, 0U) > 0) source.refuse("is empty: its header says " + claim);
-  std::uint64_t bytes = width;
-  for (const std::uint64_t length : shape) {
-    if (__builtin_mul_overflow(bytes, length, &bytes) || bytes > source.capacity()) {
-      source.refuse(fmt::format(
-          "is cut short or damaged: it is too small for the {} that its header claims", claim));
-    }
-  }
+  const std::uint64_t bytes = claimed_bytes(source, shape, type);
   if (const auto excess = too_large(bytes))
     source.refuse(fmt::format("has {}, which take {}", claim, *excess));
-  return static_cast<std::int64_t>(bytes / width);
+  return static_cast<std::int64_t>(bytes / type.bytes);
 }
 
 void read_all(Source& source, const Buffer& buffer) {
@@ -54,16 +47,8 @@ void read_all(Source& source, const Buffer& buffer) {
 /// The integers that a Tensor has no dtype for.
 Tensor widened(const char* bytes, std::int64_t count, const StoredAs& type) {
   Tensor values = Tensor::empty({count}, type.bytes == 2 ? DType::int32 : DType::float64);
-  for (std::int64_t i = 0; i < count; ++i) {
-    std::uint64_t value = 0;
-    std::memcpy(&value, bytes + (i * type.bytes), type.bytes);
-    if (type.bytes == 2) {
-      values.data<int>()[i] =
-          type.kind == 'i' ? static_cast<std::int16_t>(value) : static_cast<int>(value);
-    } else {
-      values.data<double>()[i] = static_cast<double>(value);
-    }
-  }
+  type.bytes == 2 ? widen(bytes, type, std::span(values.data<int>(), count))
+                  : widen(bytes, type, std::span(values.data<double>(), count));
   return values;
 }
 
@@ -74,7 +59,7 @@ std::vector<std::string> texts_in(const Source& source, std::string_view bytes,
   for (; !bytes.empty(); bytes.remove_prefix(type.bytes)) {
     const std::string_view item = bytes.substr(0, type.bytes);
     const std::optional<std::string> text =
-        type.kind == 'U' ? decoder.decode(std::string(item), true) : as_utf8(item);
+        type.kind == 'U' ? decoder.decode(item, true) : as_utf8(item);
     if (!text) source.refuse("is damaged: its strings do not decode");
     texts.push_back(text->substr(0, text->find('\0')));
   }
@@ -91,8 +76,27 @@ Tensor in_row_major_order(const Tensor& flat, const std::vector<std::uint64_t>& 
 
 }  // namespace
 
+void to_host_order(std::span<char> bytes, const StoredAs& type) {
+  if (!type.big_endian || type.bytes == 1) return;
+  for (std::size_t at = 0; at < bytes.size(); at += type.bytes)
+    std::ranges::reverse(bytes.subspan(at, type.bytes));
+}
+
+std::uint64_t claimed_bytes(const Source& source, const std::vector<std::uint64_t>& shape,
+                            const StoredAs& type) {
+  std::uint64_t bytes = type.bytes;
+  for (const std::uint64_t length : shape) {
+    if (__builtin_mul_overflow(bytes, length, &bytes) || bytes > source.capacity()) {
+      source.refuse(fmt::format(
+          "is cut short or damaged: it is too small for the {} values that its header claims",
+          fmt::join(shape, " x ")));
+    }
+  }
+  return bytes;
+}
+
 Array read_elements(Source& source, const std::vector<std::uint64_t>& shape, const StoredAs& type) {
-  const std::int64_t count = count_elements(source, shape, type.bytes);
+  const std::int64_t count = count_elements(source, shape, type);
   Array array{source.name(), shape};
   const Shape rows{array.items(), count / array.items()};
   const std::optional<DType> dtype = dtype_for(type);
@@ -106,10 +110,7 @@ Array read_elements(Source& source, const std::vector<std::uint64_t>& shape, con
     array.texts = texts_in(source, {bytes, buffer.bytes()}, type);
     return array;
   }
-  for (std::size_t at = 0; type.big_endian && type.bytes > 1 && at < buffer.bytes();
-       at += type.bytes) {
-    std::reverse(bytes + at, bytes + at + type.bytes);
-  }
+  to_host_order({bytes, buffer.bytes()}, type);
   if (!dtype) values = widened(bytes, count, type);
   if (type.column_major) values = in_row_major_order(values, shape);
   array.values = values.shape() == rows ? std::move(values) : clone(values.reshape(rows));

@@ -47,8 +47,9 @@ Shape shape_for_pictures(const Preprocessing& how, const DataRequest& request) {
   const auto [height, width] = *request.image_size;
   if (image.axes() == 0) return {height, width};
   if (image[0] == height && image[1] == width) return image;
-  bad_input("the model takes images of {} x {}, which --image-size contradicts; leave it out",
-            image[0], image[1]);
+  bad_input(
+      "the model takes images of {} x {}, which DataRequest::image_size contradicts; leave it out",
+      image[0], image[1]);
 }
 
 /// As bytes if they are all whole numbers from 0 to 255.
@@ -66,7 +67,7 @@ Array read_x(const ArraySet& set, Split split, const DataRequest& request, const
   if (set.is_idx() && x.shape.size() == 1)
     bad_input("{} has one axis, as labels do, and so holds no images", x.name);
   if (x.values.dtype() == DType::uint8) return x;
-  if (request.as_first_release) x.values = cast(x.values, DType::float32);
+  if (how.read_as == Release::first) x.values = cast(x.values, DType::float32);
   ExactRows rows(x.values);
   for (std::int64_t row = 0; row < x.items(); ++row) {
     const std::vector<double>& values = rows[row];
@@ -212,10 +213,9 @@ Samples encode(const Preprocessing& how, Tensor x, const std::string& name, cons
 }
 
 /// Lays out the samples as the model takes them. If its shape is not known yet, they decide it.
-void arrange(Array& x, const DataRequest& request, Data& data) {
-  Preprocessing& how = data.preprocessing;
+void arrange(Array& x, const DataRequest& request, Preprocessing& how) {
   if (how.image.axes() > 0 || (request.as_images && !request.preprocessing)) {
-    how.image = arrange_images(x, how.image, data.warnings);
+    how.image = arrange_images(x, how.image, request);
   } else if (how.sample.axes() > 0) {
     arrange_as(x, how.sample);
   } else if (x.values.shape()[1] == how.inputs) {
@@ -223,20 +223,13 @@ void arrange(Array& x, const DataRequest& request, Data& data) {
   }
 }
 
-Split split_to_test_on(const ArraySet& set) {
-  return set.first_of({Split::test, Split::unnamed, Split::train});
-}
-
-ArraySet open_set(const std::string& path, Data& data) {
-  ArraySet set(path);
-  data.warnings.insert(data.warnings.end(), set.warnings().begin(), set.warnings().end());
-  return set;
-}
-
-void add_test_samples(const ArraySet& set, Split split, Array x, Data& data) {
-  check_range(data.preprocessing, x, data.warnings);
-  const TargetTable y = read_y(set, split, x, takes_one_hot(data.preprocessing));
-  data.test = encode(data.preprocessing, std::move(x.values), x.name, y, all_rows(y.size()));
+void read_test_arrays(const ArraySet& set, Split split, const DataRequest& request, Data& data) {
+  Preprocessing& how = data.preprocessing;
+  Array x = read_x(set, split, request, how);
+  arrange(x, request, how);
+  check_range(how, x, data.warnings);
+  const TargetTable y = read_y(set, split, x, takes_one_hot(how));
+  data.test = encode(how, std::move(x.values), x.name, y, all_rows(y.size()));
 }
 
 }  // namespace
@@ -252,26 +245,33 @@ void ValueRange::check(double scale, const std::string& file, Warnings& warnings
   warnings.push_back(finding);
 }
 
-Data read_array_data(const DataRequest& request) {
-  Data data{request.preprocessing.value_or(Preprocessing{})};
+void read_array_data(const DataRequest& request, Data& data) {
   Preprocessing& preprocessing = data.preprocessing;
-  const ArraySet set = open_set(request.path, data);
+  const ArraySet set(request.path, data.warnings);
+  if (!request.preprocessing) set.check_is_not_wrapped();
   const Split split = set.first_of({Split::train, Split::unnamed});
   const bool are_pictures = !set.pictures(split).empty();
-  if (request.image_size && !are_pictures)
-    bad_input("--image-size is for pictures and tables, but {} holds arrays", request.path);
+  if (request.image_size && !are_pictures && !request.as_images)
+    bad_input("DataRequest::image_size needs DataRequest::as_images, since {} holds arrays",
+              request.path);
   const bool may_classify = request.preprocessing ? takes_one_hot(*request.preprocessing)
                                                   : request.classifies.value_or(true);
   Array x = read_x(set, split, request, preprocessing);
   const TargetTable y = read_y(set, split, x, may_classify);
-  // Test inputs with no labels are for --predict, but MNIST's four files belong together.
-  const bool has_test = request.test_path || set.has(Split::test, Content::targets) ||
-                        (set.is_idx() && set.has(Split::test, Content::inputs));
+  // Test inputs with no labels are not for scoring, but MNIST's four files belong together.
+  const bool has_own_test = set.has(Split::test, Content::targets) ||
+                            (set.is_idx() && set.has(Split::test, Content::inputs));
+  // A run that began by holding a tenth out goes on with that tenth.
+  preprocessing.tests_on_validation =
+      !request.test_path && !has_own_test && set.has(Split::validation, Content::inputs) &&
+      set.has(Split::validation, Content::targets) && preprocessing.read_as != Release::first &&
+      (!request.resumed || request.resumed->tests_on_validation);
+  const bool has_test = request.test_path || has_own_test || preprocessing.tests_on_validation;
   RowList training = all_rows(x.items());
   const RowList held = has_test ? RowList() : hold_out(training, request.seed, x.name);
 
   if (!request.preprocessing) preprocessing.inputs = x.values.shape()[1];
-  arrange(x, request, data);
+  arrange(x, request, preprocessing);
   if (!has_test && (!set.other_arrays().empty() || set.has(Split::test, Content::inputs))) {
     data.warnings.push_back(fmt::format(
         "{} has no {}, so a tenth is held out{}", request.path,
@@ -296,37 +296,34 @@ Data read_array_data(const DataRequest& request) {
   if (!has_test) {
     data.test = encode(preprocessing, rows_of(x.values, held), x.name, y, held);
     data.train = encode(preprocessing, rows_of(x.values, training), x.name, y, training);
-    return data;
+    return;
   }
   data.train = encode(preprocessing, std::move(x.values), x.name, y, training);
-  const ArraySet test_set = request.test_path ? open_set(*request.test_path, data) : set;
-  const Split test = request.test_path ? split_to_test_on(test_set) : Split::test;
-  Array test_x = read_x(test_set, test, request, preprocessing);
-  arrange(test_x, request, data);
-  add_test_samples(test_set, test, std::move(test_x), data);
-  return data;
+  if (!request.test_path)
+    read_test_arrays(set, has_own_test ? Split::test : Split::validation, request, data);
 }
 
-Data read_array_inputs(const DataRequest& request, bool with_targets) {
-  Data data{request.preprocessing.value_or(Preprocessing{})};
-  const ArraySet set = open_set(request.path, data);
-  const Split split = split_to_test_on(set);
+void read_array_inputs(const DataRequest& request, bool with_targets, Data& data) {
+  Preprocessing& how = data.preprocessing;
+  const ArraySet set(request.path, data.warnings);
+  // Test inputs beside those for validation may have no labels, and are then only to predict for.
+  const bool takes_validation =
+      how.tests_on_validation && set.has(Split::validation, Content::inputs) &&
+      !set.has(Split::test, with_targets ? Content::targets : Content::inputs);
+  const Split split = takes_validation ? Split::validation
+                                       : set.first_of({Split::test, Split::unnamed, Split::train});
   data.files.assign(set.pictures(split).begin(), set.pictures(split).end());
+  if (with_targets) return read_test_arrays(set, split, request, data);
   // With no preprocessing the dtype decides, so that no sample's prediction depends on the others.
-  Array x = read_x(set, split, request, data.preprocessing, request.preprocessing.has_value());
+  Array x = read_x(set, split, request, how, request.preprocessing.has_value());
   if (!request.preprocessing) {
     const bool are_pixels = x.values.dtype() == DType::uint8 || !data.files.empty();
-    data.preprocessing.inputs = x.values.shape()[1];
-    data.preprocessing.scalings = {{0, are_pixels ? 255.0 : 1.0}};
+    how.inputs = x.values.shape()[1];
+    how.scalings = {{0, are_pixels ? 255.0 : 1.0}};
   }
-  arrange(x, request, data);
-  if (with_targets) {
-    add_test_samples(set, split, std::move(x), data);
-    return data;
-  }
-  check_range(data.preprocessing, x, data.warnings);
-  data.test.inputs = encode_inputs(data.preprocessing, std::move(x.values), x.name);
-  return data;
+  arrange(x, request, how);
+  check_range(how, x, data.warnings);
+  data.test.inputs = encode_inputs(how, std::move(x.values), x.name);
 }
 
 }  // namespace lockstep::detail

@@ -1,7 +1,6 @@
 #include "data/arrays/array_set.h"
 
 #include <algorithm>
-#include <cctype>
 #include <set>
 
 #include <fmt/ranges.h>
@@ -18,28 +17,12 @@ namespace fs = std::filesystem;
 using namespace std::string_view_literals;
 using Words = std::set<std::string>;
 
-const Words training_words{"train", "training"};
-const Words test_words{"test", "testing", "t10k"};
-const Words validation_words{"val", "valid", "validation"};
-
 struct Name {
   bool is_idx = false;
   std::string data_set;
   Split split = Split::unnamed;
   std::optional<Content> content;
 };
-
-std::vector<std::string> words_in(const std::string& name) {
-  std::vector<std::string> words{""};
-  for (const unsigned char c : name) {
-    if (std::isalnum(c) != 0) {
-      words.back() += static_cast<char>(std::tolower(c));
-    } else {
-      words.emplace_back();
-    }
-  }
-  return words;
-}
 
 /// Of "emnist-digits-test-labels-idx1-ubyte.gz", "X_train.npy" or "trainY.npy". Nothing if the name
 /// is not an array's.
@@ -65,18 +48,17 @@ std::optional<Name> parse_name(const std::string& file) {
   };
   if (words.size() == 2 && words[0] == "arr" && (words[1] == "0" || words[1] == "1"))
     words = {words[1] == "0" ? "x" : "y"};
-  for (const std::string split : {"train", "test"}) {
+  for (const std::string part : {"train", "test"}) {
     for (const std::string letter : {"x", "y"}) {
-      if (take({split + letter, letter + split})) words.insert(words.end(), {split, letter});
+      if (take({part + letter, letter + part})) words.insert(words.end(), {part, letter});
     }
   }
   take_content();
-  if (take(training_words)) {
-    name.split = Split::train;
-  } else if (take(test_words)) {
-    name.split = Split::test;
-  } else if (take(validation_words)) {
-    return Name{};
+  // Here "dev" and "eval" are no splits, since dev_x may be the only inputs that there are.
+  const Split split = words.empty() ? Split::unnamed : split_called(words.back());
+  if (split != Split::unnamed && split != Split::development) {
+    name.split = split;
+    words.pop_back();
   }
   if (!name.content) take_content();
   name.data_set = fmt::format("{}", fmt::join(words, "-"));
@@ -89,10 +71,8 @@ std::string head_of(const fs::path& path) {
 
 /// Such as ". data/batch is a pickle", of the first file in a folder that is in a foreign format.
 std::string describe_foreign_file(const fs::path& folder) try {
-  const Paths entries = entries_of(folder);
-  for (const fs::path& entry : entries) {
-    std::error_code ignored;
-    if (is_regular_file(entry, ignored)) head_of(entry);
+  for (const fs::path& entry : entries_of(folder)) {
+    if (std::error_code ignored; is_regular_file(entry, ignored)) head_of(entry);
   }
   // An archive is often unpacked into a folder of its own.
   const Paths folders = folders_in(folder);
@@ -101,16 +81,21 @@ std::string describe_foreign_file(const fs::path& folder) try {
   return fmt::format(". {}", error.what());
 }
 
-/// Those with names such as "Training", "seg_train", "train_set" or "train2017".
-Paths named_for_split(Paths folders, const Words& split) {
-  std::erase_if(folders, [&](const fs::path& folder) {
-    const std::string name = folder.filename();
-    std::vector<std::string> words =
-        words_in(name.substr(0, name.find_last_not_of("0123456789_-") + 1));
-    if (words.size() > 1 && Words{"set", "data", "images"}.contains(words.back())) words.pop_back();
-    return !split.contains(words.back());
-  });
-  return folders;
+/// Of a folder with a name such as "Training", "seg_train", "train_set" or "train2017".
+Split split_of_folder(const fs::path& folder) {
+  const std::string name = folder.filename();
+  std::vector<std::string> words =
+      words_in(name.substr(0, name.find_last_not_of("0123456789_-") + 1));
+  if (words.size() > 1 && Words{"set", "data", "images"}.contains(words.back())) words.pop_back();
+  return split_called(words.back());
+}
+
+Opener opener_of(const fs::path& file) {
+  return [file] { return std::make_unique<InputFile>(file); };
+}
+
+std::function<Array()> reader_of(const Opener& open, bool is_idx) {
+  return [=] { return (is_idx ? read_idx : read_npy)(*open()); };
 }
 
 bool looks_like_idx(std::string_view head) {
@@ -120,35 +105,33 @@ bool looks_like_idx(std::string_view head) {
 }  // namespace
 
 bool holds_arrays(const fs::path& path) {
-  if (std::error_code ignored; fs::is_directory(path, ignored)) return true;
+  if (is_folder(path)) return true;
   const std::string head = head_of(path);
   return format_of(head) == FileFormat::zip || head.starts_with("\x93NUMPY") ||
          looks_like_idx(head) || is_picture(path);
 }
 
-ArraySet::ArraySet(const fs::path& path) : path_(path) {
-  if (std::error_code ignored; fs::is_directory(path, ignored)) {
-    add_folder();
+ArraySet::ArraySet(const fs::path& path, Warnings& warnings) : path_(path), warnings_(warnings) {
+  if (is_folder(path)) {
+    for (const fs::path& entry : entries_of(path)) {
+      if (!is_folder(entry)) add(entry.filename(), opener_of(entry));
+    }
     if (entries_.empty() && other_arrays_.empty()) add_picture_folders();
   } else if (is_picture(path)) {
     entries_[{Split::unnamed, Content::inputs}] = {.name = path, .pictures = {path}};
   } else if (const std::string head = head_of(path); head.starts_with("PK")) {
     add_archive();
   } else {
-    entries_[{Split::unnamed, Content::inputs}].read = [path, idx = looks_like_idx(head)] {
-      InputFile file(path);
-      return idx ? read_idx(file) : read_npy(file);
-    };
+    entries_[{Split::unnamed, Content::inputs}].read =
+        reader_of(opener_of(path), looks_like_idx(head));
   }
 }
 
-void ArraySet::add(const std::string& file, std::function<Array()> read) {
+void ArraySet::add(const std::string& file, const Opener& open) {
   const std::optional<Name> name = parse_name(file);
   if (!name) return;
-  if (!name->content) {
-    other_arrays_.push_back(as_utf8(file));
-    return;
-  }
+  if (!name->content || name->split == Split::validation) other_arrays_.push_back(as_utf8(file));
+  if (!name->content) return;
   const auto refuse_both = [&](const Entry& other) {
     bad_input("{} has files of more than one data set, such as {} and {}; keep one in it",
               path_.string(), other.name, file);
@@ -157,37 +140,26 @@ void ArraySet::add(const std::string& file, std::function<Array()> read) {
     if (other.data_set != name->data_set) refuse_both(other);
   }
   // Of a file and its gzipped original, the first in order is the one that is quicker to read.
-  const Entry& first =
-      entries_
-          .try_emplace({name->split, *name->content}, Entry{file, name->data_set, std::move(read)})
-          .first->second;
+  const Entry entry{file, name->data_set, reader_of(open, name->is_idx)};
+  const Entry& first = entries_.try_emplace({name->split, *name->content}, entry).first->second;
   if (first.name != file && first.name + ".gz" != file) refuse_both(first);
   is_idx_ = name->is_idx;
 }
 
-void ArraySet::add_folder() {
-  for (const fs::path& path : entries_of(path_)) {
-    if (std::error_code broken_link; is_directory(path, broken_link)) continue;
-    add(path.filename(), [path] {
-      InputFile file(path);
-      return parse_name(path.filename()).value_or(Name{}).is_idx ? read_idx(file) : read_npy(file);
-    });
-  }
-}
-
 void ArraySet::add_picture_folders() {
   const Paths folders = folders_in(path_);
-  const Paths training = named_for_split(folders, training_words);
-  Paths tests = named_for_split(folders, test_words);
-  // For arrays, "dev" and "eval" are no splits, since x_dev may be the only inputs that there are.
-  for (const Words& words : {validation_words, Words{"dev", "eval"}})
-    std::ranges::copy(named_for_split(folders, words), std::back_inserter(tests));
+  std::map<Split, Paths> named;
+  for (const fs::path& folder : folders) named[split_of_folder(folder)].push_back(folder);
+  const Paths& training = named[Split::train];
+  Paths tests;
+  for (const Split split : {Split::test, Split::validation, Split::development})
+    std::ranges::copy(named[split], std::back_inserter(tests));
   // Beside "bus" and "car", a folder "train" is a class.
   const bool are_splits =
       2 * (training.size() + tests.size()) > folders.size() ||
       (!training.empty() && !tests.empty() && folders_in(training[0]).size() > 1);
   if (!are_splits) {
-    if (seems_to_hold_pictures(path_)) add_pictures(Split::unnamed, PictureFolder(path_));
+    if (seems_to_hold_pictures(path_)) add_pictures(Split::unnamed, path_);
     return;
   }
   if (training.size() != 1) {
@@ -196,32 +168,45 @@ void ArraySet::add_picture_folders() {
         "give the folder that you mean",
         path_.string(), (training.empty() ? tests : training).front().string());
   }
-  add_pictures(Split::train, PictureFolder(training.front()));
+  add_pictures(Split::train, training.front());
   // The test pictures of a competition have no classes, but those for validation do.
   const auto labelled = std::ranges::find_if(
       tests, [](const fs::path& folder) { return folders_in(folder).size() > 1; });
   const fs::path test = labelled != tests.end() ? *labelled : tests.empty() ? "" : tests.front();
-  if (!test.empty()) add_pictures(Split::test, PictureFolder(test));
+  if (!test.empty()) add_pictures(Split::test, test);
   for (const fs::path& folder : folders) {
     if (folder != training.front() && folder != test)
       warnings_.push_back(fmt::format("the folder {} is not used", folder.string()));
   }
 }
 
-void ArraySet::add_pictures(Split split, const PictureFolder& folder) {
-  if (folder.pictures.empty()) return;
-  entries_[{split, Content::inputs}] = {.name = folder.path, .pictures = folder.pictures};
-  if (folder.has_labels())
-    entries_[{split, Content::targets}].read = [=] { return folder.labels(); };
-  if (!folder.others.empty()) {
+void ArraySet::add_pictures(Split split, const fs::path& folder) {
+  Paths pictures;
+  Paths others;
+  for (const fs::path& file : files_under(folder))
+    (is_picture(file) ? pictures : others).push_back(file);
+  if (pictures.empty()) return;
+  entries_[{split, Content::inputs}] = {.name = folder, .pictures = pictures};
+  const auto is_in_class = [&](const fs::path& file) { return file != folder / file.filename(); };
+  if (std::ranges::any_of(pictures, is_in_class))
+    entries_[{split, Content::targets}].read = [=] { return labels_of(pictures, folder); };
+  if (!others.empty()) {
     warnings_.push_back(fmt::format("files that are not pictures are left out: {}",
-                                    list_some({folder.others.begin(), folder.others.end()}, 3)));
+                                    list_some({others.begin(), others.end()}, 3)));
   }
 }
 
+void ArraySet::check_is_not_wrapped() const {
+  const bool has_arrays =
+      has(Split::unnamed, Content::inputs) ? pictures(Split::unnamed).empty() : !entries_.empty();
+  const Paths folders = is_folder(path_) && !has_arrays ? folders_in(path_) : Paths();
+  if (folders.size() != 1 || folders_in(folders[0]).size() < 2) return;
+  bad_input("{} has only one folder, which would be its only class. Give that folder instead: {}",
+            path_.string(), folders[0].string());
+}
+
 void ArraySet::add_archive() {
-  const auto archive = std::make_shared<ZipArchive>(path_);
-  for (const std::string& member : archive->members()) {
+  for (const auto& [member, open] : members_of_zip(path_)) {
     if (member == "[Content_Types].xml" || member == "content.xml")
       bad_input("{} is a workbook; save the sheet as CSV", path_.string());
     const std::string file = fs::path(member).filename();
@@ -231,8 +216,7 @@ void ArraySet::add_archive() {
           "numpy.savez",
           path_.string());
     }
-    if (!file.starts_with('.') && file.ends_with(".npy"))
-      add(file, [=] { return read_npy(*archive->open(member)); });
+    if (!file.starts_with('.') && file.ends_with(".npy")) add(file, open);
   }
   if (entries_.empty() && other_arrays_.empty())
     bad_input("{} is a zip file with no NumPy array in it; unpack it", path_.string());
@@ -267,7 +251,7 @@ void ArraySet::refuse_absence(Split split, Content content) const {
   std::string more;
   if (!other_arrays_.empty()) {
     more = fmt::format(". It has {}", quote(fmt::format("{}", fmt::join(other_arrays_, ", "))));
-  } else if (std::error_code ignored; entries_.empty() && is_directory(path_, ignored)) {
+  } else if (entries_.empty() && is_folder(path_)) {
     more = ", or a folder of pictures for each class" + describe_foreign_file(path_);
   }
   bad_input("{} has no {} {}: expected an array like {}_{}, or a file like {}-{}-ubyte{}",

@@ -2,8 +2,6 @@
 // count as arrays too.
 #pragma once
 
-#include <filesystem>
-#include <functional>
 #include <map>
 
 #include "base/text.h"
@@ -12,15 +10,13 @@
 
 namespace lockstep::detail {
 
-/// The arrays `x` and `y` name no split.
-enum class Split : std::uint8_t { train, test, unnamed };
 enum class Content : std::uint8_t { inputs, targets };
 
 class ArraySet {
  public:
   /// `path` is a folder of .npy or IDX files or of pictures, an .npz file, or one array of inputs,
-  /// or one picture.
-  explicit ArraySet(const std::filesystem::path& path);
+  /// or one picture. The warnings name what is left out of a folder of pictures.
+  ArraySet(const std::filesystem::path& path, Warnings& warnings);
 
   bool has(Split split, Content content) const { return entries_.contains({split, content}); }
 
@@ -35,13 +31,13 @@ class ArraySet {
     return entries_.at({split, Content::inputs}).pictures;
   }
 
-  /// Those whose names say neither inputs nor targets of a split.
+  /// Those whose names say neither inputs nor targets, for training or for testing.
   const std::vector<std::string>& other_arrays() const { return other_arrays_; }
 
   bool is_idx() const { return is_idx_; }
 
-  /// Of files among the pictures that are left out.
-  const Warnings& warnings() const { return warnings_; }
+  /// Throws if the folder only wraps another one, as an unpacked archive often does.
+  void check_is_not_wrapped() const;
 
  private:
   struct Entry {
@@ -51,17 +47,16 @@ class ArraySet {
     Paths pictures;  ///< Instead of `read`.
   };
 
-  void add(const std::string& file, std::function<Array()> read);
-  void add_folder();
+  void add(const std::string& file, const Opener& open);
   void add_archive();
   void add_picture_folders();
-  void add_pictures(Split split, const PictureFolder& folder);
+  void add_pictures(Split split, const std::filesystem::path& folder);
   [[noreturn]] void refuse_absence(Split split, Content content) const;
 
   std::filesystem::path path_;
+  Warnings& warnings_;
   std::map<std::pair<Split, Content>, Entry> entries_;
   std::vector<std::string> other_arrays_;
-  Warnings warnings_;
   bool is_idx_ = false;
 };
 

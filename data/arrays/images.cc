@@ -67,28 +67,35 @@ void arrange_as(Array& x, const Shape& wanted) {
             x.name);
 }
 
-Shape arrange_images(Array& x, const Shape& wanted, Warnings& warnings) {
+Shape arrange_images(Array& x, const Shape& wanted, const DataRequest& request) {
   const Shape sample = sample_shape(x);
-  const bool is_known = wanted.axes() > 0;
-  Shape image = sample;
-  if (sample.axes() == 2) {
-    image = {sample[0], sample[1], 1};
-  } else if (sample.axes() == 3) {
-    const Shape turned = with_channels_last(sample);
-    if (is_known ? sample != wanted && turned == wanted : has_channels_first(sample)) {
-      move_channels(x, sample, true);
-      image = turned;
-    } else if (!is_known && sample[0] == sample[2]) {
-      warnings.push_back(fmt::format(
-          "the images of {} are {}, so their channels could be first or last; taking them as last",
-          x.name, fmt::join(sample, " x ")));
-    }
-  } else {
+  if (sample.axes() != 2 && sample.axes() != 3) {
     bad_input(
         "a CNN needs images, but {} has shape ({}). Reshape it to (samples, height, width), with "
         "any channels after the samples or last",
         x.name, fmt::join(x.shape, ", "));
   }
+  const bool is_known = wanted.axes() > 0;
+  const auto fits = [&](const Shape& one) {
+    return is_known ? one == wanted : request.image_size == std::pair(one[0], one[1]);
+  };
+  Shape image = sample.axes() == 2 ? Shape{sample[0], sample[1], 1} : sample;
+  if (sample.axes() == 3) {
+    const Shape turned = with_channels_last(sample);
+    if (is_known || request.image_size ? !fits(sample) && fits(turned)
+                                       : has_channels_first(sample)) {
+      move_channels(x, sample, true);
+      image = turned;
+    } else if (!is_known && !request.image_size && !request.resumed && sample[0] == sample[2]) {
+      bad_input(
+          "the images of {} are {}, so their channels could be first or last. Save them with the "
+          "channels last, and say so with DataRequest::image_size = HEIGHT,WIDTH",
+          x.name, fmt::join(sample, " x "));
+    }
+  }
+  if (!is_known && request.image_size && !fits(image))
+    bad_input("{} has images of {}, and DataRequest::image_size scales only pictures", x.name,
+              fmt::join(sample, " x "));
   if (is_known && image != wanted) {
     bad_input("{} has images of {}, but the model takes {} x {} with {} channel{}", x.name,
               fmt::join(sample, " x "), wanted[0], wanted[1], wanted[2], wanted[2] == 1 ? "" : "s");

@@ -15,8 +15,8 @@ Shape sample_shape(const Array& x);
 Shape image_for(const Preprocessing& how);
 
 /// Puts the channels of `x` last, and returns its images' [height, width, channels]. They must be
-/// the `wanted` ones, unless that has no axes.
-Shape arrange_images(Array& x, const Shape& wanted, Warnings& warnings);
+/// the `wanted` ones, unless that has no axes. Then the request or the axes' lengths must tell.
+Shape arrange_images(Array& x, const Shape& wanted, const DataRequest& request);
 
 /// Gives `x` the order of values that a perceptron's training samples had, whose shape is `wanted`.
 /// Throws unless that order is certain.

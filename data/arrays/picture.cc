@@ -1,7 +1,6 @@
 #include "data/arrays/picture.h"
 
 #include <cstdio>  // jpeglib.h needs it first.
-#include <stdexcept>
 
 // clang-format off
 #include <jpeglib.h>
@@ -12,24 +11,19 @@
 
 #include <fmt/format.h>
 
-#include "data/files/source.h"
-
 namespace lockstep::detail {
 namespace {
 
-/// The libraries ask for an error handler that does not return. Ours throw this.
-struct BadPicture : std::runtime_error {
-  explicit BadPicture(const std::string& problem) : std::runtime_error(problem) {}
-};
-
-[[noreturn]] void throw_damaged(std::string_view reason) {
-  throw BadPicture(fmt::format("cannot be decoded ({}). Fetch it again, or remove it", reason));
+/// The libraries ask for an error handler that does not return. They keep a pointer to the Source.
+[[noreturn]] void throw_damaged(void* file, std::string_view reason) {
+  static_cast<Source*>(file)->refuse(
+      fmt::format("cannot be decoded ({}). Fetch it again, or remove it", reason));
 }
 
 [[noreturn]] void on_jpeg_error(j_common_ptr jpeg) {
   std::array<char, JMSG_LENGTH_MAX> message{};
   jpeg->err->format_message(jpeg, message.data());
-  throw_damaged(message.data());
+  throw_damaged(jpeg->client_data, message.data());
 }
 
 /// libjpeg only warns of a file that is cut short or damaged, and makes up the missing pixels.
@@ -41,16 +35,16 @@ void on_jpeg_message(j_common_ptr jpeg, int level) {
 }
 
 void take_png_bytes(png_structp png, png_bytep out, std::size_t count) {
-  auto& rest = *static_cast<std::string_view*>(png_get_io_ptr(png));
-  if (count > rest.size()) throw_damaged("it is cut short");
-  rest.remove_prefix(rest.copy(reinterpret_cast<char*>(out), count));
+  auto* const file = static_cast<Source*>(png_get_io_ptr(png));
+  if (file->read(out, count) < count) throw_damaged(file, "it is cut short");
 }
 
 struct PngReader {
   ~PngReader() { png_destroy_read_struct(&png, &info, nullptr); }
 
   png_structp png = png_create_read_struct(
-      PNG_LIBPNG_VER_STRING, nullptr, [](png_structp, const char* why) { throw_damaged(why); },
+      PNG_LIBPNG_VER_STRING, nullptr,
+      [](png_structp reader, const char* why) { throw_damaged(png_get_io_ptr(reader), why); },
       [](png_structp, const char* /*warning*/) {});
   png_infop info = png_create_info_struct(png);
 };
@@ -62,31 +56,26 @@ Picture::Picture(const std::filesystem::path& path) {
   if (file.start().empty()) file.refuse("is empty. Fetch it again, or remove it");
   const FileFormat format = format_of(file.start());
   if (format == FileFormat::other) file.refuse("is not a PNG or JPEG picture; save it as one");
-  const std::string bytes = file.read_all();
-  try {
-    format == FileFormat::png ? decode_png(bytes) : decode_jpeg(bytes);
-  } catch (const BadPicture& bad) {
-    file.refuse(bad.what());
-  }
+  format == FileFormat::png ? decode_png(file) : decode_jpeg(file);
 }
 
-std::uint8_t* Picture::allocate(std::int64_t height, std::int64_t width, Layout layout) {
+std::uint8_t* Picture::allocate(const Source& file, std::int64_t height, std::int64_t width,
+                                Layout layout) {
   // A progressive JPEG needs as much again as a PNG, inside libjpeg.
   if (const auto excess = too_large(height * width * 8)) {
-    throw BadPicture(
+    file.refuse(
         fmt::format("has {} x {} pixels, which take {}; make it smaller", height, width, *excess));
   }
   layout_ = layout;
-  const int pixel_bytes = layout == Layout::rgb ? 3 : layout == Layout::inverted_cmyk ? 4 : 8;
-  stored_ = Tensor::empty({height, width, pixel_bytes}, DType::uint8);
+  stored_ = Tensor::empty({height, width, static_cast<int>(layout)}, DType::uint8);
   bytes_ = stored_.data<std::uint8_t>();
   return stored_.data<std::uint8_t>();
 }
 
-void Picture::decode_png(std::string_view bytes) {
+void Picture::decode_png(Source& file) {
   const PngReader reader;
   const auto [png, info] = std::pair(reader.png, reader.info);
-  png_set_read_fn(png, &bytes, take_png_bytes);
+  png_set_read_fn(png, &file, take_png_bytes);
   png_read_info(png, info);
   png_set_expand_16(png);  // This also resolves a palette, and a colour that means "transparent".
   png_set_gray_to_rgb(png);
@@ -94,7 +83,7 @@ void Picture::decode_png(std::string_view bytes) {
   std::vector<png_bytep> rows(png_get_image_height(png, info));
   const std::size_t width = png_get_image_width(png, info);
   std::uint8_t* const first =
-      allocate(std::ssize(rows), static_cast<std::int64_t>(width), Layout::rgba_16_bits);
+      allocate(file, std::ssize(rows), static_cast<std::int64_t>(width), Layout::rgba_16_bits);
   for (std::size_t row = 0; row < rows.size(); ++row) rows[row] = first + (row * width * 8);
   png_read_image(png, rows.data());
   png_read_end(png, info);
@@ -106,9 +95,11 @@ void Picture::decode_png(std::string_view bytes) {
     read_exif(std::string("Exif\0\0", 6).append(exif, exif + size));
 }
 
-void Picture::decode_jpeg(std::string_view bytes) {
+void Picture::decode_jpeg(Source& file) {
+  const std::string bytes = file.read_all();
   jpeg_error_mgr errors{};
   jpeg_decompress_struct jpeg{};
+  jpeg.client_data = &file;
   jpeg.err = jpeg_std_error(&errors);
   errors.error_exit = on_jpeg_error;
   errors.emit_message = on_jpeg_message;
@@ -123,8 +114,8 @@ void Picture::decode_jpeg(std::string_view bytes) {
   const bool is_cmyk = jpeg.out_color_space == JCS_CMYK;
   if (!is_cmyk) jpeg.out_color_space = JCS_RGB;
   jpeg.dct_method = JDCT_ISLOW;  // The one that gives the same bits on every processor.
-  std::uint8_t* row =
-      allocate(jpeg.image_height, jpeg.image_width, is_cmyk ? Layout::inverted_cmyk : Layout::rgb);
+  std::uint8_t* row = allocate(file, jpeg.image_height, jpeg.image_width,
+                               is_cmyk ? Layout::inverted_cmyk : Layout::rgb);
   jpeg_start_decompress(&jpeg);
   for (; jpeg.output_scanline < jpeg.output_height; row += stored_.shape().without(0).elements())
     jpeg_read_scanlines(&jpeg, &row, 1);

@@ -8,6 +8,8 @@
 
 #include <lockstep/tensor/tensor.h>
 
+#include "data/files/source.h"
+
 namespace lockstep::detail {
 
 class Picture {
@@ -28,11 +30,13 @@ class Picture {
   bool is_deep() const { return is_deep_; }
 
  private:
-  enum class Layout : std::uint8_t { rgb, inverted_cmyk, rgba_16_bits };
+  /// Its value is the number of bytes of a pixel.
+  enum class Layout : std::uint8_t { rgb = 3, inverted_cmyk = 4, rgba_16_bits = 8 };
 
-  void decode_png(std::string_view bytes);
-  void decode_jpeg(std::string_view bytes);
-  std::uint8_t* allocate(std::int64_t height, std::int64_t width, Layout layout);
+  void decode_png(Source& file);
+  void decode_jpeg(Source& file);
+  std::uint8_t* allocate(const Source& file, std::int64_t height, std::int64_t width,
+                         Layout layout);
   void read_exif(std::string_view bytes);
   bool is_on_its_side() const { return orientation_ >= 5; }
 

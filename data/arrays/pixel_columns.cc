@@ -33,7 +33,7 @@ Shape image_of_columns(const Preprocessing& how, const DataRequest& request) {
     if (field.role == Field::Role::category) {
       bad_input(
           "a CNN needs images, but column {} of {} holds categories, and not pixels; leave it out "
-          "with --ignore",
+          "with DataRequest::ignored",
           quote(field.name), request.path);
     }
   }
@@ -42,8 +42,8 @@ Shape image_of_columns(const Preprocessing& how, const DataRequest& request) {
   if (height * width != std::ssize(names)) {
     bad_input(
         "a CNN needs images, but the {} input columns of {} are not the pixels of a grey image of "
-        "{} x {}. Leave other columns out with --ignore, or pass --image-size HEIGHT,WIDTH. Save "
-        "colour images as .npz",
+        "{} x {}. Leave other columns out with DataRequest::ignored, or pass "
+        "DataRequest::image_size = HEIGHT,WIDTH. Save colour images as .npz",
         names.size(), request.path, height, width);
   }
   check_order(names, request.path);
@@ -56,8 +56,8 @@ void fit_pixel_columns(Preprocessing& how, const Table& table, const RowList& tr
   // A pixel would pass for a label, and MNIST has its label first, where other tables have it last.
   if (!table.has_header && !request.target) {
     bad_input(
-        "{} has no header to tell its label from its pixels. Pass --target 1 if the label is the "
-        "first column, or --target -1 if it is the last",
+        "{} has no header to tell its label from its pixels. Pass DataRequest::target = 1 if the "
+        "label is the first column, or DataRequest::target = -1 if it is the last",
         table.name);
   }
   // A convolution treats all pixels alike. Dividing by the largest is what arrays of bytes get too.

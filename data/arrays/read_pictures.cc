@@ -72,8 +72,9 @@ Array read_pictures(const std::string& name, const Paths& files, const Shape& wa
     std::uint64_t bytes = 0;
     if (__builtin_mul_overflow(size[0] * size[1], depth, &bytes)) bytes = UINT64_MAX;
     if (const auto excess = too_large(bytes)) {
-      bad_input("{} has {} pictures, which at {} x {} take {}; pass a smaller --image-size", name,
-                count, size[0], size[1], *excess);
+      bad_input(
+          "{} has {} pictures, which at {} x {} take {}; pass a smaller DataRequest::image_size",
+          name, count, size[0], size[1], *excess);
     }
   };
   std::vector<Tensor> all;
@@ -84,7 +85,7 @@ Array read_pictures(const std::string& name, const Paths& files, const Shape& wa
     if (wanted.axes() == 0 && own != size) {
       bad_input(
           "{} is {} x {} pixels, but {} is {} x {}. To scale all pictures to one size, pass it, as "
-          "in --image-size 64",
+          "in DataRequest::image_size = 64",
           files.front().string(), size[0], size[1], file.string(), own[0], own[1]);
     }
     if (picture.is_deep()) dtype = DType::float32;

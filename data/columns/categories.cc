@@ -64,7 +64,8 @@ void warn_of_odd_categories(const Table& table, const Column& column,
     warn(column.merged_spellings() + " are one number, and so count as one value");
   if (const auto mark = std::ranges::find_if(values, marks_missing_word); mark != values.end())
     warn(quote(*mark) +
-         " counts as a value of its own; if it marks missing ones, pass --missing fill or drop");
+         " counts as a value of its own; if it marks missing ones, pass DataRequest::missing = "
+         "fill or drop");
   const auto is_amount = [](const std::string& value) {
     return value[0] >= '0' && value[0] <= '9' && !read_number(value);
   };

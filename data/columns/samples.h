@@ -16,6 +16,7 @@ namespace lockstep::detail {
 
 using Field = Preprocessing::Field;
 using Missing = DataRequest::Missing;
+using Release = Preprocessing::Release;
 using Scaling = Preprocessing::Scaling;
 
 struct Samples {
@@ -68,12 +69,13 @@ class Spread {
   double squares_ = 0;
 };
 
-/// `read_data`, and `read_inputs` or `read_test_data`, for each kind of file. Of arrays only the
-/// values count, never their dtype or layout.
-Data read_array_data(const DataRequest& request);
-Data read_array_inputs(const DataRequest& request, bool with_targets);
-Data read_table_data(const DataRequest& request);
-Data read_table_inputs(const DataRequest& request, bool with_targets);
+/// `read_data` but for its `test_path`, and `read_inputs` or `read_test_data`, for each kind of
+/// file. `data` comes with the request's preprocessing, if there is one. Of arrays only the values
+/// count, never their dtype or layout.
+void read_array_data(const DataRequest& request, Data& data);
+void read_array_inputs(const DataRequest& request, bool with_targets, Data& data);
+void read_table_data(const DataRequest& request, Data& data);
+void read_table_inputs(const DataRequest& request, bool with_targets, Data& data);
 
 inline constexpr std::size_t most_classes = 65536;
 

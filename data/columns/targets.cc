@@ -33,7 +33,7 @@ double number_at(const Table& table, const Column& column, std::int64_t row) {
   if (column.is_number(row)) return column.number(row);
   table.refuse_cell(row, column,
                     fmt::format("is {}, but a regression needs a plain number. If these are "
-                                "labels, pass --task classification",
+                                "labels, pass DataRequest::classifies = true",
                                 quote(column.spelling(row))));
 }
 
@@ -47,11 +47,10 @@ void fit_labels(Preprocessing& preprocessing, const Targets& targets, const RowL
   if (const auto words = std::ranges::count_if(rows, is_word);
       !was_told && words > 0 && 2 * words < std::ssize(rows)) {
     const std::int64_t row = *std::ranges::find_if(rows, is_word);
-    targets.table.refuse_cell(
-        row, column,
-        fmt::format(
-            "is {}, among numbers. Correct it or, if it is a label, pass --task classification",
-            quote(column.spelling(row))));
+    targets.table.refuse_cell(row, column,
+                              fmt::format("is {}, among numbers. Correct it or, if it is a label, "
+                                          "pass DataRequest::classifies = true",
+                                          quote(column.spelling(row))));
   }
   const std::size_t most =
       was_told ? most_classes : std::clamp<std::size_t>(rows.size() / 2, 20, most_classes);
@@ -59,16 +58,17 @@ void fit_labels(Preprocessing& preprocessing, const Targets& targets, const RowL
   if (!labels) {
     bad_input(
         "the target {} in {} has over {} different values in {} rows, such as {}, which is too "
-        "many for labels. Choose another with --target, or make them plain numbers for a "
-        "regression",
+        "many for labels. Choose another with DataRequest::target, or make them plain numbers for "
+        "a regression",
         quote(preprocessing.target), file, most, rows.size(), quote(column.spelling(rows.front())));
   }
   if (labels->size() < 2)
     bad_input("every label in {} is {}, so there is nothing to tell apart{}", file,
               quote(labels->front()),
-              column.name.empty() ? ""
-                                  : fmt::format(". Choose another column than {} with --target",
-                                                quote(column.name)));
+              column.name.empty()
+                  ? ""
+                  : fmt::format(". Choose another column than {} with DataRequest::target",
+                                quote(column.name)));
   preprocessing.labels = std::move(*labels);
   preprocessing.outputs = std::ssize(preprocessing.labels);
 }
@@ -120,12 +120,12 @@ Tensor encode_targets(const Preprocessing& preprocessing, const Targets& targets
     if (*out++ >= 0) continue;
     targets.table.refuse_cell(
         row, column,
-        fmt::format(
-            "has the label {}, but the model's labels are {}{}", quote(column.spelling(row)),
-            list_some(preprocessing.labels),
-            column.is_number(row) && read_number(preprocessing.labels.back())
-                ? ". If the target is an amount and not a class, train with --task regression"
-                : ""));
+        fmt::format("has the label {}, but the model's labels are {}{}",
+                    quote(column.spelling(row)), list_some(preprocessing.labels),
+                    column.is_number(row) && read_number(preprocessing.labels.back())
+                        ? ". If the target is an amount and not a class, train with "
+                          "DataRequest::classifies = false"
+                        : ""));
   }
   return classes;
 }

@@ -1,100 +1,143 @@
 #include "data/files/decoded_file.h"
 
 #include <algorithm>
+#include <set>
+#include <span>
+#include <utility>
 
-#include "base/errors.h"
+#include <fmt/format.h>
+#include <unicode/regex.h>
+#include <unicode/ucsdet.h>
 
 namespace lockstep::detail {
 namespace {
 
-/// What the detector sees, and what is decoded at a time.
-constexpr std::size_t sample_bytes = 1 << 16;
+constexpr std::size_t decoded_at_once = 1 << 16;
+constexpr const char* western = "windows-1252";
 
 /// A file that is refused as another encoding may be Windows-1252 all the same.
 constexpr std::string_view if_western =
     ". If it really is Windows-1252, use: iconv -f WINDOWS-1252 -t UTF-8";
 
-}  // namespace
+/// Any bytes at all decode as Windows-1252, and ICU misses most files that mix it with UTF-8, and
+/// most tables in Russian. So the result may not have a byte that Windows-1252 lacks; a character
+/// of UTF-8, such as "Ã©"; or a word of another script, which gives four signs in a row that are
+/// neither ASCII nor usual punctuation. One sign that is repeated, as in "€€€€", is no word.
+constexpr auto* not_western =
+    uR"([\x80-\x9F]|[ÂÃÄÅâ][\xA0-\xBF€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“•˜™š›œžŸ]|)"
+    uR"((?!(.)\1{3})[[\xA1-\xFF€‚ƒ†‡ˆ‰ŠŒŽ˜™šœžŸ]-[«»¡¿·¯§]]{4})";
 
-std::string DecodedFile::read(std::size_t bytes) {
-  std::string text;
-  while (text.size() < bytes && !is_at_end_) {
-    std::string piece = file_.read_string(sample_bytes);
-    is_at_end_ = piece.size() < sample_bytes;
-    if (!decoder_) {
-      // Plain ASCII says nothing of the encoding, so the detector gets what follows it. It also
-      // gets a little from before, in which the first characters of UTF-16 may lie.
-      const auto other = std::ranges::find_if(piece, [](signed char c) { return c <= 0; });
-      const std::size_t plain =
-          other == piece.end() ? piece.size()
-                               : std::max<std::ptrdiff_t>(other - piece.begin() - 1024, 0) / 4 * 4;
-      text.append(piece, 0, plain);
-      offset_ = plain_bytes_ += plain;
-      if (other == piece.end()) continue;
-      piece = piece.substr(plain) + file_.read_string(plain);
-      is_at_end_ = piece.size() < sample_bytes;
-    }
-    text += decode(piece);
-  }
-  return text;
+/// ICU takes 16-bit numbers, such as tokens, for UTF-16 with no mark. Some are then control codes.
+constexpr auto* control_code = uR"([\p{Cc}-[\s\x1A\x1B]])";
+
+/// What `pattern` first matches in the text, in a form for a message.
+std::optional<std::string> first_match(const char16_t* pattern, const std::string& utf8) {
+  const icu::UnicodeString text = icu::UnicodeString::fromUTF8(utf8);
+  UErrorCode status = U_ZERO_ERROR;
+  icu::RegexMatcher matcher(pattern, text, 0, status);
+  if (matcher.find() == 0) return std::nullopt;
+  const icu::UnicodeString found = matcher.group(status);
+  std::string shown;
+  return found.length() == 1 ? "a control code" : quote(found.toUTF8String(shown));
 }
 
-std::string DecodedFile::decode(std::string_view piece) {
-  const bool is_first = !decoder_;
-  if (is_first) {
-    detected_ = detect_encoding(piece);
-    decoder_.emplace(detected_.unicode.empty() ? "windows-1252" : detected_.unicode);
-    if (Decoder utf8("UTF-8"); !utf8.decode(piece, is_at_end_)) not_utf8_ = describe_failure(utf8);
+}  // namespace
+
+std::string encoding_of(std::string_view sample) {
+  UErrorCode status = U_ZERO_ERROR;
+  const icu::LocalUCharsetDetectorPointer detector(ucsdet_open(&status));
+  ucsdet_setText(detector.getAlias(), sample.data(), static_cast<int>(sample.size()), &status);
+  int count = 0;
+  const UCharsetMatch** const best_first = ucsdet_detectAll(detector.getAlias(), &count, &status);
+  int lead = count > 0 ? ucsdet_getConfidence(best_first[0], &status) : 0;
+  for (const UCharsetMatch* match : std::span(best_first, count)) {
+    std::string name = ucsdet_getName(match, &status);
+    const int confidence = ucsdet_getConfidence(match, &status);
+    // These show in the bytes' structure. Only what is nearly all UTF-8 matches that, but any
+    // bytes may get a confidence of up to 25 for the others.
+    const bool has_structure = is_utf16_or_32(name) || name.starts_with("ISO-2022");
+    if (name == "UTF-8" || (has_structure && confidence > 25)) return name;
+    if (name == western || name == "ISO-8859-1") lead -= confidence;
   }
-  const bool is_wide = !detected_.unicode.empty() && detected_.unicode != "UTF-8";
-  if (const std::size_t zero = piece.find('\0'); !is_wide && zero != std::string_view::npos)
-    refuse_binary(fmt::format("it has a zero byte at offset {}", offset_ + zero));
-  offset_ += piece.size();
-  std::optional<std::string> text =
-      options_.only_wide && !is_wide ? std::string(piece) : decoder_->decode(piece, is_at_end_);
+  // ICU tells the rest by their languages. A Western table that repeats a few words often misleads
+  // it, so another encoding needs a clear lead, and the evidence of several different letters.
+  std::set<unsigned char> letters(sample.begin(), sample.end());
+  std::erase_if(letters, [](unsigned char c) { return c < 0x80; });
+  return lead > 20 && letters.size() >= 5 ? ucsdet_getName(best_first[0], &status) : western;
+}
+
+bool is_utf16_or_32(std::string_view encoding) {
+  return encoding.starts_with("UTF-") && encoding != "UTF-8";
+}
+
+std::size_t DecodedFile::read(void* data, std::size_t bytes) {
+  std::size_t count = 0;
+  while (count < bytes && !(text_.empty() && is_at_end_)) {
+    if (text_.empty()) text_ = decode_piece();
+    const std::size_t taken = text_.copy(static_cast<char*>(data) + count, bytes - count);
+    text_.erase(0, taken);
+    count += taken;
+  }
+  return count;
+}
+
+std::string DecodedFile::decode_piece() {
+  std::string piece = file_.read_string(decoded_at_once);
+  is_at_end_ = piece.empty();
+  const std::uint64_t start = std::exchange(offset_, offset_ + piece.size());
+  if (!decoder_) {
+    // Plain ASCII is the same in UTF-8 and Windows-1252, and ICU judges a sample by its start. So
+    // the sample begins near the first other byte. ISO-2022 is ASCII but for its escapes.
+    const auto other =
+        std::ranges::find_if(piece, [](signed char c) { return c <= 0 || c == 0x1B; });
+    if (other == piece.end()) return piece;
+    const std::size_t near_other = (other - piece.begin()) / 1024 * 1024;
+    piece += file_.read_string(decoded_at_once);
+    offset_ = start + piece.size();
+    encoding_ = encoding_of(std::string_view(piece).substr(near_other));
+    decoder_.emplace(encoding_, start);
+    if (Decoder utf8("UTF-8", start); !utf8.decode(piece, piece.size() < 2 * decoded_at_once))
+      not_utf8_ = utf8.bad_byte();
+    if (encoding_ == western) {
+      warnings_.push_back(
+          fmt::format("{} is read as Windows-1252, since {} is not UTF-8", name_, not_utf8_));
+    }
+  }
+  const bool is_wide = is_utf16_or_32(encoding_);
+  if (const std::size_t zero = piece.find('\0'); !is_wide && zero != std::string::npos)
+    refuse_binary(fmt::format("it has a zero byte at offset {}", start + zero));
+  if (!encoding_.starts_with("UTF-") && encoding_ != western)
+    refuse_encoding("it seems to be " + encoding_);
+  std::optional<std::string> text = decoder_->decode(piece, is_at_end_);
   if (!text) {
-    file_.refuse(fmt::format(
+    refuse(fmt::format(
         "starts as {0}, but is damaged or cut short: {1} is no part of a character. Fetch it "
         "again, or drop such bytes with: iconv -c -f {0} -t UTF-8{2}",
-        detected_.unicode, describe_failure(*decoder_), is_wide ? "" : if_western));
+        encoding_, decoder_->bad_byte(), is_wide ? "" : if_western));
   }
+  if (const auto odd = encoding_ == western ? first_match(not_western, *text) : std::nullopt)
+    refuse_encoding("as Windows-1252 it would have " + *odd);
+  const bool lacks_mark = start == 0 && !text->starts_with("\uFEFF");
   if (is_wide &&
-      (text->find('\0') != std::string::npos || (is_first && has_many_non_characters(*text))))
-    refuse_binary(fmt::format("as {} it has codes that are no characters", detected_.unicode));
-  if (detected_.unicode.empty() && !options_.only_wide) {
-    if (const std::string odd = not_western(*text); !odd.empty())
-      refuse_encoding("it would have " + odd);
-    if (options_.is_prose && !detected_.other.empty()) refuse_encoding("its words make no sense");
-  }
-  while (is_first && text->starts_with("\uFEFF")) text->erase(0, 3);
+      (text->find('\0') != std::string::npos || (lacks_mark && first_match(control_code, *text))))
+    refuse_binary(fmt::format("as {} it has codes that are no characters", encoding_));
+  while (start == 0 && text->starts_with("\uFEFF")) text->erase(0, 3);
   return std::move(*text);
 }
 
 void DecodedFile::refuse_binary(std::string_view reason) const {
-  file_.refuse(fmt::format("is not text: {}. {}", reason, options_.if_binary));
+  refuse(fmt::format(
+      "is not text: {}. If it holds token numbers, give it a name that ends in .bin or .npy. Save "
+      "a table as CSV or .npz, and copy a damaged file again",
+      reason));
 }
 
-std::string DecodedFile::describe_failure(const Decoder& decoder) const {
-  return fmt::format("the byte 0x{:02X} at offset {}",
-                     static_cast<unsigned char>(decoder.bad_bytes()[0]),
-                     plain_bytes_ + decoder.good_bytes());
-}
-
-void DecodedFile::refuse_encoding(std::string_view why_not_western) const {
-  file_.refuse(fmt::format(
-      "is not UTF-8, because of {}, and as Windows-1252 {}. Save all of it as UTF-8. {}. If it is "
+void DecodedFile::refuse_encoding(std::string_view reason) const {
+  refuse(fmt::format(
+      "is not UTF-8{}, and {}. Save all of it as UTF-8, as with: iconv -f {} -t UTF-8. If it is "
       "UTF-8 with a few bad bytes, iconv -c -f UTF-8 drops them{}",
-      not_utf8_, why_not_western,
-      detected_.other.empty() || !options_.is_prose
-          ? "If you know its encoding, use: iconv -f ENCODING -t UTF-8"
-          : fmt::format("It may be {0}, for which use: iconv -f {0} -t UTF-8", detected_.other),
-      if_western));
-}
-
-void DecodedFile::report(Warnings& warnings) const {
-  if (!decoder_ || !detected_.unicode.empty() || options_.only_wide) return;
-  warnings.push_back(
-      fmt::format("{} is read as Windows-1252, since {} is not UTF-8", file_.name(), not_utf8_));
+      not_utf8_.empty() ? "" : ", because of " + not_utf8_, reason,
+      encoding_ == western ? "ITS_ENCODING" : encoding_, if_western));
 }
 
 }  // namespace lockstep::detail

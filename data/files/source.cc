@@ -23,11 +23,14 @@ std::string Source::read_string(std::size_t most_bytes) {
   }
 }
 
-std::string Source::read_all() {
-  constexpr std::size_t piece_bytes = 1 << 20;
-  std::string bytes = read_string(piece_bytes);
-  for (std::string more; !(more = read_string(piece_bytes)).empty(); bytes += more) {
-    if (const auto excess = too_large(bytes.size())) refuse("takes " + *excess);
+std::string Source::read_all(std::uint64_t memory_per_byte, std::string_view advice,
+                             std::uint64_t earlier) {
+  std::string bytes;
+  for (std::string more; !(more = read_string(1 << 20)).empty();) {
+    bytes += more;
+    if (const auto excess = too_large(memory_per_byte * (earlier + bytes.size())))
+      refuse(fmt::format("{}would take {}. {}", earlier > 0 ? "and the files before it " : "",
+                         *excess, advice));
   }
   return bytes;
 }
@@ -35,7 +38,8 @@ std::string Source::read_all() {
 void Source::refuse(std::string_view problem) const { bad_input("{} {}", name_, problem); }
 
 std::optional<std::string> too_large(std::uint64_t bytes) {
-  const MemoryLimit limit = lowest_memory_limit();
+  // Finding the limit takes longer than reading a small file.
+  static const MemoryLimit limit = lowest_memory_limit();
   if (bytes <= limit.bytes / 3) return std::nullopt;
   return "over a third of " + limit.name;
 }

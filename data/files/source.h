@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,7 +14,6 @@
 #include "data/files/formats.h"
 
 struct gzFile_s;
-struct zip;
 
 namespace lockstep::detail {
 
@@ -27,8 +27,10 @@ class Source {
   virtual std::size_t read(void* data, std::size_t bytes) = 0;
   std::string read_string(std::size_t most_bytes);
 
-  /// All that is left. Throws if that is `too_large`.
-  std::string read_all();
+  /// All that is left. Each of its bytes, and of the `earlier` files' bytes, will take
+  /// `memory_per_byte`. If that is `too_large`, it throws with the `advice`.
+  std::string read_all(std::uint64_t memory_per_byte = 1, std::string_view advice = "",
+                       std::uint64_t earlier = 0);
 
   const std::string& name() const { return name_; }
 
@@ -72,19 +74,9 @@ class InputFile : public Source {
   std::size_t start_read_ = 0;
 };
 
-/// A user's zip file, such as an .npz. Every failure is an Error of kind `input` that names it.
-class ZipArchive {
- public:
-  explicit ZipArchive(const std::filesystem::path& path);
-
-  std::vector<std::string> members() const;
-
-  /// It must not outlive the archive.
-  std::unique_ptr<Source> open(const std::string& member) const;
-
- private:
-  std::filesystem::path path_;
-  std::unique_ptr<zip, void (*)(zip*)> archive_;
-};
+/// The names of the files in a user's zip file, such as an .npz, each with a way to open it. A
+/// Source must not outlive its Opener.
+using Opener = std::function<std::unique_ptr<Source>()>;
+std::vector<std::pair<std::string, Opener>> members_of_zip(const std::filesystem::path& path);
 
 }  // namespace lockstep::detail

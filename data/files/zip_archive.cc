@@ -39,24 +39,21 @@ class Member : public Source {
 
 }  // namespace
 
-ZipArchive::ZipArchive(const std::filesystem::path& path)
-    : path_(path), archive_(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard) {
-  if (!archive_)
+std::vector<std::pair<std::string, Opener>> members_of_zip(const std::filesystem::path& path) {
+  const std::shared_ptr<zip_t> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive) {
     bad_input(
         "{} is cut short or damaged: it starts as a zip file, but has no valid list of contents",
         path.string());
-}
-
-std::vector<std::string> ZipArchive::members() const {
-  std::vector<std::string> names;
-  for (zip_int64_t index = 0; index < zip_get_num_entries(archive_.get(), 0); ++index) {
-    if (const char* name = zip_get_name(archive_.get(), index, 0)) names.emplace_back(name);
   }
-  return names;
-}
-
-std::unique_ptr<Source> ZipArchive::open(const std::string& member) const {
-  return std::make_unique<Member>(archive_.get(), path_, member);
+  std::vector<std::pair<std::string, Opener>> members;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    // The name lives as long as the archive, and the opener keeps that alive.
+    if (const char* name = zip_get_name(archive.get(), index, 0))
+      members.emplace_back(name,
+                           [=] { return std::make_unique<Member>(archive.get(), path, name); });
+  }
+  return members;
 }
 
 }  // namespace lockstep::detail

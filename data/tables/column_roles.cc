@@ -49,7 +49,7 @@ std::size_t default_target(const std::vector<Field>& fields, const std::string& 
   for (std::size_t i = fields.size(); i-- > 0;) {
     if (fields[i].role != Role::ignored) return i;
   }
-  bad_input("--ignore leaves no column of {}", file);
+  bad_input("DataRequest::ignored leaves no column of {}", file);
 }
 
 bool is_named_like_an_id(const Column& column) {
@@ -137,13 +137,14 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request,
   }
   std::vector<Field> fields = fields_as_numbers(table, request);
   for (const std::string& name : request.categorical) {
-    Role& role = fields[position_of(table, name, "--categorical")].role;
+    Role& role = fields[position_of(table, name, "DataRequest::categorical")].role;
     if (role != Role::ignored) role = Role::category;
   }
-  Field& target = fields[request.target ? position_of(table, *request.target, "--target")
+  Field& target = fields[request.target ? position_of(table, *request.target, "DataRequest::target")
                                         : default_target(fields, table.name)];
   if (target.role == Role::ignored)
-    bad_input("column {} is the --target, so --ignore cannot name it", quote(target.name));
+    bad_input("column {} is the DataRequest::target, so DataRequest::ignored cannot name it",
+              quote(target.name));
   target.role = Role::target;
 
   const auto inputs = [&] {
@@ -166,15 +167,16 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request,
     role = std::get<Role>(found);
     if (is_named_like_an_id(column) &&
         distinct_values(column, all_rows(table.size()), 2) == std::nullopt) {
-      warnings.push_back(fmt::format(
-          "column {} is an input, but its name suggests an identifier. A model can learn those by "
-          "heart, so leave it out with --ignore, or name it in --categorical if it is a category",
-          quote(column.name)));
+      warnings.push_back(
+          fmt::format("column {} is an input, but its name suggests an identifier. A model can "
+                      "learn those by heart, so leave it out with DataRequest::ignored, or name it "
+                      "in DataRequest::categorical if it is a category",
+                      quote(column.name)));
     }
   }
   if (inputs() == 0) {
     if (!request.ignored.empty())
-      left_out.push_back("--ignore names " + list_some(request.ignored));
+      left_out.push_back("DataRequest::ignored names " + list_some(request.ignored));
     bad_input("{} has no column to learn from: {}; and {} is the target", table.name,
               fmt::join(left_out, "; "), quote(target.name));
   }
@@ -187,7 +189,7 @@ std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& requ
   fields.reserve(table.columns.size());
   for (const Column& column : table.columns) fields.push_back({column.name});
   for (const std::string& name : request.ignored)
-    fields[position_of(table, name, "--ignore")].role = Role::ignored;
+    fields[position_of(table, name, "DataRequest::ignored")].role = Role::ignored;
   return fields;
 }
 

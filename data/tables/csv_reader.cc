@@ -25,9 +25,7 @@ bool CsvReader::feed(std::string_view text) {
   for (std::size_t at = 0; at < text.size(); at += slice_bytes) {
     std::string slice(text.substr(at, slice_bytes));
     if (is_aligned_) std::ranges::replace(slice, '\t', ' ');
-    const bool is_parsed = parse(slice);
-    deliver();
-    if (!is_parsed || is_too_long()) return false;
+    if (!parse(slice) || is_too_long()) return false;
   }
   return true;
 }
@@ -62,11 +60,7 @@ std::string CsvReader::problem() const {
          (cell_spans_lines() ? ", perhaps because a quote is left open" : "");
 }
 
-bool CsvReader::finish() {
-  const bool ended = csv_fini(parser_.get(), add_cell, end_row, this) == 0;
-  deliver();
-  return ended;
-}
+bool CsvReader::finish() { return csv_fini(parser_.get(), add_cell, end_row, this) == 0; }
 
 void CsvReader::add_cell(void* text, std::size_t length, void* self) {
   auto& reader = *static_cast<CsvReader*>(self);
@@ -79,26 +73,18 @@ void CsvReader::end_row(int ending, void* self) {
   auto& reader = *static_cast<CsvReader*>(self);
   const bool completes_crlf =
       ending == '\n' && reader.last_ending_ == '\r' && !reader.row_has_cells_;
-  if (!completes_crlf) reader.row_ends_.push_back(reader.cell_ends_.size());
   reader.last_ending_ = ending;
   reader.row_has_cells_ = false;
-}
-
-void CsvReader::deliver() {
-  std::size_t cell = 0;
-  std::size_t begin = 0;
-  for (const std::size_t row_end : row_ends_) {
-    cells_.clear();
-    for (; cell < row_end; begin = cell_ends_[cell++]) {
-      cells_.push_back(trim(std::string_view(text_).substr(begin, cell_ends_[cell] - begin)));
-    }
-    ++rows_;
-    if (!cells_.empty()) on_row_(rows_, cells_);
+  if (completes_crlf) return;
+  reader.cells_.clear();
+  for (std::size_t begin = 0; const std::size_t end : reader.cell_ends_) {
+    reader.cells_.push_back(trim(std::string_view(reader.text_).substr(begin, end - begin)));
+    begin = end;
   }
-  row_ends_.clear();
-  text_.erase(0, begin);
-  cell_ends_.erase(cell_ends_.begin(), cell_ends_.begin() + static_cast<std::ptrdiff_t>(cell));
-  for (std::size_t& end : cell_ends_) end -= begin;
+  ++reader.rows_;
+  if (!reader.cells_.empty()) reader.on_row_(reader.rows_, reader.cells_);
+  reader.text_.clear();
+  reader.cell_ends_.clear();
 }
 
 }  // namespace lockstep::detail

@@ -46,20 +46,19 @@ class CsvReader {
   std::int64_t next_row() const { return rows_ + 1; }
 
  private:
-  // libcsv's callbacks only collect, since no exception may pass through it.
+  // libcsv's callbacks. What `on_row_` throws passes through libcsv, which holds nothing but
+  // `parser_`.
   static void add_cell(void* text, std::size_t length, void* self);
   static void end_row(int ending, void* self);
   bool parse(std::string_view text);
-  void deliver();
   bool is_too_long() const;
   bool cell_spans_lines() const;
 
   std::unique_ptr<csv_parser> parser_;
   bool is_aligned_;
   OnRow on_row_;
-  std::string text_;
+  std::string text_;                    ///< Of the row so far.
   std::vector<std::size_t> cell_ends_;  ///< In `text_`.
-  std::vector<std::size_t> row_ends_;   ///< In `cell_ends_`.
   std::vector<std::string_view> cells_;
   bool row_has_cells_ = false;
   int last_ending_ = 0;

@@ -17,8 +17,11 @@ using Role = Field::Role;
 /// A table, with its columns matched to a preprocessing's fields.
 class Sheet {
  public:
-  Sheet(const Table& table, const std::vector<Field>& fields, std::vector<const Column*> columns)
-      : table_(table), fields_(fields), columns_(std::move(columns)) {}
+  Sheet(const Table& table, const std::vector<Field>& fields, bool needs_target)
+      : table_(table),
+        fields_(fields),
+        columns_(find_columns(fields, table, needs_target)),
+        predicting_(!needs_target) {}
 
   const Column& column(std::size_t field) const { return *columns_[field]; }
   Targets targets() const {
@@ -28,12 +31,12 @@ class Sheet {
   }
 
   /// Throws for the first cell that cannot be used.
-  RowList usable_rows(Missing policy, bool predicting, Warnings& warnings) const {
+  RowList usable_rows(Missing policy, Warnings& warnings) const {
     std::vector<bool> dropped(table_.size());
     std::vector<std::int32_t> filled_in_row(policy == Missing::fill ? table_.size() : 0);
     for (std::size_t i = 0; i < fields_.size(); ++i) {
       const Role role = fields_[i].role;
-      if (columns_[i] == nullptr || (role == Role::target && predicting) ||
+      if (columns_[i] == nullptr || (role == Role::target && predicting_) ||
           column(i).words().empty())
         continue;
       const bool among_numbers =
@@ -41,13 +44,13 @@ class Sheet {
       for (std::int64_t row = 0; row < table_.size(); ++row) {
         if (column(i).is_number(row)) continue;
         const std::string& text = column(i).word(row).text;
-        // "NA" may be a word that is meant, so it takes --missing to say otherwise.
+        // "NA" may be a word that is meant, so it takes DataRequest::missing to say otherwise.
         const bool may_be_marked = policy != Missing::refuse;
         if (among_numbers ? !means_missing(text)
                           : !text.empty() && !(may_be_marked && marks_missing_word(text))) {
-          if (role == Role::number) refuse_word(row, column(i), predicting);
+          if (role == Role::number) refuse_word(row, column(i));
         } else if (policy == Missing::refuse) {
-          refuse_missing(row, column(i), role, predicting);
+          refuse_missing(row, column(i), role);
         } else if (policy == Missing::drop || role == Role::target) {
           dropped[row] = true;
         } else {
@@ -58,8 +61,10 @@ class Sheet {
     RowList rows = all_rows(table_.size());
     const auto lost = std::erase_if(rows, [&](std::int64_t row) { return dropped[row]; });
     if (rows.empty())
-      bad_input("every row of {} has a missing value; leave out the emptiest columns with --ignore",
-                table_.name);
+      bad_input(
+          "every row of {} has a missing value; leave out the emptiest columns with "
+          "DataRequest::ignored",
+          table_.name);
     if (lost > 0)
       warnings.push_back(fmt::format("{}: dropped {} of {} rows for missing values", table_.name,
                                      lost, table_.size()));
@@ -78,8 +83,8 @@ class Sheet {
 
   Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Warnings& warnings) const {
     if (const auto excess = too_large(rows.size() * inputs * sizeof(float))) {
-      bad_input("{} rows of {} inputs take {}; leave columns of {} out with --ignore", rows.size(),
-                inputs, *excess, table_.name);
+      bad_input("{} rows of {} inputs take {}; leave columns of {} out with DataRequest::ignored",
+                rows.size(), inputs, *excess, table_.name);
     }
     Tensor encoded = Tensor::zeros({std::ssize(rows), inputs});
     float* first = encoded.data();
@@ -101,7 +106,7 @@ class Sheet {
     return numbers > words;
   }
 
-  [[noreturn]] void refuse_word(std::int64_t row, const Column& column, bool predicting) const {
+  [[noreturn]] void refuse_word(std::int64_t row, const Column& column) const {
     const std::string& text = column.word(row).text;
     table_.refuse_cell(
         row, column,
@@ -110,21 +115,21 @@ class Sheet {
                     is_formatted_number(text)
                         ? "Save the column without units and thousands separators"
                         : "Correct it",
-                    predicting ? ""
+                    predicting_ ? ""
                     : distinct_values(column, all_rows(column.size()),
                                       std::min<std::size_t>(column.size() / 2, most_categories))
-                        ? ", or name the column in --categorical or --ignore"
-                        : ", or name the column in --ignore"));
+                        ? ", or name the column in DataRequest::categorical or DataRequest::ignored"
+                        : ", or name the column in DataRequest::ignored"));
   }
 
-  [[noreturn]] void refuse_missing(std::int64_t row, const Column& column, Role role,
-                                   bool predicting) const {
+  [[noreturn]] void refuse_missing(std::int64_t row, const Column& column, Role role) const {
     const std::string& text = column.word(row).text;
-    const std::string_view advice = predicting ? "Pass --missing fill to fill such cells"
-                                    : role == Role::target
-                                        ? "Pass --missing drop to leave such rows out"
-                                        : "Pass --missing fill to fill such cells, --missing drop "
-                                          "to leave their rows out, or --ignore with the column";
+    const std::string_view advice =
+        predicting_ ? "Pass DataRequest::missing = fill to fill such cells"
+        : role == Role::target
+            ? "Pass DataRequest::missing = drop to leave such rows out"
+            : "Pass DataRequest::missing = fill to fill such cells, DataRequest::missing = drop to "
+              "leave their rows out, or DataRequest::ignored with the column";
     table_.refuse_cell(
         row, column,
         fmt::format("is {}. {}", text.empty() ? "empty" : "missing (" + quote(text) + ")", advice));
@@ -167,6 +172,7 @@ class Sheet {
   const Table& table_;
   const std::vector<Field>& fields_;
   std::vector<const Column*> columns_;
+  bool predicting_;
 };
 
 void fit_field(Field& field, const Column& column, const RowList& rows, const RowList& training,
@@ -174,7 +180,7 @@ void fit_field(Field& field, const Column& column, const RowList& rows, const Ro
   if (field.role == Role::category) {
     auto categories = distinct_values(column, rows, most_categories);
     if (!categories)
-      bad_input("column {} of {} has over {} categories; leave it out with --ignore",
+      bad_input("column {} of {} has over {} categories; leave it out with DataRequest::ignored",
                 quote(field.name), file, most_categories);
     field.categories = std::move(*categories);
     return;
@@ -188,7 +194,8 @@ void fit_field(Field& field, const Column& column, const RowList& rows, const Ro
     warnings.push_back(fmt::format(
         "column {} counts as constant: its values differ only by rounding", quote(field.name)));
   if (spread.count() == 0 || !std::isfinite(field.scaling.scale)) {
-    bad_input("column {} of {} has {}; leave it out with --ignore", quote(field.name), file,
+    bad_input("column {} of {} has {}; leave it out with DataRequest::ignored", quote(field.name),
+              file,
               spread.count() == 0 ? "no value in any training row" : "values too large to scale");
   }
 }
@@ -203,17 +210,10 @@ bool may_be_one_column(const Table& table) {
          std::ranges::all_of(table.columns, is_whole);
 }
 
-HeaderHint hint_for(const DataRequest& request, const Preprocessing& model) {
-  HeaderHint hint{.has_header = request.has_header, .as_first_release = request.as_first_release};
-  hint.decodes_each_cell = model.decodes_each_cell;
-  for (const Field& field : model.fields) hint.known_names.push_back(field.name);
-  return hint;
-}
-
 /// A table whose rows are to be learned from or scored, so that a total would do harm.
-Table read_labelled_table(const std::string& path, const DataRequest& request, Data& data) {
-  Table table = read_table(path, hint_for(request, data.preprocessing), data.warnings);
-  if (!request.as_first_release) drop_totals(table, data.warnings);
+Table read_labelled_table(const DataRequest& request, Data& data) {
+  Table table = read_table(request, data.preprocessing, data.warnings);
+  if (data.preprocessing.read_as != Release::first) drop_totals(table, data.warnings);
   return table;
 }
 
@@ -236,30 +236,22 @@ void check_roles_agree(const Table& table, const DataRequest& request,
   const auto [mine, its] = std::ranges::mismatch(asked, fields, {}, &Field::role, &Field::role);
   if (mine == asked.end() || its == fields.end()) return;
   bad_input(
-      "the run used column {} in another way; give it its own --target, --ignore and --categorical",
+      "the run used column {} in another way; give it its own DataRequest::target, "
+      "DataRequest::ignored and DataRequest::categorical",
       quote(mine->name));
-}
-
-void read_test_table(const std::string& path, const DataRequest& request, Data& data) {
-  const Table table = read_labelled_table(path, request, data);
-  const std::vector<Field>& fields = data.preprocessing.fields;
-  const Sheet sheet(table, fields, find_columns(fields, table, true));
-  sheet.check_pixels(data);
-  data.test = encode(sheet, sheet.usable_rows(policy_for(request), false, data.warnings), data);
 }
 
 }  // namespace
 
-Data read_table_data(const DataRequest& request) {
-  Data data{request.preprocessing.value_or(Preprocessing{})};
+void read_table_data(const DataRequest& request, Data& data) {
   Preprocessing& preprocessing = data.preprocessing;
-  if (request.decodes_each_cell) preprocessing.decodes_each_cell = true;
   const Missing policy = policy_for(request);
-  Table table = read_labelled_table(request.path, request, data);
+  const Table table = read_labelled_table(request, data);
   if (!request.preprocessing) preprocessing.fields = assign_roles(table, request, data.warnings);
-  if (request.as_first_release) check_roles_agree(table, request, preprocessing.fields);
-  const Sheet sheet(table, preprocessing.fields, find_columns(preprocessing.fields, table, true));
-  const RowList rows = sheet.usable_rows(policy, false, data.warnings);
+  if (preprocessing.read_as == Release::first)
+    check_roles_agree(table, request, preprocessing.fields);
+  const Sheet sheet(table, preprocessing.fields, true);
+  const RowList rows = sheet.usable_rows(policy, data.warnings);
   RowList training = rows;
   const RowList held = request.test_path ? RowList() : hold_out(training, request.seed, table.name);
   if (!request.preprocessing) {
@@ -285,25 +277,22 @@ Data read_table_data(const DataRequest& request) {
     sheet.check_pixels(data);
   }
   data.train = encode(sheet, training, data);
-  if (!request.test_path) {
-    data.test = encode(sheet, held, data);
-    return data;
-  }
-  table = {};
-  read_test_table(*request.test_path, request, data);
-  return data;
+  if (!request.test_path) data.test = encode(sheet, held, data);
 }
 
-Data read_table_inputs(const DataRequest& request, bool with_targets) {
-  Data data{request.preprocessing.value_or(Preprocessing{})};
+void read_table_inputs(const DataRequest& request, bool with_targets, Data& data) {
+  Preprocessing& preprocessing = data.preprocessing;
   if (with_targets) {
-    read_test_table(request.path, request, data);
-    return data;
+    const Table table = read_labelled_table(request, data);
+    const Sheet sheet(table, preprocessing.fields, true);
+    sheet.check_pixels(data);
+    data.test = encode(sheet, sheet.usable_rows(policy_for(request), data.warnings), data);
+    return;
   }
   if (request.missing == Missing::drop)
-    bad_input("--missing drop would put predictions out of step with their rows; use fill");
-  Preprocessing& preprocessing = data.preprocessing;
-  const Table table = read_table(request.path, hint_for(request, preprocessing), data.warnings);
+    bad_input(
+        "DataRequest::missing = drop would put predictions out of step with their rows; use fill");
+  const Table table = read_table(request, preprocessing, data.warnings);
   if (!request.preprocessing) {
     preprocessing.fields = fields_as_numbers(table, request);
     preprocessing.inputs = std::ranges::count(preprocessing.fields, Role::number, &Field::role);
@@ -316,12 +305,12 @@ Data read_table_inputs(const DataRequest& request, bool with_targets) {
     bad_input("{} may be two columns, or one with decimal commas; give it a header", table.name);
   }
   data.blanks = table.blanks;
-  const Sheet sheet(table, preprocessing.fields, find_columns(preprocessing.fields, table, false));
+  const Sheet sheet(table, preprocessing.fields, false);
   sheet.check_pixels(data);
   data.test.inputs = sheet.encode_inputs(
-      preprocessing.inputs, sheet.usable_rows(policy_for(request), true, data.warnings),
-      data.warnings);
-  return data;
+      preprocessing.inputs, sheet.usable_rows(policy_for(request), data.warnings), data.warnings);
+  if (request.as_images && !request.preprocessing)
+    preprocessing.image = image_of_columns(preprocessing, request);
 }
 
 }  // namespace lockstep::detail

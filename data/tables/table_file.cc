@@ -101,21 +101,35 @@ void check_names_differ(const Table& table) {
   std::set<std::string> names;
   for (const Column& column : table.columns) {
     if (!names.insert(fold_case(column.name)).second) {
-      bad_input("{} has two columns called {}; rename one, or pass --header no if that row is data",
-                table.name, quote(column.name));
+      bad_input(
+          "{} has two columns called {}; rename one, or pass DataRequest::has_header = false if "
+          "that row is data",
+          table.name, quote(column.name));
     }
   }
 }
 
+/// Older releases decoded only UTF-16 and UTF-32 as a whole. In any other file, `as_utf8` gets the
+/// bytes of each cell as they are.
+std::unique_ptr<Source> open_table(const std::string& path, Release read_as, Warnings& warnings) {
+  if (read_as != Release::current) {
+    auto file = std::make_unique<InputFile>(path);
+    if (file->start().starts_with("\uFEFF")) file->read_string(3);
+    if (!is_utf16_or_32(encoding_of(file->start()))) return file;
+  }
+  return std::make_unique<DecodedFile>(path, warnings);
+}
+
 }  // namespace
 
-Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warnings& warnings) {
-  DecodedFile file(path, {.if_binary = "Nor is it a NumPy or IDX file. Save it as CSV or .npz",
-                          .only_wide = hint.decodes_each_cell});
+Table read_table(const DataRequest& request, const Preprocessing& model, Warnings& warnings) {
+  const std::unique_ptr<Source> file = open_table(request.path, model.read_as, warnings);
   // The first piece decides the layout, so it has room for a header and a row of any length.
-  std::string text = file.read(2 * CsvReader::longest_row);
-  const TableLayout layout = guess_layout(text, file.is_at_end(), hint);
-  Table table{.name = path.string(), .has_header = layout.has_header};
+  constexpr std::size_t head_bytes = 2 * CsvReader::longest_row;
+  std::string text = file->read_string(head_bytes);
+  const TableLayout layout =
+      guess_layout(text, text.size() < head_bytes, model, request.has_header);
+  Table table{.name = request.path, .has_header = layout.has_header};
   if (layout.names.size() > most_columns)
     bad_input("{} has {} columns, which is over the limit of {}; save it as .npz", table.name,
               layout.names.size(), most_columns);
@@ -127,14 +141,15 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
   }
 
   DecimalMarks marks;
+  const bool finds_odd_rows = model.read_as != Release::first;
   RowList comments;
   RepeatedHeaders repeats(layout, table.name);
   CsvReader reader(
       layout.separator, [&](std::int64_t number, std::span<const std::string_view> cells) {
         if (number < layout.first_row) return;
-        if (is_blank(cells) || (!hint.as_first_release && repeats.take(number, cells))) {
+        if (is_blank(cells) || (finds_odd_rows && repeats.take(number, cells))) {
           table.blanks.push_back(table.size());
-        } else if (!hint.as_first_release && is_comment(cells.front(), layout.separator) &&
+        } else if (finds_odd_rows && is_comment(cells.front(), layout.separator) &&
                    table.size() > 0 && table.columns.front().is_number(0)) {
           comments.push_back(number);  // In a column of numbers, it cannot be a sample.
         } else {
@@ -145,7 +160,7 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
     if (!ends) bad_input("{}, row {} {}", table.name, reader.next_row(), reader.problem());
   };
   std::uint64_t word_bytes = 0;
-  for (; !text.empty(); text = file.read(piece_bytes)) {
+  for (; !text.empty(); text = file->read_string(piece_bytes)) {
     check_ends(reader.feed(text));
     word_bytes += text.size() / 2;  // A guess, for cells that are kept as text.
     if (const auto excess =
@@ -154,9 +169,9 @@ Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warn
   }
   check_ends(reader.finish());
   if (table.size() == 0)
-    bad_input("{} has no rows of data{}", table.name,
-              table.has_header ? "; pass --header no if its one row is data" : "");
-  file.report(warnings);
+    bad_input(
+        "{} has no rows of data{}", table.name,
+        table.has_header ? "; pass DataRequest::has_header = false if its one row is data" : "");
   repeats.report(warnings);
   warn_of_rows(table.name, comments, "a comment", warnings);
   marks.check(table.name, layout.separator, warnings);

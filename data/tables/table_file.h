@@ -1,7 +1,6 @@
 // The steps from a file to a table whose columns have roles.
 #pragma once
 
-#include <filesystem>
 #include <vector>
 
 #include "base/text.h"
@@ -19,21 +18,15 @@ struct TableLayout {
   std::vector<std::string> titles;  ///< Rows above the table.
 };
 
-/// What a caller already knows about the header.
-struct HeaderHint {
-  std::optional<bool> has_header;
-  std::vector<std::string> known_names;  ///< A row with one of these is a header.
-  bool as_first_release = false;         ///< As in a DataRequest.
-  bool decodes_each_cell = false;        ///< As in a Preprocessing.
-};
-
-/// Judges by the `head` of the text, which may be `all` of it.
-TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint);
+/// Judges by the `head` of the text, which may be `all` of it. A row that names one of the
+/// `model`'s fields is a header, unless the user has said whether the table `has_header`.
+TableLayout guess_layout(std::string_view head, bool all, const Preprocessing& model,
+                         std::optional<bool> has_header);
 
 inline constexpr std::size_t most_columns = 100'000;
 
 /// Reads text whose cells are separated by commas, semicolons, tabs, bars or blanks.
-Table read_table(const std::filesystem::path& path, const HeaderHint& hint, Warnings& warnings);
+Table read_table(const DataRequest& request, const Preprocessing& model, Warnings& warnings);
 
 /// Every column is a number that is taken as it is, unless the request ignores it.
 std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& request);

@@ -95,7 +95,7 @@ bool is_padded(Rows cut, Rows aligned, char separator) {
 }
 
 /// The first that cuts most rows alike. A comma comes late, since it may be a decimal one.
-char guess_separator(std::string_view head, bool all, const HeaderHint& hint) {
+char guess_separator(std::string_view head, bool all, const Preprocessing& model) {
   constexpr double least_share = 0.3;
   // Any prose has blanks, so those separate cells only where there are numbers.
   const auto has_numbers = [](Rows rows) {
@@ -113,7 +113,8 @@ char guess_separator(std::string_view head, bool all, const HeaderHint& hint) {
     best = separator;
     best_share = share;
   }
-  if (hint.as_first_release || (best && best != ' ' && best != '\t')) return best.value_or(',');
+  if (model.read_as == Release::first || (best && best != ' ' && best != '\t'))
+    return best.value_or(',');
 
   const std::vector<Row> aligned = first_rows(head, all, any_blanks);
   if (!best) return share_alike(aligned) > least_share && has_numbers(aligned) ? any_blanks : ',';
@@ -121,7 +122,7 @@ char guess_separator(std::string_view head, bool all, const HeaderHint& hint) {
   const bool would_split_a_name =
       std::ranges::any_of(cut.front().cells, [&](const std::string& cell) {
         return cell.find(' ') != std::string::npos &&
-               std::ranges::count(hint.known_names, cell) > 0;
+               std::ranges::count(model.fields, cell, &Field::name) > 0;
       });
   return !would_split_a_name && is_padded(cut, aligned, *best) ? any_blanks : *best;
 }
@@ -196,13 +197,13 @@ bool is_header(Rows rows) {
 }
 
 /// A name that is a number could be data, so those count only if they are all there.
-bool has_known_name(const Row& row, const HeaderHint& hint) {
+bool has_known_name(const Row& row, const Preprocessing& model) {
   std::set<std::string> cells;
   for (const std::string& cell : row.cells) cells.insert(fold_case(cell));
   std::size_t numbers = 0;
-  for (const std::string& name : hint.known_names) {
-    if (name.empty() || !cells.contains(fold_case(name))) continue;
-    if (!read_number(name)) return true;
+  for (const Field& field : model.fields) {
+    if (field.name.empty() || !cells.contains(fold_case(field.name))) continue;
+    if (!read_number(field.name)) return true;
     ++numbers;
   }
   return numbers > 1 && numbers == row.filled();
@@ -210,8 +211,9 @@ bool has_known_name(const Row& row, const HeaderHint& hint) {
 
 }  // namespace
 
-TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint) {
-  TableLayout layout{.separator = guess_separator(head, all, hint)};
+TableLayout guess_layout(std::string_view head, bool all, const Preprocessing& model,
+                         std::optional<bool> has_header) {
+  TableLayout layout{.separator = guess_separator(head, all, model)};
   std::vector<Row> rows = first_rows(head, all, layout.separator);
   if (rows.empty()) return layout;
   const std::size_t width = commonest(rows, width_of).first;
@@ -219,7 +221,7 @@ TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint
       commonest(rows, [](const Row& row) { return row.filled(); }).first;
   // The header of a model's only input looks like a title.
   const auto is_the_only_input = [&](const Row& row) {
-    return row.filled() == 1 && hint.known_names.size() == 2 && has_known_name(row, hint);
+    return row.filled() == 1 && model.fields.size() == 2 && has_known_name(row, model);
   };
   // NumPy writes its header as a comment. So the last comment above the table is the header, if it
   // fits and no other header follows.
@@ -239,11 +241,11 @@ TableLayout guess_layout(std::string_view head, bool all, const HeaderHint& hint
     layout.titles.push_back(title);
     rows.erase(rows.begin());
   }
-  if (!hint.as_first_release) remove_copies_of_header(rows);
+  if (model.read_as != Release::first) remove_copies_of_header(rows);
 
   const bool lacks_name = lacks_first_name(rows, width) && !rows[1].cells.back().empty();
   layout.has_header =
-      hint.has_header.value_or(lacks_name || has_known_name(rows.front(), hint) || is_header(rows));
+      has_header.value_or(lacks_name || has_known_name(rows.front(), model) || is_header(rows));
   layout.first_row = rows.front().number + (layout.has_header ? 1 : 0);
   if (!layout.has_header) {
     for (std::size_t column = 1; column <= width; ++column)

@@ -37,7 +37,7 @@ class Reading {
       parts_.push_back(*offer.test);
     }
     if (request.text_field && !has_text())
-      bad_input("--text-field is for JSON records, but {} holds tokens", request.path);
+      bad_input("TextRequest::text_field is for JSON records, but {} holds tokens", request.path);
   }
 
   bool has_text() const { return std::ranges::any_of(parts_, is_text); }

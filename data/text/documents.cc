@@ -1,6 +1,7 @@
 #include "data/text/documents.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <sstream>
 
@@ -9,7 +10,8 @@
 #include "base/encoding.h"
 #include "base/errors.h"
 #include "base/json.h"
-#include "data/files/source.h"
+#include "data/files/decoded_file.h"
+#include "data/files/folders.h"
 #include "data/text/tokens.h"
 
 namespace lockstep::detail {
@@ -17,7 +19,7 @@ namespace {
 
 namespace fs = std::filesystem;
 using nlohmann::json;
-using Paths = std::vector<std::string>;
+using Files = std::vector<std::string>;
 
 std::string about_meta_pkl(const fs::path& file) {
   return fmt::format(
@@ -29,42 +31,15 @@ std::string about_meta_pkl(const fs::path& file) {
       file.string());
 }
 
-/// In the order of their names, and without those that a file manager hides.
-Paths files_under(const std::string& folder) try {
-  Paths paths;
-  for (fs::recursive_directory_iterator entry(folder,
-                                              fs::directory_options::follow_directory_symlink);
-       entry != fs::end(entry); ++entry) {
-    const std::string name = entry->path().filename();
-    if (name.starts_with('.') || name == "Thumbs.db" || name == "desktop.ini") {
-      entry.disable_recursion_pending();
-    } else if (!entry->is_directory()) {
-      paths.push_back(entry->path());
-    }
+/// Groups files by the words in their path below the `folder`, as "web_val01.bin" has "val".
+std::map<Split, Files> by_split(const Files& paths, const std::string& folder) {
+  std::map<Split, Files> groups;
+  for (const std::string& path : paths) {
+    std::string name = fold_case(path.substr(folder.size()));
+    std::ranges::replace_if(name, [](char c) { return c >= '0' && c <= '9'; }, ' ');
+    groups[split_called(std::ranges::min(words_in(name), {}, split_called))].push_back(path);
   }
-  std::ranges::sort(paths);
-  return paths;
-} catch (const fs::filesystem_error& error) {
-  bad_input("{} cannot be read: {}", folder, error.code().message());
-}
-
-/// Those that have one of the `words` in their path below the `folder`, as "web_val_01.bin" has
-/// "val".
-Paths named(Paths paths, const std::string& folder, std::initializer_list<const char*> words) {
-  std::erase_if(paths, [&](const std::string& path) {
-    std::string name = " " + fold_case(path.substr(folder.size())) + " ";
-    std::ranges::replace_if(name, [](char c) { return c < 'a' || c > 'z'; }, ' ');
-    return std::ranges::none_of(words, [&](const char* word) {
-      return name.find(fmt::format(" {} ", word)) < name.size();
-    });
-  });
-  return paths;
-}
-
-Paths without(const Paths& paths, const Paths& unwanted) {
-  Paths rest;
-  std::ranges::set_difference(paths, unwanted, std::back_inserter(rest));
-  return rest;
+  return groups;
 }
 
 bool holds_records(const std::string& path) {
@@ -82,7 +57,7 @@ Form form_of(const std::string& path) {
 
 /// Leaves out what describes a data set, and the scripts that made it. If most files are scripts,
 /// they are the text.
-Paths without_notes(const Paths& paths) {
+Files without_notes(const Files& paths) {
   const auto is_note = [](const fs::path& path) {
     static const std::set<std::string> names{"dataset_info", "licence", "license", "readme",
                                              "tokenizer"};
@@ -91,47 +66,41 @@ Paths without_notes(const Paths& paths) {
   const auto is_script = [](const std::string& path) {
     return path.ends_with(".py") || path.ends_with(".sh") || path.ends_with(".ipynb");
   };
-  Paths rest = paths;
+  Files rest = paths;
   std::erase_if(rest, is_note);
   if (2 * std::ranges::count_if(rest, is_script) <= std::ssize(rest))
     std::erase_if(rest, is_script);
   return rest.empty() ? paths : rest;
 }
 
-Paths named_for_training(const Paths& paths, const std::string& folder) {
-  return named(paths, folder, {"train", "training"});
-}
-
 [[noreturn]] void refuse_mixture(const std::string& folder, std::string_view what,
                                  const std::string& one, const std::string& other) {
   bad_input(
       "{} has {}, such as {} and {}. Give the file that you mean, or a folder with only such "
-      "files. Those for testing can go to --test-data",
+      "files. Those for testing can go to TextRequest::test_path",
       folder, what, one, other);
 }
 
 /// Tokens or records often lie beside what they were made from. They may as well be a list of
 /// lengths or titles, so only the word "train" in a name tells that they are the data.
-Paths of_one_form(Paths paths, const std::string& folder) {
+Files of_one_form(Files paths, const std::string& folder) {
   const auto [raw, made] = std::ranges::minmax(paths, {}, form_of);
   const Form form = form_of(made);
   if (form_of(raw) == form) return paths;
   std::erase_if(paths, [&](const std::string& path) { return form_of(path) != form; });
-  if (named_for_training(paths, folder).empty())
+  if (!by_split(paths, folder).contains(Split::train))
     refuse_mixture(folder, "more than one of text, records and tokens", raw, made);
   return paths;
 }
 
 /// The files for training, and those for testing.
-std::pair<Paths, Paths> split_by_name(const Paths& paths, const std::string& folder) {
-  const Paths train = named_for_training(paths, folder);
-  Paths unnamed = without(paths, train);
-  Paths test;
-  for (const Paths& split :
-       {named(unnamed, folder, {"val", "valid", "validation"}),
-        named(unnamed, folder, {"dev", "eval"}), named(unnamed, folder, {"test", "testing"})}) {
-    if (test.empty()) test = split;
-    unnamed = without(unnamed, split);
+std::pair<Files, Files> split_by_name(const Files& paths, const std::string& folder) {
+  std::map<Split, Files> groups = by_split(paths, folder);
+  const Files& train = groups[Split::train];
+  const Files& unnamed = groups[Split::unnamed];
+  Files test;
+  for (const Split split : {Split::validation, Split::development, Split::test}) {
+    if (test.empty()) test = groups[split];
   }
   // Such words may just be part of a title, if most names lack them or no text is for testing.
   const Form form = form_of(paths.front());
@@ -150,8 +119,9 @@ Document document_of(json& record, const std::string& field, std::string name) {
   if (record.is_object() && !record.contains(field)) {
     std::vector<std::string> fields;
     for (const auto& item : record.items()) fields.push_back(item.key());
-    bad_input("{} has no field {}. Name the one with the text by --text-field; it has {}", name,
-              quote(field), fields.empty() ? "none" : list_some(fields));
+    bad_input(
+        "{} has no field {}. Name the one with the text by TextRequest::text_field; it has {}",
+        name, quote(field), fields.empty() ? "none" : list_some(fields));
   }
   json& text = record.is_object() ? record[field] : record;
   if (!text.is_string())
@@ -160,9 +130,24 @@ Document document_of(json& record, const std::string& field, std::string name) {
   return {std::move(name), with_plain_line_ends(std::move(text.get_ref<std::string&>()))};
 }
 
+/// Python writes NaN and Infinity, which JSON lacks. This makes each a 0, outside of strings.
+void replace_non_finite(std::string& text) {
+  bool is_in_string = false;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '"') is_in_string = !is_in_string;
+    if (text[at] == '\\') {
+      ++at;
+    } else if (!is_in_string) {
+      if (text.compare(at, 3, "NaN") == 0) text.replace(at, 3, "0  ");
+      if (text.compare(at, 8, "Infinity") == 0) text.replace(at, 8, "0       ");
+    }
+  }
+}
+
 /// The file is one list of records, or has one record after another.
 void add_records(const std::string& path, std::string text, const std::string& field,
                  std::vector<Document>& documents) {
+  replace_non_finite(text);
   std::int64_t count = 0;
   const auto next_name = [&] { return fmt::format("{}, record {}", path, count + 1); };
   const auto add = [&](json& record) {
@@ -192,27 +177,32 @@ void add_records(const std::string& path, std::string text, const std::string& f
 }  // namespace
 
 Offer files_at(const std::string& path, bool for_new_model, Warnings& warnings) {
-  std::error_code ignored;
   if (fs::path(path).filename() == "meta.pkl") bad_input("{}", about_meta_pkl(path));
-  if (!fs::is_directory(path, ignored)) return {{path, {path}}};
-  const Paths all = files_under(path);
+  if (!is_folder(path)) return {{path, {path}}};
+  const Paths found = files_under(path);
+  Files all(found.begin(), found.end());
+  std::ranges::sort(all);  // By the bytes of whole paths, so "a.txt" comes before "a/b.txt".
   if (all.empty()) bad_input("{} is a folder with no files", path);
   const auto file_named = [&](const char* name) {
     const std::string file = fs::path(path) / name;
-    return std::ranges::binary_search(all, file) ? Paths{file} : Paths();
+    return std::ranges::binary_search(all, file) ? Files{file} : Files();
   };
   const auto [train, test] = file_named("train.bin").empty()
                                  ? split_by_name(of_one_form(without_notes(all), path), path)
                                  : std::pair(file_named("train.bin"), file_named("val.bin"));
 
-  const Paths meta = holds_tokens(train.front()) ? file_named("meta.pkl") : Paths();
+  const Files meta = holds_tokens(train.front()) ? file_named("meta.pkl") : Files();
   if (for_new_model && !meta.empty())
     warnings.push_back("the tokens stay numbers. " + about_meta_pkl(meta.front()));
-  if (Paths rest = without(without(without(all, train), test), meta); !rest.empty()) {
-    for (std::string& file : rest) file = as_utf8(fs::path(file).lexically_relative(path).string());
-    warnings.push_back(fmt::format("these files of {} are left out: {}", path, list_some(rest)));
+  Files rest;
+  for (const std::string& file : all) {
+    const auto is_in = [&](const Files& used) { return std::ranges::binary_search(used, file); };
+    if (!is_in(train) && !is_in(test) && !is_in(meta))
+      rest.push_back(as_utf8(fs::path(file).lexically_relative(path).string()));
   }
-  const auto list_of = [&](const Paths& paths) {
+  if (!rest.empty())
+    warnings.push_back(fmt::format("these files of {} are left out: {}", path, list_some(rest)));
+  const auto list_of = [&](const Files& paths) {
     return FileList{paths.size() == 1 ? paths.front() : path, paths};
   };
   return {list_of(train), test.empty() ? std::nullopt : std::optional(list_of(test))};
@@ -222,18 +212,21 @@ std::vector<Document> read_documents(const FileList& files, const std::optional<
                                      Warnings& warnings) {
   std::vector<Document> documents;
   std::uint64_t bytes = 0;
-  bool has_warned = false;
+  Warnings of_encodings;
   for (const std::string& path : files.paths) {
-    TextFile file = read_text_file(path, bytes);
-    bytes += file.text.size();
-    if (!file.warnings.empty() && !std::exchange(has_warned, true))
-      warnings.push_back(file.warnings.front());
+    constexpr std::uint64_t memory_per_byte = sizeof(std::int32_t);  // A byte may become a token.
+    std::string text = with_plain_line_ends(
+        DecodedFile(path, of_encodings)
+            .read_all(memory_per_byte, "Save its tokens as a .bin file, which stays on the disk",
+                      bytes));
+    bytes += text.size();
     if (field || holds_records(path)) {
-      add_records(path, std::move(file.text), field.value_or("text"), documents);
+      add_records(path, std::move(text), field.value_or("text"), documents);
     } else {
-      documents.push_back({path, std::move(file.text)});
+      documents.push_back({path, std::move(text)});
     }
   }
+  if (!of_encodings.empty()) warnings.push_back(of_encodings.front());
   std::erase_if(documents, [](const Document& document) { return document.text.empty(); });
   return documents;
 }

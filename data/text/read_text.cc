@@ -43,13 +43,14 @@ TextData text_data(const TextRequest& request, Corpus corpus, const Range& train
   for (const auto& part : corpus.parts) {
     if (part->size() > context) continue;
     bad_input(
-        "{} has only {} tokens, but one window needs {}; give more text, or a smaller --context",
+        "{} has only {} tokens, but one window needs {}; give more text, or a smaller "
+        "TextRequest::context",
         part->name(), part->size(), context + 1);
   }
   if (test.size() <= context) {
     bad_input(
         "{} has only {} tokens, so the tenth that is held out lacks the {} for one window; give "
-        "more text, a smaller --context, or --test-data",
+        "more text, a smaller TextRequest::context, or TextRequest::test_path",
         corpus.parts.front()->name(), corpus.parts.front()->size(), context + 1);
   }
   return {

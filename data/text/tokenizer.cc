@@ -135,8 +135,7 @@ class Encoder {
       if (whole != vocabulary_.tokens.end()) return {whole->second};
     }
     constexpr std::size_t memory_per_byte = 64;  // For merge_pairs.
-    if (const auto excess =
-            word.size() > 65536 ? detail::too_large(memory_per_byte * word.size()) : std::nullopt) {
+    if (const auto excess = detail::too_large(memory_per_byte * word.size())) {
       detail::bad_input(
           "{} has a word or a run of spaces of {} bytes on line {}. At {} bytes of memory for "
           "each, finding its tokens would take {}; break it up",

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <map>
 
 #include "base/encoding.h"
 #include "base/errors.h"
@@ -24,6 +25,17 @@ bool seems_wider(std::string_view start) {
     largest = {std::max<int>(largest[0], halves[0]), std::max<int>(largest[1], halves[1])};
   }
   return start.size() >= 64 && 256 * std::ranges::min(largest) < std::ranges::max(largest);
+}
+
+/// Tokens of one byte, read as two, would have the same few values in both halves. The low half of
+/// a real 16-bit token takes nearly every value, or else its high half is 0.
+bool seems_narrower(std::string_view start) {
+  std::map<char, std::array<std::size_t, 2>> counts;  // Of each value, in each half.
+  for (std::size_t at = 0; at < start.size(); ++at) ++counts[start[at]].at(at % 2);
+  std::size_t in_both = 0;
+  for (const auto& [value, halves] : counts)
+    in_both += value != 0 ? 2 * std::ranges::min(halves) : 0;
+  return counts.size() > 2 && counts.size() < 240 && 3 * in_both > 2 * start.size();
 }
 
 /// llm.c's files start with 256 int32: a date as a mark, a version and the number of tokens.
@@ -49,12 +61,12 @@ NpyHeader header_of_bin(const std::string& path, std::string_view start, std::ui
   if (Decoder("UTF-8").decode(words, false) &&
       100 * (std::ranges::count_if(words, is_control) + 1) < std::ssize(words))
     bad_input("{} holds text, but its name says tokens; give it a name that ends in .txt", path);
-  if (seems_wider(start)) {
+  if (const bool is_wider = seems_wider(start); is_wider || seems_narrower(start)) {
     bad_input(
-        "{} seems to have tokens of more than 16 bits, but a .bin file does not say its type. A "
-        ".npy file does; if the type has 32 bits, make one with: numpy.save('tokens.npy', "
-        "numpy.fromfile(path, 'int32'))",
-        path);
+        "{0} seems to have tokens of {1} than 16 bits, but a .bin file does not say its type. A "
+        ".npy file does; if the type is {2}, make one with: numpy.save('tokens.npy', "
+        "numpy.fromfile(path, '{2}'))",
+        path, is_wider ? "more" : "fewer", is_wider ? "int32" : "uint8");
   }
   if (bytes % 2 != 0)
     bad_input("{} has an odd number of bytes, but nanoGPT's tokens have two each", path);
@@ -68,7 +80,7 @@ NpyHeader header_of(const std::string& path) {
   if (file.capacity() != bytes)
     file.refuse("is gzipped; unpack it, so that it can stay on the disk");
   const std::string_view start = file.start().substr(0, 4096);
-  const bool is_npy = start.starts_with("\x93NUMPY") || fold_case(path).ends_with(".npy");
+  const bool is_npy = start.starts_with("\x93NUMPY") || ending_of(path) == ".npy";
   const auto [shape, type, header_bytes] =
       is_npy ? read_npy_header(file) : header_of_bin(path, start, bytes);
   if (type.kind != 'u' && type.kind != 'i')
@@ -76,11 +88,7 @@ NpyHeader header_of(const std::string& path) {
   if (type.column_major && std::ranges::count_if(shape, [](auto length) { return length > 1; }) > 1)
     bad_input("{} is in Fortran's order; save it with numpy.ascontiguousarray", path);
 
-  std::uint64_t claimed = type.bytes;
-  for (const std::uint64_t length : shape) {
-    if (__builtin_mul_overflow(claimed, length, &claimed))
-      bad_input("{} has a damaged header", path);
-  }
+  const std::uint64_t claimed = claimed_bytes(file, shape, type);
   if (bytes < header_bytes || claimed != bytes - header_bytes) {
     bad_input("{} is cut short or damaged: its header claims {} tokens, but the file has {} bytes",
               path, claimed / type.bytes, bytes);
@@ -94,26 +102,10 @@ Descriptor open_to_read(const std::string& path) {
   return file;
 }
 
-template <class Stored>
-void widen(const char* bytes, std::span<std::int64_t> out) {
-  for (std::size_t i = 0; i < out.size(); ++i) {
-    Stored token{};
-    std::memcpy(&token, bytes + (i * sizeof(Stored)), sizeof(Stored));
-    out[i] = static_cast<std::int64_t>(token);  // NOLINT(bugprone-signed-char-misuse): a number.
-  }
-}
-
-template <class Signed>
-void widen(const char* bytes, bool is_signed, std::span<std::int64_t> out) {
-  is_signed ? widen<Signed>(bytes, out) : widen<std::make_unsigned_t<Signed>>(bytes, out);
-}
-
 }  // namespace
 
 bool holds_tokens(const std::filesystem::path& path) {
-  const std::string name = fold_case(path.filename().string());
-  return std::ranges::any_of(std::array{".bin", ".npy", ".bin.gz", ".npy.gz"},
-                             [&](const char* ending) { return name.ends_with(ending); });
+  return ending_of(path) == ".bin" || ending_of(path) == ".npy";
 }
 
 Tokens::Tokens(std::string name, std::vector<std::int32_t> tokens)
@@ -180,12 +172,8 @@ void Tokens::File::read(std::int64_t first, std::span<std::int64_t> out) const {
     throw_error(ErrorKind::storage, "{} cannot be read: {}", path,
                 count < 0 ? last_system_error() : "it has become shorter");
   }
-  for (std::size_t at = 0; type.big_endian && at < bytes.size(); at += type.bytes)
-    std::reverse(&bytes[at], &bytes[at + type.bytes]);
-  if (type.bytes == 1) widen<std::int8_t>(bytes.data(), type.kind == 'i', out);
-  if (type.bytes == 2) widen<std::int16_t>(bytes.data(), type.kind == 'i', out);
-  if (type.bytes == 4) widen<std::int32_t>(bytes.data(), type.kind == 'i', out);
-  if (type.bytes == 8) widen<std::int64_t>(bytes.data(), out);
+  to_host_order(bytes, type);
+  widen(bytes.data(), type, out);
 }
 
 }  // namespace lockstep::detail

@@ -53,8 +53,7 @@ PreparedData load_data(const Group& world, DataRequest request, const TrainingRu
   // A run that an earlier release began with such flags must still go on.
   if (initial && initial->preprocessing && run.resumed_settings().empty())
     check_flags_agree(request, *initial->preprocessing, initial->file);
-  request.decodes_each_cell =
-      run.resumed_preprocessing().value_or(Preprocessing{}).decodes_each_cell;
+  request.resumed = run.resumed_preprocessing();
   if (request.as_first_release) request.preprocessing = run.resumed_preprocessing();
   try {
     return readers == world.size() ? read_data(world, request) : read_data(request);

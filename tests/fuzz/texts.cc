@@ -21,7 +21,7 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
       windows.fetch({&last, 1}, both.slice(0, 0, 1), both.slice(0, 1, 2));
       for (const std::int64_t token : tokens) require(token >= 0 && token < data->vocabulary);
     }
-    if (data->tokenizer) require_round_trip(*data->tokenizer, detail::read_text_file(name).text);
+    if (data->tokenizer) require_round_trip(*data->tokenizer, detail::read_model_text(name));
   }
   return 0;
 }

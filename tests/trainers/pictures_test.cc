@@ -207,7 +207,7 @@ TEST_F(Pictures, FoldersThatCannotBeUsedAreRefused) {
   write_classes("tests", {"test2017", "val2017"});
   EXPECT_TRUE(is_refused("tests", {"named like splits"}));
   for (const auto& [name, bytes, phrase] :
-       {std::tuple("a/3.png", png_of(2, 1, {1, 2}), "--image-size"),
+       {std::tuple("a/3.png", png_of(2, 1, {1, 2}), "DataRequest::image_size"),
         {"a/3.bmp", "BM", "not a PNG or JPEG"},
         {"loose.png", png_of(1, 2, {1, 2}), "has no class"}}) {
     write_classes("set", {"a", "b"});

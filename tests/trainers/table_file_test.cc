@@ -66,7 +66,8 @@ TEST_F(Tables, ARepeatedSignOfWindows1252IsNoForeignWord) {
 
 TEST_F(Tables, ATableOfPixelsNeedsAKnownLabelAndTheRangeOfTheModel) {
   const std::string bytes = "0,9,255,3,4\n1,200,0,7,8\n0,8,250,3,5\n1,190,1,7,9\n";
-  EXPECT_TRUE(is_refused(bytes, {"--target 1", "--target -1"}, {.as_images = true}));
+  EXPECT_TRUE(is_refused(bytes, {"DataRequest::target = 1", "DataRequest::target = -1"},
+                         {.as_images = true}));
   const DataRequest first{.target = "1", .as_images = true};
   const std::string fractions = "0,0.1,1,0.3,0.4\n1,0.8,0,0.7,0.8\n";
   for (const auto& [learned, given] : {std::pair(bytes, fractions), {fractions, bytes}}) {

@@ -16,8 +16,8 @@ TEST_F(Tables, TheTargetIsChosenByNamePositionOrCustom) {
   for (const char* target : {"colour", " Colour", "2", "-2"})
     EXPECT_EQ(read(clean, {.target = target}).preprocessing.target, "colour");
   EXPECT_EQ(read(replaced(clean, "colour", "Label")).preprocessing.target, "Label");
-  EXPECT_TRUE(
-      is_refused(clean, {"--target 'color'", "'size', 'colour', 'kind'"}, {.target = "color"}));
+  EXPECT_TRUE(is_refused(clean, {"DataRequest::target 'color'", "'size', 'colour', 'kind'"},
+                         {.target = "color"}));
   EXPECT_TRUE(is_refused(clean, {"from 1 to 3"}, {.target = "0"}));
 }
 
@@ -38,8 +38,8 @@ TEST_F(Tables, TheTaskIsInferredAndCanBeOverridden) {
   EXPECT_EQ(read(prices, {.classifies = true}).preprocessing.outputs, 40);
   EXPECT_DOUBLE_EQ(read(grades, {.classifies = false}).preprocessing.target_scalings.front().mean,
                    4.5);
-  EXPECT_TRUE(
-      is_refused(clean, {"row 2", "'cat'", "--task classification"}, {.classifies = false}));
+  EXPECT_TRUE(is_refused(clean, {"row 2", "'cat'", "DataRequest::classifies = true"},
+                         {.classifies = false}));
 }
 
 TEST_F(Tables, ASeededTenthIsHeldOutAndDoesNotShapeTheScaling) {
@@ -56,9 +56,9 @@ TEST_F(Tables, ASeededTenthIsHeldOutAndDoesNotShapeTheScaling) {
 
 TEST_F(Tables, AMissingValueIsNamedFilledOrDropped) {
   const std::string gap = clean + "\n,red,cat\n";
-  EXPECT_TRUE(
-      is_refused(gap, {"row 7, column 'size' is empty", "--missing fill", "--missing drop"}));
-  EXPECT_TRUE(is_refused(clean + "N/A,red,cat\n", {"row 6", "'N/A'", "--missing"}));
+  EXPECT_TRUE(is_refused(gap, {"row 7, column 'size' is empty", "DataRequest::missing = fill",
+                               "DataRequest::missing = drop"}));
+  EXPECT_TRUE(is_refused(clean + "N/A,red,cat\n", {"row 6", "'N/A'", "DataRequest::missing"}));
   expect_the_clean_values(read(gap, {.missing = Missing::drop}));
   const detail::Data filled = read(gap, {.missing = Missing::fill});
   EXPECT_THAT(values_of(filled.train.inputs.select(0, 4)), ElementsAre(0, 0, 1));  // The mean.
@@ -139,8 +139,8 @@ TEST_F(Tables, WhatMayNotBeMeantGetsAWarning) {
   const auto warnings = [&](const std::string& text, const DataRequest& request = {}) {
     return fmt::format("{}", fmt::join(read(text, request).warnings, "\n"));
   };
-  EXPECT_TRUE(
-      says(warnings(clean + "1.5,red,NA\n"), {"'NA' counts as a value", "--missing fill or drop"}));
+  EXPECT_TRUE(says(warnings(clean + "1.5,red,NA\n"),
+                   {"'NA' counts as a value", "DataRequest::missing = fill or drop"}));
   expect_the_clean_values(read(clean + "1.5,red,NA\n", {.missing = Missing::drop}));
   EXPECT_TRUE(says(warnings("x,y\n1,1.1\n2,1.10\n3,2\n"), {"'1.1' and '1.10' are one number"}));
   EXPECT_TRUE(says(warnings("x;y\n2,590;a\n800;b\n"), {"'2,590' in row 2", "not as thousands"}));
@@ -214,11 +214,13 @@ TEST_F(Tables, OtherIdentifiersAreNamedToo) {
   const std::string slip = with("size", [](int i) {
     return i == 3 ? "big" : i == 9 ? "unknown" : std::to_string(i * i);
   });
-  EXPECT_TRUE(is_refused(slip, {"row 5, column 'size'", "name the column in --ignore"}));
+  EXPECT_TRUE(
+      is_refused(slip, {"row 5, column 'size'", "name the column in DataRequest::ignored"}));
 
   EXPECT_TRUE(is_refused(
       table_of(50, "note,x,y", [](int i) { return fmt::format("note {},{},{}", i, i % 7, i % 2); }),
-      {"no column to learn from", "'note' is left out: with over 25", "--ignore names 'x'"},
+      {"no column to learn from", "'note' is left out: with over 25",
+       "DataRequest::ignored names 'x'"},
       {.ignored = {"x"}}));
 }
 
@@ -229,7 +231,7 @@ TEST_F(Tables, ACountThatWasTakenForAClassNamesTheTask) {
           table_of(250, "x,y", [](int i) { return fmt::format("{},{}", i % 7, 1 + (i % 25)); })),
       .test_path = write("b.csv", "x,y\n1,27\n")};
   EXPECT_TRUE(is_error(error_from([&] { read_samples(request); }), ErrorKind::input,
-                       {"'27'", "--task regression"}));
+                       {"'27'", "DataRequest::classifies = false"}));
 }
 
 }  // namespace

@@ -162,7 +162,7 @@ TEST_F(Text, AFolderOfTextsAndJsonRecordsGiveTheTokensOfOneText) {
   EXPECT_EQ(hash(write("c.json", "\uFEFF[" + replaced(lines, "\n\n", ",") + "]")), whole);
   EXPECT_EQ(hash(write("d", replaced(lines, "\"text\"", "\"body\"")), "body"), whole);
   EXPECT_TRUE(is_refused({write("e.jsonl", lines + R"({"prompt": "a"})")},
-                         {"e.jsonl, record 3", "--text-field", "'prompt'"}));
+                         {"e.jsonl, record 3", "TextRequest::text_field", "'prompt'"}));
   EXPECT_TRUE(is_refused({write("f.jsonl", R"({"text": null})")}, {"record 1", "null"}));
   EXPECT_TRUE(is_refused({write("g.jsonl", lines.substr(0, lines.size() - 3))},
                          {"record 2 is not valid JSON"}));
@@ -258,7 +258,7 @@ TEST_F(Text, ATextThatIsTooShortOrHasAnUnknownCharacterIsRefused) {
   EXPECT_TRUE(
       is_refused({write("a", std::string(64, 'a'))}, {"only 64 tokens", "one window needs 65"}));
   EXPECT_TRUE(is_refused({write("b", std::string(640, 'a'))},
-                         {"the tenth that is held out", "--test-data"}));
+                         {"the tenth that is held out", "TextRequest::test_path"}));
   EXPECT_TRUE(is_refused({.path = write("c", "a\naß"),
                           .vocabulary = 2,
                           .tokenizer = Tokenizer::of_characters({"a\n"})},

@@ -41,9 +41,16 @@ struct Preprocessing {
   std::vector<Field> fields;  ///< For a table, in its file's order.
   bool fills_missing = false;
 
-  /// True of the models of earlier releases, which guessed the encoding of each cell by itself.
-  /// They may know a column or a category only by the name that this gave it.
-  bool decodes_each_cell = false;
+  /// The release by whose rules files are read, so that what an older one stored keeps its results.
+  ///
+  /// - Both older releases guessed the encoding of each cell of a table by itself. Their models may
+  ///   know a column or a category only by the name that this gave it.
+  /// - The first also took repeated headers, comments and totals for samples, knew no aligned
+  ///   columns, and rounded arrays to float32 before it scaled them. Only its resumed runs do so.
+  enum class Release : std::uint8_t { first, second, current };
+  Release read_as = Release::current;
+
+  bool tests_on_validation = false;  ///< Whether arrays such as x_val stand in for x_test.
 
   std::vector<Scaling> scalings;  ///< For arrays: one for all inputs, or one for each.
 

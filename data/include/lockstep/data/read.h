@@ -1,8 +1,8 @@
 // Reading a user's table, arrays or pictures: a CSV, TSV or .npz file, a folder of .npy or IDX
 // files, or a folder of PNG and JPEG files for each class.
 //
-// Every problem is an Error of kind `input` that names the file. Its advice names the trainer's
-// flags, such as --target, and a DataRequest has a field for each.
+// Every problem is an Error of kind `input` that names the file. Its advice names the fields of
+// DataRequest.
 #pragma once
 
 #include <cstdint>
@@ -41,19 +41,21 @@ struct DataRequest {
   /// Otherwise a new one is fitted to the training samples.
   std::optional<Preprocessing> preprocessing;
 
-  /// For resuming a run that the first release began, together with that run's `preprocessing`.
-  /// It reads the samples as that release did: repeated headers and totals count as samples, and
-  /// arrays are rounded to float32 before they are scaled.
+  /// Reads as the first release did. `resumed` does that by itself for a run that needs it.
   bool as_first_release = false;
-  bool decodes_each_cell = false;  ///< For resuming a run whose Preprocessing has that set.
 
   /// Gives each sample as an image of [height, width, channels], and not as a row. The arrays may
   /// have their channels first or last, or have none. A table's input columns are the pixels of a
   /// grey image, row after row.
   bool as_images = false;
 
-  /// The height and width to scale pictures to, or those of a table's image if it is not square.
+  /// The height and width to scale pictures to. Or those of a table's image if it is not square, or
+  /// of arrays whose channels could be at either end.
   std::optional<std::pair<std::int64_t, std::int64_t>> image_size;
+
+  /// If a run is resumed, set this to its preprocessing. The run then gets the samples that it
+  /// began with, whichever release began it.
+  std::optional<Preprocessing> resumed;
 };
 
 /// Samples as a model takes them. Targets are class numbers, or scaled values.
