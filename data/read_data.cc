@@ -12,6 +12,7 @@
 #include "base/os/console.h"
 #include "base/os/descriptor.h"
 #include "data/arrays/array_set.h"
+#include "data/tables/table_file.h"
 
 namespace lockstep {
 namespace detail {
@@ -121,9 +122,16 @@ PreparedInputs prepare_inputs(DataRequest request, bool with_targets) {
 
 Data read_samples(DataRequest request) {
   // Today's rules would fit another preprocessing than the first release's did.
-  if (request.resumed && request.resumed->read_as == Release::first)
-    request.preprocessing = request.resumed;
+  const bool follows_run = request.resumed && request.resumed->read_as == Release::first;
+  if (follows_run) request.preprocessing = request.resumed;
   const bool are_arrays = is_about_arrays(request);
+  // The second release let options contradict a saved model, and such a run must still go on.
+  if (const auto& model = request.preprocessing; model && (follows_run || !request.resumed)) {
+    check_roles_agree(model->fields, request);
+    if (!follows_run && request.classifies == !model->classifies())
+      bad_input(
+          "DataRequest::classifies contradicts the model, which has another task; leave it out");
+  }
   Data data = data_for(request, are_arrays);
   (are_arrays ? read_array_data : read_table_data)(request, data);
   if (!request.test_path) return data;

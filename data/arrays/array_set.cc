@@ -201,8 +201,8 @@ void ArraySet::check_is_not_wrapped() const {
       has(Split::unnamed, Content::inputs) ? pictures(Split::unnamed).empty() : !entries_.empty();
   const Paths folders = is_folder(path_) && !has_arrays ? folders_in(path_) : Paths();
   if (folders.size() != 1 || folders_in(folders[0]).size() < 2) return;
-  bad_input("{} has only one folder, which would be its only class. Give that folder instead: {}",
-            path_.string(), folders[0].string());
+  bad_input("{} has only one folder in it; give that folder instead: {}", path_.string(),
+            folders[0].string());
 }
 
 void ArraySet::add_archive() {

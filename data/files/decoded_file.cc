@@ -94,14 +94,13 @@ std::string DecodedFile::decode_piece() {
     const std::size_t near_other = (other - piece.begin()) / 1024 * 1024;
     piece += file_.read_string(decoded_at_once);
     offset_ = start + piece.size();
-    encoding_ = encoding_of(std::string_view(piece).substr(near_other));
+    encoding_ = encoding_of(std::string_view(piece).substr(near_other, decoded_at_once));
     decoder_.emplace(encoding_, start);
-    if (Decoder utf8("UTF-8", start); !utf8.decode(piece, piece.size() < 2 * decoded_at_once))
-      not_utf8_ = utf8.bad_byte();
-    if (encoding_ == western) {
+    if (Decoder utf8("UTF-8", start); encoding_ != "UTF-8" && !utf8.decode(piece, true))
+      not_utf8_ = ", because of " + utf8.bad_byte();
+    if (encoding_ == western)
       warnings_.push_back(
-          fmt::format("{} is read as Windows-1252, since {} is not UTF-8", name_, not_utf8_));
-    }
+          fmt::format("{} is read as Windows-1252 and not UTF-8{}", name_, not_utf8_));
   }
   const bool is_wide = is_utf16_or_32(encoding_);
   if (const std::size_t zero = piece.find('\0'); !is_wide && zero != std::string::npos)
@@ -136,8 +135,7 @@ void DecodedFile::refuse_encoding(std::string_view reason) const {
   refuse(fmt::format(
       "is not UTF-8{}, and {}. Save all of it as UTF-8, as with: iconv -f {} -t UTF-8. If it is "
       "UTF-8 with a few bad bytes, iconv -c -f UTF-8 drops them{}",
-      not_utf8_.empty() ? "" : ", because of " + not_utf8_, reason,
-      encoding_ == western ? "ITS_ENCODING" : encoding_, if_western));
+      not_utf8_, reason, encoding_ == western ? "ITS_ENCODING" : encoding_, if_western));
 }
 
 }  // namespace lockstep::detail

@@ -33,7 +33,7 @@ class DecodedFile : public Source {
   bool is_at_end_ = false;
   std::string encoding_;
   std::optional<Decoder> decoder_;  ///< None while the file is plain ASCII.
-  std::string not_utf8_;            ///< The first byte that rules UTF-8 out, for messages.
+  std::string not_utf8_;            ///< For messages: ", because of" a byte that is not UTF-8.
 };
 
 }  // namespace lockstep::detail

@@ -27,17 +27,23 @@ std::string list_columns(const Table& table) {
   return list_some(names, 20);
 }
 
-std::size_t position_of(const Table& table, const std::string& name, std::string_view flag) {
-  auto named = std::ranges::find(table.columns, name, &Column::name);
-  if (named == table.columns.end())
-    named = std::ranges::find(table.columns, key_of(name),
-                              [](const Column& c) { return key_of(c.name); });
-  if (named != table.columns.end()) return named - table.columns.begin();
-  const std::int64_t count = std::ssize(table.columns);
+/// A user gives a column by its name or its position.
+std::optional<std::size_t> find_field(const std::vector<Field>& fields, const std::string& name) {
+  auto named = std::ranges::find(fields, name, &Field::name);
+  if (named == fields.end())
+    named = std::ranges::find(fields, key_of(name), [](const Field& f) { return key_of(f.name); });
+  if (named != fields.end()) return named - fields.begin();
+  const std::int64_t count = std::ssize(fields);
   const std::int64_t number = parse_number<int>(name).value_or(0);
-  if (number != 0 && std::abs(number) <= count) return number > 0 ? number - 1 : count + number;
-  bad_input("{} {}: {} has no such column. Give a position from 1 to {}, or one of {}", flag,
-            quote(name), table.name, count, list_columns(table));
+  if (number == 0 || std::abs(number) > count) return std::nullopt;
+  return number > 0 ? number - 1 : count + number;
+}
+
+Field& field_called(std::vector<Field>& fields, const Table& table, const std::string& name,
+                    std::string_view option) {
+  if (const auto position = find_field(fields, name)) return fields[*position];
+  bad_input("{} {}: {} has no such column. Give a position from 1 to {}, or one of {}", option,
+            quote(name), table.name, fields.size(), list_columns(table));
 }
 
 std::size_t default_target(const std::vector<Field>& fields, const std::string& file) {
@@ -137,11 +143,12 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request,
   }
   std::vector<Field> fields = fields_as_numbers(table, request);
   for (const std::string& name : request.categorical) {
-    Role& role = fields[position_of(table, name, "DataRequest::categorical")].role;
+    Role& role = field_called(fields, table, name, "DataRequest::categorical").role;
     if (role != Role::ignored) role = Role::category;
   }
-  Field& target = fields[request.target ? position_of(table, *request.target, "DataRequest::target")
-                                        : default_target(fields, table.name)];
+  Field& target = request.target
+                      ? field_called(fields, table, *request.target, "DataRequest::target")
+                      : fields[default_target(fields, table.name)];
   if (target.role == Role::ignored)
     bad_input("column {} is the DataRequest::target, so DataRequest::ignored cannot name it",
               quote(target.name));
@@ -189,8 +196,25 @@ std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& requ
   fields.reserve(table.columns.size());
   for (const Column& column : table.columns) fields.push_back({column.name});
   for (const std::string& name : request.ignored)
-    fields[position_of(table, name, "DataRequest::ignored")].role = Role::ignored;
+    field_called(fields, table, name, "DataRequest::ignored").role = Role::ignored;
   return fields;
+}
+
+void check_roles_agree(const std::vector<Field>& fields, const DataRequest& request) {
+  std::set<std::size_t> settled;  // The target or an ignored column may also be called categorical.
+  const auto check = [&](const std::string& name, Role role, std::string_view option) {
+    const std::optional<std::size_t> position = find_field(fields, name);
+    if (position && !settled.insert(*position).second && role == Role::category) return;
+    // A column that the model does not know is left out anyway.
+    if ((position ? fields[*position].role : Role::ignored) == role) return;
+    bad_input("{} contradicts the model, which uses column {} in another way; leave it out", option,
+              quote(name));
+  };
+  if (request.target) check(*request.target, Role::target, "DataRequest::target");
+  for (const std::string& name : request.ignored)
+    check(name, Role::ignored, "DataRequest::ignored");
+  for (const std::string& name : request.categorical)
+    check(name, Role::category, "DataRequest::categorical");
 }
 
 std::vector<const Column*> find_columns(const std::vector<Field>& fields, const Table& table,

@@ -228,19 +228,6 @@ Missing policy_for(const DataRequest& request) {
                                       : Missing::refuse);
 }
 
-/// A run that goes on follows its own preprocessing, so flags that say otherwise would be lost.
-void check_roles_agree(const Table& table, const DataRequest& request,
-                       const std::vector<Field>& fields) {
-  Warnings said_before;
-  const std::vector<Field> asked = assign_roles(table, request, said_before);
-  const auto [mine, its] = std::ranges::mismatch(asked, fields, {}, &Field::role, &Field::role);
-  if (mine == asked.end() || its == fields.end()) return;
-  bad_input(
-      "the run used column {} in another way; give it its own DataRequest::target, "
-      "DataRequest::ignored and DataRequest::categorical",
-      quote(mine->name));
-}
-
 }  // namespace
 
 void read_table_data(const DataRequest& request, Data& data) {
@@ -248,8 +235,6 @@ void read_table_data(const DataRequest& request, Data& data) {
   const Missing policy = policy_for(request);
   const Table table = read_labelled_table(request, data);
   if (!request.preprocessing) preprocessing.fields = assign_roles(table, request, data.warnings);
-  if (preprocessing.read_as == Release::first)
-    check_roles_agree(table, request, preprocessing.fields);
   const Sheet sheet(table, preprocessing.fields, true);
   const RowList rows = sheet.usable_rows(policy, data.warnings);
   RowList training = rows;

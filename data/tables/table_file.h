@@ -36,6 +36,9 @@ inline constexpr std::size_t most_categories = 1000;
 /// A field for each column, with its name and role.
 std::vector<Field> assign_roles(const Table& table, const DataRequest& request, Warnings& warnings);
 
+/// A model keeps its columns' roles, so this throws if the request asks for others.
+void check_roles_agree(const std::vector<Field>& fields, const DataRequest& request);
+
 /// For each field, its column in `table`: by name, or by position if either has no header. Null for
 /// an ignored field, and for an absent target unless it is needed.
 std::vector<const Column*> find_columns(const std::vector<Field>& fields, const Table& table,

@@ -12,6 +12,7 @@ constexpr std::pair<std::string_view, std::string_view> flags_of_options[] = {
     {"DataRequest::categorical", "--categorical"},
     {"DataRequest::classifies = false", "--task regression"},
     {"DataRequest::classifies = true", "--task classification"},
+    {"DataRequest::classifies", "--task"},
     {"DataRequest::has_header = false", "--header no"},
     {"DataRequest::has_header", "--header"},
     {"DataRequest::ignored", "--ignore"},

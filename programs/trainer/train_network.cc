@@ -1,6 +1,4 @@
 // Training a perceptron or a CNN, on a table, on arrays or on pictures.
-#include <strings.h>
-
 #include <lockstep/lockstep.h>
 
 #include "programs/common/input.h"
@@ -11,30 +9,6 @@ namespace {
 
 // A setting that runs of the first release lack. It says by which rules the data was read.
 constexpr const char* reading_rules = "reading rules";
-
-/// A model keeps its task and its columns' roles, so a flag that asks for others cannot be obeyed.
-void check_flags_agree(const DataRequest& request, const Preprocessing& how,
-                       const std::string& file) {
-  using Field = Preprocessing::Field;
-  if (request.classifies.value_or(how.classifies()) != how.classifies())
-    bad_input("{} was trained for another task, which --task contradicts; leave it out", file);
-  const auto check = [&](const char* flag, const std::string& column, Field::Role role) {
-    const std::int64_t count = std::ssize(how.fields);
-    const std::int64_t position = number_in<std::int64_t>(column).value_or(0);
-    auto field = std::ranges::find_if(how.fields, [&](const Field& one) {
-      return strcasecmp(one.name.c_str(), column.c_str()) == 0;
-    });
-    if (field == how.fields.end() && position != 0 && position >= -count && position <= count)
-      field = how.fields.begin() + (position > 0 ? position - 1 : count + position);
-    // A column that the model does not know is left out anyway.
-    if (count > 0 && (field == how.fields.end() ? Field::Role::ignored : field->role) != role)
-      bad_input("{} uses its columns in a way that {} contradicts; leave it out", file, flag);
-  };
-  if (request.target) check("--target", *request.target, Field::Role::target);
-  for (const std::string& column : request.ignored) check("--ignore", column, Field::Role::ignored);
-  for (const std::string& column : request.categorical)
-    check("--categorical", column, Field::Role::category);
-}
 
 PreparedData load_data(const Group& world, DataRequest request, const TrainingRun& run,
                        const std::optional<InitialModel>& initial) {
@@ -50,11 +24,9 @@ PreparedData load_data(const Group& world, DataRequest request, const TrainingRu
             "spirals"};
   }
   if (initial) request.preprocessing = initial->preprocessing;
-  // A run that an earlier release began with such flags must still go on.
-  if (initial && initial->preprocessing && run.resumed_settings().empty())
-    check_flags_agree(request, *initial->preprocessing, initial->file);
   request.resumed = run.resumed_preprocessing();
-  if (request.as_first_release) request.preprocessing = run.resumed_preprocessing();
+  if (request.resumed && request.as_first_release)
+    request.resumed->read_as = Preprocessing::Release::first;
   try {
     return readers == world.size() ? read_data(world, request) : read_data(request);
   } catch (const Error& error) {

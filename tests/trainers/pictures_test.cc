@@ -200,6 +200,11 @@ TEST_F(Pictures, FoldersAreClassesOrSplits) {
 TEST_F(Pictures, FoldersThatCannotBeUsedAreRefused) {
   write_classes("flat", {"train", "test"});
   EXPECT_TRUE(is_refused("flat", {"flat/train", "no classes"}));
+  write_classes("download/pets", {"cat", "dog"});
+  EXPECT_TRUE(is_refused("download", {"give that folder", "download/pets"}));
+  write_classes("archive/pets/train", {"cat", "dog"});
+  write_classes("archive/pets/test", {"cat", "dog"});
+  EXPECT_TRUE(is_refused("archive", {"give that folder", "archive/pets"}));
   write_classes("zeros", {"01", "1", "2"});
   EXPECT_TRUE(is_refused("zeros", {"zeros/01 and", "one class"}));
   write_classes("case", {"Cat", "cat", "dog"});

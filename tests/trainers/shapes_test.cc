@@ -67,6 +67,23 @@ TEST_F(Shapes, AModelThatDoesNotKnowItsShapeTakesAnyWithEnoughValues) {
       40);
 }
 
+TEST_F(Shapes, ChannelsThatCouldBeAtEitherEndNeedTheImagesSize) {
+  DataRequest request{.path = write_images("odd", last.reshape({40, 3, 12, 3})), .as_images = true};
+  EXPECT_TRUE(is_error(error_from([&] { read_data(request); }), ErrorKind::input,
+                       {"3 x 12 x 3", "first or last", "DataRequest::image_size"}));
+  for (const auto& [height, width] : {std::pair(3, 12), {12, 3}}) {
+    request.image_size = {height, width};
+    EXPECT_EQ(read_data(request).preprocessing.image, (Shape{height, width, 3}));
+  }
+  request.image_size = {6, 6};
+  EXPECT_TRUE(
+      is_error(error_from([&] { read_data(request); }), ErrorKind::input, {"only pictures"}));
+  // Older releases took them as last.
+  EXPECT_EQ(read_data({.path = request.path, .as_images = true, .resumed = Preprocessing{}})
+                .preprocessing.image,
+            (Shape{3, 12, 3}));
+}
+
 TEST_F(Shapes, PixelsInAnotherRangeAreRefused) {
   const Preprocessing of_bytes = read_data({.path = write_images("bytes", grey)}).preprocessing;
   const std::string fractions =

@@ -88,6 +88,8 @@ TEST_F(Tables, AnotherEncodingIsRefusedUnlessAnOldModelLearnedFromIt) {
   EXPECT_TRUE(is_refused(replaced(replaced(clean, "red", "r\xF6t"), "dog", "bête"),
                          {"0xF6 at offset", "Save all of it as UTF-8"}));
 
+  EXPECT_TRUE(is_refused(replaced(clean, "red", "\x1B$B@V\x1B(B"), {"iconv -f ISO-2022-JP"}));
+
   // The first releases read a cell with the byte 0x90 as Latin-1.
   Preprocessing old = Preprocessing::from_json(
       replaced(read(clean).preprocessing.to_json(), R"("decodes_each_cell":false,)", ""));

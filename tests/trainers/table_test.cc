@@ -28,6 +28,17 @@ TEST_F(Tables, ColumnsCanBeIgnoredOrMadeCategories) {
   EXPECT_TRUE(is_refused(clean, {"no column to learn from"}, {.ignored = {"1", "2"}}));
 }
 
+TEST_F(Tables, ARunOfTheFirstReleaseKeepsItsRulesButItsModelDoesNot) {
+  Preprocessing old = read("x,y\na,1.5\nb,2.5\nTotal,4.25\n").preprocessing;
+  old.read_as = Preprocessing::Release::first;
+  old = Preprocessing::from_json(old.to_json());
+  const std::string text = "x,y\na,1.5\nb,2.5\nTotal,4\n";
+  EXPECT_EQ(read(text, {.resumed = old}).train.inputs.shape()[0], 3);
+  EXPECT_EQ(read(text, {.preprocessing = old}).train.inputs.shape()[0], 2);
+  EXPECT_TRUE(
+      is_refused(text, {"DataRequest::target contradicts"}, {.target = "x", .resumed = old}));
+}
+
 TEST_F(Tables, TheTaskIsInferredAndCanBeOverridden) {
   const std::string prices =
       table_of(40, "x,price", [](int i) { return fmt::format("{},{}", i % 7, 100 + (i * i)); });

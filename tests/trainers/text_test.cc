@@ -114,6 +114,9 @@ TEST_F(Text, WhatOnlyLooksLikeTokensOrLikeTextIsRefused) {
   std::vector<std::int32_t> padded(wide.begin(), wide.end());
   padded[5] = -100;
   EXPECT_TRUE(is_refused({write("padded.bin", bytes_of(padded))}, {"more than 16 bits"}));
+  std::string bytes;
+  for (const char c : made_up_text(2000)) bytes += static_cast<char>(c & 31);
+  EXPECT_TRUE(is_refused({write("bytes.bin", bytes)}, {"fewer than 16 bits", "'uint8'"}));
   EXPECT_TRUE(is_refused({write("b.dat", bytes_of(wide))}, {"is not text", ".bin or .npy"}));
   EXPECT_TRUE(is_refused({write("c.dat", bytes_of(narrow))}, {"is not text", ".bin or .npy"}));
   EXPECT_TRUE(is_refused({write("d.bin", llm_c_header(20240326, 3, 100) + bytes_of(narrow))},
@@ -152,6 +155,7 @@ TEST_F(Text, AFolderOfTextsAndJsonRecordsGiveTheTokensOfOneText) {
   write("tales/b.txt", "is open");
   write("tales/a.txt", "The \"café\"\r\n");
   write("tales/.DS_Store", std::string(9, '\0'));
+  write("tales/__MACOSX/a.txt", "litter");
   EXPECT_EQ(hash(path("tales")), whole);
 
   const std::string lines = R"({"id": [1, {}], "text": "The \"caf\u00e9\"\nis open"})"
@@ -161,6 +165,11 @@ TEST_F(Text, AFolderOfTextsAndJsonRecordsGiveTheTokensOfOneText) {
   EXPECT_EQ(hash(write("b.json.gz", gzipped(lines))), whole);
   EXPECT_EQ(hash(write("c.json", "\uFEFF[" + replaced(lines, "\n\n", ",") + "]")), whole);
   EXPECT_EQ(hash(write("d", replaced(lines, "\"text\"", "\"body\"")), "body"), whole);
+  EXPECT_EQ(hash(write("nan.jsonl", replaced(lines, "[1, {}]", R"([NaN, "\\", -Infinity])"))),
+            whole);
+  EXPECT_EQ(hash(write("word.jsonl", R"({"text": "a \" NaN, or Infinity, or a number"})")),
+            hash(write("word.txt", "a \" NaN, or Infinity, or a number")));
+  EXPECT_TRUE(is_refused({write("nan.json", R"({"text": NaN})")}, {"record 1", "not text"}));
   EXPECT_TRUE(is_refused({write("e.jsonl", lines + R"({"prompt": "a"})")},
                          {"e.jsonl, record 3", "TextRequest::text_field", "'prompt'"}));
   EXPECT_TRUE(is_refused({write("f.jsonl", R"({"text": null})")}, {"record 1", "null"}));
@@ -221,6 +230,7 @@ TEST_F(Text, WhatDoesNotDecodeIsRefusedWithTheByteAndTheCure) {
       {times("\xEF\xF0\xE8\xE2\xE5\xF2 "), {"0xEF at offset 0", "iconv -f"}},  // Windows-1251.
       {times("To je p\xF8\xEDklad, kter\xFD se pro n\xE1s na po\xE8\xE1tku nehod\xED. "),
        {"0xF8 at offset 7", "iconv -f ISO-8859-2", "iconv -f WINDOWS-1252 -t UTF-8"}},
+      {plain + "\x1B$B$3$s$K$A$O\x1B(B\n", {"iconv -f ISO-2022-JP"}},
       {plain + "caf\xE9", {"iconv -f WINDOWS-1252 -t UTF-8"}}};
   for (const auto& [bytes, phrases] : cases) EXPECT_TRUE(is_refused({write("t", bytes)}, phrases));
 
