@@ -27,8 +27,9 @@ constexpr auto* not_western =
     uR"([\x80-\x9F]|[ÂÃÄÅâ][\xA0-\xBF€‚ƒ„…†‡ˆ‰Š‹ŒŽ‘’“•˜™š›œžŸ]|)"
     uR"((?!(.)\1{3})[[\xA1-\xFF€‚ƒ†‡ˆ‰ŠŒŽ˜™šœžŸ]-[«»¡¿·¯§]]{4})";
 
-/// ICU takes 16-bit numbers, such as tokens, for UTF-16 with no mark. Some are then control codes.
-constexpr auto* control_code = uR"([\p{Cc}-[\s\x1A\x1B]])";
+/// ICU takes 16-bit numbers, such as tokens, for UTF-16 with no mark. Some of them are then control
+/// codes, or codes that Unicode has not assigned.
+constexpr auto* no_character = uR"([[\p{Cc}\p{Cn}]-[\s\x1A\x1B\x{10000}-\x{10FFFF}]])";
 
 /// What `pattern` first matches in the text, in a form for a message.
 std::optional<std::string> first_match(const char16_t* pattern, const std::string& utf8) {
@@ -63,7 +64,7 @@ std::string encoding_of(std::string_view sample) {
   // it, so another encoding needs a clear lead, and the evidence of several different letters.
   std::set<unsigned char> letters(sample.begin(), sample.end());
   std::erase_if(letters, [](unsigned char c) { return c < 0x80; });
-  return lead > 20 && letters.size() >= 5 ? ucsdet_getName(best_first[0], &status) : western;
+  return lead > 20 && letters.size() >= 4 ? ucsdet_getName(best_first[0], &status) : western;
 }
 
 bool is_utf16_or_32(std::string_view encoding) {
@@ -118,7 +119,7 @@ std::string DecodedFile::decode_piece() {
     refuse_encoding("as Windows-1252 it would have " + *odd);
   const bool lacks_mark = start == 0 && !text->starts_with("\uFEFF");
   if (is_wide &&
-      (text->find('\0') != std::string::npos || (lacks_mark && first_match(control_code, *text))))
+      (text->find('\0') != std::string::npos || (lacks_mark && first_match(no_character, *text))))
     refuse_binary(fmt::format("as {} it has codes that are no characters", encoding_));
   while (start == 0 && text->starts_with("\uFEFF")) text->erase(0, 3);
   return std::move(*text);

@@ -119,6 +119,8 @@ TEST_F(Text, WhatOnlyLooksLikeTokensOrLikeTextIsRefused) {
   EXPECT_TRUE(is_refused({write("bytes.bin", bytes)}, {"fewer than 16 bits", "'uint8'"}));
   EXPECT_TRUE(is_refused({write("b.dat", bytes_of(wide))}, {"is not text", ".bin or .npy"}));
   EXPECT_TRUE(is_refused({write("c.dat", bytes_of(narrow))}, {"is not text", ".bin or .npy"}));
+  for (std::uint16_t& token : narrow) token = std::max<std::uint16_t>(token, 220);  // No controls.
+  EXPECT_TRUE(is_refused({write("c.dat", bytes_of(narrow))}, {"is not text", ".bin or .npy"}));
   EXPECT_TRUE(is_refused({write("d.bin", llm_c_header(20240326, 3, 100) + bytes_of(narrow))},
                          {"llm.c", "holds no tokens"}));
 }
