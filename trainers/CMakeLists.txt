@@ -7,7 +7,9 @@ lockstep_unit(lockstep_trainers loop -O2
   loss_monitor.cc
   passes.cc
   predict.cc
+  sampler.cc
   scores.cc
+  settings.cc
   sync/all_reduce.cc
   sync/local_sums.cc
   sync/master_worker.cc
@@ -17,24 +19,25 @@ lockstep_unit(lockstep_trainers loop -O2
   sync/slots.cc
   sync/strategy.cc
   trainer.cc
+  trainer_setup.cc
   trainer_state.cc
   verifier.cc)
 lockstep_unit(lockstep_trainers runs -O1
   runs/checkpoint_file.cc
+  runs/checkpoint_store.cc
   runs/gpt_files.cc
   runs/html/chart.cc
   runs/html/html.cc
-  runs/kept_run.cc
   runs/linear_layers.cc
   runs/metrics.cc
+  runs/migration.cc
   runs/model_file.cc
   runs/progress_display.cc
+  runs/recipe.cc
   runs/report.cc
   runs/report_timing.cc
-  runs/rescue.cc
   runs/run_folder.cc
   runs/save_clock.cc
-  runs/settings.cc
   runs/tensorboard.cc
   runs/training_run.cc
   runs/verdict.cc)

@@ -12,30 +12,6 @@
 
 namespace lockstep::detail {
 
-// Checkpoints keep these flags and values, so neither may change its form.
-std::vector<Setting> settings_of(const Trainer& trainer) {
-  const TrainerOptions& options = trainer.options();
-  const nn::Schedule& rate = options.learning_rate;
-  const auto text = [](auto value) { return fmt::format("{}", value); };
-  return {
-      {"--batch-size", "batch size", text(options.batch_size)},
-      {"--micro-batches", "number of micro-batches", text(trainer.sync().micro_batches())},
-      {"--epochs", "number of epochs", text(options.epochs), !options.total_steps},
-      {"--total-steps", "total steps", text(options.total_steps.value_or(0)),
-       options.total_steps.has_value()},
-      {"random batches", "random batches in an epoch",
-       text(options.random_batches_per_epoch.value_or(0)),
-       options.random_batches_per_epoch.has_value()},
-      {"--final-lr", "final learning rate", text(rate.floor), rate.floor != 0},
-      {"--lr", "learning rate", text(rate.peak)},
-      {"--schedule", "schedule", rate.decay == nn::Schedule::Decay::cosine ? "cosine" : "constant"},
-      {"--warmup-steps", "number of warm-up steps", text(rate.warmup_steps)},
-      {"--clip-norm", "norm to clip to", options.clip_norm ? text(*options.clip_norm) : "none"},
-      {"--seed", "seed", text(options.seed)},
-      {"--sum-order", "sum order", text(to_string(options.sum_order))},
-      {"--device", "device", text(to_string(trainer.model().device()))}};
-}
-
 std::vector<int> ranks_where(const Group& group, bool holds) {
   std::vector<int> everyones(group.size());
   group.all_gather(holds ? 1 : 0, everyones);
@@ -77,8 +53,7 @@ void check_agreement(const Group& group, const Facts& facts, std::string_view ad
     }
     std::ranges::sort(at_fault);
     throw Error(ErrorKind::mismatch,
-                fmt::format("ranks differ in {}{}: {}. {}",
-                            facts[fact].first.starts_with("--") ? "" : "the ", facts[fact].first,
+                fmt::format("ranks differ in the {}: {}. {}", facts[fact].first,
                             fmt::join(claims, "; "), advice),
                 at_fault);
   }

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include <lockstep/data/dataset.h>
+#include <lockstep/trainers/trainer.h>
 
 namespace lockstep::detail {
 
@@ -28,20 +28,32 @@ class Subset : public Dataset {
   mutable std::vector<std::int64_t> wanted_;  ///< Kept, so that a step allocates nothing.
 };
 
-/// What a Trainer with a `patience` keeps: the samples that it judges by, and its best model.
-struct EarlyStopping {
-  /// Sets a tenth of `data` aside, chosen by `seed`.
-  static EarlyStopping split(const Dataset& data, std::uint64_t seed);
+/// Watches the validation loss of a Trainer with a `patience`, and keeps the weights of its best
+/// epoch. Each member keeps only the weights that it updates.
+class EarlyStopping : public TrainingObserver {
+ public:
+  /// Sets a tenth of `data` aside for validation, chosen by `seed`.
+  EarlyStopping(const Dataset& data, std::uint64_t seed, nn::Model& model, GradientSync& sync);
 
-  Subset training;
-  Subset validation;
+  const Dataset& training() const { return parts_.first; }
+  const Dataset& validation() const { return parts_.second; }
+
+  void after_epoch(const Progress& progress) override;
+
+  /// A collective. Gives the model its best weights, or its latest ones again.
+  void use_best_weights(bool wanted);
+
   std::int64_t best_step = 0;  ///< 0 until an epoch has ended.
   double best_loss = 0;
-
-  /// Of the weights that this member updates. While the model has the best ones, these are the
-  /// latest.
-  Tensor other_weights;
+  Tensor other_weights;  ///< The best ones, or the latest while the model has the best.
   bool model_has_best = false;
+
+ private:
+  View owned_weights() const;
+
+  std::pair<Subset, Subset> parts_;
+  nn::Model& model_;
+  GradientSync& sync_;
 };
 
 }  // namespace lockstep::detail

@@ -29,7 +29,8 @@ LossMonitor::LossMonitor(Group group, int micro_batches, Device device)
 double LossMonitor::checked_loss_sum(std::int64_t step) {
   const double loss_sum = figures(step).loss_sum.value();
   if (!std::isfinite(loss_sum)) {
-    const std::vector<int> ranks = ranks_with_bad_losses(step);
+    // Every member has the same sum, so all come here in the same step.
+    const std::vector<int> ranks = ranks_where(group_, !is_finite(own_losses(step)));
     report_divergence(fmt::format("the loss is {} at step {}{}", std::abs(loss_sum), step + 1,
                                   ranks.empty() ? "" : ", on " + name_ranks(ranks)),
                       ranks);
@@ -39,9 +40,15 @@ double LossMonitor::checked_loss_sum(std::int64_t step) {
   return loss_sum;
 }
 
-// Every member has the same sum, so all come here in the same step.
-std::vector<int> LossMonitor::ranks_with_bad_losses(std::int64_t step) {
-  return ranks_where(group_, !is_finite(own_losses(step)));
+void LossMonitor::review_steps_before(std::int64_t end, const Sampler& sampler,
+                                      Progress& progress) {
+  for (; steps_reviewed < end; ++steps_reviewed) {
+    const double loss_sum = checked_loss_sum(steps_reviewed);
+    const Range samples = sampler.place_in_epoch(steps_reviewed);
+    epoch_loss_sum = loss_sum + (samples.begin == 0 ? 0 : epoch_loss_sum);
+    progress.batch_loss = loss_sum / static_cast<double>(samples.size());
+    progress.epoch_loss = epoch_loss_sum / static_cast<double>(samples.end);
+  }
 }
 
 }  // namespace lockstep::detail

@@ -3,9 +3,9 @@
 
 #include <array>
 
-#include <lockstep/comm/group.h>
 #include <lockstep/tensor/readback.h>
-#include <lockstep/tensor/tensor.h>
+
+#include "trainers/sampler.h"
 
 namespace lockstep::detail {
 
@@ -32,10 +32,15 @@ class LossMonitor {
   void record_loss_sum(std::int64_t step, const ConstView& x) { figures(step).loss_sum.start(x); }
   void record_norm(std::int64_t step, const ConstView& x) { figures(step).norm.start(x); }
 
-  /// Waits for it. Throws if it or the gradient's norm is not finite; that is a collective.
-  double checked_loss_sum(std::int64_t step);
+  /// Waits for the losses of the steps before `end`, and puts them into `progress`. Throws if one
+  /// of them or a gradient's norm is not finite; that is a collective.
+  void review_steps_before(std::int64_t end, const Sampler& sampler, Progress& progress);
 
-  double norm(std::int64_t step) { return figures(step).norm.value(); }
+  /// The gradient's norm in the latest step that was reviewed.
+  double norm() { return steps_reviewed > 0 ? figures(steps_reviewed - 1).norm.value() : 0; }
+
+  std::int64_t steps_reviewed = 0;
+  double epoch_loss_sum = 0;  ///< Over the reviewed samples of the latest epoch.
 
  private:
   struct Figures {
@@ -45,7 +50,7 @@ class LossMonitor {
 
   Figures& figures(std::int64_t step) { return figures_[step % figures_.size()]; }
   View own_losses(std::int64_t step) { return own_losses_.select(0, step % std::ssize(figures_)); }
-  std::vector<int> ranks_with_bad_losses(std::int64_t step);
+  double checked_loss_sum(std::int64_t step);
 
   Group group_;
   std::array<Figures, most_lag + 1> figures_;

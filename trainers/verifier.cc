@@ -1,5 +1,5 @@
-#include "trainers/verifier.h"
-
+// For TrainerOptions::verify. Each member computes all of a step's micro-batches by itself, adds them
+// without the GradientSync, and compares that with its part of the synced sum.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -9,16 +9,21 @@
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "base/trace/recorder.h"
+#include "trainers/loop.h"
 #include "trainers/sync/sum_tree.h"
 
-namespace lockstep::detail {
+namespace lockstep {
+
+using namespace detail;
+
 namespace {
 
 /// The tree, written as plainly as can be. `sizes` collects the sum of the terms' magnitudes.
-Tensor sum_alone(const Range& node, const MicroBatchGradient& compute, Tensor& sizes) {
+Tensor sum_alone(const Range& node, const std::function<void(const Range&, const View&)>& compute, Tensor& sizes) {
   if (node.size() == 1) {
     Tensor gradient = Tensor::empty(sizes.shape(), sizes.device());
-    compute(static_cast<int>(node.begin), gradient);
+    compute(node, gradient);
     sizes += abs(gradient);
     return gradient;
   }
@@ -46,22 +51,23 @@ std::string name_element(const nn::Model& model, std::int64_t index) {
 
 }  // namespace
 
-void verify_gradient(const Group& group, const nn::Model& model, const GradientSync& sync,
-                     SumOrder order, const ConstView& synced, std::int64_t step,
-                     const MicroBatchGradient& compute) {
+void Trainer::Loop::verify_gradient() {
+  const Phase phase("verify");
+  Tensor unused_loss = Tensor::empty({1}, model.device());
+  const auto compute = [&](const Range& one, const View& out) { compute_gradient(one, out, unused_loss, {}); };
   Tensor sizes = Tensor::zeros({model.weights().elements() + 1}, model.device());
-  const Tensor alone = sum_alone({0, sync.micro_batches()}, compute, sizes).to(Device::cpu);
+  const Tensor alone = sum_alone({0, sync->micro_batches()}, compute, sizes).to(Device::cpu);
   sizes = sizes.to(Device::cpu);
-  const Tensor own = to(synced, Device::cpu);
+  const Tensor own = to(gradient, Device::cpu);
 
   // In any order, each addition of each of the two sums may round by half a unit in the last place.
-  const float slack = order == SumOrder::fixed ? 0
-                                               : static_cast<float>(sync.micro_batches()) *
+  const float slack = options.sum_order == SumOrder::fixed ? 0
+                                               : static_cast<float>(sync->micro_batches()) *
                                                      std::numeric_limits<float>::epsilon();
   constexpr double none = std::numeric_limits<double>::infinity();
   std::array<double, 3> difference{none};  // Its index, the synced value and the right one.
-  for (std::int64_t i = sync.owned().end; i-- > sync.owned().begin;) {
-    const float value = own.data()[i - sync.owned().begin];
+  for (std::int64_t i = sync->owned().end; i-- > sync->owned().begin;) {
+    const float value = own.data()[i - sync->owned().begin];
     const float right = alone.data()[i];
     const bool both_diverged = !std::isfinite(value) && !std::isfinite(right);
     if (!both_diverged && !(std::abs(value - right) <= slack * sizes.data()[i]))
@@ -83,11 +89,11 @@ void verify_gradient(const Group& group, const nn::Model& model, const GradientS
       fmt::format("the synced gradient of step {} is not a single process's, on {}. The first "
                   "difference is in {}, which is {} where rank {} alone gets {}. Look for a layer, "
                   "loss or data set that keeps state or depends on the rank.",
-                  step, name_ranks(ranks), name_element(model, static_cast<std::int64_t>(index)),
+                  progress.steps + 1, name_ranks(ranks), name_element(model, static_cast<std::int64_t>(index)),
                   static_cast<float>(value),
                   group.world_rank(static_cast<int>(first - all.begin())),
                   static_cast<float>(right)),
       ranks);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

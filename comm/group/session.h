@@ -4,6 +4,7 @@
 #include <mutex>
 
 #include <lockstep/comm/call_log.h>
+#include <lockstep/comm/carryover.h>
 
 #include "comm/control/control_plane.h"
 #include "comm/group/data_plane.h"
@@ -60,7 +61,8 @@ class Session {
   /// Whether the rank's own code has been thrown an Error by a call. A dropped handle tells nobody.
   std::atomic<bool> failure_was_seen = false;
 
-  std::atomic<std::int64_t> calls = 0;  ///< How many operations this rank has issued.
+  std::atomic<std::int64_t> calls = 0;   ///< How many operations this rank has issued.
+  std::shared_ptr<Carryover> carryover;  ///< If the job may regroup.
 
   /// For tests. Change these only while no other thread makes calls.
   std::function<void()> before_each_call;

@@ -76,13 +76,17 @@ void pause_after(int looks) {
   std::this_thread::sleep_for(std::chrono::milliseconds(std::min(looks, 50)));
 }
 
-bool may_regroup(const Group& group) { return session_of(group).options().min_world_size > 0; }
+}  // namespace lockstep::detail
+
+namespace lockstep {
+
+Carryover* Carryover::of(const Group& group) { return detail::session_of(group).carryover.get(); }
 
 bool leave_to_regroup(const Group& group, const Error& cause) {
-  if (!may_regroup(group) || !is_loss(cause)) return false;
-  session_of(group).leave();
-  gpu::recover();
+  if (Carryover::of(group) == nullptr || !detail::is_loss(cause)) return false;
+  detail::session_of(group).leave();
+  detail::gpu::recover();
   return true;
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

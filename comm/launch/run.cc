@@ -70,8 +70,10 @@ void announce(const Placement& own) {
 /// Joins the job and runs the body. `regrouping` is set once the process could outlive a loss.
 /// Returns the job's failure.
 std::optional<Error> run_job(const Placement& placement, const JobOptions& options,
-                             const Body& body, std::unique_ptr<Regrouping>& regrouping) try {
+                             const Body& body, const std::shared_ptr<Carryover>& carryover,
+                             std::unique_ptr<Regrouping>& regrouping) try {
   const std::shared_ptr<Session> session = join(placement, options);
+  if (options.min_world_size > 0) session->carryover = carryover;
   if (options.min_world_size > 0 && !regrouping)
     regrouping =
         placement.supervised() ? ask_launcher(placement) : hold_roll_calls(*session, placement);
@@ -101,11 +103,14 @@ std::optional<Error> run_job(const Placement& placement, const JobOptions& optio
 }
 
 int run_rank(Placement placement, JobOptions options, const Body& body) {
+  const auto carryover = std::make_shared<Carryover>();
+  carryover->is_replacement = variable("LOCKSTEP_RESTARTS").value_or("0") != "0";
   std::unique_ptr<Regrouping> regrouping;
   // The others go on even if a replacement's first job fails to start, so it must go with them.
   if (options.min_world_size > 0 && restarts_so_far() > 0 && placement.supervised())
     regrouping = ask_launcher(placement);
-  while (const std::optional<Error> failure = run_job(placement, options, body, regrouping)) {
+  while (const std::optional<Error> failure =
+             run_job(placement, options, body, carryover, regrouping)) {
     const std::optional<Placement> next =
         regrouping ? regrouping->after(*failure, options) : std::nullopt;
     if (!next) return report(*failure);

@@ -1,5 +1,6 @@
 #include "trainers/runs/metrics.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <fstream>
@@ -20,7 +21,7 @@ double wall_time() {
 
 /// Nothing for a line that a kill has torn.
 std::optional<Metric> parse_metric(const std::string& line) try {
-  auto values = nlohmann::json::parse(line).get<std::map<std::string, double>>();
+  auto values = nlohmann::json::parse(line).get<Figures>();
   const auto take = [&](const char* name) {
     const double value = values.at(name);
     values.erase(name);
@@ -33,17 +34,19 @@ std::optional<Metric> parse_metric(const std::string& line) try {
 
 }  // namespace
 
-MetricsLog::MetricsLog(const fs::path& folder, std::int64_t steps)
-    : lines_(folder / "metrics.jsonl"),
-      events_(folder / fmt::format("events.out.tfevents.{:.6f}{}", wall_time(), events_suffix)) {
+void MetricsLog::open(const fs::path& folder, const Trainer& trainer) {
+  const std::int64_t steps = trainer.progress().steps;
+  lines_ = std::make_unique<NewFile>(folder / "metrics.jsonl");
+  events_ = std::make_unique<NewFile>(
+      folder / fmt::format("events.out.tfevents.{:.6f}{}", wall_time(), events_suffix));
   std::ifstream earlier(folder / "metrics.jsonl");
   for (std::string line; std::getline(earlier, line);) {
     if (const std::optional<Metric> metric = parse_metric(line); metric && metric->step <= steps)
       history_.push_back(*metric);
   }
-  events_.write(tensorboard_start(wall_time()));
+  events_->write(tensorboard_start(wall_time()));
   for (const Metric& metric : history_) write(metric);
-  lines_.commit();
+  lines_->commit();
 
   // One file of events with the whole history, so that no step shows twice.
   std::error_code ignored;
@@ -52,25 +55,48 @@ MetricsLog::MetricsLog(const fs::path& folder, std::int64_t steps)
     if (name.starts_with("events.out.tfevents.") && name.ends_with(events_suffix))
       fs::remove(entry, ignored);
   }
-  events_.commit();
+  events_->commit();
+
+  // Another rank may have finished a step that rank 0 did not live to log.
+  if (is_due(trainer) && (history_.empty() || history_.back().step < steps)) add_step(trainer, 0);
 }
 
-void MetricsLog::add(std::int64_t step, std::int64_t epoch, std::map<std::string, double> values) {
-  std::erase_if(values, [](const auto& entry) { return !std::isfinite(entry.second); });
-  write(history_.emplace_back(Metric{step, epoch, wall_time(), std::move(values)}));
+bool MetricsLog::is_due(const Trainer& trainer) {
+  const std::int64_t interval =
+      std::min(trainer.steps_per_epoch() / 20, trainer.scheduled_steps() / 400);
+  return trainer.progress().steps % std::clamp<std::int64_t>(interval, 1, 100) == 0;
 }
 
-bool MetricsLog::has_epoch_at(std::int64_t step) const {
-  return !history_.empty() && history_.back().step == step &&
-         history_.back().values.contains("train_loss");
+void MetricsLog::add_step(const Trainer& trainer, double gradient_norm) {
+  const Progress& progress = trainer.progress();
+  // Until the first loss has come back from a GPU, there is none.
+  if (!lines_ || progress.batch_loss == 0) return;
+  Figures figures{{"batch_loss", progress.batch_loss},
+                  {"learning_rate", trainer.options().learning_rate.at(progress.steps - 1,
+                                                                       trainer.scheduled_steps())}};
+  if (gradient_norm != 0) figures["gradient_norm"] = gradient_norm;
+  add(progress, std::move(figures));
+}
+
+void MetricsLog::add_epoch(const Progress& progress, Figures figures) {
+  // After a regrouping, the epoch may have been ended before.
+  if (history_.empty() || history_.back().step != progress.steps ||
+      !history_.back().values.contains("train_loss"))
+    add(progress, std::move(figures));
+}
+
+void MetricsLog::add(const Progress& progress, Figures figures) {
+  std::erase_if(figures, [](const auto& entry) { return !std::isfinite(entry.second); });
+  history_.push_back({progress.steps, progress.epoch, wall_time(), std::move(figures)});
+  if (lines_) write(history_.back());
 }
 
 void MetricsLog::write(const Metric& metric) {
   nlohmann::ordered_json line{
       {"step", metric.step}, {"epoch", metric.epoch}, {"time", metric.time}};
   for (const auto& [name, value] : metric.values) line[name] = value;
-  lines_.write(line.dump() + "\n");
-  events_.write(tensorboard_scalars(metric.time, metric.step, metric.values));
+  lines_->write(line.dump() + "\n");
+  events_->write(tensorboard_scalars(metric.time, metric.step, metric.values));
 }
 
 }  // namespace lockstep::detail

@@ -1,12 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <map>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "base/os/output_file.h"
+#include "trainers/scores.h"
 
 namespace lockstep::detail {
 
@@ -15,33 +12,36 @@ struct Metric {
   std::int64_t step = 0;
   std::int64_t epoch = 0;
   double time = 0;  ///< Seconds since 1970.
-  std::map<std::string, double> values;
+  Figures values;
 };
 
-/// A run's metrics.jsonl, and the same as TensorBoard's events.
+/// A run's figures over time. In a folder, they go to metrics.jsonl and to TensorBoard's events.
 class MetricsLog {
  public:
-  /// Keeps what the folder has of the first `steps`, which are not going to be taken again.
-  MetricsLog(const std::filesystem::path& folder, std::int64_t steps);
+  /// Keeps what the folder has of the steps that the trainer is not going to take again.
+  void open(const std::filesystem::path& folder, const Trainer& trainer);
 
-  void add(std::int64_t step, std::int64_t epoch, std::map<std::string, double> values);
+  /// Whether the latest step gets a line: often enough for a curve of each epoch and of the run.
+  static bool is_due(const Trainer& trainer);
+
+  /// A norm of 0 is left out.
+  void add_step(const Trainer& trainer, double gradient_norm);
+  void add_epoch(const Progress& progress, Figures figures);
+
   const std::vector<Metric>& history() const { return history_; }
 
-  /// Whether its last line ends an epoch at that step.
-  bool has_epoch_at(std::int64_t step) const;
-
  private:
+  void add(const Progress& progress, Figures figures);
   void write(const Metric& metric);
 
   std::vector<Metric> history_;
-  NewFile lines_;
-  NewFile events_;
+  std::unique_ptr<NewFile> lines_;
+  std::unique_ptr<NewFile> events_;
 };
 
 /// The record that starts a TensorBoard file. Times are seconds since 1970.
 std::string tensorboard_start(double time);
 
-std::string tensorboard_scalars(double time, std::int64_t step,
-                                const std::map<std::string, double>& values);
+std::string tensorboard_scalars(double time, std::int64_t step, const Figures& values);
 
 }  // namespace lockstep::detail

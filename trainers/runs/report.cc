@@ -9,7 +9,6 @@
 #include <lockstep/tensor/ops.h>
 
 #include "trainers/evaluation.h"
-#include "trainers/runs/checkpoint_file.h"
 #include "trainers/runs/html/html.h"
 
 namespace lockstep::detail {
@@ -138,13 +137,8 @@ std::string test_section(const Report& run) {
 }
 
 std::string settings_table(const RunDescription& description) {
-  Settings settings = description.settings;
-  // The trainer's checkpoints have a momentum under either optimiser, but AdamW does not use it.
-  if (settings.contains("--optimizer") && settings.at("--optimizer") == "adamw")
-    settings.erase("--momentum");
   std::vector<std::vector<std::string>> rows{{"setting", "value"}};
-  for (const auto& [key, value] : settings)
-    rows.push_back({std::string(name_of_setting(key)), value});
+  for (const auto& [name, value] : description.settings) rows.push_back({name, value});
   if (!description.command.empty()) rows.push_back({"command", description.command});
   return R"(<div class="words">)" + table(rows) + "</div>";
 }

@@ -1,12 +1,19 @@
-// report.html.
+// What a user is told about a run that has ended, on the terminal and in report.html.
 #pragma once
 
 #include <lockstep/trainers/training_run.h>
 
+#include "base/text.h"
 #include "base/trace/recording.h"
 #include "trainers/runs/metrics.h"
 
 namespace lockstep::detail {
+
+/// Lines on which model was kept, and on the errors of several targets.
+std::vector<std::string> remarks_on(const RunResult& result);
+
+/// Warnings of a model that is no better than a guess, or that has overfitted.
+Warnings doubts_about(const RunResult& result, const Trainer& trainer, const std::vector<Metric>& history);
 
 /// By rank.
 using Recordings = std::vector<trace::Recording>;

@@ -6,9 +6,9 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <bit>
 #include <fstream>
-
-#include <lockstep/data/detail/safetensors.h>
+#include <thread>
 
 #include "base/errors.h"
 #include "base/os/console.h"
@@ -21,6 +21,9 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view prefix = "checkpoint-";
 constexpr std::string_view suffix = ".safetensors";
+
+// The ranks of a broken job take turns to save by locking bytes of this file.
+constexpr const char* rescue_lock = ".rescue";
 
 bool is_there(const fs::path& path) {
   std::error_code ignored;
@@ -63,6 +66,15 @@ std::shared_ptr<const Safetensors> open_intact(const fs::path& checkpoint) {
   return file;
 }
 
+/// Locks that byte of the file. Where locks do not work, everyone gets the turn.
+bool take_turn(const Descriptor& turns, off_t turn) {
+  struct flock byte{};
+  byte.l_type = F_WRLCK;
+  byte.l_start = turn;
+  byte.l_len = 1;
+  return fcntl(turns.get(), F_OFD_SETLK, &byte) == 0 || (errno != EAGAIN && errno != EACCES);
+}
+
 }  // namespace
 
 RunFolder::RunFolder(fs::path path, const std::string& job, bool resumes, bool takes_over)
@@ -89,7 +101,8 @@ RunFolder::RunFolder(fs::path path, const std::string& job, bool resumes, bool t
   if (const auto all = checkpoints_in(path_); !all.empty()) found = all.begin()->second.filename();
   if (found && !resumes) {
     bad_input(
-        "{} already holds a run, with {}. Pass --resume to go on with it, or choose another folder",
+        "{} already holds a run, with {}. Pass TrainingRunOptions::resume to go on with it, or "
+        "choose another folder",
         path_.string(), found->string());
   }
   for (const fs::directory_entry& entry : fs::directory_iterator(path_, error)) {
@@ -137,7 +150,7 @@ std::shared_ptr<const Safetensors> RunFolder::newest_checkpoint() {
   if (is_there(path_ / "model.safetensors")) {
     bad_input(
         "{} has a model but no checkpoint, and starting afresh would overwrite it. To train it "
-        "further, pass it to --init with another folder",
+        "further, load it with lockstep::read_model and choose another folder",
         path_.string());
   }
   if (is_there(path_ / "report.html"))
@@ -171,30 +184,22 @@ bool RunFolder::has_report_of(std::int64_t steps) const try {
   return true;  // There is a report, and no model to say that it is stale.
 }
 
-std::optional<Checkpoint> share_newest_checkpoint(const Group& world,
-                                                  std::optional<RunFolder>& folder,
-                                                  std::shared_ptr<const Safetensors> in_memory) {
-  // Its holder parses a file first, since only that one can name it in a complaint.
-  const auto steps_of = [](const std::shared_ptr<const Safetensors>& file) {
-    return file ? std::max<std::int64_t>(parse_checkpoint(*file).position.steps, 0) : -1;
-  };
-  std::shared_ptr<const Safetensors> file = folder ? folder->newest_checkpoint() : nullptr;
-  if (steps_of(in_memory) > steps_of(file)) file = std::move(in_memory);
-  std::vector<std::int64_t> steps(world.size());
-  world.all_gather(steps_of(file), steps);
-  const auto holder = static_cast<int>(std::ranges::max_element(steps) - steps.begin());
-  if (steps[holder] < 0) return std::nullopt;
-  if (world.rank() != holder) file = nullptr;
-
-  std::string header = file ? safetensors_header({}, file->metadata()) : "";
-  std::int64_t length = std::ssize(header);
-  world.broadcast(length, holder);
-  header.resize(length);
-  world.broadcast(header, holder);
-  Checkpoint checkpoint = parse_checkpoint({"the checkpoint", header});
-  checkpoint.holder = holder;
-  checkpoint.file = file;
-  return checkpoint;
+// Taking turns only spares the disk, since several ranks may safely write one checkpoint at once.
+// The writer may freeze too, so one more rank gets a turn after 4 seconds, after 8, after 16...
+bool save_in_turn(const StateInPlace& state, const Recipe& recipe, const fs::path& folder) {
+  const std::int64_t steps = state.position.steps;
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  const Descriptor turns(open((folder / rescue_lock).c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
+  for (const auto start = std::chrono::steady_clock::now();;) {
+    const auto waited = (std::chrono::steady_clock::now() - start) / std::chrono::seconds(4);
+    const bool has_turn = take_turn(turns, std::bit_width(static_cast<unsigned>(waited)));
+    if (resumable_after(steps - 1, folder)) return false;
+    if (has_turn) break;
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  }
+  save_checkpoint(nullptr, state, recipe, checkpoint_path(folder, steps));
+  return true;
 }
 
 std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& folder) {

@@ -41,15 +41,12 @@ class RunFolder {
 /// The job that took the folder last, or "" if there is none.
 std::string job_in(const std::filesystem::path& folder);
 
-/// The file in a run's folder at which the ranks of a broken job take turns to save.
-inline constexpr const char* rescue_lock = ".rescue";
-
 std::filesystem::path checkpoint_path(const std::filesystem::path& folder, std::int64_t steps);
 
-/// A collective. The newest checkpoint of all: in rank 0's folder, or in a member's memory.
-std::optional<Checkpoint> share_newest_checkpoint(const Group& world,
-                                                  std::optional<RunFolder>& folder,
-                                                  std::shared_ptr<const Safetensors> in_memory);
+/// Saves a whole state after a failure, and returns whether this process wrote it. Every rank that
+/// has the state calls it, since none knows who else is left. One writes, and the others wait.
+bool save_in_turn(const StateInPlace& state, const Recipe& recipe,
+                  const std::filesystem::path& folder);
 
 /// The step from which a run would go on in `folder`, if that is after `step`.
 std::optional<std::int64_t> resumable_after(std::int64_t step, const std::filesystem::path& folder);

@@ -44,8 +44,7 @@ std::string tensorboard_start(double time) {
   return record(field(1, time) + field(3, std::string("brain.Event:2")));
 }
 
-std::string tensorboard_scalars(double time, std::int64_t step,
-                                const std::map<std::string, double>& values) {
+std::string tensorboard_scalars(double time, std::int64_t step, const Figures& values) {
   std::string summary;
   for (const auto& [tag, value] : values)
     summary += field(1, field(1, tag) + field(2, static_cast<float>(value)));

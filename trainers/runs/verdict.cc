@@ -1,8 +1,6 @@
-#include "trainers/runs/verdict.h"
-
 #include <fmt/ranges.h>
 
-#include "trainers/scores.h"
+#include "trainers/runs/report.h"
 
 namespace lockstep::detail {
 
@@ -24,7 +22,8 @@ std::vector<std::string> remarks_on(const RunResult& result) {
   return lines;
 }
 
-Warnings doubts_about(const RunResult& result, const Trainer& trainer, const LowestLoss& lowest) {
+Warnings doubts_about(const RunResult& result, const Trainer& trainer,
+                      const std::vector<Metric>& history) {
   // A run that was told to stop in its first epoch was only a trial.
   if (trainer.options().max_steps && result.progress.epoch == 1) return {};
   Warnings warnings;
@@ -44,20 +43,26 @@ Warnings doubts_about(const RunResult& result, const Trainer& trainer, const Low
       figures.at("test_rmse") >= 0.98 * figures.at("baseline_rmse")) {
     warnings.push_back(
         fmt::format("the model is little or no better than always guessing the mean: its test rmse "
-                    "is {:.5g}, and that "
-                    "guess has {:.5g}",
+                    "is {:.5g}, and that guess has {:.5g}",
                     figures.at("test_rmse"), figures.at("baseline_rmse")));
   }
   // Early stopping has judged by other samples, and must not be overruled by the test's.
   const double loss = result.progress.test.value_or(Evaluation{}).loss;
-  if (result.progress.best_epoch == 0 && lowest.epoch > 0 && loss > (1.2 * lowest.loss) + 0.01) {
-    warnings.push_back(fmt::format(
-        "the test loss ended at {:.4f}, well above its best of {:.4f} in epoch {}, so "
-        "the model may "
-        "have overfitted. {}",
-        loss, lowest.loss, lowest.epoch,
-        trainer.options().random_batches_per_epoch ? "Try fewer steps, more data or --dropout 0.2"
-                                                   : "--patience 10 may stop it in time"));
+  double lowest = loss;
+  std::int64_t its_epoch = 0;
+  for (const Metric& metric : history) {
+    if (!metric.values.contains("test_loss") || metric.values.at("test_loss") >= lowest) continue;
+    lowest = metric.values.at("test_loss");
+    its_epoch = metric.epoch;
+  }
+  if (result.progress.best_epoch == 0 && its_epoch > 0 && loss > (1.2 * lowest) + 0.01) {
+    warnings.push_back(
+        fmt::format("the test loss ended at {:.4f}, well above its best of {:.4f} in epoch {}, so "
+                    "the model may have overfitted. {}",
+                    loss, lowest, its_epoch,
+                    trainer.options().random_batches_per_epoch
+                        ? "Try fewer steps, more data or nn::Dropout(0.2)"
+                        : "TrainerOptions::patience = 10 may stop it in time"));
   }
   return warnings;
 }

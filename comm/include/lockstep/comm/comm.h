@@ -10,6 +10,7 @@
 #include <lockstep/base/shape.h>
 #include <lockstep/base/trace.h>
 #include <lockstep/comm/call_log.h>
+#include <lockstep/comm/carryover.h>
 #include <lockstep/comm/group.h>
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/launch.h>

@@ -16,15 +16,6 @@ namespace lockstep {
 
 namespace detail {
 struct JobAccess;
-
-// These are for TrainingRun, which carries its state from a broken job to the next.
-
-/// Whether the job has a `min_world_size`.
-bool may_regroup(const Group& group);
-
-/// Whether the ranks that are left will regroup after `cause`. If so, this rank leaves the broken
-/// job, so that it can read from its GPU again.
-bool leave_to_regroup(const Group& group, const Error& cause);
 }  // namespace detail
 
 /// A program's own defaults. The environment variable named beside each overrides it, and a flag
@@ -78,8 +69,8 @@ struct JobOptions {
 
   /// If this is above 0, `run` carries on when ranks die, freeze or are cut off, as long as this
   /// many remain. Those regroup: they form a new job, and each calls the body again with the
-  /// smaller world. Variables outside the body keep their values, and a TrainingRun goes on where
-  /// it was. With `max_restarts` too, only the lost ranks are started again. A Job takes only 0.
+  /// smaller world. Variables outside the body keep their values, and so does the Carryover.
+  /// With `max_restarts` too, only the lost ranks are started again. A Job takes only 0.
   int min_world_size = 0;
 
   /// If this is above 0, `run` starts no more ranks than this unless it is given a world size.

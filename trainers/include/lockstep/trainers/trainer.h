@@ -5,9 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string>
-#include <vector>
 
 #include <lockstep/comm/group.h>
 #include <lockstep/data/dataset.h>
@@ -17,13 +15,6 @@
 #include <lockstep/trainers/gradient_sync.h>
 
 namespace lockstep {
-
-namespace detail {
-class Feed;
-class LossMonitor;
-struct EarlyStopping;
-struct StateInPlace;
-}  // namespace detail
 
 /// The same on every member.
 struct TrainerOptions {
@@ -115,6 +106,27 @@ struct TrainerState {
   /// Facts about the run that `restore` checks, such as {"seed", "0"}. If you store the state, keep
   /// these too.
   std::map<std::string, std::string> origin;
+
+  /// Whether it was taken after a failure. If `steps` is the end of an epoch, `fit` then evaluates
+  /// that epoch before it goes on.
+  bool was_interrupted = false;
+};
+
+/// A member's part of a TrainerState, in the trainer's own memory. Use it to save a state piece by
+/// piece, where a member has no room for a copy of the whole. The next step changes the arrays.
+struct StateInPlace {
+  /// The `values` are this `range` of an array that is as long as the weights.
+  struct Part {
+    View values;
+    Range range;
+  };
+
+  /// By name: "weights", "optimizer.NAME" and, with a `patience`, "best_weights".
+  using Arrays = std::map<std::string, Part>;
+
+  TrainerState position;  ///< All but the arrays.
+  Arrays arrays;
+  std::int64_t length = 0;  ///< Of each whole array.
 };
 
 /// Is told how `Trainer::fit` is going, on each member that passes one.
@@ -172,70 +184,45 @@ class Trainer {
   /// samples.
   void restore(const TrainerState& state);
 
+  /// A collective. Like `state`, but it copies no array.
+  StateInPlace state_in_place(Group::Where where = Group::Where::current());
+
+  /// The same with no collective, for after a failure. Returns nothing unless this member has all
+  /// of a sound state. It has not under "sharded", after a step that broke off in the middle of its
+  /// update, or on a GPU in a job that cannot regroup.
+  std::optional<StateInPlace> state_after_failure();
+
+  /// Like `restore`, but `fill` writes this member's parts of the arrays.
+  void restore_in_place(const TrainerState& position,
+                        const std::function<void(const StateInPlace::Arrays&)>& fill);
+
   /// The data's size over the batch size, rounded up, unless batches are drawn at random.
-  std::int64_t steps_per_epoch() const { return steps_per_epoch_; }
+  std::int64_t steps_per_epoch() const;
 
   /// How many steps the schedule spans.
-  std::int64_t scheduled_steps() const {
-    return options_.total_steps.value_or(options_.epochs * steps_per_epoch_);
-  }
+  std::int64_t scheduled_steps() const;
 
   /// What it was made with. `data` lacks the samples that a `patience` sets aside.
-  const TrainerOptions& options() const { return options_; }
-  const nn::Model& model() const { return model_; }
-  const nn::Loss& loss() const { return loss_; }
-  const Dataset& data() const { return data_; }
+  const TrainerOptions& options() const;
+  const nn::Model& model() const;
+  const nn::Loss& loss() const;
+  const Dataset& data() const;
 
-  const Progress& progress() const { return progress_; }
-  const GradientSync& sync() const { return *sync_; }
+  const Progress& progress() const;
+  const GradientSync& sync() const;
 
   /// What the latest step gave the optimiser: the gradient of the batch's mean loss, after
   /// clipping. Under "sharded" that is this member's slice.
-  ConstView gradient() const { return gradient_; }
+  ConstView gradient() const;
+
+  /// A collective, to call right after a step. The norm of its gradient, before clipping. A GPU is
+  /// not made to wait for it: there it is 0 without clipping, and else lags as the losses do.
+  double gradient_norm(Group::Where where = Group::Where::current());
 
  private:
-  friend struct detail::StateInPlace;
+  struct Loop;
 
-  void plan_steps();
-  void end_epoch_if_due(const Dataset* test, TrainingObserver* observer, Group::Where where);
-  void evaluate_epoch(const Dataset* test, Group::Where where);
-  void judge_epoch();
-  bool use_best_weights(bool wanted);
-  void compute_gradient(const Range& micro_batches, const View& out, const View& own_loss,
-                        const nn::BackwardProgress& progress);
-  void verify_gradient();
-  void check_members_agree() const;
-  void warn_of_slow_processors() const;
-  void choose_batch(std::int64_t step);
-  std::int64_t samples_per_epoch() const;
-  Range samples_of(std::int64_t step) const;
-  void review_steps_before(std::int64_t end);
-  View owned_weights() const;
-
-  Group group_;
-  nn::Model& model_;
-  const nn::Loss& loss_;
-  nn::Optimizer& optimizer_;
-  std::unique_ptr<detail::EarlyStopping> stopping_;  ///< Only with a `patience`.
-  const Dataset& data_;
-  TrainerOptions options_;
-
-  std::int64_t steps_per_epoch_;
-  std::unique_ptr<GradientSync> sync_;
-  std::vector<std::int64_t> order_;  ///< Of this epoch's samples, or of a random batch's.
-  std::int64_t epoch_in_order_ = -1;
-  std::span<const std::int64_t> batch_;  ///< This step's part of it.
-  std::unique_ptr<detail::Feed> feed_;
-  nn::Context context_;
-  int micro_batches_per_pass_ = 0;  ///< Chosen at the first step.
-  ConstView gradient_;
-  Tensor gradient_norm_;
-  std::unique_ptr<detail::LossMonitor> monitor_;
-  std::int64_t steps_reviewed_ = 0;
-  double epoch_loss_sum_ = 0;
-  bool was_interrupted_ = false;  ///< Perhaps between an epoch's last step and its evaluation.
-  bool is_updating_ = false;      ///< If a step ends like this, it has done a part of its update.
-  Progress progress_;
+  std::unique_ptr<Loop> loop_;
 };
 
 }  // namespace lockstep

@@ -32,8 +32,9 @@ struct TrainingRunOptions {
   /// Writes trace.json when the job ends, in the folder or else here. A job has only one trace.
   bool trace = false;
 
-  /// Messages name options as C++ does, such as "TrainingRunOptions::resume". If this is set, each
-  /// message that the run shows goes through it first, so a program can name its own flags instead.
+  /// Messages name options as C++ does, such as "TrainingRunOptions::resume". If this is set, all
+  /// that the run shows or reports goes through it first, so a program can name its own flags
+  /// instead. The errors that the run throws do not.
   std::function<std::string(std::string)> reword;
 };
 
@@ -41,8 +42,8 @@ struct TrainingRunOptions {
 struct RunDescription {
   /// Your own settings that decide the result, such as {"momentum", "0.9"}. All members must have
   /// the same, and a checkpoint with other values is not resumed. Lockstep checks the data, the
-  /// model's parameters and the TrainerOptions itself. It keeps those under "data" and the
-  /// trainer's flags, such as "--lr", so you cannot use these names.
+  /// model's parameters and the TrainerOptions itself. You cannot use the names under which it
+  /// keeps those, which `resumed_settings` shows.
   std::map<std::string, std::string> settings;
 
   std::map<std::string, std::string> model_metadata;  ///< For `save_model`. Lockstep adds "steps".
@@ -90,8 +91,8 @@ class TrainingRun {
   TrainingRun(TrainingRun&&) noexcept;
   ~TrainingRun();
 
-  /// The checkpoint's settings: Lockstep's, such as "--lr", and those of your RunDescription. Empty
-  /// if the run starts afresh.
+  /// The checkpoint's settings: Lockstep's, under the keys of the checkpoint format, and those of
+  /// your RunDescription. Empty if the run starts afresh.
   const std::map<std::string, std::string>& resumed_settings() const;
 
   /// The checkpoint's preprocessing, if it has one.
