@@ -171,13 +171,16 @@ target_link_libraries(mock_system PRIVATE ${CMAKE_DL_LIBS})
 lockstep_test(programs_test
   SOURCES
     bench/collectives_test.cc
+    trainers/interruptions_test.cc
     trainers/length_test.cc
     trainers/limits_test.cc
     trainers/models_test.cc
+    trainers/old_checkpoints_test.cc
     trainers/outputs_test.cc
     trainers/own_model_test.cc
     trainers/program_test.cc
     trainers/resume_test.cc
+    trainers/run_folder_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib
   PROGRAMS lockstep-bench lockstep-run mock_system trainer)
 

@@ -19,7 +19,7 @@ struct Trainer::Loop {
   void compute_gradient(const Range& micro_batches, const View& out, const View& own_loss,
                         const nn::BackwardProgress& on_progress);
   int choose_pass_length() const;  ///< In passes.cc.
-  void verify_gradient();  ///< In verifier.cc.
+  void verify_gradient();          ///< In verifier.cc.
 
   /// These bring `progress` up to date: how far the run has come, and where `fit` will stop.
   void count_steps(std::int64_t steps);

@@ -1,5 +1,5 @@
-// For TrainerOptions::verify. Each member computes all of a step's micro-batches by itself, adds them
-// without the GradientSync, and compares that with its part of the synced sum.
+// For TrainerOptions::verify. Each member computes all of a step's micro-batches by itself, adds
+// them without the GradientSync, and compares that with its part of the synced sum.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -20,7 +20,8 @@ using namespace detail;
 namespace {
 
 /// The tree, written as plainly as can be. `sizes` collects the sum of the terms' magnitudes.
-Tensor sum_alone(const Range& node, const std::function<void(const Range&, const View&)>& compute, Tensor& sizes) {
+Tensor sum_alone(const Range& node, const std::function<void(const Range&, const View&)>& compute,
+                 Tensor& sizes) {
   if (node.size() == 1) {
     Tensor gradient = Tensor::empty(sizes.shape(), sizes.device());
     compute(node, gradient);
@@ -54,16 +55,19 @@ std::string name_element(const nn::Model& model, std::int64_t index) {
 void Trainer::Loop::verify_gradient() {
   const Phase phase("verify");
   Tensor unused_loss = Tensor::empty({1}, model.device());
-  const auto compute = [&](const Range& one, const View& out) { compute_gradient(one, out, unused_loss, {}); };
+  const auto compute = [&](const Range& one, const View& out) {
+    compute_gradient(one, out, unused_loss, {});
+  };
   Tensor sizes = Tensor::zeros({model.weights().elements() + 1}, model.device());
   const Tensor alone = sum_alone({0, sync->micro_batches()}, compute, sizes).to(Device::cpu);
   sizes = sizes.to(Device::cpu);
   const Tensor own = to(gradient, Device::cpu);
 
   // In any order, each addition of each of the two sums may round by half a unit in the last place.
-  const float slack = options.sum_order == SumOrder::fixed ? 0
-                                               : static_cast<float>(sync->micro_batches()) *
-                                                     std::numeric_limits<float>::epsilon();
+  const float slack =
+      options.sum_order == SumOrder::fixed
+          ? 0
+          : static_cast<float>(sync->micro_batches()) * std::numeric_limits<float>::epsilon();
   constexpr double none = std::numeric_limits<double>::infinity();
   std::array<double, 3> difference{none};  // Its index, the synced value and the right one.
   for (std::int64_t i = sync->owned().end; i-- > sync->owned().begin;) {
@@ -89,8 +93,8 @@ void Trainer::Loop::verify_gradient() {
       fmt::format("the synced gradient of step {} is not a single process's, on {}. The first "
                   "difference is in {}, which is {} where rank {} alone gets {}. Look for a layer, "
                   "loss or data set that keeps state or depends on the rank.",
-                  progress.steps + 1, name_ranks(ranks), name_element(model, static_cast<std::int64_t>(index)),
-                  static_cast<float>(value),
+                  progress.steps + 1, name_ranks(ranks),
+                  name_element(model, static_cast<std::int64_t>(index)), static_cast<float>(value),
                   group.world_rank(static_cast<int>(first - all.begin())),
                   static_cast<float>(right)),
       ranks);

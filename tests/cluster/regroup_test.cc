@@ -37,6 +37,28 @@ TEST(Regroup, TheBodyIsCalledAgainWithTheSurvivors) {
     EXPECT_EQ(outcome.ranks[rank].out, fmt::format("{} of 3 in call 2, after 1\n", rank - 1));
 }
 
+TEST(Regroup, ALoopOfOnesOwnKeepsItsStateInTheCarryover) {
+  const auto count_to_five = [](Group& world) {
+    int& steps =
+        std::any_cast<int&>(Carryover::of(world)->values.try_emplace("steps", 0).first->second);
+    fmt::print("from {}\n", steps);
+    try {
+      for (; steps < 5; ++steps) {
+        if (steps == 3 && world.rank() == 1) raise(SIGKILL);
+        world.barrier();
+      }
+    } catch (const Error& error) {
+      fmt::print("regroups: {}\n", leave_to_regroup(world, error));
+      throw;
+    }
+  };
+  const JobOutcome outcome = run_job(2, count_to_five, {.job = {.min_world_size = 1}});
+  EXPECT_EQ(outcome.status, 0);
+  // The loss may be noticed while the barrier before it is still ending.
+  EXPECT_THAT(outcome.ranks[0].out, ::testing::MatchesRegex("from 0\nregroups: true\nfrom [23]\n"));
+  on_ranks(1, [](Group& world) { EXPECT_EQ(Carryover::of(world), nullptr); });
+}
+
 TEST(Regroup, CausesThatWouldComeAgainStillEndTheJob) {
   const JobOutcome outcome = run_job(3,
                                      [](Group& world) {

@@ -70,7 +70,22 @@ TEST_F(OwnModel, AResumeWithOtherParametersOrSettingsIsRefused) {
     EXPECT_TRUE(
         refuses([&] { train(world, {.description = {.model_metadata = {{"steps", "1"}}}}); },
                 {"'steps'", "Lockstep's own"}));
-    EXPECT_TRUE(is_refused({{.folder = path("run")}}, {"already holds a run"}));
+    EXPECT_TRUE(is_refused({{.folder = path("run")}},
+                           {"already holds a run", "TrainingRunOptions::resume"}));
+  });
+}
+
+TEST_F(OwnModel, AReportNamesOptionsAsCppDoesUnlessTheProgramRewordsThem) {
+  on_ranks(1, [&](Group& world) {
+    TrainingRunOptions options = in_folder();
+    options.reword = [](const std::string& text) {
+      return text == "nn::Schedule::peak" || text == "mind it" ? "my " + text : text;
+    };
+    train(world, {options, 1, 8, {.warnings = {"mind it"}}});
+    const std::string report = read_file(path("run/report.html"));
+    EXPECT_TRUE(
+        says(report, {"TrainerOptions::batch_size", "my nn::Schedule::peak", "my mind it"}));
+    EXPECT_THAT(report, Not(HasSubstr("--batch-size")));
   });
 }
 

@@ -409,6 +409,23 @@ LOCKSTEP_TEST(Trainer, AnotherRunsStateIsRefusedByItsDifference, 1) {
   EXPECT_EQ(later.trainer.digest(), first.trainer.digest());
 }
 
+LOCKSTEP_TEST(Trainer, AMemberGivesItsStateAloneUnlessThatIsSharded, 2) {
+  for (const std::string& sync : sync_strategies()) {
+    const TrainerOptions options{.batch_size = 8, .sync = sync};
+    Rig first(world, 40, options);
+    first.trainer.step();
+    EXPECT_EQ(first.trainer.state_after_failure().has_value(), sync != "sharded");
+
+    const StateInPlace state = first.trainer.state_in_place();
+    Rig second(world, 40, options);
+    second.trainer.restore_in_place(state.position, [&](const StateInPlace::Arrays& arrays) {
+      for (const auto& [name, part] : arrays) copy(state.arrays.at(name).values, part.values);
+    });
+    EXPECT_EQ(second.trainer.fit().epoch_loss, first.trainer.fit().epoch_loss);
+    EXPECT_EQ(second.trainer.digest(), first.trainer.digest());
+  }
+}
+
 LOCKSTEP_TEST(Trainer, APatienceKeepsTheBestEpochAndItsStateGoesOnFromTheLatest, 3) {
   TrainerOptions options{
       .batch_size = 10, .epochs = 500, .learning_rate = {0.3}, .sync = "sharded", .patience = 4};

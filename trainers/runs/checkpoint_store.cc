@@ -12,8 +12,8 @@
 namespace lockstep::detail {
 namespace {
 
-/// After a regrouping the body is called again from its start, and it may hold several runs. So they
-/// are numbered in the order in which it makes them.
+/// After a regrouping the body is called again from its start, and it may hold several runs. So
+/// they are numbered in the order in which it makes them.
 struct KeptRuns {
   int job = 0;
   int made_in_job = 0;
@@ -26,10 +26,9 @@ KeptRun* next_kept_run(const Group& group) {
   auto& kept = std::any_cast<KeptRuns&>(
       carryover->values.try_emplace("lockstep::TrainingRun", KeptRuns{}).first->second);
   if (std::exchange(kept.job, restarts_so_far()) != restarts_so_far()) kept.made_in_job = 0;
-  // The previous run's state is dropped, or else a body with many runs would fill the memory.
-  KeptRun& previous = kept.runs[kept.made_in_job];
-  previous = {.has_begun = previous.has_begun};
-  return &kept.runs[++kept.made_in_job];
+  KeptRun& run = kept.runs[++kept.made_in_job];
+  run.previous = &kept.runs[kept.made_in_job - 1];
+  return &run;
 }
 
 /// A file that owns its bytes.
@@ -76,8 +75,7 @@ void CheckpointStore::find_newest() {
     return file ? std::max<std::int64_t>(parse_checkpoint(*file).position.steps, 0) : -1;
   };
   std::shared_ptr<const Safetensors> file = folder_ ? folder_->newest_checkpoint() : nullptr;
-  if (kept_ != nullptr && steps_of(kept_->checkpoint) > steps_of(file))
-    file = kept_->checkpoint;
+  if (kept_ != nullptr && steps_of(kept_->checkpoint) > steps_of(file)) file = kept_->checkpoint;
   std::vector<std::int64_t> steps(group_.size());
   group_.all_gather(steps_of(file), steps);
   const auto holder = static_cast<int>(std::ranges::max_element(steps) - steps.begin());
@@ -116,7 +114,13 @@ Warnings CheckpointStore::restore(Trainer& trainer, Recipe recipe) {
                                   path_.value_or(""));
     restore_checkpoint(group_, trainer, newest_);
     newest_.file = nullptr;
-    if (kept_ != nullptr && !saves_in_memory) kept_->checkpoint = nullptr;  // The trainer has it now.
+    if (kept_ != nullptr && !saves_in_memory)
+      kept_->checkpoint = nullptr;  // The trainer has it now.
+  }
+  // The previous run's state is dropped, or else a body with many runs would fill the memory.
+  if (kept_ != nullptr) {
+    kept_->previous->checkpoint = nullptr;
+    kept_->previous->steps_reached = 0;
   }
   if (path_ || saves_in_memory) clock_.emplace(group_);
   return warnings;

@@ -13,6 +13,7 @@ struct KeptRun {
   bool has_begun = false;
   std::int64_t steps_reached = 0;  ///< This may be more than the checkpoint has.
   std::shared_ptr<const Safetensors> checkpoint;
+  KeptRun* previous = nullptr;  ///< The run that the body makes before this one.
 };
 
 /// Keeps a run's checkpoints: in its folder, if it has one, and in each member's memory, if the job
@@ -60,7 +61,7 @@ class CheckpointStore {
   bool resumes_;
   std::string job_ = random_token();  ///< Rank 0's, by which the others recognise the folder.
   std::optional<RunFolder> folder_;
-  KeptRun* kept_;  ///< If the job may regroup.
+  KeptRun* kept_;                    ///< If the job may regroup.
   Checkpoint newest_{.holder = -1};  ///< It has no holder if there is none.
 
   Trainer* trainer_ = nullptr;

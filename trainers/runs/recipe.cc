@@ -68,6 +68,13 @@ bool has_risen(const std::string& before, const std::string& after) {
 
 }  // namespace
 
+std::string hash_of_parameters(const nn::Model& model) {
+  std::string parameters;
+  for (const nn::Parameter* parameter : model.parameters())
+    parameters += parameter->name() + to_string(parameter->shape());
+  return fingerprint(parameters);
+}
+
 Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,
                  Settings own) {
   const std::string samples =
@@ -77,15 +84,12 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
     if (setting.value && !setting.key.empty() && !own.emplace(setting.key, *setting.value).second)
       bad_argument("the setting '{}' is Lockstep's own; give yours another name", setting.key);
   }
-  std::string parameters;
-  for (const nn::Parameter* parameter : trainer.model().parameters())
-    parameters += parameter->name() + to_string(parameter->shape());
   // Only these runs differ from those of releases that took a step on a tiny batch.
   const bool has_even_batches =
       !trainer.options().random_batches_per_epoch &&
       leaves_tiny_batch(trainer.data().size(), trainer.options().batch_size);
   return {std::move(own), data != nullptr ? data->preprocessing.to_json() : "",
-          fingerprint(parameters),
+          hash_of_parameters(trainer.model()),
           std::to_string(arithmetic_version) + (has_even_batches ? " with even batches" : "")};
 }
 

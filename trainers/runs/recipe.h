@@ -19,6 +19,8 @@ struct Recipe {
   std::string arithmetic;  ///< The version of its rules.
 };
 
+std::string hash_of_parameters(const nn::Model& model);
+
 /// `test` and `data` may be null. Adds Lockstep's settings to the program's `own`.
 Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,
                  Settings own);

@@ -13,7 +13,8 @@ namespace lockstep::detail {
 std::vector<std::string> remarks_on(const RunResult& result);
 
 /// Warnings of a model that is no better than a guess, or that has overfitted.
-Warnings doubts_about(const RunResult& result, const Trainer& trainer, const std::vector<Metric>& history);
+Warnings doubts_about(const RunResult& result, const Trainer& trainer,
+                      const std::vector<Metric>& history);
 
 /// By rank.
 using Recordings = std::vector<trace::Recording>;
