@@ -69,6 +69,24 @@ std::vector<Setting> settings_of(const Trainer& trainer, const std::string& data
       {"number of parameters", as_text(model.parameters().size()), is_origin}};
 }
 
+Setting row_of(const std::vector<Setting>& table, const std::string& key) {
+  const auto found = key.empty() ? table.end() : std::ranges::find(table, key, &Setting::key);
+  Setting row = found == table.end() ? Setting{} : *found;
+  if (row.option.empty()) row.option = key;
+  return row;
+}
+
+Settings settings_to_report(const Trainer& trainer, Settings stored) {
+  // In the checkpoint format a run has a momentum under either optimiser, but AdamW does not use
+  // it.
+  if (stored.contains("--optimizer") && stored.at("--optimizer") == "adamw")
+    stored.erase("--momentum");
+  const std::vector<Setting> table = settings_of(trainer);
+  Settings named;
+  for (const auto& [key, value] : stored) named[row_of(table, key).option] = value;
+  return named;
+}
+
 void check_members_agree(const Group& group, const Trainer& trainer) {
   Facts facts;
   for (const Setting& setting : settings_of(trainer))

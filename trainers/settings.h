@@ -34,6 +34,12 @@ struct Setting {
 /// `data` says which samples a TrainingRun has, for training and for testing.
 std::vector<Setting> settings_of(const Trainer& trainer, const std::string& data = "");
 
+/// The table's row for a key. A program's own settings have none, and must match.
+Setting row_of(const std::vector<Setting>& table, const std::string& key);
+
+/// The settings that a report lists, by the names of their options.
+Settings settings_to_report(const Trainer& trainer, Settings stored);
+
 /// A collective. Throws if members differ in a setting or in their weights.
 void check_members_agree(const Group& group, const Trainer& trainer);
 

@@ -67,8 +67,8 @@ void Trainer::Loop::take_step() {
   const auto start = std::chrono::steady_clock::now();
   const std::int64_t step = progress.steps;
   if (step >= scheduled_steps()) {
-    bad_argument("all {} steps are done; raise TrainerOptions::{} to take more", step,
-                 options.total_steps ? "total_steps" : "epochs");
+    bad_argument("all {} steps are done; raise {} to take more", step,
+                 options.total_steps ? "TrainerOptions::total_steps" : "TrainerOptions::epochs");
   }
   if (stopping) stopping->use_best_weights(false);
   if (pass_length == 0) pass_length = choose_pass_length();

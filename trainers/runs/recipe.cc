@@ -53,14 +53,6 @@ bool prepare_alike(const Recipe& of_checkpoint, const Recipe& of_job) {
   return then.to_json() == of_job.preprocessing;
 }
 
-/// The table's row for a key. A program's own settings have none, and must match.
-Setting row_of(const std::vector<Setting>& table, const std::string& key) {
-  const auto found = key.empty() ? table.end() : std::ranges::find(table, key, &Setting::key);
-  Setting row = found == table.end() ? Setting{} : *found;
-  if (row.option.empty()) row.option = key;
-  return row;
-}
-
 bool has_risen(const std::string& before, const std::string& after) {
   const std::optional<std::int64_t> old = parse_number<std::int64_t>(before);
   return old && parse_number<std::int64_t>(after) > old;
@@ -91,17 +83,6 @@ Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData
   return {std::move(own), data != nullptr ? data->preprocessing.to_json() : "",
           hash_of_parameters(trainer.model()),
           std::to_string(arithmetic_version) + (has_even_batches ? " with even batches" : "")};
-}
-
-Settings settings_to_report(const Trainer& trainer, Settings stored) {
-  // In the checkpoint format a run has a momentum under either optimiser, but AdamW does not use
-  // it.
-  if (stored.contains("--optimizer") && stored.at("--optimizer") == "adamw")
-    stored.erase("--momentum");
-  const std::vector<Setting> table = settings_of(trainer);
-  Settings named;
-  for (const auto& [key, value] : stored) named[row_of(table, key).option] = value;
-  return named;
 }
 
 Warnings compare_for_resume(const Trainer& trainer, const Recipe& then, Recipe& now,

@@ -25,9 +25,6 @@ std::string hash_of_parameters(const nn::Model& model);
 Recipe recipe_of(const Trainer& trainer, const Dataset* test, const PreparedData* data,
                  Settings own);
 
-/// The settings that a report lists, by the names of their options.
-Settings settings_to_report(const Trainer& trainer, Settings stored);
-
 /// Applies each setting's rule for resuming. Throws an Error of kind `input` that names each
 /// difference that would change the result, and returns warnings for those that are allowed. If the
 /// run `only_writes_model`, its samples may differ, and `now` then takes the checkpoint's values.
