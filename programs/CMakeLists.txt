@@ -1,22 +1,22 @@
 add_library(program_flags STATIC)
 lockstep_unit(program_flags flags -O1 common/flag_values.cc)
 lockstep_configure(program_flags)
-target_link_libraries(program_flags PUBLIC lockstep::comm lockstep_cxxopts)
+target_link_libraries(program_flags PUBLIC lockstep::comm PRIVATE lockstep_cxxopts)
 # Its regular expressions take long to compile, and run at every start of every rank.
-target_compile_definitions(program_flags PUBLIC CXXOPTS_NO_REGEX)
+target_compile_definitions(program_flags PRIVATE CXXOPTS_NO_REGEX)
 
 lockstep_program(trainer -O1
   trainer/advice.cc
+  trainer/families.cc
   trainer/flag_names.cc
   trainer/flags.cc
   trainer/gpt.cc
   trainer/length.cc
   trainer/main.cc
   trainer/network.cc
-  trainer/predict.cc
-  trainer/recipe.cc
-  trainer/train.cc
-  trainer/train_network.cc)
+  trainer/network_commands.cc
+  trainer/text_commands.cc
+  trainer/train.cc)
 target_link_libraries(trainer_objects PRIVATE lockstep::trainers lockstep_json program_flags)
 
 lockstep_program(lockstep-run run/main.cc)

@@ -171,6 +171,8 @@ target_link_libraries(mock_system PRIVATE ${CMAKE_DL_LIBS})
 lockstep_test(programs_test
   SOURCES
     bench/collectives_test.cc
+    trainers/flag_names_test.cc
+    trainers/init_test.cc
     trainers/length_test.cc
     trainers/limits_test.cc
     trainers/models_test.cc
@@ -178,6 +180,7 @@ lockstep_test(programs_test
     trainers/own_model_test.cc
     trainers/program_test.cc
     trainers/resume_test.cc
+    ../programs/trainer/flag_names.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib
   PROGRAMS lockstep-bench lockstep-run mock_system trainer)
 

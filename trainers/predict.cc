@@ -1,7 +1,9 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <ostream>
+#include <iostream>
 
 #include <fmt/ranges.h>
 
@@ -94,6 +96,7 @@ void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std
   if (!inputs.files.empty()) heading.insert(heading.begin(), "file");
   // A row of empty cells gets one too, so that the two files stay side by side.
   const std::string blank_line = heading.size() == 1 ? "\"\"\n" : line_of(Cells(heading.size()));
+  const bool is_terminal = &out == &std::cout && isatty(STDOUT_FILENO) != 0;
   auto next_blank = inputs.blank_rows.begin();
   std::int64_t done = 0;
   detail::for_each_output(
@@ -108,7 +111,7 @@ void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std
           lines +=
               line_of(cells_for(how, std::span(outputs.data() + (row * width), width), options));
         }
-        if (!(out << lines << std::flush))
+        if (!(out << (is_terminal ? printable(lines) : lines) << std::flush))
           detail::throw_error(ErrorKind::storage, "cannot write the predictions: {}",
                               detail::last_system_error());
       });

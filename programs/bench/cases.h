@@ -10,9 +10,8 @@ namespace lockstep::program {
 /// An element of a rank's output.
 struct Place {
   int rank, ranks, part;
-  std::int64_t index;  ///< Within its part.
-  std::int64_t
-      in_own_part;  ///< The same place in the part of an input that is meant for this rank.
+  std::int64_t index;        ///< Within its part.
+  std::int64_t in_own_part;  ///< The same place in an input's part for this rank.
 };
 
 /// Sizes and bandwidths are as nccl-tests defines them. The size is that of the larger buffer.

@@ -51,24 +51,21 @@ std::int64_t parse_size(const std::string& text) {
 }
 
 Flags parse_flags(int argc, char** argv) {
-  cxxopts::Options options =
-      job_options("lockstep-bench", "Times collectives on float32, and checks their results.");
-  // clang-format off
-  options.add_options("Timing")
-      ("ops", "Some of " + names_of_cases() + " (default: all)", text_value(), "NAME,NAME")
-      ("bytes", "Sizes of the larger buffer", text_value()->default_value("4,64,1K,16K,256K,4M,64M"), "N,N")
-      ("json", "Print a line of JSON for each result");
-  // clang-format on
-  const FlagValues values(options, argc, argv);
-  if (values.has("version")) return {.help = describe_build()};
-  if (values.has("help")) return {.help = options.help()};
+  const std::vector<Flag> known{
+      {"Timing", "--ops", "NAME,NAME", "", "Some of " + names_of_cases() + " (default: all)"},
+      {"Timing", "--bytes", "N,N", "4,64,1K,16K,256K,4M,64M", "Sizes of the larger buffer"},
+      {"Timing", "--json", "", "", "Print a line of JSON for each result"}};
+  const FlagValues values("lockstep-bench",
+                          "Times collectives on float32, and checks their results.", known, argc,
+                          argv);
+  if (!values.help().empty()) return {.help = values.help()};
 
   Flags flags{.device = values.device(),
-              .json = values.is_on("json"),
-              .warnings = values.repeats({"ops", "bytes"})};
-  if (!values.has("ops")) flags.cases.assign(all_cases().begin(), all_cases().end());
-  std::ranges::transform(values.names("ops"), std::back_inserter(flags.cases), parse_case);
-  std::ranges::transform(values.names("bytes"), std::back_inserter(flags.sizes), parse_size);
+              .json = values.is_on("--json"),
+              .warnings = values.repeats({"--ops", "--bytes"})};
+  if (!values.has("--ops")) flags.cases.assign(all_cases().begin(), all_cases().end());
+  std::ranges::transform(values.names("--ops"), std::back_inserter(flags.cases), parse_case);
+  std::ranges::transform(values.names("--bytes"), std::back_inserter(flags.sizes), parse_size);
   if (flags.cases.empty() || flags.sizes.empty())
     bad_input("--ops and --bytes need at least one value");
   return flags;

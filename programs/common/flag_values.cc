@@ -1,13 +1,14 @@
 #include "programs/common/flag_values.h"
 
-#include <algorithm>
 #include <cctype>
-#include <map>
 #include <numeric>
 #include <span>
 #include <utility>
 
+#include <cxxopts.hpp>
+
 #include <lockstep/comm/job.h>
+#include <lockstep/comm/version.h>
 
 namespace lockstep::program {
 namespace {
@@ -26,31 +27,71 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
 }
 
 /// For an argument that is no flag. It guesses which was meant.
-[[noreturn]] void refuse_stray(const std::string& argument, const cxxopts::Options& options) {
+[[noreturn]] void refuse_stray(const std::string& argument, const std::vector<Flag>& known) {
   if (!argument.starts_with('-')) bad_input("'{}' belongs to no flag; see --help", argument);
-  const std::string flag = argument.substr(0, argument.find('='));
-  std::string name = flag.substr(std::min(flag.find_first_not_of('-'), flag.size()));
+  const std::string given = argument.substr(0, argument.find('='));
+  std::string name = given.substr(std::min(given.find_first_not_of('-'), given.size()));
   if (name == "learning-rate") name = "lr";
-  for (const std::string& group : options.groups()) {
-    for (const cxxopts::HelpOptionDetails& known : options.group_help(group).options) {
-      const std::string& other = known.l.front();
-      if (edit_distance(name, other) <= other.size() / 4 ||
-          (name.size() >= 4 && other.starts_with(name))) {
-        bad_input("there is no flag {}; did you mean --{}?", flag, other);
-      }
+  for (const Flag& flag : known) {
+    const std::string other = flag.name.substr(2);
+    if (edit_distance(name, other) <= other.size() / 4 ||
+        (name.size() >= 4 && other.starts_with(name))) {
+      bad_input("there is no flag {}; did you mean {}?", given, flag.name);
     }
   }
-  bad_input("there is no flag {}; see --help", flag);
+  bad_input("there is no flag {}; see --help", given);
 }
 
-cxxopts::ParseResult parse(cxxopts::Options& options, int argc, const char* const* argv) try {
+std::vector<Flag> with_job_flags(const std::vector<Flag>& own) {
+  // clang-format off
+  std::vector<Flag> all{
+      {"Job", "--world-size", "N", "", "How many ranks to start (default: one for each GPU, or for each core up to 8)"},
+      {"Job", "--backend", "NAME", "auto", fmt::format("What moves the data: {} or auto", fmt::join(available_backends(), ", "))},
+      {"Job", "--device", "NAME", "", "Where the data lies: cpu or cuda (default: cuda under nccl, else cpu)"},
+      {"Job", "--timeout", "S", "1800", "The most seconds that one collective may take"},
+      {"Job", "--version", "", "", "Show the version, and the backends that are built in"},
+      {"Job", "--help", "", "", "Show this"}};
+  // clang-format on
+  all.insert(all.end(), own.begin(), own.end());
+  return all;
+}
+
+}  // namespace
+
+FlagValues::FlagValues(const std::string& program, const std::string& purpose,
+                       const std::vector<Flag>& known, int argc, const char* const* argv,
+                       const std::string& examples) try {
+  const std::vector<Flag> all = with_job_flags(known);
+  cxxopts::Options options(program, purpose + "\n");
+  options.set_width(100).allow_unrecognised_options();
+  std::vector<std::string> groups;
+  for (const Flag& flag : all) {
+    if (std::ranges::count(groups, flag.group) == 0) groups.push_back(flag.group);
+    defaults_[flag.name] = flag.default_value;
+    const std::string defaults = flag.default_value + flag.other_defaults;
+    // Values are taken as text and checked later, so that every complaint has the same form.
+    options.add_options(flag.group)(
+        flag.name == "--help" ? "h,help" : flag.name.substr(2),
+        defaults.empty() ? flag.help : fmt::format("{} (default: {})", flag.help, defaults),
+        flag.value.empty() ? cxxopts::value<bool>() : cxxopts::value<std::string>(), flag.value);
+  }
   // cxxopts would read "-epochs" as six letters, one of which asks for help.
   for (const std::string argument : std::span(argv, argc).subspan(1)) {
     const bool is_word = argument.size() > 2 && argument[0] == '-' &&
                          std::isalpha(static_cast<unsigned char>(argument[1])) != 0;
-    if (is_word || argument == "--") refuse_stray(argument, options);
+    if (is_word || argument == "--") refuse_stray(argument, all);
   }
-  return options.parse(argc, argv);
+  const cxxopts::ParseResult parsed = options.parse(argc, argv);
+  if (parsed.count("help") > 0) help_ = options.help(groups) + examples;
+  if (parsed.count("version") > 0) help_ = describe_build();
+  if (!help_.empty()) return;
+  for (const cxxopts::KeyValue& given : parsed.arguments()) {
+    const std::string name = "--" + given.key();
+    if (given.value().starts_with("--")) bad_input("{} needs a value", name);
+    const bool is_switch = std::ranges::find(all, name, &Flag::name)->value.empty();
+    given_[name].push_back(is_switch ? fmt::to_string(given.as<bool>()) : given.value());
+  }
+  if (!parsed.unmatched().empty()) refuse_stray(parsed.unmatched().front(), all);
 } catch (const cxxopts::exceptions::missing_argument&) {
   bad_input("{} needs a value", argv[argc - 1]);
 } catch (const cxxopts::exceptions::incorrect_argument_type&) {
@@ -59,40 +100,14 @@ cxxopts::ParseResult parse(cxxopts::Options& options, int argc, const char* cons
   bad_input("{}; see --help", error.what());
 }
 
-}  // namespace
-
-cxxopts::Options job_options(const std::string& program, const std::string& description) {
-  cxxopts::Options options(program, description + "\n");
-  // clang-format off
-  options.set_width(100).allow_unrecognised_options().add_options("Job")
-      ("world-size", "How many ranks to start (default: one for each GPU, or for each core up to 8)", text_value(), "N")
-      ("backend", fmt::format("What moves the data: {} or auto (default: auto)",
-                              fmt::join(available_backends(), ", ")), text_value(), "NAME")
-      ("device", "Where the data lies: cpu or cuda (default: cuda under nccl, else cpu)", text_value(), "NAME")
-      ("timeout", "The most seconds that one collective may take (default: 1800)", text_value(), "S")
-      ("version", "Show the version, and the backends that are built in")
-      ("h,help", "Show this");
-  // clang-format on
-  return options;
-}
-
-FlagValues::FlagValues(cxxopts::Options& options, int argc, const char* const* argv)
-    : parsed_(parse(options, argc, argv)) {
-  if (has("help") || has("version")) return;
-  for (const cxxopts::KeyValue& given : parsed_.arguments()) {
-    if (given.value().starts_with("--")) bad_input("--{} needs a value", given.key());
-  }
-  if (!parsed_.unmatched().empty()) refuse_stray(parsed_.unmatched().front(), options);
-}
-
 std::vector<std::string> FlagValues::repeats(std::vector<std::string> lists) const {
-  lists.insert(lists.end(), {"world-size", "backend", "timeout"});
-  std::map<std::string, std::string> last;
-  for (const cxxopts::KeyValue& given : parsed_.arguments()) last[given.key()] = given.value();
+  lists.insert(lists.end(), {"--world-size", "--backend", "--timeout"});
   std::vector<std::string> warnings;
-  for (const cxxopts::KeyValue& given : parsed_.arguments()) {
-    if (given.value() != last[given.key()] && std::ranges::count(lists, given.key()) == 0)
-      warnings.push_back(given_twice("--" + given.key(), last[given.key()], given.value()));
+  for (const auto& [flag, values] : given_) {
+    for (const std::string& value : values) {
+      if (value != values.back() && std::ranges::count(lists, flag) == 0)
+        warnings.push_back(given_twice(flag, values.back(), value));
+    }
   }
   return warnings;
 }

@@ -4,13 +4,15 @@
 #include <cstdlib>
 
 #include <lockstep/base/gpu.h>
-#include <lockstep/base/memory.h>
 
-#include "programs/common/input.h"
 #include "programs/trainer/commands.h"
 
 namespace lockstep::program {
 namespace {
+
+int micro_batches_of(const TrainerOptions& options, int ranks) {
+  return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : ranks);
+}
 
 /// How many arrays as large as the weights a rank holds. Saving and resuming add none.
 double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
@@ -32,13 +34,20 @@ double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
 
 }  // namespace
 
-int micro_batches_of(const TrainerOptions& options, int ranks) {
-  return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : ranks);
+// The default cannot grow with the world size, since the digest depends on it. Nor can a run change
+// the number later, so the user must choose before it begins.
+void refuse_idle_ranks(int ranks, const TrainerOptions& options) {
+  if (options.micro_batches || ranks <= micro_batches_of(options, ranks)) return;
+  bad_input(
+      "{0} ranks are more than the default of {1} micro-batches can keep busy. Give "
+      "--micro-batches {0}{2}, and keep that at every world size, since the digest depends on it",
+      ranks, micro_batches_of(options, ranks),
+      options.batch_size < ranks ? fmt::format(" and a --batch-size of at least {}", ranks) : "");
 }
 
-void check_model_fits(const Flags& flags, const ModelSize& size, const Group& world) {
-  const double bytes = sizeof(float) * size.weights;
-  const double of_pass = sizeof(float) * size.values_per_sample *
+void check_model_fits(const Flags& flags, const Design& design, const Group& world) {
+  const double bytes = sizeof(float) * design.layers.count_weights();
+  const double of_pass = sizeof(float) * design.values_per_sample *
                          std::ceil(static_cast<double>(flags.training.batch_size) /
                                    micro_batches_of(flags.training, world.size()));
   const bool on_gpu = world.device() == Device::cuda;
@@ -55,9 +64,9 @@ void check_model_fits(const Flags& flags, const ModelSize& size, const Group& wo
         static_cast<double>(limit.used) + own + (limit.is_per_process ? 0 : others);
     if (needed <= static_cast<double>(limit.bytes)) continue;
     constexpr double gib = 1 << 30;
-    bad_input("{} needs over {:.2f} GiB{}, but {} is {:.2f} GiB; lower {}{}", size.name,
-              needed / gib, limit.is_per_process ? " in one rank" : "", limit.name,
-              static_cast<double>(limit.bytes) / gib, size.flags,
+    bad_input("the model ({}) needs over {:.2f} GiB{}, but {} is {:.2f} GiB; lower {}{}",
+              design.name, needed / gib, limit.is_per_process ? " in one rank" : "", limit.name,
+              static_cast<double>(limit.bytes) / gib, design.size_flags,
               2 * of_pass > own                   ? " or --batch-size, or raise --micro-batches"
               : flags.training.micro_batches == 1 ? ""
                                                   : " or --micro-batches");

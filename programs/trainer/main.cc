@@ -2,52 +2,44 @@
 #include <algorithm>
 #include <csignal>
 
-#include <lockstep/comm/run.h>
-
-#include "programs/common/input.h"
 #include "programs/trainer/commands.h"
 #include "programs/trainer/flag_names.h"
 
 int main(int argc, char** argv) {
   using namespace lockstep;
   program::Flags flags;
+  JobOptions job;
   try {
     flags = program::parse_flags(argc, argv);
-    if (flags.help) program::print_result(*flags.help);
+    if (!flags.help().empty()) {
+      program::print_result(flags.help());
+      return 0;
+    }
+    job.device = flags.device();
   } catch (const std::exception& error) {
     return refuse({ErrorKind::input, error.what()});
   }
-  if (flags.help) return 0;
   std::signal(SIGXFSZ, SIG_IGN);  // So that a file which is over its limit fails by name.
 
+  // Further ranks would have no samples.
+  const auto busy_ranks = static_cast<int>(std::min<std::int64_t>(
+      flags.training.batch_size, flags.training.micro_batches.value_or(program::most_count)));
+  job.world_size = flags.trains() ? 0 : 1;
+  job.max_restarts = flags.max_restarts;
+  job.min_world_size = flags.min_world_size;
+  job.max_default_world_size = std::max(busy_ranks, flags.min_world_size);
+
   flags.run.reword = program::with_flags;
-  const auto command = [&](Group& world) {
-    if (flags.trains()) {
-      program::train_command(world, flags);
-    } else if (flags.model == "gpt" && flags.evaluate) {
-      program::evaluate_gpt_command(world, flags);
-    } else if (world.rank() == 0 && flags.model == "gpt") {
-      program::generate_command(world.device(), flags);
-    } else if (world.rank() == 0) {
-      program::use_model_command(world.subgroup({0}), flags);
-    }
-  };
   const auto body = [&](Group& world) {
     try {
-      command(world);
+      if (flags.trains()) return program::train(world, flags);
+      if (world.rank() == 0) program::warn(flags.warnings);
+      flags.family->use(world, flags);
     } catch (const Error& error) {
       const std::string message = program::with_flags(error.what());
       if (message == error.what()) throw;
       throw Error(error.kind(), message, error.ranks(), error.signal());
     }
   };
-  // Further ranks would have no samples.
-  const auto busy_ranks = static_cast<int>(std::min<std::int64_t>(
-      flags.training.batch_size, flags.training.micro_batches.value_or(program::most_count)));
-  return run(argc, argv, body,
-             {.world_size = flags.trains() ? 0 : 1,
-              .device = flags.device,
-              .max_restarts = flags.max_restarts,
-              .min_world_size = flags.min_world_size,
-              .max_default_world_size = std::max(busy_ranks, flags.min_world_size)});
+  return run(argc, argv, body, job);
 }

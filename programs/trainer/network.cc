@@ -4,16 +4,44 @@
 #include <cmath>
 #include <cstring>
 
-#include <lockstep/tensor/ops.h>
-
-#include "programs/common/input.h"
-
 namespace lockstep::program {
 namespace {
 
+std::string joined(const std::vector<std::int64_t>& numbers, const char* separator) {
+  return fmt::format("{}", fmt::join(numbers, separator));
+}
+
+Network network_of(const FlagValues& flags) {
+  Network network{flags.widths("--hidden"),
+                  flags.choice("--activation", {nn::activations.begin(), nn::activations.end()}),
+                  static_cast<float>(flags.fraction("--dropout")), flags.widths("--channels")};
+  if (flags.has("--channels") && !network.is_cnn())
+    flags.refuse("--channels", "at least one number");
+  network.widths.insert(network.widths.begin(), 0);
+  network.widths.push_back(0);
+  return network;
+}
+
+/// The reverse of `network_of`. A checkpoint keeps these.
+Settings flags_of(const Network& network) {
+  Settings flags{{"--hidden", network.hidden().empty() ? "none" : joined(network.hidden(), ",")},
+                 {"--activation", network.activation},
+                 {"--dropout", fmt::to_string(network.dropout)}};
+  if (network.is_cnn()) flags["--channels"] = joined(network.channels, ",");
+  return flags;
+}
+
+/// How many values the first Linear layer gets. Each convolution halves the image.
+std::int64_t linear_inputs(const Preprocessing& data, const std::vector<std::int64_t>& channels) {
+  if (channels.empty()) return data.inputs;
+  if (data.image.axes() != 3) return 0;
+  const std::size_t halvings = std::min<std::size_t>(channels.size(), 62);
+  return (data.image[0] >> halvings) * (data.image[1] >> halvings) * channels.back();
+}
+
 /// Takes the convolutions out of `saved`, in the numeric order of their names, and notes their
-/// channels. Returns their weights, flat.
-Tensor take_convolutions(SavedModel& saved, Architecture& architecture) {
+/// channels. Returns their weights, end to end.
+Tensor take_convolutions(SavedModel& saved, Network& network) {
   std::vector<std::string> names;
   for (const auto& [name, array] : saved.parameters) {
     if (name.ends_with("weight") && array.shape().axes() == 4) names.push_back(name);
@@ -26,8 +54,8 @@ Tensor take_convolutions(SavedModel& saved, Architecture& architecture) {
     const Tensor weight = std::move(saved.parameters.extract(name).mapped());
     const Shape& shape = weight.shape();
     const auto bias = saved.parameters.extract(name.substr(0, name.size() - 6) + "bias");
-    if (!architecture.is_cnn()) architecture.image = {0, 0, shape[1]};
-    const std::int64_t inputs = architecture.is_cnn() ? architecture.channels.back() : shape[1];
+    if (!network.is_cnn()) network.image_channels = shape[1];
+    const std::int64_t inputs = network.is_cnn() ? network.channels.back() : shape[1];
     if (shape != Shape{shape[0], inputs, 3, 3} || weight.elements() == 0 || bias.empty() ||
         bias.mapped().shape() != Shape{shape[0]}) {
       bad_input(
@@ -35,134 +63,136 @@ Tensor take_convolutions(SavedModel& saved, Architecture& architecture) {
           "each other",
           saved.file, to_string(shape));
     }
-    architecture.channels.push_back(shape[0]);
+    network.channels.push_back(shape[0]);
     flat = concatenate({flat, weight.reshape({weight.elements()}), bias.mapped()});
   }
   if (!std::isfinite(sum(flat * 0))) bad_input("{} holds weights that are not finite", saved.file);
   return flat;
 }
 
-/// How many values the first Linear layer gets. Each convolution halves the image.
-std::int64_t linear_inputs(const Preprocessing& data, const std::vector<std::int64_t>& channels) {
-  if (channels.empty()) return data.inputs;
-  if (data.image.axes() != 3) return 0;
-  const std::size_t halvings = std::min<std::size_t>(channels.size(), 62);
-  return (data.image[0] >> halvings) * (data.image[1] >> halvings) * channels.back();
+/// A model file shows its layers by the shapes of its parameters, which this puts end to end. A
+/// file from PyTorch has nothing more.
+Network network_in_model_file(SavedModel& saved) {
+  Network network;
+  const Tensor convolutions = take_convolutions(saved, network);
+  auto [widths, weights] = linear_layers_of(saved);
+  network.widths = widths;
+  saved.weights = network.is_cnn() ? concatenate({convolutions, weights}) : std::move(weights);
+  if (!saved.metadata.contains("lockstep_model")) return network;
+
+  network.activation = saved.metadata["activation"];
+  network.dropout = number_in<float>(saved.metadata["dropout"]).value_or(-1);
+  if (std::ranges::count(nn::activations, network.activation) == 0 ||
+      !(network.dropout >= 0 && network.dropout < 1)) {
+    bad_input("{} is damaged: it has no valid activation or dropout", saved.file);
+  }
+  if (!saved.preprocessing ||
+      linear_inputs(*saved.preprocessing, network.channels) != widths.front() ||
+      saved.preprocessing->outputs != widths.back()) {
+    bad_input("{} is damaged: its preprocessing does not fit its layers", saved.file);
+  }
+  return network;
 }
 
-void check_against(const InitialModel& initial, const Flags& flags, const Architecture& chosen) {
-  const Architecture& given = initial.architecture;
-  const auto contradiction = [&](std::string_view fact, std::string_view flag) {
-    bad_input("{} {}, which {} contradicts; leave it out", initial.file, fact, flag);
-  };
-  if (chosen.channels != given.channels)
-    contradiction(fmt::format("has the channels {}", fmt::join(given.channels, ",")), "--channels");
-  if (given.is_cnn() &&
-      (given.image[2] != chosen.image[2] || given.widths.front() != chosen.widths.front())) {
+/// A checkpoint has the flags of its run, and its preprocessing gives the inputs and outputs.
+Network network_in_checkpoint(const Settings& settings, const Preprocessing& data) {
+  Network network = network_of(FlagValues(settings));
+  network.widths.front() = linear_inputs(data, network.channels);
+  network.widths.back() = data.outputs;
+  if (data.image.axes() == 3) network.image_channels = data.image[2];
+  return network;
+}
+
+Network read_network(const std::string& path) {
+  SavedModel saved = read_model(path);
+  const bool is_checkpoint = !saved.settings.empty();
+  if (is_checkpoint
+          ? !saved.settings.contains("--activation") || !saved.preprocessing
+          : saved.metadata.contains("lockstep_model") && !saved.metadata.contains("activation"))
+    bad_input("{} is another program's model, and only that program knows its layers", saved.file);
+  Network network = is_checkpoint && saved.preprocessing
+                        ? network_in_checkpoint(saved.settings, *saved.preprocessing)
+                        : network_in_model_file(saved);
+  // The parameters' names are left behind, since another --dropout may number the layers otherwise.
+  network.initial = {.file = saved.file,
+                     .preprocessing = saved.preprocessing,
+                     .warnings = saved.warnings,
+                     .weights = std::move(saved.weights)};
+  return network;
+}
+
+void check_fits_data(const Network& saved, std::int64_t inputs, const Preprocessing& data) {
+  if (saved.is_cnn() && (inputs != saved.widths.front() || data.image[2] != saved.image_channels)) {
     bad_input(
         "{} does not fit the data's images of {}. It is for others, or its convolutions lack the "
         "padding=1 and the MaxPool2d(2) that the trainer's have",
-        initial.file, fmt::join(chosen.image, " x "));
+        saved.initial.file, fmt::join(data.image, " x "));
   }
-  if (given.widths.front() != chosen.widths.front() ||
-      given.widths.back() != chosen.widths.back()) {
-    bad_input("{} has {} inputs and {} outputs, but the data needs {} and {}", initial.file,
-              given.widths.front(), given.widths.back(), chosen.widths.front(),
-              chosen.widths.back());
+  if (inputs != saved.widths.front() || data.outputs != saved.widths.back()) {
+    bad_input("{} has {} inputs and {} outputs, but the data needs {} and {}", saved.initial.file,
+              saved.widths.front(), saved.widths.back(), inputs, data.outputs);
   }
-  if (flags.shape.hidden && chosen.widths != given.widths)
-    contradiction(fmt::format("has the widths {}", fmt::join(given.widths, "-")), "--hidden");
-  if (initial.preprocessing && chosen.activation != given.activation)
-    contradiction("was trained with " + given.activation, "--activation");
 }
 
 }  // namespace
 
-nn::Sequential Architecture::layers() const {
-  if (is_cnn())
-    return nn::make_cnn({image, widths.back(), channels, hidden(), activation, dropout});
-  return nn::make_mlp({widths, activation, dropout});
+Network open_network(const Flags& flags) {
+  if (!flags.has("--init")) return network_of(flags);
+  Network network = read_network(flags.text("--init"));
+  FlagValues values = static_cast<const FlagValues&>(flags);
+  values.set_defaults(flags_of(network));
+  const Network asked = network_of(values);
+  const auto contradiction = [&](const std::string& fact, const char* flag) {
+    bad_input("{} {}, which {} contradicts; leave it out", network.initial.file, fact, flag);
+  };
+  if (asked.channels != network.channels)
+    contradiction("has the channels " + joined(network.channels, ","), "--channels");
+  if (asked.hidden() != network.hidden())
+    contradiction("has the widths " + joined(network.widths, "-"), "--hidden");
+  if (network.initial.preprocessing && asked.activation != network.activation)
+    contradiction("was trained with " + network.activation, "--activation");
+  network.activation = asked.activation;
+  network.dropout = asked.dropout;
+  return network;
 }
 
-std::string Architecture::describe() const {
-  if (!is_cnn())
-    return fmt::format("{} {}", fmt::join(widths, "-"), widths.size() == 2 ? "linear" : activation);
-  return fmt::format("cnn of {} channels, then {} {}", fmt::join(channels, "-"),
-                     fmt::join(widths, "-"), activation);
-}
-
-std::map<std::string, std::string> Architecture::metadata() const {
-  std::map<std::string, std::string> all{{"widths", fmt::format("{}", fmt::join(widths, ","))},
-                                         {"activation", activation},
-                                         {"dropout", fmt::format("{}", dropout)}};
-  if (is_cnn()) all["channels"] = fmt::format("{}", fmt::join(channels, ","));
-  return all;
-}
-
-std::optional<InitialModel> read_initial_model(const Flags& flags, bool warns) {
-  if (!flags.init) return std::nullopt;
-  SavedModel saved = read_model(*flags.init);
-  if (warns) std::ranges::for_each(saved.warnings, print_warning);
-  const bool is_from_lockstep = saved.metadata.contains("lockstep_model");
-  if (is_from_lockstep && !saved.metadata.contains("activation"))
-    bad_input("{} is another program's model, and only that program knows its layers", saved.file);
-  Architecture architecture;
-  const Tensor convolutions = take_convolutions(saved, architecture);
-  auto [widths, weights] = linear_layers_of(saved);
-  architecture.widths = widths;
-  if (architecture.is_cnn()) weights = concatenate({convolutions, weights});
-  if (!is_from_lockstep) return InitialModel{saved.file, architecture, std::move(weights)};
-
-  architecture.activation = saved.metadata["activation"];
-  architecture.dropout = number_in<float>(saved.metadata["dropout"]).value_or(-1);
-  if (std::ranges::count(nn::activations, architecture.activation) == 0 ||
-      !(architecture.dropout >= 0 && architecture.dropout < 1)) {
-    bad_input("{} is damaged: it has no valid activation or dropout", saved.file);
+Design design_network(Network network, const Preprocessing& data) {
+  auto& [widths, activation, dropout, channels, image_channels, initial] = network;
+  const std::int64_t inputs = linear_inputs(data, channels);
+  if (!initial.file.empty()) check_fits_data(network, inputs, data);
+  widths.front() = inputs;
+  widths.back() = data.outputs;
+  RunDescription record{.settings = flags_of(network),
+                        .model_metadata = {{"widths", joined(widths, ",")},
+                                           {"activation", activation},
+                                           {"dropout", fmt::to_string(dropout)}}};
+  if (!network.is_cnn()) {
+    return {.layers = nn::make_mlp({widths, activation, dropout}),
+            .initial = std::move(initial),
+            .name = joined(widths, "-") + " " + (widths.size() == 2 ? "linear" : activation),
+            .size_flags = "--hidden",
+            .record = std::move(record)};
   }
-  if (!saved.preprocessing ||
-      linear_inputs(*saved.preprocessing, architecture.channels) != widths.front() ||
-      saved.preprocessing->outputs != widths.back()) {
-    bad_input("{} is damaged: its preprocessing does not fit its layers", saved.file);
-  }
-  return InitialModel{saved.file, architecture, std::move(weights), saved.preprocessing};
-}
-
-Architecture choose_architecture(const Flags& flags, const Preprocessing& data,
-                                 const std::optional<InitialModel>& initial) {
-  const nn::CNNConfig cnn;
-  const Architecture usual =
-      flags.model == "cnn"
-          ? Architecture{{0, cnn.hidden[0], 0}, cnn.activation, cnn.dropout, cnn.channels}
-          : Architecture{{0, 256, 128, 0}};
-  const Architecture& given = initial ? initial->architecture : usual;
-  const ShapeFlags& shape = flags.shape;
-  Architecture chosen{
-      shape.hidden.value_or(given.hidden()), shape.activation.value_or(given.activation),
-      shape.dropout.value_or(given.dropout), shape.channels.value_or(given.channels), data.image};
-  chosen.widths.insert(chosen.widths.begin(), linear_inputs(data, chosen.channels));
-  chosen.widths.push_back(data.outputs);
-  if (initial) check_against(*initial, flags, chosen);
-  if (chosen.is_cnn() && chosen.widths.front() == 0) {
+  if (inputs == 0) {
     bad_input(
         "images of {} x {} cannot be halved once for each of {} convolutions; give fewer "
         "--channels",
-        data.image[0], data.image[1], chosen.channels.size());
+        data.image[0], data.image[1], channels.size());
   }
-  return chosen;
-}
-
-const nn::Loss& loss_for(const Preprocessing& preprocessing) {
-  static const nn::CrossEntropy cross_entropy;
-  static const nn::MeanSquaredError squared_error;
-  if (preprocessing.classifies()) return cross_entropy;
-  return squared_error;
-}
-
-nn::Model make_model(const Architecture& architecture, std::uint64_t seed, Device device,
-                     const std::optional<InitialModel>& initial) {
-  nn::Model model(architecture.layers(), seed, device);
-  if (initial) copy(initial->weights, model.weights());
-  return model;
+  record.model_metadata["channels"] = joined(channels, ",");
+  // Each convolution's output, its gradient, and what pooling makes of those.
+  auto pixels = static_cast<double>(data.image[0] * data.image[1]);
+  double values = 0;
+  for (const std::int64_t count : channels)
+    values += 2.5 * std::exchange(pixels, pixels / 4) * static_cast<double>(count);
+  return {.layers = nn::make_cnn(
+              {data.image, data.outputs, channels, network.hidden(), activation, dropout}),
+          .initial = std::move(initial),
+          .name = fmt::format("cnn of {} channels, then {} {}", joined(channels, "-"),
+                              joined(widths, "-"), activation),
+          .values_per_sample = values,
+          .size_flags = "--channels, --hidden, --image-size",
+          .record = std::move(record)};
 }
 
 }  // namespace lockstep::program

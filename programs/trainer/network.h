@@ -1,48 +1,29 @@
-// The trainer's perceptron and CNN: their shape, from the flags or from --init.
+// The trainer's perceptron and CNN, which is a perceptron with convolutions before it.
 #pragma once
 
-#include <lockstep/nn/models.h>
-#include <lockstep/trainers/model_file.h>
-
-#include "programs/trainer/flags.h"
+#include "programs/trainer/family.h"
 
 namespace lockstep::program {
 
-struct Architecture {
-  std::vector<std::int64_t> widths;  ///< Of the Linear layers, from their inputs to the outputs.
+struct Network {
+  /// Of the Linear layers, from their inputs to the outputs. A new model's first and last are 0.
+  std::vector<std::int64_t> widths;
   std::string activation = "relu";
   float dropout = 0;
-  std::vector<std::int64_t> channels;  ///< Of the convolutions before those, if it is a CNN.
-  Shape image;                         ///< Of a CNN. A file of PyTorch's gives only its channels.
+  std::vector<std::int64_t> channels;  ///< Of the convolutions, if it is a CNN.
+  std::int64_t image_channels = 0;     ///< What the first convolution of --init takes.
+
+  /// The weights of --init, end to end. Only the trainer's own files have a preprocessing.
+  SavedModel initial;
 
   bool is_cnn() const { return !channels.empty(); }
   std::vector<std::int64_t> hidden() const { return {widths.begin() + 1, widths.end() - 1}; }
-  nn::Sequential layers() const;
-  std::string describe() const;
-
-  /// What a model file keeps of it.
-  std::map<std::string, std::string> metadata() const;
 };
 
-/// What `--init` names: one of the trainer's models, or the same layers as PyTorch saved them.
-struct InitialModel {
-  std::string file;
-  Architecture architecture;
-  Tensor weights;
-  std::optional<Preprocessing> preprocessing;  ///< Only the trainer's own have one.
-};
+/// What the flags and --init describe. Throws if they contradict each other.
+Network open_network(const Flags& flags);
 
-/// Nothing without `--init`. If it `warns`, it prints what is odd about the file.
-std::optional<InitialModel> read_initial_model(const Flags& flags, bool warns);
-
-/// Throws if the flags, the data and the initial model conflict.
-Architecture choose_architecture(const Flags& flags, const Preprocessing& data,
-                                 const std::optional<InitialModel>& initial);
-
-/// Cross-entropy for classes, or else the mean squared error.
-const nn::Loss& loss_for(const Preprocessing& preprocessing);
-
-nn::Model make_model(const Architecture& architecture, std::uint64_t seed, Device device,
-                     const std::optional<InitialModel>& initial);
+/// The network for data that is prepared like this. Throws if --init is for other data.
+Design design_network(Network network, const Preprocessing& data);
 
 }  // namespace lockstep::program

@@ -255,6 +255,11 @@ TEST_F(Models, AFolderOfAnotherModelOrWithAFileMissingIsRefused) {
   }
 }
 
+TEST_F(Models, AFolderOfAFamilyThatTheTrainerLacksIsCalledByItsType) {
+  write("bert/config.json", R"({"model_type": "bert"})");
+  EXPECT_TRUE(is_refusal(trainer("--generate 1 --init " + path("bert")), {"'bert'", "mlp, cnn"}));
+}
+
 TEST_F(Models, AFlagThatDoesNotFitIsRefused) {
   const std::string gpt = small_gpt();
   const std::vector<std::pair<std::string, Phrases>> mistakes{
@@ -262,8 +267,7 @@ TEST_F(Models, AFlagThatDoesNotFitIsRefused) {
       {"--model rnn", {"mlp", "cnn", "gpt"}},
       {"--model gpt", {"needs --data", "a text"}},
       {"--data " + write("prose.txt", "One\nand, two\n"), {"add --model gpt"}},
-      {"--generate 1 --init " + sample("format-1-gpt/checkpoint-000000007.safetensors"),
-       {"is a checkpoint"}},
+      {"--generate 1 --data any.txt --init " + gpt2_, {"--data is for training"}},
       {"--prompt Hello", {"--prompt needs --init"}},
       {gpt + " --hidden 4", {"--hidden is for --model mlp or cnn"}},
       {gpt + " --width 9", {"--width 9", "--heads 2"}},

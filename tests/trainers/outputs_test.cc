@@ -77,13 +77,14 @@ TEST_F(Outputs, InitGoesOnFromAModelAndRefusesWhatDoesNotFit) {
   EXPECT_TRUE(is_refusal(trainer("--init " + model), {"4 inputs", "needs 2"}));
 
   const std::string good = read_file(model);
+  const std::string checkpoint = read_file(sample("format-1/checkpoint-000000023.safetensors"));
   for (const auto& [bytes, reason] : std::map<std::string, std::string>{
            {good.substr(0, good.size() - 1), "cut short"},
            {"PK\x03\x04 as torch.save writes", "save_file"},
            {std::string(8, '\x7F') + "{}", "header is longer"},
            {replaced(good, R"("lockstep_model":"1")", R"("lockstep_model":"9")"), "newer Lockstep"},
            {good.substr(0, good.size() - 4) + bytes_of<float>({NAN}), "not finite"},
-           {read_file(sample("format-1/checkpoint-000000023.safetensors")), "--resume"}}) {
+           {replaced(checkpoint, R"("steps":"23")", R"("steps":"24")"), "checksum"}}) {
     EXPECT_TRUE(is_refusal(trainer("--init " + write("bad", bytes) + data), {"bad ", reason}));
   }
 }

@@ -9,6 +9,7 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
+#include <regex>
 #include <set>
 
 #include <fmt/format.h>
@@ -252,8 +253,10 @@ TEST(TrainerProgram, SaysOnceThatTrainingDiverged) {
 TEST(TrainerProgram, HelpGivesDefaultsAndExamples) {
   const ProgramResult result = trainer("--help");
   EXPECT_EQ(result.status, 0);
-  EXPECT_TRUE(
-      says(result.out, {"--world-size N", "(default: 256,128;", "Examples:", "Exit status"}));
+  EXPECT_TRUE(says(result.out, {"--world-size N", "Examples:", "Exit status"}));
+  const std::string unwrapped = std::regex_replace(result.out, std::regex(R"(\s+)"), " ");
+  EXPECT_TRUE(says(unwrapped, {"For mlp or cnn: widths", "(default: 256,128; for cnn, 128)",
+                               "(default: 256; for cnn, 128; for gpt, 12)"}));
 }
 
 TEST(TrainerProgram, VerifyPassesEveryStrategyAndChangesNothing) {

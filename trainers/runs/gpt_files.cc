@@ -2,7 +2,6 @@
 #include <set>
 
 #include <lockstep/base/memory.h>
-#include <lockstep/data/detail/safetensors.h>
 #include <lockstep/data/detail/text_file.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/gpt_files.h>
@@ -11,17 +10,13 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "trainers/loss_monitor.h"
+#include "trainers/runs/run_folder.h"
 
 namespace lockstep {
 namespace {
 
 using namespace detail;
 using nlohmann::json;
-
-std::filesystem::path folder_of(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return is_directory(path, ignored) ? path : path.has_parent_path() ? path.parent_path() : ".";
-}
 
 /// The choices in a config.json that make it GPT-2. All but the first are defaults.
 json gpt2_choices() {
@@ -118,6 +113,7 @@ SavedModel read_weights(const std::filesystem::path& path) {
     return read_model(path);
   const std::filesystem::path index = path / "model.safetensors.index.json";
   if (exists(index, ignored)) return read_shards(index);
+  if (resumable_after(-1, path)) return read_model(path);
   bad_input(
       "{} has no model.safetensors. Download that too, or have transformers write it with "
       "save_pretrained",
@@ -165,8 +161,9 @@ double as_written(float x) { return parse_number<double>(fmt::format("{}", x)).v
 }  // namespace
 
 SavedGPT read_gpt(const std::filesystem::path& path) {
-  const std::filesystem::path folder = folder_of(path);
   std::error_code ignored;
+  const std::filesystem::path parent = path.has_parent_path() ? path.parent_path() : ".";
+  const std::filesystem::path folder = is_directory(path, ignored) ? path : parent;
   if (!exists(folder / "config.json", ignored)) {
     const std::string file = read_model(path).file;
     bad_input("{} needs its config.json beside it; bring the model's whole folder", file);
@@ -177,7 +174,7 @@ SavedGPT read_gpt(const std::filesystem::path& path) {
   saved.files["config.json"] = settings;
   use_own_names(saved.weights);
   // Before a model is made, which sizes that are wrong could make too large for memory.
-  double stored = 0;
+  auto stored = static_cast<double>(saved.weights.weights.elements());
   for (const auto& [name, array] : saved.weights.parameters)
     stored += static_cast<double>(array.elements());
   if (const double described = nn::make_gpt(config).count_weights(); described != stored) {
@@ -213,44 +210,6 @@ std::map<std::string, std::string> gpt_files(const nn::GPTConfig& config,
   files["config.json"] = all.dump(2) + "\n";
   if (tokenizer) files.insert(tokenizer->files().begin(), tokenizer->files().end());
   return files;
-}
-
-std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
-  const auto has_transformers_config = [&] {
-    try {
-      const std::string file = folder_of(path) / "config.json";
-      return parse_config(read_model_text(file), file).contains("model_type");
-    } catch (const std::exception&) {
-      return false;
-    }
-  };
-  std::optional<Safetensors> file;
-  try {
-    file.emplace(folder_of(path) == path ? path / "model.safetensors" : path);
-  } catch (const Error&) {
-    if (folder_of(path) == path && has_transformers_config()) return "gpt";
-    return std::nullopt;
-  }
-  if (file->metadata().contains("lockstep_checkpoint")) return std::nullopt;
-  const auto has = [&](std::string_view ending, int axes) {
-    return std::ranges::any_of(file->entries(), [&](const auto& named) {
-      return named.first.ends_with(ending) && named.second.shape.axes() == axes;
-    });
-  };
-  // A weight of one axis is a norm's, which the other two models lack.
-  if (has("wte.weight", 2) || (has("weight", 1) && has_transformers_config())) return "gpt";
-  // The trainer's own files name their activation, and PyTorch's have only layers that it knows.
-  const Metadata& metadata = file->metadata();
-  const bool is_known = metadata.contains("lockstep_model")
-                            ? metadata.contains("activation")
-                            : std::ranges::all_of(file->entries(), [](const auto& named) {
-                                const int axes = named.second.shape.axes();
-                                return named.first.ends_with("weight")
-                                           ? axes == 2 || axes == 4
-                                           : named.first.ends_with("bias");
-                              });
-  if (!is_known) return std::nullopt;
-  return has("weight", 4) ? "cnn" : "mlp";
 }
 
 }  // namespace lockstep

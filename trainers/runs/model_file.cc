@@ -3,11 +3,13 @@
 
 #include <lockstep/base/memory.h>
 #include <lockstep/data/detail/safetensors.h>
+#include <lockstep/data/detail/text_file.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/model_file.h>
 #include <lockstep/trainers/weights_file.h>
 
 #include "base/errors.h"
+#include "base/json.h"
 #include "base/text.h"
 #include "trainers/loss_monitor.h"
 #include "trainers/runs/run_folder.h"
@@ -42,38 +44,67 @@ void save_parameters(const nn::Model& model, const std::filesystem::path& path, 
   save_safetensors(path, arrays, metadata);
 }
 
-SavedModel read_parameters(const std::filesystem::path& path) {
-  const Safetensors file(path);
-  std::int64_t elements = 0;
-  for (const auto& [name, entry] : file.entries()) elements += entry.shape.elements();
-  // It is there once as read, and once in a model.
+void check_fits_in_memory(const Safetensors& file, std::int64_t elements) {
+  // The weights are there once as read, and once in a model.
   const MemoryLimit limit = lowest_memory_limit();
   if (elements * sizeof(float) > limit.bytes / 2) file.refuse("takes over half of " + limit.name);
+}
+
+SavedModel read_parameters(const std::filesystem::path& path, const Safetensors& file) {
+  std::int64_t elements = 0;
+  for (const auto& [name, entry] : file.entries()) elements += entry.shape.elements();
+  check_fits_in_memory(file, elements);
   SavedModel saved{.file = path, .metadata = file.metadata()};
   for (const auto& [name, entry] : file.entries())
     saved.parameters[name] = file.copy_as_float(name);
   return saved;
 }
 
-void read_preprocessing(SavedModel& saved) {
-  const Metadata& metadata = saved.metadata;
-  if (metadata.contains("lockstep_checkpoint")) {
-    bad_input(
-        "{} is a checkpoint, not a model. Go on with its run by --resume; with --steps 1 too, that "
-        "only writes its model.safetensors",
-        saved.file);
-  }
-  if (!metadata.contains("lockstep_model")) return;
+Preprocessing parse_preprocessing(const Safetensors& file, const std::string& text) try {
+  return Preprocessing::from_json(text);
+} catch (const Error& error) {
+  file.refuse(fmt::format("is damaged: in its preprocessing, {}", error.what()));
+}
+
+/// This is the one place that knows the versions of the model format. Older files of version 1 lack
+/// only "steps" and some fields of the preprocessing, whose `from_json` fills those in.
+SavedModel read_model_file(const std::filesystem::path& path, const Safetensors& file) {
+  const Metadata& metadata = file.metadata();
+  if (!metadata.contains("lockstep_model")) return read_parameters(path, file);
   if (metadata.at("lockstep_model") != model_version) {
-    bad_input("{} is in version {} of the model format, and needs a newer Lockstep", saved.file,
-              quote(metadata.at("lockstep_model")));
+    file.refuse(fmt::format("is in version {} of the model format, and needs a newer Lockstep",
+                            quote(metadata.at("lockstep_model"))));
   }
-  try {
-    if (metadata.contains("preprocessing"))
-      saved.preprocessing = Preprocessing::from_json(metadata.at("preprocessing"));
-  } catch (const Error& error) {
-    bad_input("{} is damaged: in its preprocessing, {}", saved.file, error.what());
-  }
+  SavedModel saved = read_parameters(path, file);
+  if (metadata.contains("preprocessing"))
+    saved.preprocessing = parse_preprocessing(file, metadata.at("preprocessing"));
+  return saved;
+}
+
+/// Takes the weights that the run would save as its model if it ended at this step.
+SavedModel read_checkpoint_as_model(const std::filesystem::path& path, const Safetensors& file) {
+  check_intact(file);
+  const Checkpoint checkpoint = parse_checkpoint(file);
+  for (const auto& [name, entry] : file.entries())
+    check_fits_in_memory(file, entry.shape.elements());
+  SavedModel saved{
+      .file = path,
+      .metadata = file.metadata(),
+      .weights = file.copy_as_float(checkpoint.position.best_step > 0 ? "best_weights" : "weights"),
+      .settings = checkpoint.recipe.settings};
+  if (!checkpoint.recipe.preprocessing.empty())
+    saved.preprocessing = parse_preprocessing(file, checkpoint.recipe.preprocessing);
+  return saved;
+}
+
+/// The file that `path` stands for. A folder stands for its model, or else for its newest
+/// checkpoint that is intact.
+std::filesystem::path file_of(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_directory(path, ignored)) return path;
+  const std::filesystem::path model = path / "model.safetensors";
+  const auto steps = exists(model, ignored) ? std::nullopt : resumable_after(-1, path);
+  return steps ? checkpoint_path(path, *steps) : model;
 }
 
 /// What to tell a user whose model has a checkpoint beside it that is later than `step`.
@@ -82,9 +113,54 @@ std::optional<std::string> later_checkpoint(const std::filesystem::path& model, 
   const std::optional<std::int64_t> later = resumable_after(step, model.parent_path() / ".");
   if (!later) return std::nullopt;
   return fmt::format(
-      "a checkpoint of step {}. Finish the run with its own flags and --resume; with --steps 1 "
-      "too, that only writes the checkpoint's model",
-      *later);
+      "a checkpoint of step {}. Open {} instead, or finish the run with TrainingRunOptions::resume",
+      *later, checkpoint_path(model.parent_path(), *later).string());
+}
+
+void load_end_to_end(const SavedModel& saved, nn::Model& model) {
+  std::string shapes;
+  for (const nn::Parameter* parameter : model.parameters())
+    shapes += parameter->name() + to_string(parameter->shape());
+  // The first release's checkpoints lack this hash, so only their number of weights is checked.
+  const auto hash = saved.metadata.find("parameters");
+  if (saved.weights.shape() != model.weights().shape() ||
+      (hash != saved.metadata.end() && hash->second != fingerprint(shapes)))
+    bad_input("{} is for a model whose parameters have other names or shapes", saved.file);
+  copy(saved.weights, model.weights());
+}
+
+/// What the config.json of Hugging Face's in `folder` says that it holds, if there is one.
+std::optional<std::string> kind_in_config(const std::filesystem::path& folder) try {
+  const std::string type =
+      parse_json(read_model_text(folder / "config.json"), "config.json").at("model_type");
+  return type == "gpt2" ? "gpt" : type;
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+std::optional<std::string> kind_in_file(const Safetensors& file,
+                                        const std::filesystem::path& folder) {
+  const Metadata& metadata = file.metadata();
+  // A checkpoint names its model, unless that is the default or another program's.
+  if (metadata.contains("setting.--model")) return metadata.at("setting.--model");
+  if (metadata.contains("setting.--activation")) return "mlp";
+  const auto has = [&](std::string_view ending, int axes) {
+    return std::ranges::any_of(file.entries(), [&](const auto& named) {
+      return named.first.ends_with(ending) && named.second.shape.axes() == axes;
+    });
+  };
+  if (has("wte.weight", 2)) return "gpt";
+  // A weight of one axis is a norm's, which a perceptron and a CNN lack.
+  if (has("weight", 1)) return kind_in_config(folder);
+  // The trainer's own files name their activation, and PyTorch's have only layers that it knows.
+  const auto is_known_layer = [](const auto& named) {
+    const int axes = named.second.shape.axes();
+    return named.first.ends_with("weight") ? axes == 2 || axes == 4 : named.first.ends_with("bias");
+  };
+  if (metadata.contains("lockstep_model") ? !metadata.contains("activation")
+                                          : !std::ranges::all_of(file.entries(), is_known_layer))
+    return std::nullopt;
+  return has("weight", 4) ? "cnn" : "mlp";
 }
 
 }  // namespace
@@ -103,7 +179,7 @@ void save_weights(const nn::Model& model, const std::filesystem::path& path) {
 
 void load_weights(nn::Model& model, const std::filesystem::path& path) {
   check_is_whole(model);
-  read_parameters(path).load_into(model);
+  read_parameters(path, Safetensors(path)).load_into(model);
 }
 
 void save_model(const nn::Model& model, const std::filesystem::path& path,
@@ -115,24 +191,38 @@ void save_model(const nn::Model& model, const std::filesystem::path& path,
 }
 
 SavedModel read_model(const std::filesystem::path& path) {
+  const std::filesystem::path found = file_of(path);
   std::error_code ignored;
-  const std::filesystem::path file =
-      is_directory(path, ignored) ? path / "model.safetensors" : path;
-  const std::string folder = file.has_parent_path() ? file.parent_path().string() : ".";
-  if (const auto advice = exists(file, ignored) ? std::nullopt : later_checkpoint(file, -1))
-    bad_input("{} has no model yet, but {}", folder, *advice);
-  SavedModel saved = read_parameters(file);
-  read_preprocessing(saved);
+  if (const auto advice = exists(found, ignored) ? std::nullopt : later_checkpoint(found, -1))
+    bad_input("there is no {} yet, but its run has {}", found.string(), *advice);
+  const Safetensors file(found);
+  const bool is_checkpoint = file.metadata().contains("lockstep_checkpoint");
+  SavedModel saved =
+      is_checkpoint ? read_checkpoint_as_model(found, file) : read_model_file(found, file);
   const std::optional<std::int64_t> steps = steps_in(saved.metadata);
-  if (const auto advice = steps ? later_checkpoint(file, *steps) : std::nullopt) {
+  if (is_checkpoint && found != path) {
+    saved.warnings.push_back(
+        fmt::format("{} has no model yet, so the weights are from {}", path.string(), saved.file));
+  } else if (const auto advice = steps ? later_checkpoint(found, *steps) : std::nullopt) {
     saved.warnings.push_back(
         fmt::format("{} is from step {}, but its run has {}", saved.file, *steps, *advice));
   }
   return saved;
 }
 
+std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
+  const std::filesystem::path found = file_of(path);
+  try {
+    return kind_in_file(Safetensors(found), found.parent_path());
+  } catch (const Error&) {
+    // A folder may have its weights in shards, or in a format of another program.
+    return found != path ? kind_in_config(path) : std::nullopt;
+  }
+}
+
 void SavedModel::load_into(nn::Model& model) const {
   check_is_whole(model);
+  if (weights.elements() > 0) return load_end_to_end(*this, model);
   for (const auto& [name, array] : parameters) {
     if (std::ranges::count(model.parameters(), name, &nn::Parameter::name) == 0)
       bad_input("{} holds {}, which the model does not have", file, quote(name));

@@ -24,9 +24,9 @@ struct SavedGPT {
   std::map<std::string, std::string> files;
 };
 
-/// `path` is the folder, or its model.safetensors. The weights may also be in shards. Throws an
-/// Error of kind `input` that names the file and what is wrong with it, or how its model differs
-/// from GPT-2.
+/// `path` is the folder, or a model file or checkpoint in it. The weights may also be in shards.
+/// Throws an Error of kind `input` that names the file and what is wrong with it, or how its model
+/// differs from GPT-2.
 SavedGPT read_gpt(const std::filesystem::path& path);
 
 /// The names and contents of the files that Hugging Face needs beside a GPT's model.safetensors.

@@ -29,17 +29,24 @@ struct SavedModel {
   std::map<std::string, std::string> metadata;
   std::vector<std::string> warnings;  ///< Such as that its run has a later checkpoint.
 
+  /// A checkpoint has no `parameters`. It has its `weights` end to end, as a Model has them, and
+  /// the `settings` of its run. Under early stopping, the weights are the best so far.
+  Tensor weights;
+  std::map<std::string, std::string> settings;
+
   /// Unless the names and shapes are exactly the model's, this throws an Error of kind `input` and
   /// leaves the model as it was.
   void load_into(nn::Model& model) const;
 };
 
-/// `path` is a model file, a PyTorch state_dict, or a run's folder. Throws an Error of kind `input`
+/// `path` is a model file, a PyTorch state_dict, a checkpoint, or a run's folder. A folder with no
+/// model yet gives its newest intact checkpoint, with a warning. Throws an Error of kind `input`
 /// that names the file and what is wrong with it.
 SavedModel read_model(const std::filesystem::path& path);
 
-/// Which of the trainer's models the file at `path` is most like: "mlp", "cnn" or "gpt". It reads
-/// no weights. It returns nothing if `path` holds no model, and `read_model` then gives the reason.
+/// Which of the trainer's models `path` holds, such as "mlp", "cnn" or "gpt". For a Hugging Face
+/// folder of another model, this is its model_type. It loads no weights. It returns nothing if
+/// `path` holds no such model, and `read_model` then says if the file is at fault.
 std::optional<std::string> kind_of_model(const std::filesystem::path& path);
 
 /// A chain of Linear layers.

@@ -23,8 +23,8 @@ struct PredictionOptions {
 
 /// Writes a CSV file with a header and a row for each row of the inputs: the label and its
 /// probability, or the predicted values in their own units. With two labels, the model may have a
-/// single output, the log of the odds of the second. Throws an Error of kind `storage` if `out`
-/// fails.
+/// single output, the log of the odds of the second. If `out` is std::cout on a terminal, control
+/// characters are spelled out, as by `printable`. Throws an Error of kind `storage` if `out` fails.
 void write_predictions(const nn::Model& model, const PreparedInputs& inputs, std::ostream& out,
                        const PredictionOptions& options = {});
 

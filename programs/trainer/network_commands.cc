@@ -1,0 +1,205 @@
+// The data of a perceptron or a CNN: a table, arrays or pictures, to train on, predict or score.
+#include <strings.h>
+
+#include <iostream>
+
+#include "programs/trainer/commands.h"
+#include "programs/trainer/flag_names.h"
+#include "programs/trainer/network.h"
+
+namespace lockstep::program {
+namespace {
+
+DataRequest read_data_flags(const Flags& flags) {
+  if (flags.trains()) {
+    flags.require("--data", {"--test-data", "--task", "--target", "--ignore", "--categorical",
+                             "--missing", "--header", "--image-size"});
+  }
+  DataRequest data{.path = flags.path("--data").value_or(""),
+                   .test_path = flags.path("--test-data"),
+                   .seed = flags.training.seed,
+                   .ignored = flags.names("--ignore"),
+                   .categorical = flags.names("--categorical"),
+                   .as_images = flags.family->takes_images};
+  if (flags.has("--image-size")) {
+    const std::vector<std::int64_t> sides = flags.widths("--image-size");
+    if (sides.empty() || sides.size() > 2) flags.refuse("--image-size", "like 64 or 48,64");
+    data.image_size = {sides.front(), sides.back()};
+  }
+  if (flags.has("--task"))
+    data.classifies = flags.choice("--task", {"classification", "regression"}) == "classification";
+  if (flags.has("--target")) data.target = flags.text("--target");
+  if (flags.has("--missing")) {
+    const std::string how = flags.choice("--missing", {"refuse", "fill", "drop"});
+    data.missing = how == "fill"   ? DataRequest::Missing::fill
+                   : how == "drop" ? DataRequest::Missing::drop
+                                   : DataRequest::Missing::refuse;
+  }
+  if (flags.has("--header")) data.has_header = flags.choice("--header", {"yes", "no"}) == "yes";
+  return data;
+}
+
+/// A model keeps its task and its columns' roles, so a flag that asks for others cannot be obeyed.
+void check_flags_agree(const DataRequest& request, const Preprocessing& how,
+                       const std::string& file) {
+  using Field = Preprocessing::Field;
+  if (request.classifies.value_or(how.classifies()) != how.classifies())
+    bad_input("{} was trained for another task, which --task contradicts; leave it out", file);
+  const auto check = [&](const char* flag, const std::string& column, Field::Role role) {
+    const std::int64_t count = std::ssize(how.fields);
+    const std::int64_t position = number_in<std::int64_t>(column).value_or(0);
+    auto field = std::ranges::find_if(how.fields, [&](const Field& one) {
+      return strcasecmp(one.name.c_str(), column.c_str()) == 0;
+    });
+    if (field == how.fields.end() && position != 0 && position >= -count && position <= count)
+      field = how.fields.begin() + (position > 0 ? position - 1 : count + position);
+    // A column that the model does not know is left out anyway.
+    if (count > 0 && (field == how.fields.end() ? Field::Role::ignored : field->role) != role)
+      bad_input("{} uses its columns in a way that {} contradicts; leave it out", file, flag);
+  };
+  if (request.target) check("--target", *request.target, Field::Role::target);
+  for (const std::string& column : request.ignored) check("--ignore", column, Field::Role::ignored);
+  for (const std::string& column : request.categorical)
+    check("--categorical", column, Field::Role::category);
+}
+
+PreparedData load_data(const Group& world, const DataRequest& request) {
+  // Reading together is a collective. If only some ranks have --data, TrainingRun will say so.
+  int readers = request.path.empty() ? 0 : 1;
+  world.all_reduce(readers);
+  if (request.path.empty()) {
+    const LabelledData spirals = make_spirals();
+    return {{.labels = {"0", "1", "2"}, .inputs = 2, .outputs = spirals.classes, .scalings = {{}}},
+            spirals.train,
+            spirals.test,
+            {},
+            "spirals"};
+  }
+  try {
+    return readers == world.size() ? read_data(world, request) : read_data(request);
+  } catch (const Error& error) {
+    const std::filesystem::path ending = std::filesystem::path(request.path).extension();
+    if (error.kind() != ErrorKind::input || (ending != ".txt" && ending != ".bin")) throw;
+    bad_input("{}. To learn from a text or its tokens, add --model gpt", error.what());
+  }
+}
+
+const nn::Loss& loss_for(const Preprocessing& preprocessing) {
+  static const nn::CrossEntropy cross_entropy;
+  static const nn::MeanSquaredError squared_error;
+  if (preprocessing.classifies()) return cross_entropy;
+  return squared_error;
+}
+
+/// With no preprocessing to go by, several outputs are classes, and one is a regression.
+void guess_task(const DataRequest& request, std::int64_t outputs, Preprocessing& preprocessing) {
+  const bool classifies = request.classifies.value_or(outputs > 1);
+  preprocessing.outputs = classifies ? std::max<std::int64_t>(outputs, 2) : outputs;
+  if (classifies) {
+    for (int i = 0; i < preprocessing.outputs; ++i)
+      preprocessing.labels.push_back(std::to_string(i));
+  } else {
+    preprocessing.target = "y";
+    preprocessing.target_scalings.resize(outputs);
+  }
+}
+
+/// PyTorch's binary classifiers have one output, the log of the odds of the second class. That is
+/// the same as two outputs of which the first is always 0.
+void add_zero_output(Network& network) {
+  Tensor& weights = network.initial.weights;
+  const std::int64_t inputs = network.widths[network.widths.size() - 2];
+  const std::int64_t bias = weights.elements() - 1;
+  const Tensor zeros = Tensor::zeros({inputs});
+  weights =
+      concatenate({weights.slice(0, 0, bias - inputs), zeros, weights.slice(0, bias - inputs, bias),
+                   zeros.slice(0, 0, 1), weights.slice(0, bias, bias + 1)});
+  network.widths.back() = 2;
+}
+
+/// The samples of --predict or --evaluate.
+PreparedInputs read_samples(const Flags& flags, const Network& network) {
+  const std::string& file = network.initial.file;
+  const bool scores = flags.has("--evaluate");
+  DataRequest request = read_data_flags(flags);
+  request.preprocessing = network.initial.preprocessing;
+  if (!request.preprocessing && !request.path.empty())
+    request.preprocessing = read_data(request).preprocessing;
+  request.path = flags.path(scores ? "--evaluate" : "--predict").value_or("");
+  request.test_path.reset();
+  if (request.preprocessing) return scores ? read_test_data(request) : read_inputs(request);
+
+  PreparedInputs inputs = read_inputs(request);
+  if (const Shape& sample = inputs.preprocessing.sample;
+      !inputs.files.empty() && sample.axes() == 3 && sample[2] > 1) {
+    bad_input(
+        "{} does not say whether it takes a picture's channels first or last; pass the arrays that "
+        "it was trained on as --data",
+        file);
+  }
+  guess_task(request, network.widths.back(), inputs.preprocessing);
+  if (scores) {
+    if (!inputs.preprocessing.fields.empty() || request.path == "-")
+      bad_input(
+          "{} has no preprocessing to say what the target is; pass its training data as --data",
+          file);
+    request.preprocessing = inputs.preprocessing;
+    inputs = read_test_data(request);
+  }
+  inputs.warnings.push_back(fmt::format(
+      "{} has no preprocessing, so inputs are taken as they are, but for bytes, "
+      "which are divided by 255. Pass its training data as --data to have the trainer's",
+      file));
+  return inputs;
+}
+
+}  // namespace
+
+Task prepare_network(const Group& world, Flags& flags, const TrainingRun& run) {
+  Network network = open_network(flags);
+  if (world.rank() == 0) warn(network.initial.warnings);
+  DataRequest request = read_data_flags(flags);
+  request.preprocessing = network.initial.preprocessing;
+  const Settings& resumed = run.resumed_settings();
+  if (request.preprocessing && resumed.empty() && flags.has("--data"))
+    check_flags_agree(request, *request.preprocessing, network.initial.file);
+  request.as_first_release = !resumed.empty() && !resumed.contains("reading rules");
+  request.decodes_each_cell =
+      run.resumed_preprocessing().value_or(Preprocessing{}).decodes_each_cell;
+  if (request.as_first_release) request.preprocessing = run.resumed_preprocessing();
+  const PreparedData data = load_data(world, request);
+  const Preprocessing& how = data.preprocessing;
+
+  Design design = design_network(std::move(network), how);
+  if (!request.as_first_release)
+    design.record.settings["reading rules"] = "2";  // A part of the checkpoint format.
+  if (flags.has("--data")) {
+    const bool has_guessed = !how.fields.empty() && !request.target && !flags.has("--init");
+    design.record.summary = {how.describe() + (has_guessed ? " | no --target was given" : "")};
+  }
+  return {std::move(design), data,
+          fmt::format("{}, {} train + {} test", flags.has("--data") ? request.path : "spirals",
+                      fmt::group_digits(data.train.size()), fmt::group_digits(data.test.size())),
+          loss_for(how)};
+}
+
+void use_network(const Group& world, const Flags& flags) {
+  if (world.rank() != 0) return;
+  Network network = open_network(flags);
+  warn(network.initial.warnings);
+  const PreparedInputs inputs = read_samples(flags, network);
+  const Preprocessing& how = inputs.preprocessing;
+  if (how.labels.size() == 2 && network.widths.back() == 1) add_zero_output(network);
+  const bool all_probabilities = flags.is_on("--probabilities");
+  if (all_probabilities && !how.classifies())
+    bad_input("--probabilities is for classes, but {} is a regression", network.initial.file);
+  Design design = design_network(std::move(network), how);
+  const nn::Model model = build_model(design, 0, world.device());
+  warn(inputs.warnings);
+  if (flags.has("--predict"))
+    return write_predictions(model, inputs, std::cout, {all_probabilities});
+  print_scores(flags, inputs.samples.size(),
+               score(world.subgroup({0}), model, loss_for(how), inputs));
+}
+
+}  // namespace lockstep::program
