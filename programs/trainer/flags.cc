@@ -176,7 +176,6 @@ nn::Schedule read_schedule(const Flags& flags) {
 
 /// Checks the flags that choose between training, predicting, evaluating and generating.
 void check_command(const Flags& flags, const std::vector<Flag>& all) {
-  flags.require("--init", {"--predict", "--evaluate", "--prompt", "--generate"});
   flags.require("--predict", {"--probabilities"});
   if (flags.has("--temperature") && !flags.generates())
     bad_input("--temperature needs --prompt or --generate");
@@ -242,6 +241,7 @@ Flags parse_flags(int argc, const char* const* argv) {
   Flags flags{FlagValues("trainer", "Trains a neural network on several ranks, in lockstep.", all,
                          argc, argv, examples)};
   if (!flags.help().empty()) return flags;
+  flags.require("--init", {"--predict", "--evaluate", "--prompt", "--generate"});
   choose_family(flags, all);
   read_run_flags(flags);
   read_optimizer_flags(flags);

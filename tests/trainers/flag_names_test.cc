@@ -50,11 +50,10 @@ std::set<std::pair<std::string, std::string>> found_in_libraries(const std::rege
 }
 
 TEST(FlagNames, EveryOptionThatAMessageNamesHasItsFlag) {
-  const auto options =
-      found_in_libraries(std::regex(R"(\b[A-Z]\w*(Request|Options)::\w+( = \w+)?)"));
+  const auto options = found_in_libraries(std::regex(R"(\S*(Request|Options)::\S+( = \w+)?)"));
   EXPECT_GT(options.size(), 1);
   for (const auto& [option, file] : options)
-    EXPECT_THAT(program::with_flags(option), ::testing::StartsWith("--")) << file;
+    EXPECT_THAT(program::with_flags(option), Not(HasSubstr("::"))) << file;
 }
 
 TEST(FlagNames, OnlyTheTableOfStoredSettingsSpellsAFlagInTheLibraries) {
