@@ -1,6 +1,4 @@
 // The data of a perceptron or a CNN: a table, arrays or pictures, to train on, predict or score.
-#include <strings.h>
-
 #include <iostream>
 
 #include "programs/trainer/commands.h"
@@ -37,30 +35,6 @@ DataRequest read_data_flags(const Flags& flags) {
   }
   if (flags.has("--header")) data.has_header = flags.choice("--header", {"yes", "no"}) == "yes";
   return data;
-}
-
-/// A model keeps its task and its columns' roles, so a flag that asks for others cannot be obeyed.
-void check_flags_agree(const DataRequest& request, const Preprocessing& how,
-                       const std::string& file) {
-  using Field = Preprocessing::Field;
-  if (request.classifies.value_or(how.classifies()) != how.classifies())
-    bad_input("{} was trained for another task, which --task contradicts; leave it out", file);
-  const auto check = [&](const char* flag, const std::string& column, Field::Role role) {
-    const std::int64_t count = std::ssize(how.fields);
-    const std::int64_t position = number_in<std::int64_t>(column).value_or(0);
-    auto field = std::ranges::find_if(how.fields, [&](const Field& one) {
-      return strcasecmp(one.name.c_str(), column.c_str()) == 0;
-    });
-    if (field == how.fields.end() && position != 0 && position >= -count && position <= count)
-      field = how.fields.begin() + (position > 0 ? position - 1 : count + position);
-    // A column that the model does not know is left out anyway.
-    if (count > 0 && (field == how.fields.end() ? Field::Role::ignored : field->role) != role)
-      bad_input("{} uses its columns in a way that {} contradicts; leave it out", file, flag);
-  };
-  if (request.target) check("--target", *request.target, Field::Role::target);
-  for (const std::string& column : request.ignored) check("--ignore", column, Field::Role::ignored);
-  for (const std::string& column : request.categorical)
-    check("--categorical", column, Field::Role::category);
 }
 
 PreparedData load_data(const Group& world, const DataRequest& request) {
@@ -160,19 +134,12 @@ Task prepare_network(const Group& world, Flags& flags, const TrainingRun& run) {
   if (world.rank() == 0) warn(network.initial.warnings);
   DataRequest request = read_data_flags(flags);
   request.preprocessing = network.initial.preprocessing;
-  const Settings& resumed = run.resumed_settings();
-  if (request.preprocessing && resumed.empty() && flags.has("--data"))
-    check_flags_agree(request, *request.preprocessing, network.initial.file);
-  request.as_first_release = !resumed.empty() && !resumed.contains("reading rules");
-  request.decodes_each_cell =
-      run.resumed_preprocessing().value_or(Preprocessing{}).decodes_each_cell;
-  if (request.as_first_release) request.preprocessing = run.resumed_preprocessing();
+  request.resumed = run.resumed_preprocessing();
   const PreparedData data = load_data(world, request);
   const Preprocessing& how = data.preprocessing;
 
   Design design = design_network(std::move(network), how);
-  if (!request.as_first_release)
-    design.record.settings["reading rules"] = "2";  // A part of the checkpoint format.
+  design.record.settings["reading rules"] = "2";  // The checkpoint format asks for this.
   if (flags.has("--data")) {
     const bool has_guessed = !how.fields.empty() && !request.target && !flags.has("--init");
     design.record.summary = {how.describe() + (has_guessed ? " | no --target was given" : "")};

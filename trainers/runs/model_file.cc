@@ -118,13 +118,10 @@ std::optional<std::string> later_checkpoint(const std::filesystem::path& model, 
 }
 
 void load_end_to_end(const SavedModel& saved, nn::Model& model) {
-  std::string shapes;
-  for (const nn::Parameter* parameter : model.parameters())
-    shapes += parameter->name() + to_string(parameter->shape());
   // The first release's checkpoints lack this hash, so only their number of weights is checked.
   const auto hash = saved.metadata.find("parameters");
   if (saved.weights.shape() != model.weights().shape() ||
-      (hash != saved.metadata.end() && hash->second != fingerprint(shapes)))
+      (hash != saved.metadata.end() && hash->second != hash_of_parameters(model)))
     bad_input("{} is for a model whose parameters have other names or shapes", saved.file);
   copy(saved.weights, model.weights());
 }
