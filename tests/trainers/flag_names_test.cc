@@ -50,16 +50,21 @@ std::set<std::pair<std::string, std::string>> found_in_libraries(const std::rege
 }
 
 TEST(FlagNames, EveryOptionThatAMessageNamesHasItsFlag) {
-  const auto options = found_in_libraries(std::regex(R"(\S*(Request|Options)::\S+( = \w+)?)"));
+  const auto options =
+      found_in_libraries(std::regex(R"(\S*(Request|Options|Schedule|Model)::\w\S*( = \w+)?)"));
   EXPECT_GT(options.size(), 1);
   for (const auto& [option, file] : options)
     EXPECT_THAT(program::with_flags(option), Not(HasSubstr("::"))) << file;
 }
 
 TEST(FlagNames, OnlyTheTableOfStoredSettingsSpellsAFlagInTheLibraries) {
-  // A checkpoint keeps its settings under keys such as "setting.--model", which are no messages.
-  for (const auto& [flag, file] : found_in_libraries(std::regex(R"((^|[ '"])--[a-z][-a-z0-9]*)")))
+  // A checkpoint stores settings under keys such as "setting.--model". Those are not messages, and
+  // neither are the two keys by which a report leaves out the momentum of AdamW.
+  const auto flags = found_in_libraries(std::regex(R"((^|[ '"(])--[a-z][-a-z0-9]*)"));
+  for (const auto& [flag, file] : flags) {
+    if (file == "recipe.cc" && (flag == "--optimizer" || flag == "--momentum")) continue;
     EXPECT_EQ(file, "settings.cc") << flag;
+  }
 }
 
 TEST(FlagNames, OptionsBecomeFlagsAndAUsersTextStays) {
