@@ -173,6 +173,8 @@ lockstep_test(programs_test
   SOURCES
     bench/collectives_test.cc
     trainers/interruptions_test.cc
+    trainers/flag_names_test.cc
+    trainers/init_test.cc
     trainers/length_test.cc
     trainers/limits_test.cc
     trainers/models_test.cc
@@ -182,6 +184,7 @@ lockstep_test(programs_test
     trainers/program_test.cc
     trainers/resume_test.cc
     trainers/run_folder_test.cc
+    ../programs/trainer/flag_names.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib
   PROGRAMS lockstep-bench lockstep-run mock_system trainer)
 
