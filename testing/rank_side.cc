@@ -1,4 +1,3 @@
-
 #include <array>
 #include <atomic>
 #include <cstdlib>
@@ -18,12 +17,9 @@ class FindingRecorder : public ::testing::EmptyTestEventListener {
 
   void OnTestPartResult(const ::testing::TestPartResult& result) override {
     if (result.passed()) return;
-    Finding finding{.file = result.file_name() == nullptr ? "" : result.file_name(),
-                    .line = result.line_number(),
-                    .message = result.message()};
-    if (result.skipped()) finding.kind = Finding::Kind::skip;
-    if (result.fatally_failed()) finding.kind = Finding::Kind::fatal_failure;
-    if (finding.kind != Finding::Kind::failure) cut_short_ = true;
+    const Finding finding{result.type(), result.file_name() == nullptr ? "" : result.file_name(),
+                          result.line_number(), result.message()};
+    if (finding.ends_the_body()) cut_short_ = true;
     append_record(file_, finding);
   }
 
@@ -35,9 +31,10 @@ class FindingRecorder : public ::testing::EmptyTestEventListener {
 };
 
 /// A test whose fault never came would prove nothing, so that fails it.
-void expect_all_came(const std::vector<Fault>& faults, std::int64_t calls) {
+void expect_all_came(const Group& world, const std::vector<Fault>& faults) {
+  const std::int64_t calls = detail::calls_so_far(world);
   for (const Fault& fault : faults) {
-    if (fault.call > calls)
+    if (fault.rank == world.rank() && fault.call > calls)
       ADD_FAILURE() << "The fault at call " << fault.call << " never came: this rank made " << calls
                     << " calls.";
   }
@@ -56,13 +53,11 @@ void be_a_rank(const std::filesystem::path& directory, const RankBody& body,
   auto* const recorder = new FindingRecorder(directory / findings_file(rank));
   listeners.Append(recorder);
 
-  std::vector<Fault> faults = options.faults;
-  std::erase_if(faults, [&](const Fault& fault) { return fault.rank != rank; });
   const auto watched_body = [&](Group& world, Store& store) {
     try {
-      detail::inject_faults(world, faults);
+      detail::inject_faults(world, options.faults);
       body(world, store);
-      if (!recorder->body_was_cut_short()) expect_all_came(faults, detail::calls_so_far(world));
+      if (!recorder->body_was_cut_short()) expect_all_came(world, options.faults);
     } catch (const Error& error) {
       append_record(directory / error_file(rank), ErrorRecord::of(error));
       throw;

@@ -2,6 +2,7 @@
 
 #include <csignal>
 #include <iostream>
+#include <span>
 #include <sstream>
 
 #include <lockstep/comm/launch.h>
@@ -15,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The jobs that the current test has run so far. GoogleTest owns it, and has it emptied.
+/// The jobs that the current test has run so far. GoogleTest owns this listener, and calls it
+/// when a test ends.
 class History : public ::testing::EmptyTestEventListener {
  public:
   static std::vector<JobRecord>& of_current_test() {
@@ -62,15 +64,12 @@ bool replay_findings(const fs::path& directory, int world_size) {
   bool ended_a_body = false;
   for (int rank = 0; rank < world_size; ++rank) {
     for (const Finding& finding : read_records<Finding>(directory / findings_file(rank))) {
-      using ::testing::TestPartResult;
-      TestPartResult::Type type = TestPartResult::kNonFatalFailure;
-      if (finding.kind == Finding::Kind::fatal_failure) type = TestPartResult::kFatalFailure;
-      if (finding.kind == Finding::Kind::skip) type = TestPartResult::kSkip;
-      if (type == TestPartResult::kSkip && std::exchange(skipped, true)) continue;
-      ended_a_body |= type != TestPartResult::kNonFatalFailure;
+      if (finding.type == ::testing::TestPartResult::kSkip && std::exchange(skipped, true))
+        continue;
+      ended_a_body |= finding.ends_the_body();
       const std::string message =
           fmt::format("On rank {} of {}: {}", rank, world_size, finding.message);
-      GTEST_MESSAGE_AT_(finding.file.c_str(), finding.line, message.c_str(), type);
+      GTEST_MESSAGE_AT_(finding.file.c_str(), finding.line, message.c_str(), finding.type);
     }
   }
   return ended_a_body;
@@ -81,20 +80,19 @@ JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path
                        std::optional<int>& stop_signal) {
   for (const JobRecord& job : History::of_current_test())
     append_record(directory / earlier_jobs_file(), job);
-  JobRecord job;
-  std::map<int, RankRecord> ranks;
+  JobRecord job(1 + world_size);
   LaunchPlan plan = plan_for_ranks(directory);
   plan.world_size = world_size;
   plan.deadline = patient(options.deadline);
   plan.capture = [&](int rank, int fd, std::string_view lines) {
-    (rank < 0 ? job.log : fd == STDOUT_FILENO ? ranks[rank].out : ranks[rank].err) += lines;
+    (fd == STDOUT_FILENO ? job[1 + rank].out : job[1 + rank].err) += lines;
   };
   const LaunchResult result = launch_job(plan);
-  job.status = result.status;
+  job[0].status = result.status;
   stop_signal = result.stop_signal;
-  if (result.failure) job.failure = {ErrorRecord::of(*result.failure)};
+  if (result.failure) job[0].error = {ErrorRecord::of(*result.failure)};
   for (int rank = 0; rank < world_size; ++rank) {
-    RankRecord& record = job.ranks.emplace_back(ranks[rank]);
+    Ending& record = job[1 + rank];
     record.status = result.rank_statuses[rank];
     record.error = read_records<ErrorRecord>(directory / error_file(rank));
     // GoogleTest's main announces itself.
@@ -111,13 +109,12 @@ JobRecord launch_ranks(int world_size, const RunOptions& options, const fs::path
 }
 
 JobOutcome outcome_of(const JobRecord& job) {
-  JobOutcome outcome{.status = job.status, .log = job.log};
-  if (!job.failure.empty()) outcome.failure = job.failure.front().error();
-  for (const RankRecord& record : job.ranks) {
-    RankOutcome& rank = outcome.ranks.emplace_back(
-        RankOutcome{.out = record.out, .err = record.err, .status = record.status});
-    if (!record.error.empty()) rank.error = record.error.front().error();
-  }
+  const auto error_of = [](const Ending& ending) {
+    return ending.error.empty() ? std::nullopt : std::optional(ending.error[0].error());
+  };
+  JobOutcome outcome{job[0].status, error_of(job[0]), job[0].out + job[0].err};
+  for (const Ending& rank : std::span(job).subspan(1))
+    outcome.ranks.push_back({rank.out, rank.err, error_of(rank), rank.status});
   return outcome;
 }
 

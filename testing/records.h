@@ -4,7 +4,6 @@
 #include <fstream>
 #include <tuple>
 
-#include <lockstep/base/error.h>
 #include <lockstep/testing/program.h>
 #include <lockstep/testing/ranks.h>
 
@@ -17,13 +16,14 @@ inline constexpr const char* directory_variable = "LOCKSTEP_TEST_DIRECTORY";
 
 /// An assertion that failed or skipped on a rank.
 struct Finding {
-  enum class Kind : std::uint8_t { failure, fatal_failure, skip };
-  Kind kind = Kind::failure;
+  ::testing::TestPartResult::Type type = ::testing::TestPartResult::kNonFatalFailure;
   std::string file;
   int line = 0;
   std::string message;
 
-  static auto fields(auto& self) { return std::tie(self.kind, self.file, self.line, self.message); }
+  /// Whether the rank's body returned because of it, as after an ASSERT or a GTEST_SKIP.
+  bool ends_the_body() const { return type != ::testing::TestPartResult::kNonFatalFailure; }
+  static auto fields(auto& self) { return std::tie(self.type, self.file, self.line, self.message); }
 };
 
 struct ErrorRecord {
@@ -39,7 +39,8 @@ struct ErrorRecord {
   }
 };
 
-struct RankRecord {
+/// How a rank or the launcher ended.
+struct Ending {
   std::string out;
   std::string err;
   std::vector<ErrorRecord> error;  ///< None or one.
@@ -48,18 +49,9 @@ struct RankRecord {
   static auto fields(auto& self) { return std::tie(self.out, self.err, self.error, self.status); }
 };
 
-/// A JobOutcome. The ranks of a test's later jobs get the earlier ones, so that the code between
-/// two jobs takes the same path in them as in the test's own process.
-struct JobRecord {
-  int status = 0;
-  std::vector<ErrorRecord> failure;  ///< None or one.
-  std::string log;
-  std::vector<RankRecord> ranks;
-
-  static auto fields(auto& self) {
-    return std::tie(self.status, self.failure, self.log, self.ranks);
-  }
-};
+/// The launcher's Ending, and then each rank's. The ranks of a test's later jobs get the earlier
+/// records, so that the code between two jobs takes the same path in them as in the test.
+using JobRecord = std::vector<Ending>;
 
 inline std::string earlier_jobs_file() { return "earlier-jobs"; }
 inline std::string findings_file(int rank) { return "findings-" + std::to_string(rank); }

@@ -30,8 +30,8 @@ struct Place {
   int rank;
 };
 
-/// In one step several mistakes can coincide. So it must fit every step up to the wrong one, and
-/// the best is the one that then fits most.
+/// Several mistakes can give the same numbers in one step. So a mistake must explain every step up
+/// to the wrong one. Among those that do, the best is the one that explains the most steps.
 std::optional<std::string> find_mistake(const std::vector<SyncStep>& steps, const Place& wrong,
                                         double tolerance) {
   const std::vector<Mistake> candidates =

@@ -33,47 +33,37 @@ Weighting only_micro_batch(int kept) {
 }
 
 /// One parameter's gradients in one step.
-class Terms {
- public:
-  Terms(const SyncStep& step, std::size_t parameter) : step_(step), parameter_(parameter) {}
+struct Terms {
+  const SyncStep& step;
+  std::size_t parameter;
 
-  int ranks() const { return static_cast<int>(step_.by_rank.size()); }
-  int accumulation() const { return static_cast<int>(step_.by_rank[0].size()); }
+  int ranks() const { return static_cast<int>(step.by_rank.size()); }
+  int accumulation() const { return static_cast<int>(step.by_rank[0].size()); }
 
   double total(const Weighting& weighting = by_samples) const {
     double total = 0;
-    each([&](int rank, int i, double samples, const auto&) {
-      total += weighting(rank, i, samples);
-    });
+    for (int rank = 0; rank < ranks(); ++rank) {
+      for (int i = 0; i < accumulation(); ++i)
+        total += weighting(rank, i, static_cast<double>(step.by_rank[rank][i].samples));
+    }
     return total;
   }
 
   Values sum(const Weighting& weighting = by_samples) const {
-    Values sum(step_.by_rank[0][0].gradient[parameter_].size());
-    each([&](int rank, int i, double samples, const std::vector<float>& gradient) {
-      sum =
-          std::move(sum) + (weighting(rank, i, samples) * Values(gradient.begin(), gradient.end()));
-    });
+    Values sum(step.by_rank[0][0].gradient[parameter].size());
+    for (int rank = 0; rank < ranks(); ++rank) {
+      for (int i = 0; i < accumulation(); ++i) {
+        const auto& [samples, gradient] = step.by_rank[rank][i];
+        const double weight = weighting(rank, i, static_cast<double>(samples));
+        for (std::size_t at = 0; at < sum.size(); ++at) sum[at] += weight * gradient[parameter][at];
+      }
+    }
     return sum;
   }
 
   Values mean(const Weighting& weighting = by_samples) const {
     return (1 / total(weighting)) * sum(weighting);
   }
-
- private:
-  template <class Visit>
-  void each(Visit visit) const {
-    for (int rank = 0; rank < ranks(); ++rank) {
-      for (int i = 0; i < accumulation(); ++i) {
-        const MicroBatch& batch = step_.by_rank[rank][i];
-        visit(rank, i, static_cast<double>(batch.samples), batch.gradient[parameter_]);
-      }
-    }
-  }
-
-  const SyncStep& step_;
-  std::size_t parameter_;
 };
 
 void add_wrong_divisors(const Terms& terms, Mistakes& mistakes) {
@@ -137,9 +127,9 @@ void add_miscounts(const Terms& terms, int own_rank, Mistakes& mistakes) {
 
 void add_stale(const std::vector<SyncStep>& steps, std::size_t index, std::size_t parameter,
                int own_rank, Mistakes& mistakes) {
-  const Terms terms(steps[index], parameter);
+  const Terms terms{steps[index], parameter};
   const std::size_t previous = index > 0 ? index - 1 : 0;
-  const Terms before(steps[previous], parameter);
+  const Terms before{steps[previous], parameter};
   const auto add = [&](const std::string& how, const Values& result) {
     mistakes.push_back(
         {"a stale gradient: " + how, index > 0 ? std::optional(result) : std::nullopt});
@@ -154,7 +144,7 @@ void add_stale(const std::vector<SyncStep>& steps, std::size_t index, std::size_
   }
   Values all_so_far = terms.sum();
   for (std::size_t i = 0; i < index; ++i)
-    all_so_far = std::move(all_so_far) + Terms(steps[i], parameter).sum();
+    all_so_far = std::move(all_so_far) + Terms{steps[i], parameter}.sum();
   add(not_zeroed, (1 / terms.total()) * all_so_far);
 
   for (int rank = 0; rank < terms.ranks(); ++rank) {
@@ -167,14 +157,14 @@ void add_stale(const std::vector<SyncStep>& steps, std::size_t index, std::size_
 }  // namespace
 
 Values right_result(const SyncStep& step, std::size_t parameter) {
-  return Terms(step, parameter).mean();
+  return Terms{step, parameter}.mean();
 }
 
-double samples_in(const SyncStep& step) { return Terms(step, 0).total(); }
+double samples_in(const SyncStep& step) { return Terms{step, 0}.total(); }
 
 Mistakes mistakes_in(const std::vector<SyncStep>& steps, std::size_t index, std::size_t parameter,
                      int rank) {
-  const Terms terms(steps[index], parameter);
+  const Terms terms{steps[index], parameter};
   Mistakes mistakes;
   add_wrong_divisors(terms, mistakes);
   add_means_of_means(terms, mistakes);

@@ -139,7 +139,7 @@ void validate_sync_check(const SyncCheckOptions& check) {
 
 void take_sync_steps(Group& world, const SyncFunction& sync, const SyncCheckOptions& check) {
   std::vector<SyncStep> steps = plan_steps(check, world.size());
-  // Nothing of the check's own comes between the steps, where it would hide a missing wait.
+  // The check makes no calls of its own between the steps. They would hide a missing wait.
   std::vector<Gradient> results;
   for (const SyncStep& step : steps) {
     const std::int64_t calls_before = calls_so_far(world);

@@ -49,21 +49,21 @@ Shape shape_of(const nb::ndarray<nb::ro>& array, std::int64_t parts_of_element) 
 
 }  // namespace
 
-Arrays::Arrays(std::string_view op) {
-  for (const ReduceOp known :
-       {ReduceOp::sum, ReduceOp::product, ReduceOp::min, ReduceOp::max, ReduceOp::mean}) {
-    if (to_string(known) == op) op_ = known;
+ReduceOp Arrays::reduction(std::string_view name) const {
+  if (has_unknown_dtype_) {
+    refuse_argument(
+        "a reduction takes only bool, uint8, int8, int32, int64, float16, bfloat16, float32 and "
+        "float64");
   }
-  if (!op_)
-    refuse_argument("op must be sum, product, min, max or mean, not '" + std::string(op) + "'");
-}
-
-// Of bools, a sum is "any" and a product is "all".
-ReduceOp Arrays::op() const {
-  const ReduceOp op = op_.value_or(ReduceOp::sum);
-  if (!has_bools_) return op;
-  if (op == ReduceOp::mean) refuse_argument("bools have no mean");
-  return op == ReduceOp::sum || op == ReduceOp::max ? ReduceOp::max : ReduceOp::min;
+  for (const ReduceOp op :
+       {ReduceOp::sum, ReduceOp::product, ReduceOp::min, ReduceOp::max, ReduceOp::mean}) {
+    if (to_string(op) != name) continue;
+    if (!has_bools_) return op;
+    // Of bools, a sum is "any" and a product is "all".
+    if (op == ReduceOp::mean) refuse_argument("bools have no mean");
+    return op == ReduceOp::sum || op == ReduceOp::max ? ReduceOp::max : ReduceOp::min;
+  }
+  refuse_argument("op must be sum, product, min, max or mean, not '" + std::string(name) + "'");
 }
 
 Buffer Arrays::take(nb::handle array, bool is_written) {
@@ -89,11 +89,7 @@ Buffer Arrays::take(nb::handle array, bool is_written) {
 
   has_bools_ = has_bools_ || static_cast<Code>(held.dtype().code) == Code::Bool;
   const std::optional<DType> dtype = dtype_for(held.dtype());
-  if (!dtype && op_) {
-    refuse_argument(
-        "a reduction takes only bool, uint8, int8, int32, int64, float16, bfloat16, float32 and "
-        "float64");
-  }
+  has_unknown_dtype_ = has_unknown_dtype_ || !dtype;
   return {const_cast<void*>(held.data()), dtype.value_or(DType::uint8),
           shape_of(held, dtype ? 1 : static_cast<std::int64_t>(held.itemsize())),
           is_on_gpu ? Device::cuda : Device::cpu};

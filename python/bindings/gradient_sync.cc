@@ -9,7 +9,7 @@ namespace {
 
 void sum_into(GradientSync& sync, const nb::callable& compute, nb::handle total) {
   Arrays arrays;
-  const Buffer out = arrays.out(total);
+  const Buffer out = arrays.take(total, /*is_written=*/true);
   const Wait wait;
   const auto compute_in_python = [&](const Range& micro_batches, const Buffer& gradient) {
     const nb::gil_scoped_acquire held;

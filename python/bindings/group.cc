@@ -1,4 +1,5 @@
 #include <bit>
+#include <tuple>
 
 #include <lockstep/base/detail/compute_stream.h>
 
@@ -21,125 +22,76 @@ struct InFlight {
   Arrays arrays;
 };
 
-/// Makes a call in its blocking or its asynchronous form.
-template <auto Blocking, auto Async, class... Arguments>
-std::optional<InFlight> call(const Group& group, Arrays& arrays, bool is_async,
-                             const Arguments&... arguments) {
-  Pending pending;
-  {
-    const Wait wait;
-    if (!is_async) {
-      (group.*Blocking)(arguments..., Group::Where());
-      return std::nullopt;
-    }
-    pending = (group.*Async)(arguments..., Group::Where());
+/// What Python passes for a parameter of that type. A handle is an array, or a list of arrays.
+template <class Parameter>
+using InPython = std::conditional_t<
+    std::same_as<Parameter, int>, int,
+    std::conditional_t<std::same_as<Parameter, ReduceOp>, std::string_view, nb::handle>>;
+
+template <class Parameter>
+Parameter convert(Arrays& arrays, InPython<Parameter> given) {
+  if constexpr (std::same_as<Parameter, int>) {
+    return given;
+  } else if constexpr (std::same_as<Parameter, ReduceOp>) {
+    return arrays.reduction(given);
+  } else if constexpr (std::same_as<Parameter, Buffer> || std::same_as<Parameter, ConstBuffer>) {
+    return arrays.take(given, /*is_written=*/std::same_as<Parameter, Buffer>);
+  } else {
+    return arrays.take_parts(given, /*are_written=*/std::same_as<Parameter, Parts>);
   }
-  return InFlight(std::move(pending), std::move(arrays));
 }
 
-using Array = nb::handle;
-using Op = std::string_view;
-
-template <class Function, class... Names>
-void define(nb::class_<Group>& type, const char* name, Function function, const Names&... names) {
-  type.def(name, function, names..., nb::kw_only(), "async_op"_a = false);
+/// Gives Python one method for the blocking and the asynchronous form of a call. The call has those
+/// `Parameters` in C++, and Python calls them by `names`.
+template <class... Parameters>
+void define(nb::class_<Group>& type, const char* name, auto blocking, auto async,
+            const auto&... names) {
+  const auto method = [=](const Group& group, InPython<Parameters>... given,
+                          bool is_async) -> std::optional<InFlight> {
+    Arrays arrays;
+    // Braces convert from left to right, so a reduction is chosen after its arrays are taken.
+    const std::tuple<const Group&, Parameters..., Group::Where> arguments{
+        group, convert<Parameters>(arrays, given)..., Group::Where()};
+    Pending pending;
+    {
+      const Wait wait;
+      if (!is_async) {
+        std::apply(blocking, arguments);
+        return std::nullopt;
+      }
+      pending = std::apply(async, arguments);
+    }
+    return InFlight(std::move(pending), std::move(arrays));
+  };
+  type.def(name, method, names..., nb::kw_only(), "async_op"_a = false);
 }
 
-template <auto Blocking, auto Async>
-auto gather(const Group& group, Array x, Array out, int root, bool is_async) {
-  Arrays arrays;
-  return call<Blocking, Async>(group, arrays, is_async, arrays.in(x), arrays.out_parts(out), root);
-}
-
-template <auto Blocking, auto Async>
-auto scatter(const Group& group, Array parts, Array out, int root, bool is_async) {
-  Arrays arrays;
-  return call<Blocking, Async>(group, arrays, is_async, arrays.in_parts(parts), arrays.out(out),
-                               root);
-}
-
-template <auto Blocking, auto Async>
-auto all_gather(const Group& group, Array x, Array out, bool is_async) {
-  Arrays arrays;
-  return call<Blocking, Async>(group, arrays, is_async, arrays.in(x), arrays.out_parts(out));
-}
-
-template <auto Blocking, auto Async>
-auto reduce_scatter(const Group& group, Array parts, Array out, Op op, bool is_async) {
-  Arrays arrays(op);
-  const Buffer result = arrays.out(out);
-  const ReduceOp reduction = arrays.op();
-  return call<Blocking, Async>(group, arrays, is_async, arrays.in_parts(parts), result, reduction);
-}
-
-template <auto Blocking, auto Async>
-auto all_to_all(const Group& group, Array parts, Array out, bool is_async) {
-  Arrays arrays;
-  return call<Blocking, Async>(group, arrays, is_async, arrays.in_parts(parts),
-                               arrays.out_parts(out));
-}
-
-#define LOCKSTEP_BOTH_FORMS(name) &Group::name, &Group::name##_async
-
-void define_calls_with_parts(nb::class_<Group>& type) {
+void define_calls(nb::class_<Group>& type) {
   const auto x = "x"_a;
   const auto out = "out"_a;
   const auto parts = "parts"_a;
   const auto root = "root"_a;
   const auto op = "op"_a = "sum";
-  define(type, "gather", gather<LOCKSTEP_BOTH_FORMS(gather)>, x, "out"_a.none(), root);
-  define(type, "gatherv", gather<LOCKSTEP_BOTH_FORMS(gatherv)>, x, "out"_a.none(), root);
-  define(type, "scatter", scatter<LOCKSTEP_BOTH_FORMS(scatter)>, "parts"_a.none(), out, root);
-  define(type, "scatterv", scatter<LOCKSTEP_BOTH_FORMS(scatterv)>, "parts"_a.none(), out, root);
-  define(type, "all_gather", all_gather<LOCKSTEP_BOTH_FORMS(all_gather)>, x, out);
-  define(type, "all_gatherv", all_gather<LOCKSTEP_BOTH_FORMS(all_gatherv)>, x, out);
-  define(type, "reduce_scatter", reduce_scatter<LOCKSTEP_BOTH_FORMS(reduce_scatter)>, parts, out,
-         op);
-  define(type, "reduce_scatterv", reduce_scatter<LOCKSTEP_BOTH_FORMS(reduce_scatterv)>, parts, out,
-         op);
-  define(type, "all_to_all", all_to_all<LOCKSTEP_BOTH_FORMS(all_to_all)>, parts, out);
-  define(type, "all_to_allv", all_to_all<LOCKSTEP_BOTH_FORMS(all_to_allv)>, parts, out);
+#define CALL(name) #name, &Group::name, &Group::name##_async
+  define<>(type, CALL(barrier));
+  define<Buffer, int>(type, CALL(broadcast), x, root);
+  define<Buffer, ReduceOp>(type, CALL(all_reduce), x, op);
+  define<Buffer, int, ReduceOp>(type, CALL(reduce), x, root, op);
+  define<ConstBuffer, Parts, int>(type, CALL(gather), x, "out"_a.none(), root);
+  define<ConstBuffer, Parts, int>(type, CALL(gatherv), x, "out"_a.none(), root);
+  define<ConstParts, Buffer, int>(type, CALL(scatter), "parts"_a.none(), out, root);
+  define<ConstParts, Buffer, int>(type, CALL(scatterv), "parts"_a.none(), out, root);
+  define<ConstBuffer, Parts>(type, CALL(all_gather), x, out);
+  define<ConstBuffer, Parts>(type, CALL(all_gatherv), x, out);
+  define<ConstParts, Buffer, ReduceOp>(type, CALL(reduce_scatter), parts, out, op);
+  define<ConstParts, Buffer, ReduceOp>(type, CALL(reduce_scatterv), parts, out, op);
+  define<ConstParts, Parts>(type, CALL(all_to_all), parts, out);
+  define<ConstParts, Parts>(type, CALL(all_to_allv), parts, out);
+  define<ConstBuffer, int>(type, CALL(send), x, "to"_a);
+  define<Buffer, int>(type, CALL(recv), out, "source"_a);
+  define<ConstBuffer, int, Buffer, int>(type, CALL(send_recv), x, "to"_a, out, "source"_a);
+#undef CALL
 }
-
-auto barrier(const Group& group, bool is_async) {
-  Arrays none;
-  return call<LOCKSTEP_BOTH_FORMS(barrier)>(group, none, is_async);
-}
-
-auto broadcast(const Group& group, Array x, int root, bool is_async) {
-  Arrays arrays;
-  return call<LOCKSTEP_BOTH_FORMS(broadcast)>(group, arrays, is_async, arrays.out(x), root);
-}
-
-auto all_reduce(const Group& group, Array x, Op op, bool is_async) {
-  Arrays arrays(op);
-  const Buffer values = arrays.out(x);
-  return call<LOCKSTEP_BOTH_FORMS(all_reduce)>(group, arrays, is_async, values, arrays.op());
-}
-
-auto reduce(const Group& group, Array x, int root, Op op, bool is_async) {
-  Arrays arrays(op);
-  const Buffer values = arrays.out(x);
-  return call<LOCKSTEP_BOTH_FORMS(reduce)>(group, arrays, is_async, values, root, arrays.op());
-}
-
-auto send_to(const Group& group, Array x, int to, bool is_async) {
-  Arrays arrays;
-  return call<LOCKSTEP_BOTH_FORMS(send)>(group, arrays, is_async, arrays.in(x), to);
-}
-
-auto recv_from(const Group& group, Array out, int source, bool is_async) {
-  Arrays arrays;
-  return call<LOCKSTEP_BOTH_FORMS(recv)>(group, arrays, is_async, arrays.out(out), source);
-}
-
-auto send_recv(const Group& group, Array x, int to, Array out, int source, bool is_async) {
-  Arrays arrays;
-  return call<LOCKSTEP_BOTH_FORMS(send_recv)>(group, arrays, is_async, arrays.in(x), to,
-                                              arrays.out(out), source);
-}
-
-#undef LOCKSTEP_BOTH_FORMS
 
 }  // namespace
 
@@ -169,14 +121,7 @@ void bind_group(nb::module_& module) {
       .def(
           "split", [](const Group& self, int color, int key) { return self.split(color, key); },
           "color"_a, "key"_a = 0, waits);
-  define(type, "barrier", barrier);
-  define(type, "broadcast", broadcast, "x"_a, "root"_a);
-  define(type, "all_reduce", all_reduce, "x"_a, "op"_a = "sum");
-  define(type, "reduce", reduce, "x"_a, "root"_a, "op"_a = "sum");
-  define(type, "send", send_to, "x"_a, "to"_a);
-  define(type, "recv", recv_from, "out"_a, "source"_a);
-  define(type, "send_recv", send_recv, "x"_a, "to"_a, "out"_a, "source"_a);
-  define_calls_with_parts(type);
+  define_calls(type);
 }
 
 }  // namespace lockstep::python

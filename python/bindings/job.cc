@@ -1,8 +1,9 @@
 // A process is in one job at a time, so the module holds that.
 #include <unistd.h>
 
+#include <atomic>
 #include <csignal>
-#include <mutex>
+#include <memory>
 
 #include <lockstep/comm/job.h>
 
@@ -11,25 +12,11 @@
 namespace lockstep::python {
 namespace {
 
-struct Membership {
-  std::mutex mutex;  ///< Guards `job` against the thread that watches for Ctrl-C.
-  std::shared_ptr<Job> job;
-};
-
-/// Never destroyed: Python's exit handler leaves the job, and a forked child must not.
-Membership& membership() {
-  static auto& state = *new Membership;
-  return state;
-}
-
-std::shared_ptr<Job> exchange_job(std::shared_ptr<Job> job) {
-  const std::scoped_lock lock(membership().mutex);
-  return std::exchange(membership().job, std::move(job));
-}
-
-std::shared_ptr<Job> job_if_any() {
-  const std::scoped_lock lock(membership().mutex);
-  return membership().job;
+/// The thread that watches for Ctrl-C reads this too. It is never destroyed: Python's exit handler
+/// leaves the job, and a forked child must not.
+std::atomic<std::shared_ptr<Job>>& current_job() {
+  static auto& job = *new std::atomic<std::shared_ptr<Job>>;
+  return job;
 }
 
 Error fail_with(Job& job, ErrorKind kind, const std::string& message) {
@@ -37,12 +24,12 @@ Error fail_with(Job& job, ErrorKind kind, const std::string& message) {
 }
 
 void interrupt() {
-  if (const std::shared_ptr<Job> job = job_if_any()) {
+  if (const std::shared_ptr<Job> job = current_job()) {
     fail_with(*job, ErrorKind::stopped,
               "rank " + std::to_string(job->world().rank()) + " was interrupted by Ctrl-C");
     return;
   }
-  // Nothing can cut short a wait to join or to leave.
+  // A wait to join or to leave a job cannot be interrupted, so the process must end.
   std::signal(SIGINT, SIG_DFL);
   kill(getpid(), SIGINT);
 }
@@ -78,12 +65,12 @@ Group join(const std::string& backend, std::optional<double> timeout, nb::handle
   const auto point = meeting.is_none() ? std::nullopt : std::optional(meeting_point_of(meeting));
   const Wait wait;
   const auto job = point ? std::make_shared<Job>(options, *point) : std::make_shared<Job>(options);
-  exchange_job(job);
+  current_job() = job;
   return job->world();
 }
 
 nb::object fail(std::string_view kind, const std::string& message) {
-  const std::shared_ptr<Job> job = job_if_any();
+  const std::shared_ptr<Job> job = current_job();
   if (!job) return nb::none();
   return to_python([&] {
     const Wait wait;
@@ -95,7 +82,7 @@ nb::object fail(std::string_view kind, const std::string& message) {
 
 void bind_job(nb::module_& module) {
   module.def("join", join, "backend"_a, "timeout"_a.none(), "meeting"_a.none());
-  module.def("leave", [] { exchange_job(nullptr); }, nb::call_guard<Wait>());
+  module.def("leave", [] { current_job().exchange(nullptr); }, nb::call_guard<Wait>());
   module.def("was_launched", was_launched);
   module.def("fail", fail);
   module.def("watch_for_ctrl_c", [] { watch_for_ctrl_c(interrupt); });

@@ -2,7 +2,6 @@
 #include <lockstep/comm/version.h>
 
 #include "python/bindings/bindings.h"
-#include "python/bindings/waiting.h"
 
 namespace lockstep::python {
 
@@ -39,7 +38,6 @@ NB_MODULE(_core, module) {
       nb::str("{}.{}.{}")
           .format(LOCKSTEP_VERSION_MAJOR, LOCKSTEP_VERSION_MINOR, LOCKSTEP_VERSION_PATCH);
   module.def("available_backends", available_backends);
-  module.def("skip_frames_in", skip_frames_in);
   bind_group(module);
   bind_job(module);
   bind_gradient_sync(module);

@@ -12,19 +12,17 @@
 namespace lockstep::python {
 namespace {
 
-// The GIL guards these two. They are never destroyed, since a report may come during the exit.
-std::vector<std::string>& library_paths() {
-  static auto& paths = *new std::vector<std::string>;
-  return paths;
-}
-
+/// The GIL guards the copies. They are never destroyed, since a report may come during the exit.
 const char* lasting_copy(std::string_view name) {
   static auto& names = *new std::set<std::string, std::less<>>;
   const auto found = names.find(name);
   return (found != names.end() ? found : names.emplace(name).first)->c_str();
 }
 
+/// The innermost Python frame whose file is not in a library that lockstep._places lists.
 detail::Place users_place() {
+  static const nb::handle libraries =
+      nb::object(nb::module_::import_("lockstep._places").attr("libraries")).release();
   auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
   for (nb::object link = innermost != nullptr ? nb::borrow(innermost) : nb::none(); !link.is_none();
        link = link.attr("f_back")) {
@@ -33,8 +31,10 @@ detail::Place users_place() {
     const nb::object name = code.attr("co_filename");
     std::string_view file = "?";  // Unless the name is UTF-8.
     nb::try_cast(name, file);
-    if (std::ranges::none_of(library_paths(),
-                             [&](const auto& path) { return file.starts_with(path); }))
+    const nb::list paths = nb::borrow<nb::list>(libraries);
+    if (std::none_of(paths.begin(), paths.end(), [&](nb::handle path) {
+          return file.starts_with(nb::cast<std::string_view>(path));
+        }))
       return {lasting_copy(file), static_cast<unsigned>(PyFrame_GetLineNumber(frame))};
   }
   return {"a thread of PyTorch's", 0};
@@ -51,8 +51,6 @@ void handle_ctrl_c(int signal) {
 }
 
 }  // namespace
-
-void skip_frames_in(const std::string& path) { library_paths().push_back(path); }
 
 // Python acts on a signal only between two of its instructions, which may be never.
 void watch_for_ctrl_c(void (*interrupt)()) {

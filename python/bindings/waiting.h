@@ -1,16 +1,11 @@
 // What every call that may wait for other ranks needs: the user's line, no GIL, and Ctrl-C.
 #pragma once
 
-#include <functional>
-
 #include <lockstep/base/detail/call_site.h>
 
 #include "python/bindings/bindings.h"
 
 namespace lockstep::python {
-
-/// Reports name the innermost Python frame whose file does not start with one of these paths.
-void skip_frames_in(const std::string& path);
 
 /// From now on, if Ctrl-C finds a thread in a Wait that then does not end, `interrupt` is called
 /// on another thread. Python's own handler gets the signal as before.

@@ -22,9 +22,8 @@ class Observation:
     raw: Arrays  # As the rank's own backward passes gave it, before any sum or clipping.
     weights_before: Arrays
     weights_after: Arrays
-    syncing: (
-        list[bool] | None
-    )  # Under DDP: for each of its forward passes, whether no_sync was off.
+    # Under DDP: for each of its forward passes, whether no_sync was off.
+    syncing: list[bool] | None
 
 
 def judge(

@@ -17,9 +17,8 @@ class MicroBatch:
     """What one backward pass leaves on a rank."""
 
     samples: int
-    gradient: list[
-        NDArray[np.float32]
-    ]  # For each parameter, the mean over those samples, or zeros.
+    # For each parameter, the mean over those samples, or zeros.
+    gradient: list[NDArray[np.float32]]
 
 
 Sync = Callable[[_core.Group, list[MicroBatch]], Sequence[ArrayLike]]

@@ -11,8 +11,7 @@ from lockstep.torch._loopback import keep_store_on_loopback
 
 __all__ = ["GradientSync"]
 
-_places.skip_package(torch)
-_places.skip_frames_in(contextlib.__file__)
+_places.libraries.extend([torch.__path__[0] + "/", contextlib.__file__])
 keep_store_on_loopback()
 torch.distributed.Backend.register_backend(
     "lockstep", make_process_group, extended_api=True, devices=["cpu", "cuda"]
