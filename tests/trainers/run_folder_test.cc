@@ -59,7 +59,8 @@ TEST_F(Resume, AModelThatItsRunHasPassedGetsAWarning) {
   EXPECT_THAT(from_it().err, Not(HasSubstr("warning")));
   EXPECT_THAT(read_file(path("run/report.html")), HasSubstr("<dt>steps</dt><dd>5</dd>"));
   fs::remove(model);
-  EXPECT_TRUE(is_refusal(from_it(), {"no model yet", "checkpoint of step 5", "--resume"}));
+  EXPECT_TRUE(says(from_it().err, {"no model yet", "checkpoint-000000005"}));
+  EXPECT_TRUE(is_refusal(trainer("--init " + model), {"checkpoint of step 5", "--resume"}));
 }
 
 TEST_F(Resume, ADamagedCheckpointFallsBackToTheOneBefore) {
