@@ -2,12 +2,9 @@ lockstep_program(fault-bench faults.cc)
 target_link_libraries(fault-bench_objects PRIVATE test_support lockstep::lockstep)
 
 # What run.py starts, in build/bench.
-add_custom_target(benchmarks DEPENDS trainer lockstep-bench)
+add_custom_target(benchmarks DEPENDS trainer lockstep-bench lockstep-run fault-bench)
 if(LOCKSTEP_BUILD_PYTHON)
   add_dependencies(benchmarks lockstep_python)
-endif()
-if(TARGET stand_in_trainer)
-  add_dependencies(benchmarks stand_in_trainer)
 endif()
 function(lockstep_benchmark name source)
   add_executable(${name} ${source})

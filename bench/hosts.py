@@ -3,19 +3,33 @@
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import product
-from pathlib import Path
 from statistics import median
 
 from cluster import Cluster, is_possible
-from common import HAS_PYTORCH, Setup, figures_in, heading, median_ratio, output_of, row
-from training import SYNCS
+from common import (
+    HAS_PYTORCH,
+    PEERS,
+    SYNCS,
+    TRAINING_IMAGES,
+    Setup,
+    figures_in,
+    heading,
+    median_ratio,
+    note,
+    output_of,
+    rounded,
+    row,
+    section,
+    speeds_in,
+)
+from training import DDP, SMALL
 
-PEERS = Path(__file__).parent / "peers"
-DDP = "PyTorch DDP"
-GPT_STEPS = 30
+SECTION = "Across hosts"
+MEGABITS = 1000
+GPT_HOSTS = 4
+GPT_STEPS = 16
 GPT_BATCH = 12
 
 
@@ -36,67 +50,57 @@ class Link:
 
 
 def milliseconds_a_step(output: str, batch_size: int) -> float:
-    return 1000 * batch_size / figures_in(output, "samples_per_second")[0]
+    return 1000 * batch_size / speeds_in([output])[0]
 
 
-def compare_two_hosts_of_four(setup: Setup) -> None:
-    steps, gradient_bytes = math.ceil(60_000 / 256), 4 * 235_146
-    flags = ("--data", setup.data, "--hidden", "256,128", "--batch-size", 256, "--json")
-    flags_of = {sync: (*flags, "--epochs", 1, "--sync", sync) for sync in SYNCS}
+def compare_two_hosts_of_two(setup: Setup) -> None:
+    model, gradient_bytes = replace(SMALL, epochs=2), 4 * 235_146
+    steps = model.epochs * TRAINING_IMAGES // model.batch_size
     commands: dict[str, tuple[object, ...]] = {
-        sync: (setup.build / "bin/trainer", *flags_of[sync]) for sync in SYNCS
+        f"Lockstep, `{sync}`": (setup.trainer, *model.flags(setup), "--sync", sync)
+        for sync in SYNCS
     }
-    if setup.baseline:
-        commands["baseline, master-worker"] = (setup.baseline, *flags_of["master-worker"])
     if HAS_PYTORCH:
-        commands[DDP] = (
-            sys.executable,
-            PEERS / "pytorch_training.py",
-            setup.data,
-            "256,128",
-            256,
-            1,
-        )
+        commands[DDP] = (sys.executable, "-B", PEERS / "pytorch_training.py", *model.peer(setup))
 
-    with Cluster(2, 1000) as cluster:
+    with Cluster(2, MEGABITS) as cluster:
 
         def measure(command: tuple[object, ...]) -> tuple[float, float]:
             before = cluster.bytes_on_last_link()
-            time = milliseconds_a_step(cluster.output_of(4, *command), 256)
+            time = milliseconds_a_step(cluster.output_of(2, *command), model.batch_size)
             return time, (cluster.bytes_on_last_link() - before) / gradient_bytes / steps
 
         runs = setup.alternate({name: partial(measure, one) for name, one in commands.items()})
     times = {name: [time for time, _ in results] for name, results in runs.items()}
-    heading("2 hosts of 4 ranks, 1 Gbit/s, perceptron", "ms a step", "gradients", "/ default")
+    note(f"Two hosts of two ranks each train the small perceptron, at {MEGABITS} Mbit/s.")
+    heading("Program", "ms a step", "Gradients that cross the link")
     for name, results in runs.items():
-        ratio = median_ratio(times[name], times[SYNCS[0]])
-        row(
-            name,
-            f"{median(times[name]):.1f}",
-            f"{median(n for _, n in results):.2f}",
-            f"{ratio:.2f}",
-        )
+        row(name, rounded(median(times[name])), f"{median(n for _, n in results):.2f}")
+    if HAS_PYTORCH:
+        ratio = median_ratio(times[DDP], times[f"Lockstep, `{SYNCS[0]}`"])
+        setup.summarise("Training on two simulated hosts", SECTION, "2 ranks each", DDP, ratio)
 
 
-def fit_link(setup: Setup, megabits: int) -> Link:
+def fit_link(setup: Setup) -> Link:
     """From a small broadcast and a large one, between two hosts."""
     large = 8 << 20
     command = (setup.build / "bin/lockstep-bench", "--json", "--ops", "broadcast")
-    with Cluster(2, megabits) as cluster:
+    with Cluster(2, MEGABITS) as cluster:
         output = cluster.output_of(1, *command, "--bytes", f"4,{large}")
     of_small, of_large = (time / 1e6 for time in figures_in(output, "microseconds"))
     return Link(of_small, large / (of_large - of_small))
 
 
-def compare_gpt(setup: Setup, hosts: int, megabits: int, link: Link) -> None:
-    trainer = (setup.build / "bin/trainer", "--model", "gpt", "--data", setup.text, "--json")
+def compare_gpt(setup: Setup, link: Link) -> None:
+    trainer = (setup.trainer, "--model", "gpt", "--data", setup.text, "--json")
     ours = (*trainer, "--device", "cpu", "--total-steps", GPT_STEPS)
-    peer = (sys.executable, PEERS / "pytorch_models.py", "gpt", setup.text, GPT_STEPS)
+    peer = (sys.executable, "-B", PEERS / "pytorch_models.py", "gpt", setup.text, GPT_STEPS)
     # Each character has an embedding, and the other weights are the same for any text.
     gradient_bytes = 4 * (801_536 + 128 * len(set(setup.text.read_text())))
-    with Cluster(hosts, megabits) as cluster:
+    one_host = "Lockstep, all ranks on one host"
+    with Cluster(GPT_HOSTS, MEGABITS) as cluster:
         sides: dict[str, Callable[[], str]] = {
-            "one host": partial(output_of, *ours, "--world-size", hosts),
+            one_host: partial(output_of, *ours, "--world-size", GPT_HOSTS),
             **{sync: partial(cluster.output_of, 1, *ours, "--sync", sync) for sync in SYNCS},
         }
         if HAS_PYTORCH:
@@ -106,29 +110,34 @@ def compare_gpt(setup: Setup, hosts: int, megabits: int, link: Link) -> None:
         name: median(milliseconds_a_step(output, GPT_BATCH) for output in runs)
         for name, runs in outputs.items()
     }
-    heading(f"GPT, {hosts} hosts of 1 rank, {megabits} Mbit/s", "ms a step", "predicted")
+    note(
+        f"{GPT_HOSTS} hosts of one rank each train the default GPT. A small message takes "
+        f"{1e6 * link.latency:.0f} µs, and a link carries {link.bandwidth * 8e-6:.0f} Mbit/s."
+    )
+    heading("Program", "ms a step", "The formula's estimate")
     for name, time in times.items():
-        predicted = times["one host"] + 1000 * link.seconds(name, hosts, gradient_bytes)
-        row(name, f"{time:.1f}", *[f"{predicted:.1f}"] * (name in SYNCS))
+        if name in SYNCS:
+            estimate = times[one_host] + 1000 * link.seconds(name, GPT_HOSTS, gradient_bytes)
+            row(f"Lockstep, `{name}`", rounded(time), rounded(estimate))
+        else:
+            row(name, rounded(time), "")
 
 
 def predict(latency: float) -> None:
     link, hosts = Link(latency, 25e9 / 8), (2, 8, 128)
-    for name, weights in {"the small GPT": 810e3, "GPT-2": 124e6}.items():
-        heading(f"Predicted ms at 25 Gbit/s: {name}", *(f"{n} hosts" for n in hosts))
+    heading("Predicted ms on the network, at 25 Gbit/s", *(f"{n} hosts" for n in hosts))
+    for name, weights in {"The default GPT": 810e3, "GPT-2": 124e6}.items():
         for sync in SYNCS[:2]:
-            row(sync, *(f"{1000 * link.seconds(sync, n, 4 * weights):,.1f}" for n in hosts))
+            times = (1000 * link.seconds(sync, n, 4 * weights) for n in hosts)
+            row(f"{name}, `{sync}`", *map(rounded, times))
 
 
 def compare(setup: Setup) -> None:
+    section(SECTION)
     if not is_possible():
-        print("(several hosts are left out, since network namespaces need root)")
+        note("Several hosts are left out, since network namespaces need root.")
         return
-    compare_two_hosts_of_four(setup)
-    links = {megabits: fit_link(setup, megabits) for megabits in (1000, 250)}
-    heading("Links as fitted", "µs", "Mbit/s")
-    for megabits, link in links.items():
-        row(f"{megabits} Mbit/s", f"{1e6 * link.latency:.0f}", f"{link.bandwidth * 8e-6:.0f}")
-    for (megabits, link), hosts in product(links.items(), (2, 4)):
-        compare_gpt(setup, hosts, megabits, link)
-    predict(links[1000].latency)
+    compare_two_hosts_of_two(setup)
+    link = fit_link(setup)
+    compare_gpt(setup, link)
+    predict(link.latency)

@@ -1,6 +1,6 @@
 """The CNN, the GPT and fine-tuning on two cores, beside PyTorch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import median
 
@@ -12,55 +12,60 @@ from common import (
     median_ratio,
     note_absent,
     output_of,
+    rounded,
     row,
-    torchrun,
+    section,
+    speeds_in,
 )
+from training import DDP, THREADS
 
-OURS = "Lockstep, two ranks"
+OURS = "Lockstep"
 CONTEXT = 64
+STEPS = 80
 
 
 def side_by_side(
-    setup: Setup, title: str, flags: list[object], peer_arguments: list[object], tokens: int = 1
+    setup: Setup, title: str, work: str, flags: Sequence[object], peer_arguments: Sequence[object]
 ) -> None:
-    trainer = (setup.build / "bin/trainer", "--world-size", 2, "--device", "cpu", "--json")
+    """`title` is that of the section, and `peer_arguments` go to peers/pytorch_models.py."""
+    trainer = (setup.trainer, "--world-size", 2, "--device", "cpu", "--json")
     sides: dict[str, Callable[[], str]] = {OURS: partial(output_of, *trainer, *flags)}
     if HAS_PYTORCH:
         script = "pytorch_models.py"
-        sides["PyTorch, one process on two threads"] = partial(
-            torchrun, 1, script, *peer_arguments, threads=2
-        )
-        sides["PyTorch DDP, two ranks"] = partial(torchrun, 2, script, *peer_arguments)
+        sides[THREADS] = lambda: setup.pytorch(1, script, *peer_arguments, threads=2)
+        sides[DDP] = lambda: setup.pytorch(2, script, *peer_arguments)
     else:
         note_absent("PyTorch")
-    outputs = {name: "".join(runs) for name, runs in setup.alternate(sides).items()}
+    outputs = setup.alternate(sides)
 
-    speeds = {name: figures_in(output, "samples_per_second") for name, output in outputs.items()}
-    has_text = tokens > 1
-    unit = "tokens/s" if has_text else "samples/s"
-    heading(title, unit, "ours / this", "MiB a rank", *["test loss"] * has_text)
-    for name, output in outputs.items():
+    speeds = {name: speeds_in(runs) for name, runs in outputs.items()}
+    has_text = peer_arguments[0] == "gpt"
+    unit, scale = ("Tokens a second", CONTEXT) if has_text else ("Samples a second", 1)
+    heading(f"{work}, {peer_arguments[2]} steps", unit, "MiB a rank", *["Test loss"] * has_text)
+    for name, runs in outputs.items():
+        output = "".join(runs)
         row(
             name,
-            f"{tokens * median(speeds[name]):,.0f}",
-            f"{median_ratio(speeds[OURS], speeds[name]):.2f}",
-            f"{median(figures_in(output, 'peak_memory_mib')):,.0f}",
-            *([f"{median(figures_in(output, 'test_loss')):.3f}"] if has_text else []),
+            rounded(scale * median(speeds[name])),
+            rounded(median(figures_in(output, "peak_memory_mib"))),
+            *([f"{median(figures_in(output, 'test_loss')):.2f}"] if has_text else []),
         )
+    if HAS_PYTORCH:
+        best = max((THREADS, DDP), key=lambda name: median(speeds[name]))
+        setup.summarise(work, title, "2 ranks", best, median_ratio(speeds[OURS], speeds[best]))
 
 
 def compare(setup: Setup) -> None:
-    flags = ["--model", "cnn", "--data", setup.data, "--steps", 200]
-    side_by_side(setup, "CNN, 200 steps", flags, ["cnn", setup.data, 200])
-    flags = ["--model", "gpt", "--data", setup.text, "--total-steps", 150]
-    side_by_side(setup, "GPT, 150 steps", flags, ["gpt", setup.text, 150], CONTEXT)
+    section(title := "The CNN and the GPT")
+    flags = ["--model", "cnn", "--data", setup.images, "--steps", STEPS]
+    side_by_side(setup, title, "Training the CNN", flags, ["cnn", setup.images, STEPS])
+    flags = ["--model", "gpt", "--data", setup.text, "--total-steps", STEPS]
+    side_by_side(setup, title, "Training the GPT", flags, ["gpt", setup.text, STEPS])
 
 
 def compare_fine_tuning(setup: Setup) -> None:
-    if setup.gpt2 is None:
-        print("(fine-tuning is left out, since --gpt2 names no folder)")
-        return
+    section(title := "Fine-tuning")
     flags = ["--init", setup.gpt2, "--data", setup.text, "--total-steps", 40]
     flags += ["--batch-size", 4, "--micro-batches", 2, "--context", CONTEXT]
     arguments = ["gpt", setup.text, 40, "--init", setup.gpt2, "--batch-size", 4]
-    side_by_side(setup, "Fine-tuning, 40 steps of 4 x 64 tokens", flags, arguments, CONTEXT)
+    side_by_side(setup, title, "Fine-tuning GPT-2", flags, arguments)

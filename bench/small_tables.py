@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
-from common import Setup, heading, note_absent, output_of, row
+from common import Setup, heading, note_absent, output_of, row, section
 
 TABLES = ("iris", "wine", "digits", "breast_cancer", "diabetes")
-SPLITS_FOR_EACH_ROUND = 2
+SPLITS = 10
 
 
 def write_table(path: Path, inputs: Sequence[Sequence[float]], targets: Sequence[float]) -> Path:
@@ -32,7 +32,7 @@ def score_split(setup: Setup, table: str, seed: int, folder: Path) -> tuple[floa
     )
     ours = json.loads(
         output_of(
-            *(setup.build / "bin/trainer", "--json"),
+            *(setup.trainer, "--json"),
             *("--data", write_table(folder / "train.csv", x_train, y_train)),
             *("--test-data", write_table(folder / "test.csv", x_test, y_test)),
         )
@@ -51,12 +51,12 @@ def score_split(setup: Setup, table: str, seed: int, folder: Path) -> tuple[floa
 
 
 def compare(setup: Setup) -> None:
+    section("Small tables")
     if importlib.util.find_spec("sklearn") is None:
         note_absent("scikit-learn")
         return
-    heading("default flags: accuracy, or rmse for diabetes", "Lockstep", "peer", "steps")
-    seeds = range(SPLITS_FOR_EACH_ROUND * setup.rounds)
+    heading("Accuracy, or RMSE for diabetes", "Lockstep", "scikit-learn", "Lockstep's steps")
     with tempfile.TemporaryDirectory() as folder:
         for table in TABLES:
-            scores = [score_split(setup, table, seed, Path(folder)) for seed in seeds]
+            scores = [score_split(setup, table, seed, Path(folder)) for seed in range(SPLITS)]
             row(table, *(f"{mean(column):.1f}" for column in zip(*scores, strict=True)))

@@ -1,27 +1,54 @@
-"""From start to exit of four ranks that do one barrier, beside torchrun."""
+"""How long a job takes to start, and to end after a fault."""
 
+import sys
 import time
-from collections.abc import Callable
-from functools import partial
 from statistics import median
 
-from common import HAS_PYTORCH, Setup, heading, median_ratio, note_absent, output_of, row, torchrun
+from common import (
+    HAS_PYTORCH,
+    PEERS,
+    Setup,
+    heading,
+    note,
+    note_absent,
+    output_of,
+    rounded,
+    row,
+    section,
+)
+
+HEARTBEAT_LIMIT = 3  # In place of the default 30 s, which would only add to the wait.
 
 
-def milliseconds_of(job: Callable[[], str]) -> float:
+def milliseconds_of(*command: object) -> float:
     start = time.monotonic()
-    job()
+    output_of(*command, OMP_NUM_THREADS="1", GLOO_SOCKET_IFNAME="lo")
     return 1000 * (time.monotonic() - start)
 
 
 def compare(setup: Setup) -> None:
-    jobs = {"Lockstep": partial(output_of, setup.build / "bench/barrier", "--world-size", 4)}
-    if HAS_PYTORCH:
-        jobs["torchrun"] = partial(torchrun, 4, "pytorch_barrier.py")
-    else:
+    section("Starting")
+    heading("Four ranks start, pass a barrier and exit", "ms")
+    ours = (setup.build / "bench/barrier", "--world-size", 4)
+    row("Lockstep", rounded(median(milliseconds_of(*ours) for _ in range(5 * setup.rounds))))
+    if not HAS_PYTORCH:
         note_absent("PyTorch")
-    times = setup.alternate({name: partial(milliseconds_of, job) for name, job in jobs.items()})
+        return
+    # Once is enough, since the two differ by a factor of over a hundred.
+    theirs = milliseconds_of(
+        *(sys.executable, "-m", "torch.distributed.run", "--standalone"),
+        *("--local-addr", "127.0.0.1", "--nproc-per-node", 4, PEERS / "pytorch_barrier.py"),
+    )
+    row("PyTorch, under torchrun", rounded(theirs))
 
-    heading("start, barrier and exit, world size 4", "ms", "ratio")
-    for name, runs in times.items():
-        row(name, f"{median(runs):,.0f}", f"{median_ratio(runs, times['Lockstep']):.0f}")
+
+def measure_faults(setup: Setup) -> None:
+    section("Time from a fault to the last exit")
+    note(f"Four ranks run with a heartbeat limit of {HEARTBEAT_LIMIT} s. Each fault comes once.")
+    program = setup.build / "bin/fault-bench"
+    heading("Fault", "Seconds")
+    for line in output_of(program, 1, LOCKSTEP_HEARTBEAT_LIMIT=str(HEARTBEAT_LIMIT)).splitlines()[
+        1:
+    ]:
+        fault, seconds, *_ = filter(None, line.split("  "))
+        row(fault[0].upper() + fault[1:], seconds.strip())

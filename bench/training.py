@@ -1,89 +1,94 @@
-"""The trainer on Fashion-MNIST, beside PyTorch."""
+"""The trainer's perceptron on Fashion-MNIST, beside PyTorch."""
 
-import os
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, product
-from pathlib import Path
 from statistics import median
 
 from common import (
     HAS_PYTORCH,
+    SYNCS,
+    TRAINING_IMAGES,
     Setup,
-    figures_in,
     heading,
     median_ratio,
+    note,
     note_absent,
     output_of,
+    rounded,
     row,
-    torchrun,
+    section,
+    speeds_in,
 )
 
-SYNCS = ("master-worker", "all-reduce", "sharded")
-BASELINE = "baseline: "
+SECTION = "Training"
+DEFAULT = "Lockstep, `shm`, `master-worker` (the default)"
+THREADS = "PyTorch, one process on two threads"
+DDP = "PyTorch DDP"
+DDP_ON_LOCKSTEP = "PyTorch DDP on Lockstep's backend"
 
 
-class Task:
-    def __init__(self, setup: Setup, hidden: str, batch_size: int, epochs: int) -> None:
-        self.setup = setup
-        self.hidden = hidden
-        self.batch_size = batch_size
-        self.epochs = epochs
+@dataclass(frozen=True)
+class Perceptron:
+    hidden: str
+    batch_size: int
+    epochs: int  # The median one counts, which leaves out the cold first one.
 
-    def flops_per_sample(self) -> int:
-        """Each layer has three products, but for the first, whose input needs no gradient."""
-        weights = [a * b for a, b in pairwise([784, *map(int, self.hidden.split(",")), 10])]
-        return 2 * (3 * sum(weights) - weights[0])
-
-    def lockstep(self, ranks: int, *flags: str, trainer: Path | None = None) -> float:
-        result = output_of(
-            *(trainer or self.setup.build / "bin/trainer", "--data", self.setup.data, "--json"),
-            *("--world-size", ranks, *flags),
-            *("--hidden", self.hidden, "--batch-size", self.batch_size, "--epochs", self.epochs),
+    def flags(self, setup: Setup) -> tuple[object, ...]:
+        return (
+            *("--data", setup.images, "--device", "cpu", "--json", "--hidden", self.hidden),
+            *("--batch-size", self.batch_size, "--epochs", self.epochs),
         )
-        return figures_in(result, "samples_per_second")[0]
 
-    def pytorch(self, ranks: int, threads: int) -> float:
-        arguments = (self.setup.data, self.hidden, self.batch_size, self.epochs)
-        result = torchrun(ranks, "pytorch_training.py", *arguments, threads=threads)
-        return figures_in(result, "samples_per_second")[0]
+    def peer(self, setup: Setup) -> tuple[object, ...]:
+        """The arguments of peers/pytorch_training.py."""
+        return setup.images, self.hidden, self.batch_size, self.epochs
 
-    def compare(self, ranks: int, backends: list[str], peak_flops: float) -> None:
-        jobs = {
-            f"{backend}, {sync}": ("--backend", backend, "--sync", sync)
-            for backend, sync in product(backends, SYNCS)
-        }
-        jobs["shm, master-worker, in any order"] = ("--backend", "shm", "--sum-order", "any")
-        ours: dict[str, Callable[[], float]] = {}
-        for name, flags in jobs.items():
-            ours[name] = partial(self.lockstep, ranks, *flags)
-            if baseline := self.setup.baseline:
-                ours[BASELINE + name] = partial(self.lockstep, ranks, *flags, trainer=baseline)
-        peers: dict[str, Callable[[], float]] = {}
-        if HAS_PYTORCH:
-            peers["PyTorch DDP"] = partial(self.pytorch, ranks, 1)
-        if HAS_PYTORCH and ranks == 2:
-            peers["PyTorch, one process on two threads"] = partial(self.pytorch, 1, 2)
-        speeds = self.setup.alternate({**ours, **peers})
 
-        title = f"hidden {self.hidden}, batch {self.batch_size}, world size {ranks}"
-        columns = ["x baseline"] if self.setup.baseline else []
-        heading(title, "samples/s", "of peak", *columns, *["x DDP", "x threads"][: len(peers)])
-        ceiling = peak_flops * min(ranks, len(os.sched_getaffinity(0))) / self.flops_per_sample()
-        for name in [*jobs, *peers]:
-            runs = speeds[name]
-            share = f"{median(runs) / ceiling:.0%}" if ceiling else "-"
-            others = [BASELINE + name, *peers] if name in jobs else []
-            ratios = [f"{median_ratio(runs, speeds[one]):.2f}" for one in others if one in speeds]
-            row(name, f"{median(runs):,.0f}", share, *ratios)
+SMALL = Perceptron("256,128", 256, epochs=5)
+WIDE = Perceptron("1024,1024", 1024, epochs=3)
+
+
+def time_all(setup: Setup, name: str, model: Perceptron, in_detail: bool) -> None:
+    ours = partial(output_of, setup.trainer, "--world-size", 2, *model.flags(setup))
+    on_shm = partial(ours, "--backend", "shm")
+    sides: dict[str, Callable[[], str]] = {DEFAULT: on_shm}
+    if in_detail:
+        for sync in SYNCS[1:]:
+            sides[f"Lockstep, `shm`, `{sync}`"] = partial(on_shm, "--sync", sync)
+        sides["Lockstep, `shm`, `--sum-order any`"] = partial(on_shm, "--sum-order", "any")
+        sides["Lockstep, `gloo`, `master-worker`"] = partial(ours, "--backend", "gloo")
+        sides["Lockstep, one rank"] = partial(
+            output_of, setup.trainer, "--world-size", 1, *model.flags(setup)
+        )
+    if HAS_PYTORCH:
+        script, arguments = "pytorch_training.py", model.peer(setup)
+        sides[THREADS] = lambda: setup.pytorch(1, script, *arguments, threads=2)
+        sides[DDP] = lambda: setup.pytorch(2, script, *arguments)
+        if in_detail and setup.has_backend_for_pytorch():
+            sides[DDP_ON_LOCKSTEP] = lambda: setup.pytorch(2, script, *arguments, "--lockstep")
+    speeds = {side: speeds_in(outputs) for side, outputs in setup.alternate(sides).items()}
+
+    note(
+        f"The {name} model is `--hidden {model.hidden} --batch-size {model.batch_size}`. Two ranks "
+        f"train it for {model.epochs} epochs of {TRAINING_IMAGES:,} images."
+    )
+    heading("Program", "Samples a second", "As a multiple of the default")
+    for side, runs in speeds.items():
+        row(side, rounded(median(runs)), f"{median_ratio(runs, speeds[DEFAULT]):.2f}")
+    if HAS_PYTORCH:
+        best = max((THREADS, DDP), key=lambda side: median(speeds[side]))
+        ratio = median_ratio(speeds[DEFAULT], speeds[best])
+        setup.summarise(f"Training a {name} perceptron", SECTION, "2 ranks", best, ratio)
+    if DDP_ON_LOCKSTEP in speeds:
+        ratio = median_ratio(speeds[DDP_ON_LOCKSTEP], speeds[DDP])
+        peer_name = "The same script on PyTorch's Gloo"
+        setup.summarise("DDP on Lockstep's backend", SECTION, "2 ranks", peer_name, ratio)
 
 
 def compare(setup: Setup) -> None:
+    section(SECTION)
     if not HAS_PYTORCH:
         note_absent("PyTorch")
-    peak = float(output_of(setup.build / "bench/peak"))
-    print(f"One core's multiply-add peak is {peak:.0f} GFLOP/s.")
-    for ranks in (1, 2, 4):
-        backends = ["shm"] if ranks == 1 else ["shm", "gloo"]
-        Task(setup, "256,128", 256, epochs=3).compare(ranks, backends, peak * 1e9)
-    Task(setup, "1024,1024", 1024, epochs=1).compare(2, ["shm"], peak * 1e9)
+    time_all(setup, "small", SMALL, in_detail=True)
+    time_all(setup, "wide", WIDE, in_detail=False)

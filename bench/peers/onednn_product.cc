@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <string>
 #include <vector>
 
 #include <dnnl.h>
@@ -26,7 +27,7 @@ double median_of(std::vector<double> values) {
   return values[values.size() / 2];
 }
 
-void compare(const char* name, const ConstView& a, const ConstView& b, const View& out) {
+void compare(const std::string& layer, const ConstView& a, const ConstView& b, const View& out) {
   const std::int64_t m = a.shape()[0];
   const std::int64_t k = a.shape()[1];
   const std::int64_t n = b.shape()[1];
@@ -44,9 +45,9 @@ void compare(const char* name, const ConstView& a, const ConstView& b, const Vie
     ours.push_back(gflop / seconds_for(calls, [&] { matmul(a, b, out); }));
     peers.push_back(gflop / seconds_for(calls, theirs));
   }
-  std::printf(R"({"product": "%s %ld x %ld x %ld", "lockstep": %.1f, "onednn": %.1f})"
+  std::printf(R"({"layer": "%s", "lockstep": %.1f, "onednn": %.1f})"
               "\n",
-              name, m, k, n, median_of(ours), median_of(peers));
+              layer.c_str(), median_of(ours), median_of(peers));
 }
 
 Tensor random_matrix(std::int64_t rows, std::int64_t columns) {
@@ -62,9 +63,11 @@ void compare_layer(std::int64_t samples, std::int64_t inputs, std::int64_t outpu
   Tensor y = dy.clone();
   Tensor dx = x.clone();
   Tensor dweight = weight.clone();
-  compare("forward", x, weight.transpose(), y);
-  compare("input's gradient", dy, weight, dx);
-  compare("weight's gradient", dy.transpose(), x, dweight);
+  const std::string layer =
+      std::to_string(samples) + ", " + std::to_string(inputs) + ", " + std::to_string(outputs);
+  compare(layer, x, weight.transpose(), y);
+  compare(layer, dy, weight, dx);
+  compare(layer, dy.transpose(), x, dweight);
 }
 
 }  // namespace

@@ -15,7 +15,7 @@ from pytorch_training import join_job
 def microseconds(size: int) -> float:
     """The median of seven batches of calls, each as long as its slowest rank took."""
     tensor = torch.zeros(size // 4)
-    calls = max(4, min(200, (32 << 20) // size))
+    calls = max(4, min(100, (32 << 20) // size))
     batches = []
     for _ in range(8):
         torch.distributed.barrier()
