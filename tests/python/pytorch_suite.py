@@ -3,15 +3,14 @@
     pytorch_suite.py [gloo] [TEST...]
 
 The tests are set up for Gloo, but wherever one asks for a group of Gloo it gets one of Lockstep.
-With `gloo`, it gets what it asks for. Those that the manual lists as failing run only by name,
-since they wait for long timeouts. All others must pass, and be at least nine in ten.
+With `gloo`, it gets what it asks for. Those in KNOWN_FAILURES run only by name, since they wait
+for long timeouts. All others must pass, and be at least nine in ten.
 """
 
 import collections
 import inspect
 import multiprocessing
 import os
-import re
 import sys
 import tempfile
 import time
@@ -27,6 +26,20 @@ from torch.testing._internal.distributed import distributed_test as suite  # noq
 
 import lockstep.torch  # noqa: E402, F401
 
+KNOWN_FAILURES = {
+    # They receive with no src.
+    "test_send_recv_any_source",
+    "test_send_recv_any_source_autograd_profiler",
+    "test_send_recv_any_source_torch_profiler",
+    # It gives one group a timeout of its own.
+    "test_barrier_timeout_full_group",
+    # They give one barrier a timeout of its own, and expect Gloo's error messages.
+    "test_monitored_barrier_gloo",
+    "test_monitored_barrier_gloo_rank_0_timeout",
+    "test_monitored_barrier_gloo_subgroup",
+    # It expects the name "gloo".
+    "test_get_backend",
+}
 SKIP_CODES = {skip.exit_code for skip in common_distributed.TEST_SKIPS.values()}
 
 
@@ -83,14 +96,12 @@ def main():
     if not on_gloo:
         dist.init_process_group = on_lockstep(dist.init_process_group)
         dist.new_group = on_lockstep(dist.new_group)
-    page = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    listed = set(re.findall(r"`(test_\w+)`", page))
     chosen = [name for name in sys.argv[1:] if name != "gloo"]
     names = collections.defaultdict(set)
     for name in chosen or [name for name in dir(Tests) if name.startswith("test_")]:
         began = time.monotonic()
-        is_left_out = name in listed and not chosen and not on_gloo
-        outcome, log = ("listed", "") if is_left_out else outcome_of(name)
+        is_left_out = name in KNOWN_FAILURES and not chosen and not on_gloo
+        outcome, log = ("left out", "") if is_left_out else outcome_of(name)
         names[outcome].add(name)
         if outcome != "skipped":
             print(f"{outcome} {name} ({time.monotonic() - began:.1f} s)", flush=True)
@@ -99,7 +110,7 @@ def main():
     print({outcome: len(found) for outcome, found in names.items()})
     if names["failed"]:
         sys.exit(f"these failed: {', '.join(sorted(names['failed']))}")
-    if len(names["passed"]) < max(9 * len(names["listed"]), 1):
+    if len(names["passed"]) < max(9 * len(names["left out"]), 1):
         sys.exit("fewer than nine in ten pass")
 
 

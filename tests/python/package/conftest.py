@@ -1,4 +1,5 @@
 import os
+import shlex
 import signal
 import subprocess
 import sys
@@ -31,6 +32,32 @@ class Started(subprocess.Popen):
 def own_home(tmp_path_factory):
     """Ranks that have no token keep their secret in the home folder."""
     os.environ["HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(scope="session")
+def warm_executable(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("warm")
+    program, path = str(Path(__file__).with_name("warm_python.py")), str(folder / "socket")
+    caller = shlex.join([sys.executable, "-I", "-S", program, "call", path])
+    (executable := folder / "python").write_text(f'#!/bin/sh\nexec {caller} "$@"\n')
+    executable.chmod(0o755)
+    with subprocess.Popen(
+        [sys.executable, "-P", program, "serve", path],
+        # PyTorch reads the first when it is imported. A script inherits the server's buffering.
+        env={**os.environ, "OMP_NUM_THREADS": "1", "PYTHONUNBUFFERED": "1"},
+        stdout=subprocess.PIPE,
+    ) as server:
+        try:
+            assert server.stdout.readline() == b"ready\n"
+            yield str(executable)
+        finally:
+            server.kill()
+
+
+@pytest.fixture
+def warm_python(warm_executable, monkeypatch):
+    """Each Python that the test starts has PyTorch imported already. Its own children do not."""
+    monkeypatch.setattr(sys, "executable", warm_executable)
 
 
 @pytest.fixture

@@ -12,6 +12,8 @@ import lockstep
 import lockstep.torch
 from lockstep.testing import assert_replicas_agree, on_ranks
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
 Op = dist.ReduceOp
 
 
@@ -139,7 +141,6 @@ def wrappers_train_as_one_process_does(rank, size):
 
 @pytest.mark.parametrize("backend", ["shm", "gloo"])
 def test_on_three_ranks(backend, monkeypatch):
-    # In one job, since each rank takes seconds to import PyTorch.
     def body(world):
         dist.init_process_group("lockstep")
         for part in (

@@ -15,6 +15,8 @@ from torch import nn
 import lockstep
 from lockstep.testing import check_step, check_sync
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
 
 def sync(world, own, mistake=None):
     samples = np.array(sum(batch.samples for batch in own))
@@ -147,12 +149,13 @@ def test_the_manuals_report_is_real(start):
     assert block_of_manual("rank 1 raised") in start(script).finish()[1]
 
 
-def test_the_manuals_samples_run(start, tmp_path):
+def test_the_manuals_samples_run(start, tmp_path, monkeypatch):
     samples = dict(re.findall(r"```python\n# (\w+\.py)\n(.*?)```", MANUAL.read_text(), re.S))
     assert list(samples) == ["ddp.py", "sum.py", "test_training.py"]
     loop = BEFORE_THE_LOOP + block_of_manual("sync = ") + AFTER_THE_LOOP
     status, output = start(samples["ddp.py"] + loop).finish()
     assert status == 0, output
+    monkeypatch.undo()  # The rest runs on a plain Python, as it does for a user.
     assert start(samples["sum.py"], launcher="python").finish() == (0, "[6. 6.]\n" * 4)
     (tmp_path / "test_training.py").write_text(samples["test_training.py"])
     status, output = start("import pytest; exit(pytest.main(['-q']))", launcher="python").finish()

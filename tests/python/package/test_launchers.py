@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
 EXAMPLES = Path(__file__).parents[3] / "examples/python"
 
 SCRIPT = """

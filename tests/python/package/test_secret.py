@@ -5,6 +5,8 @@ import textwrap
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("warm_python")
+
 SUM = """
     import torch, torch.distributed as dist
     import lockstep.torch
