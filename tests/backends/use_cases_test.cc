@@ -10,6 +10,7 @@
 
 #include "tests/backends/setups.h"
 #include "tests/support/expect.h"
+#include "tests/support/length.h"
 
 namespace lockstep::testing {
 namespace {
@@ -50,10 +51,10 @@ TEST_P(UseCases, EveryRankPassesAnOutputListToGather) {
       options());
 }
 
-TEST_P(UseCases, RanksPrintAndExit200TimesWithAnyOfThemLate) {
-  // Each time another rank is late to start, by another while.
+TEST_P(UseCases, RanksPrintAndExitManyTimesWithAnyOfThemLate) {
+  // In 28 rounds, each of the four ranks is late to start by each of seven delays.
   const std::string script = R"([ "$LOCKSTEP_RANK" != "$1" ] || sleep "$2"; exec "$0" hello)";
-  for (int round = 0, rounds = scaled(200, 4); round < rounds; ++round) {
+  for (int round = 0, rounds = scaled(wants_long_runs() ? 200 : 28, 4); round < rounds; ++round) {
     const ProgramResult result =
         Program({built("bin/lockstep-run"), "-n", "4", "--backend", GetParam(), "sh", "-c", script,
                  built("tests/sample_program"), std::to_string(round % 4),

@@ -1,9 +1,10 @@
-// Runs every command in docs/course.md, on each backend, and compares what it prints with the page.
+// Runs every command in docs/course.md, and compares what it prints with the page.
 #include <algorithm>
 #include <filesystem>
 #include <regex>
 
 #include "tests/support/expect.h"
+#include "tests/support/length.h"
 #include "tests/support/races.h"
 
 namespace lockstep::testing {
@@ -64,7 +65,9 @@ void expect_what_the_page_shows(const std::string& lesson) {
   std::vector<Command> commands = commands_of_the_page();
   std::erase_if(commands, [&](const Command& command) { return !command.runs(lesson); });
   ASSERT_FALSE(commands.empty()) << "the page lacks this lesson";
-  const Phrases backends = gpu_count() > 0 ? Phrases{"nccl", "gloo"} : Phrases{"shm", "gloo"};
+  Phrases backends{gpu_count() > 0 ? "nccl" : "shm"};
+  // libtorch brings a Gloo of its own, which must not take the place of ours.
+  if (wants_long_runs() || lesson == libtorch_example) backends.emplace_back("gloo");
   for (const std::string& backend : backends) {
     const TemporaryDirectory folder;
     for (const auto& [command, output] : commands) {

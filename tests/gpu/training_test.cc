@@ -14,7 +14,7 @@
 #include "tests/gpu/user_layer.h"
 #include "tests/nn/layer_cases.h"
 #include "tests/support/expect.h"
-#include "tests/support/races.h"
+#include "tests/support/length.h"
 #include "tests/support/values.h"
 #include "tests/trainers/model_data.h"
 
@@ -60,7 +60,7 @@ Trained train_every_layer(const Group& group, bool classifies, Device device, De
 
 TEST(Training, ThePinnedDigestsComeOutOnTheGpu) {
   std::vector<PinnedDigest> digests = small_digests(Device::cuda);
-  if (!under_sanitizer) digests.push_back(readme_run(Device::cuda));
+  if (wants_long_runs()) digests.push_back(readme_run(Device::cuda));
   for (const auto& [name, expected, found] : digests) EXPECT_EQ(found, expected) << name;
 }
 
@@ -116,6 +116,7 @@ nlohmann::json figures_of(const std::string& flags) {
   return nlohmann::json::parse(result.out);
 }
 
+/// One job trains to the end. In the short form, the other jobs take only the first steps.
 void expect_the_cpus_digest(const std::string& task, double least_accuracy) {
   const nlohmann::json cpu = figures_of("--world-size 1 --device cpu " + task);
   const nlohmann::json cuda = figures_of("--world-size 4 --backend nccl " + task);
@@ -124,12 +125,12 @@ void expect_the_cpus_digest(const std::string& task, double least_accuracy) {
   EXPECT_GT(cuda.at("test_accuracy"), least_accuracy);
   for (const char* figure : {"digest", "train_loss", "test_loss"})
     EXPECT_EQ(cuda.at(figure), cpu.at(figure));
+  const std::string part = wants_long_runs() ? task : task + " --steps 12";
+  const nlohmann::json digest = figures_of("--world-size 1 --device cpu " + part).at("digest");
   for (const char* job : {"1 --backend nccl", "2 --backend nccl", "3 --backend nccl",
                           "2 --backend gloo --device cuda", "3 --backend nccl --sync all-reduce",
                           "4 --backend nccl --sync sharded"}) {
-    EXPECT_EQ(figures_of(fmt::format("--world-size {} {}", job, task)).at("digest"),
-              cuda.at("digest"))
-        << job;
+    EXPECT_EQ(figures_of(fmt::format("--world-size {} {}", job, part)).at("digest"), digest) << job;
   }
 }
 
@@ -138,7 +139,7 @@ TEST(Training, TheProgramLearnsTheBuiltInTaskWithOneDigest) {
 }
 
 TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
-  if (under_sanitizer) GTEST_SKIP() << "too slow under a sanitizer";
+  if (!wants_long_runs()) GTEST_SKIP() << "./dev machines runs this";
   const std::string data =
       detail::variable("LOCKSTEP_TEST_FASHION_MNIST").value_or("/usr/share/datasets/fashion-mnist");
   if (!std::filesystem::exists(data)) GTEST_SKIP() << "needs the package dataset-fashion-mnist";
@@ -179,9 +180,12 @@ TEST_F(ModelsOnGpu, AGptResumesScoresAndWritesAsOnTheCpu) {
   }
 }
 
-TEST(Training, StrategiesAgreeOverSeveralBucketsWithClipping) {
+TEST_F(ModelsOnGpu, StrategiesAgreeOverSeveralBucketsWithClipping) {
+  // The data set is small, since scoring the built-in one would take far longer than the steps.
   const std::string task =
-      "--backend nccl --hidden 600,600 --batch-size 16 --steps 3 --clip-norm 0.1 ";
+      "--backend nccl --hidden 600,600 --batch-size 16 --steps 3 --clip-norm 0.1 --optimizer sgd "
+      "--data " +
+      write_images("images", made_up_images(80, 2, 1)) + " ";
   const nlohmann::json alone = figures_of(task + "--world-size 1");
   for (const std::string& sync : sync_strategies()) {
     const std::string job = fmt::format("{} --world-size 3 --sync {}", task, sync);

@@ -17,7 +17,9 @@ fi
 
 ln -s "$2" build
 export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 LOCKSTEP_START_TIMEOUT=30
-readonly flags=(--hidden '48,48' --dropout 0.1 --epochs 20 --schedule constant)
+# A run that a scenario interrupts must last long enough for that.
+[[ $3 == sbatch_loses_rank_zero || $3 == sbatch_warns_and_requeues ]] && epochs=20 || epochs=2
+readonly flags=(--hidden '48,48' --dropout 0.1 --epochs "$epochs" --schedule constant)
 touch log
 
 fail() { echo "$*" && cat log && exit 1; }

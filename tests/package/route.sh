@@ -116,7 +116,9 @@ case $route in
     check_flags_of demo.dir
     readonly fetched=project/build/_deps/lockstep-build
     [[ ! -e $fetched/tests && ! -e $fetched/examples ]] || fail "it builds tests or lessons"
-    train_with $fetched/bin/trainer
+    # One step, since unoptimised code trains slowly.
+    digest=$("$build/bin/trainer" --hidden 8 --steps 1)
+    $fetched/bin/trainer --hidden 8 --steps 1 | grep -x "$digest" || fail "it does not give the $digest"
 
     # What `./dev build` builds must be all that an install needs.
     cmake project/build -DLOCKSTEP_INSTALL=ON

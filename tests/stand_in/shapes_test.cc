@@ -11,8 +11,9 @@ namespace {
 using stand_in::KernelShape;
 
 constexpr std::size_t gib = std::size_t{1} << 30;
+/// GPT-2 has twelve layers, but they all launch the same kernels.
 constexpr nn::GPTConfig gpt2{
-    .vocabulary = 50257, .context = 1024, .width = 768, .layers = 12, .heads = 12};
+    .vocabulary = 50257, .context = 1024, .width = 768, .layers = 2, .heads = 12};
 
 /// It reads over a megabyte.
 bool takes_real_time(const KernelShape& kernel) {

@@ -3,6 +3,7 @@
 
 #include <lockstep/lockstep.h>
 
+#include "tests/support/length.h"
 #include "tests/support/races.h"
 #include "tests/trainers/model_data.h"
 #include "tests/trainers/program.h"
@@ -43,8 +44,9 @@ TEST_F(Models, EachHasOneDigestAtAnyWorldSizeUnderEveryStrategy) {
   }
 }
 
+// Digests.without_vectors does the same for small models, on every change.
 TEST_F(Models, EachHasThatDigestAtEveryVectorWidth) {
-  if (under_sanitizer) GTEST_SKIP() << "too slow under a sanitizer";
+  if (!wants_long_runs()) GTEST_SKIP() << "./dev machines runs this";
   for (const auto& [task, digest] : pinned_runs()) {
     for (const char* vectors : {vector_instructions() == "avx512" ? "avx2" : "", "none"}) {
       EXPECT_EQ(Program(trainer_command(task + " --world-size 2"), {{"LOCKSTEP_VECTORS", vectors}})

@@ -17,6 +17,7 @@
 
 #include "base/os/descriptor.h"
 #include "tests/digests/cases.h"
+#include "tests/support/length.h"
 #include "tests/support/races.h"
 
 namespace lockstep::testing {
@@ -58,39 +59,56 @@ TEST(TrainerProgram, WithoutVectorsItWarnsOnceAndHasTheSameDigest) {
                          {"LOCKSTEP_VECTORS is 'mmx'", "none"}));
 }
 
-TEST(TrainerProgram, ReachesThePublishedAccuracyOnFashionMnist) {
+std::string published_run() {
+  return fmt::format(
+      "--world-size 4 --data {} --hidden 256,128,100 --optimizer adamw --lr 0.002 "
+      "--schedule cosine --epochs 15",
+      fashion_mnist);
+}
+
+// While this digest holds, the published run starts as it did when its accuracy was measured.
+TEST(TrainerProgram, ThePublishedRunStartsWithItsPinnedDigest) {
   if (under_sanitizer) GTEST_SKIP() << "too slow under a sanitizer";
   if (!std::filesystem::exists(fashion_mnist))
     GTEST_SKIP() << "needs the package dataset-fashion-mnist";
-  const json result =
-      result_of(fmt::format("--world-size 4 --data {} --hidden 256,128,100 "
-                            "--optimizer adamw --lr 0.002 --schedule cosine --epochs 15",
-                            fashion_mnist));
-  EXPECT_GE(result.at("test_accuracy"), 0.8833);
+  const json result = result_of(published_run() + " --steps 250");  // Past the first epoch's end.
+  EXPECT_EQ(result.at("digest"), "9a8a2a946713eddb");
+  EXPECT_GT(result.at("test_accuracy"), 0.8);
   EXPECT_EQ(result.at("test_samples"), 10000);
 }
 
+TEST(TrainerProgram, ReachesThePublishedAccuracyOnFashionMnist) {
+  if (!wants_long_runs()) GTEST_SKIP() << "./dev machines runs this";
+  if (!std::filesystem::exists(fashion_mnist))
+    GTEST_SKIP() << "needs the package dataset-fashion-mnist";
+  EXPECT_GE(result_of(published_run()).at("test_accuracy"), 0.8833);
+}
+
+// Each value of the world size, the strategy, the backend and the task meets each value of the
+// other three. That takes 18 jobs, where all combinations would take 72.
 TEST(TrainerProgram, PrintsOneDigestAtEveryWorldSizeOnEveryBackendWithEveryStrategy) {
   // The first is wide enough for several buckets, and every path of the matrix product. The second
   // passes an epoch's end.
-  for (const char* flags :
-       {"--hidden 512,520,70 --steps 6",
-        "--hidden 33,17 --dropout 0.2 --clip-norm 0.1 --batch-size 997 --steps 22 "
-        "--optimizer adamw --activation gelu --schedule cosine --warmup-steps 3"}) {
-    std::map<json, std::string> jobs_by_figures;
-    for (const char* backend : {"shm", "gloo"}) {
-      for (const std::string& sync : sync_strategies()) {
-        for (const int world_size : {1, 2, 3, 4, 5, 8}) {
-          const std::string job =
-              fmt::format("--world-size {} --backend {} --sync {} ", world_size, backend, sync);
-          const json result = result_of(job + flags);
-          jobs_by_figures[{result.at("digest"), result.at("train_loss"), result.at("test_loss"),
-                           result.at("test_accuracy")}] += job;
-        }
-      }
+  const std::array tasks{"--hidden 512,520,70 --steps 6",
+                         "--hidden 33,17 --dropout 0.2 --clip-norm 0.1 --batch-size 997 --steps 22 "
+                         "--optimizer adamw --activation gelu --schedule cosine --warmup-steps 3"};
+  const std::array backends{"shm", "gloo"};
+  const std::array world_sizes{1, 2, 3, 4, 5, 8};
+  std::map<std::string, std::map<json, std::string>> jobs_by_task_and_figures;
+  for (std::size_t i = 0; i < world_sizes.size(); ++i) {
+    for (std::size_t j = 0; j < sync_strategies().size(); ++j) {
+      // These go through the four pairs of a backend and a task in turn.
+      const char* const backend = backends.at((i + j) % 2);
+      const char* const task = tasks.at((i + j) / 2 % 2);
+      const std::string job = fmt::format("--world-size {} --backend {} --sync {} ",
+                                          world_sizes.at(i), backend, sync_strategies().at(j));
+      const json result = result_of(job + task);
+      jobs_by_task_and_figures[task][{result.at("digest"), result.at("train_loss"),
+                                      result.at("test_loss"), result.at("test_accuracy")}] += job;
     }
-    EXPECT_THAT(jobs_by_figures, ::testing::SizeIs(1)) << flags;
   }
+  for (const auto& [task, jobs_by_figures] : jobs_by_task_and_figures)
+    EXPECT_THAT(jobs_by_figures, ::testing::SizeIs(1)) << task;
 }
 
 TEST(TrainerProgram, InAnySumOrderTheLossIsClose) {

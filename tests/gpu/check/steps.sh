@@ -13,6 +13,8 @@ here=$(dirname "$(realpath "$0")")
 export LOCKSTEP_TEST_PATIENCE=${LOCKSTEP_TEST_PATIENCE:-4}
 # If NCCL hangs while it connects, Lockstep says so before the step's deadline.
 export LOCKSTEP_START_TIMEOUT=${LOCKSTEP_START_TIMEOUT:-40}
+# The stand-in is too slow for the long form of the tests.
+[[ -e $here/STAND-IN ]] || export LOCKSTEP_TEST_LONG=1
 
 # The perceptron of the benchmark, and the one whose accuracy is published.
 readonly hidden=256,128 batch_size=256
@@ -88,7 +90,7 @@ list_tests() {
 
 # A step for each test that is named on standard input.
 tests_plan() {
-  awk '{ is_long = /200Times|SixtyFour|NothingLeaks|RandomPrograms|TheProgramLearns|ModelsOnGpu|StrategiesAgree/
+  awk '{ is_long = /ManyTimes|SixtyFour|NothingLeaks|RandomPrograms|TheProgramLearns|ModelsOnGpu/
          print $1, is_long ? 540 : 120, "run_tests", $1 }'
 }
 
