@@ -115,7 +115,6 @@ std::string Preprocessing::to_json() const {
   add_scalings(all, "target_", target_scalings);
   if (!fields.empty()) all["decodes_each_cell"] = read_as != Release::current;
   if (read_as == Release::first) all["first_release"] = true;
-  if (tests_on_validation) all["tests_on_validation"] = true;
   for (const Field& field : fields) all["columns"].push_back(json_of(field));
   if (!fields.empty()) all["fills_missing"] = fills_missing;
   add_scalings(all, "", scalings);
@@ -153,7 +152,6 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
             "there is not a scale for each input");
   }
   if (all.value("first_release", false)) how.read_as = Release::first;
-  how.tests_on_validation = all.value("tests_on_validation", false);
   how.image = shape_from(all, "image", how.inputs);
   how.sample = shape_from(all, "sample", how.inputs);
   require(!all.contains("image") ||

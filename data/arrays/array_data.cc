@@ -259,24 +259,21 @@ void read_array_data(const DataRequest& request, Data& data) {
   Array x = read_x(set, split, request, preprocessing);
   const TargetTable y = read_y(set, split, x, may_classify);
   // Test inputs with no labels are not for scoring, but MNIST's four files belong together.
-  const bool has_own_test = set.has(Split::test, Content::targets) ||
-                            (set.is_idx() && set.has(Split::test, Content::inputs));
-  // A run that began by holding a tenth out goes on with that tenth.
-  preprocessing.tests_on_validation =
-      !request.test_path && !has_own_test && set.has(Split::validation, Content::inputs) &&
-      set.has(Split::validation, Content::targets) && preprocessing.read_as != Release::first &&
-      (!request.resumed || request.resumed->tests_on_validation);
-  const bool has_test = request.test_path || has_own_test || preprocessing.tests_on_validation;
+  const bool has_test = request.test_path || set.has(Split::test, Content::targets) ||
+                        (set.is_idx() && set.has(Split::test, Content::inputs));
   RowList training = all_rows(x.items());
   const RowList held = has_test ? RowList() : hold_out(training, request.seed, x.name);
 
   if (!request.preprocessing) preprocessing.inputs = x.values.shape()[1];
   arrange(x, request, preprocessing);
   if (!has_test && (!set.other_arrays().empty() || set.has(Split::test, Content::inputs))) {
-    data.warnings.push_back(fmt::format(
-        "{} has no {}, so a tenth is held out{}", request.path,
-        are_pictures ? "test pictures with classes" : "x_test with a y_test",
-        set.other_arrays().empty() ? "" : "; not used: " + list_some(set.other_arrays())));
+    const std::string unused =
+        fmt::format("; not used: {}. To test on a pair of arrays, name them x_test and y_test",
+                    list_some(set.other_arrays()));
+    data.warnings.push_back(
+        fmt::format("{} has no {}, so a tenth is held out{}", request.path,
+                    are_pictures ? "test pictures with classes" : "x_test with a y_test",
+                    set.other_arrays().empty() ? "" : unused));
   }
   if (!request.preprocessing) {
     preprocessing.scalings = fit_scalings(x.values, training, request.as_images || are_pictures);
@@ -299,19 +296,13 @@ void read_array_data(const DataRequest& request, Data& data) {
     return;
   }
   data.train = encode(preprocessing, std::move(x.values), x.name, y, training);
-  if (!request.test_path)
-    read_test_arrays(set, has_own_test ? Split::test : Split::validation, request, data);
+  if (!request.test_path) read_test_arrays(set, Split::test, request, data);
 }
 
 void read_array_inputs(const DataRequest& request, bool with_targets, Data& data) {
   Preprocessing& how = data.preprocessing;
   const ArraySet set(request.path, data.warnings);
-  // Test inputs beside those for validation may have no labels, and are then only to predict for.
-  const bool takes_validation =
-      how.tests_on_validation && set.has(Split::validation, Content::inputs) &&
-      !set.has(Split::test, with_targets ? Content::targets : Content::inputs);
-  const Split split = takes_validation ? Split::validation
-                                       : set.first_of({Split::test, Split::unnamed, Split::train});
+  const Split split = set.first_of({Split::test, Split::unnamed, Split::train});
   data.files.assign(set.pictures(split).begin(), set.pictures(split).end());
   if (with_targets) return read_test_arrays(set, split, request, data);
   // With no preprocessing the dtype decides, so that no sample's prediction depends on the others.

@@ -56,7 +56,8 @@ std::optional<Name> parse_name(const std::string& file) {
   take_content();
   // Here "dev" and "eval" are no splits, since dev_x may be the only inputs that there are.
   const Split split = words.empty() ? Split::unnamed : split_called(words.back());
-  if (split != Split::unnamed && split != Split::development) {
+  if (split == Split::validation) return Name{};
+  if (split == Split::train || split == Split::test) {
     name.split = split;
     words.pop_back();
   }
@@ -130,8 +131,7 @@ ArraySet::ArraySet(const fs::path& path, Warnings& warnings) : path_(path), warn
 void ArraySet::add(const std::string& file, const Opener& open) {
   const std::optional<Name> name = parse_name(file);
   if (!name) return;
-  if (!name->content || name->split == Split::validation) other_arrays_.push_back(as_utf8(file));
-  if (!name->content) return;
+  if (!name->content) return other_arrays_.push_back(as_utf8(file));
   const auto refuse_both = [&](const Entry& other) {
     bad_input("{} has files of more than one data set, such as {} and {}; keep one in it",
               path_.string(), other.name, file);

@@ -149,23 +149,8 @@ TEST_F(NumPy, AnyDamageToAnArchiveIsRefusedWarnedOfOrHarmless) {
 TEST_F(NumPy, ArraysThatGoUnusedAreNamed) {
   const detail::Data data = detail::read_samples(
       {.path = npz({{"x_train.npy", x}, {"y_train.npy", y}, {"x_test.npy", x}, {"x_val.npy", x}})});
-  EXPECT_TRUE(says(data.warnings.at(0), {"a tenth is held out", "x_val.npy"}));
-}
-
-TEST_F(NumPy, ValidationArraysAreTheTestUnlessAResumedRunHeldATenthOut) {
-  const std::string one = npy("<f4", "1, 2", bytes_of<float>({1, 2}));
-  const std::string file = npz({{"x_train.npy", x},
-                                {"y_train.npy", y},
-                                {"x_val.npy", one},
-                                {"y_val.npy", npy("|u1", "1,", "\x02")}});
-  const detail::Data data = detail::read_samples({.path = file});
-  EXPECT_EQ(data.train.inputs.shape()[0], 3);
-  EXPECT_THAT(values_of(data.test.inputs), ElementsAre(1, 2));
-  EXPECT_TRUE(data.warnings.empty());
-  const Preprocessing saved = Preprocessing::from_json(data.preprocessing.to_json());
-  EXPECT_EQ(read_test_data({.path = file, .preprocessing = saved}).samples.size(), 1);
-  EXPECT_EQ(read_data({.path = file, .resumed = saved}).train.size(), 3);
-  EXPECT_EQ(read_data({.path = file, .resumed = Preprocessing{}}).train.size(), 2);
+  EXPECT_TRUE(says(data.warnings.at(0),
+                   {"a tenth is held out", "x_val.npy", "name them x_test and y_test"}));
 }
 
 TEST_F(NumPy, WithNoSchemaOnlyBytesAreScaled) {

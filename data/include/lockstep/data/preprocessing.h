@@ -50,8 +50,6 @@ struct Preprocessing {
   enum class Release : std::uint8_t { first, second, current };
   Release read_as = Release::current;
 
-  bool tests_on_validation = false;  ///< Whether arrays such as x_val stand in for x_test.
-
   std::vector<Scaling> scalings;  ///< For arrays: one for all inputs, or one for each.
 
   /// [height, width, channels], if the model takes images and not rows. Otherwise it has no axes.
