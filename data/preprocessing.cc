@@ -1,23 +1,20 @@
 #include <algorithm>
 #include <array>
 
-#include <lockstep/data/preprocessing.h>
-
 #include "base/errors.h"
 #include "base/json.h"
-#include "base/text.h"
+#include "data/columns/samples.h"
 
 namespace lockstep {
 namespace {
 
+using namespace detail;
 using nlohmann::json;
-using Field = Preprocessing::Field;
-using Scaling = Preprocessing::Scaling;
 
 constexpr std::array<std::string_view, 4> role_names{"number", "category", "ignored", "target"};
 
 void require(bool holds, const char* problem) {
-  if (!holds) detail::bad_input("{}", problem);
+  if (!holds) bad_input("{}", problem);
 }
 
 Scaling scaling_from(const json& mean, const json& scale) {
@@ -42,19 +39,18 @@ std::vector<Scaling> scalings_from(const json& all, const std::string& prefix) {
 
 json json_of(const Field& field) {
   json entry{{"name", field.name}, {"role", role_names.at(static_cast<std::size_t>(field.role))}};
-  if (field.role == Field::Role::number)
+  if (field.role == Role::number)
     entry.update({{"mean", field.scaling.mean}, {"scale", field.scaling.scale}});
-  if (field.role == Field::Role::category) entry["categories"] = field.categories;
+  if (field.role == Role::category) entry["categories"] = field.categories;
   return entry;
 }
 
 Field field_from(const json& entry) {
   const auto role = std::ranges::find(role_names, entry.at("role").get<std::string>());
   require(role != role_names.end(), "a column has an unknown role");
-  Field field{entry.at("name"), static_cast<Field::Role>(role - role_names.begin())};
-  if (field.role == Field::Role::number)
-    field.scaling = scaling_from(entry.at("mean"), entry.at("scale"));
-  if (field.role == Field::Role::category) field.categories = entry.at("categories");
+  Field field{entry.at("name"), static_cast<Role>(role - role_names.begin())};
+  if (field.role == Role::number) field.scaling = scaling_from(entry.at("mean"), entry.at("scale"));
+  if (field.role == Role::category) field.categories = entry.at("categories");
   return field;
 }
 
@@ -64,31 +60,28 @@ Shape shape_from(const json& all, const char* key, std::int64_t inputs) {
   for (const std::int64_t length : lengths)
     inputs = length > 0 && inputs % length == 0 ? inputs / length : 0;
   if (!lengths.empty() && (inputs != 1 || lengths.size() >= Shape::max_axes))
-    detail::bad_input("its {} does not fit its inputs", key);
+    bad_input("its {} does not fit its inputs", key);
   return Shape(lengths);
 }
 
 std::string describe_target(const Preprocessing& how) {
-  const std::string target = how.fields.empty() ? "" : " of " + detail::quote(how.target);
+  const std::string target = how.fields.empty() ? "" : " of " + quote(how.target);
   if (!how.classifies() && how.target_scalings.size() != 1)
     return fmt::format("regression of {} values", how.outputs);
   if (!how.classifies())
     return fmt::format("regression{}, mean {:.4g}", target, how.target_scalings.front().mean);
   return fmt::format("classification{} into {} classes: {}", target, how.labels.size(),
-                     detail::list_some(how.labels, 4));
+                     list_some(how.labels, 4));
 }
 
 std::string describe_inputs(const Preprocessing& how) {
-  const auto pixel = std::ranges::find(how.fields, Field::Role::number, &Field::role);
+  const auto pixel = std::ranges::find(how.fields, Role::number, &Field::role);
   if (how.image.axes() > 0 && pixel != how.fields.end())
     return fmt::format("inputs divided by {:g}", pixel->scaling.scale);
+  const auto count = [&](Role role) { return std::ranges::count(how.fields, role, &Field::role); };
   if (!how.fields.empty()) {
-    const auto count = [&](Field::Role role) {
-      return std::ranges::count(how.fields, role, &Field::role);
-    };
-    return fmt::format("columns: {} standardised, {} one-hot, {} left out",
-                       count(Field::Role::number), count(Field::Role::category),
-                       count(Field::Role::ignored));
+    return fmt::format("columns: {} standardised, {} one-hot, {} left out", count(Role::number),
+                       count(Role::category), count(Role::ignored));
   }
   const Scaling first = how.scalings.empty() ? Scaling{} : how.scalings.front();
   if (how.scalings.size() > 1 || first.mean != 0) return "inputs standardised";
@@ -124,7 +117,7 @@ std::string Preprocessing::to_json() const {
 }
 
 Preprocessing Preprocessing::from_json(const std::string& text) try {
-  const json all = detail::parse_json(text, "the JSON");
+  const json all = parse_json(text, "the JSON");
   Preprocessing how{
       .target = all.at("target"), .inputs = all.at("inputs"), .outputs = all.at("outputs")};
   if (all.at("task") == "classification") {
@@ -143,7 +136,7 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
     how.fills_missing = all.at("fills_missing");
     if (all.value("decodes_each_cell", true)) how.read_as = Release::second;
     require(inputs == how.inputs && inputs > 0, "its columns do not add up to its inputs");
-    require(std::ranges::count(how.fields, Field::Role::target, &Field::role) == 1 &&
+    require(std::ranges::count(how.fields, Role::target, &Field::role) == 1 &&
                 (how.classifies() || how.outputs == 1),
             "it does not have one target");
   } else {
@@ -154,13 +147,13 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
   if (all.value("first_release", false)) how.read_as = Release::first;
   how.image = shape_from(all, "image", how.inputs);
   how.sample = shape_from(all, "sample", how.inputs);
-  require(!all.contains("image") ||
-              (how.image.axes() == 3 &&
-               std::ranges::count(how.fields, Field::Role::category, &Field::role) == 0),
-          "its image does not fit its inputs");
+  require(
+      !all.contains("image") || (how.image.axes() == 3 &&
+                                 std::ranges::count(how.fields, Role::category, &Field::role) == 0),
+      "its image does not fit its inputs");
   return how;
 } catch (const json::exception& error) {
-  detail::bad_input("{}", error.what());
+  bad_input("{}", error.what());
 }
 
 }  // namespace lockstep

@@ -11,7 +11,7 @@
 #include "base/errors.h"
 #include "base/os/console.h"
 #include "base/os/descriptor.h"
-#include "data/arrays/array_set.h"
+#include "data/arrays/array.h"
 #include "data/tables/table_file.h"
 
 namespace lockstep {
@@ -43,23 +43,16 @@ bool is_about_arrays(const DataRequest& request) {
   return arrays;
 }
 
-/// This is the one place that decides by which release's rules files are read.
-Release release_for(const DataRequest& request) {
-  const Release of_run = request.resumed ? request.resumed->read_as : Release::current;
-  const Release of_model =
-      request.preprocessing ? request.preprocessing->read_as : Release::current;
-  if (request.as_first_release) return Release::first;
-  return std::min(of_run, std::max(of_model, Release::second));
-}
-
 /// What a reader starts with.
 Data data_for(const DataRequest& request, bool are_arrays) {
   Data data{request.preprocessing.value_or(Preprocessing{})};
   Preprocessing& how = data.preprocessing;
-  how.read_as = release_for(request);
+  // This is the one place that decides by which release's rules files are read.
+  how.read_as = std::max(how.read_as, Release::second);
+  if (request.resumed) how.read_as = std::min(how.read_as, request.resumed->read_as);
+  if (request.as_first_release) how.read_as = Release::first;
   if (!are_arrays) return data;
-  // A CNN that learned from a table takes arrays and pictures too, since its pixels share a
-  // scaling.
+  // A table's pixels share one scaling, so a CNN that learned from them takes arrays too.
   for (const Field& field : std::exchange(how.fields, {})) {
     if (field.role == Field::Role::number) how.scalings = {field.scaling};
   }

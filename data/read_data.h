@@ -1,8 +1,6 @@
 // The steps of `read_data` and `read_inputs`.
 #pragma once
 
-#include <memory>
-
 #include <lockstep/data/detail/safetensors.h>
 
 #include "data/columns/samples.h"

@@ -18,13 +18,13 @@ using namespace detail;
 /// Equal on the ranks that would read the same.
 std::string key_of(const DataRequest& r) {
   const auto number = [](auto choice) { return choice ? static_cast<int>(*choice) : -1; };
-  const auto json = [](const auto& rules) { return rules ? rules->to_json() : ""; };
+  const auto text = [](const auto& rules) { return rules ? rules->to_json() : ""; };
   return fmt::format(
       "{} {} {}",
       std::tuple(r.path, r.test_path.value_or(""), r.target.value_or(""), r.ignored, r.categorical),
       std::tuple(r.seed, number(r.classifies), number(r.missing), number(r.has_header),
                  r.as_first_release, r.as_images, r.image_size.value_or(std::pair(0, 0))),
-      std::tuple(json(r.preprocessing), json(r.resumed)));
+      std::tuple(text(r.preprocessing), text(r.resumed)));
 }
 
 void write_samples(const Data& data, const HostGroup::Append& append) {

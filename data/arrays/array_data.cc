@@ -5,9 +5,7 @@
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
-#include "data/arrays/array_set.h"
 #include "data/arrays/images.h"
-#include "data/columns/samples.h"
 
 namespace lockstep::detail {
 namespace {
@@ -172,12 +170,12 @@ Tensor rows_of(const Tensor& x, const RowList& rows) {
   return some;
 }
 
-Tensor encode_inputs(const Preprocessing& preprocessing, Tensor x, const std::string& name) {
+Tensor encode_inputs(const Preprocessing& how, Tensor x, const std::string& name) {
   const std::int64_t width = x.shape()[1];
-  if (width != preprocessing.inputs)
+  if (width != how.inputs)
     bad_input("{} has {} samples of {} values, but the model takes {} values", name, x.shape()[0],
-              width, preprocessing.inputs);
-  const std::vector<Scaling>& scalings = preprocessing.scalings;
+              width, how.inputs);
+  const std::vector<Scaling>& scalings = how.scalings;
   if (x.dtype() == DType::uint8 && scalings.size() == 1 && scalings.front().mean == 0) return x;
   check_fits(x, DType::float32, name);
   const bool is_in_place = x.dtype() == DType::float32;
@@ -194,14 +192,14 @@ Tensor encode_inputs(const Preprocessing& preprocessing, Tensor x, const std::st
   return std::move(is_in_place ? x : encoded);
 }
 
-void check_range(const Preprocessing& preprocessing, const Array& x, Warnings& warnings) {
-  if (preprocessing.scalings.size() != 1 || preprocessing.scalings.front().mean != 0) return;
+void check_range(const Preprocessing& how, const Array& x, Warnings& warnings) {
+  if (how.scalings.size() != 1 || how.scalings.front().mean != 0) return;
   ExactRows rows(x.values);
   ValueRange range;
   for (std::int64_t row = 0; row < x.items(); ++row) {
     for (const double value : rows[row]) range.add(value);
   }
-  range.check(preprocessing.scalings.front().scale, x.name, warnings);
+  range.check(how.scalings.front().scale, x.name, warnings);
 }
 
 /// A model with one output takes the class numbers of one-hot rows as its target.
@@ -209,7 +207,7 @@ bool takes_one_hot(const Preprocessing& how) { return how.classifies() || how.ou
 
 Samples encode(const Preprocessing& how, Tensor x, const std::string& name, const Table& y,
                const RowList& rows) {
-  return {encode_inputs(how, std::move(x), name), encode_targets(how, {y, y.columns}, rows)};
+  return {encode_inputs(how, std::move(x), name), encode_targets(how, y, y.columns, rows)};
 }
 
 /// Lays out the samples as the model takes them. If its shape is not known yet, they decide it.
@@ -219,7 +217,7 @@ void arrange(Array& x, const DataRequest& request, Preprocessing& how) {
   } else if (how.sample.axes() > 0) {
     arrange_as(x, how.sample);
   } else if (x.values.shape()[1] == how.inputs) {
-    how.sample = x.shape.size() == 1 ? Shape{1} : sample_shape(x);
+    how.sample = sample_shape(x);
   }
 }
 
@@ -246,7 +244,7 @@ void ValueRange::check(double scale, const std::string& file, Warnings& warnings
 }
 
 void read_array_data(const DataRequest& request, Data& data) {
-  Preprocessing& preprocessing = data.preprocessing;
+  Preprocessing& how = data.preprocessing;
   const ArraySet set(request.path, data.warnings);
   if (!request.preprocessing) set.check_is_not_wrapped();
   const Split split = set.first_of({Split::train, Split::unnamed});
@@ -254,9 +252,9 @@ void read_array_data(const DataRequest& request, Data& data) {
   if (request.image_size && !are_pictures && !request.as_images)
     bad_input("DataRequest::image_size needs DataRequest::as_images, since {} holds arrays",
               request.path);
-  const bool may_classify = request.preprocessing ? takes_one_hot(*request.preprocessing)
-                                                  : request.classifies.value_or(true);
-  Array x = read_x(set, split, request, preprocessing);
+  const bool may_classify =
+      request.preprocessing ? takes_one_hot(how) : request.classifies.value_or(true);
+  Array x = read_x(set, split, request, how);
   const TargetTable y = read_y(set, split, x, may_classify);
   // Test inputs with no labels are not for scoring, but MNIST's four files belong together.
   const bool has_test = request.test_path || set.has(Split::test, Content::targets) ||
@@ -264,8 +262,8 @@ void read_array_data(const DataRequest& request, Data& data) {
   RowList training = all_rows(x.items());
   const RowList held = has_test ? RowList() : hold_out(training, request.seed, x.name);
 
-  if (!request.preprocessing) preprocessing.inputs = x.values.shape()[1];
-  arrange(x, request, preprocessing);
+  if (!request.preprocessing) how.inputs = x.values.shape()[1];
+  arrange(x, request, how);
   if (!has_test && (!set.other_arrays().empty() || set.has(Split::test, Content::inputs))) {
     const std::string unused =
         fmt::format("; not used: {}. To test on a pair of arrays, name them x_test and y_test",
@@ -276,27 +274,26 @@ void read_array_data(const DataRequest& request, Data& data) {
                     set.other_arrays().empty() ? "" : unused));
   }
   if (!request.preprocessing) {
-    preprocessing.scalings = fit_scalings(x.values, training, request.as_images || are_pictures);
+    how.scalings = fit_scalings(x.values, training, request.as_images || are_pictures);
     fit_targets(
-        preprocessing, {y, y.columns}, all_rows(x.items()), training,
+        how, y, y.columns, all_rows(x.items()), training,
         set.is_idx() || are_pictures || y.one_hot_classes > 0 ? may_classify : request.classifies);
     if (y.one_hot_classes > 0) {  // Each column is a class, even one that has no sample here.
-      preprocessing.outputs = y.one_hot_classes;
-      preprocessing.labels.clear();
+      how.outputs = y.one_hot_classes;
+      how.labels.clear();
       for (const std::int64_t label : all_rows(y.one_hot_classes))
-        preprocessing.labels.push_back(std::to_string(label));
+        how.labels.push_back(std::to_string(label));
     }
-    if (!preprocessing.classifies()) preprocessing.target = "y";
+    if (!how.classifies()) how.target = "y";
   } else {
-    check_range(preprocessing, x, data.warnings);
+    check_range(how, x, data.warnings);
   }
   if (!has_test) {
-    data.test = encode(preprocessing, rows_of(x.values, held), x.name, y, held);
-    data.train = encode(preprocessing, rows_of(x.values, training), x.name, y, training);
-    return;
+    data.test = encode(how, rows_of(x.values, held), x.name, y, held);
+    x.values = rows_of(x.values, training);
   }
-  data.train = encode(preprocessing, std::move(x.values), x.name, y, training);
-  if (!request.test_path) read_test_arrays(set, Split::test, request, data);
+  data.train = encode(how, std::move(x.values), x.name, y, training);
+  if (has_test && !request.test_path) read_test_arrays(set, Split::test, request, data);
 }
 
 void read_array_inputs(const DataRequest& request, bool with_targets, Data& data) {

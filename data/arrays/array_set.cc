@@ -1,5 +1,3 @@
-#include "data/arrays/array_set.h"
-
 #include <algorithm>
 #include <set>
 
@@ -7,8 +5,8 @@
 
 #include "base/encoding.h"
 #include "base/errors.h"
-#include "base/text.h"
-#include "data/files/source.h"
+#include "data/arrays/array.h"
+#include "data/columns/table.h"
 
 namespace lockstep::detail {
 namespace {
@@ -62,7 +60,7 @@ std::optional<Name> parse_name(const std::string& file) {
     words.pop_back();
   }
   if (!name.content) take_content();
-  name.data_set = fmt::format("{}", fmt::join(words, "-"));
+  name.data_set = fmt::to_string(fmt::join(words, "-"));
   return name;
 }
 
@@ -89,6 +87,30 @@ Split split_of_folder(const fs::path& folder) {
       words_in(name.substr(0, name.find_last_not_of("0123456789_-") + 1));
   if (words.size() > 1 && Words{"set", "data", "images"}.contains(words.back())) words.pop_back();
   return split_called(words.back());
+}
+
+/// Each picture's class, which is the name of the folder in `folder` that it lies under. Throws if
+/// one lies in `folder` itself, or if two folders spell one label.
+Array labels_of(const Paths& pictures, const fs::path& folder) {
+  Array labels{folder, {pictures.size()}};
+  for (const fs::path& file : pictures) {
+    const fs::path within = file.lexically_relative(folder);
+    if (!within.has_parent_path()) {
+      bad_input("{} has no class. Put each picture in a folder that is named after its class",
+                file.string());
+    }
+    labels.texts.push_back(*within.begin());
+  }
+  std::map<Identity, std::string> classes;
+  for (const std::string& name : std::set(labels.texts.begin(), labels.texts.end())) {
+    if (const auto [first, is_new] = classes.emplace(Identity(as_utf8(name)), name); !is_new) {
+      bad_input(
+          "the folders {} and {} would be one class, since labels match in any case and numbers by "
+          "their value. Join them, or rename one",
+          (folder / first->second).string(), (folder / name).string());
+    }
+  }
+  return labels;
 }
 
 Opener opener_of(const fs::path& file) {
@@ -250,7 +272,7 @@ void ArraySet::refuse_absence(Split split, Content content) const {
   const bool test = split == Split::test;
   std::string more;
   if (!other_arrays_.empty()) {
-    more = fmt::format(". It has {}", quote(fmt::format("{}", fmt::join(other_arrays_, ", "))));
+    more = ". It has " + quote(fmt::to_string(fmt::join(other_arrays_, ", ")));
   } else if (entries_.empty() && is_folder(path_)) {
     more = ", or a folder of pictures for each class" + describe_foreign_file(path_);
   }

@@ -8,6 +8,7 @@
 
 namespace lockstep::detail {
 
+/// A sample that is a single value has the shape [1].
 Shape sample_shape(const Array& x);
 
 /// The [height, width, channels] of the images that a model takes. It has no axes if that is not
@@ -39,7 +40,7 @@ class ValueRange {
   bool are_bytes_ = true;
 };
 
-/// The image whose pixels are the input columns of a table.
+/// The image whose pixels are the input columns of a table, row after row, as in Kaggle's MNIST.
 Shape image_of_columns(const Preprocessing& how, const DataRequest& request);
 
 /// Sets the image of a table that is to train a CNN, and gives all its pixels one scaling.

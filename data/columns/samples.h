@@ -2,14 +2,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
-#include <optional>
 #include <span>
 
 #include <lockstep/data/read.h>
-#include <lockstep/tensor/tensor.h>
 
-#include "base/text.h"
 #include "data/columns/table.h"
 
 namespace lockstep::detail {
@@ -17,6 +13,7 @@ namespace lockstep::detail {
 using Field = Preprocessing::Field;
 using Missing = DataRequest::Missing;
 using Release = Preprocessing::Release;
+using Role = Field::Role;
 using Scaling = Preprocessing::Scaling;
 
 struct Samples {
@@ -77,24 +74,14 @@ void read_array_inputs(const DataRequest& request, bool with_targets, Data& data
 void read_table_data(const DataRequest& request, Data& data);
 void read_table_inputs(const DataRequest& request, bool with_targets, Data& data);
 
-inline constexpr std::size_t most_classes = 65536;
-
-/// An input this many standard deviations from the training rows' mean gets a warning.
-inline constexpr float far_out = 1000;
-
-/// One column, or several to predict together.
-struct Targets {
-  const Table& table;
-  std::span<const Column> columns;
-};
-
 /// Decides the task, unless told, and fills in the preprocessing's labels or its target's scaling.
-/// Labels come from all `rows`, and a scaling from the `training` ones.
-void fit_targets(Preprocessing& preprocessing, const Targets& targets, const RowList& rows,
-                 const RowList& training, std::optional<bool> classifies);
+/// Labels come from all `rows`, and a scaling from the `training` ones. The `targets` are one of
+/// the table's columns, or several to predict together.
+void fit_targets(Preprocessing& how, const Table& table, std::span<const Column> targets,
+                 const RowList& rows, const RowList& training, std::optional<bool> classifies);
 
 /// Class numbers, int64 [rows], or scaled values, float32 [rows, outputs].
-Tensor encode_targets(const Preprocessing& preprocessing, const Targets& targets,
+Tensor encode_targets(const Preprocessing& how, const Table& table, std::span<const Column> targets,
                       const RowList& rows);
 
 }  // namespace lockstep::detail

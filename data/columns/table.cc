@@ -1,5 +1,7 @@
 #include "data/columns/table.h"
 
+#include <algorithm>
+#include <array>
 #include <numeric>
 
 #include <lockstep/tensor/random.h>
@@ -8,6 +10,75 @@
 #include "base/errors.h"
 
 namespace lockstep::detail {
+namespace {
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+
+std::string_view without_sign(std::string_view number) {
+  return number.substr(number.starts_with('-') || number.starts_with('+') ? 1 : 0);
+}
+
+/// Removes one of `marks` from the front or the back, and returns whether there was one.
+bool strip_one_of(std::initializer_list<std::string_view> marks, bool at_front,
+                  std::string_view& text) {
+  for (const std::string_view mark : marks) {
+    if (at_front ? !text.starts_with(mark) : !text.ends_with(mark)) continue;
+    at_front ? text.remove_prefix(mark.size()) : text.remove_suffix(mark.size());
+    return true;
+  }
+  return false;
+}
+
+/// Whether it is one to three digits, groups of three, and perhaps decimals.
+bool has_groups(std::string_view text) {
+  const auto digits = [&] {
+    const auto count = std::ranges::find_if_not(text, is_digit) - text.begin();
+    text.remove_prefix(count);
+    return count;
+  };
+  if (const auto first = digits(); first < 1 || first > 3) return false;
+  int groups = 0;
+  while (strip_one_of({",", ".", " ", "'", "\u00A0", "\u202F", "\u2019"}, true, text)) {
+    if (digits() != 3) break;
+    ++groups;
+  }
+  return text.empty() && groups > 0;
+}
+
+}  // namespace
+
+bool may_be_thousands(std::string_view number) {
+  const std::string_view digits = without_sign(number);
+  return !digits.starts_with('0') && has_groups(digits) &&
+         (digits[digits.size() - 4] == ',' || digits[digits.size() - 4] == '.');
+}
+
+bool means_missing(std::string_view cell) {
+  constexpr std::array<std::string_view, 10> marks{"",     "na",   "n/a", "#n/a", "nan",
+                                                   "null", "none", "?",   "-",    "."};
+  return cell.size() <= 4 && std::ranges::count(marks, fold_case(cell)) > 0;
+}
+
+bool marks_missing_word(std::string_view cell) {
+  return cell == "?" || (cell.size() > 1 && means_missing(cell) && fold_case(cell) != "none");
+}
+
+bool is_formatted_number(std::string_view cell) {
+  if (cell.starts_with('(') && cell.ends_with(')')) cell = cell.substr(1, cell.size() - 2);
+  cell = without_sign(cell);
+  const std::initializer_list<std::string_view> units{"$", "%", "\u20AC", "\u00A3", "\u00A5"};
+  if (!strip_one_of(units, true, cell)) strip_one_of(units, false, cell);
+  cell = without_sign(trim(cell));
+  return read_number(cell) || has_groups(cell);
+}
+
+Identity::Identity(std::string_view spelling) {
+  if (const std::optional<double> value = read_number(spelling)) {
+    number = *value;
+  } else {
+    word = " " + fold_case(spelling);
+  }
+}
 
 void Column::add_number(double value, std::string_view spelling) {
   cells_.push_back(value + 0.0);  // No negative zero.
@@ -62,6 +133,83 @@ RowList hold_out(RowList& rows, std::uint64_t seed, const std::string& file) {
   for (std::size_t i = 0; i < rows.size(); ++i) (order[i] < tenth ? held : kept).push_back(rows[i]);
   rows = std::move(kept);
   return held;
+}
+
+std::optional<std::vector<std::string>> distinct_values(const Column& column, const RowList& rows,
+                                                        std::size_t most) {
+  struct Seen {
+    std::int64_t count = 0;
+    std::int64_t first_row = 0;
+  };
+  std::unordered_map<std::uint64_t, Seen> spellings;
+  std::map<Identity, Seen> values;
+  for (const std::int64_t row : rows) {
+    Seen& spelling = spellings.try_emplace(column.bits(row), Seen{0, row}).first->second;
+    if (++spelling.count == 1) values.try_emplace(column.identity(row));
+    if (values.size() > most) return std::nullopt;
+  }
+  for (const auto& [bits, spelling] : spellings) {
+    Seen& best = values.at(column.identity(spelling.first_row));
+    if (std::pair(spelling.count, -spelling.first_row) > std::pair(best.count, -best.first_row))
+      best = spelling;
+  }
+  std::vector<std::string> names;
+  names.reserve(values.size());
+  for (const auto& [identity, best] : values) names.push_back(column.spelling(best.first_row));
+  return names;
+}
+
+CategoryIndex::CategoryIndex(const std::vector<std::string>& values, const Column& column)
+    : column_(column) {
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    // Older models can have two values that differ only in case. Each then needs its own spelling.
+    if (!by_identity_.emplace(Identity(values[i]), i).second) twins_.emplace(values[i], i);
+  }
+}
+
+std::int64_t CategoryIndex::find(std::int64_t row) {
+  const auto [entry, is_new] = by_bits_.try_emplace(column_.bits(row), -1);
+  if (!is_new) return entry->second;
+  if (const auto twin = twins_.find(column_.spelling(row)); twin != twins_.end())
+    return entry->second = twin->second;
+  auto found = by_identity_.find(column_.identity(row));
+  if (found == by_identity_.end() && may_be_missing_category(column_.spelling(row)))
+    found = by_identity_.find(Identity(""));
+  return entry->second = found == by_identity_.end() ? -1 : found->second;
+}
+
+void warn_of_odd_categories(const Table& table, const Column& column,
+                            const std::vector<std::string>& values, const RowList& rows,
+                            Warnings& warnings) {
+  if (values.empty()) return;
+  const auto warn = [&](const std::string& oddity) {
+    warnings.push_back(fmt::format("{}, column {}: {}", table.name, quote(column.name), oddity));
+  };
+  if (!column.merged_spellings().empty())
+    warn(column.merged_spellings() + " are one number, and so count as one value");
+  if (const auto mark = std::ranges::find_if(values, marks_missing_word); mark != values.end())
+    warn(quote(*mark) +
+         " counts as a value of its own; if it marks missing ones, pass DataRequest::missing = "
+         "fill or drop");
+  const auto is_amount = [](const std::string& value) {
+    return value[0] >= '0' && value[0] <= '9' && !read_number(value);
+  };
+  if (values.size() > 10 && 2 * std::ranges::count_if(values, is_amount) > std::ssize(values))
+    warn(
+        fmt::format("its {} values, such as {}, count as unrelated words; save dates and amounts "
+                    "as plain numbers",
+                    values.size(), quote(values.back())));
+
+  if (rows.size() < 10 * values.size()) return;
+  CategoryIndex index(values, column);
+  std::vector<std::int64_t> counts(values.size());
+  for (const std::int64_t row : rows) ++counts.at(index.find(row));
+  const auto lone = std::ranges::find_if(rows, [&](std::int64_t row) {
+    return counts.at(index.find(row)) == 1 && !values[index.find(row)].empty();
+  });
+  if (lone != rows.end())
+    warn(fmt::format("only row {} has {}; check its spelling", table.row_numbers[*lone],
+                     quote(column.spelling(*lone))));
 }
 
 }  // namespace lockstep::detail

@@ -1,24 +1,43 @@
-#include "data/files/folders.h"
-
 #include <algorithm>
+#include <array>
 #include <cctype>
-#include <functional>
+#include <fstream>
 #include <set>
 
 #include "base/errors.h"
+#include "data/files/files.h"
 
 namespace lockstep::detail {
+namespace {
 
-bool is_folder(const std::filesystem::path& path) {
+namespace fs = std::filesystem;
+
+bool has_picture_ending(const fs::path& file) {
+  static const std::set<std::string> endings{".png",  ".jpg",  ".jpeg", ".jfif", ".bmp",
+                                             ".gif",  ".tif",  ".tiff", ".webp", ".heic",
+                                             ".heif", ".avif", ".jxl",  ".pgm",  ".ppm"};
+  return endings.contains(ending_of(file));
+}
+
+bool has_picture_within(const fs::path& folder, int levels) {
+  return std::ranges::any_of(entries_of(folder), [&](const fs::path& entry) {
+    return has_picture_ending(entry) ||
+           (levels > 1 && is_folder(entry) && has_picture_within(entry, levels - 1));
+  });
+}
+
+}  // namespace
+
+bool is_folder(const fs::path& path) {
   std::error_code broken_link;
   return is_directory(path, broken_link);
 }
 
-Paths entries_of(const std::filesystem::path& folder) {
+Paths entries_of(const fs::path& folder) {
   static const std::set<std::string> litter{"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir"};
   std::error_code error;
   Paths entries;
-  for (std::filesystem::directory_iterator entry(folder, error), end; !error && entry != end;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
        entry.increment(error)) {
     const std::string name = entry->path().filename();
     if (!name.starts_with('.') && !litter.contains(name)) entries.push_back(entry->path());
@@ -28,17 +47,17 @@ Paths entries_of(const std::filesystem::path& folder) {
   return entries;
 }
 
-Paths folders_in(const std::filesystem::path& folder) {
+Paths folders_in(const fs::path& folder) {
   Paths folders = entries_of(folder);
   std::erase_if(folders, std::not_fn(is_folder));
   return folders;
 }
 
-Paths files_under(const std::filesystem::path& folder, int depth) {
+Paths files_under(const fs::path& folder, int depth) {
   if (depth > 32)
     bad_input("{} is over 32 folders deep; a link may lead in a circle", folder.string());
   Paths files;
-  for (const std::filesystem::path& entry : entries_of(folder))
+  for (const fs::path& entry : entries_of(folder))
     std::ranges::move(is_folder(entry) ? files_under(entry, depth + 1) : Paths{entry},
                       std::back_inserter(files));
   return files;
@@ -61,6 +80,23 @@ Split split_called(const std::string& word) {
   if (word == "val" || word == "valid" || word == "validation") return Split::validation;
   if (word == "dev" || word == "eval") return Split::development;
   return word == "test" || word == "testing" || word == "t10k" ? Split::test : Split::unnamed;
+}
+
+bool seems_to_hold_pictures(const fs::path& folder) {
+  const Paths folders = folders_in(folder);
+  const auto with_pictures = std::ranges::count_if(
+      folders, [](const fs::path& one) { return has_picture_within(one, 2); });
+  return has_picture_within(folder, 1) ||
+         (with_pictures > 0 && 2 * with_pictures >= std::ssize(folders));
+}
+
+bool is_picture(const fs::path& file) {
+  if (has_picture_ending(file)) return true;
+  std::array<char, 8> start{};
+  if (std::error_code ignored; fs::is_regular_file(file, ignored))
+    std::ifstream(file, std::ios::binary).read(start.data(), start.size());
+  const FileFormat format = format_of({start.data(), start.size()});
+  return format == FileFormat::png || format == FileFormat::jpeg;
 }
 
 }  // namespace lockstep::detail

@@ -1,9 +1,9 @@
-#include "data/files/formats.h"
-
+// Telling from a file's first bytes that it is not what its reader takes it for.
 #include <algorithm>
 #include <regex>
 
 #include "base/encoding.h"
+#include "data/files/files.h"
 
 namespace lockstep::detail {
 namespace {

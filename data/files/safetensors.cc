@@ -9,9 +9,8 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/os/output_file.h"
-#include "base/text.h"
 #include "base/wire.h"
-#include "data/files/source.h"
+#include "data/files/files.h"
 
 namespace lockstep::detail {
 namespace {
@@ -23,13 +22,11 @@ constexpr std::array<std::string_view, 8> dtype_names{"U8",  "I8",   "I32", "I64
                                                       "F16", "BF16", "F32", "F64"};
 constexpr std::size_t longest_header = 100'000'000;
 
-std::optional<std::string_view> why_foreign(std::string_view start) {
-  if (start.size() > 8 && start[8] == '{') return std::nullopt;
-  if (format_of(start) == FileFormat::zip) {
-    return "is a zip file, as torch.save writes; save the state_dict with "
-           "safetensors.torch.save_file";
-  }
-  return "is not a safetensors file";
+void check_format(const Safetensors& file, std::string_view start) {
+  if (start.size() > 8 && start[8] == '{') return;
+  if (format_of(start) != FileFormat::zip) file.refuse("is not a safetensors file");
+  file.refuse(
+      "is a zip file, as torch.save writes; save the state_dict with safetensors.torch.save_file");
 }
 
 }  // namespace
@@ -70,7 +67,7 @@ Safetensors::Safetensors(std::string file, std::string_view bytes)
 Safetensors::Safetensors(const std::filesystem::path& path) : file_(path) {
   InputFile file(path, {FileFormat::safetensors, FileFormat::zip});
   std::string start = file.read_string(16);
-  if (const auto reason = why_foreign(start)) refuse(*reason);
+  check_format(*this, start);
   const auto length = wire::decode<std::uint64_t>(start.substr(0, 8));
   start += file.read_string(std::min<std::uint64_t>(length, longest_header));
   std::error_code ignored;
@@ -85,24 +82,15 @@ Safetensors::Safetensors(const std::filesystem::path& path) : file_(path) {
   stream_ = std::make_shared<std::istringstream>(std::move(start));
 }
 
-void Safetensors::parse(std::string_view start, std::uint64_t size) {
-  if (const auto reason = why_foreign(start)) refuse(*reason);
+void Safetensors::parse(std::string_view start, std::uint64_t size) try {
+  check_format(*this, start);
   const auto length = wire::read<std::uint64_t>(start);
   if (length > start.size() || length > longest_header || 8 + length > size)
     refuse("is cut short or damaged: its header is longer than the file");
-  try {
-    parse_entries(start.substr(0, length), size - 8 - length);
-  } catch (const json::exception&) {
-    refuse("is damaged: its header is not the JSON that it should be");
-  } catch (const Error& error) {
-    if (error.kind() == ErrorKind::input) throw;
-    refuse(fmt::format("is damaged: {}", error.what()));
-  }
-}
 
-void Safetensors::parse_entries(std::string_view header, std::uint64_t data_bytes) {
+  const std::uint64_t data_bytes = size - 8 - length;
   std::vector<std::pair<std::uint64_t, std::uint64_t>> ranges{{data_bytes, data_bytes}};
-  const json all = parse_json(header, file_);
+  const json all = parse_json(start.substr(0, length), file_);
   for (const auto& [name, fields] : all.items()) {
     if (name == "__metadata__") {
       if (!fields.is_null()) metadata_ = fields.get<Metadata>();
@@ -113,7 +101,7 @@ void Safetensors::parse_entries(std::string_view header, std::uint64_t data_byte
     if (begin > end || end > data_bytes)
       refuse(fmt::format("is cut short or damaged: {} lies beyond its end", quote(name)));
     Entry entry{.shape = Shape(fields.at("shape").get<std::vector<std::int64_t>>()),
-                .offset = 8 + header.size() + begin};
+                .offset = 8 + length + begin};
     const auto known = std::ranges::find(dtype_names, fields.at("dtype").get<std::string>());
     if (known != dtype_names.end()) entry.dtype = static_cast<DType>(known - dtype_names.begin());
     if (entry.dtype && entry.shape.elements() * size_of(*entry.dtype) != end - begin) {
@@ -127,6 +115,11 @@ void Safetensors::parse_entries(std::string_view header, std::uint64_t data_byte
     if (std::exchange(covered, end) != begin)
       refuse("is damaged: its arrays overlap, or leave bytes over");
   }
+} catch (const json::exception&) {
+  refuse("is damaged: its header is not the JSON that it should be");
+} catch (const Error& error) {
+  if (error.kind() == ErrorKind::input) throw;
+  refuse(fmt::format("is damaged: {}", error.what()));
 }
 
 const std::string& Safetensors::metadata(const std::string& key) const {

@@ -1,4 +1,4 @@
-#include "data/files/source.h"
+#include <zip.h>
 
 #include <algorithm>
 
@@ -7,9 +7,40 @@
 #include <lockstep/base/memory.h>
 
 #include "base/errors.h"
-#include "base/text.h"
+#include "data/files/files.h"
 
 namespace lockstep::detail {
+namespace {
+
+class ZipMember : public Source {
+ public:
+  ZipMember(zip_t* archive, const std::filesystem::path& path, const std::string& member)
+      : Source(fmt::format("{} in {}", member, path.string())),
+        file_(zip_fopen(archive, member.c_str(), 0), zip_fclose) {
+    zip_stat_t status{};
+    if (!file_ || zip_stat(archive, member.c_str(), 0, &status) != 0)
+      refuse("cannot be read: {}", zip_strerror(archive));
+    capacity_ =
+        std::min<std::uint64_t>(status.size, std::filesystem::file_size(path) * best_deflate_ratio);
+  }
+
+  std::size_t read(void* data, std::size_t bytes) override {
+    std::size_t total = 0;
+    while (total < bytes) {
+      const zip_int64_t count = zip_fread(file_.get(), static_cast<char*>(data) + total,
+                                          std::min<std::size_t>(bytes - total, 1 << 30));
+      if (count < 0) refuse("is damaged: {}. Fetch it again.", zip_file_strerror(file_.get()));
+      if (count == 0) break;
+      total += count;
+    }
+    return total;
+  }
+
+ private:
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_;
+};
+
+}  // namespace
 
 std::string Source::read_string(std::size_t most_bytes) {
   // It grows with what is there, so that a short file costs little.
@@ -29,13 +60,10 @@ std::string Source::read_all(std::uint64_t memory_per_byte, std::string_view adv
   for (std::string more; !(more = read_string(1 << 20)).empty();) {
     bytes += more;
     if (const auto excess = too_large(memory_per_byte * (earlier + bytes.size())))
-      refuse(fmt::format("{}would take {}. {}", earlier > 0 ? "and the files before it " : "",
-                         *excess, advice));
+      refuse("{}would take {}. {}", earlier > 0 ? "and the files before it " : "", *excess, advice);
   }
   return bytes;
 }
-
-void Source::refuse(std::string_view problem) const { bad_input("{} {}", name_, problem); }
 
 std::optional<std::string> too_large(std::uint64_t bytes) {
   // Finding the limit takes longer than reading a small file.
@@ -50,23 +78,23 @@ InputFile::InputFile(const std::filesystem::path& path, FileFormats wanted)
   std::error_code error;
   const std::uintmax_t size = std::filesystem::file_size(path, error);
   if (error == std::errc::not_supported) refuse("is not a plain file; save its contents to one");
-  if (error) refuse("cannot be read: " + error.message());
+  if (error) refuse("cannot be read: {}", error.message());
   file_ = {std::fopen(path.c_str(), "rbe"), std::fclose};
-  if (!file_) refuse("cannot be opened: " + last_system_error());
+  if (!file_) refuse("cannot be opened: {}", last_system_error());
   const auto read_start = [&] {
-    start_.resize(telling_bytes);
+    start_.resize(1 << 16);
     start_.resize(read_from_disk(start_.data(), start_.size()));
   };
   read_start();
   capacity_ = size;
   if (is_gzip(start_)) {
     gzipped_ = {gzopen(path.c_str(), "rbe"), gzclose};
-    if (!gzipped_) refuse("cannot be opened: " + last_system_error());
+    if (!gzipped_) refuse("cannot be opened: {}", last_system_error());
     gzbuffer(gzipped_.get(), 1 << 17);
     read_start();
     capacity_ = size * best_deflate_ratio;
   }
-  if (const auto what = foreign_format(path, start_, wanted)) refuse("is " + *what);
+  if (const auto what = foreign_format(path, start_, wanted)) refuse("is {}", *what);
 }
 
 std::size_t InputFile::read(void* data, std::size_t bytes) {
@@ -78,16 +106,33 @@ std::size_t InputFile::read(void* data, std::size_t bytes) {
 std::size_t InputFile::read_from_disk(void* data, std::size_t bytes) {
   if (!gzipped_) {
     const std::size_t count = std::fread(data, 1, bytes, file_.get());
-    if (std::ferror(file_.get()) != 0) refuse("cannot be read: " + last_system_error());
+    if (std::ferror(file_.get()) != 0) refuse("cannot be read: {}", last_system_error());
     return count;
   }
   const std::size_t count = gzfread(data, 1, bytes, gzipped_.get());
   int status = Z_OK;
   gzerror(gzipped_.get(), &status);
-  if (status == Z_ERRNO) refuse("cannot be read: " + last_system_error());
+  if (status == Z_ERRNO) refuse("cannot be read: {}", last_system_error());
   if (status == Z_BUF_ERROR) refuse("is cut short: its gzip data ends early. Fetch it again.");
   if (status != Z_OK) refuse("is damaged: its gzip data does not check out. Fetch it again.");
   return count;
+}
+
+std::vector<std::pair<std::string, Opener>> members_of_zip(const std::filesystem::path& path) {
+  const std::shared_ptr<zip_t> archive(zip_open(path.c_str(), ZIP_RDONLY, nullptr), zip_discard);
+  if (!archive) {
+    bad_input(
+        "{} is cut short or damaged: it starts as a zip file, but has no valid list of contents",
+        path.string());
+  }
+  std::vector<std::pair<std::string, Opener>> members;
+  for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
+    // The name lives as long as the archive, and the opener keeps that alive.
+    if (const char* name = zip_get_name(archive.get(), index, 0))
+      members.emplace_back(name,
+                           [=] { return std::make_unique<ZipMember>(archive.get(), path, name); });
+  }
+  return members;
 }
 
 }  // namespace lockstep::detail

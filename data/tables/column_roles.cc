@@ -6,13 +6,10 @@
 
 #include "base/encoding.h"
 #include "base/errors.h"
-#include "data/columns/categories.h"
 #include "data/tables/table_file.h"
 
 namespace lockstep::detail {
 namespace {
-
-using Role = Field::Role;
 
 /// Names match in any case, and whatever joins their words.
 std::string key_of(std::string_view name) {
@@ -73,7 +70,7 @@ bool numbers_the_rows(const Column& column) {
     const double value = column.number(row);
     const bool fits = is_so_named ? seen.insert(value).second
                                   : value == column.number(0) + static_cast<double>(row);
-    if (!fits || value != std::floor(value)) return false;
+    if (!fits || !column.is_whole(row)) return false;
   }
   return true;
 }
@@ -104,7 +101,7 @@ std::variant<Role, std::string> role_by_contents(const Column& column) {
   }
   // Ticket numbers, say. Otherwise a word among numbers is a slip, and is refused by its row.
   const auto is_code = [&](std::int64_t row) {
-    return !column.is_number(row) || column.number(row) == std::floor(column.number(row));
+    return !column.is_number(row) || column.is_whole(row);
   };
   if ((codes >= 2 || different_words > std::max<std::int64_t>(numbers / 5, 2)) &&
       100 * words >= numbers && std::ranges::all_of(rows, is_code) &&
@@ -172,8 +169,7 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request,
       continue;
     }
     role = std::get<Role>(found);
-    if (is_named_like_an_id(column) &&
-        distinct_values(column, all_rows(table.size()), 2) == std::nullopt) {
+    if (is_named_like_an_id(column) && !distinct_values(column, all_rows(table.size()), 2)) {
       warnings.push_back(
           fmt::format("column {} is an input, but its name suggests an identifier. A model can "
                       "learn those by heart, so leave it out with DataRequest::ignored, or name it "
@@ -192,9 +188,8 @@ std::vector<Field> assign_roles(const Table& table, const DataRequest& request,
 }
 
 std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& request) {
-  std::vector<Field> fields;
-  fields.reserve(table.columns.size());
-  for (const Column& column : table.columns) fields.push_back({column.name});
+  std::vector<Field> fields(table.columns.size());
+  for (std::size_t i = 0; i < fields.size(); ++i) fields[i].name = table.columns[i].name;
   for (const std::string& name : request.ignored)
     field_called(fields, table, name, "DataRequest::ignored").role = Role::ignored;
   return fields;

@@ -3,35 +3,30 @@
 
 #include "base/errors.h"
 #include "data/arrays/images.h"
-#include "data/columns/categories.h"
-#include "data/columns/samples.h"
-#include "data/files/source.h"
-#include "data/tables/odd_rows.h"
 #include "data/tables/table_file.h"
 
 namespace lockstep::detail {
 namespace {
 
-using Role = Field::Role;
+/// An input this many standard deviations from the training rows' mean gets a warning.
+constexpr float far_out = 1000;
 
-/// A table, with its columns matched to a preprocessing's fields.
+/// A table, with its columns matched to the fields of the data's preprocessing.
 class Sheet {
  public:
-  Sheet(const Table& table, const std::vector<Field>& fields, bool needs_target)
+  Sheet(const Table& table, Data& data, bool needs_target)
       : table_(table),
-        fields_(fields),
-        columns_(find_columns(fields, table, needs_target)),
+        how_(data.preprocessing),
+        warnings_(data.warnings),
         predicting_(!needs_target) {}
 
   const Column& column(std::size_t field) const { return *columns_[field]; }
-  Targets targets() const {
-    return {
-        table_,
-        {columns_[std::ranges::find(fields_, Role::target, &Field::role) - fields_.begin()], 1}};
+  std::span<const Column> target() const {
+    return {columns_[std::ranges::find(fields_, Role::target, &Field::role) - fields_.begin()], 1};
   }
 
   /// Throws for the first cell that cannot be used.
-  RowList usable_rows(Missing policy, Warnings& warnings) const {
+  RowList usable_rows(Missing policy) const {
     std::vector<bool> dropped(table_.size());
     std::vector<std::int32_t> filled_in_row(policy == Missing::fill ? table_.size() : 0);
     for (std::size_t i = 0; i < fields_.size(); ++i) {
@@ -66,22 +61,26 @@ class Sheet {
           "DataRequest::ignored",
           table_.name);
     if (lost > 0)
-      warnings.push_back(fmt::format("{}: dropped {} of {} rows for missing values", table_.name,
-                                     lost, table_.size()));
+      warnings_.push_back(fmt::format("{}: dropped {} of {} rows for missing values", table_.name,
+                                      lost, table_.size()));
     std::int64_t filled = 0;
     for (const std::int64_t row : rows) filled += filled_in_row.empty() ? 0 : filled_in_row[row];
     if (filled > 0)
-      warnings.push_back(fmt::format("{}: filled {} missing {}", table_.name, filled,
-                                     filled == 1 ? "value" : "values"));
+      warnings_.push_back(fmt::format("{}: filled {} missing {}", table_.name, filled,
+                                      filled == 1 ? "value" : "values"));
     return rows;
   }
 
-  void check_pixels(Data& data) const {
-    if (data.preprocessing.image.axes() > 0)
-      check_pixel_columns(fields_, columns_, table_.name, data.warnings);
+  void check_pixels() const {
+    if (how_.image.axes() > 0) check_pixel_columns(fields_, columns_, table_.name, warnings_);
   }
 
-  Tensor encode_inputs(std::int64_t inputs, const RowList& rows, Warnings& warnings) const {
+  Samples encode(const RowList& rows) const {
+    return {encode_inputs(rows), encode_targets(how_, table_, target(), rows)};
+  }
+
+  Tensor encode_inputs(const RowList& rows) const {
+    const std::int64_t inputs = how_.inputs;
     if (const auto excess = too_large(rows.size() * inputs * sizeof(float))) {
       bad_input("{} rows of {} inputs take {}; leave columns of {} out with DataRequest::ignored",
                 rows.size(), inputs, *excess, table_.name);
@@ -89,8 +88,8 @@ class Sheet {
     Tensor encoded = Tensor::zeros({std::ssize(rows), inputs});
     float* first = encoded.data();
     for (std::size_t i = 0; i < fields_.size(); first += fields_[i++].inputs()) {
-      if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs, warnings);
-      if (fields_[i].role == Role::category) encode_categories(i, rows, first, inputs, warnings);
+      if (fields_[i].role == Role::number) encode_numbers(i, rows, first, inputs);
+      if (fields_[i].role == Role::category) encode_categories(i, rows, first, inputs);
     }
     return encoded;
   }
@@ -108,18 +107,17 @@ class Sheet {
 
   [[noreturn]] void refuse_word(std::int64_t row, const Column& column) const {
     const std::string& text = column.word(row).text;
-    table_.refuse_cell(
-        row, column,
-        fmt::format("is {}, which is not a {}. {}{}", quote(text),
-                    is_formatted_number(text) ? "plain number" : "finite number",
-                    is_formatted_number(text)
-                        ? "Save the column without units and thousands separators"
-                        : "Correct it",
-                    predicting_ ? ""
-                    : distinct_values(column, all_rows(column.size()),
-                                      std::min<std::size_t>(column.size() / 2, most_categories))
-                        ? ", or name the column in DataRequest::categorical or DataRequest::ignored"
-                        : ", or name the column in DataRequest::ignored"));
+    std::string problem =
+        is_formatted_number(text)
+            ? "plain number. Save the column without units and thousands separators"
+            : "finite number. Correct it";
+    if (!predicting_) {
+      const std::size_t most = std::min<std::size_t>(column.size() / 2, most_categories);
+      problem += distinct_values(column, all_rows(column.size()), most)
+                     ? ", or name the column in DataRequest::categorical or DataRequest::ignored"
+                     : ", or name the column in DataRequest::ignored";
+    }
+    table_.refuse_cell(row, column, fmt::format("is {}, which is not a {}", quote(text), problem));
   }
 
   [[noreturn]] void refuse_missing(std::int64_t row, const Column& column, Role role) const {
@@ -136,8 +134,8 @@ class Sheet {
   }
 
   // A missing number stays 0, which is the training rows' mean.
-  void encode_numbers(std::size_t field, const RowList& rows, float* out, std::int64_t pitch,
-                      Warnings& warnings) const {
+  void encode_numbers(std::size_t field, const RowList& rows, float* out,
+                      std::int64_t pitch) const {
     const Column& cells = column(field);
     bool may_warn = fields_[field].scaling.mean != 0 || fields_[field].scaling.scale != 1;
     for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -145,7 +143,7 @@ class Sheet {
       const float value = out[i * pitch] = fields_[field].scaling.apply(cells.number(rows[i]));
       if (!std::isfinite(value)) table_.refuse_cell(rows[i], cells, "is too large");
       if (std::abs(value) > far_out && std::exchange(may_warn, false)) {
-        warnings.push_back(fmt::format(
+        warnings_.push_back(fmt::format(
             "{}, row {}, column {}: {} is far outside the training values, whose mean is {:.4g}",
             table_.name, table_.row_numbers[rows[i]], quote(cells.name), cells.spelling(rows[i]),
             fields_[field].scaling.mean));
@@ -153,8 +151,8 @@ class Sheet {
     }
   }
 
-  void encode_categories(std::size_t field, const RowList& rows, float* out, std::int64_t pitch,
-                         Warnings& warnings) const {
+  void encode_categories(std::size_t field, const RowList& rows, float* out,
+                         std::int64_t pitch) const {
     CategoryIndex index(fields_[field].categories, column(field));
     RowList unknown;
     for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -162,7 +160,7 @@ class Sheet {
       category < 0 ? unknown.push_back(rows[i]) : void(out[(i * pitch) + category] = 1);
     }
     if (unknown.empty()) return;
-    warnings.push_back(fmt::format(
+    warnings_.push_back(fmt::format(
         "{}: column {} has values that training did not, such as {} in row {}; in {} {} it counts "
         "as no category",
         table_.name, quote(column(field).name), quote(column(field).spelling(unknown.front())),
@@ -170,18 +168,22 @@ class Sheet {
   }
 
   const Table& table_;
-  const std::vector<Field>& fields_;
-  std::vector<const Column*> columns_;
+  const Preprocessing& how_;
+  Warnings& warnings_;
   bool predicting_;
+  const std::vector<Field>& fields_ = how_.fields;
+  std::vector<const Column*> columns_ = find_columns(fields_, table_, !predicting_);
 };
 
 void fit_field(Field& field, const Column& column, const RowList& rows, const RowList& training,
                const std::string& file, Warnings& warnings) {
+  const auto refuse = [&](std::string_view what) {
+    bad_input("column {} of {} has {}; leave it out with DataRequest::ignored", quote(field.name),
+              file, what);
+  };
   if (field.role == Role::category) {
     auto categories = distinct_values(column, rows, most_categories);
-    if (!categories)
-      bad_input("column {} of {} has over {} categories; leave it out with DataRequest::ignored",
-                quote(field.name), file, most_categories);
+    if (!categories) return refuse(fmt::format("over {} categories", most_categories));
     field.categories = std::move(*categories);
     return;
   }
@@ -193,18 +195,14 @@ void fit_field(Field& field, const Column& column, const RowList& rows, const Ro
   if (spread.is_rounding())
     warnings.push_back(fmt::format(
         "column {} counts as constant: its values differ only by rounding", quote(field.name)));
-  if (spread.count() == 0 || !std::isfinite(field.scaling.scale)) {
-    bad_input("column {} of {} has {}; leave it out with DataRequest::ignored", quote(field.name),
-              file,
-              spread.count() == 0 ? "no value in any training row" : "values too large to scale");
-  }
+  if (spread.count() == 0) refuse("no value in any training row");
+  if (!std::isfinite(field.scaling.scale)) refuse("values too large to scale");
 }
 
 bool may_be_one_column(const Table& table) {
   const auto is_whole = [](const Column& column) {
-    return std::ranges::all_of(all_rows(column.size()), [&](std::int64_t row) {
-      return column.is_number(row) && column.number(row) == std::floor(column.number(row));
-    });
+    return std::ranges::all_of(all_rows(column.size()),
+                               [&](std::int64_t row) { return column.is_whole(row); });
   };
   return table.separator == ',' && table.columns.size() == 2 &&
          std::ranges::all_of(table.columns, is_whole);
@@ -217,85 +215,75 @@ Table read_labelled_table(const DataRequest& request, Data& data) {
   return table;
 }
 
-Samples encode(const Sheet& sheet, const RowList& rows, Data& data) {
-  return {sheet.encode_inputs(data.preprocessing.inputs, rows, data.warnings),
-          encode_targets(data.preprocessing, sheet.targets(), rows)};
-}
-
 Missing policy_for(const DataRequest& request) {
-  return request.missing.value_or(request.preprocessing && request.preprocessing->fills_missing
-                                      ? Missing::fill
-                                      : Missing::refuse);
+  const bool fills = request.preprocessing && request.preprocessing->fills_missing;
+  return request.missing.value_or(fills ? Missing::fill : Missing::refuse);
 }
 
 }  // namespace
 
 void read_table_data(const DataRequest& request, Data& data) {
-  Preprocessing& preprocessing = data.preprocessing;
+  Preprocessing& how = data.preprocessing;
   const Missing policy = policy_for(request);
   const Table table = read_labelled_table(request, data);
-  if (!request.preprocessing) preprocessing.fields = assign_roles(table, request, data.warnings);
-  const Sheet sheet(table, preprocessing.fields, true);
-  const RowList rows = sheet.usable_rows(policy, data.warnings);
+  if (!request.preprocessing) how.fields = assign_roles(table, request, data.warnings);
+  const Sheet sheet(table, data, true);
+  const RowList rows = sheet.usable_rows(policy);
   RowList training = rows;
   const RowList held = request.test_path ? RowList() : hold_out(training, request.seed, table.name);
   if (!request.preprocessing) {
-    preprocessing.fills_missing = policy == Missing::fill;
-    for (std::size_t i = 0; i < preprocessing.fields.size(); ++i) {
-      Field& field = preprocessing.fields[i];
-      if (field.role == Role::target) preprocessing.target = field.name;
+    how.fills_missing = policy == Missing::fill;
+    for (std::size_t i = 0; i < how.fields.size(); ++i) {
+      Field& field = how.fields[i];
+      if (field.role == Role::target) how.target = field.name;
       if (field.role == Role::number || field.role == Role::category)
         fit_field(field, sheet.column(i), rows, training, table.name, data.warnings);
       // However a file marks them, the missing values are one category.
-      if (preprocessing.fills_missing &&
-          std::erase_if(field.categories, may_be_missing_category) > 0)
+      if (how.fills_missing && std::erase_if(field.categories, may_be_missing_category) > 0)
         field.categories.emplace(field.categories.begin());
       if (field.role == Role::category)
         warn_of_odd_categories(table, sheet.column(i), field.categories, rows, data.warnings);
-      preprocessing.inputs += field.inputs();
+      how.inputs += field.inputs();
     }
-    if (request.as_images) fit_pixel_columns(preprocessing, table, training, request);
-    fit_targets(preprocessing, sheet.targets(), rows, training, request.classifies);
-    warn_of_odd_categories(table, sheet.targets().columns.front(), preprocessing.labels, rows,
-                           data.warnings);
+    if (request.as_images) fit_pixel_columns(how, table, training, request);
+    fit_targets(how, table, sheet.target(), rows, training, request.classifies);
+    warn_of_odd_categories(table, sheet.target().front(), how.labels, rows, data.warnings);
   } else {
-    sheet.check_pixels(data);
+    sheet.check_pixels();
   }
-  data.train = encode(sheet, training, data);
-  if (!request.test_path) data.test = encode(sheet, held, data);
+  data.train = sheet.encode(training);
+  if (!request.test_path) data.test = sheet.encode(held);
 }
 
 void read_table_inputs(const DataRequest& request, bool with_targets, Data& data) {
-  Preprocessing& preprocessing = data.preprocessing;
+  Preprocessing& how = data.preprocessing;
   if (with_targets) {
     const Table table = read_labelled_table(request, data);
-    const Sheet sheet(table, preprocessing.fields, true);
-    sheet.check_pixels(data);
-    data.test = encode(sheet, sheet.usable_rows(policy_for(request), data.warnings), data);
+    const Sheet sheet(table, data, true);
+    sheet.check_pixels();
+    data.test = sheet.encode(sheet.usable_rows(policy_for(request)));
     return;
   }
   if (request.missing == Missing::drop)
     bad_input(
         "DataRequest::missing = drop would put predictions out of step with their rows; use fill");
-  const Table table = read_table(request, preprocessing, data.warnings);
+  const Table table = read_table(request, how, data.warnings);
   if (!request.preprocessing) {
-    preprocessing.fields = fields_as_numbers(table, request);
-    preprocessing.inputs = std::ranges::count(preprocessing.fields, Role::number, &Field::role);
-  } else if (table.has_header && preprocessing.fields.front().name == "column 1") {
+    how.fields = fields_as_numbers(table, request);
+    how.inputs = std::ranges::count(how.fields, Role::number, &Field::role);
+  } else if (table.has_header && how.fields.front().name == "column 1") {
     data.warnings.push_back(
         fmt::format("the training table had no header, so the columns of {} are taken in order, "
                     "whatever their names",
                     table.name));
-  } else if (!table.has_header && preprocessing.fields.size() == 2 && may_be_one_column(table)) {
+  } else if (!table.has_header && how.fields.size() == 2 && may_be_one_column(table)) {
     bad_input("{} may be two columns, or one with decimal commas; give it a header", table.name);
   }
   data.blanks = table.blanks;
-  const Sheet sheet(table, preprocessing.fields, false);
-  sheet.check_pixels(data);
-  data.test.inputs = sheet.encode_inputs(
-      preprocessing.inputs, sheet.usable_rows(policy_for(request), data.warnings), data.warnings);
-  if (request.as_images && !request.preprocessing)
-    preprocessing.image = image_of_columns(preprocessing, request);
+  const Sheet sheet(table, data, false);
+  sheet.check_pixels();
+  data.test.inputs = sheet.encode_inputs(sheet.usable_rows(policy_for(request)));
+  if (request.as_images && !request.preprocessing) how.image = image_of_columns(how, request);
 }
 
 }  // namespace lockstep::detail

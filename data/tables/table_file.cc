@@ -2,28 +2,54 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
+
+#include <fmt/ranges.h>
 
 #include "base/encoding.h"
 #include "base/errors.h"
-#include "data/columns/cells.h"
-#include "data/files/decoded_file.h"
+#include "data/files/files.h"
 #include "data/tables/csv_reader.h"
-#include "data/tables/odd_rows.h"
 
 namespace lockstep::detail {
 namespace {
 
 constexpr std::size_t piece_bytes = std::size_t{4} << 20;
+constexpr std::size_t most_columns = 100'000;
 
 /// A comma or a point in a number is read as a decimal mark. This checks that the file bears that
 /// out.
 class DecimalMarks {
  public:
-  void see(std::string_view number, std::int64_t row);
+  void see(std::string_view number, std::int64_t row) {
+    const auto mark = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
+    if (mark == number.end()) return;
+    std::string& example = *mark == '.' ? point_ : comma_;
+    if (example.empty()) example = fmt::format("{} in row {}", quote(number), row);
+    is_proven_ = is_proven_ || !may_be_thousands(number);
+  }
 
   /// Throws, or warns, if a mark may separate thousands.
-  void check(const std::string& file, char separator, Warnings& warnings) const;
+  void check(const std::string& file, char separator, Warnings& warnings) const {
+    if (!comma_.empty() && !point_.empty()) {
+      bad_input(
+          "{} has numbers with a comma, such as {}, and with a point, such as {}. Save it with one "
+          "decimal mark and no thousands separators",
+          file, comma_, point_);
+    }
+    if (is_proven_ || (comma_.empty() && point_.empty())) return;
+    // Semicolons separate cells where the comma marks decimals, and the point thousands.
+    const bool comma_is_usual = separator == ';';
+    if (comma_.empty() == comma_is_usual) {
+      bad_input(
+          "{} has {}, whose {} may mark decimals or thousands. Save it with {} and no thousands "
+          "separators",
+          file, comma_ + point_, comma_is_usual ? "point" : "comma",
+          comma_is_usual ? "decimal commas" : "decimal points");
+    }
+    if (comma_is_usual)
+      warnings.push_back(
+          fmt::format("{}: {} is read with a decimal comma, and not as thousands", file, comma_));
+  }
 
  private:
   std::string point_;  ///< The first example of each.
@@ -31,45 +57,67 @@ class DecimalMarks {
   bool is_proven_ = false;  ///< By a number such as 1.5 or 0,125.
 };
 
-void DecimalMarks::see(std::string_view number, std::int64_t row) {
-  const auto mark = std::ranges::find_if(number, [](char c) { return c == '.' || c == ','; });
-  if (mark == number.end()) return;
-  std::string& example = *mark == '.' ? point_ : comma_;
-  if (example.empty()) example = fmt::format("{} in row {}", quote(number), row);
-  is_proven_ = is_proven_ || !may_be_thousands(number);
+/// In any case, and without the mark that NumPy puts before a header.
+std::string header_key(std::string_view cell) {
+  if (cell == "#" || cell.starts_with("# ")) cell.remove_prefix(1);
+  return fold_case(as_utf8(trim(cell)));
 }
 
-void DecimalMarks::check(const std::string& file, char separator, Warnings& warnings) const {
-  if (!comma_.empty() && !point_.empty()) {
-    bad_input(
-        "{} has numbers with a comma, such as {}, and with a point, such as {}. Save it with one "
-        "decimal mark and no thousands separators",
-        file, comma_, point_);
+/// Finds the header where it comes again, as in files that were joined end to end.
+class RepeatedHeaders {
+ public:
+  RepeatedHeaders(const TableLayout& layout, std::string file)
+      : file_(std::move(file)), is_all_numbers_(std::ranges::all_of(layout.names, is_number)) {
+    // A short header of numbers, such as "0,1,2", could well come again as a sample.
+    if (!layout.has_header || (is_all_numbers_ && layout.names.size() < 4)) return;
+    for (const std::string& name : layout.names) {
+      if (std::string key = header_key(name); !key.empty()) names_.push_back(std::move(key));
+    }
+    sorted_names_ = names_;
+    std::ranges::sort(sorted_names_);
   }
-  if (is_proven_ || (comma_.empty() && point_.empty())) return;
-  // Semicolons separate cells where the comma marks decimals, and the point thousands.
-  const bool comma_is_usual = separator == ';';
-  if (comma_.empty() == comma_is_usual) {
-    bad_input(
-        "{} has {}, whose {} may mark decimals or thousands. Save it with {} and no thousands "
-        "separators",
-        file, comma_ + point_, comma_is_usual ? "point" : "comma",
-        comma_is_usual ? "decimal commas" : "decimal points");
-  }
-  if (comma_is_usual)
-    warnings.push_back(
-        fmt::format("{}: {} is read with a decimal comma, and not as thousands", file, comma_));
-}
 
-void add_row(Table& table, std::int64_t number, std::span<const std::string_view> cells,
-             DecimalMarks& marks) {
+  /// Whether this row is the header. Throws if it has the same names in another order.
+  bool take(std::int64_t number, Cells cells) {
+    if (names_.empty() ||
+        (read_number(cells.front()) && !std::ranges::binary_search(sorted_names_, cells.front())))
+      return false;  // As nearly every row does, without the cost of folding its case.
+    std::vector<std::string> keys;
+    for (const std::string_view cell : cells) {
+      std::string key = header_key(cell);
+      if (key.empty()) continue;
+      if (!std::ranges::binary_search(sorted_names_, key)) return false;
+      keys.push_back(std::move(key));
+    }
+    if (!std::ranges::is_permutation(keys, names_)) return false;
+    if (keys != names_ && is_all_numbers_) return false;
+    if (keys != names_) {
+      bad_input(
+          "{}, row {} is the header again, with the columns in another order. Give all parts of "
+          "the file one order",
+          file_, number);
+    }
+    found_.push_back(number);
+    return true;
+  }
+
+  const RowList& found() const { return found_; }
+
+ private:
+  std::string file_;
+  std::vector<std::string> names_;
+  std::vector<std::string> sorted_names_;
+  bool is_all_numbers_;
+  RowList found_;
+};
+
+void add_row(Table& table, std::int64_t number, Cells cells, DecimalMarks& marks) {
   const std::size_t width = table.columns.size();
   while (cells.size() > width && cells.back().empty()) cells = cells.first(cells.size() - 1);
-  const auto unnamed_at_end = static_cast<std::size_t>(
-      std::ranges::find_if(table.columns.rbegin(), table.columns.rend(),
-                           [](const Column& c) { return !c.name.empty(); }) -
-      table.columns.rbegin());
-  if (cells.size() > width || cells.size() + unnamed_at_end < width) {
+  // A row may leave out the cells at its end whose columns have no name.
+  const auto is_named = [](const Column& column) { return !column.name.empty(); };
+  if (cells.size() > width ||
+      std::ranges::any_of(std::span(table.columns).subspan(cells.size()), is_named)) {
     bad_input("{}, row {} has {} {}, but the table has {} columns; it starts with {}. {}",
               table.name, number, cells.size(), cells.size() == 1 ? "cell" : "cells", width,
               quote(as_utf8(cells.front())),
@@ -115,12 +163,22 @@ std::unique_ptr<Source> open_table(const std::string& path, Release read_as, War
   if (read_as != Release::current) {
     auto file = std::make_unique<InputFile>(path);
     if (file->start().starts_with("\uFEFF")) file->read_string(3);
-    if (!is_utf16_or_32(encoding_of(file->start()))) return file;
+    if (!is_wide_text(file->start())) return file;
   }
-  return std::make_unique<DecodedFile>(path, warnings);
+  return open_text(path, warnings);
 }
 
 }  // namespace
+
+void warn_of_rows(const std::string& file, const RowList& numbers, std::string_view what,
+                  Warnings& warnings) {
+  if (numbers.empty()) return;
+  const std::size_t shown = std::min<std::size_t>(numbers.size(), 5);
+  warnings.push_back(fmt::format(
+      "{}: left out {} {}{}, as {}", file, numbers.size() == 1 ? "row" : "rows",
+      fmt::join(std::span(numbers).first(shown), ", "),
+      shown < numbers.size() ? fmt::format(" and {} more", numbers.size() - shown) : "", what));
+}
 
 Table read_table(const DataRequest& request, const Preprocessing& model, Warnings& warnings) {
   const std::unique_ptr<Source> file = open_table(request.path, model.read_as, warnings);
@@ -129,7 +187,7 @@ Table read_table(const DataRequest& request, const Preprocessing& model, Warning
   std::string text = file->read_string(head_bytes);
   const TableLayout layout =
       guess_layout(text, text.size() < head_bytes, model, request.has_header);
-  Table table{.name = request.path, .has_header = layout.has_header};
+  Table table{.name = request.path, .has_header = layout.has_header, .separator = layout.separator};
   if (layout.names.size() > most_columns)
     bad_input("{} has {} columns, which is over the limit of {}; save it as .npz", table.name,
               layout.names.size(), most_columns);
@@ -144,18 +202,17 @@ Table read_table(const DataRequest& request, const Preprocessing& model, Warning
   const bool finds_odd_rows = model.read_as != Release::first;
   RowList comments;
   RepeatedHeaders repeats(layout, table.name);
-  CsvReader reader(
-      layout.separator, [&](std::int64_t number, std::span<const std::string_view> cells) {
-        if (number < layout.first_row) return;
-        if (is_blank(cells) || (finds_odd_rows && repeats.take(number, cells))) {
-          table.blanks.push_back(table.size());
-        } else if (finds_odd_rows && is_comment(cells.front(), layout.separator) &&
-                   table.size() > 0 && table.columns.front().is_number(0)) {
-          comments.push_back(number);  // In a column of numbers, it cannot be a sample.
-        } else {
-          add_row(table, number, cells, marks);
-        }
-      });
+  CsvReader reader(layout.separator, [&](std::int64_t number, Cells cells) {
+    if (number < layout.first_row) return;
+    if (is_blank(cells) || (finds_odd_rows && repeats.take(number, cells))) {
+      table.blanks.push_back(table.size());
+    } else if (finds_odd_rows && is_comment(cells.front(), layout.separator) && table.size() > 0 &&
+               table.columns.front().is_number(0)) {
+      comments.push_back(number);  // In a column of numbers, it cannot be a sample.
+    } else {
+      add_row(table, number, cells, marks);
+    }
+  });
   const auto check_ends = [&](bool ends) {
     if (!ends) bad_input("{}, row {} {}", table.name, reader.next_row(), reader.problem());
   };
@@ -172,11 +229,10 @@ Table read_table(const DataRequest& request, const Preprocessing& model, Warning
     bad_input(
         "{} has no rows of data{}", table.name,
         table.has_header ? "; pass DataRequest::has_header = false if its one row is data" : "");
-  repeats.report(warnings);
+  warn_of_rows(table.name, repeats.found(), "a copy of the header", warnings);
   warn_of_rows(table.name, comments, "a comment", warnings);
   marks.check(table.name, layout.separator, warnings);
   std::erase(table.blanks, table.size());
-  table.separator = layout.separator;
   drop_blank_columns(table);
   check_names_differ(table);
   return table;

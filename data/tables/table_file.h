@@ -1,13 +1,11 @@
 // The steps from a file to a table whose columns have roles.
 #pragma once
 
-#include <vector>
-
-#include "base/text.h"
 #include "data/columns/samples.h"
-#include "data/columns/table.h"
 
 namespace lockstep::detail {
+
+inline bool is_number(std::string_view cell) { return read_number(cell).has_value(); }
 
 /// How a table was saved.
 struct TableLayout {
@@ -23,10 +21,16 @@ struct TableLayout {
 TableLayout guess_layout(std::string_view head, bool all, const Preprocessing& model,
                          std::optional<bool> has_header);
 
-inline constexpr std::size_t most_columns = 100'000;
-
 /// Reads text whose cells are separated by commas, semicolons, tabs, bars or blanks.
 Table read_table(const DataRequest& request, const Preprocessing& model, Warnings& warnings);
+
+/// Says that the rows with these numbers, if any, were left out as being `what`.
+void warn_of_rows(const std::string& file, const RowList& numbers, std::string_view what,
+                  Warnings& warnings);
+
+/// Leaves out rows of totals, subtotals and means, below or above what they sum up. Their numbers
+/// must bear that out. A label such as "Total" helps, but may be in any language, or missing.
+void drop_totals(Table& table, Warnings& warnings);
 
 /// Every column is a number that is taken as it is, unless the request ignores it.
 std::vector<Field> fields_as_numbers(const Table& table, const DataRequest& request);

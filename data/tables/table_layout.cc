@@ -5,7 +5,6 @@
 #include <fmt/format.h>
 
 #include "base/encoding.h"
-#include "data/columns/cells.h"
 #include "data/tables/csv_reader.h"
 #include "data/tables/table_file.h"
 
@@ -16,11 +15,9 @@ struct Row {
   std::int64_t number;
   std::vector<std::string> cells;
 
+  std::size_t width() const { return cells.size(); }
   std::size_t filled() const { return cells.size() - std::ranges::count(cells, ""); }
-  bool has_number() const {
-    return std::ranges::any_of(
-        cells, [](const std::string& cell) { return read_number(cell).has_value(); });
-  }
+  bool has_number() const { return std::ranges::any_of(cells, is_number); }
   std::string_view cell(std::size_t column) const {
     return column < cells.size() ? cells[column] : std::string_view();
   }
@@ -31,7 +28,7 @@ using Rows = std::span<const Row>;
 std::vector<Row> first_rows(std::string_view head, bool all, char separator) {
   constexpr std::size_t enough = 300;
   std::vector<Row> rows;
-  CsvReader reader(separator, [&](std::int64_t number, std::span<const std::string_view> cells) {
+  CsvReader reader(separator, [&](std::int64_t number, Cells cells) {
     if (rows.size() >= enough || is_blank(cells)) return;
     std::ranges::transform(cells, std::back_inserter(rows.emplace_back(Row{number}).cells),
                            as_utf8);
@@ -51,15 +48,13 @@ std::vector<Row> first_rows(std::string_view head, bool all, char separator) {
 template <class Measure>
 std::pair<std::size_t, std::size_t> commonest(Rows rows, Measure measure) {
   std::map<std::size_t, std::size_t, std::greater<>> counts{{0, 0}};
-  for (const Row& row : rows) ++counts[measure(row)];
+  for (const Row& row : rows) ++counts[std::invoke(measure, row)];
   return *std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
 }
 
-std::size_t width_of(const Row& row) { return row.cells.size(); }
-
 /// The share of the rows that have the commonest width, if that is two cells or more.
 double share_alike(Rows rows) {
-  const auto [width, count] = commonest(rows, width_of);
+  const auto [width, count] = commonest(rows, &Row::width);
   return width < 2 ? 0 : static_cast<double>(count) / static_cast<double>(rows.size());
 }
 
@@ -77,8 +72,7 @@ bool joins_numbers(const Row& row) {
 /// then taking them as one leaves that row short. So they are padding if that evens the rows out.
 bool is_padded(Rows cut, Rows aligned, char separator) {
   const auto has_gap = [](const Row& row) {
-    return !std::ranges::is_partitioned(row.cells,
-                                        [](const std::string& cell) { return !cell.empty(); });
+    return !std::ranges::is_partitioned(row.cells, std::not_fn(&std::string::empty));
   };
   if (share_alike(aligned) < share_alike(cut)) return false;
   if (std::ranges::any_of(cut, joins_numbers)) return true;
@@ -216,9 +210,8 @@ TableLayout guess_layout(std::string_view head, bool all, const Preprocessing& m
   TableLayout layout{.separator = guess_separator(head, all, model)};
   std::vector<Row> rows = first_rows(head, all, layout.separator);
   if (rows.empty()) return layout;
-  const std::size_t width = commonest(rows, width_of).first;
-  const std::size_t usually_filled =
-      commonest(rows, [](const Row& row) { return row.filled(); }).first;
+  const std::size_t width = commonest(rows, &Row::width).first;
+  const std::size_t usually_filled = commonest(rows, &Row::filled).first;
   // The header of a model's only input looks like a title.
   const auto is_the_only_input = [&](const Row& row) {
     return row.filled() == 1 && model.fields.size() == 2 && has_known_name(row, model);

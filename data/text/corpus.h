@@ -1,26 +1,78 @@
-// From a request to its tokens.
+// From the path that a user gives to its files, and from those to texts or tokens.
 #pragma once
 
-#include <lockstep/data/text.h>
+#include <lockstep/base/range.h>
+#include <lockstep/data/tokenizer.h>
 
-#include "base/text.h"
-#include "data/text/tokens.h"
+#include "base/os/descriptor.h"
+#include "data/arrays/array.h"
 
 namespace lockstep::detail {
 
-enum class Purpose : std::uint8_t { training, scoring };
-
-struct Corpus {
-  /// What to learn from or to score, and then perhaps what to test on.
-  std::vector<std::shared_ptr<const Tokens>> parts;
-  std::optional<Tokenizer> tokenizer;
-  Warnings warnings;
+/// Files that are read one after the other. All hold tokens, or all hold text.
+struct FileList {
+  std::string name;  ///< For messages.
+  std::vector<std::string> paths;
 };
 
-Corpus read_corpus(const TextRequest& request, Purpose purpose);
+/// What a file or a folder offers. Only a folder may have files for testing.
+struct Offer {
+  FileList train;
+  std::optional<FileList> test;
+};
 
-/// A collective, which keeps the tokens of a text once on each host.
-Corpus read_corpus(const Group& group, const TextRequest& request, Purpose purpose,
-                   std::source_location where);
+/// The warnings name the files that are left out. If the files are to give a new model its tokens,
+/// they also tell how to get nanoGPT's characters.
+Offer files_at(const std::string& path, bool for_new_model, Warnings& warnings);
+
+/// A document for each text file, and for each JSON record. A `field` makes every file one of
+/// records, whatever its name.
+std::vector<Document> read_documents(const FileList& files, const std::optional<std::string>& field,
+                                     Warnings& warnings);
+
+/// Whether the name is that of a file of token numbers.
+bool holds_tokens(const std::filesystem::path& path);
+
+/// A sequence of tokens, in memory or in files.
+///
+/// A file is read a window at a time. Unlike a mapping, that needs no address space, and a file
+/// that someone cuts short gives an error and not a crash.
+class Tokens {
+ public:
+  /// Those of one file after another.
+  explicit Tokens(const FileList& files);
+
+  /// Those in memory that lives as long as `owner`.
+  Tokens(std::string name, std::span<const std::int32_t> tokens, std::shared_ptr<const void> owner)
+      : name_(std::move(name)),
+        size_(std::ssize(tokens)),
+        in_memory_(std::move(owner), tokens.data()) {}
+
+  const std::string& name() const { return name_; }
+  std::int64_t size() const { return size_; }
+
+  /// Fills `out` with the tokens from `first` on.
+  void read(std::int64_t first, std::span<std::int64_t> out) const;
+
+  /// Such as "a.bin has the token 7 at position 12".
+  std::string describe(std::int64_t position) const;
+
+ private:
+  struct File {
+    std::string path;
+    Descriptor kept_open;
+    StoredAs type;
+    std::uint64_t offset;  ///< Of its first token, in bytes.
+    Range range;           ///< Among all the tokens.
+
+    void read(std::int64_t first, std::span<std::int64_t> out) const;
+  };
+  const File& file_with(std::int64_t position) const;
+
+  std::string name_;
+  std::int64_t size_ = 0;
+  std::shared_ptr<const std::int32_t> in_memory_;
+  std::vector<File> files_;
+};
 
 }  // namespace lockstep::detail

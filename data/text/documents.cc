@@ -1,5 +1,3 @@
-#include "data/text/documents.h"
-
 #include <algorithm>
 #include <map>
 #include <set>
@@ -10,9 +8,7 @@
 #include "base/encoding.h"
 #include "base/errors.h"
 #include "base/json.h"
-#include "data/files/decoded_file.h"
-#include "data/files/folders.h"
-#include "data/text/tokens.h"
+#include "data/text/corpus.h"
 
 namespace lockstep::detail {
 namespace {
@@ -42,17 +38,13 @@ std::map<Split, Files> by_split(const Files& paths, const std::string& folder) {
   return groups;
 }
 
-bool holds_records(const std::string& path) {
-  static const std::set<std::string> endings{".jl", ".json", ".jsonl", ".jsonlines", ".ndjson"};
-  return endings.contains(ending_of(path));
-}
-
 /// In the order in which one is made from another.
 enum class Form : std::uint8_t { text, records, tokens };
 
 Form form_of(const std::string& path) {
+  static const std::set<std::string> of_records{".jl", ".json", ".jsonl", ".jsonlines", ".ndjson"};
   if (holds_tokens(path)) return Form::tokens;
-  return holds_records(path) ? Form::records : Form::text;
+  return of_records.contains(ending_of(path)) ? Form::records : Form::text;
 }
 
 /// Leaves out what describes a data set, and the scripts that made it. If most files are scripts,
@@ -215,12 +207,11 @@ std::vector<Document> read_documents(const FileList& files, const std::optional<
   Warnings of_encodings;
   for (const std::string& path : files.paths) {
     constexpr std::uint64_t memory_per_byte = sizeof(std::int32_t);  // A byte may become a token.
+    constexpr std::string_view advice = "Save its tokens as a .bin file, which stays on the disk";
     std::string text = with_plain_line_ends(
-        DecodedFile(path, of_encodings)
-            .read_all(memory_per_byte, "Save its tokens as a .bin file, which stays on the disk",
-                      bytes));
+        open_text(path, of_encodings)->read_all(memory_per_byte, advice, bytes));
     bytes += text.size();
-    if (field || holds_records(path)) {
+    if (field || form_of(path) == Form::records) {
       add_records(path, std::move(text), field.value_or("text"), documents);
     } else {
       documents.push_back({path, std::move(text)});

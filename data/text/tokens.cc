@@ -1,16 +1,12 @@
-#include "data/text/tokens.h"
-
 #include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <map>
 
 #include "base/encoding.h"
 #include "base/errors.h"
-#include "base/text.h"
+#include "data/text/corpus.h"
 
 namespace lockstep::detail {
 namespace {
@@ -83,15 +79,14 @@ NpyHeader header_of(const std::string& path) {
   const bool is_npy = start.starts_with("\x93NUMPY") || ending_of(path) == ".npy";
   const auto [shape, type, header_bytes] =
       is_npy ? read_npy_header(file) : header_of_bin(path, start, bytes);
-  if (type.kind != 'u' && type.kind != 'i')
-    bad_input("{} must hold integers, which tokens are", path);
+  if (type.kind != 'u' && type.kind != 'i') file.refuse("must hold integers, which tokens are");
   if (type.column_major && std::ranges::count_if(shape, [](auto length) { return length > 1; }) > 1)
-    bad_input("{} is in Fortran's order; save it with numpy.ascontiguousarray", path);
+    file.refuse("is in Fortran's order; save it with numpy.ascontiguousarray");
 
   const std::uint64_t claimed = claimed_bytes(file, shape, type);
   if (bytes < header_bytes || claimed != bytes - header_bytes) {
-    bad_input("{} is cut short or damaged: its header claims {} tokens, but the file has {} bytes",
-              path, claimed / type.bytes, bytes);
+    file.refuse("is cut short or damaged: its header claims {} tokens, but the file has {} bytes",
+                claimed / type.bytes, bytes);
   }
   return {{claimed / type.bytes}, type, header_bytes};
 }
@@ -108,26 +103,15 @@ bool holds_tokens(const std::filesystem::path& path) {
   return ending_of(path) == ".bin" || ending_of(path) == ".npy";
 }
 
-Tokens::Tokens(std::string name, std::vector<std::int32_t> tokens)
-    : name_(std::move(name)), size_(std::ssize(tokens)) {
-  const auto kept = std::make_shared<std::vector<std::int32_t>>(std::move(tokens));
-  in_memory_ = {kept, kept->data()};
-}
-
-Tokens::Tokens(std::string name, const std::vector<std::string>& paths) : name_(std::move(name)) {
-  // A large corpus has more shards than a process may have open, so the rest are opened at each
-  // use.
+Tokens::Tokens(const FileList& files) : name_(files.name) {
+  // A corpus may have more shards than a process may have open. The rest are opened at each use.
   constexpr std::size_t most_open = 100;
-  for (const std::string& path : paths) {
+  for (const std::string& path : files.paths) {
     const NpyHeader header = header_of(path);
-    const std::int64_t first = size_;
-    size_ += static_cast<std::int64_t>(header.shape.front());
-    files_.push_back(
-        {path,
-         files_.size() < most_open ? std::make_shared<Descriptor>(open_to_read(path)) : nullptr,
-         header.type,
-         header.bytes,
-         {first, size_}});
+    const Range range{size_, size_ + static_cast<std::int64_t>(header.shape.front())};
+    Descriptor kept_open = files_.size() < most_open ? open_to_read(path) : Descriptor();
+    files_.push_back({path, std::move(kept_open), header.type, header.bytes, range});
+    size_ = range.end;
   }
 }
 
@@ -163,7 +147,7 @@ void Tokens::File::read(std::int64_t first, std::span<std::int64_t> out) const {
   thread_local std::string bytes;
   bytes.resize(out.size() * type.bytes);
   const ssize_t count =
-      TEMP_FAILURE_RETRY(pread((kept_open ? *kept_open : opened).get(), bytes.data(), bytes.size(),
+      TEMP_FAILURE_RETRY(pread((kept_open ? kept_open : opened).get(), bytes.data(), bytes.size(),
                                static_cast<off_t>(offset + (first * type.bytes))));
   if (count != std::ssize(bytes)) {
     throw_error(ErrorKind::storage, "{} cannot be read: {}", path,

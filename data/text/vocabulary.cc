@@ -12,9 +12,10 @@
 #include "base/json.h"
 #include "base/text.h"
 
-namespace lockstep::detail {
+namespace lockstep {
 namespace {
 
+using namespace detail;
 using nlohmann::json;
 
 /// Files spell each byte as a visible character. A byte that is one in Latin-1 stands for itself,
@@ -101,9 +102,8 @@ class VocabularyReader {
     const json added = all.value("added_tokens", json::array());
     add_tokens(model.at("vocab"), added.size());
     for (const json& merge : model.at("merges")) {
-      add_merge(merge.is_string()
-                    ? merge.get<std::string>()
-                    : merge.at(0).get<std::string>() + " " + merge.at(1).get<std::string>());
+      const auto half = [&](int i) { return merge.at(i).get<std::string>(); };
+      add_merge(merge.is_string() ? merge.get<std::string>() : half(0) + " " + half(1));
     }
     read_template(all.value("post_processor", json()));
     for (const json& token : added) add_whole(token, token.at("id"));
@@ -313,11 +313,12 @@ class VocabularyReader {
 
 }  // namespace
 
-std::optional<Vocabulary> read_vocabulary(const std::filesystem::path& folder) {
-  return VocabularyReader(folder).read();
+std::optional<Tokenizer> Tokenizer::read(const std::filesystem::path& folder) {
+  std::optional<Vocabulary> vocabulary = VocabularyReader(folder).read();
+  return vocabulary ? std::optional(Tokenizer(std::move(*vocabulary))) : std::nullopt;
 }
 
-std::map<std::string, std::string> files_for(const std::vector<std::string>& characters) {
+std::map<std::string, std::string> detail::files_for(const std::vector<std::string>& characters) {
   json numbers = json::object();
   for (std::size_t i = 0; i < characters.size(); ++i) numbers[characters[i]] = i;
   const json tokenizer{{"version", "1.0"},
@@ -331,4 +332,4 @@ std::map<std::string, std::string> files_for(const std::vector<std::string>& cha
           {"tokenizer_config.json", config.dump(2) + "\n"}};
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

@@ -1,13 +1,9 @@
 #pragma once
 
 #include <array>
-#include <cstdint>
-#include <filesystem>
-#include <map>
-#include <optional>
-#include <string>
 #include <unordered_map>
-#include <vector>
+
+#include <lockstep/data/tokenizer.h>
 
 namespace lockstep::detail {
 
@@ -37,9 +33,6 @@ struct Vocabulary {
   std::optional<std::int32_t> end_of_text;
   std::map<std::string, std::string> files;
 };
-
-/// As `Tokenizer::read`.
-std::optional<Vocabulary> read_vocabulary(const std::filesystem::path& folder);
 
 /// Hugging Face's files for a tokenizer whose tokens are these characters.
 std::map<std::string, std::string> files_for(const std::vector<std::string>& characters);

@@ -1,5 +1,5 @@
 // Telling what a file is. Pictures have no fuzzer here, because libraries do all their parsing.
-#include "data/files/formats.h"
+#include "data/files/files.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   // Under a text's name, the title of a web page is read too.

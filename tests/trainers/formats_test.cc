@@ -3,7 +3,7 @@
 #include <lockstep/data/text.h>
 #include <lockstep/trainers/model_file.h>
 
-#include "data/files/source.h"
+#include "data/files/files.h"
 #include "tests/trainers/model_data.h"
 
 namespace lockstep::testing {

@@ -59,7 +59,6 @@ class Safetensors {
 
  private:
   void parse(std::string_view start, std::uint64_t size);
-  void parse_entries(std::string_view header, std::uint64_t data_bytes);
   const Entry& entry(const std::string& name) const;
 
   std::string file_;

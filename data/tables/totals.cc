@@ -1,21 +1,12 @@
-#include "data/tables/odd_rows.h"
-
+// Finding the rows of a table that sum up other rows.
 #include <algorithm>
 #include <set>
 
-#include <fmt/ranges.h>
-
 #include "base/encoding.h"
-#include "base/errors.h"
+#include "data/tables/table_file.h"
 
 namespace lockstep::detail {
 namespace {
-
-/// In any case, and without the mark that NumPy puts before a header.
-std::string header_key(std::string_view cell) {
-  if (cell == "#" || cell.starts_with("# ")) cell.remove_prefix(1);
-  return fold_case(as_utf8(trim(cell)));
-}
 
 /// The numbers of some rows in one column.
 struct Tally {
@@ -111,56 +102,6 @@ void find_totals(const Table& table, const RowList& order, const std::vector<Lab
 }
 
 }  // namespace
-
-void warn_of_rows(const std::string& file, const RowList& numbers, std::string_view what,
-                  Warnings& warnings) {
-  if (numbers.empty()) return;
-  const std::size_t shown = std::min<std::size_t>(numbers.size(), 5);
-  warnings.push_back(fmt::format(
-      "{}: left out {} {}{}, as {}", file, numbers.size() == 1 ? "row" : "rows",
-      fmt::join(std::span(numbers).first(shown), ", "),
-      shown < numbers.size() ? fmt::format(" and {} more", numbers.size() - shown) : "", what));
-}
-
-RepeatedHeaders::RepeatedHeaders(const TableLayout& layout, std::string file)
-    : file_(std::move(file)),
-      is_all_numbers_(std::ranges::all_of(
-          layout.names, [](const std::string& name) { return read_number(name).has_value(); })) {
-  // A short header of numbers, such as "0,1,2", could well come again as a sample.
-  if (!layout.has_header || (is_all_numbers_ && layout.names.size() < 4)) return;
-  for (const std::string& name : layout.names) {
-    if (std::string key = header_key(name); !key.empty()) names_.push_back(std::move(key));
-  }
-  sorted_names_ = names_;
-  std::ranges::sort(sorted_names_);
-}
-
-bool RepeatedHeaders::take(std::int64_t number, std::span<const std::string_view> cells) {
-  if (names_.empty() || (!cells.empty() && read_number(cells.front()) &&
-                         !std::ranges::binary_search(sorted_names_, cells.front())))
-    return false;  // As nearly every row does, without the cost of folding its case.
-  std::vector<std::string> keys;
-  for (const std::string_view cell : cells) {
-    std::string key = header_key(cell);
-    if (key.empty()) continue;
-    if (!std::ranges::binary_search(sorted_names_, key)) return false;
-    keys.push_back(std::move(key));
-  }
-  if (keys.empty() || !std::ranges::is_permutation(keys, names_)) return false;
-  if (keys != names_ && is_all_numbers_) return false;
-  if (keys != names_) {
-    bad_input(
-        "{}, row {} is the header again, with the columns in another order. Give all parts of the "
-        "file one order",
-        file_, number);
-  }
-  found_.push_back(number);
-  return true;
-}
-
-void RepeatedHeaders::report(Warnings& warnings) const {
-  warn_of_rows(file_, found_, "a copy of the header", warnings);
-}
 
 void drop_totals(Table& table, Warnings& warnings) {
   std::set<std::int64_t> totals;
