@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <queue>
 #include <set>
+#include <utility>
 
 #include <unicode/uniset.h>
 #include <unicode/unistr.h>

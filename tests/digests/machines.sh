@@ -18,7 +18,7 @@ compile() {
   printf '#include "%s"\n' base/{buffer,dtype,error,range,shape,vectors}.cc base/gpu/{memory,runtime_absent,waiting}.cc >"$work/base.cc"
   printf '#include "%s"\n' tensor/*.cc tensor/kernels/*.cc tensor/kernels/cuda/{cublas_absent,movement,product}.cc >"$work/tensor.cc"
   printf '#include "%s"\n' nn/*.cc nn/layers/!(parallel).cc nn/models/*.cc \
-    data/{spirals,tensor_dataset}.cc tests/digests/*.cc >"$work/nn.cc"
+    data/dataset.cc tests/digests/*.cc >"$work/nn.cc"
   "$@" -std=c++20 -ffp-contract=off -fno-math-errno -fno-trapping-math -DLOCKSTEP_NEVER_FUSES -DFMT_HEADER_ONLY -DXXH_INLINE_ALL \
     -I. -I{base,tensor,nn,data}/include -isystem /usr/include/eigen3 -ffunction-sections -Wl,--gc-sections \
     "$work"/{base,tensor,nn}.cc tensor/kernels/cpu/product.cc -o "$work/digests"
