@@ -1,16 +1,9 @@
 lockstep_library(comm)
 lockstep_unit(lockstep_comm group
-  backends/by_device.cc
   backends/choice.cc
   backends/shm/collectives.cc
   backends/shm/messages.cc
-  backends/shm/pinning.cc
-  backends/shm/region.cc
-  backends/shm/rounds.cc
   backends/shm/shm_backend.cc
-  backends/shm/waiter.cc
-  backends/two_levels/relay.cc
-  backends/two_levels/tiers.cc
   backends/two_levels/two_level_backend.cc
   group/backend.cc
   group/direct_exchange.cc
@@ -51,11 +44,9 @@ lockstep_unit(lockstep_comm control -O1
   launch/stop_signal.cc)
 lockstep_unit(lockstep_comm net -O1 net/channel.cc net/event_loop.cc net/sockets.cc)
 lockstep_unit(lockstep_comm gloo -O2
-  backends/gloo/collectives.cc
   backends/gloo/connections.cc
   backends/gloo/gloo_backend.cc
-  backends/gloo/mesh.cc
-  backends/gloo/signatures.cc)
+  backends/gloo/mesh.cc)
 target_link_libraries(lockstep_comm
   PUBLIC lockstep::base
   PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_sodium lockstep_xxhash ${CMAKE_DL_LIBS})
@@ -67,12 +58,9 @@ target_compile_definitions(lockstep_comm PRIVATE
 if(LOCKSTEP_HAS_NCCL)
   lockstep_unit(lockstep_comm nccl -O2
     backends/nccl/api.cc
-    backends/nccl/backlog.cc
     backends/nccl/collectives.cc
     backends/nccl/communicators.cc
-    backends/nccl/environment.cc
-    backends/nccl/nccl_backend.cc
-    backends/nccl/turns.cc)
+    backends/nccl/nccl_backend.cc)
   lockstep_formula_unit(comm backends/nccl/recoding.cc sums/additions.cc)
   target_link_libraries(lockstep_comm PRIVATE lockstep_cuda_headers)
 else()

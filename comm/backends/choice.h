@@ -26,10 +26,6 @@ std::unique_ptr<Backend> make_shm_backend(const BackendSetup& setup, const std::
 std::unique_ptr<Backend> make_two_level_backend(const BackendSetup& setup, std::vector<int> hosts,
                                                 std::unique_ptr<Backend> shm);
 
-/// Hands each call to the backend of the device that its buffers are on.
-std::unique_ptr<Backend> make_by_device_backend(std::unique_ptr<Backend> for_cpu,
-                                                std::unique_ptr<Backend> for_gpu);
-
 /// The build picks nccl/nccl_backend.cc, or nccl/absent.cc if it has no NCCL.
 extern const bool nccl_is_built_in;
 

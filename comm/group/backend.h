@@ -74,6 +74,13 @@ struct BackendSetup {
   /// Call it when a library may have added an exit handler, so that the rank leaves before that.
   void (*leave_at_exit)() = nullptr;
 
+  /// A copy whose keys in the store are apart from this one's.
+  BackendSetup with_prefix(const std::string& prefix) const {
+    BackendSetup copy = *this;
+    copy.store = store.prefix(prefix);
+    return copy;
+  }
+
   /// Every rank calls this, once for each `question`. Returns how many of them said yes.
   int count_ranks(const std::string& question, bool yes) const;
 

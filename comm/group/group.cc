@@ -132,9 +132,7 @@ Pending Group::start(Operation operation) const {
 
 Group Group::subgroup(const std::vector<int>& ranks, Where where) const {
   detail::validate_subgroup(*members_, ranks, where);
-  std::vector<int> world_ranks = ranks;
-  for (int& rank : world_ranks) rank = members_->world_ranks[rank];
-  return {session_, session_->group_of(std::move(world_ranks), where)};
+  return {session_, session_->group_of(members_->subset(ranks).world_ranks, where)};
 }
 
 Group Group::split(int color, int key, Where where) const {

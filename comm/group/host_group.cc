@@ -10,7 +10,7 @@
 #include "base/os/local_socket.h"
 #include "base/os/process.h"
 #include "comm/group/backend.h"
-#include "comm/group/members_by_host.h"
+#include "comm/group/hosts.h"
 
 namespace lockstep {
 

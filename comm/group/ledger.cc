@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "comm/group/operation.h"
 
 namespace lockstep::detail {
 namespace {
@@ -90,25 +89,19 @@ Position Ledger::position() const {
       position.meetings.back().expects.push_back(call_.incoming(member).elements());
     }
   }
+  const auto add_message = [&](int from, int to, const ConstBuffer& buffer, std::uint64_t hash) {
+    position.meetings.push_back({.lane = message_lane(from, to),
+                                 .number = reached_.at(message_lane(from, to)),
+                                 .signature = hash,
+                                 .members = {from, to},
+                                 .is_message = true,
+                                 .dtype = std::string(to_string(buffer.dtype())),
+                                 .shape = to_string(buffer.shape())});
+  };
   const int own = ranks[group.rank];
-  if (call_.sends())
-    position.meetings.push_back(message_meeting(own, ranks[call_.to], call_.in, sign_sent(call_)));
-  if (call_.receives()) {
-    position.meetings.push_back(
-        message_meeting(ranks[call_.from], own, call_.out, sign_received(call_)));
-  }
+  if (call_.sends()) add_message(own, ranks[call_.to], call_.in, sign_sent(call_));
+  if (call_.receives()) add_message(ranks[call_.from], own, call_.out, sign_received(call_));
   return position;
-}
-
-Meeting Ledger::message_meeting(int from, int to, const ConstBuffer& buffer,
-                                std::uint64_t signature) const {
-  return {.lane = message_lane(from, to),
-          .number = reached_.at(message_lane(from, to)),
-          .signature = signature,
-          .members = {from, to},
-          .is_message = true,
-          .dtype = std::string(to_string(buffer.dtype())),
-          .shape = to_string(buffer.shape())};
 }
 
 }  // namespace lockstep::detail

@@ -31,9 +31,6 @@ class Ledger {
   Position position() const;
 
  private:
-  Meeting message_meeting(int from, int to, const ConstBuffer& buffer,
-                          std::uint64_t signature) const;
-
   int world_size_;
   JobOptions options_;
 

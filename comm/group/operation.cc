@@ -8,7 +8,7 @@
 #include <xxhash.h>
 
 #include "base/text.h"
-#include "comm/group/packing.h"
+#include "comm/group/staging.h"
 
 namespace lockstep {
 
@@ -48,6 +48,11 @@ Membership Membership::everyone(int world_size, int own_world_rank) {
   return {std::move(members), own_world_rank};
 }
 
+Membership Membership::subset(std::vector<int> members) const {
+  for (int& member : members) member = world_ranks[member];
+  return {std::move(members), world_ranks[rank]};
+}
+
 ConstBuffer Operation::outgoing(int member) const {
   if (uses_in_parts()) return in_part(member);
   return uses_in() && (!has_root() || member == root) ? in : ConstBuffer();
@@ -72,7 +77,7 @@ trace::Traffic traffic_of(const Operation& call) {
   if (!call.is_collective()) return {bytes(call.in), bytes(call.out)};
   const int size = call.group->size();
   const std::int64_t from_each = (size - 1) * bytes(call.out);
-  const bool is_root = call.group->rank == call.root;
+  const bool is_root = call.is_root();
   if (call.verb == Verb::all_reduce) return {2 * from_each / size, 2 * from_each / size};
   if (call.verb == Verb::broadcast) return {is_root ? from_each : 0, is_root ? 0 : bytes(call.out)};
   if (call.verb == Verb::reduce) return {is_root ? 0 : bytes(call.out), is_root ? from_each : 0};

@@ -19,6 +19,9 @@ struct Membership {
 
   int size() const { return static_cast<int>(world_ranks.size()); }
 
+  /// The group of those members, in that order. This process must be a member of this one.
+  Membership subset(std::vector<int> members) const;
+
   std::vector<int> world_ranks;
   int rank = -1;     ///< This process's position among them.
   std::uint64_t id;  ///< A hash of `world_ranks`, so the same on every member.
@@ -78,11 +81,15 @@ struct Operation {
     return labels ? labels->of_received : std::string_view();
   }
 
-  bool is_in_place() const { return labels && labels->is_in_place; }
+  bool is_in_place() const {
+    return labels && labels->is_in_place && is<Verb::broadcast, Verb::gather, Verb::all_gather>();
+  }
 
   bool sends() const { return verb == Verb::send || verb == Verb::send_recv; }
   bool receives() const { return verb == Verb::recv || verb == Verb::send_recv; }
   bool is_collective() const { return !sends() && !receives(); }
+  bool only_meets() const { return is<Verb::barrier, Verb::subgroup>(); }
+  bool is_root() const { return group->rank == root; }
   bool has_root() const { return is<Verb::broadcast, Verb::reduce, Verb::gather, Verb::scatter>(); }
   bool reduces() const { return is<Verb::all_reduce, Verb::reduce, Verb::reduce_scatter>(); }
 
@@ -100,13 +107,12 @@ struct Operation {
   /// Which of the four buffers this member uses.
   bool uses_in() const { return sends() || is<Verb::gather, Verb::all_gather, Verb::split>(); }
   bool uses_in_parts() const {
-    return is<Verb::reduce_scatter, Verb::all_to_all>() ||
-           (verb == Verb::scatter && group->rank == root);
+    return is<Verb::reduce_scatter, Verb::all_to_all>() || (verb == Verb::scatter && is_root());
   }
   bool uses_out() const { return receives() || reduces() || is<Verb::broadcast, Verb::scatter>(); }
   bool uses_out_parts() const {
     return is<Verb::all_gather, Verb::all_to_all, Verb::split>() ||
-           (verb == Verb::gather && group->rank == root);
+           (verb == Verb::gather && is_root());
   }
 
   ConstBuffer in_part(int member) const { return in_parts.part(member, group->size()); }
@@ -146,7 +152,7 @@ std::string describe(const Operation& call);
 /// Throws an Error of kind `argument`, with the caller's file and line, for anything that one
 /// member can see to be wrong by itself. Backends rely on this and check nothing. Returns the
 /// device of the buffers.
-Device validate(const Operation& operation);
+Device validate(const Operation& call);
 
 /// The same for the member list of a subgroup of `parent`.
 void validate_subgroup(const Membership& parent, const std::vector<int>& ranks,

@@ -28,11 +28,6 @@ Pending::~Pending() {
       !session_->executor().ends_within(ticket_, Seconds(0.25))) {
     session_->abandon();
   }
-  wait_quietly();
-}
-
-void Pending::wait_quietly() const noexcept {
-  if (!session_ || session_->link().is_inherited()) return;
   session_->executor().wait(ticket_);
   // The buffers may be freed next, and later work on the operation's own stream may then get them.
   void* const current = std::exchange(detail::gpu::compute_stream, stream_);

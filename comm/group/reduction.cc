@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
-#include <cstring>
 
 #include <lockstep/base/detail/vectorised.h>
 
@@ -56,10 +55,7 @@ DType dtype_for_terms(DType dtype, ReduceOp op) {
 }
 
 void copy_terms(const ConstBuffer& in, const Buffer& terms) {
-  if (terms.dtype() == in.dtype()) {
-    copy_bytes(in, terms);
-    return;
-  }
+  if (terms.dtype() == in.dtype()) return copy_bytes(in, terms);
   with_element_type(in.dtype(), [&]<class T>(T) {
     const T* from = in.data<T>();
     auto* to = terms.data<Wide<T>>();

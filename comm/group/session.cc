@@ -30,7 +30,7 @@ Session::Session(Admission admission, const Link::Settings& settings, int world_
           std::move(admission), settings,
           Link::Hooks{.position = [this] { return ledger_.position(); },
                       .needs_alarm = [this](Seconds elapsed) { return ledger_.watch(elapsed); },
-                      .on_failure = [this](const Error& cause) { data_.abort(cause); }})),
+                      .on_failure = [this](const Error& cause) { abort_backend(cause); }})),
       executor_([this](const Operation& operation) { execute(operation); }) {}
 
 void Session::connect(
@@ -39,18 +39,23 @@ void Session::connect(
   const auto report = [link = link_](ErrorKind kind, const std::string& symptom) {
     link->explain(kind, symptom);
   };
-  data_.install(make(options_, {.rank = world_->rank,
-                                .world_size = world_->size(),
-                                .local_size = link().started().local_size,
-                                .address = link().address(),
-                                .store = store().prefix("lockstep"),
-                                .options = options_,
-                                .report = report}));
-  options_.backend = data_.backend()->name();
-  options_.follow_buffers = data_.backend()->follows_buffers();
-  for (const int rank : world_->world_ranks) hosts_.push_back(data_.backend()->host_of(rank));
+  auto backend = make(options_, {.rank = world_->rank,
+                                 .world_size = world_->size(),
+                                 .local_size = link().started().local_size,
+                                 .address = link().address(),
+                                 .store = store().prefix("lockstep"),
+                                 .options = options_,
+                                 .report = report});
+  {
+    const std::scoped_lock lock(backend_mutex_);
+    backend_ = std::move(backend);
+  }
+  backend_device_ = backend_->device();
+  options_.backend = backend_->name();
+  options_.follow_buffers = backend_->follows_buffers();
+  for (const int rank : world_->world_ranks) hosts_.push_back(backend_->host_of(rank));
   link().throw_if_failed();
-  data_.backend()->connect();
+  backend_->connect();
   // A rank that finished at once would break a connection that its peer is still confirming.
   link().await_all_ready();
   if (const auto file = variable("LOCKSTEP_TRACE")) trace::start(world_->size(), *file);
@@ -97,7 +102,7 @@ bool Session::thread_is_in_call() { return in_call; }
 
 void Session::abandon() {
   abandoned_ = true;
-  data_.abort(abandonment().error());
+  abort_backend(abandonment().error());
 }
 
 Failure Session::abandonment() const {
@@ -120,18 +125,41 @@ void Session::execute(const Operation& operation) {
   } else {
     const Signature signature = ledger_.begin(operation);
     try {
-      data_.run(operation, signature);
+      move_data(operation, signature);
     } catch (const std::exception& error) {
       if (abandoned_) throw abandonment().error();
       ledger_.mark_stalled();
       link().post(Alarm{});
       const Error cause = explain(error, "failed in " + describe(operation));
-      data_.close();  // Its threads may be spinning on the transfer that was cut off.
+      close_backend();  // Its threads may be spinning on the transfer that was cut off.
       throw Error(cause);
     }
     ledger_.end();
   }
   if (operation.handover) operation.handover->record(gpu::Stream::comm);
+}
+
+/// Hands the operation to the backend, with its buffers on the backend's device.
+void Session::move_data(const Operation& operation, const Signature& signature) {
+  if (operation.is_alone())
+    return transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
+  const Device device = options_.follow_buffers ? operation.device() : backend_device_;
+  const bool staged =
+      !operation.only_meets() && (operation.handover ? Device::cuda : Device::cpu) != device;
+  const Operation& local = staged ? staging_.bring_to(device, operation) : operation;
+  local.is_collective() ? backend_->collective(local, signature) : backend_->point_to_point(local);
+  if (staged) staging_.bring_back(operation);
+}
+
+void Session::abort_backend(const Error& cause) {
+  const std::scoped_lock lock(backend_mutex_);
+  if (backend_) backend_->abort(cause);
+}
+
+void Session::close_backend() {
+  std::unique_lock lock(backend_mutex_);
+  const std::unique_ptr<Backend> dropped = std::move(backend_);
+  lock.unlock();  // A thread that aborts must not wait for the teardown.
 }
 
 Error Session::explain(const std::exception& error, const std::string& activity) {
@@ -141,7 +169,7 @@ Error Session::explain(const std::exception& error, const std::string& activity)
                     ? link().fail({own->kind(), own->what(), {world_->rank}})
                     : link().explain(own != nullptr ? own->kind() : ErrorKind::transport,
                                      fmt::format("{}: {}", activity, error.what()));
-  data_.abort(cause);
+  abort_backend(cause);
   return cause;
 }
 
@@ -179,10 +207,10 @@ std::optional<Error> Session::leave() {
   if (abandoned_) link().fail(abandonment());
   executor_.stop();
   // Nobody is told that this rank has finished while its GPU still owes them data.
-  if (data_.backend() != nullptr) {
+  if (backend_ != nullptr) {
     try {
       link().throw_if_failed();
-      data_.backend()->finish();
+      backend_->finish();
     } catch (const std::exception& error) {
       explain(error, "failed in its last operations");
     }
@@ -196,7 +224,7 @@ std::optional<Error> Session::leave() {
   link().leave(std::move(position));
   outcome_ = link().failure();
   link().close();
-  data_.close();
+  close_backend();
   if (std::optional<Error> failure = link().close_server()) outcome_ = std::move(failure);
   return outcome_;
 }

@@ -7,13 +7,14 @@
 #include <lockstep/comm/carryover.h>
 
 #include "comm/control/link.h"
-#include "comm/group/data_plane.h"
+#include "comm/group/backend.h"
 #include "comm/group/executor.h"
 #include "comm/group/ledger.h"
+#include "comm/group/staging.h"
 
 namespace lockstep::detail {
 
-/// A rank's time in one job. It runs the rank's operations on the data plane, and asks the control
+/// A rank's time in one job. It runs the rank's operations on its backend, and asks the control
 /// plane why one has failed. Job, Group and Pending are handles to it.
 class Session {
  public:
@@ -49,7 +50,7 @@ class Session {
   const std::string& address() const { return link_->address(); }
   const JobOptions& options() const { return options_; }
   int host_of(int rank) const { return hosts_[rank]; }
-  Device device() const { return options_.device.value_or(data_.device()); }
+  Device device() const { return options_.device.value_or(backend_device_); }
 
   /// Offers `cause` as the job's failure, and returns the one that came first.
   Error fail(const std::exception_ptr& cause);
@@ -75,6 +76,9 @@ class Session {
  private:
   void begin_call(const Operation& operation, bool is_async);
   void execute(const Operation& operation);
+  void move_data(const Operation& operation, const Signature& signature);
+  void abort_backend(const Error& cause);  ///< Safe from any thread.
+  void close_backend();
   Failure abandonment() const;
   Error explain(const std::exception& error, const std::string& activity);
 
@@ -85,8 +89,11 @@ class Session {
   std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
 
   Ledger ledger_;
-  DataPlane data_;
-  std::shared_ptr<Link> link_;  ///< After the two above, which its thread uses.
+  Staging staging_;
+  Device backend_device_ = Device::cpu;
+  std::mutex backend_mutex_;  ///< Guards `backend_`, for `abort_backend` and whoever changes it.
+  std::unique_ptr<Backend> backend_;  ///< Null before `connect` and after `close_backend`.
+  std::shared_ptr<Link> link_;        ///< After the ledger and the backend, which its thread uses.
   Executor executor_;
   std::atomic<bool> abandoned_ = false;
   bool left_ = false;

@@ -55,13 +55,4 @@ Signature sign_collective(const Operation& operation, std::uint64_t number) {
       .balance = operation.uneven ? balance_of(operation) : 0};
 }
 
-bool all_agree(std::span<const Signature> signatures) {
-  std::uint64_t balance = 0;
-  for (const Signature& signature : signatures) {
-    if (signature.hash != signatures.front().hash) return false;
-    balance += signature.balance;
-  }
-  return balance == 0;
-}
-
 }  // namespace lockstep::detail

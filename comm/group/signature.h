@@ -2,7 +2,6 @@
 #pragma once
 
 #include <exception>
-#include <span>
 
 #include "comm/group/operation.h"
 
@@ -26,9 +25,6 @@ Signature sign_collective(const Operation& operation, std::uint64_t number);
 /// What the two ends of a message must agree on.
 std::uint64_t sign_sent(const Operation& operation);
 std::uint64_t sign_received(const Operation& operation);
-
-/// Whether the signatures of all members, in any order, describe one consistent call.
-bool all_agree(std::span<const Signature> signatures);
 
 /// Thrown by a backend that finds signatures to differ. It never reaches the user.
 class Disagreement : public std::exception {

@@ -1,5 +1,6 @@
+#include "comm/group/staging.h"
+
 #include "base/gpu/waiting.h"
-#include "comm/group/data_plane.h"
 
 namespace lockstep::detail {
 namespace {
@@ -18,8 +19,7 @@ Buffer room_for(const BasicBuffer<Writable>& buffer, Scratch& scratch, Device de
 template <bool Writable>
 Parts room_for(const BasicParts<Writable>& parts, Scratch& scratch, Device device) {
   if (parts.list() == nullptr) return room_for(parts.flat(), scratch, device);
-  std::int64_t elements = 0;
-  for (const auto& part : *parts.list()) elements += part.elements();
+  const std::int64_t elements = total_elements(parts, static_cast<int>(parts.list()->size()));
   const Buffer whole = scratch.reserve(parts.list()->front().dtype(), elements, device);
   std::vector<Buffer> list;
   std::int64_t begin = 0;
@@ -34,23 +34,17 @@ void move(const ConstBuffer& in, const Buffer& out) { transfer(in, out, gpu::Str
 
 template <bool Writable>
 void move_parts(const BasicParts<Writable>& in, const Parts& out) {
-  if (in.list() == nullptr) {
-    move(in.flat(), out.flat());
-    return;
-  }
+  if (in.list() == nullptr) return move(in.flat(), out.flat());
   for (std::size_t i = 0; i < in.list()->size(); ++i) move((*in.list())[i], (*out.list())[i]);
 }
 
-bool is_root(const Operation& call) { return call.group->rank == call.root; }
-
 bool reads_out(const Operation& call) {
-  return call.verb == Verb::all_reduce || call.verb == Verb::reduce ||
-         (call.verb == Verb::broadcast && is_root(call));
+  return call.verb == Verb::broadcast ? call.is_root() : call.is<Verb::all_reduce, Verb::reduce>();
 }
 
 bool writes_out(const Operation& call) {
-  if (call.verb == Verb::broadcast) return !is_root(call);
-  return call.verb == Verb::reduce ? is_root(call) : call.uses_out();
+  if (call.verb == Verb::broadcast) return !call.is_root();
+  return call.verb == Verb::reduce ? call.is_root() : call.uses_out();
 }
 
 }  // namespace

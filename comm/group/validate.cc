@@ -26,9 +26,8 @@ void check_member(const Membership& group) {
 }
 
 void check_memory(const ConstBuffer& buffer) {
-  if (buffer.data() == nullptr && buffer.elements() > 0) {
+  if (buffer.data() == nullptr && buffer.elements() > 0)
     bad_argument("the buffer {} is a null pointer", describe(buffer));
-  }
 }
 
 /// Buffers with no elements are on any device.
@@ -36,9 +35,8 @@ Device common_device(const Operation& call) {
   std::optional<Device> device;
   const auto include = [&](const ConstBuffer& buffer) {
     if (buffer.elements() == 0) return;
-    if (device && buffer.device() != device) {
+    if (device && buffer.device() != device)
       bad_argument("one buffer is on the GPU and another on the host; put all on one device");
-    }
     device = buffer.device();
     if (device == Device::cuda && !gpu::holds(buffer.data())) {
       bad_argument("the buffer {} is marked as cuda, but is not on this rank's GPU",
@@ -68,9 +66,8 @@ void check_peers(const Operation& call) {
         "both sides of a send_recv",
         group.rank);
   }
-  if (to_self && (call.in.dtype() != call.out.dtype() || call.in.shape() != call.out.shape())) {
+  if (to_self && (call.in.dtype() != call.out.dtype() || call.in.shape() != call.out.shape()))
     bad_argument("cannot receive {} into {}", describe(call.in), describe(call.out));
-  }
 }
 
 /// Memory with one axis takes any shape. With more, a difference would scramble the elements.
@@ -139,9 +136,8 @@ void check_outputs_are_apart(const Operation& call) {
 
   std::set<std::size_t> clashing;
   for (std::size_t a = 0; a < list->size(); ++a) {
-    for (std::size_t b = 0; b < a; ++b) {
+    for (std::size_t b = 0; b < a; ++b)
       if (overlap((*list)[a], (*list)[b])) clashing.insert({a, b});
-    }
   }
   if (!clashing.empty()) {
     bad_argument(
@@ -173,8 +169,7 @@ void check_inputs_survive(const Operation& call) {
   const int rank = call.group->rank;
   const int inputs = call.uses_in_parts() ? size : static_cast<int>(call.uses_in());
   const int outputs = call.uses_out_parts() ? size : static_cast<int>(call.uses_out());
-  const bool only_copies_own_part =
-      call.verb == Verb::gather || call.verb == Verb::scatter || call.verb == Verb::all_gather;
+  const bool only_copies_own_part = call.is<Verb::gather, Verb::scatter, Verb::all_gather>();
   for (int i = 0; i < inputs; ++i) {
     const ConstBuffer in = call.uses_in_parts() ? call.in_part(i) : call.in;
     for (int o = 0; o < outputs; ++o) {
@@ -187,21 +182,6 @@ void check_inputs_survive(const Operation& call) {
       }
     }
   }
-}
-
-void check_operation(const Operation& call) {
-  check_member(*call.group);
-  if (call.has_root()) check_rank(*call.group, call.root, "the root");
-  if (!call.is_collective()) check_peers(call);
-  if (call.op > ReduceOp::mean) bad_argument("{} is not a ReduceOp", static_cast<int>(call.op));
-  if (call.uses_in()) check_memory(call.in);
-  if (call.uses_out()) check_memory(call.out);
-  if (call.uses_in_parts()) check_parts(call, call.in_parts, "input");
-  if (call.uses_out_parts()) {
-    check_parts(call, call.out_parts, "output");
-    check_outputs_are_apart(call);
-  }
-  check_inputs_survive(call);
 }
 
 }  // namespace
@@ -228,30 +208,36 @@ Shape part_shape(const Shape& whole, int size) {
   return whole[0] == size ? whole.without(0) : whole.with(0, whole[0] / size);
 }
 
-Device validate(const Operation& operation) {
-  try {
-    check_operation(operation);
-    return common_device(operation);
-  } catch (const Error& error) {
-    throw_error(error.kind(), "{} at {}: {}", operation.name(), name_place(operation.where),
-                error.what());
+Device validate(const Operation& call) try {
+  check_member(*call.group);
+  if (call.has_root()) check_rank(*call.group, call.root, "the root");
+  if (!call.is_collective()) check_peers(call);
+  if (call.op > ReduceOp::mean) bad_argument("{} is not a ReduceOp", static_cast<int>(call.op));
+  if (call.uses_in()) check_memory(call.in);
+  if (call.uses_out()) check_memory(call.out);
+  if (call.uses_in_parts()) check_parts(call, call.in_parts, "input");
+  if (call.uses_out_parts()) {
+    check_parts(call, call.out_parts, "output");
+    check_outputs_are_apart(call);
   }
+  check_inputs_survive(call);
+  return common_device(call);
+} catch (const Error& error) {
+  throw_error(error.kind(), "{} at {}: {}", call.name(), name_place(call.where), error.what());
 }
 
 void validate_subgroup(const Membership& parent, const std::vector<int>& ranks,
-                       std::source_location where) {
-  try {
-    check_member(parent);
-    if (ranks.empty()) bad_argument("a group needs at least one member");
-    std::vector<bool> listed(parent.size());
-    for (const int rank : ranks) {
-      check_rank(parent, rank, "a member");
-      if (listed[rank]) bad_argument("{} lists rank {} twice", name_group(ranks), rank);
-      listed[rank] = true;
-    }
-  } catch (const Error& error) {
-    bad_argument("subgroup at {}: {}", name_place(CallSite::or_else(where)), error.what());
+                       std::source_location where) try {
+  check_member(parent);
+  if (ranks.empty()) bad_argument("a group needs at least one member");
+  std::vector<bool> listed(parent.size());
+  for (const int rank : ranks) {
+    check_rank(parent, rank, "a member");
+    if (listed[rank]) bad_argument("{} lists rank {} twice", name_group(ranks), rank);
+    listed[rank] = true;
   }
+} catch (const Error& error) {
+  bad_argument("subgroup at {}: {}", name_place(CallSite::or_else(where)), error.what());
 }
 
 void check_rank(const Membership& group, int rank, std::string_view role) {

@@ -1,15 +1,16 @@
-#include "comm/sums/additions.h"
-
+// The arithmetic of the sum tree, on either device.
 #include <algorithm>
-#include <array>
+#include <span>
 
 #include <lockstep/base/detail/kernel.h>
 #include <lockstep/base/detail/vectorised.h>
+#include <lockstep/comm/tree_sum.h>
 
+#include "base/errors.h"
 #include "base/gpu/memory.h"
 #include "base/sum_tree.h"
 
-namespace lockstep::detail {
+namespace lockstep {
 namespace {
 
 struct AddTwo {
@@ -27,8 +28,8 @@ struct AddFour {
 
 template <class Addition>
 void for_each_element(const Buffer& out, const Addition& addition) {
-  if (out.device() == Device::cuda) return gpu::launch(out.elements(), addition);
-  run_vectorised([addition, count = out.elements()] {
+  if (out.device() == Device::cuda) return detail::gpu::launch(out.elements(), addition);
+  detail::run_vectorised([addition, count = out.elements()] {
 #pragma GCC ivdep
     for (std::int64_t i = 0; i < count; ++i) addition(i);
   });
@@ -42,16 +43,17 @@ Buffer value_of(const Range& node, std::span<const PartialSum> known, const Buff
   };
   const auto floats = [&](const Range& one) { return value_of(one, known).data<float>(); };
   if (const auto found = find(node); found != known.end()) return found->value;
+  if (node.size() < 2) detail::bad_argument("no known sum covers term {} of the tree", node.begin);
 
-  const auto [left, right] = halves(node);
+  const auto [left, right] = detail::halves(node);
   if (find(left) != known.end() || find(right) != known.end()) {
     const Buffer first = value_of(left, known);
     const Buffer sum = out != nullptr ? *out : first;
     for_each_element(sum, AddTwo{sum.data<float>(), first.data<float>(), floats(right)});
     return sum;
   }
-  const auto [a, b] = halves(left);
-  const auto [c, d] = halves(right);
+  const auto [a, b] = detail::halves(left);
+  const auto [c, d] = detail::halves(right);
   const Buffer first = value_of(a, known);
   const Buffer sum = out != nullptr ? *out : first;
   for_each_element(
@@ -61,17 +63,9 @@ Buffer value_of(const Range& node, std::span<const PartialSum> known, const Buff
 
 }  // namespace
 
-std::vector<Range> whole_nodes(const Range& root, const Range& owned) {
-  if (root.end <= owned.begin || owned.end <= root.begin) return {};
-  if (owned.begin <= root.begin && root.end <= owned.end) return {root};
-  const auto [left, right] = halves(root);
-  std::vector<Range> nodes = whole_nodes(left, owned);
-  for (const Range& node : whole_nodes(right, owned)) nodes.push_back(node);
-  return nodes;
+void TreeSum::Additions::run() const {
+  for (const auto& [node, value] : wanted)
+    detail::transfer(value_of(node, known, &value), value, detail::gpu::Stream::compute);
 }
 
-void add_by_tree(std::span<const PartialSum> known, const PartialSum& wanted) {
-  transfer(value_of(wanted.node, known, &wanted.value), wanted.value, gpu::Stream::compute);
-}
-
-}  // namespace lockstep::detail
+}  // namespace lockstep

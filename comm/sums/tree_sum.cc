@@ -1,16 +1,14 @@
 #include <algorithm>
 #include <functional>
 
-#include <fmt/format.h>
-
 #include <lockstep/comm/host_group.h>
 #include <lockstep/comm/tree_sum.h>
 
 #include "base/errors.h"
 #include "base/gpu/memory.h"
-#include "comm/group/members_by_host.h"
+#include "base/sum_tree.h"
+#include "comm/group/hosts.h"
 #include "comm/group/session.h"
-#include "comm/sums/additions.h"
 
 namespace lockstep {
 namespace {
@@ -19,6 +17,16 @@ constexpr std::int64_t floats_in_256_bytes = 64;
 
 Buffer slice_of(const Buffer& whole, const Range& elements) {
   return whole.slice(elements.begin, elements.end);
+}
+
+/// The largest nodes under `root` that lie within `owned`, from left to right.
+std::vector<Range> whole_nodes(const Range& root, const Range& owned) {
+  if (root.end <= owned.begin || owned.end <= root.begin) return {};
+  if (owned.begin <= root.begin && root.end <= owned.end) return {root};
+  const auto [left, right] = detail::halves(root);
+  std::vector<Range> nodes = whole_nodes(left, owned);
+  for (const Range& node : whole_nodes(right, owned)) nodes.push_back(node);
+  return nodes;
 }
 
 }  // namespace
@@ -93,8 +101,8 @@ std::vector<Range> TreeSum::nodes_of(const std::vector<int>& members) const {
   const auto first_term = [&](int turn) {
     return turn < busy ? share_of(terms_, busy, turn).begin : terms_;
   };
-  return detail::whole_nodes(
-      {0, terms_}, {first_term(turns_[members.front()]), first_term(turns_[members.back()] + 1)});
+  return whole_nodes({0, terms_},
+                     {first_term(turns_[members.front()]), first_term(turns_[members.back()] + 1)});
 }
 
 /// A member with no node still has a row, which is its `own_memory`.
@@ -137,10 +145,6 @@ TreeSum::Additions TreeSum::additions_of_host(const Range& elements) const {
   return additions;
 }
 
-void TreeSum::Additions::run() const {
-  for (const PartialSum& sum : wanted) detail::add_by_tree(known, sum);
-}
-
 // Gathering to a master.
 
 std::vector<TreeSum::Level> TreeSum::plan_gather() {
@@ -152,8 +156,6 @@ std::vector<TreeSum::Level> TreeSum::plan_gather() {
     levels.push_back({neighbours_, joined(own_sums()), parts, of_host});
   }
   if (hosts_.size() > 1 && own_host().front() == group_.rank()) {
-    std::vector<int> leaders;
-    for (const std::vector<int>& host : hosts_) leaders.push_back(host.front());
     std::vector<PartialSum> gathered = of_host.wanted;
     std::vector<Buffer> parts{joined(gathered)};
     for (std::size_t host = 1; host < hosts_.size() && group_.rank() == 0; ++host) {
@@ -161,7 +163,7 @@ std::vector<TreeSum::Level> TreeSum::plan_gather() {
       parts.push_back(joined(inbox));
       gathered.insert(gathered.end(), inbox.begin(), inbox.end());
     }
-    levels.push_back({group_.subgroup(leaders), parts.front(), parts, {gathered}});
+    levels.push_back({group_.subgroup(detail::leaders_of(hosts_)), parts[0], parts, {gathered}});
   }
   if (group_.rank() == 0 && !levels.empty())
     levels.back().additions.wanted = {{{0, terms_}, total_}};

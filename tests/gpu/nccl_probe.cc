@@ -2,7 +2,6 @@
 #include <cstdio>
 
 #include "comm/backends/nccl/api.h"
-#include "comm/backends/nccl/environment.h"
 
 int main(int /*argc*/, char** argv) {
   using namespace lockstep::detail;

@@ -7,7 +7,6 @@
 #include "base/os/process.h"
 #include "comm/backends/choice.h"
 #include "comm/backends/nccl/communicators.h"
-#include "comm/backends/nccl/environment.h"
 #include "testing/patience.h"
 #include "tests/support/expect.h"
 #include "tests/support/values.h"

@@ -1,21 +1,20 @@
-// Gloo takes whoever calls its port first for a rank, so Lockstep checks each connection before
-// use.
+// Gloo believes that whoever calls its port first is a rank, so Lockstep checks each connection.
 //
 // A TCP connection is known by the addresses and ports of its two ends. Each rank puts those of its
 // own connections in the store, which only the job's ranks can write. A connection is good if
 // another rank holds its other end. A password sent over the connection would show less, because a
 // stranger between two ranks could pass it on.
-#include "comm/backends/gloo/connections.h"
-
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <pthread.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
 #include <filesystem>
 #include <future>
+#include <iostream>
 #include <set>
 #include <thread>
 
@@ -25,7 +24,7 @@
 
 #include "base/errors.h"
 #include "base/wire.h"
-#include "comm/backends/gloo/quiet_streams.h"
+#include "comm/backends/gloo/mesh.h"
 #include "comm/net/sockets.h"
 
 namespace lockstep::detail {
@@ -56,6 +55,51 @@ class StoreAdapter : public gloo::rendezvous::Store {
 
  private:
   lockstep::Store store_;
+};
+
+/// While it lives, drops what a thread that has called `mute_this_thread` writes to `std::cout` and
+/// `std::cerr`. Newer Gloo announces each rank's connections there, and has no switch for that.
+class QuietStreams {
+ public:
+  QuietStreams() {
+    for (Filter& filter : filters()) filter.install();
+  }
+  ~QuietStreams() {
+    for (Filter& filter : filters()) filter.remove();
+  }
+  QuietStreams(const QuietStreams&) = delete;
+  QuietStreams& operator=(const QuietStreams&) = delete;
+
+  static void mute_this_thread() { muted = true; }
+
+ private:
+  class Filter : public std::streambuf {
+   public:
+    explicit Filter(std::ostream& stream) : stream_(&stream) {}
+    void install() { real_ = stream_->rdbuf(this); }
+    void remove() { stream_->rdbuf(real_); }
+
+   private:
+    bool drops() const { return muted || real_ == nullptr; }
+    std::streamsize xsputn(const char* text, std::streamsize count) override {
+      return drops() ? count : real_->sputn(text, count);
+    }
+    int overflow(int c) override {
+      return drops() || c == traits_type::eof() ? 0 : real_->sputc(static_cast<char>(c));
+    }
+    int sync() override { return drops() ? 0 : real_->pubsync(); }
+
+    std::ostream* stream_;
+    std::streambuf* real_ = nullptr;
+  };
+
+  // Static, since another thread may be inside one when it is removed.
+  static std::array<Filter, 2>& filters() {
+    static std::array<Filter, 2> both{Filter(std::cout), Filter(std::cerr)};
+    return both;
+  }
+
+  static inline thread_local bool muted = false;
 };
 
 // Gloo writes to a dead peer without MSG_NOSIGNAL. A handler that does nothing, unlike SIG_IGN,
@@ -178,15 +222,14 @@ void check_gloo_is_ours() {
 
 }  // namespace
 
-std::shared_ptr<gloo::Context> connect_all_ranks(const BackendSetup& setup) {
+void Mesh::connect() {
   check_gloo_is_ours();
   survive_broken_pipes();
 #ifdef GLOO_SHARED_STORE
   const QuietStreams quiet;
 #endif
   for (int attempt = 1;; ++attempt) {
-    BackendSetup own = setup;
-    own.store = setup.store.prefix(fmt::format("attempt {}", attempt));
+    const BackendSetup own = setup_.with_prefix(fmt::format("attempt {}", attempt));
     const bool is_strict = attempts_without_success++ > 0;
     // Nothing can wake Gloo while it waits for a rank that has died or given up. So it connects on
     // a thread that we can leave behind, while we wait on the store, which throws if the job fails.
@@ -196,9 +239,10 @@ std::shared_ptr<gloo::Context> connect_all_ranks(const BackendSetup& setup) {
     const std::string failed = own.store.get("failed", gloo_timeout);
     if (failed == "none") --attempts_without_success;
     // Only the rank that failed gives up. Its exception then ends the job for the others.
-    const bool gives_up =
-        attempt >= most_connection_attempts && failed == std::to_string(setup.rank);
-    if (failed == "none" || gives_up) return result.get();
+    const bool gives_up = attempt >= most_connection_attempts && failed == std::to_string(own.rank);
+    if (failed != "none" && !gives_up) continue;
+    world_ = result.get();
+    return;
   }
 }
 

@@ -1,17 +1,55 @@
-#include "base/trace/recorder.h"
+// Runs collectives on Gloo's own algorithms, and fills the gaps that those leave.
+#include <gloo/allgather.h>
+#include <gloo/allgatherv.h>
+#include <gloo/allreduce.h>
+#include <gloo/broadcast.h>
+#include <gloo/reduce.h>
+
+#include "base/bytes.h"
 #include "comm/backends/choice.h"
-#include "comm/backends/gloo/collectives.h"
 #include "comm/backends/gloo/mesh.h"
 #include "comm/backends/gloo/signatures.h"
-#include "comm/backends/gloo/transfers.h"
 #include "comm/group/direct_exchange.h"
+#include "comm/group/reduction.h"
+#include "comm/group/staging.h"
 
 namespace lockstep::detail {
 namespace {
 
-template <class T>
-Buffer bytes_in(std::span<T> values) {
-  return std::as_writable_bytes(values);
+using Context = std::shared_ptr<gloo::Context>;
+
+/// Every member sends each other member its part directly: one round, and each byte sent once.
+/// Gloo's own gather, scatter and all-to-all do the same, but need parts of one length that lie end
+/// to end. `incoming(member)` is where that member's part goes.
+template <class Incoming>
+void exchange_parts(const Operation& call, const Context& context, Incoming incoming) {
+  Transfers transfers(*context);
+  // All receives first, since each is announced to its sender and must not queue behind data. And
+  // each member starts with another, so that they do not all send to one.
+  for (int distance = 1; distance < context->size; ++distance) {
+    const int from = (context->rank + context->size - distance) % context->size;
+    if (incoming(from).elements() > 0) transfers.recv(incoming(from), from, Stream::parts);
+  }
+  for (int distance = 1; distance < context->size; ++distance) {
+    const int to = (context->rank + distance) % context->size;
+    if (call.outgoing(to).elements() > 0) transfers.send(call.outgoing(to), to, Stream::parts);
+  }
+  copy_bytes(call.outgoing(context->rank), incoming(context->rank));
+  transfers.wait();
+}
+
+void broadcast(const Operation& call, const Context& context) {
+  gloo::BroadcastOptions options(context);
+  options.setOutput(Transfers::bytes_of(call.out), call.out.bytes());
+  options.setRoot(call.root);
+  gloo::broadcast(options);
+}
+
+/// Gloo's own reducers count in `int` and lose NaN, so it gets ours.
+template <class Options>
+void set_reduction(Options& options, const Buffer& x, ReduceOp op) {
+  with_element_type(x.dtype(), [&]<class T>(T) { options.setOutput(x.data<T>(), x.elements()); });
+  options.setReduceFunction(combiner_for(x.dtype(), op));
 }
 
 class GlooBackend : public Backend {
@@ -26,40 +64,47 @@ class GlooBackend : public Backend {
   void connect() override { mesh_.connect(); }
   void abort(const Error& /*cause*/) override { mesh_.abort(); }
 
-  void collective(const Operation& operation, const Signature& signature) override {
-    const auto& context = mesh_.view(*operation.group);
-    if (!operation.uneven && lanes_of(operation) * operation.subject().bytes() <=
-                                 SignatureExchange::room(context->size)) {
-      ride_with_signatures(operation, signature, *context);
+  void collective(const Operation& call, const Signature& signature) override {
+    const Context& context = mesh_.view(*call.group);
+    if (!call.uneven &&
+        lanes_of(call) * call.subject().bytes() <= SignatureExchange::room(context->size)) {
+      ride_with_signatures(call, signature, *context);
+      return;
+    }
+    if (checks_ && !call.was_compared) signatures_.compare(signature, *context);
+    if (call.verb == Verb::broadcast) {
+      broadcast(call, context);
+    } else if (call.verb == Verb::reduce_scatter) {
+      reduce_scatter(call, context);
+    } else if (call.reduces()) {
+      reduce(call, context);
+    } else if (call.is<Verb::all_gather, Verb::split>()) {
+      all_gather(call, context);
     } else {
-      if (checks_ && !operation.was_compared) signatures_.compare(signature, *context);
-      collectives_.run(operation, context);
+      exchange_parts(call, context, [&](int member) { return call.incoming(member); });
     }
   }
 
   /// The sender offers its signature and its data together. Gloo moves nothing before the receive
   /// is posted, and that happens only if the signature fits: a longer message than expected would
   /// end the process from Gloo's own thread.
-  void point_to_point(const Operation& operation) override {
-    const std::vector<int>& ranks = operation.group->world_ranks;
-    std::uint64_t offered = 0;
-    std::uint64_t received = 0;
+  void point_to_point(const Operation& call) override {
+    const std::vector<int>& ranks = call.group->world_ranks;
+    const auto offered = static_cast<std::int64_t>(sign_sent(call));
+    std::int64_t received = 0;
     Transfers transfers(*mesh_.view(world_));
-    if (operation.sends()) {
-      offered = sign_sent(operation);
-      transfers.send(bytes_in(std::span(&offered, 1)), ranks[operation.to],
-                     Stream::message_signature);
-      transfers.send(operation.in, ranks[operation.to], Stream::message);
+    if (call.sends()) {
+      transfers.send(offered, ranks[call.to], Stream::message_signature);
+      transfers.send(call.in, ranks[call.to], Stream::message);
     }
-    if (operation.receives()) {
-      transfers.recv(bytes_in(std::span(&received, 1)), ranks[operation.from],
-                     Stream::message_signature);
+    if (call.receives()) {
+      transfers.recv(received, ranks[call.from], Stream::message_signature);
       {
         const trace::Span span("waiting", trace::Lane::waiting);
         transfers.wait_for_receives();
       }
-      if (received != sign_received(operation)) throw Disagreement();
-      transfers.recv(operation.out, ranks[operation.from], Stream::message);
+      if (static_cast<std::uint64_t>(received) != sign_received(call)) throw Disagreement();
+      transfers.recv(call.out, ranks[call.from], Stream::message);
     }
     transfers.wait();
   }
@@ -87,12 +132,90 @@ class GlooBackend : public Backend {
     direct_.unpack(0, bytes, signatures_.payloads());
     direct_.keep_own();
   }
+
+  /// A ring: each member sends about 2(n-1)/n of the buffer.
+  void reduce(const Operation& call, const Context& context) {
+    const Buffer& x = call.out;
+    const bool gets_result = call.verb == Verb::all_reduce || call.is_root();
+    const DType dtype = dtype_for_terms(x.dtype(), call.op);
+
+    // Gloo leaves partial sums on members that are not the root, so those work on a copy.
+    const bool in_place = gets_result && dtype == x.dtype();
+    const Buffer work = in_place ? x : output_scratch_.reserve(dtype, x.elements());
+    copy_terms(x, work);
+
+    if (call.verb == Verb::all_reduce) {
+      gloo::AllreduceOptions options(context);
+      set_reduction(options, work, call.op);
+      gloo::allreduce(options);
+    } else if (context->size == 2) {
+      // A ring would first swap halves, and so send half as much again.
+      Transfers transfers(*context);
+      const Buffer other = input_scratch_.reserve(dtype, gets_result ? x.elements() : 0);
+      gets_result ? transfers.recv(other, 1 - call.root, Stream::parts)
+                  : transfers.send(work, call.root, Stream::parts);
+      transfers.wait();
+      combiner_for(dtype, call.op)(work.data(), work.data(), other.data(), other.elements());
+    } else {
+      gloo::ReduceOptions options(context);
+      set_reduction(options, work, call.op);
+      options.setRoot(call.root);
+      gloo::reduce(options);
+    }
+    if (gets_result && call.op == ReduceOp::mean) divide(work, context->size, x);
+  }
+
+  /// Each member collects its part from everyone and reduces them in rank order: (n-1)/n of the
+  /// input sent, as in a ring. Gloo has this only in its old interface. The output may be the
+  /// member's own part.
+  void reduce_scatter(const Operation& call, const Context& context) {
+    const Buffer& out = call.out;
+    const std::int64_t length = out.elements();
+    const Buffer all = input_scratch_.reserve(out.dtype(), context->size * length);
+    const auto part = [&](int member) { return all.slice(member * length, (member + 1) * length); };
+    exchange_parts(call, context, part);
+
+    std::vector<const std::byte*> terms(context->size);
+    for (int member = 0; member < context->size; ++member)
+      terms[member] = static_cast<std::byte*>(part(member).data());
+    reduce_terms(terms, out.dtype(), call.op, {static_cast<std::byte*>(out.data()), out.bytes()});
+  }
+
+  /// A ring: each member passes on every part but one.
+  void all_gather(const Operation& call, const Context& context) {
+    const Buffer out = joined_or_scratch(call.out_parts, context->size, output_scratch_);
+    if (out.elements() == 0) return;
+    std::int64_t begin = 0;
+    for (int member = 0; member < context->rank; ++member)
+      begin += call.out_part(member).elements();
+    copy_bytes(call.in, out.slice(begin, begin + call.in.elements()));
+    if (call.uneven) {
+      std::vector<std::size_t> sizes(context->size);
+      for (int member = 0; member < context->size; ++member)
+        sizes[member] = call.out_part(member).bytes();
+      gloo::AllgathervOptions options(context);
+      options.setOutput(Transfers::bytes_of(out), sizes);
+      gloo::allgatherv(options);
+    } else {
+      gloo::AllgatherOptions options(context);
+      options.setOutput(Transfers::bytes_of(out), out.bytes());
+      gloo::allgather(options);
+    }
+    std::int64_t end = 0;
+    for (int member = 0; member < context->size; ++member) {
+      const Buffer part = call.out_part(member);
+      end += part.elements();
+      copy_bytes(out.slice(end - part.elements(), end), part);
+    }
+  }
+
   Mesh mesh_;
   Membership world_;
   bool checks_;
   DirectExchange direct_;
-  GlooCollectives collectives_;
   SignatureExchange signatures_;
+  Scratch input_scratch_;
+  Scratch output_scratch_;
 };
 
 }  // namespace

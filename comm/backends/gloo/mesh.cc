@@ -4,27 +4,9 @@
 
 #include <gloo/transport/context.h>
 
-#include "comm/backends/gloo/connections.h"
-
 namespace lockstep::detail {
 
 using gloo::transport::UnboundBuffer;
-
-template <class Wait>
-void Mesh::wait_on(UnboundBuffer& buffer, Wait wait) {
-  const auto watch = [this](UnboundBuffer* watched) {
-    const std::scoped_lock lock(mutex_);
-    awaited_ = watched;
-    return !aborted_;
-  };
-  try {
-    if (!watch(&buffer) || !wait()) throw std::runtime_error("aborted");
-  } catch (...) {
-    watch(nullptr);
-    throw;
-  }
-  watch(nullptr);
-}
 
 /// A buffer of the mesh, addressed by the ranks of a group.
 class Mesh::ViewBuffer : public UnboundBuffer {
@@ -47,17 +29,33 @@ class Mesh::ViewBuffer : public UnboundBuffer {
   }
 
   bool waitRecv(int* /*from*/, std::chrono::milliseconds /*timeout*/) override {
-    mesh_.wait_on(*real_, [this] { return real_->waitRecv(gloo_timeout); });
-    return true;
+    return wait_or_abort([this] { return real_->waitRecv(gloo_timeout); });
   }
   bool waitSend(int* /*to*/, std::chrono::milliseconds /*timeout*/) override {
-    mesh_.wait_on(*real_, [this] { return real_->waitSend(gloo_timeout); });
-    return true;
+    return wait_or_abort([this] { return real_->waitSend(gloo_timeout); });
   }
   void abortWaitRecv() override { real_->abortWaitRecv(); }
   void abortWaitSend() override { real_->abortWaitSend(); }
 
  private:
+  /// Returns true, or throws. While `wait` runs, the mesh knows which buffer to wake.
+  template <class Wait>
+  bool wait_or_abort(Wait wait) {
+    const auto watch = [this](UnboundBuffer* watched) {
+      const std::scoped_lock lock(mesh_.mutex_);
+      mesh_.awaited_ = watched;
+      return !mesh_.aborted_;
+    };
+    try {
+      if (!watch(real_.get()) || !wait()) throw std::runtime_error("aborted");
+    } catch (...) {
+      watch(nullptr);
+      throw;
+    }
+    watch(nullptr);
+    return true;
+  }
+
   // A slot's top byte names the collective. The rest now differs by group, so that ranks which use
   // two groups in opposite orders wait for each other instead of swapping messages.
   std::uint64_t own(std::uint64_t slot) const { return slot ^ (group_.id >> 8); }
@@ -95,8 +93,6 @@ class Mesh::ViewContext : public gloo::Context {
   }
 };
 
-void Mesh::connect() { world_ = connect_all_ranks(setup_); }
-
 const std::shared_ptr<gloo::Context>& Mesh::view(const Membership& group) {
   auto& view = views_[group.id];
   if (!view) view = std::make_shared<ViewContext>(*this, group);
@@ -106,10 +102,9 @@ const std::shared_ptr<gloo::Context>& Mesh::view(const Membership& group) {
 void Mesh::abort() {
   const std::scoped_lock lock(mutex_);
   aborted_ = true;
-  if (awaited_ != nullptr) {
-    awaited_->abortWaitRecv();
-    awaited_->abortWaitSend();
-  }
+  if (awaited_ == nullptr) return;
+  awaited_->abortWaitRecv();
+  awaited_->abortWaitSend();
 }
 
 }  // namespace lockstep::detail

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <mutex>
 #include <unordered_map>
 
@@ -9,6 +10,10 @@
 #include "comm/group/backend.h"
 
 namespace lockstep::detail {
+
+/// Lockstep keeps its own clocks, so Gloo's timeout must never come: it would close every
+/// connection and blame nobody. Both zero and the largest value would expire at once.
+inline constexpr std::chrono::milliseconds gloo_timeout = std::chrono::hours(24 * 365);
 
 /// One TCP connection from this rank to every other, which all of its groups share.
 ///
@@ -20,7 +25,9 @@ class Mesh {
  public:
   explicit Mesh(BackendSetup setup) : setup_(std::move(setup)) {}
 
-  /// Every rank calls this. It throws if the job fails meanwhile.
+  /// Every rank calls this. It makes connections that are known to lead straight to the other
+  /// ranks. If another process gets in the way, all ranks try again on new ports. Throws if that
+  /// happens several times, or if the job fails. It is defined in connections.cc.
   void connect();
 
   /// A context for Gloo's collectives among `group`. It lasts as long as the mesh.
@@ -33,9 +40,6 @@ class Mesh {
   class ViewBuffer;
   class ViewTransport;
   class ViewContext;
-
-  template <class Wait>
-  void wait_on(gloo::transport::UnboundBuffer& buffer, Wait wait);
 
   BackendSetup setup_;
   std::shared_ptr<gloo::Context> world_;

@@ -1,12 +1,14 @@
-// The functions of NCCL that Lockstep calls.
+// Loads NCCL, and sets the environment variables from which it takes its settings.
 #pragma once
 
 #include <nccl.h>
 
 #include "base/gpu/library.h"
+#include "comm/group/backend.h"
 
 namespace lockstep::detail {
 
+/// The functions of NCCL that Lockstep calls.
 struct NcclApi {
   gpu::Library library{"libnccl.so.2"};
 
@@ -38,5 +40,17 @@ int nccl_version();
 
 /// Such as "NCCL: unhandled system error (what NCCL last logged)".
 std::string describe_nccl_error(ncclResult_t result);
+
+/// What a report of a failure in NCCL should say about the job.
+struct NcclCircumstances {
+  bool ranks_share_gpus = false;
+  std::string advice;  ///< Lines to end the report with, or nothing.
+};
+
+/// Every rank calls this, before its first use of NCCL.
+NcclCircumstances configure_nccl(const BackendSetup& setup);
+
+/// Has NCCL use the network interface that has `address`, unless the user has named one.
+void choose_nccl_interface(const std::string& address);
 
 }  // namespace lockstep::detail

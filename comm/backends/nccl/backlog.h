@@ -9,6 +9,7 @@
 #include <lockstep/base/error.h>
 #include <lockstep/base/seconds.h>
 
+#include "base/os/signals.h"
 #include "comm/group/operation.h"
 
 namespace lockstep::detail {
@@ -27,28 +28,82 @@ class Backlog {
     std::optional<Error> failure;  ///< CUDA's, if asking about it failed.
   };
 
-  Backlog();
-  ~Backlog();
+  Backlog() : follower_(start_background_thread([this] { follow(); })) {}
+
+  ~Backlog() {
+    {
+      const std::scoped_lock lock(mutex_);
+      closing_ = true;
+      changed_.notify_all();
+    }
+    follower_.join();
+  }
 
   // For the submitting thread. These call CUDA.
 
   /// Adds what is now on the comm stream, as the work of `operation`.
-  void add(const Operation& operation);
+  void add(const Operation& operation) {
+    auto work = std::make_shared<Work>(operation);
+    const std::scoped_lock lock(mutex_);
+    work_.push_back(std::move(work));
+  }
 
   /// Drops what has ended, and returns how many are left.
-  std::size_t refresh();
+  std::size_t refresh() {
+    std::unique_lock lock(mutex_);
+    while (!work_.empty()) {
+      const std::shared_ptr<Work> first = work_.front();
+      lock.unlock();
+      const bool has_ended = first->end.is_reached();
+      lock.lock();
+      if (!has_ended) break;
+      if (work_.empty() || work_.front() != first) continue;  // The other thread was quicker.
+      work_.pop_front();
+      ++ended_;
+      if (work_.empty()) changed_.notify_all();
+    }
+    return work_.size();
+  }
 
   // These never block.
 
-  std::optional<Oldest> oldest() const;
+  std::optional<Oldest> oldest() const {
+    const std::scoped_lock lock(mutex_);
+    if (work_.empty()) return std::nullopt;
+    return Oldest{work_.front()->name, work_.front()->where, ended_, failure_};
+  }
 
   /// Nor does this for longer than `patience`.
-  bool empties_within(Seconds patience) const;
+  bool empties_within(Seconds patience) const {
+    std::unique_lock lock(mutex_);
+    return changed_.wait_for(lock, patience, [this] { return work_.empty(); });
+  }
 
  private:
-  struct Work;
+  struct Work {
+    explicit Work(const Operation& operation) : name(operation.name()), where(operation.where) {
+      end.record(gpu::Stream::comm);
+    }
 
-  void follow();
+    const char* name;
+    Place where;
+    gpu::Event end;
+  };
+
+  void follow() {
+    std::unique_lock lock(mutex_);
+    while (!changed_.wait_for(lock, std::chrono::milliseconds(10), [this] { return closing_; })) {
+      lock.unlock();
+      try {
+        refresh();
+      } catch (const Error& error) {
+        lock.lock();
+        failure_ = error;
+        return;
+      }
+      lock.lock();
+    }
+  }
 
   /// Guards the members down to `closing_`. It is never held during a call into CUDA.
   mutable std::mutex mutex_;

@@ -1,9 +1,8 @@
-#include "comm/backends/nccl/collectives.h"
-
 #include <array>
 
+#include "comm/backends/nccl/communicators.h"
 #include "comm/backends/nccl/recoding.h"
-#include "comm/group/packing.h"
+#include "comm/group/staging.h"
 
 namespace lockstep::detail {
 namespace {
@@ -36,60 +35,26 @@ void exchange_parts(const Operation& call, ncclComm_t communicator, Communicator
   });
 }
 
-}  // namespace
-
-void queue_send(const ConstBuffer& data, int to, ncclComm_t communicator) {
-  if (data.elements() == 0) return;
-  check_nccl(nccl().ncclSend(data.data(), data.bytes(), ncclUint8, to, communicator, stream()));
-}
-
-void queue_recv(const Buffer& data, int from, ncclComm_t communicator) {
-  if (data.elements() == 0) return;
-  check_nccl(nccl().ncclRecv(data.data(), data.bytes(), ncclUint8, from, communicator, stream()));
-}
-
-// Members may lay out their parts differently, yet must all make the same NCCL call. So the choice
-// rests only on what the signature covers.
-void NcclCollectives::queue(const Operation& call, ncclComm_t communicator,
-                            Communicators& communicators) {
-  if (!call.uneven && call.subject().elements() == 0) return;
-  if (call.verb == Verb::broadcast) {
-    communicators.submit(communicator, [&] {
-      check_nccl(nccl().ncclBroadcast(call.out.data(), call.out.data(), call.out.bytes(), ncclUint8,
-                                      call.root, communicator, stream()));
-    });
-  } else if (call.verb == Verb::reduce_scatter) {
-    reduce_scatter(call, communicator, communicators);
-  } else if (call.reduces()) {
-    reduce(call, communicator, communicators);
-  } else if (call.verb == Verb::all_gather && !call.uneven) {
-    all_gather(call, communicator, communicators);
-  } else {
-    exchange_parts(call, communicator, communicators);
-  }
-}
-
-void NcclCollectives::all_gather(const Operation& call, ncclComm_t communicator,
-                                 Communicators& communicators) {
+void all_gather(const Operation& call, ncclComm_t communicator, Communicators& communicators,
+                Scratch& scratch) {
   const int size = call.group->size();
   const bool listed = call.out_parts.list() != nullptr;
   const Parts packed =
-      listed ? scratch_.reserve(call.in.dtype(), size * call.in.elements(), Device::cuda)
+      listed ? scratch.reserve(call.in.dtype(), size * call.in.elements(), Device::cuda)
              : call.out_parts.flat();
   communicators.submit(communicator, [&] {
     check_nccl(nccl().ncclAllGather(call.in.data(), packed.flat().data(), call.in.bytes(),
                                     ncclUint8, communicator, stream()));
   });
-  for (int member = 0; listed && member < size; ++member) {
+  for (int member = 0; listed && member < size; ++member)
     transfer(packed.part(member, size), call.out_part(member), gpu::Stream::comm);
-  }
 }
 
-void NcclCollectives::reduce(const Operation& call, ncclComm_t communicator,
-                             Communicators& communicators) {
+void reduce(const Operation& call, ncclComm_t communicator, Communicators& communicators,
+            Scratch& scratch) {
   const Buffer& x = call.out;
   const DType dtype = dtype_to_reduce(x.dtype(), call.op);
-  const Buffer work = dtype == x.dtype() ? x : scratch_.reserve(dtype, x.elements(), Device::cuda);
+  const Buffer work = dtype == x.dtype() ? x : scratch.reserve(dtype, x.elements(), Device::cuda);
   encode(x, call.op, work);
   // ncclReduce writes only on the root.
   communicators.submit(communicator, [&] {
@@ -100,24 +65,21 @@ void NcclCollectives::reduce(const Operation& call, ncclComm_t communicator,
                    : nccl().ncclReduce(work.data(), work.data(), work.elements(), nccl_type(dtype),
                                        nccl_op(call.op), call.root, communicator, stream()));
   });
-  if (call.verb == Verb::all_reduce || call.group->rank == call.root) {
-    decode(work, call.op, call.group->size(), x);
-  }
+  if (call.verb == Verb::all_reduce || call.is_root()) decode(work, call.op, call.group->size(), x);
 }
 
-void NcclCollectives::reduce_scatter(const Operation& call, ncclComm_t communicator,
-                                     Communicators& communicators) {
+void reduce_scatter(const Operation& call, ncclComm_t communicator, Communicators& communicators,
+                    Scratch& scratch) {
   const int size = call.group->size();
   const DType dtype = dtype_to_reduce(call.out.dtype(), call.op);
   ConstParts in = call.in_parts;
   Buffer out = call.out;
   if (dtype != out.dtype() || (!call.uneven && in.list() != nullptr)) {
     // Packed end to end, and reduced in place.
-    const Parts packed = Parts::cut(scratch_.reserve(dtype, total_elements(in, size), Device::cuda),
+    const Parts packed = Parts::cut(scratch.reserve(dtype, total_elements(in, size), Device::cuda),
                                     lengths_of(in, size));
-    for (int member = 0; member < size; ++member) {
+    for (int member = 0; member < size; ++member)
       encode(call.in_part(member), call.op, packed.part(member, size));
-    }
     in = packed;
     out = packed.part(call.group->rank, size);
   }
@@ -136,6 +98,39 @@ void NcclCollectives::reduce_scatter(const Operation& call, ncclComm_t communica
     }
   });
   decode(out, call.op, size, call.out);
+}
+
+}  // namespace
+
+void queue_send(const ConstBuffer& data, int to, ncclComm_t communicator) {
+  if (data.elements() == 0) return;
+  check_nccl(nccl().ncclSend(data.data(), data.bytes(), ncclUint8, to, communicator, stream()));
+}
+
+void queue_recv(const Buffer& data, int from, ncclComm_t communicator) {
+  if (data.elements() == 0) return;
+  check_nccl(nccl().ncclRecv(data.data(), data.bytes(), ncclUint8, from, communicator, stream()));
+}
+
+// Members may lay out their parts differently, yet must all make the same NCCL call. So the choice
+// rests only on what the signature covers.
+void queue_collective(const Operation& call, ncclComm_t communicator, Communicators& communicators,
+                      Scratch& scratch) {
+  if (!call.uneven && call.subject().elements() == 0) return;
+  if (call.verb == Verb::broadcast) {
+    communicators.submit(communicator, [&] {
+      check_nccl(nccl().ncclBroadcast(call.out.data(), call.out.data(), call.out.bytes(), ncclUint8,
+                                      call.root, communicator, stream()));
+    });
+  } else if (call.verb == Verb::reduce_scatter) {
+    reduce_scatter(call, communicator, communicators, scratch);
+  } else if (call.reduces()) {
+    reduce(call, communicator, communicators, scratch);
+  } else if (call.verb == Verb::all_gather && !call.uneven) {
+    all_gather(call, communicator, communicators, scratch);
+  } else {
+    exchange_parts(call, communicator, communicators);
+  }
 }
 
 }  // namespace lockstep::detail

@@ -12,7 +12,6 @@
 #include "base/os/signals.h"
 #include "base/text.h"
 #include "comm/backends/nccl/backlog.h"
-#include "comm/group/operation.h"
 
 namespace lockstep::detail {
 namespace {
@@ -182,9 +181,8 @@ class Communicators::State {
     const auto in_oldest = [&](std::string_view verb, const std::string& detail) {
       return fmt::format("{} {} at {}{}", verb, oldest->name, name_place(oldest->where), detail);
     };
-    if (const std::optional<Error>& error = oldest->failure) {
+    if (const std::optional<Error>& error = oldest->failure)
       return Trouble{error->kind(), in_oldest("failed in or before", ": ") + error->what()};
-    }
     const std::scoped_lock lock(nccl_mutex_);
     for (ncclComm_t communicator : live_) {
       const ncclResult_t state = state_of(communicator);

@@ -4,11 +4,8 @@
 #include <stdexcept>
 #include <thread>
 
-#include <lockstep/base/error.h>
-#include <lockstep/base/seconds.h>
-
+#include "base/gpu/memory.h"
 #include "comm/backends/nccl/api.h"
-#include "comm/group/operation.h"
 
 namespace lockstep::detail {
 
@@ -65,5 +62,16 @@ class Communicators {
   std::shared_ptr<State> state_;  ///< Shared with the watchdog, which may be stuck when we go.
   std::thread watchdog_;
 };
+
+// These are defined in collectives.cc.
+
+/// Turns a collective on GPU buffers into NCCL calls on the comm stream. `communicator` is that of
+/// `call.group`, which has at least two members.
+void queue_collective(const Operation& call, ncclComm_t communicator, Communicators& communicators,
+                      Scratch& scratch);
+
+/// For use inside `Communicators::submit`. With no elements they do nothing.
+void queue_send(const ConstBuffer& data, int to, ncclComm_t communicator);
+void queue_recv(const Buffer& data, int from, ncclComm_t communicator);
 
 }  // namespace lockstep::detail

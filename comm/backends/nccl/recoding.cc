@@ -78,10 +78,7 @@ DType dtype_to_reduce(DType dtype, ReduceOp op) {
 }
 
 void encode(const ConstBuffer& plain, ReduceOp op, const Buffer& coded) {
-  if (plain.dtype() == coded.dtype()) {
-    transfer(plain, coded, stream);
-    return;
-  }
+  if (plain.dtype() == coded.dtype()) return transfer(plain, coded, stream);
   with_element_type(plain.dtype(), [&]<class T>(T) {
     if (op == ReduceOp::mean) {
       gpu::launch(plain.elements(), Widen<T>{plain.data<T>(), coded.data<Wide<T>>()}, stream);
@@ -95,10 +92,7 @@ void encode(const ConstBuffer& plain, ReduceOp op, const Buffer& coded) {
 }
 
 void decode(const ConstBuffer& coded, ReduceOp op, int members, const Buffer& plain) {
-  if (plain.dtype() == coded.dtype() && op != ReduceOp::mean) {
-    transfer(coded, plain, stream);
-    return;
-  }
+  if (plain.dtype() == coded.dtype() && op != ReduceOp::mean) return transfer(coded, plain, stream);
   with_element_type(plain.dtype(), [&]<class T>(T) {
     if (op == ReduceOp::mean) {
       const Divide<T> divide{coded.data<Wide<T>>(), plain.data<T>(), static_cast<Wide<T>>(members)};

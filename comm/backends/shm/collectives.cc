@@ -1,6 +1,5 @@
 #include "comm/backends/shm/collectives.h"
 
-#include "base/bytes.h"
 #include "comm/group/reduction.h"
 
 namespace lockstep::detail::shm {
@@ -17,57 +16,44 @@ bool is_better_in_slices(const Operation& call) {
          call.out.bytes() * (size - 2) > cheap_to_copy;
 }
 
-}  // namespace
-
-void Collectives::run(const Operation& call, const Signature& signature) {
-  rounds_.begin(*call.group, signature);
-  if (call.is<Verb::barrier, Verb::subgroup>() || call.is_in_place()) {
-    rounds_.meet(false);
-  } else if (is_better_in_slices(call)) {
-    run_in_slices(call);
-  } else {
-    exchange(call);
-  }
-}
-
 /// Every member sends straight to whoever needs its data, one full slot in each round.
-void Collectives::exchange(const Operation& call) {
-  direct_.plan(call);
-  const std::size_t length = rounds_.slot_bytes();
+void exchange(const Operation& call, Rounds& rounds, DirectExchange& direct) {
+  direct.plan(call);
+  const std::size_t length = rounds.slot_bytes();
   bool more = true;
   for (std::size_t offset = 0; more; offset += length) {
     more = false;
     for (int member = 0; member < call.group->size(); ++member) {
       if (member == call.group->rank) continue;
-      rounds_.put(member, piece_of(direct_.sent_to(member), offset, length));
-      more = more || direct_.sent_to(member).size() > offset + length;
+      rounds.put(member, piece_of(direct.sent_to(member), offset, length));
+      more = more || direct.sent_to(member).size() > offset + length;
     }
-    more = rounds_.meet(more);
-    direct_.unpack(offset, length, rounds_.arrivals());
+    more = rounds.meet(more);
+    direct.unpack(offset, length, rounds.arrivals());
   }
-  direct_.keep_own();
+  direct.keep_own();
 }
 
 /// Two rounds for each piece: a member gets one slice of the result, and then passes it to all. It
 /// sends at most 2(n-1)/n of the buffer, where `exchange` would have it send n-1 whole ones.
-void Collectives::run_in_slices(const Operation& call) {
+void run_in_slices(const Operation& call, Rounds& rounds) {
   const int rank = call.group->rank;
   const int size = call.group->size();
   const bool reduces = call.verb == Verb::all_reduce;
   const auto lacks_result = [&](int member) { return reduces || member != call.root; };
-  const std::span<const std::byte*> arrivals = rounds_.arrivals();
+  const std::span<const std::byte*> arrivals = rounds.arrivals();
 
   const std::span whole(static_cast<std::byte*>(call.out.data()), call.out.bytes());
-  for (std::size_t offset = 0; offset < whole.size(); offset += size * rounds_.slot_bytes()) {
-    const std::span piece = piece_of(whole, offset, size * rounds_.slot_bytes());
+  for (std::size_t offset = 0; offset < whole.size(); offset += size * rounds.slot_bytes()) {
+    const std::span piece = piece_of(whole, offset, size * rounds.slot_bytes());
     const std::size_t length =
         (piece.size() + (size * cache_line) - 1) / (size * cache_line) * cache_line;
     const auto slice = [&](int member) { return piece_of(piece, member * length, length); };
 
     for (int member = 0; member < size; ++member) {
-      if (member != rank && (reduces || rank == call.root)) rounds_.put(member, slice(member));
+      if (member != rank && (reduces || rank == call.root)) rounds.put(member, slice(member));
     }
-    rounds_.meet(true);
+    rounds.meet(true);
     arrivals[rank] = slice(rank).data();
     if (reduces) {
       reduce_terms(arrivals, call.out.dtype(), call.op, slice(rank));
@@ -76,13 +62,25 @@ void Collectives::run_in_slices(const Operation& call) {
     }
 
     for (int member = 0; member < size; ++member) {
-      if (member != rank && lacks_result(member)) rounds_.put(member, slice(rank));
+      if (member != rank && lacks_result(member)) rounds.put(member, slice(rank));
     }
-    rounds_.meet(true);
+    rounds.meet(true);
     for (int member = 0; member < size && lacks_result(rank); ++member) {
       if (member != rank)
         stream_bytes(arrivals[member], slice(member).size(), slice(member).data());
     }
+  }
+}
+
+}  // namespace
+
+void run_collective(const Operation& call, Rounds& rounds, DirectExchange& direct) {
+  if (call.only_meets() || call.is_in_place()) {
+    rounds.meet(false);
+  } else if (is_better_in_slices(call)) {
+    run_in_slices(call, rounds);
+  } else {
+    exchange(call, rounds, direct);
   }
 }
 

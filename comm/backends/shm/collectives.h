@@ -1,25 +1,106 @@
 // Collectives and messages through the region.
 #pragma once
 
-#include "comm/backends/shm/rounds.h"
+#include <span>
+
+#include "base/bytes.h"
+#include "comm/backends/shm/waiter.h"
 #include "comm/group/direct_exchange.h"
 
 namespace lockstep::detail::shm {
 
-/// Moves the data of a collective through the slots.
-class Collectives {
+/// A collective is a series of rounds. In each, a member copies its data for every other member
+/// into a slot, writes each a header with the call's signature, waits for their headers, and reads
+/// their slots.
+///
+/// Two ranks have two slots between them, and swap them in a round. So nobody waits for a slot to
+/// be free, and each writes to memory that it has just read, which its cache owns. Between cores
+/// that share no cache, that is three times as fast as always writing to the same slot.
+class Rounds {
  public:
-  Collectives(const Region& region, Waiter& waiter, int rank) : rounds_(region, waiter, rank) {}
+  Rounds(const Region& region, Waiter& waiter, int rank)
+      : region_(region), waiter_(waiter), rank_(rank), pairs_(region.ranks()) {}
 
-  void run(const Operation& call, const Signature& signature);
+  /// The most that `put` takes. It is a whole number of cache lines.
+  std::size_t slot_bytes() const { return region_.slot_bytes(); }
+
+  void begin(const Membership& group, const Signature& signature) {
+    members_ = group.world_ranks;
+    signature_ = signature;
+    arrivals_.resize(members_.size());
+  }
+
+  /// For another member, in the coming round. It may overwrite what arrived from that member.
+  void put(int member, std::span<const std::byte> data) {
+    const int peer = members_[member];
+    pairs_[peer].filled = data.size() > sizeof(Header::data);
+    stream_bytes(data.data(), data.size(),
+                 pairs_[peer].filled ? slot(peer, true) : next_header(peer).data.data());
+  }
+
+  /// Returns whether any member needs `more`. Throws Disagreement if the signatures differ.
+  /// Two headers in turn are enough: a peer's header shows that it has read our previous one.
+  bool meet(bool more) {
+    waiter_.throw_if_aborted();
+    for (const int peer : members_) {
+      if (peer == rank_) continue;
+      Header& header = next_header(peer);
+      header.signature = signature_;
+      header.more = more;
+      header.in_slot = pairs_[peer].filled;
+      header.number.store(++pairs_[peer].headers, std::memory_order_release);
+    }
+    Waiter::publish();
+    for (const int peer : members_) waiter_.wake(peer);
+
+    bool same_call = true;
+    std::uint64_t balance = signature_.balance;
+    for (std::size_t member = 0; member < members_.size(); ++member) {
+      const int peer = members_[member];
+      if (peer == rank_) continue;
+      Pair& pair = pairs_[peer];
+      const Header& header = region_.channel(peer, rank_).headers[pair.headers % 2];
+      waiter_.await(peer,
+                    [&] { return header.number.load(std::memory_order_acquire) == pair.headers; });
+      same_call = same_call && header.signature.hash == signature_.hash;
+      balance += header.signature.balance;
+      more = more || header.more;
+      arrivals_[member] = header.in_slot ? slot(peer, false) : header.data.data();
+      if (std::exchange(pair.filled, false) || header.in_slot) pair.swapped = !pair.swapped;
+    }
+    if (!same_call || balance != 0) throw Disagreement();
+    return more;
+  }
+
+  /// What each other member put, by member. The caller may set its own entry.
+  std::span<const std::byte*> arrivals() { return arrivals_; }
 
  private:
-  void exchange(const Operation& call);
-  void run_in_slices(const Operation& call);
+  /// This rank's dealings with another.
+  struct Pair {
+    std::uint64_t headers = 0;  ///< As many go each way.
+    bool swapped = false;       ///< Each holds the slot that the other began with.
+    bool filled = false;        ///< For the coming round.
+  };
 
-  Rounds rounds_;
-  DirectExchange direct_;
+  Header& next_header(int peer) const {
+    return region_.channel(rank_, peer).headers[(pairs_[peer].headers + 1) % 2];
+  }
+  std::byte* slot(int peer, bool own) const {
+    return own == pairs_[peer].swapped ? region_.slot(peer, rank_) : region_.slot(rank_, peer);
+  }
+
+  const Region& region_;
+  Waiter& waiter_;
+  int rank_;
+  std::vector<Pair> pairs_;       ///< By world rank.
+  std::span<const int> members_;  ///< Their world ranks.
+  Signature signature_;
+  std::vector<const std::byte*> arrivals_;
 };
+
+/// Moves the data of a collective whose `rounds` have begun. `direct` is only working memory.
+void run_collective(const Operation& call, Rounds& rounds, DirectExchange& direct);
 
 /// Runs a send, a receive or both. A message passes in pieces through its sender's two send
 /// buffers, and the send ends when the last piece has been read.

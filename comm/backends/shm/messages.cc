@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "base/bytes.h"
 #include "comm/backends/shm/collectives.h"
 
 namespace lockstep::detail::shm {

@@ -1,12 +1,12 @@
 // The one piece of memory that all ranks of a job map. It starts as zeros.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstddef>
-#include <memory>
+#include <bit>
 
-#include "base/os/descriptor.h"
+#include "base/os/local_socket.h"
 #include "comm/group/signature.h"
 
 namespace lockstep::detail::shm {
@@ -43,9 +43,15 @@ struct alignas(cache_line) Futex {
 class Region {
  public:
   /// Throws std::system_error.
-  static Descriptor create(int ranks);
+  static Descriptor create(int ranks) try {
+    return make_shared_memory(bytes_for(ranks));
+  } catch (const std::system_error& error) {
+    const std::string mib = std::to_string(bytes_for(ranks) >> 20);
+    throw std::system_error(error.code(), "cannot have " + mib + " MiB of shared memory");
+  }
 
-  Region(const Descriptor& memory, int ranks);
+  Region(const Descriptor& memory, int ranks)
+      : ranks_(ranks), mapping_(map_shared_memory(memory, bytes_for(ranks))) {}
 
   int ranks() const { return ranks_; }
   std::size_t slot_bytes() const { return slot_bytes_; }
@@ -64,14 +70,31 @@ class Region {
   Futex& futex(int rank) const { return futexes_[rank]; }
 
  private:
+  static constexpr std::size_t kib = 1024;
+
+  static std::size_t slot_bytes_for(std::size_t ranks) {
+    return std::clamp<std::size_t>(std::bit_floor(16 * kib * kib / ranks / ranks), 256, 512 * kib);
+  }
+
+  static std::size_t send_buffer_bytes_for(std::size_t ranks) {
+    return std::min(std::bit_floor(4 * kib * kib / ranks), 256 * kib);
+  }
+
+  static std::size_t bytes_for(std::size_t ranks) {
+    return ranks * (2 * send_buffer_bytes_for(ranks) + (ranks - 1) * slot_bytes_for(ranks) +
+                    ranks * sizeof(Channel) + sizeof(Futex));
+  }
+
   int ranks_;
-  std::size_t slot_bytes_;
-  std::size_t send_buffer_bytes_;
+  std::size_t slot_bytes_ = slot_bytes_for(ranks_);
+  std::size_t send_buffer_bytes_ = send_buffer_bytes_for(ranks_);
   std::shared_ptr<void> mapping_;
-  std::byte* send_buffers_;
-  std::byte* slots_;
-  Channel* channels_;
-  Futex* futexes_;
+
+  // Each of these four arrays begins where the one before it ends.
+  std::byte* send_buffers_ = static_cast<std::byte*>(mapping_.get());
+  std::byte* slots_ = send_buffer(ranks_, 0);
+  Channel* channels_ = reinterpret_cast<Channel*>(slot(ranks_, 0));
+  Futex* futexes_ = reinterpret_cast<Futex*>(&channel(ranks_, 0));
 };
 
 }  // namespace lockstep::detail::shm

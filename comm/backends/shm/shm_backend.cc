@@ -1,48 +1,88 @@
+// Sets up the ranks of a host to work through shared memory: they get one region, and a core each.
 #include <algorithm>
+#include <set>
 
 #include <fmt/format.h>
 
-#include "base/os/local_socket.h"
+#include "base/os/cores.h"
 #include "base/os/process.h"
+#include "base/wire.h"
 #include "comm/backends/choice.h"
 #include "comm/backends/shm/collectives.h"
-#include "comm/backends/shm/pinning.h"
 
 namespace lockstep::detail {
 namespace {
 
+/// Where the ranks run, and so how they wait. Rank 0 decides it for all.
+struct Pinning {
+  shm::Patience patience = shm::Patience::none;
+  std::vector<int> cores;  ///< Empty if ranks stay where they are.
+
+  static auto fields(auto& self) { return std::tie(self.patience, self.cores); }
+};
+
 class ShmBackend : public Backend {
  public:
-  ShmBackend(const BackendSetup& setup, std::unique_ptr<shm::Region> region)
-      : setup_(setup),
-        region_(std::move(region)),
-        waiter_(*region_, setup.rank),
-        collectives_(*region_, waiter_, setup.rank) {}
+  ShmBackend(BackendSetup setup, shm::Region region)
+      : setup_(std::move(setup)), region_(std::move(region)) {}
 
   std::string_view name() const override { return "shm"; }
   int host_of(int /*rank*/) const override { return 0; }
 
+  /// It pins the calling thread, which must be the one that computes.
   void connect() override {
-    pinning_ = shm::pin_ranks(setup_);
-    waiter_.set_patience(pinning_.patience);
+    if (setup_.rank == 0) {
+      setup_.store.set("pinning", wire::encode(plan_pinning()));
+    } else {
+      setup_.store.set(fmt::format("cores/{}", setup_.rank), wire::encode(allowed_cores()));
+    }
+    const auto plan = wire::decode<Pinning>(setup_.store.get("pinning", setup_.options.timeout));
+    if (!plan.cores.empty()) pin_.emplace(plan.cores[setup_.rank % plan.cores.size()]);
+    waiter_.set_patience(plan.patience);
   }
 
   void collective(const Operation& operation, const Signature& signature) override {
-    collectives_.run(operation, signature);
+    rounds_.begin(*operation.group, signature);
+    shm::run_collective(operation, rounds_, direct_);
   }
 
   void point_to_point(const Operation& operation) override {
-    shm::pass_messages(operation, *region_, waiter_);
+    shm::pass_messages(operation, region_, waiter_);
   }
 
   void abort(const Error& /*cause*/) override { waiter_.abort(); }
 
  private:
+  /// Two ranks that wait for each other look idle enough for the scheduler to put them on one core.
+  /// So each is pinned, unless another launcher has placed them, another job has the cores, or the
+  /// ranks do not divide evenly among them.
+  Pinning plan_pinning() {
+    const int ranks = setup_.world_size;
+    const std::vector<int> own = allowed_cores();
+    std::set<int> everyones(own.begin(), own.end());
+    bool all_alike = true;
+    for (int rank = 1; rank < ranks; ++rank) {
+      const auto theirs =
+          wire::decode<std::vector<int>>(setup_.store.get(fmt::format("cores/{}", rank)));
+      everyones.insert(theirs.begin(), theirs.end());
+      all_alike = all_alike && theirs == own;
+    }
+    const int cores =
+        std::min({static_cast<int>(everyones.size()), core_quota().value_or(ranks), ranks});
+    const bool may_pin = setup_.options.pin_to_cores && setup_.options.device != Device::cuda;
+    if (may_pin && all_alike && cores > 1 && ranks % cores == 0) claim_ = CoreClaim(own, cores);
+    if (cores == ranks) return {shm::Patience::spin, claim_.cores()};
+    const bool may_look = cores == std::ssize(everyones) || !claim_.cores().empty();
+    return {may_look ? shm::Patience::yield : shm::Patience::none, claim_.cores()};
+  }
+
   BackendSetup setup_;
-  std::unique_ptr<shm::Region> region_;
-  shm::Waiter waiter_;
-  shm::Collectives collectives_;
-  shm::Pinning pinning_;
+  shm::Region region_;
+  shm::Waiter waiter_{region_, setup_.rank};
+  shm::Rounds rounds_{region_, waiter_, setup_.rank};
+  DirectExchange direct_;
+  CoreClaim claim_;  ///< Only on rank 0.
+  std::optional<Pin> pin_;
 };
 
 /// The ranks of this host, as if they were a job of their own.
@@ -50,8 +90,7 @@ BackendSetup setup_of_host(BackendSetup setup, const std::vector<int>& hosts) {
   const int own = hosts[setup.rank];
   setup.rank = static_cast<int>(std::count(hosts.begin(), hosts.begin() + setup.rank, own));
   setup.world_size = static_cast<int>(std::ranges::count(hosts, own));
-  setup.store = setup.store.prefix(fmt::format("on host {}", own));
-  return setup;
+  return setup.with_prefix(fmt::format("on host {}", own));
 }
 
 }  // namespace
@@ -61,45 +100,32 @@ BackendSetup setup_of_host(BackendSetup setup, const std::vector<int>& hosts) {
 std::unique_ptr<Backend> make_shm_backend(const BackendSetup& setup, const std::vector<int>& hosts,
                                           std::string& problem) {
   const BackendSetup local = setup_of_host(setup, hosts);
-  const auto giver = std::ranges::find(hosts, hosts[setup.rank]) - hosts.begin();
-  int meetings = 0;
-  const auto count = [&](bool yes) {
-    return setup.count_ranks(fmt::format("hand-over {}", ++meetings), yes);
-  };
-  const auto all_manage = [&](const std::string& what, const std::function<void()>& step) {
-    bool failed = false;
-    try {
-      step();
-    } catch (const std::system_error& error) {
-      failed = true;
-      setup.store.compare_and_set("problem", "",
-                                  fmt::format("rank {} on {} could not {}: {}", setup.rank,
-                                              host_name(), what, error.what()));
-    }
-    return count(failed) == 0;
-  };
-
+  const bool gives = local.rank == 0;
   const std::string name = local.store.compare_and_set("socket", "", "lockstep-" + random_token());
-  Descriptor memory;
-  std::unique_ptr<shm::Region> region;
   const auto make = [&] {
-    if (local.rank != 0) return;
-    if (local.world_size > most_local_ranks) {
-      throw std::system_error(std::make_error_code(std::errc::invalid_argument),
-                              fmt::format("shm takes at most {} ranks", most_local_ranks));
-    }
-    memory = shm::Region::create(local.world_size);
+    if (local.world_size <= most_local_ranks) return shm::Region::create(local.world_size);
+    throw std::system_error(std::make_error_code(std::errc::invalid_argument),
+                            fmt::format("shm takes at most {} ranks", most_local_ranks));
   };
-  const auto pass_on = [&] {
-    memory =
-        hand_over(name, local.rank == 0, [&] { return std::move(memory); }, [&] { count(true); });
-  };
-  const auto map = [&] { region = std::make_unique<shm::Region>(memory, local.world_size); };
-  if (all_manage("make the memory", make) &&
-      all_manage(fmt::format("reach rank {}'s local socket", giver), pass_on) &&
-      all_manage("map the memory", map)) {
-    return std::make_unique<ShmBackend>(local, std::move(region));
+  int meetings = 0;
+  const auto meet = [&] { setup.count_ranks(fmt::format("hand-over {}", ++meetings), true); };
+
+  const auto giver = std::ranges::find(hosts, hosts[setup.rank]) - hosts.begin();
+  std::string step =
+      gives ? "make and hand over the memory" : fmt::format("reach rank {}'s local socket", giver);
+  std::optional<shm::Region> region;
+  try {
+    const Descriptor memory = hand_over(name, gives, make, meet);
+    step = "map the memory";
+    region.emplace(memory, local.world_size);
+  } catch (const std::system_error& error) {
+    const std::string own =
+        fmt::format("rank {} on {} could not {}: {}", setup.rank, host_name(), step, error.what());
+    setup.store.compare_and_set("problem", "", own);
+    if (gives) setup.store.set("problem", own);  // It is the cause of the others' problems.
   }
+  if (setup.count_ranks("without memory", !region) == 0 && region)
+    return std::make_unique<ShmBackend>(local, std::move(*region));
   problem = setup.store.get("problem");
   return nullptr;
 }

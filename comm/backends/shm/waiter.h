@@ -1,9 +1,13 @@
 #pragma once
 
+#include <linux/futex.h>
 #include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <chrono>
+#include <stdexcept>
 
 #include "base/trace/recorder.h"
 #include "comm/backends/shm/region.h"
@@ -52,10 +56,15 @@ class Waiter {
     if (awaited == code_for(rank_) || awaited == code_for(anyone)) signal(rank);
   }
 
-  void throw_if_aborted() const;
+  void throw_if_aborted() const {
+    if (aborted_) throw std::runtime_error("aborted");
+  }
 
   /// Safe from any thread.
-  void abort();
+  void abort() {
+    aborted_ = true;
+    signal(rank_);
+  }
 
  private:
   static constexpr int awake = 0;
@@ -72,9 +81,21 @@ class Waiter {
 #endif
   }
 
-  void announce_sleep(int writer) const;
-  void sleep(int writer) const;
-  void signal(int rank) const;
+  void announce_sleep(int writer) const {
+    region_.futex(rank_).awaited = code_for(writer);
+    publish();
+  }
+
+  void sleep(int writer) const {
+    throw_if_aborted();
+    syscall(SYS_futex, &region_.futex(rank_).awaited, FUTEX_WAIT, code_for(writer), nullptr,
+            nullptr, 0);
+  }
+
+  void signal(int rank) const {
+    region_.futex(rank).awaited = awake;
+    syscall(SYS_futex, &region_.futex(rank).awaited, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  }
 
   const Region& region_;
   int rank_;

@@ -31,12 +31,14 @@ class TwoLevelBackend : public Backend {
   }
 
   void collective(const Operation& operation, const Signature& signature) override {
-    const Tiers& tiers = tiers_of(*operation.group, operation.root);
+    const Membership& group = *operation.group;
+    const Tiers& tiers =
+        tiers_.try_emplace({group.id, operation.root}, hosts_, group, operation.root).first->second;
     if (tiers.leaders.size() == 1) {
       Operation local = operation;
-      local.group = &hosts_.in_local_ranks(*operation.group);
+      local.group = &hosts_.in_local_ranks(group);
       memory_->collective(local, signature);
-    } else if (tiers.leaders.size() == operation.group->size()) {
+    } else if (tiers.leaders.size() == group.size()) {
       network_->collective(operation, signature);
     } else {
       relay_.run(operation, signature, tiers);
@@ -77,10 +79,6 @@ class TwoLevelBackend : public Backend {
     pass(*memory_, near);
     crossing.wait();
     if (first_failure) std::rethrow_exception(first_failure);
-  }
-
-  const Tiers& tiers_of(const Membership& group, int root) {
-    return tiers_.try_emplace({group.id, root}, hosts_, group, root).first->second;
   }
 
   Hosts hosts_;

@@ -49,8 +49,6 @@ class [[nodiscard]] Pending {
   Pending(std::shared_ptr<detail::Session> session, std::uint64_t ticket,
           std::shared_ptr<detail::gpu::Event> handover);
 
-  void wait_quietly() const noexcept;
-
   std::shared_ptr<detail::Session> session_;
   std::uint64_t ticket_ = 0;
   std::shared_ptr<detail::gpu::Event> handover_;
