@@ -29,25 +29,20 @@ lockstep_unit(lockstep_comm group
 lockstep_unit(lockstep_comm control -O1
   control/coordinator.cc
   control/diagnosis.cc
-  control/key_values.cc
   control/link.cc
   control/messages.cc
   control/server.cc
   control/store.cc
   control/survey.cc
   group/call_log.cc
-  launch/agent_store.cc
   launch/join.cc
   launch/launcher.cc
-  launch/output.cc
   launch/placement.cc
-  launch/regrouping.cc
   launch/rendezvous.cc
   launch/roll_call.cc
   launch/run.cc
   launch/secret.cc
   launch/settings.cc
-  launch/status_port.cc
   launch/stop_signal.cc)
 lockstep_unit(lockstep_comm net -O1 net/channel.cc net/event_loop.cc net/sockets.cc)
 lockstep_unit(lockstep_comm gloo -O2

@@ -24,26 +24,18 @@ std::string name_origin(const Hello& hello) {
 
 }  // namespace
 
-Coordinator::Coordinator(Settings settings, Actions actions)
-    : settings_(std::move(settings)),
-      actions_(std::move(actions)),
-      ranks_(settings_.world_size),
-      positions_(settings_.world_size) {}
-
 bool Coordinator::is_over_for(int rank) const {
-  return !settings_.supervised && started_ && rank >= 0 && rank < world_size() &&
-         ranks_[rank].stage != Stage::joined;
+  return !settings_.supervised && started_ && is_rank(rank) && ranks_[rank].stage != Stage::joined;
 }
 
 Message Coordinator::admit(const Hello& hello, const std::string& server_address) {
-  const bool in_range = hello.rank >= 0 && hello.rank < world_size();
   if (started_) {
     // A stray process must not bring down a job that is under way.
     return Failure{
         ErrorKind::startup,
         fmt::format("{} cannot join as rank {}: the job at that address has already started{}. {}",
                     name_origin(hello), hello.rank,
-                    in_range ? " with " + name_process(hello.rank) : "",
+                    is_rank(hello.rank) ? " with " + name_process(hello.rank) : "",
                     settings_.supervised ? "Each launch of a rank may run one Lockstep program."
                                          : "If this is another job, give it another MASTER_PORT."),
         {hello.rank}};
@@ -62,14 +54,15 @@ Message Coordinator::admit(const Hello& hello, const std::string& server_address
 }
 
 std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello) const {
-  const std::string newcomer = fmt::format("rank {} ({})", hello.rank, name_origin(hello));
-  const std::vector<int> joined = ranks_at(Stage::joined);
-  if (hello.world_size != world_size() || hello.rank < 0 || hello.rank >= world_size()) {
+  const auto disagree = [&](std::string_view what, auto own, std::string_view other, auto theirs) {
+    return fmt::format("ranks disagree on {}: rank {} ({}) says {}, but {} says {}", what,
+                       hello.rank, name_origin(hello), own, other, theirs);
+  };
+  if (hello.world_size != world_size() || !is_rank(hello.rank)) {
     const std::string owner = settings_.supervised
                                   ? "the launcher"
                                   : fmt::format("rank 0 (pid {} on {})", getpid(), host_name());
-    return fmt::format("ranks disagree on the world size: {} says {}, but {} says {}", newcomer,
-                       hello.world_size, owner, world_size());
+    return disagree("the world size", hello.world_size, owner, world_size());
   }
   if (ranks_[hello.rank].stage == Stage::joined) {
     return fmt::format(
@@ -77,24 +70,21 @@ std::optional<std::string> Coordinator::conflict_with_others(const Hello& hello)
         "job a MASTER_PORT of its own.",
         hello.rank, name_origin(ranks_[hello.rank].hello), name_origin(hello));
   }
+  const std::vector<int> joined = ranks_at(Stage::joined);
   // A rank with no backend has come only to report bad input, so its settings do not count.
   const auto peer =
       std::ranges::find_if(joined, [&](int rank) { return !ranks_[rank].hello.backend.empty(); });
   if (hello.backend.empty() || peer == joined.end()) return std::nullopt;
   const Hello& first = ranks_[*peer].hello;
-  if (hello.backend != first.backend) {
-    return fmt::format("ranks disagree on the backend: {} says {}, but {} says {}", newcomer,
-                       hello.backend, name_process(first.rank), first.backend);
-  }
+  const std::string other = name_process(first.rank);
+  if (hello.backend != first.backend)
+    return disagree("the backend", hello.backend, other, first.backend);
   if (hello.check_signatures != first.check_signatures) {
-    return fmt::format(
-        "ranks disagree on LOCKSTEP_CHECK_SIGNATURES: {} says {:d}, but {} says {:d}", newcomer,
-        hello.check_signatures, name_process(first.rank), first.check_signatures);
+    return disagree("LOCKSTEP_CHECK_SIGNATURES", hello.check_signatures ? 1 : 0, other,
+                    first.check_signatures ? 1 : 0);
   }
-  if (hello.min_world_size != first.min_world_size) {
-    return fmt::format("ranks disagree on --min-world-size: {} says {}, but {} says {}", newcomer,
-                       hello.min_world_size, name_process(first.rank), first.min_world_size);
-  }
+  if (hello.min_world_size != first.min_world_size)
+    return disagree("--min-world-size", hello.min_world_size, other, first.min_world_size);
   return std::nullopt;
 }
 
@@ -135,8 +125,7 @@ void Coordinator::fail_for(int rank, Failure failure) {
   // A rank whose GPU is stuck cannot see whom it waits for, but a survey may.
   if (failure.kind == ErrorKind::timeout) {
     if (!reported_timeout_) reported_timeout_ = std::move(failure);
-    begin_survey();
-    return;
+    return begin_survey();
   }
   // All ranks usually have the same bad input, so the report names no rank. But hosts may see
   // different files.
@@ -160,13 +149,10 @@ void Coordinator::exited(int rank, int wait_status) {
   const std::string process = name_process(rank);
   if (WIFSIGNALED(wait_status)) {
     const int signal = WTERMSIG(wait_status);
-    fail({ErrorKind::killed,
-          fmt::format(
-              "{} was killed by {}{}", process, name_signal(signal),
-              signal == SIGKILL ? ". If nobody sent that, it may have run out of memory." : ""),
-          {rank},
-          false,
-          is_stop_signal(signal) ? signal : 0});
+    Failure death{ErrorKind::killed, process + " was killed by " + name_signal(signal), {rank}};
+    if (signal == SIGKILL) death.message += ". If nobody sent that, it may have run out of memory.";
+    if (is_stop_signal(signal)) death.signal = signal;
+    fail(death);
   } else if (const int status = WEXITSTATUS(wait_status); status != 0) {
     fail({status == 2 ? ErrorKind::input : ErrorKind::exited,
           fmt::format("{} exited with status {}", process, status),
@@ -182,12 +168,11 @@ void Coordinator::exited(int rank, int wait_status) {
 // Only for a rank that has not joined yet. After that, its missing heartbeats show it.
 void Coordinator::suspended(int rank, Seconds length) {
   if (ranks_[rank].stage != Stage::expected) return;
-  fail(
-      {ErrorKind::unresponsive,
-       fmt::format("rank {} is unresponsive: it has not joined the job, and has been suspended for "
-                   "{}. If that is meant, set LOCKSTEP_HEARTBEAT_LIMIT=0.",
-                   known_as({rank})[0], name_duration(length)),
-       {rank}});
+  fail({ErrorKind::unresponsive,
+        fmt::format("rank {} is unresponsive: it has not joined the job, and has been suspended "
+                    "for {}. If that is meant, set LOCKSTEP_HEARTBEAT_LIMIT=0.",
+                    known_as({rank})[0], name_duration(length)),
+        {rank}});
 }
 
 void Coordinator::tick(Seconds elapsed) {
@@ -211,12 +196,11 @@ void Coordinator::check_arrivals() {
   const std::vector<int> joined = ranks_at(Stage::joined);
   if (started_ || failure_ || joined.empty()) return;
   if (const std::vector<int> gone = ranks_at(Stage::never_came); !gone.empty()) {
-    fail({ErrorKind::startup,
-          fmt::format("{} exited without joining the job, while {} {} for all to join",
-                      name_ranks(known_as(gone)), name_ranks(known_as(joined)),
-                      verb_for(joined, "waits", "wait")),
-          gone});
-    return;
+    return fail({ErrorKind::startup,
+                 fmt::format("{} exited without joining the job, while {} {} for all to join",
+                             name_ranks(known_as(gone)), name_ranks(known_as(joined)),
+                             verb_for(joined, "waits", "wait")),
+                 gone});
   }
   const std::vector<int> missing = ranks_at(Stage::expected);
   if (missing.empty()) return;
@@ -256,10 +240,6 @@ void Coordinator::check_connections() {
   }
 }
 
-bool Coordinator::is_time_to_warn() {
-  return now_ - waiting_since_ >= absence_warning && !std::exchange(has_warned_, true);
-}
-
 void Coordinator::check_heartbeats() {
   for (const int rank : ranks_at(Stage::disconnected)) {
     if (settings_.supervised && now_ - ranks_[rank].last_heard < exit_status_patience) continue;
@@ -289,8 +269,6 @@ void Coordinator::check_heartbeats() {
                         Seconds(ranks_[*overdue].hello.heartbeat_limit)),
         quiet});
 }
-
-bool Coordinator::all_ready() const { return std::ranges::all_of(ranks_, &Rank::ready); }
 
 std::vector<int> Coordinator::ranks_at(Stage stage) const {
   std::vector<int> found;

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <set>
+#include <utility>
 
 #include "comm/control/diagnosis.h"
 
@@ -33,7 +35,8 @@ class Coordinator {
     std::function<void(const std::string&)> warn;
   };
 
-  Coordinator(Settings settings, Actions actions);
+  Coordinator(Settings settings, Actions actions)
+      : settings_(std::move(settings)), actions_(std::move(actions)) {}
 
   /// Whether `rank` has been in this job and has gone, so that a caller with that rank belongs to
   /// the next job. Never under the launcher, where each job has a port of its own.
@@ -79,7 +82,9 @@ class Coordinator {
   void check_arrivals();
   void check_connections();
   void check_heartbeats();
-  bool is_time_to_warn();
+  bool is_time_to_warn() {
+    return now_ - waiting_since_ >= absence_warning && !std::exchange(has_warned_, true);
+  }
 
   // In survey.cc.
   void begin_survey();
@@ -88,14 +93,15 @@ class Coordinator {
   void look_for_deadlock();
 
   int world_size() const { return static_cast<int>(ranks_.size()); }
-  bool all_ready() const;
+  bool is_rank(int rank) const { return rank >= 0 && rank < world_size(); }
+  bool all_ready() const { return std::ranges::all_of(ranks_, &Rank::ready); }
   std::vector<int> ranks_at(Stage stage) const;
   std::string name_process(int rank) const;
   std::vector<int> known_as(std::vector<int> ranks) const;
 
   Settings settings_;
   Actions actions_;
-  std::vector<Rank> ranks_;
+  std::vector<Rank> ranks_ = std::vector<Rank>(settings_.world_size);
   Seconds now_{};
   std::string public_address_;  ///< See Started.
   bool started_ = false;
@@ -106,7 +112,7 @@ class Coordinator {
 
   std::optional<Failure> failure_;
 
-  Positions positions_;
+  Positions positions_ = Positions(settings_.world_size);
   std::optional<Survey> survey_;
   std::uint64_t surveys_ = 0;
   bool survey_again_ = false;

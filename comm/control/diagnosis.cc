@@ -1,9 +1,7 @@
 #include "comm/control/diagnosis.h"
 
 #include <algorithm>
-#include <map>
 #include <numeric>
-#include <set>
 
 #include <fmt/ranges.h>
 
@@ -12,23 +10,20 @@
 namespace lockstep::detail {
 namespace {
 
-int size_of(const Positions& positions) { return static_cast<int>(positions.size()); }
-
 std::vector<int> everyone(const Positions& positions) {
   std::vector<int> ranks(positions.size());
   std::iota(ranks.begin(), ranks.end(), 0);
   return ranks;
 }
 
-bool has_reached(const Position& position, const Meeting& meeting) {
-  const auto count = std::ranges::find(position.counts, meeting.lane, &LaneCount::lane);
-  return count != position.counts.end() && count->reached >= meeting.number;
-}
-
 /// The members that have not reached `meeting`.
 std::vector<int> absent_from(const Positions& positions, const Meeting& meeting) {
   std::vector<int> absent = meeting.members;
-  std::erase_if(absent, [&](int member) { return has_reached(positions[member], meeting); });
+  std::erase_if(absent, [&](int member) {
+    const std::vector<LaneCount>& counts = positions[member].counts;
+    const auto count = std::ranges::find(counts, meeting.lane, &LaneCount::lane);
+    return count != counts.end() && count->reached >= meeting.number;
+  });
   return absent;
 }
 
@@ -47,27 +42,6 @@ std::vector<int> awaited_by(const Positions& positions, int rank) {
     for (const int member : absent_from(positions, meeting)) awaited.push_back(member);
   }
   return awaited;
-}
-
-/// The ranks at the end of every chain of waiting that starts at `waiters`.
-std::vector<int> holding_up(const Positions& positions, std::vector<int> waiters) {
-  std::set<int> seen(waiters.begin(), waiters.end());
-  std::set<int> ends;
-  while (!waiters.empty()) {
-    const int waiter = waiters.back();
-    waiters.pop_back();
-    for (const int rank : awaited_by(positions, waiter)) {
-      if (awaited_by(positions, rank).empty()) ends.insert(rank);
-      if (seen.insert(rank).second) waiters.push_back(rank);
-    }
-  }
-  return {ends.begin(), ends.end()};
-}
-
-std::vector<int> ranks_in(const Positions& positions, Condition condition) {
-  std::vector<int> ranks = everyone(positions);
-  std::erase_if(ranks, [&](int rank) { return positions[rank].condition != condition; });
-  return ranks;
 }
 
 std::string activity(const Position& position) {
@@ -116,25 +90,23 @@ Failure report(ErrorKind kind, std::vector<int> at_fault, const std::string& hea
   return {kind, fmt::format("{}\n\n{}\n{}", headline, rows, advice), std::move(at_fault)};
 }
 
-std::string name_meeting(const Meeting& meeting, int world_size) {
+std::string name_meeting(const Meeting& meeting, std::size_t world_size) {
   if (meeting.is_message) {
     return fmt::format("message {} from rank {} to rank {}", meeting.number,
                        meeting.members.front(), meeting.members.back());
   }
   const bool world =
-      std::ssize(meeting.members) == world_size && std::ranges::is_sorted(meeting.members);
+      meeting.members.size() == world_size && std::ranges::is_sorted(meeting.members);
   // A subgroup's first meeting is its forming, which nobody counts as a collective.
   return world ? fmt::format("collective {} of the world", meeting.number)
                : fmt::format("collective {} of group {}", meeting.number - 1,
                              name_group(meeting.members));
 }
 
-struct Difference {
-  std::string_view what;
-  std::string_view advice;
-};
-
-Difference difference_between(const Position& a, const Position& b, const Meeting& meeting) {
+/// What differs between two calls, and advice on that.
+std::pair<std::string_view, std::string_view> difference_between(const Position& a,
+                                                                 const Position& b,
+                                                                 const Meeting& meeting) {
   const Meeting& of_a = *attendance(a, meeting);
   const Meeting& of_b = *attendance(b, meeting);
   if (!meeting.is_message && a.call.name != b.call.name) {
@@ -157,9 +129,12 @@ Difference difference_between(const Position& a, const Position& b, const Meetin
           "Calls are matched in the order issued, so issue these in one order on every rank."};
 }
 
-std::string mismatch_headline(std::string_view what, const Meeting& meeting, int world_size) {
-  return fmt::format("mismatch: ranks differ in the {} of {}", what,
-                     name_meeting(meeting, world_size));
+Failure report_mismatch(const Positions& positions, const Meeting& meeting,
+                        std::vector<int> at_fault, std::string_view what, std::string_view advice) {
+  return report(ErrorKind::mismatch, std::move(at_fault),
+                fmt::format("mismatch: ranks differ in the {} of {}", what,
+                            name_meeting(meeting, positions.size())),
+                table(positions, meeting.members), advice);
 }
 
 /// Among members that make the same call with parts of unequal length.
@@ -173,12 +148,11 @@ std::optional<Failure> unbalanced_pair(const Positions& positions, int sender,
     if (theirs == nullptr || place >= theirs->expects.size() ||
         theirs->expects[place] == meeting.sends[i])
       continue;
-    return report(ErrorKind::mismatch, {sender, receiver},
-                  mismatch_headline("lengths", meeting, size_of(positions)),
-                  table(positions, meeting.members),
-                  fmt::format("Here rank {} sends {} elements to rank {}, which expects {}. If a "
-                              "receiver cannot know the lengths, all_gather them first.",
-                              sender, meeting.sends[i], receiver, theirs->expects[place]));
+    return report_mismatch(
+        positions, meeting, {sender, receiver}, "lengths",
+        fmt::format("Here rank {} sends {} elements to rank {}, which expects {}. If a "
+                    "receiver cannot know the lengths, all_gather them first.",
+                    sender, meeting.sends[i], receiver, theirs->expects[place]));
   }
   return std::nullopt;
 }
@@ -198,27 +172,23 @@ std::optional<Failure> mismatch_at(const Positions& positions, int witness,
   // The minority is at fault. With no majority, all are.
   std::vector<int> at_fault;
   for (const auto& [signature, camp] : camps) {
-    if (2 * camp.size() <= present) {
-      at_fault.insert(at_fault.end(), camp.begin(), camp.end());
-    }
+    if (2 * camp.size() <= present) std::ranges::copy(camp, std::back_inserter(at_fault));
   }
   camps.erase(meeting.signature);
   const Position& other = positions[camps.begin()->second.front()];
   const auto [what, advice] = difference_between(positions[witness], other, meeting);
-  return report(ErrorKind::mismatch, at_fault, mismatch_headline(what, meeting, size_of(positions)),
-                table(positions, meeting.members), advice);
+  return report_mismatch(positions, meeting, at_fault, what, advice);
 }
 
 std::string_view deadlock_advice(const Positions& positions, const std::vector<int>& cycle) {
   const auto calls = [&](std::string_view name) {
-    return static_cast<std::size_t>(
-        std::ranges::count(cycle, name, [&](int rank) { return positions[rank].call.name; }));
+    return std::ranges::count(cycle, name, [&](int rank) { return positions[rank].call.name; });
   };
-  if (calls("send") == cycle.size()) {
+  if (calls("send") == std::ssize(cycle)) {
     return "A send waits for its receive, so ranks cannot all send first. Use send_recv, or let "
            "one of them receive first.";
   }
-  if (calls("recv") == cycle.size()) {
+  if (calls("recv") == std::ssize(cycle)) {
     return "These ranks all receive first, so nobody sends. Use send_recv, or let one of them send "
            "first.";
   }
@@ -247,6 +217,26 @@ bool extend_to_cycle(const Positions& positions, std::vector<int>& path, std::ve
 }
 
 }  // namespace
+
+std::vector<int> ranks_in(const Positions& positions, Condition condition) {
+  std::vector<int> ranks = everyone(positions);
+  std::erase_if(ranks, [&](int rank) { return positions[rank].condition != condition; });
+  return ranks;
+}
+
+std::vector<int> holding_up(const Positions& positions, std::vector<int> waiters) {
+  std::set<int> seen(waiters.begin(), waiters.end());
+  std::set<int> ends;
+  while (!waiters.empty()) {
+    const int waiter = waiters.back();
+    waiters.pop_back();
+    for (const int rank : awaited_by(positions, waiter)) {
+      if (awaited_by(positions, rank).empty()) ends.insert(rank);
+      if (seen.insert(rank).second) waiters.push_back(rank);
+    }
+  }
+  return {ends.begin(), ends.end()};
+}
 
 std::optional<Mismatch> find_mismatch(const Positions& positions) {
   const auto may_come = [&](int rank) { return positions[rank].condition != Condition::finished; };
@@ -334,19 +324,6 @@ std::string explain_silence(std::string_view processes, std::string_view verb, S
       "{} {} unresponsive: no heartbeat for {}. The process is frozen, or its host is down or cut "
       "off. To stop a rank in a debugger, set LOCKSTEP_HEARTBEAT_LIMIT=0.",
       processes, verb, name_duration(limit));
-}
-
-std::optional<Delay> find_delay(const Positions& positions) {
-  const std::vector<int> waiters = ranks_in(positions, Condition::slow);
-  std::vector<int> late = holding_up(positions, waiters);
-  if (late.empty()) return std::nullopt;
-  const Position& waiter = positions[waiters.front()];
-  const bool frozen = positions[late.front()].condition == Condition::silent;
-  std::string warning =
-      fmt::format("{} {} {}: rank {} has waited {:.0f} s in {} at {}; the job goes on",
-                  name_ranks(late), verb_for(late, "is", "are"), frozen ? "not answering" : "slow",
-                  waiters.front(), waiter.waited, waiter.call.name, waiter.call.place);
-  return Delay{std::move(late), waiters, std::move(warning)};
 }
 
 }  // namespace lockstep::detail

@@ -1,11 +1,9 @@
 // From everyone's position to the cause of a standstill. Nothing here touches a socket or a clock.
 #pragma once
 
-#include <cstdint>
 #include <map>
 #include <optional>
 #include <set>
-#include <utility>
 
 #include <lockstep/base/seconds.h>
 
@@ -15,6 +13,11 @@ namespace lockstep::detail {
 
 /// Indexed by world rank.
 using Positions = std::vector<Position>;
+
+std::vector<int> ranks_in(const Positions& positions, Condition condition);
+
+/// The ranks at the end of every chain of waiting that starts at `waiters`.
+std::vector<int> holding_up(const Positions& positions, std::vector<int> waiters);
 
 struct Mismatch {
   Failure failure;
@@ -43,15 +46,6 @@ std::string explain_silence(std::string_view processes, std::string_view verb, S
 
 /// The report on a `process` whose connection closed with no word of why.
 std::string explain_vanishing(std::string_view process);
-
-struct Delay {
-  std::vector<int> ranks;  ///< Those that others are waiting for.
-  std::vector<int> waiters;
-  std::string warning;
-};
-
-/// Ranks that have kept others waiting for long enough to say so.
-std::optional<Delay> find_delay(const Positions& positions);
 
 /// Decides when to warn of a slow rank, so that one long wait names it once.
 ///

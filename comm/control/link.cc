@@ -11,7 +11,6 @@
 #include "base/os/signals.h"
 #include "base/wire.h"
 #include "comm/control/diagnosis.h"
-#include "comm/net/sockets.h"
 
 namespace lockstep::detail {
 namespace {
@@ -61,8 +60,7 @@ void Link::check_not_inherited() const {
   if (!is_inherited()) return;
   bad_argument(
       "this process is a fork of rank {}, and not the rank itself, so it cannot use the job's "
-      "groups "
-      "or store. Pass its result to the rank, and let that make the call",
+      "groups or store. Pass its result to the rank, and let that make the call",
       settings_.rank);
 }
 
@@ -84,9 +82,7 @@ Reply Link::request(Request request, std::optional<Seconds> patience) {
   const auto settled = [&] { return failure_ || closed_ || replies_.contains(id); };
   const Request cancel{.id = id, .op = StoreOp::cancel, .key = request.key};
   post(std::move(request));
-  if (patience && !changed_.wait_for(lock, bounded(*patience), settled)) {
-    post(cancel);
-  }
+  if (patience && !changed_.wait_for(lock, bounded(*patience), settled)) post(cancel);
   changed_.wait(lock, settled);
   if (failure_) throw deliver(*failure_);
   if (closed_) bad_argument("this store's job has ended; a Store works only while its Job lives");
@@ -134,8 +130,7 @@ void Link::close() {
   }
   socket_to_close_in_child = -1;
   // This is posted too, so that it comes after every message that was posted before.
-  loop_.post(
-      [this] { close_once_sent(std::chrono::steady_clock::now() + std::chrono::seconds(1)); });
+  loop_.post([this] { close_once_sent(deadline_after(Seconds(1))); });
   loop_.join();
 }
 
@@ -147,23 +142,17 @@ std::optional<Error> Link::close_server() {
   return failure ? std::optional(failure->error()) : std::nullopt;
 }
 
-void Link::close_once_sent(std::chrono::steady_clock::time_point deadline) {
+void Link::close_once_sent(Deadline deadline) {
   if (connection_->has_unsent() && std::chrono::steady_clock::now() < deadline) {
     std::this_thread::yield();
-    loop_.post([this, deadline] { close_once_sent(deadline); });
-    return;
+    return loop_.post([this, deadline] { close_once_sent(deadline); });
   }
   connection_->close();
   loop_.stop();
 }
 
 void Link::post(Message message) {
-  if (is_inherited()) return;
-  loop_.post([this, message = std::move(message)] { send(message); });
-}
-
-void Link::send(const Message& message) {
-  connection_->send(channel_.seal(encode_message(message)));
+  if (!is_inherited()) loop_.post([this, message = std::move(message)] { send(message); });
 }
 
 void Link::receive(std::string_view frame) {
@@ -173,8 +162,7 @@ void Link::receive(std::string_view frame) {
     message = decode_message(channel_.open(frame));
   } catch (const wire::Malformed&) {
     connection_->close();
-    lose_server();
-    return;
+    return lose_server();
   }
   if (const auto* probe = std::get_if<Probe>(&message)) {
     send(Answer{probe->survey, hooks_.position()});

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "comm/control/server.h"
+#include "comm/net/sockets.h"
 
 namespace lockstep::detail {
 
@@ -88,10 +89,10 @@ class Link : public std::enable_shared_from_this<Link> {
 
  private:
   void await(const bool& event);
-  void send(const Message& message);
+  void send(const Message& message) { connection_->send(channel_.seal(encode_message(message))); }
   void receive(std::string_view frame);
   void tick(Seconds elapsed);
-  void close_once_sent(std::chrono::steady_clock::time_point deadline);
+  void close_once_sent(Deadline deadline);
   void lose_server();
   std::string name_store_holder();
   void accept_failure(const Failure& failure);

@@ -2,7 +2,6 @@
 
 #include <cxxabi.h>
 
-#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <typeinfo>
@@ -13,19 +12,6 @@
 
 namespace lockstep::detail {
 namespace {
-
-bool is_in_range(const auto& /*message*/) { return true; }
-
-// `stopped` is the last kind.
-bool is_in_range(const Failure& failure) {
-  return failure.kind <= ErrorKind::stopped && failure.signal >= 0 && failure.signal < 128;
-}
-
-bool is_in_range(const Started& started) {
-  return started.local_rank >= 0 && started.local_rank < started.local_size;
-}
-
-constexpr std::size_t longest_message = std::size_t{64} << 10;
 
 std::string type_of_current_exception() {
   const char* mangled = abi::__cxa_current_exception_type()->name();
@@ -62,6 +48,7 @@ Failure failure_from(const std::exception_ptr& cause, int rank) {
     failure.message =
         fmt::format("rank {} threw a value of type {}", rank, type_of_current_exception());
   }
+  constexpr std::size_t longest_message = std::size_t{64} << 10;
   if (failure.message.size() > longest_message)
     failure.message.replace(longest_message, std::string::npos, "...");
   return failure;
@@ -75,13 +62,15 @@ Message decode_message(std::string_view frame) {
     if (auto name = wire::read<std::string>(rest); name != protocol_name) return Greeting{name};
   }
   auto message = wire::decode<Message>(frame);
-  if (!std::visit([](const auto& body) { return is_in_range(body); }, message))
+  const auto* failure = std::get_if<Failure>(&message);
+  const auto* started = std::get_if<Started>(&message);
+  // `stopped` is the last kind.
+  if (failure != nullptr &&
+      (failure->kind > ErrorKind::stopped || failure->signal < 0 || failure->signal >= 128))
+    throw wire::Malformed();
+  if (started != nullptr && (started->local_rank < 0 || started->local_rank >= started->local_size))
     throw wire::Malformed();
   return message;
-}
-
-Seconds heartbeat_interval(Seconds limit) {
-  return limit > Seconds::zero() ? std::min(limit / 5, Seconds(1)) : Seconds(1);
 }
 
 }  // namespace lockstep::detail

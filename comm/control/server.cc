@@ -19,11 +19,6 @@ constexpr std::size_t most_strangers = 128;
 
 }  // namespace
 
-void Server::Peer::send(const Message& message) {
-  const std::string frame = encode_message(message);
-  connection->send(channel ? channel->seal(frame) : frame);
-}
-
 Server::Server(Descriptor listener, Credentials credentials, const Coordinator::Settings& settings,
                Events events)
     : credentials_(std::move(credentials)),
@@ -45,18 +40,6 @@ Server::Server(Descriptor listener, Credentials credentials, const Coordinator::
 Server::~Server() {
   loop_.stop();
   loop_.join();
-}
-
-void Server::report_exit(int rank, int wait_status) {
-  loop_.post([this, rank, wait_status] { coordinator_.exited(rank, wait_status); });
-}
-
-void Server::report_suspension(int rank, Seconds length) {
-  loop_.post([this, rank, length] { coordinator_.suspended(rank, length); });
-}
-
-void Server::fail(const Failure& failure) {
-  loop_.post([this, failure] { coordinator_.fail(failure); });
 }
 
 std::optional<Failure> Server::failure() {
@@ -103,22 +86,21 @@ void Server::receive(std::uint64_t id, std::string_view frame) {
   Message message;
   try {
     message = decode_message(peer.channel ? peer.channel->open(frame) : frame);
-    if (const auto* greeting = std::get_if<Greeting>(&message);
-        greeting != nullptr && !peer.channel)
-      return greet(peer, *greeting);
+    const auto* greeting = std::get_if<Greeting>(&message);
+    if (greeting != nullptr && !peer.channel) return greet(peer, *greeting);
   } catch (const wire::Malformed&) {
     if (!peer.channel || peer.rank) return drop(id);
     peer.connection->send("");
     peer.refused = true;
     return warn_of_stranger("does not know the job's secret");
   }
-  if (peer.rank) return serve(*peer.rank, message);
-  const auto* hello = std::get_if<Hello>(&message);
-  if (hello == nullptr || !peer.channel) return drop(id);
-  admit(id, *hello);
-}
+  if (!peer.rank) {
+    const auto* hello = std::get_if<Hello>(&message);
+    if (hello == nullptr || !peer.channel) return drop(id);
+    return admit(id, *hello);
+  }
 
-void Server::serve(int rank, const Message& message) {
+  const int rank = *peer.rank;
   if (const auto* request = std::get_if<Request>(&message)) values_.handle(rank, *request);
   if (events_.heard) events_.heard(rank, message);
   if (const auto* recording = std::get_if<trace::Recording>(&message)) {
@@ -193,9 +175,7 @@ void Server::tick(Seconds elapsed) {
 }
 
 void Server::send(int rank, const Message& message) {
-  const auto found = peer_of_rank_.find(rank);
-  if (found == peer_of_rank_.end()) return;
-  peers_.at(found->second).send(message);
+  if (peer_of_rank_.contains(rank)) peers_.at(peer_of_rank_.at(rank)).send(message);
 }
 
 void Server::check_if_needed() {

@@ -33,9 +33,17 @@ class Server {
   ~Server();
 
   /// What only the launcher can know.
-  void report_exit(int rank, int wait_status);
-  void report_suspension(int rank, Seconds length);
-  void fail(const Failure& failure);
+  void report_exit(int rank, int wait_status) {
+    loop_.post([this, rank, wait_status] { coordinator_.exited(rank, wait_status); });
+  }
+
+  void report_suspension(int rank, Seconds length) {
+    loop_.post([this, rank, length] { coordinator_.suspended(rank, length); });
+  }
+
+  void fail(const Failure& failure) {
+    loop_.post([this, failure] { coordinator_.fail(failure); });
+  }
 
   /// The job's failure, once everything reported so far has been taken into account.
   std::optional<Failure> failure();
@@ -55,12 +63,14 @@ class Server {
     std::optional<int> rank;         ///< Set once admitted.
     bool refused = false;
 
-    void send(const Message& message);
+    void send(const Message& message) {
+      const std::string frame = encode_message(message);
+      connection->send(channel ? channel->seal(frame) : frame);
+    }
   };
 
   void accept();
   void receive(std::uint64_t id, std::string_view frame);
-  void serve(int rank, const Message& message);
   void greet(Peer& peer, const Greeting& greeting);
   void admit(std::uint64_t id, const Hello& hello);
   void warn_of_stranger(std::string_view reason);

@@ -2,13 +2,15 @@
 // and when the answers are firm enough to act on. diagnosis.cc reads the answers.
 #include <algorithm>
 
+#include <fmt/format.h>
+
+#include "base/text.h"
 #include "comm/control/coordinator.h"
 
 namespace lockstep::detail {
 namespace {
 
-// A live rank answers at once, from a thread of its own. This only bounds the wait for a frozen
-// one.
+// A live rank answers at once, from its own thread. This only bounds the wait for a frozen one.
 constexpr Seconds survey_patience{1.5};
 
 // Two members can see that their calls differ before a third has come. Its call may decide who is
@@ -34,9 +36,9 @@ void Coordinator::begin_survey() {
 }
 
 void Coordinator::record(int rank, const Position& position) {
-  const auto is_rank = [&](int member) { return member >= 0 && member < world_size(); };
   const auto is_sound = [&](const Meeting& meeting) {
-    return !meeting.members.empty() && std::ranges::all_of(meeting.members, is_rank);
+    return !meeting.members.empty() &&
+           std::ranges::all_of(meeting.members, [&](int member) { return is_rank(member); });
   };
   if (std::ranges::all_of(position.meetings, is_sound)) positions_[rank] = position;
   if (!survey_) return;
@@ -76,32 +78,37 @@ void Coordinator::look_for_deadlock() {
 }
 
 std::optional<std::string> DelayWatch::review(const Positions& positions, Seconds now) {
-  const std::optional<Delay> delay = find_delay(positions);
-  if (!delay) {
+  const std::vector<int> waiters = ranks_in(positions, Condition::slow);
+  const std::vector<int> late = holding_up(positions, waiters);
+  if (late.empty()) {
     late_since_.clear();
     return std::nullopt;
   }
 
+  const Position& first = positions[waiters.front()];
   const auto waits_before = std::exchange(waits_, {});
-  for (const int waiter : delay->waiters) waits_.emplace(waiter, positions[waiter].calls);
+  for (const int waiter : waiters) waits_.emplace(waiter, positions[waiter].calls);
   const bool is_new_wait =
       std::ranges::none_of(waits_, [&](const auto& wait) { return waits_before.contains(wait); });
   if (is_new_wait) {
     late_since_.clear();
     named_.clear();
-    patience_ = Seconds(positions[delay->waiters.front()].waited);
+    patience_ = Seconds(first.waited);
   }
 
-  std::erase_if(late_since_, [&](const auto& late) {
-    return std::ranges::count(delay->ranks, late.first) == 0;
-  });
-  for (const int rank : delay->ranks) late_since_.try_emplace(rank, now);
+  std::erase_if(late_since_,
+                [&](auto entry) { return std::ranges::count(late, entry.first) == 0; });
+  for (const int rank : late) late_since_.try_emplace(rank, now);
   const auto is_due = [&](int rank) {
     return !named_.contains(rank) && now - late_since_.at(rank) >= patience_;
   };
-  if (!is_new_wait && std::ranges::none_of(delay->ranks, is_due)) return std::nullopt;
-  named_.insert(delay->ranks.begin(), delay->ranks.end());
-  return delay->warning;
+  if (!is_new_wait && std::ranges::none_of(late, is_due)) return std::nullopt;
+  named_.insert(late.begin(), late.end());
+  const bool frozen = positions[late.front()].condition == Condition::silent;
+  return fmt::format("{} {} {}: rank {} has waited {:.0f} s in {} at {}; the job goes on",
+                     name_ranks(late), verb_for(late, "is", "are"),
+                     frozen ? "not answering" : "slow", waiters.front(), first.waited,
+                     first.call.name, first.call.place);
 }
 
 }  // namespace lockstep::detail

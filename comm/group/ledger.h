@@ -5,7 +5,7 @@
 
 #include <lockstep/comm/job.h>
 
-#include "comm/control/position.h"
+#include "comm/control/messages.h"
 #include "comm/group/signature.h"
 
 namespace lockstep::detail {

@@ -11,7 +11,6 @@
 #include "base/os/console.h"
 #include "base/os/signals.h"
 #include "comm/backends/choice.h"
-#include "comm/launch/settings.h"
 
 namespace lockstep {
 namespace detail {
@@ -124,12 +123,6 @@ std::shared_ptr<Session> join(const Placement& placement, const JobOptions& opti
 }
 
 bool has_joined() { return joined().pid != 0; }
-
-void check_not_joined() {
-  if (has_joined()) {
-    bad_argument("this process has already joined a job; use lockstep::run once");
-  }
-}
 
 }  // namespace detail
 

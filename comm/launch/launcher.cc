@@ -1,5 +1,5 @@
 // The launcher supervises a job. It starts the ranks, and decides what happens when one ends, fails
-// or is told to stop. placement.cc has what it tells a rank, and output.cc carries their lines.
+// or is told to stop. placement.cc has what it tells a rank, and output.h carries their lines.
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -24,7 +24,6 @@
 #include "comm/launch/output.h"
 #include "comm/launch/placement.h"
 #include "comm/launch/regrouping.h"
-#include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
 
 namespace lockstep::detail {
@@ -68,7 +67,11 @@ class Launcher {
     loop_.run();
 
     if (!failure_) failure_ = server().failure();
-    if (lost_rank_when_all_were_done()) failure_.reset();
+    // It is no failure if a rank is lost after every body has returned. But the loss may have made
+    // us open a next job, which then fails to start because nobody joins it.
+    if (failure_ && all_are_done_ &&
+        (is_loss(failure_->error()) || failure_->kind == ErrorKind::startup))
+      failure_.reset();
     server().write_trace();
     report();
     LaunchResult result{.stop_signal = stop_signal_};
@@ -105,17 +108,14 @@ class Launcher {
     };
     const Server::Events events{
         .failed = [=, this](const Failure& failure) { later([=, this] { on_failure(failure); }); },
-        .warn = [=,
-                 this](const std::string& text) { later([=, this] { say("warning: " + text); }); },
+        .warn = [=, this](const auto& text) { later([=, this] { say("warning: " + text); }); },
         .heard =
             [=, this](int rank, const Message& message) {
               if (std::holds_alternative<AllDone>(message)) all_are_done_ = true;
               if (std::holds_alternative<Noticed>(message))
                 later([=, this] { member(rank).noticed = true; });
               if (const auto* promise = std::get_if<StopPromise>(&message))
-                later([this, rank, holds = promise->holds] {
-                  member(rank).promised_to_stop = holds;
-                });
+                later([=, this, holds = promise->holds] { member(rank).promised_to_stop = holds; });
             },
         .started = [=, this](const Hello& hello) { later([=, this] { on_start(hello); }); }};
     Coordinator::Settings settings{.world_size = world_size(), .supervised = true};
@@ -130,10 +130,7 @@ class Launcher {
     for (const int index : members_) ranks_[index].noticed = false;
   }
 
-  int number_of(int index) const {
-    return static_cast<int>(std::ranges::find(numbered_, index) - numbered_.begin());
-  }
-
+  int number_of(int index) const { return index_in(numbered_, index); }
   int world_size() const { return static_cast<int>(members_.size()); }
   Rank& member(int rank) { return ranks_[members_[rank]]; }
 
@@ -183,8 +180,8 @@ class Launcher {
       if (rank.status) continue;
       rank.status = rank.process->poll();
       if (!rank.status) continue;
-      if (const auto place = std::ranges::find(members_, index); place != members_.end())
-        server().report_exit(static_cast<int>(place - members_.begin()), *rank.status);
+      const int place = index_in(members_, index);
+      if (place < world_size()) server().report_exit(place, *rank.status);
       output_.finish(index);
     }
     if (!std::ranges::all_of(ranks_, [](const Rank& rank) { return rank.status.has_value(); }))
@@ -264,9 +261,13 @@ class Launcher {
   /// its predecessor, and its GPU.
   void regroup(const Failure& failure, const std::vector<int>& survivors) {
     const bool replaces = ++rounds_ <= plan_.max_replacements;
-    const std::string refusal = replaces ? "" : why_too_few(survivors, min_world_size_);
-    if (stop_signal_) return give_up(failure, "not going on, since the job was told to stop");
-    if (!refusal.empty()) return give_up(failure, refusal);
+    std::string refusal = replaces ? "" : why_too_few(survivors, min_world_size_);
+    if (stop_signal_) refusal = "not going on, since the job was told to stop";
+    if (!refusal.empty()) {
+      failure_ = failure;
+      failure_->message += "\n" + refusal;
+      return invite({});
+    }
     say(failure.message);
     std::vector<int> lost;
     std::ranges::set_difference(members_, survivors, std::back_inserter(lost));
@@ -279,12 +280,6 @@ class Launcher {
       if (std::ranges::count(survivors, index) == 0) replace(index);
     }
     invite({.members = members_, .store = std::to_string(port_)});
-  }
-
-  void give_up(Failure failure, const std::string& refusal) {
-    failure.message += "\n" + refusal;
-    failure_ = failure;
-    invite({});
   }
 
   void invite(Invitation invitation) {
@@ -300,13 +295,6 @@ class Launcher {
     start(index);
   }
 
-  /// It is no failure if a rank is lost after every body has returned. But the loss may have made
-  /// us open a next job, which then fails to start because nobody joins it.
-  bool lost_rank_when_all_were_done() const {
-    return failure_ && all_are_done_ &&
-           (is_loss(failure_->error()) || failure_->kind == ErrorKind::startup);
-  }
-
   void tick(Seconds elapsed) {
     reap();
     running_for_ += elapsed;
@@ -314,10 +302,7 @@ class Launcher {
       server().fail(
           {ErrorKind::stopped, "the job missed its deadline of " + name_duration(*plan_.deadline)});
     }
-    if (!failure_) {
-      look_for_suspended_ranks(elapsed);
-      return;
-    }
+    if (!failure_) return look_for_suspended_ranks(elapsed);
     failed_for_ += elapsed;
     if (failed_for_ > grace_while_unaware + Seconds(0.5)) report();
     for (Rank& rank : ranks_) {
@@ -334,8 +319,7 @@ class Launcher {
       rank.suspended_for = rank.process->is_suspended() ? rank.suspended_for + elapsed : Seconds();
       if (rank.suspended_for < heartbeat_limit_) continue;
       server().report_suspension(index, heartbeat_limit_);
-      if (all_are_done_)
-        rank.process->signal(SIGKILL);  // It may have left, and so has no heartbeat.
+      if (all_are_done_) rank.process->signal(SIGKILL);  // It may have left, and has no heartbeat.
     }
   }
 

@@ -3,8 +3,6 @@
 #include <unistd.h>
 
 #include "base/errors.h"
-#include "base/text.h"
-#include "comm/launch/settings.h"
 #include "comm/net/sockets.h"
 
 namespace lockstep::detail {
@@ -49,12 +47,10 @@ std::string master_address(const Placement& placement) {
 
 /// Slurm names the nodes and the job, which is enough to choose an address and a port. Slurm's step
 /// does not count under MPI, since Open MPI starts a step for all nodes but the first.
-void meet_at_master(Placement& placement) {
-  const auto of_step = [&](const char* name) {
-    return placement.under_mpi ? std::nullopt : variable(name);
-  };
-  const auto nodes = of_step("SLURM_STEP_NODELIST") ? of_step("SLURM_STEP_NODELIST")
-                                                    : variable("SLURM_JOB_NODELIST");
+void meet_at_master(Placement& placement, bool under_mpi = false) {
+  const auto of_step = [&](const char* name) { return under_mpi ? std::nullopt : variable(name); };
+  const auto nodes =
+      variable(of_step("SLURM_STEP_NODELIST") ? "SLURM_STEP_NODELIST" : "SLURM_JOB_NODELIST");
   const auto job = parse_number<std::uint64_t>(variable("SLURM_JOB_ID").value_or(""));
   const auto step = parse_number<std::uint64_t>(of_step("SLURM_STEP_ID").value_or(""));
   placement.place = MeetingPlace::rank_zero;
@@ -67,12 +63,11 @@ void meet_at_master(Placement& placement) {
 }
 
 /// For launchers that give no address of their own.
-void meet_locally_if_possible(Placement& placement) {
-  if (placement.one_host && !(variable("MASTER_ADDR") && variable("MASTER_PORT"))) {
-    placement.place = MeetingPlace::local_socket;
-  } else {
-    meet_at_master(placement);
-  }
+Placement meet_locally_if_possible(Placement placement, bool under_mpi) {
+  placement.place = MeetingPlace::local_socket;
+  if (!placement.one_host || (variable("MASTER_ADDR") && variable("MASTER_PORT")))
+    meet_at_master(placement, under_mpi);
+  return placement;
 }
 
 Placement from_lockstep() {
@@ -103,24 +98,19 @@ Placement from_torchrun_or_person() {
 
 Placement from_open_mpi() {
   Placement placement = rank_from("mpirun", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
-  placement.under_mpi = true;
   placement.one_host = all_are_local(placement, "OMPI_COMM_WORLD_LOCAL_SIZE");
   placement.job =
       variable("PMIX_NAMESPACE").value_or(variable("OMPI_MCA_ess_base_jobid").value_or(""));
-  meet_locally_if_possible(placement);
-  return placement;
+  return meet_locally_if_possible(placement, /*under_mpi=*/true);
 }
 
 Placement from_hydra() {
   Placement placement = rank_from("mpiexec", "PMI_RANK", "PMI_SIZE");
-  placement.under_mpi = true;
   placement.one_host = all_are_local(placement, "MPI_LOCALNRANKS");
-  // Hydra names no job, but one proxy process starts all ranks on a host, perhaps by way of
-  // scripts.
+  // Hydra names no job, but one proxy process starts all ranks on a host, perhaps through scripts.
   if (placement.one_host)
     placement.job = fmt::format("hydra {}", ancestor_without("MPI_LOCALNRANKS"));
-  meet_locally_if_possible(placement);
-  return placement;
+  return meet_locally_if_possible(placement, /*under_mpi=*/true);
 }
 
 Placement from_slurm() {
@@ -130,8 +120,7 @@ Placement from_slurm() {
   placement.one_host = all_are_local(placement, "SLURM_STEP_TASKS_PER_NODE");
   placement.job = fmt::format("slurm {}.{}", required("SLURM_JOB_ID", placement),
                               required("SLURM_STEP_ID", placement));
-  meet_locally_if_possible(placement);
-  return placement;
+  return meet_locally_if_possible(placement, /*under_mpi=*/false);
 }
 
 /// A batch script and an interactive shell have Slurm's variables too, but are not ranks.
@@ -152,41 +141,37 @@ std::optional<Placement> from_mpi_or_slurm() {
   return std::nullopt;
 }
 
-/// PyTorch's rank 0 opens a store of its own at `port`. lockstep.torch keeps that on loopback.
-void add_torchruns_variables(Environment& environment, int rank, int world_size, int port) {
-  const auto set = [&](std::initializer_list<const char*> names, const auto& value) {
-    for (const char* name : names) environment[name] = fmt::to_string(value);
-  };
-  set({"RANK", "LOCAL_RANK", "ROLE_RANK"}, rank);
-  set({"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}, world_size);
-  set({"GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"}, 0);
-  set({"GROUP_WORLD_SIZE"}, 1);
-  set({"ROLE_NAME"}, "default");
-  set({"TORCHELASTIC_RUN_ID"}, "lockstep-run");
-  set({"TORCHELASTIC_USE_AGENT_STORE"}, "False");
-  set({"MASTER_ADDR"}, "127.0.0.1");
-  set({"MASTER_PORT", "LOCKSTEP_MASTER_PORT"}, port);
-  set({"PYTHONUNBUFFERED"}, 1);
-  // Otherwise PyTorch's Gloo would listen at the address of the host's name.
-  if (!variable("GLOO_SOCKET_IFNAME")) set({"GLOO_SOCKET_IFNAME"}, "lo");
-  // Otherwise each rank would start a thread for every core.
-  if (world_size > 1 && !variable("OMP_NUM_THREADS")) set({"OMP_NUM_THREADS"}, 1);
-}
-
 }  // namespace
 
 Command command_for_rank(const LaunchPlan& plan, int rank, const LauncherContact& launcher) {
   Command command{plan.program, plan.arguments, plan.environment};
   if (command.arguments.empty()) command.arguments = {plan.program};
-  Environment& environment = command.environment;
-  environment["LOCKSTEP_RANK"] = std::to_string(rank);
-  environment["LOCKSTEP_WORLD_SIZE"] = std::to_string(plan.world_size);
-  environment["LOCKSTEP_PORT"] = std::to_string(launcher.store_port);
-  environment["LOCKSTEP_STATUS_PORT"] = std::to_string(launcher.status_port);
-  environment["LOCKSTEP_TOKEN"] = launcher.token;
-  if (launcher.restarts > 0) environment["LOCKSTEP_RESTARTS"] = std::to_string(launcher.restarts);
-  if (plan.like_torchrun)
-    add_torchruns_variables(environment, rank, plan.world_size, launcher.port_for_pytorch);
+  const auto set = [&](std::initializer_list<const char*> names, const auto& value) {
+    for (const char* name : names) command.environment[name] = fmt::to_string(value);
+  };
+  set({"LOCKSTEP_RANK"}, rank);
+  set({"LOCKSTEP_WORLD_SIZE"}, plan.world_size);
+  set({"LOCKSTEP_PORT"}, launcher.store_port);
+  set({"LOCKSTEP_STATUS_PORT"}, launcher.status_port);
+  set({"LOCKSTEP_TOKEN"}, launcher.token);
+  if (launcher.restarts > 0) set({"LOCKSTEP_RESTARTS"}, launcher.restarts);
+  if (!plan.like_torchrun) return command;
+
+  set({"RANK", "LOCAL_RANK", "ROLE_RANK"}, rank);
+  set({"WORLD_SIZE", "LOCAL_WORLD_SIZE", "ROLE_WORLD_SIZE"}, plan.world_size);
+  set({"GROUP_RANK", "TORCHELASTIC_RESTART_COUNT", "TORCHELASTIC_MAX_RESTARTS"}, 0);
+  set({"GROUP_WORLD_SIZE"}, 1);
+  set({"ROLE_NAME"}, "default");
+  set({"TORCHELASTIC_RUN_ID"}, "lockstep-run");
+  set({"TORCHELASTIC_USE_AGENT_STORE"}, "False");
+  // PyTorch's rank 0 opens a store of its own here. lockstep.torch keeps that on loopback.
+  set({"MASTER_ADDR"}, "127.0.0.1");
+  set({"MASTER_PORT", "LOCKSTEP_MASTER_PORT"}, launcher.port_for_pytorch);
+  set({"PYTHONUNBUFFERED"}, 1);
+  // Otherwise PyTorch's Gloo would listen at the address of the host's name.
+  if (!variable("GLOO_SOCKET_IFNAME")) set({"GLOO_SOCKET_IFNAME"}, "lo");
+  // Otherwise each rank would start a thread for every core.
+  if (plan.world_size > 1 && !variable("OMP_NUM_THREADS")) set({"OMP_NUM_THREADS"}, 1);
   return command;
 }
 

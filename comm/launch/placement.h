@@ -1,14 +1,12 @@
-// What a launcher tells a process through its environment: which rank it is, and where to meet.
+// What a process learns from its environment and its flags. placement.cc finds which rank it is and
+// where to meet. settings.cc makes its JobOptions.
 #pragma once
-
-#include <cstdint>
-#include <optional>
-#include <string>
 
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/launch.h>
 
 #include "base/os/process.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 
@@ -22,7 +20,6 @@ enum class MeetingPlace : std::uint8_t {
 
 struct Placement {
   std::string launcher;  ///< Its name, for messages.
-  bool under_mpi = false;
   int rank = 0;
   int world_size = 0;
   bool one_host = false;    ///< All ranks are known to be on this host.
@@ -59,5 +56,27 @@ Command command_for_rank(const LaunchPlan& plan, int rank, const LauncherContact
 
 /// The first name in one of Slurm's lists, such as "n01" in "n[01-04,7],m2".
 std::string first_node(const std::string& list);
+
+/// Values as they were typed, by flag: "--world-size", "--backend" or "--timeout".
+using JobFlags = std::map<std::string, std::string>;
+
+/// Picks the flags out of a command line, up to a "--", and ignores the rest. It adds a warning for
+/// each flag that was given twice, with different values.
+JobFlags find_job_flags(int argc, const char* const* argv, Warnings& warnings);
+
+/// A flag overrides the environment, which overrides `options`. A bad value is an Error of kind
+/// `input` that quotes it. This also checks that the backend can run here. The world size is 0
+/// unless somebody chose one.
+JobOptions resolve_options(JobOptions options, const JobFlags& flags = {});
+
+/// LOCKSTEP_HEARTBEAT_LIMIT, or else `otherwise`.
+Seconds resolve_heartbeat_limit(Seconds otherwise);
+
+/// The one that was chosen. Else a rank for each GPU, if the job is to use them. Else one for each
+/// core that this process may use, up to 8.
+int world_size_to_start(const JobOptions& options);
+
+/// `text` as a whole number from `least` to `most`, or else an `input` Error that names `name`.
+int parse_whole(std::string_view name, std::string_view text, int least, int most);
 
 }  // namespace lockstep::detail

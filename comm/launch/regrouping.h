@@ -1,8 +1,12 @@
 // Going on after a loss. The survivors leave the broken job, and form a new one among themselves.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <memory>
+#include <thread>
 
+#include "base/os/console.h"
 #include "comm/group/session.h"
 #include "comm/launch/placement.h"
 #include "comm/launch/status_port.h"
@@ -11,10 +15,30 @@ namespace lockstep::detail {
 
 /// Whether ranks died or fell silent. The others can go on after that, whereas any other failure
 /// would happen again in the next job.
-bool is_loss(const Error& cause);
+inline bool is_loss(const Error& cause) {
+  constexpr std::array kinds{ErrorKind::killed, ErrorKind::exited, ErrorKind::vanished,
+                             ErrorKind::unresponsive};
+  return cause.signal() == 0 && std::ranges::count(kinds, cause.kind()) > 0;
+}
 
 /// Why `survivors` may not go on, or "" if they are enough.
-std::string why_too_few(const std::vector<int>& survivors, int min_world_size);
+inline std::string why_too_few(const std::vector<int>& survivors, int min_world_size) {
+  if (std::ssize(survivors) >= min_world_size) return "";
+  return fmt::format("cannot go on: {} {} left, and --min-world-size is {}", survivors.size(),
+                     verb_for(survivors, "rank is", "ranks are"), min_world_size);
+}
+
+/// Pauses between two reads of a status port. The more `looks` there have been, the longer.
+inline void pause_after(int looks) {
+  std::this_thread::sleep_for(std::chrono::milliseconds(std::min(looks, 50)));
+}
+
+/// The position of `id` in `ids`, or their number if it is not among them.
+inline int index_in(const std::vector<int>& ids, int id) {
+  return static_cast<int>(std::ranges::find(ids, id) - ids.begin());
+}
+
+inline void print_line(std::string_view text) { write_fully(STDERR_FILENO, signed_line(text)); }
 
 /// How a process finds its next job.
 class Regrouping {
@@ -33,12 +57,48 @@ class Regrouping {
 
 /// Lockstep's launcher sees every process, so it decides. The ranks read its decision at
 /// LOCKSTEP_STATUS_PORT.
-std::unique_ptr<Regrouping> ask_launcher(const Placement& first);
+class AskingLauncher : public Regrouping {
+ public:
+  explicit AskingLauncher(Placement first)
+      : first_(std::move(first)),
+        status_port_(parse_whole("LOCKSTEP_STATUS_PORT",
+                                 variable("LOCKSTEP_STATUS_PORT").value_or(""), 1, 65535)),
+        round_(restarts_so_far()) {}
+
+  std::optional<Placement> after(const Error& cause, JobOptions& /*options*/) override {
+    if (!is_loss(cause)) return {};
+    const Invitation invitation = await_invitation();
+    Placement next = first_;
+    next.rank = index_in(invitation.members, first_.rank);
+    next.world_size = static_cast<int>(invitation.members.size());
+    if (next.rank == next.world_size) return {};  // It is not invited.
+    next.port = std::stoi(invitation.store);
+    return next;
+  }
+
+ private:
+  /// It has no members if the launcher is gone.
+  Invitation await_invitation() {
+    for (int looks = 0;; pause_after(++looks)) {
+      try {
+        const RegroupStatus status =
+            StatusPort::read(first_.host, status_port_, first_.token, Seconds(60));
+        if (std::exchange(round_, status.round) < status.round) return status.invitation;
+      } catch (const std::system_error& error) {
+        if (error.code() != std::errc::timed_out && error.code() != std::errc::connection_reset)
+          return {};
+      } catch (const wire::Malformed&) {
+        return {};  // Another program has taken its port.
+      }
+    }
+  }
+
+  Placement first_;
+  int status_port_;
+  int round_;
+};
 
 /// Elsewhere the ranks decide among themselves. Every rank calls this, in its first job.
 std::unique_ptr<Regrouping> hold_roll_calls(Session& first, const Placement& placement);
-
-/// Pauses between two reads of a status port. The more `looks` there have been, the longer.
-void pause_after(int looks);
 
 }  // namespace lockstep::detail

@@ -9,21 +9,50 @@
 #include "base/os/process.h"
 #include "base/text.h"
 #include "base/wire.h"
-#include "comm/launch/agent_store.h"
 #include "comm/launch/join.h"
-#include "comm/launch/secret.h"
 
 namespace lockstep::detail {
 namespace {
 
-using Clock = std::chrono::steady_clock;
+/// Just enough of a client for PyTorch's TCPStore to pass one value through torchrun's agent, which
+/// holds MASTER_PORT. Failures are std::system_error.
+class AgentStore {
+ public:
+  AgentStore(const std::string& host, int port, Deadline deadline)
+      : deadline_(deadline), socket_(connect_tcp(host, port, deadline)) {
+    send_all(socket_, wire::encode(Query::validate) + wire::encode(magic), deadline_);
+  }
 
-/// A user's jobs share the secret in the file. So with no token and no launcher to name the job,
-/// the program is all that tells two jobs apart.
-std::string job_name(const Placement& placement) {
-  return placement.job.empty() && placement.token.empty() ? program_invocation_short_name
-                                                          : placement.job;
-}
+  void set(const std::string& key, const std::string& value) {
+    send_all(socket_, wire::encode(Query::set) + blob(key) + blob(value), deadline_);
+    // A set has no reply, and PyTorch before 2.5 has no ping.
+    if (get(key) != value) throw_system_error(EPROTO);
+  }
+
+  /// Does not wait: a missing key reads as empty.
+  std::string get(const std::string& key) {
+    send_all(socket_, wire::encode(Query::get) + blob(key), deadline_);
+    const auto length =
+        wire::decode<std::uint64_t>(receive_exactly(socket_, sizeof(std::uint64_t), deadline_));
+    if (length > 4096) throw_system_error(EPROTO);
+    return receive_exactly(socket_, length, deadline_);
+  }
+
+  /// The address by which this host reached the agent.
+  std::string own_address() const { return local_address(socket_); }
+
+ private:
+  // A request is one of these bytes and its fields. A key or a value is a u64 length and the bytes.
+  enum class Query : std::uint8_t { validate = 0, set = 1, get = 3 };
+  static constexpr std::uint32_t magic = 0x3C85F7CE;
+
+  static std::string blob(const std::string& bytes) {
+    return wire::encode<std::uint64_t>(bytes.size()) + bytes;
+  }
+
+  Deadline deadline_;
+  Descriptor socket_;
+};
 
 /// One rank's search for the server.
 class Search {
@@ -31,10 +60,9 @@ class Search {
   Search(const Placement& placement, const JobOptions& options)
       : placement_(placement),
         host_(placement.one_host && !is_loopback(placement.host) ? "127.0.0.1" : placement.host),
-        patience_(options.start_timeout),
-        deadline_(deadline_after(patience_)),
+        deadline_(deadline_after(options.start_timeout)),
         secret_(find_secret(placement)),
-        hello_{.job = job_name(placement),
+        hello_{.job = placement.job,
                .rank = placement.rank,
                .world_size = placement.world_size,
                .backend = options.backend,
@@ -42,9 +70,19 @@ class Search {
                .host = host_name(),
                .pid = getpid(),
                .heartbeat_limit = options.heartbeat_limit.count(),
-               .start_timeout = patience_.count(),
-               .min_world_size = options.min_world_size} {}
+               .start_timeout = options.start_timeout.count(),
+               .min_world_size = options.min_world_size} {
+    // A user's jobs share the secret in the file. So with no token and no launcher to name the job,
+    // the program is all that tells two jobs apart.
+    if (hello_.job.empty() && placement.token.empty()) hello_.job = program_invocation_short_name;
+  }
 
+  Admission run() {
+    if (placement_.rank == 0 && !placement_.supervised()) return as_server();
+    return retry([&] { return enter(connect()); });
+  }
+
+ private:
   Admission as_server() {
     // An old location may lead to a port that another job of this user has taken since.
     if (publishes_location()) hello_.job = random_token();
@@ -73,11 +111,6 @@ class Search {
     }
   }
 
-  Admission as_client() {
-    return retry([&] { return enter(connect()); });
-  }
-
- private:
   bool uses_local_socket() const { return placement_.place == MeetingPlace::local_socket; }
   bool uses_other_store() const { return placement_.place == MeetingPlace::other_store; }
 
@@ -120,19 +153,17 @@ class Search {
         host_, publishes_location() ? "" : ", or give all ranks a LOCKSTEP_TOKEN");
   }
 
-  Descriptor listen() const {
-    try {
-      if (uses_local_socket()) return listen_local(local_name());
-      // A name may mean 127.0.1.1 here and a real interface elsewhere, so it cannot be bound.
-      return listen_tcp(listens_on_loopback() ? host_ : "",
-                        publishes_location() ? 0 : placement_.port);
-    } catch (const std::system_error& error) {
-      throw Error(ErrorKind::startup,
-                  fmt::format("{} cannot open the store at {}: {}. If another job or another rank "
-                              "0 is there, give this job another MASTER_PORT.",
-                              name_self(), name_place(), error.what()),
-                  {0});
-    }
+  Descriptor listen() const try {
+    if (uses_local_socket()) return listen_local(local_name());
+    // A name may mean 127.0.1.1 here and a real interface elsewhere, so it cannot be bound.
+    return listen_tcp(listens_on_loopback() ? host_ : "",
+                      publishes_location() ? 0 : placement_.port);
+  } catch (const std::system_error& error) {
+    throw Error(ErrorKind::startup,
+                fmt::format("{} cannot open the store at {}: {}. If another job or another rank "
+                            "0 is there, give this job another MASTER_PORT.",
+                            name_self(), name_place(), error.what()),
+                {0});
   }
 
   // The agent's keys outlive a restart of its workers. The key cannot hold a count of restarts,
@@ -206,7 +237,7 @@ class Search {
   /// Ranks start in any order, so this tries until the deadline. Only a refusal ends it sooner.
   template <class Attempt>
   std::invoke_result_t<Attempt> retry(Attempt attempt) const {
-    const auto start = Clock::now();
+    const Deadline warning_due = deadline_after(absence_warning);
     bool warned = false;
     for (std::chrono::milliseconds pause(2);;
          pause = std::min(2 * pause, std::chrono::milliseconds(200))) {
@@ -222,14 +253,14 @@ class Search {
             cause->code() == std::errc::connection_refused) {
           throw Error(ErrorKind::startup, problem + ". Its launcher is gone.");
         }
-        if (Clock::now() >= deadline_) {
+        if (Deadline::clock::now() >= deadline_) {
           throw Error(ErrorKind::startup,
                       fmt::format("{}. It tried for {}. Check that rank 0 was started, and that "
                                   "MASTER_ADDR is its host.",
-                                  problem, name_duration(patience_)),
+                                  problem, name_duration(Seconds(hello_.start_timeout))),
                       {0});
         }
-        if (Clock::now() - start >= absence_warning && !std::exchange(warned, true)) {
+        if (Deadline::clock::now() >= warning_due && !std::exchange(warned, true)) {
           print_warning(problem + "; still trying");
         }
       }
@@ -239,7 +270,6 @@ class Search {
 
   const Placement& placement_;
   std::string host_;  ///< A job on one host looks up no name.
-  Seconds patience_;
   Deadline deadline_;
   Secret secret_;
   Hello hello_;
@@ -248,8 +278,7 @@ class Search {
 }  // namespace
 
 Admission rendezvous(const Placement& placement, const JobOptions& options) {
-  Search search(placement, options);
-  return placement.rank == 0 && !placement.supervised() ? search.as_server() : search.as_client();
+  return Search(placement, options).run();
 }
 
 }  // namespace lockstep::detail

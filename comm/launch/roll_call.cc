@@ -20,7 +20,6 @@
 
 #include <fmt/format.h>
 
-#include "base/os/console.h"
 #include "base/os/process.h"
 #include "base/text.h"
 #include "base/wire.h"
@@ -99,8 +98,8 @@ class RollCall final : public Regrouping {
     for (int looks = 0; since_boot() - start < options_.timeout; pause_after(++looks)) {
       if (std::optional<NextJob> next = look_around()) return next->placement;
     }
-    say(fmt::format("cannot go on: some ranks are alive, but have not come to regroup in {}",
-                    name_duration(options_.timeout)));
+    print_line(fmt::format("cannot go on: some ranks are alive, but have not come to regroup in {}",
+                           name_duration(options_.timeout)));
     return {};
   }
 
@@ -147,7 +146,7 @@ class RollCall final : public Regrouping {
     for (const int id : asked) {
       const RegroupStatus& status = roll_[id].status;
       if (!status.partners.empty() && !has(status.partners, own_)) {
-        say("the other ranks have given up on this one, and have gone on without it");
+        print_line("the other ranks have given up on this one, and have gone on without it");
         return NextJob{};
       }
     }
@@ -209,16 +208,15 @@ class RollCall final : public Regrouping {
   }
 
   /// In the latest job that all its members joined, which is the last that the user has heard of.
-  int rank_of(int id) const {
-    return static_cast<int>(std::ranges::find(status_.partners, id) - status_.partners.begin());
-  }
+  int rank_of(int id) const { return index_in(status_.partners, id); }
 
   /// A job's report names only the first loss that it learns of.
   void name_further_losses() {
     for (const int id : unnamed_) {
       if (roll_[id].standing == Standing::present) continue;
-      say(fmt::format("rank {} {} too", rank_of(id),
-                      roll_[id].standing == Standing::dead ? "has ended" : "is unresponsive"));
+      const bool is_dead = roll_[id].standing == Standing::dead;
+      print_line(
+          fmt::format("rank {} {} too", rank_of(id), is_dead ? "has ended" : "is unresponsive"));
     }
   }
 
@@ -231,7 +229,7 @@ class RollCall final : public Regrouping {
       invitation.refusal = why_too_few(invitation.members, options_.min_world_size);
     }
     if (invitation.refusal.empty()) return accept(invitation);
-    say(invitation.refusal);  // Before it is published, since the others exit without a word.
+    print_line(invitation.refusal);  // Before it is published: the others exit without a word.
     status_.invitation = invitation;
     status_port_.publish(status_);
     // The others need time to read that. Whoever misses it holds a roll call of its own.
@@ -249,19 +247,17 @@ class RollCall final : public Regrouping {
       status_.invitation.store = location;
       status_port_.publish(status_);
     };
-    Placement placement = placement_at(
-        {.rank = static_cast<int>(std::ranges::find(members_, own_) - members_.begin()),
-         .world_size = static_cast<int>(members_.size()),
-         .address = contacts_.at(members_.front()).address,
-         .publish = publish,
-         .look_up = [location = invitation.store] { return location; }});
+    Placement placement =
+        placement_at({.rank = index_in(members_, own_),
+                      .world_size = static_cast<int>(members_.size()),
+                      .address = contacts_.at(members_.front()).address,
+                      .publish = publish,
+                      .look_up = [location = invitation.store] { return location; }});
     placement.one_host = is_loopback(placement.host);
     placement.token = token_;
     for (const int id : members_) placement.former_ranks.push_back(rank_of(id));
     return {placement};
   }
-
-  static void say(const std::string& reason) { write_fully(STDERR_FILENO, signed_line(reason)); }
 
   int own_;  ///< Processes are known by the ranks that they had in the first job.
   JobOptions options_;

@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "comm/launch/join.h"
 #include "comm/launch/regrouping.h"
-#include "comm/launch/settings.h"
 
 namespace lockstep {
 namespace detail {
@@ -55,16 +54,8 @@ int launch_self(int argc, char** argv, const JobOptions& options) {
     if (restarts >= options.max_restarts || options.min_world_size > 0 ||
         !is_worth_a_restart(result))
       return result.status;
-    write_fully(STDERR_FILENO, signed_line(fmt::format("restart {} of at most {}", restarts + 1,
-                                                       options.max_restarts)));
+    print_line(fmt::format("restart {} of at most {}", restarts + 1, options.max_restarts));
   }
-}
-
-void announce(const Placement& own) {
-  if (own.rank != 0) return;
-  const char* const ranks = own.world_size == 1 ? "rank" : "ranks";
-  write_fully(STDERR_FILENO,
-              signed_line(fmt::format("going on with {} {}", own.world_size, ranks)));
 }
 
 /// Joins the job and runs the body. `regrouping` is set once the process could outlive a loss.
@@ -75,10 +66,13 @@ std::optional<Error> run_job(const Placement& placement, const JobOptions& optio
   const std::shared_ptr<Session> session = join(placement, options);
   if (options.min_world_size > 0) session->carryover = carryover;
   if (options.min_world_size > 0 && !regrouping)
-    regrouping =
-        placement.supervised() ? ask_launcher(placement) : hold_roll_calls(*session, placement);
+    regrouping = placement.supervised() ? std::make_unique<AskingLauncher>(placement)
+                                        : hold_roll_calls(*session, placement);
   if (regrouping) regrouping->has_joined();
-  if (regrouping && restarts_so_far() > 0) announce(placement);
+  if (regrouping && restarts_so_far() > 0 && placement.rank == 0) {
+    const int size = placement.world_size;
+    print_line(fmt::format("going on with {} {}", size, size == 1 ? "rank" : "ranks"));
+  }
   Job job = JobAccess::from(session);
   if (regrouping) regrouping->has_connected();
   bool all_are_done = false;
@@ -108,7 +102,7 @@ int run_rank(Placement placement, JobOptions options, const Body& body) {
   std::unique_ptr<Regrouping> regrouping;
   // The others go on even if a replacement's first job fails to start, so it must go with them.
   if (options.min_world_size > 0 && restarts_so_far() > 0 && placement.supervised())
-    regrouping = ask_launcher(placement);
+    regrouping = std::make_unique<AskingLauncher>(placement);
   while (const std::optional<Error> failure =
              run_job(placement, options, body, carryover, regrouping)) {
     const std::optional<Placement> next =
@@ -133,7 +127,8 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
   detail::reserve_standard_streams();  // Before CUDA's driver opens anything.
   detail::heed_signals_as_pid_1();
   try {
-    detail::check_not_joined();
+    if (detail::has_joined())
+      detail::bad_argument("this process has already joined a job; use lockstep::run once");
     placement = detail::find_placement();
     const detail::JobFlags flags = detail::find_job_flags(argc, argv, warnings);
     options = detail::resolve_options(defaults, flags);
@@ -183,15 +178,23 @@ int restarts_so_far() {
 int refuse(const Error& error) {
   // Through the coordinator, which prints one cause however many ranks have it.
   try {
-    detail::check_not_joined();
-    if (const std::optional<detail::Placement> placement = detail::find_placement()) {
+    if (const auto placement = detail::has_joined() ? std::nullopt : detail::find_placement()) {
       const JobOptions brief{.backend = "", .start_timeout = Seconds(30)};
       return detail::report(detail::join(*placement, brief)->fail(std::make_exception_ptr(error)));
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the first error is the one to tell.
   }
-  detail::write_fully(STDERR_FILENO, detail::signed_line(error.what()));
+  detail::print_line(error.what());
   return detail::exit_status_for(error);
+}
+
+Carryover* Carryover::of(const Group& group) { return detail::session_of(group).carryover.get(); }
+
+bool leave_to_regroup(const Group& group, const Error& cause) {
+  if (Carryover::of(group) == nullptr || !detail::is_loss(cause)) return false;
+  detail::session_of(group).leave();
+  detail::gpu::recover();
+  return true;
 }
 
 }  // namespace lockstep

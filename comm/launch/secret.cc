@@ -1,12 +1,11 @@
-#include "comm/launch/secret.h"
-
+// The secret that a process must know to join a job.
 #include <fcntl.h>
 #include <pwd.h>
 #include <sys/stat.h>
 
 #include "base/errors.h"
 #include "base/os/console.h"
-#include "base/os/descriptor.h"
+#include "comm/launch/join.h"
 
 namespace lockstep::detail {
 namespace {

@@ -1,5 +1,4 @@
-#include "comm/launch/settings.h"
-
+// Makes the JobOptions from flags, variables and defaults.
 #include <algorithm>
 #include <array>
 #include <limits>
@@ -8,9 +7,8 @@
 
 #include "base/errors.h"
 #include "base/os/cores.h"
-#include "base/os/process.h"
-#include "base/text.h"
 #include "comm/backends/choice.h"
+#include "comm/launch/placement.h"
 
 namespace lockstep::detail {
 namespace {
@@ -24,21 +22,19 @@ struct TimeSetting {
 };
 
 // Clocks are read ten times a second, and a heartbeat limit must span several beats.
-constexpr std::array time_settings{
-    TimeSetting{"LOCKSTEP_TIMEOUT", "JobOptions::timeout", &JobOptions::timeout, 0.2, false},
-    TimeSetting{"LOCKSTEP_START_TIMEOUT", "JobOptions::start_timeout", &JobOptions::start_timeout,
-                0.2, false},
-    TimeSetting{"LOCKSTEP_HEARTBEAT_LIMIT", "JobOptions::heartbeat_limit",
-                &JobOptions::heartbeat_limit, 1, true},
-    TimeSetting{"LOCKSTEP_SLOW_WARNING", "JobOptions::slow_warning", &JobOptions::slow_warning, 0.2,
-                true}};
+constexpr auto time_settings = std::to_array<TimeSetting>({
+    {"LOCKSTEP_TIMEOUT", "JobOptions::timeout", &JobOptions::timeout, 0.2, false},
+    {"LOCKSTEP_START_TIMEOUT", "JobOptions::start_timeout", &JobOptions::start_timeout, 0.2, false},
+    {"LOCKSTEP_HEARTBEAT_LIMIT", "JobOptions::heartbeat_limit", &JobOptions::heartbeat_limit, 1,
+     true},
+    {"LOCKSTEP_SLOW_WARNING", "JobOptions::slow_warning", &JobOptions::slow_warning, 0.2, true},
+});
 
 Seconds parse_time(std::string_view name, std::string_view text, const TimeSetting& setting) {
   constexpr double most = 1e8;
   const double seconds = parse_number<double>(text).value_or(-1);
-  if ((seconds >= setting.least && seconds <= most) || (seconds == 0 && setting.zero_lifts)) {
+  if ((seconds >= setting.least && seconds <= most) || (seconds == 0 && setting.zero_lifts))
     return Seconds(seconds);
-  }
   bad_input("{} must be {}a number of seconds from {} to {}, not '{}'", name,
             setting.zero_lifts ? "0 or " : "", setting.least, most, text);
 }
@@ -51,6 +47,7 @@ void override_switch(const char* name, bool& value) {
 
 JobFlags find_job_flags(int argc, const char* const* argv, Warnings& warnings) {
   std::vector<std::pair<std::string, std::string>> flags;
+  JobFlags last;
   for (int i = 1; i < argc; ++i) {
     const std::string_view argument = argv[i];
     if (argument == "--") break;
@@ -58,11 +55,9 @@ JobFlags find_job_flags(int argc, const char* const* argv, Warnings& warnings) {
     const std::string name(argument.substr(0, equals));
     if (name != "--world-size" && name != "--backend" && name != "--timeout") continue;
     if (equals == std::string_view::npos && i + 1 == argc) bad_input("{} needs a value", argument);
-    flags.emplace_back(name,
-                       equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1));
+    last[name] = equals == std::string_view::npos ? argv[++i] : argument.substr(equals + 1);
+    flags.emplace_back(name, last[name]);
   }
-  JobFlags last;
-  for (const auto& [name, value] : flags) last[name] = value;
   for (const auto& [name, value] : flags) {
     if (value != last.at(name))
       warnings.push_back(fmt::format("{} is given more than once: {} counts, and not {}", name,
@@ -77,8 +72,7 @@ Seconds resolve_heartbeat_limit(Seconds otherwise) {
   return text ? parse_time(setting.variable, *text, setting) : otherwise;
 }
 
-JobOptions resolve_options(JobOptions defaults, const JobFlags& flags) {
-  JobOptions options = std::move(defaults);
+JobOptions resolve_options(JobOptions options, const JobFlags& flags) {
   for (const TimeSetting& setting : time_settings) {
     Seconds& value = options.*setting.field;
     const std::optional<std::string> text = variable(setting.variable);
