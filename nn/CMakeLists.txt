@@ -1,9 +1,6 @@
 lockstep_library(nn)
 lockstep_unit(lockstep_nn nn -O2
-  context.cc
   generate.cc
-  layer.cc
-  layers/attention.cc
   layers/convolution.cc
   layers/linear.cc
   layers/parallel.cc
@@ -12,14 +9,13 @@ lockstep_unit(lockstep_nn nn -O2
   models/gpt.cc
   models/mlp.cc)
 lockstep_formula_unit(nn
+  context.cc
   layers/activations.cc
+  layers/attention.cc
   layers/containers.cc
-  layers/dropout.cc
   layers/embedding.cc
   layers/layer_norm.cc
   layers/pooling.cc
-  layers/softmax.cc
   loss.cc
-  optimizer.cc
-  shared_gradients.cc)
+  optimizer.cc)
 target_link_libraries(lockstep_nn PUBLIC lockstep::tensor)

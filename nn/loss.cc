@@ -1,10 +1,7 @@
 #include <lockstep/nn/loss.h>
-#include <lockstep/tensor/ops.h>
 
-#include "base/errors.h"
 #include "base/gpu/waiting.h"
-#include "nn/formulas.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {
@@ -100,9 +97,8 @@ Loss::Result MeanSquaredError::compute(const ConstView& output, const ConstView&
                                        Context& context) const {
   const Shape& shape = output.shape();
   const bool is_column = target.shape().axes() == 1 && shape == Shape{target.shape()[0], 1};
-  if ((target.shape() != shape && !is_column) || target.dtype() != DType::float32) {
+  if ((target.shape() != shape && !is_column) || target.dtype() != DType::float32)
     unsuited("MeanSquaredError needs a float32 target of the output's shape", output, target);
-  }
   const ConstView wanted = is_column ? target.broadcast_to({1, shape[0]}).transpose() : target;
   const std::int64_t width = shape.without(0).elements();
   const View squares = map(SquaredDifference{}, context.allocate(shape), output, wanted);

@@ -1,3 +1,4 @@
+// A tree of layers and their parameters, and the Model that runs it.
 #include <algorithm>
 #include <atomic>
 
@@ -5,8 +6,7 @@
 
 #include <lockstep/nn/model.h>
 
-#include "base/errors.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {
@@ -27,6 +27,52 @@ void check_micro_batches(const Model& model, std::span<const std::int64_t> ends,
 
 }  // namespace
 
+Initializer init::constant(float value) {
+  return [value](const View& out, const RandomStream&) { fill(out, value); };
+}
+
+Initializer init::uniform(float low, float high) {
+  return [low, high](const View& out, const RandomStream& random) {
+    random.uniform(out) *= high - low;
+    out += low;
+  };
+}
+
+Initializer init::normal(float mean, float deviation) {
+  if (deviation == 0) return constant(mean);
+  return [mean, deviation](const View& out, const RandomStream& random) {
+    random.normal(out) *= deviation;
+    out += mean;
+  };
+}
+
+ConstView Parameter::value() const {
+  if (value_) return *value_;
+  bad_argument(
+      "the parameter \"{}\" has no value, because its layer is in no Model. A layer that holds "
+      "another must register it with add_child",
+      name_);
+}
+
+double Layer::count_weights() const {
+  double count = 0;
+  for (const auto& parameter : parameters_)
+    count += static_cast<double>(parameter->shape().elements());
+  for (const auto& [name, child] : children_) count += child->count_weights();
+  return count;
+}
+
+const Parameter& Layer::add_parameter(std::string name, const Shape& shape,
+                                      Initializer initializer) {
+  return *parameters_.emplace_back(
+      std::unique_ptr<Parameter>(new Parameter(std::move(name), shape, std::move(initializer))));
+}
+
+const Layer& Layer::add_child(std::string name, std::unique_ptr<Layer> child) {
+  if (!child) bad_argument("layer \"{}\" is a null pointer", name);
+  return *children_.emplace_back(std::move(name), std::move(child)).second;
+}
+
 Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
     : root_(std::move(root)) {
   if (!root_) bad_argument("a model's layer is a null pointer");
@@ -39,13 +85,6 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
     (*own)->is_shared_ = true;
   }
 
-  for (Parameter* parameter : found) {
-    if (std::ranges::count(parameters_, parameter->name_, &Parameter::name) > 0) {
-      bad_argument("two parameters are named \"{}\"", parameter->name_);
-    }
-    parameter->index_ = parameters_.size();
-    parameters_.push_back(parameter);
-  }
   weights_ = Tensor::zeros({length_});
   for (const Parameter* parameter : found) {
     parameter->initializer_(parameter->within(weights()),
@@ -63,9 +102,12 @@ void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter
   layer.first_weight_ = length_;
   for (const auto& parameter : layer.parameters_) {
     parameter->name_.insert(0, prefix);
+    if (std::ranges::count(parameters_, parameter->name_, &Parameter::name) > 0)
+      bad_argument("two parameters are named \"{}\"", parameter->name_);
+    parameter->index_ = parameters_.size();
     parameter->offset_ = length_;
     length_ += parameter->shape_.elements();
-    found.push_back(parameter.get());
+    parameters_.push_back(found.emplace_back(parameter.get()));
   }
   shared.insert(shared.end(), layer.shared_.begin(), layer.shared_.end());
   for (const auto& [name, child] : layer.children_)
@@ -127,14 +169,8 @@ ConstView Model::begin_backward(const ConstView& output_gradient, Context& conte
         "each backward pass needs a forward pass of its model before it, in the same Context, and "
         "not one that is forward_only");
   }
-  if (output_gradient.shape() != context.output_shape_) {
-    bad_argument("the output has shape {}, but its gradient has shape {}",
-                 to_string(context.output_shape_), to_string(output_gradient.shape()));
-  }
-  if (gradient.shape() != weights_.shape()) {
-    bad_argument("the weights have shape {}, but their gradient has shape {}",
-                 to_string(weights_.shape()), to_string(gradient.shape()));
-  }
+  check_gradient("the output", context.output_shape_, output_gradient);
+  check_gradient("the array of weights", weights_.shape(), gradient);
   context.gradient_ = gradient;
   context.parameters_ = &parameters_;
   context.final_from_ = length_;
@@ -149,9 +185,8 @@ void Model::end_backward(Context& context) const {
     bad_argument("a layer's forward saves more than its backward restores");
   context.add_up_terms();
   for (const Parameter* parameter : parameters_) {
-    if (!context.has_gradient_[parameter->index_]) {
+    if (!context.has_gradient_[parameter->index_])
       bad_argument("the backward pass wrote no gradient for \"{}\"", parameter->name());
-    }
   }
   context.has_gradient_.clear();
 }

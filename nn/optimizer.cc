@@ -1,14 +1,11 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <numbers>
 
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/optimizer.h>
-#include <lockstep/tensor/ops.h>
 
-#include "base/errors.h"
-#include "nn/formulas.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {
@@ -62,20 +59,14 @@ struct Clip {
   }
 };
 
-constexpr double unbounded = std::numeric_limits<double>::infinity();
-
-void check_range(std::string_view name, double value, double below) {
-  if (!(value >= 0 && value < below)) {
+void check_range(std::string_view name, double value, double below = HUGE_VAL) {
+  if (!(value >= 0 && value < below))
     bad_argument("{} must be at least 0 and below {}, not {}", name, below, value);
-  }
 }
 
 void check_step(const View& weights, const ConstView& gradient, double learning_rate) {
-  check_range("the learning rate", learning_rate, unbounded);
-  if (weights.shape() != gradient.shape()) {
-    bad_argument("the weights have shape {}, but their gradient has shape {}",
-                 to_string(weights.shape()), to_string(gradient.shape()));
-  }
+  check_range("the learning rate", learning_rate);
+  check_gradient("the array of weights", weights.shape(), gradient);
 }
 
 View state_for(const View& weights, Tensor& state) {
@@ -147,7 +138,7 @@ std::map<std::string, View> Optimizer::state(const View& /*weights*/) {
 SGD::SGD(const SGDOptions& options, NoDecay no_decay)
     : options_(options), no_decay_(std::move(no_decay)) {
   check_range("SGD's momentum", options.momentum, 1);
-  check_range("SGD's weight decay", options.weight_decay, unbounded);
+  check_range("SGD's weight decay", options.weight_decay);
 }
 
 void SGD::step(const View& weights, const ConstView& gradient, double learning_rate) {
@@ -156,11 +147,8 @@ void SGD::step(const View& weights, const ConstView& gradient, double learning_r
     return SgdUpdate{static_cast<float>(learning_rate), static_cast<float>(options_.momentum),
                      decays ? static_cast<float>(options_.weight_decay) : 0};
   };
-  if (options_.momentum == 0) {
-    update_parts(no_decay_, update_for, weights, gradient);
-  } else {
-    update_parts(no_decay_, update_for, weights, gradient, state_for(weights, velocity_));
-  }
+  if (options_.momentum == 0) return update_parts(no_decay_, update_for, weights, gradient);
+  update_parts(no_decay_, update_for, weights, gradient, state_for(weights, velocity_));
 }
 
 std::map<std::string, View> SGD::state(const View& weights) {
@@ -172,26 +160,24 @@ AdamW::AdamW(const AdamWOptions& options, NoDecay no_decay)
     : options_(options), no_decay_(std::move(no_decay)) {
   check_range("AdamW's beta1", options.beta1, 1);
   check_range("AdamW's beta2", options.beta2, 1);
-  check_range("AdamW's epsilon", options.epsilon, unbounded);
-  check_range("AdamW's weight decay", options.weight_decay, unbounded);
+  check_range("AdamW's epsilon", options.epsilon);
+  check_range("AdamW's weight decay", options.weight_decay);
 }
 
 void AdamW::step(const View& weights, const ConstView& gradient, double learning_rate) {
   check_step(weights, gradient, learning_rate);
   const View mean = state_for(weights, mean_);
   const View mean_square = state_for(weights, mean_square_);
-  const std::int64_t steps = ++steps_;
-  const AdamWUpdate update{
-      .shrink = static_cast<float>(1 - learning_rate * options_.weight_decay),
-      .mean_rate = static_cast<float>(1 - options_.beta1),
-      .square_rate = static_cast<float>(1 - options_.beta2),
-      .step_size = static_cast<float>(learning_rate / (1 - math::pow(options_.beta1, steps))),
-      .square_correction = static_cast<float>(1 / std::sqrt(1 - math::pow(options_.beta2, steps))),
-      .epsilon = static_cast<float>(options_.epsilon)};
+  const double step_size = learning_rate / (1 - math::pow(options_.beta1, ++steps_));
+  const double square_correction = 1 / std::sqrt(1 - math::pow(options_.beta2, steps_));
   const auto update_for = [&](bool decays) {
-    AdamWUpdate own = update;
-    if (!decays) own.shrink = 1;
-    return own;
+    return AdamWUpdate{
+        .shrink = decays ? static_cast<float>(1 - learning_rate * options_.weight_decay) : 1,
+        .mean_rate = static_cast<float>(1 - options_.beta1),
+        .square_rate = static_cast<float>(1 - options_.beta2),
+        .step_size = static_cast<float>(step_size),
+        .square_correction = static_cast<float>(square_correction),
+        .epsilon = static_cast<float>(options_.epsilon)};
   };
   update_parts(no_decay_, update_for, weights, gradient, mean, mean_square);
 }

@@ -4,18 +4,13 @@ lockstep_unit(lockstep_tensor tensor
   layout.cc
   matmul.cc
   movement.cc
-  overlap.cc
-  print.cc
-  readback.cc
-  reductions.cc
-  tensor.cc
-  walk.cc)
+  tensor.cc)
 lockstep_formula_unit(tensor
   arithmetic.cc
   kernels/cuda/movement.cc
   kernels/cuda/product.cc
-  kernels/fold.cc
-  random.cc)
+  random.cc
+  reductions.cc)
 target_sources(lockstep_tensor PRIVATE kernels/cpu/product.cc)
 # In a debug build too, which would otherwise train far too slowly.
 set_source_files_properties(kernels/cpu/product.cc PROPERTIES COMPILE_OPTIONS -O3)

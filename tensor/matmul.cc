@@ -20,18 +20,15 @@ using detail::Product;
 /// The axes before a matrix's own two.
 Shape batch_of(const Shape& shape) { return shape.without(-1).without(-1); }
 
-Shape with_matrix(const Shape& batch, std::int64_t rows, std::int64_t columns) {
-  std::array<std::int64_t, Shape::max_axes> lengths{};
-  std::ranges::copy(std::array{rows, columns}, std::ranges::copy(batch, lengths.begin()).out);
-  return Shape(std::span(lengths).first(batch.axes() + 2));
-}
-
 Shape product_shape(const Shape& a, const Shape& b) {
   if (a.axes() < 2 || b.axes() < 2 || a[-1] != b[-2]) {
     bad_argument("matmul needs shapes [m, k] and [k, n], but got {} and {}", to_string(a),
                  to_string(b));
   }
-  return with_matrix(broadcast_shape(batch_of(a), batch_of(b)), a[-2], b[-1]);
+  const Shape batch = broadcast_shape(batch_of(a), batch_of(b));
+  Shape shape{a[-2], b[-1]};
+  for (int axis = batch.axes() - 1; axis >= 0; --axis) shape = shape.with_leading(batch[axis]);
+  return shape;
 }
 
 /// The first matrix. The stride of an axis of length 1 is never used, so it is given the one that
@@ -43,13 +40,8 @@ auto strided(const BasicView<Writable>& x) {
                                                                            stride(-2), stride(-1)};
 }
 
-/// Where each matrix of `out`, `a` and `b` starts.
-detail::Walk walk_of_batch(const ConstView& out, const ConstView& a, const ConstView& b) {
-  const auto corners = [](const ConstView& x) {
-    return detail::Walk::Operand{x.select(-1, 0).select(-1, 0), false};
-  };
-  return detail::Walk(std::array{corners(out), corners(a), corners(b)});
-}
+/// The first element of each matrix.
+detail::Walk::Operand corners(const ConstView& x) { return {x.select(-1, 0).select(-1, 0), false}; }
 
 /// A node's halves are added once its last part is done.
 void count_additions(const Range& node, Product& product) {
@@ -124,15 +116,21 @@ View multiply(const ConstView& a, const ConstView& b, const View& out, const Mat
     product.a_rows = nested->rows;
     product.a_columns = nested->columns;
   }
-  const detail::Walk batch = walk_of_batch(out, a, b);
+  const detail::Walk batch(std::array{corners(out), corners(a), corners(b)});
   if (out.device() == Device::cuda) {
     detail::gpu::multiply(product, batch, count);
     return out;
   }
   const detail::VectorSet vectors = detail::chosen_vectors();
   if (vectors == detail::VectorSet::none) detail::check_chosen_vectors();
-  for (std::int64_t i = 0; i < count; ++i)
-    detail::multiply_on_cpu(product.moved_by(batch.offsets_of<3>(i)), vectors);
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto offsets = batch.offsets_of<3>(i);
+    Product one = product;
+    one.out.data += offsets[0];
+    one.a.data += offsets[1];
+    one.b.data += offsets[2];
+    detail::multiply_on_cpu(one, vectors);
+  }
   return out;
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include <lockstep/tensor/ops.h>
+#include <lockstep/tensor/readback.h>
 
 #include "base/errors.h"
 #include "base/gpu/memory.h"
@@ -14,6 +15,7 @@
 namespace lockstep {
 namespace {
 
+namespace gpu = detail::gpu;
 using detail::as_number;
 using detail::bad_argument;
 using detail::Walk;
@@ -49,9 +51,8 @@ void convert_row(void* to, std::int64_t to_step, const void* from, std::int64_t 
   for (std::int64_t i = 0; i < length; ++i) out[i * to_step] = convert<To>(in[i * from_step]);
 }
 
-using RowConverter = decltype(&convert_row<float, float>);
-
-RowConverter converter(DType to, DType from) {
+/// The `convert_row` for those two dtypes.
+auto converter(DType to, DType from) {
   return detail::with_element_type(to, [from]<class To>(To) {
     return detail::with_element_type(from, []<class From>(From) { return &convert_row<To, From>; });
   });
@@ -75,11 +76,16 @@ std::int64_t index_at(const ConstView& indices, std::int64_t row) {
 
 View copy_across(const ConstView& in, const View& out) {
   if (!in.packed()) return copy(clone(in), out);
-  if (in.dtype() != out.dtype() || in.shape() != out.shape() || !out.packed()) {
+  if (in.dtype() != out.dtype() || in.shape() != out.shape() || !out.packed())
     return copy(to(in, out.device()), out);
-  }
-  detail::transfer(in, out, detail::gpu::Stream::compute);
-  if (out.device() == Device::cpu) detail::gpu::throw_if_complained();
+  detail::transfer(in, out, gpu::Stream::compute);
+  if (out.device() == Device::cpu) gpu::throw_if_complained();
+  return out;
+}
+
+Tensor packed_copy(const ConstView& x, const TensorOptions& options) {
+  Tensor out = Tensor::empty(x.shape(), options);
+  copy(x, out);
   return out;
 }
 
@@ -102,21 +108,16 @@ void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t lim
   if (indices.device() == Device::cuda) return;  // The kernel checks them.
   for (std::int64_t row = 0; row < rows; ++row) {
     const std::int64_t index = index_at(indices, row);
-    if (index < 0 || index >= limit) {
+    if (index < 0 || index >= limit)
       bad_argument("{} {} is not among the {} that there are, counting from 0", name, index, limit);
-    }
   }
 }
 
 View copy(const ConstView& in, const View& out) {
   if (in.device() != out.device()) return copy_across(in, out);
-  const std::array operands{Walk::Operand{out, true}, Walk::Operand{in, false}};
-  const Walk walk(operands);
-  if (out.device() == Device::cuda) {
-    detail::gpu::convert(walk, out, in);
-    return out;
-  }
-  const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
+  const Walk walk(std::array{Walk::Operand{out, true}, Walk::Operand{in, false}});
+  if (out.device() == Device::cuda) return gpu::convert(walk, out, in);
+  const auto convert_one_row = converter(out.dtype(), in.dtype());
   const Walk::PerOperand steps = walk.steps();
   walk.for_each_row([&](const Walk::PerOperand& start) {
     convert_one_row(element(out, start[0]), steps[0], element(in, start[1]), steps[1],
@@ -127,26 +128,12 @@ View copy(const ConstView& in, const View& out) {
 
 View fill(const View& out, double value) {
   const ConstView given(&value, DType::float64, Layout(Shape{}));
-  if (out.device() == Device::cpu) return copy(given, out);
-  detail::with_element_type(out.dtype(), [&](auto converted) {
-    detail::gpu::fill(out, copy(given, View(&converted, out.dtype(), Layout(Shape{}))));
-  });
-  return out;
+  return out.device() == Device::cpu ? copy(given, out) : gpu::fill(out, given);
 }
 
-Tensor clone(const ConstView& x) { return cast(x, x.dtype()); }
-
-Tensor cast(const ConstView& x, DType dtype) {
-  Tensor out = Tensor::empty(x.shape(), {dtype, x.device()});
-  copy(x, out);
-  return out;
-}
-
-Tensor to(const ConstView& x, Device device) {
-  Tensor out = Tensor::empty(x.shape(), {x.dtype(), device});
-  copy(x, out);
-  return out;
-}
+Tensor clone(const ConstView& x) { return packed_copy(x, {x.dtype(), x.device()}); }
+Tensor cast(const ConstView& x, DType dtype) { return packed_copy(x, {dtype, x.device()}); }
+Tensor to(const ConstView& x, Device device) { return packed_copy(x, {x.dtype(), device}); }
 
 Tensor concatenate(const std::vector<ConstView>& parts, int axis) {
   if (parts.empty()) bad_argument("concatenate needs at least one array");
@@ -180,12 +167,9 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
   if (share_memory(in, out)) bad_argument("take_rows cannot work in place");
   check_indices(indices, out.shape()[0], in.shape()[0], "row");
   check_same_device(in, out);
-  if (out.device() == Device::cuda) {
-    detail::gpu::take_rows(in, indices, out);
-    return out;
-  }
+  if (out.device() == Device::cuda) return gpu::take_rows(in, indices, out);
   check_same_device(in, indices);
-  const RowConverter convert_one_row = converter(out.dtype(), in.dtype());
+  const auto convert_one_row = converter(out.dtype(), in.dtype());
   const bool packed = in.packed() && out.packed();
   const std::int64_t width = in.shape().without(0).elements();
   constexpr std::int64_t rows_ahead = 4;
@@ -193,9 +177,8 @@ View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
   for (std::int64_t row = 0; row < out.shape()[0]; ++row) {
     const std::int64_t source = index_at(indices, row);
     if (packed) {
-      for (; fetched < std::min(row + rows_ahead, out.shape()[0]); ++fetched) {
+      for (; fetched < std::min(row + rows_ahead, out.shape()[0]); ++fetched)
         prefetch(element(in, index_at(indices, fetched) * width), width * size_of(in.dtype()));
-      }
       convert_one_row(element(out, row * width), 1, element(in, source * width), 1, width);
     } else {
       copy(in.select(0, source), out.select(0, row));
@@ -209,14 +192,10 @@ View one_hot(const ConstView& labels, const View& out) {
   check_same_device(labels, out);
   if (out.shape().axes() != 2)
     bad_argument("one_hot fills [n, classes], not {}", to_string(out.shape()));
-  if (out.device() == Device::cuda) {
-    detail::gpu::one_hot(labels, out);
-    return out;
-  }
+  if (out.device() == Device::cuda) return gpu::one_hot(labels, out);
   fill(out, 0);
-  for (std::int64_t row = 0; row < out.shape()[0]; ++row) {
+  for (std::int64_t row = 0; row < out.shape()[0]; ++row)
     out.at({row, labels.at<std::int64_t>({row})}) = 1;
-  }
   return out;
 }
 
@@ -224,14 +203,49 @@ bool equal(const ConstView& a, const ConstView& b) {
   if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
   if (a.device() != Device::cpu) return equal(to(a, Device::cpu), b);
   if (b.device() != Device::cpu) return equal(a, to(b, Device::cpu));
-  const std::array operands{Walk::Operand{a, false}, Walk::Operand{b, false}};
+  const Walk walk(std::array{Walk::Operand{a, false}, Walk::Operand{b, false}});
   bool same = true;
   detail::with_element_type(a.dtype(), [&]<class T>(T) {
     detail::visit(
-        Walk(operands), [&](T x, T y) { same = same && as_number(x) == as_number(y); },
+        walk, [&](T x, T y) { same = same && as_number(x) == as_number(y); },
         std::make_index_sequence<2>(), a.data<T>(), b.data<T>());
   });
   return same;
+}
+
+// A spare float may still have a copy queued, but the next owner's comes after it on that stream.
+struct Readback::Landing {
+  static float* make() { return static_cast<float*>(gpu::allocate_pinned(sizeof(float))); }
+
+  std::unique_ptr<float, void (*)(float*)> value{gpu::Spares<float>::take(make),
+                                                 gpu::Spares<float>::give_back};
+  gpu::Event arrival;
+};
+
+Readback::Readback() = default;
+Readback::Readback(Readback&&) noexcept = default;
+Readback& Readback::operator=(Readback&&) noexcept = default;
+Readback::~Readback() = default;
+
+void Readback::start(const ConstView& x) {
+  if (x.elements() != 1)
+    bad_argument("a Readback takes one element, not shape {}", to_string(x.shape()));
+  const auto* const source = x.data<float>();
+  if (x.device() == Device::cpu) {
+    landing_.reset();
+    value_ = *source;
+    return;
+  }
+  if (!landing_) landing_ = std::make_unique<Landing>();
+  gpu::queue_copy(landing_->value.get(), source, sizeof(float), gpu::Stream::compute);
+  landing_->arrival.record(gpu::Stream::compute);
+}
+
+float Readback::value() const {
+  if (!landing_) return value_;
+  gpu::wait_for(landing_->arrival);
+  gpu::throw_if_complained();
+  return *landing_->value;
 }
 
 }  // namespace lockstep

@@ -40,23 +40,19 @@ LOCKSTEP_FORMULA float unit_interval(std::uint64_t word, std::uint64_t half) {
   return static_cast<float>((word >> (32 * half)) & 0xFFFFFF) * 0x1p-24F;
 }
 
-struct Uniform {
-  LOCKSTEP_FORMULA static float at(Words& words, std::uint64_t position) {
-    return unit_interval(words.at(position / 2), position % 2);
-  }
-};
+enum class Distribution : std::uint8_t { uniform, normal };
 
-/// Box and Muller's transform.
-struct Normal {
-  LOCKSTEP_FORMULA static float at(Words& words, std::uint64_t position) {
-    constexpr float turn = 2 * std::numbers::pi_v<float>;
-    const std::uint64_t word = words.at(position);
-    const float radius = std::sqrt(-2 * math::log(1 - unit_interval(word, 0)));
-    return radius * math::cos(turn * unit_interval(word, 1));
-  }
-};
+template <Distribution Kind>
+LOCKSTEP_FORMULA float number_at(Words& words, std::uint64_t position) {
+  if (Kind == Distribution::uniform) return unit_interval(words.at(position / 2), position % 2);
+  // Box and Muller's transform.
+  constexpr float turn = 2 * std::numbers::pi_v<float>;
+  const std::uint64_t word = words.at(position);
+  const float radius = std::sqrt(-2 * math::log(1 - unit_interval(word, 0)));
+  return radius * math::cos(turn * unit_interval(word, 1));
+}
 
-template <class Distribution>
+template <Distribution Kind>
 struct DrawOne {
   RandomStream stream;
   float* values;
@@ -64,32 +60,31 @@ struct DrawOne {
 
   LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
     Words words(stream);
-    values[i] = Distribution::at(words, first + i);
+    values[i] = number_at<Kind>(words, first + i);
   }
 };
 
-template <class Distribution>
+template <Distribution Kind>
 View draw_all(const RandomStream& stream, const View& out, std::int64_t first) {
   if (first < 0) detail::bad_argument("a random stream has no position {}", first);
-  const Buffer packed = out;
-  auto* const values = packed.data<float>();
+  auto* const values = Buffer(out).data<float>();
   if (out.device() == Device::cuda) {
-    detail::gpu::launch(out.elements(), DrawOne<Distribution>{stream, values, first});
+    detail::gpu::launch(out.elements(), DrawOne<Kind>{stream, values, first});
     return out;
   }
   Words words(stream);
-  for (std::int64_t i = 0; i < out.elements(); ++i) values[i] = Distribution::at(words, first + i);
+  for (std::int64_t i = 0; i < out.elements(); ++i) values[i] = number_at<Kind>(words, first + i);
   return out;
 }
 
 }  // namespace
 
 View RandomStream::uniform(const View& out, std::int64_t first) const {
-  return draw_all<Uniform>(*this, out, first);
+  return draw_all<Distribution::uniform>(*this, out, first);
 }
 
 View RandomStream::normal(const View& out, std::int64_t first) const {
-  return draw_all<Normal>(*this, out, first);
+  return draw_all<Distribution::normal>(*this, out, first);
 }
 
 void RandomStream::choose(std::vector<std::int64_t>& choices, std::int64_t count) const {

@@ -1,56 +1,192 @@
+// Sums, norms, minima and maxima, in the order that docs/arithmetic.md gives. A pass folds each run
+// of a line to one value, and passes are repeated until one value is left. Both devices run this
+// same code.
+#include <algorithm>
 #include <array>
+#include <cmath>
+#include <limits>
 
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
-#include "tensor/kernels/fold.h"
+#include "base/gpu/memory.h"
 
 namespace lockstep {
 namespace {
 
-using detail::Around;
 using detail::bad_argument;
-using detail::Fold;
+using detail::run_length;
+
+enum class Fold : std::uint8_t { sum, norm, min, max };
 
 const char* name_of(Fold kind) {
   return std::array{"sum", "norm", "min", "max"}.at(static_cast<std::size_t>(kind));
 }
 
-/// `x` itself if it is packed, else a packed copy.
-class Packed {
- public:
-  explicit Packed(const ConstView& x)
-      : copy_(x.packed() ? Tensor() : clone(x)),
-        data_(x.packed() ? x.data<float>() : copy_.data()) {}
-  const float* data() const { return data_; }
-
- private:
-  Tensor copy_;
-  const float* data_;
+/// A packed array as [before, length, after], around one axis.
+struct Around {
+  std::int64_t before;
+  std::int64_t length;
+  std::int64_t after;
 };
+
+Around around_axis(const Shape& shape, int axis) {
+  Around around{1, shape[axis], 1};
+  for (int other = 0; other < shape.resolve(axis); ++other) around.before *= shape[other];
+  for (int other = shape.resolve(axis) + 1; other < shape.axes(); ++other)
+    around.after *= shape[other];
+  return around;
+}
+
+std::int64_t runs_in(std::int64_t length) {
+  return std::max<std::int64_t>((length + run_length - 1) / run_length, 1);
+}
+
+constexpr int column_count = 16;
+using Columns = std::array<float, column_count>;
+
+template <class Value>
+Columns each_column(Value value) {
+  Columns all;
+  for (int j = 0; j < column_count; ++j) all[j] = value(j);
+  return all;
+}
+
+/// From [before, length, after] to [before, runs, after]. A norm's later passes are sums.
+template <Fold Kind>
+struct FoldPass {
+  const float* in;
+  float* out;
+  Around around;
+  std::int64_t runs;
+  bool takes_root;
+
+  LOCKSTEP_FORMULA static float start() {
+    constexpr float infinity = std::numeric_limits<float>::infinity();
+    return Kind == Fold::min ? infinity : Kind == Fold::max ? -infinity : 0;
+  }
+  LOCKSTEP_FORMULA static float combine(float a, float b) {
+    if (Kind == Fold::min) return a < b || std::isnan(a) ? a : b;
+    if (Kind == Fold::max) return a > b || std::isnan(a) ? a : b;
+    return a + b;
+  }
+
+  LOCKSTEP_FORMULA static float term(float x) { return Kind == Fold::norm ? x * x : x; }
+  LOCKSTEP_FORMULA float finished(float x) const { return takes_root ? std::sqrt(x) : x; }
+
+  LOCKSTEP_FORMULA std::int64_t end_of(std::int64_t run) const {
+    return run + 1 < runs ? (run + 1) * run_length : around.length;
+  }
+
+  LOCKSTEP_FORMULA void fold_run(std::int64_t line, std::int64_t run, std::int64_t column,
+                                 std::int64_t after, auto lanes) const {
+    const float* const x = in + (line * around.length * after) + column;
+    const float result = lanes.fold_run(
+        run * run_length, end_of(run), start(), [](float a, float b) { return combine(a, b); },
+        [=](std::int64_t i) { return term(x[i * after]); });
+    if (lanes.first == 0) out[(((line * runs) + run) * after) + column] = finished(result);
+  }
+
+  /// The same for neighbouring columns side by side, which makes vectors of them.
+  void fold_columns(std::int64_t line, std::int64_t run, std::int64_t column) const {
+    const float* const x = in + (line * around.length * around.after) + column;
+    Columns starts;
+    starts.fill(start());
+    const Columns results = Lanes<1>().fold_run(
+        run * run_length, end_of(run), starts,
+        [](const Columns& a, const Columns& b) {
+          return each_column([&](int j) { return combine(a[j], b[j]); });
+        },
+        [&](std::int64_t i) {
+          return each_column([&](int j) { return term(x[(i * around.after) + j]); });
+        });
+    for (int j = 0; j < column_count; ++j)
+      out[(((line * runs) + run) * around.after) + column + j] = finished(results[j]);
+  }
+
+  /// On a GPU, a run whose elements lie side by side gets a thread for each lane.
+  LOCKSTEP_FORMULA void operator()(std::int64_t i, Lanes<lane_count> lanes) const {
+    fold_run(i / runs, i % runs, 0, 1, lanes);
+  }
+
+  /// Any other run gets one thread, whose neighbours take the neighbouring columns.
+  LOCKSTEP_FORMULA void operator()(std::int64_t i) const {
+    fold_run(i / around.after / runs, i / around.after % runs, i % around.after, around.after,
+             Lanes<1>());
+  }
+
+  void run_on(Device device) const {
+    if (device == Device::cuda) {
+      if (around.after == 1)
+        return detail::gpu::launch(around.before * runs * lane_count,
+                                   detail::OneLaneEach<FoldPass>{*this});
+      return detail::gpu::launch(around.before * runs * around.after, *this);
+    }
+    detail::run_vectorised([this] {
+      for (std::int64_t line = 0; line < around.before; ++line) {
+        for (std::int64_t run = 0; run < runs; ++run) {
+          if (around.after == 1) {
+            // With a constant stride, the lanes become vectors.
+            fold_run(line, run, 0, 1, Lanes<1>());
+            continue;
+          }
+          std::int64_t column = 0;
+          for (; column + column_count <= around.after; column += column_count)
+            fold_columns(line, run, column);
+          for (; column < around.after; ++column)
+            fold_run(line, run, column, around.after, Lanes<1>());
+        }
+      }
+    });
+  }
+};
+
+template <Fold Kind>
+void fold_in_passes(const float* in, Around around, bool is_norm, float* partials, float* out,
+                    Device device) {
+  const std::int64_t runs = runs_in(around.length);
+  FoldPass<Kind>{in, runs == 1 ? out : partials, around, runs, is_norm && runs == 1}.run_on(device);
+  if (runs == 1) return;
+  around.length = runs;
+  fold_in_passes<Kind == Fold::norm ? Fold::sum : Kind>(
+      partials, around, is_norm, partials + (around.before * runs * around.after), out, device);
+}
 
 void check_length(Fold kind, std::int64_t length, const Shape& shape) {
   if ((kind == Fold::min || kind == Fold::max) && length == 0)
     bad_argument("there is no {} of no elements, in shape {}", name_of(kind), to_string(shape));
 }
 
-void reduce_into(Fold kind, const ConstView& x, const Around& around, const View& out) {
+/// `out` is packed, and is [before, after].
+View reduce_into(Fold kind, const ConstView& x, const Around& around, const View& out) {
+  if (!x.packed()) return reduce_into(kind, clone(x), around, out);
   check_length(kind, around.length, x.shape());
-  detail::fold(kind, Packed(x).data(), around, out.data<float>(), out.device());
+  // Each pass's results go after the last's, and all together take less than twice the first's.
+  thread_local detail::Scratch on_cpu;
+  thread_local detail::Scratch on_gpu(detail::gpu::Stream::compute);
+  const std::int64_t runs = runs_in(around.length);
+  const std::int64_t room = runs == 1 ? 0 : 2 * runs * around.before * around.after;
+  detail::Scratch& scratch = out.device() == Device::cpu ? on_cpu : on_gpu;
+  auto* const partials = scratch.reserve(DType::float32, room, out.device()).data<float>();
+  constexpr std::array passes{&fold_in_passes<Fold::sum>, &fold_in_passes<Fold::norm>,
+                              &fold_in_passes<Fold::min>, &fold_in_passes<Fold::max>};
+  passes.at(static_cast<std::size_t>(kind))(x.data<float>(), around, kind == Fold::norm, partials,
+                                            out.data<float>(), out.device());
+  return out;
 }
 
 float reduce(Fold kind, const ConstView& x) {
   float result = 0;
-  const View on_host(&result, DType::float32, Layout(Shape{}));
-  Tensor on_gpu = x.device() == Device::cpu ? Tensor() : Tensor::empty({}, x.device());
-  reduce_into(kind, x, Around::all(x.elements()), x.device() == Device::cpu ? on_host : on_gpu);
+  const View on_host = View::of(result);
+  Tensor on_gpu = x.device() == Device::cpu ? Tensor() : Tensor::empty({1}, x.device());
+  reduce_into(kind, x, {1, x.elements(), 1}, x.device() == Device::cpu ? on_host : on_gpu);
   if (x.device() != Device::cpu) copy(on_gpu, on_host);
   return result;
 }
 
 Tensor reduce(Fold kind, const ConstView& x, int axis) {
   Tensor out = Tensor::empty(x.shape().without(axis), x.device());
-  reduce_into(kind, x, Around::axis(x.shape(), axis), out);
+  reduce_into(kind, x, around_axis(x.shape(), axis), out);
   return out;
 }
 
@@ -61,12 +197,10 @@ View reduce(Fold kind, const ConstView& x, int axis, const View& out) {
   }
   check_same_device(x, out);
   detail::check_dtype(out.dtype(), DType::float32);
-  if (!out.packed() || share_memory(x, out)) {
-    const Tensor apart = reduce(kind, x, axis);
-    return copy(apart.reshape(out.shape()), out);
-  }
-  reduce_into(kind, x, Around::axis(x.shape(), axis), out);
-  return out;
+  if (out.packed() && !share_memory(x, out))
+    return reduce_into(kind, x, around_axis(x.shape(), axis), out);
+  const Tensor apart = reduce(kind, x, axis);
+  return copy(apart.reshape(out.shape()), out);
 }
 
 }  // namespace
@@ -105,16 +239,29 @@ View norm(const ConstView& x, const View& out) {
   if (out.elements() != 1) bad_argument("a norm does not fit shape {}", to_string(out.shape()));
   check_same_device(x, out);
   if (out.device() == Device::cpu) return fill(out, norm(x));
-  reduce_into(Fold::norm, x, Around::all(x.elements()), out);
-  return out;
+  return reduce_into(Fold::norm, x, {1, x.elements(), 1}, out);
 }
 
 Tensor argmax(const ConstView& x, int axis) {
-  check_length(Fold::max, x.shape()[axis], x.shape());
-  Tensor out = Tensor::empty(x.shape().without(axis), {DType::int64, x.device()});
-  detail::find_largest(Packed(x).data(), Around::axis(x.shape(), axis), out.data<std::int64_t>(),
-                       x.device());
-  return out;
+  if (!x.packed()) return argmax(clone(x), axis);
+  const Around around = around_axis(x.shape(), axis);
+  check_length(Fold::max, around.length, x.shape());
+  Tensor positions = Tensor::empty(x.shape().without(axis), {DType::int64, x.device()});
+  const auto* const in = x.data<float>();
+  auto* const out = positions.data<std::int64_t>();
+  const auto find = [=] LOCKSTEP_FORMULA(std::int64_t i, std::int64_t /*begin*/,
+                                         std::int64_t /*end*/) {
+    const float* const line =
+        in + (i / around.after * around.length * around.after) + (i % around.after);
+    std::int64_t best = 0;
+    for (std::int64_t k = 1; k < around.length; ++k) {
+      const float leader = line[best * around.after];
+      if (!std::isnan(leader) && !(line[k * around.after] <= leader)) best = k;
+    }
+    out[i] = best;
+  };
+  for_each_span(x.device(), positions.elements(), 1, find);
+  return positions;
 }
 
 }  // namespace lockstep

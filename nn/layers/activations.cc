@@ -1,17 +1,19 @@
-// Each activation is two formulas. The backward one takes the output's gradient and whichever of
-// the input `x` and the output `y` makes it simplest.
+// The layers that treat each element by itself: the activations, and Dropout.
+//
+// An activation is two formulas. The forward one takes the input `x`. The backward one takes the
+// output's gradient `dy`, and whichever of `x` and the output `y` makes it simplest.
 #include <functional>
 #include <numbers>
 
 #include <lockstep/nn/layers.h>
 
+#include "base/errors.h"
+
 namespace lockstep::nn {
 namespace {
 
-struct ReluForward {
+struct ReluFormulas {
   LOCKSTEP_FORMULA float operator()(float x) const { return x < 0 ? 0 : x; }  // Keeps NaN.
-};
-struct ReluBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float y) const { return y > 0 ? dy : 0; }
 };
 
@@ -20,10 +22,8 @@ constexpr float inverse_sqrt_2pi = inverse_sqrt2 * std::numbers::inv_sqrtpi_v<fl
 
 LOCKSTEP_FORMULA float normal_cdf(float x) { return 0.5F * (1 + math::erf(x * inverse_sqrt2)); }
 
-struct GeluForward {
+struct GeluFormulas {
   LOCKSTEP_FORMULA float operator()(float x) const { return x * normal_cdf(x); }
-};
-struct GeluBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float x) const {
     const float density = inverse_sqrt_2pi * math::exp(-0.5F * x * x);
     return dy * (normal_cdf(x) + x * density);
@@ -58,18 +58,22 @@ struct GeluTanh {
 };
 struct TimesSlope : std::multiplies<> {};
 
-struct TanhForward {
+struct TanhFormulas {
   LOCKSTEP_FORMULA float operator()(float x) const { return math::tanh(x); }
-};
-struct TanhBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float y) const { return dy * (1 - y * y); }
 };
 
-struct SigmoidForward {
+struct SigmoidFormulas {
   LOCKSTEP_FORMULA float operator()(float x) const { return 1 / (1 + math::exp(-x)); }
-};
-struct SigmoidBackward {
   LOCKSTEP_FORMULA float operator()(float dy, float y) const { return dy * y * (1 - y); }
+};
+
+/// Dropout is linear, so the same formula serves both directions.
+struct Drop {
+  float probability;
+  LOCKSTEP_FORMULA float operator()(float x, float draw) const {
+    return x * (draw < probability ? 0 : 1 / (1 - probability));
+  }
 };
 
 template <bool WithSlopes>
@@ -83,25 +87,24 @@ ConstView apply_gelu_tanh(const ConstView& x, Context& context) {
 }
 
 template <class Formula>
-ConstView apply_and_save_output(const ConstView& input, Context& context) {
-  const ConstView output = map(Formula{}, context.allocate(input.shape()), input);
+ConstView apply_and_save_output(Formula formula, const ConstView& input, Context& context) {
+  const ConstView output = map(formula, context.allocate(input.shape()), input);
   context.save(output);
   return output;
 }
 
 template <class Formula>
-ConstView apply_to_saved(const ConstView& output_gradient, Context& context) {
-  return map(Formula{}, context.allocate(output_gradient.shape()), output_gradient,
-             context.restore());
+ConstView apply_to_saved(Formula formula, const ConstView& dy, Context& context) {
+  return map(formula, context.allocate(dy.shape()), dy, context.restore());
 }
 
 }  // namespace
 
 LastingView ReLU::forward(const ConstView& input, Context& context) const {
-  return apply_and_save_output<ReluForward>(input, context);
+  return apply_and_save_output(ReluFormulas{}, input, context);
 }
 LastingView ReLU::backward(const ConstView& output_gradient, Context& context) const {
-  return apply_to_saved<ReluBackward>(output_gradient, context);
+  return apply_to_saved(ReluFormulas{}, output_gradient, context);
 }
 
 LastingView GELU::forward(const ConstView& input, Context& context) const {
@@ -110,25 +113,42 @@ LastingView GELU::forward(const ConstView& input, Context& context) const {
                                        : apply_gelu_tanh<true>(input, context);
   }
   context.save(input);
-  return map(GeluForward{}, context.allocate(input.shape()), input);
+  return map(GeluFormulas{}, context.allocate(input.shape()), input);
 }
 LastingView GELU::backward(const ConstView& output_gradient, Context& context) const {
-  if (form_ == Form::exact) return apply_to_saved<GeluBackward>(output_gradient, context);
-  return apply_to_saved<TimesSlope>(output_gradient, context);
+  if (form_ == Form::exact) return apply_to_saved(GeluFormulas{}, output_gradient, context);
+  return apply_to_saved(TimesSlope{}, output_gradient, context);
 }
 
 LastingView Tanh::forward(const ConstView& input, Context& context) const {
-  return apply_and_save_output<TanhForward>(input, context);
+  return apply_and_save_output(TanhFormulas{}, input, context);
 }
 LastingView Tanh::backward(const ConstView& output_gradient, Context& context) const {
-  return apply_to_saved<TanhBackward>(output_gradient, context);
+  return apply_to_saved(TanhFormulas{}, output_gradient, context);
 }
 
 LastingView Sigmoid::forward(const ConstView& input, Context& context) const {
-  return apply_and_save_output<SigmoidForward>(input, context);
+  return apply_and_save_output(SigmoidFormulas{}, input, context);
 }
 LastingView Sigmoid::backward(const ConstView& output_gradient, Context& context) const {
-  return apply_to_saved<SigmoidBackward>(output_gradient, context);
+  return apply_to_saved(SigmoidFormulas{}, output_gradient, context);
+}
+
+Dropout::Dropout(float probability) : probability_(probability) {
+  if (!(probability >= 0 && probability < 1))
+    detail::bad_argument("Dropout needs a probability from 0 up to 1, not {}", probability);
+}
+
+LastingView Dropout::forward(const ConstView& input, Context& context) const {
+  if (!context.pass().training || probability_ == 0) return input;
+  const ConstView draws = context.uniform(*this, input.shape());
+  context.save(draws);
+  return map(Drop{probability_}, context.allocate(input.shape()), input, draws);
+}
+
+LastingView Dropout::backward(const ConstView& output_gradient, Context& context) const {
+  if (!context.pass().training || probability_ == 0) return output_gradient;
+  return apply_to_saved(Drop{probability_}, output_gradient, context);
 }
 
 }  // namespace lockstep::nn

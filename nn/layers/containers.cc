@@ -1,11 +1,10 @@
 #include <lockstep/nn/layers.h>
 
-#include "base/errors.h"
-#include "nn/formulas.h"
+#include "nn/common.h"
 
-namespace lockstep::nn {
+namespace lockstep {
 
-LastingView Sequential::forward(const ConstView& input, Context& context) const {
+LastingView nn::Sequential::forward(const ConstView& input, Context& context) const {
   ConstView x = input;
   const std::size_t first_own = context.live_.size();
   for (const Layer* layer : layers_) {
@@ -15,17 +14,17 @@ LastingView Sequential::forward(const ConstView& input, Context& context) const 
   return x;
 }
 
-LastingView Sequential::backward(const ConstView& output_gradient, Context& context) const {
+LastingView nn::Sequential::backward(const ConstView& output_gradient, Context& context) const {
   return backward_down_to(0, output_gradient, context);
 }
 
-void Sequential::backward_parameters(const ConstView& output_gradient, Context& context) const {
+void nn::Sequential::backward_parameters(const ConstView& output_gradient, Context& context) const {
   if (layers_.empty()) return;
   layers_.front()->backward_parameters(backward_down_to(1, output_gradient, context), context);
 }
 
-ConstView Sequential::backward_down_to(std::size_t first, ConstView gradient,
-                                       Context& context) const {
+ConstView nn::Sequential::backward_down_to(std::size_t first, ConstView gradient,
+                                           Context& context) const {
   const std::size_t first_own = context.live_.size();
   for (std::size_t i = layers_.size(); i > first; --i) {
     gradient = layers_[i - 1]->backward(gradient, context);
@@ -35,11 +34,7 @@ ConstView Sequential::backward_down_to(std::size_t first, ConstView gradient,
   return gradient;
 }
 
-}  // namespace lockstep::nn
-
-namespace lockstep::detail {
-
-ConstView add_branches(const ConstView& skip, const ConstView& body, nn::Context& context) {
+ConstView detail::add_branches(const ConstView& skip, const ConstView& body, nn::Context& context) {
   if (skip.shape() != body.shape()) {
     bad_argument("Residual needs a body that keeps the shape, but it turns {} into {}",
                  to_string(skip.shape()), to_string(body.shape()));
@@ -47,4 +42,4 @@ ConstView add_branches(const ConstView& skip, const ConstView& body, nn::Context
   return map(nn::Sum{}, context.allocate(skip.shape()), skip, body);
 }
 
-}  // namespace lockstep::detail
+}  // namespace lockstep

@@ -8,13 +8,10 @@
 
 #include <lockstep/nn/image_layers.h>
 
-#include "base/errors.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {
-
-using Factor = MatmulOptions::Factor;
 
 NestedIndex nested(std::int64_t first, std::int64_t second, std::int64_t third,
                    const std::array<std::int64_t, 3>& strides) {
@@ -38,8 +35,7 @@ NestedMatrix patches_of(const ConstView& images, std::int64_t size, std::int64_t
           .columns = nested(size, size, shape[3], {layout.stride(1), layout.stride(2), 1})};
 }
 
-/// Images of zeros of that shape, with the pixels of `images` `stride` apart from (first, first)
-/// on.
+/// Zeros of that shape, in which the pixels of `images` start at (first, first), `stride` apart.
 View spread(const ConstView& images, const Shape& shape, std::int64_t first, std::int64_t stride,
             Context& context) {
   const View all = fill(context.allocate(shape), 0);
@@ -110,9 +106,9 @@ ConstView Conv2d::weight_gradients(const ConstView& output_gradient, Context& co
   std::swap(transposed.rows, transposed.columns);
   const View gradient = by_position(context.gradient(weight_)).transpose(2, 3);
   const View product = context.allocate(gradient.shape());
-  matmul_nested(
-      transposed, dy, as_rows(product),
-      {.ends = MicroBatchRows(context.pass(), dy.shape()[0]).ends(), .sparse = Factor::b});
+  matmul_nested(transposed, dy, as_rows(product),
+                {.ends = MicroBatchRows(context.pass(), dy.shape()[0]).ends(),
+                 .sparse = MatmulOptions::Factor::b});
   copy(product, gradient);
   return padded;
 }
@@ -121,8 +117,7 @@ void Conv2d::backward_parameters(const ConstView& output_gradient, Context& cont
   weight_gradients(output_gradient, context);
 }
 
-// The input's gradient is a convolution too: of the output's gradient, with each patch read
-// backward.
+// The input's gradient is a convolution of the output's gradient, with each patch read backward.
 LastingView Conv2d::backward(const ConstView& output_gradient, Context& context) const {
   const Shape shape =
       grown(weight_gradients(output_gradient, context).shape(), -2 * options_.padding);
@@ -137,7 +132,7 @@ LastingView Conv2d::backward(const ConstView& output_gradient, Context& context)
   }
   const View input_gradient = context.allocate(shape);
   matmul_nested(patches, as_matrix(by_position(weight_.value()), context), as_rows(input_gradient),
-                {.sparse = Factor::a});
+                {.sparse = MatmulOptions::Factor::a});
   return input_gradient;
 }
 

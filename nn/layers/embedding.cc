@@ -4,9 +4,7 @@
 
 #include <lockstep/nn/sequence_layers.h>
 
-#include "base/errors.h"
-#include "nn/formulas.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 

@@ -2,8 +2,7 @@
 
 #include <lockstep/nn/layers.h>
 
-#include "base/errors.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {

@@ -1,7 +1,6 @@
 #include <lockstep/nn/layers.h>
 
-#include "base/errors.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {

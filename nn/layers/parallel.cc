@@ -1,7 +1,6 @@
 #include <lockstep/nn/parallel.h>
 
-#include "base/errors.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {
@@ -18,14 +17,21 @@ Range own_share(const Group& group, std::int64_t width, std::string_view layer) 
 
 /// A block of what a whole Linear of `inputs` starts with. A random number depends on its position
 /// alone, so no member ever needs the whole.
-Initializer part_of_linear(std::int64_t inputs, std::int64_t row_length, std::int64_t first_row,
-                           std::int64_t first_column) {
+Initializer part_of_linear(std::int64_t inputs, std::int64_t row_length, std::int64_t first) {
   return [=, bound = fan_in_bound(inputs)](const View& block, const RandomStream& random) {
     for (std::int64_t row = 0; row < block.shape()[0]; ++row)
-      random.uniform(block.select(0, row), ((first_row + row) * row_length) + first_column);
+      random.uniform(block.select(0, row), first + (row * row_length));
     block *= 2 * bound;
     block -= bound;
   };
+}
+
+/// The Linear that holds those rows and columns of a whole one's weight.
+Linear linear_block(std::int64_t inputs, const Range& rows, const Range& columns) {
+  const std::int64_t first = (rows.begin * inputs) + columns.begin;
+  return {columns.size(), rows.size(),
+          LinearOptions{.initial_weight = part_of_linear(inputs, inputs, first),
+                        .initial_bias = part_of_linear(inputs, 1, rows.begin)}};
 }
 
 template <bool Writable>
@@ -61,13 +67,8 @@ LastingView AllGather::backward(const ConstView& output_gradient, Context& conte
 
 ColumnParallelLinear::ColumnParallelLinear(const Group& group, std::int64_t inputs,
                                            std::int64_t outputs)
-    : ColumnParallelLinear(group, inputs, own_share(group, outputs, "ColumnParallelLinear")) {}
-
-ColumnParallelLinear::ColumnParallelLinear(Group group, std::int64_t inputs, const Range& own)
-    : Linear(inputs, own.size(),
-             {.initial_weight = part_of_linear(inputs, inputs, own.begin, 0),
-              .initial_bias = part_of_linear(inputs, 1, own.begin, 0)}),
-      group_(std::move(group)) {}
+    : Linear(linear_block(inputs, own_share(group, outputs, "ColumnParallelLinear"), {0, inputs})),
+      group_(group) {}
 
 LastingView ColumnParallelLinear::backward(const ConstView& output_gradient,
                                            Context& context) const {
@@ -78,14 +79,8 @@ LastingView ColumnParallelLinear::backward(const ConstView& output_gradient,
 }
 
 RowParallelLinear::RowParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs)
-    : RowParallelLinear(group, inputs, outputs, own_share(group, inputs, "RowParallelLinear")) {}
-
-RowParallelLinear::RowParallelLinear(Group group, std::int64_t inputs, std::int64_t outputs,
-                                     const Range& own)
-    : Linear(own.size(), outputs,
-             {.initial_weight = part_of_linear(inputs, inputs, 0, own.begin),
-              .initial_bias = part_of_linear(inputs, 1, 0, 0)}),
-      group_(std::move(group)) {}
+    : Linear(linear_block(inputs, {0, outputs}, own_share(group, inputs, "RowParallelLinear"))),
+      group_(group) {}
 
 LastingView RowParallelLinear::forward(const ConstView& input, Context& context) const {
   const View output = multiply(input, nullptr, context);

@@ -1,38 +1,22 @@
 // MaxPool2d and AvgPool2d, and Flatten. A pooling kernel takes one line of an image at a time.
 #include <lockstep/nn/image_layers.h>
 
-#include "base/errors.h"
-#include "nn/operands.h"
+#include "nn/common.h"
 
 namespace lockstep::nn {
 namespace {
 
 /// Where the windows lie. A value's place in its window counts from 0, row by row.
 struct Windows {
-  Windows(const Shape& images, std::int64_t window_size, std::int64_t window_stride)
-      : size(window_size), stride(window_stride) {
-    if (images.axes() != 4 || images[1] < size || images[2] < size) {
-      detail::bad_argument(
-          "pooling needs images of shape [n, height, width, channels] with at least {0} x {0} "
-          "pixels, not {1}",
-          size, to_string(images));
-    }
-    height = images[1];
-    width = images[2];
-    channels = images[3];
-    out_height = ((height - size) / stride) + 1;
-    out_width = ((width - size) / stride) + 1;
-  }
-
-  Shape output(std::int64_t samples) const { return {samples, out_height, out_width, channels}; }
-
   std::int64_t size;
   std::int64_t stride;
-  std::int64_t height = 0;
-  std::int64_t width = 0;
-  std::int64_t channels = 0;
-  std::int64_t out_height = 0;
-  std::int64_t out_width = 0;
+  std::int64_t height;
+  std::int64_t width;
+  std::int64_t channels;
+  std::int64_t out_height = ((height - size) / stride) + 1;
+  std::int64_t out_width = ((width - size) / stride) + 1;
+
+  Shape output(std::int64_t samples) const { return {samples, out_height, out_width, channels}; }
 };
 
 template <bool IsMax>
@@ -72,8 +56,7 @@ struct PoolLine {
   }
 };
 
-/// Each window that holds a pixel adds to its gradient, the upper ones first and then from the
-/// left.
+/// The windows that hold a pixel add to its gradient from the top down, and then from the left.
 template <bool IsMax>
 struct PoolLineBackward {
   Windows w;
@@ -123,11 +106,18 @@ void save_shape(const ConstView& x, Context& context) {
 
 template <bool IsMax>
 View pool(const ConstView& input, std::int64_t size, std::int64_t stride, Context& context) {
-  const Windows windows(input.shape(), size, stride);
-  const View output = context.allocate(windows.output(input.shape()[0]));
+  const Shape& shape = input.shape();
+  if (shape.axes() != 4 || shape[1] < size || shape[2] < size) {
+    detail::bad_argument(
+        "pooling needs images of shape [n, height, width, channels] with at least {0} x {0} "
+        "pixels, not {1}",
+        size, to_string(shape));
+  }
+  const Windows windows{size, stride, shape[1], shape[2], shape[3]};
+  const View output = context.allocate(windows.output(shape[0]));
   const View winners = IsMax ? context.allocate(output.shape()) : View();
   for_each_span(
-      input.device(), input.shape()[0] * windows.out_height, windows.channels,
+      input.device(), shape[0] * windows.out_height, windows.channels,
       PoolLine<IsMax>{windows, elements_of(input), output.data<float>(), winners.data<float>()});
   save_shape(input, context);
   context.save(winners);
@@ -139,7 +129,7 @@ View pool_backward(const ConstView& output_gradient, std::int64_t size, std::int
                    Context& context) {
   const ConstView winners = context.restore();
   const Shape shape = context.restore().shape();
-  const Windows windows(shape, size, stride);
+  const Windows windows{size, stride, shape[1], shape[2], shape[3]};
   const View input_gradient = context.allocate(shape);
   for_each_span(
       input_gradient.device(), shape[0] * shape[1], windows.channels,

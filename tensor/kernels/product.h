@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <span>
 
-#include <lockstep/base/detail/kernel.h>
 #include <lockstep/base/detail/vectorised.h>
 #include <lockstep/tensor/math.h>
 #include <lockstep/tensor/matmul.h>
@@ -36,7 +35,6 @@ using Matrix = Strided<const float>;
 /// its own, and the sum tree adds them. A kernel does that with a stack: it pushes a part's value,
 /// and then replaces the top two values by their sum, `additions` times.
 struct Product {
-  static constexpr int most_parts = MatmulOptions::most_parts;
   static constexpr int most_waiting = 3;  ///< Values on the stack while a part is computed.
 
   std::int64_t m;
@@ -46,8 +44,8 @@ struct Product {
   Matrix b;
   Strided<float> out;
   std::int64_t part_count;
-  std::array<std::int64_t, most_parts> part_ends;  ///< A part may be empty.
-  std::array<std::int64_t, most_parts> additions;
+  std::array<std::int64_t, MatmulOptions::most_parts> part_ends;  ///< A part may be empty.
+  std::array<std::int64_t, MatmulOptions::most_parts> additions;
 
   /// If set, `bias[j]` is added to each finished element of column j. That saves a pass over `out`.
   const float* bias = nullptr;
@@ -67,15 +65,6 @@ struct Product {
   }
   LOCKSTEP_FORMULA std::int64_t begin_of(std::int64_t part) const {
     return part == 0 ? 0 : part_ends[part - 1];
-  }
-
-  /// Another product of a batch, whose `out`, `a` and `b` start this much further on.
-  Product moved_by(const std::array<std::int64_t, 3>& offsets) const {
-    Product moved = *this;
-    moved.out.data += offsets[0];
-    moved.a.data += offsets[1];
-    moved.b.data += offsets[2];
-    return moved;
   }
 };
 

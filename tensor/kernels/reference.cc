@@ -3,8 +3,6 @@
 #include <bit>
 #include <cmath>
 
-#include <lockstep/base/range.h>
-
 #include "base/sum_tree.h"
 #include "tensor/kernels/product.h"
 

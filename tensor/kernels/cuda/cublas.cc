@@ -22,14 +22,12 @@ struct Pitched {
 template <class Float>
 std::optional<Pitched> as_pitched(const Strided<Float>& x, std::int64_t rows,
                                   std::int64_t columns) {
-  const auto pitch_of = [](std::int64_t lines, std::int64_t apart, std::int64_t length) {
-    const std::int64_t pitch = lines == 1 ? length : apart;
-    return pitch >= length && std::in_range<int>(pitch) ? static_cast<int>(pitch) : 0;
-  };
-  if (const int pitch = pitch_of(rows, x.row_stride, columns); pitch > 0 && x.column_stride == 1)
-    return Pitched{CUBLAS_OP_N, pitch};
-  if (const int pitch = pitch_of(columns, x.column_stride, rows); pitch > 0 && x.row_stride == 1)
-    return Pitched{CUBLAS_OP_T, pitch};
+  const std::int64_t row_pitch = rows == 1 ? columns : x.row_stride;
+  if (x.column_stride == 1 && row_pitch >= columns && std::in_range<int>(row_pitch))
+    return Pitched{CUBLAS_OP_N, static_cast<int>(row_pitch)};
+  const std::int64_t column_pitch = columns == 1 ? rows : x.column_stride;
+  if (x.row_stride == 1 && column_pitch >= rows && std::in_range<int>(column_pitch))
+    return Pitched{CUBLAS_OP_T, static_cast<int>(column_pitch)};
   return std::nullopt;
 }
 
@@ -42,41 +40,27 @@ CublasApi load_with_true_float32() {
 }
 
 /// One handle on one stream, which is what cuBLAS needs to give the same bits every time.
-class Cublas {
- public:
+struct Cublas {
   Cublas() {
-    if (const auto& problem = api_.library.problem()) {
+    if (const auto& problem = api.library.problem()) {
       bad_input("cuBLAS cannot be loaded ({}); install it, or add its folder to LD_LIBRARY_PATH",
                 *problem);
     }
-    check(api_.cublasCreate_v2(&handle_), "cublasCreate");
-    check(api_.cublasSetStream_v2(handle_, static_cast<cudaStream_t>(handle_of(Stream::compute))),
+    check(api.cublasCreate_v2(&handle), "cublasCreate");
+    check(api.cublasSetStream_v2(handle, static_cast<cudaStream_t>(handle_of(Stream::compute))),
           "cublasSetStream");
-    // Which keeps every bit of a float32, unlike TF32.
-    check(api_.cublasSetMathMode(handle_, CUBLAS_DEFAULT_MATH), "cublasSetMathMode");
+    // This mode keeps every bit of a float32, unlike TF32.
+    check(api.cublasSetMathMode(handle, CUBLAS_DEFAULT_MATH), "cublasSetMathMode");
   }
 
-  /// cuBLAS is column-major, so it sees every matrix transposed, and is asked for out' = b' a'.
-  void multiply(const Product& p, const Pitched& a, const Pitched& b, const Pitched& out) {
-    const float one = 1;
-    const float zero = 0;
-    const std::scoped_lock lock(mutex_);
-    check(api_.cublasSgemm_v2(handle_, b.operation, a.operation, static_cast<int>(p.n),
-                              static_cast<int>(p.m), static_cast<int>(p.k), &one, p.b.data, b.pitch,
-                              p.a.data, a.pitch, &zero, p.out.data, out.pitch),
-          "cublasSgemm");
-  }
-
- private:
   void check(cublasStatus_t status, const char* call) const {
     if (status == CUBLAS_STATUS_SUCCESS) return;
-    throw_error(ErrorKind::gpu, "cuBLAS failed in {}: {}", call,
-                api_.cublasGetStatusString(status));
+    throw_error(ErrorKind::gpu, "cuBLAS failed in {}: {}", call, api.cublasGetStatusString(status));
   }
 
-  CublasApi api_ = load_with_true_float32();
-  cublasHandle_t handle_ = nullptr;
-  std::mutex mutex_;  ///< Guards every use of `handle_`.
+  CublasApi api = load_with_true_float32();
+  cublasHandle_t handle = nullptr;
+  std::mutex mutex;  ///< Guards every use of `handle`.
 };
 
 }  // namespace
@@ -90,7 +74,15 @@ bool multiply_with_cublas(const Product& p) {
     return false;
   use_gpu();
   static auto& cublas = *new Cublas;
-  cublas.multiply(p, *a, *b, *out);
+  const float one = 1;
+  const float zero = 0;
+  const std::scoped_lock lock(cublas.mutex);
+  // cuBLAS is column-major, so it sees every matrix transposed, and is asked for out' = b' a'.
+  const cublasStatus_t status =
+      cublas.api.cublasSgemm_v2(cublas.handle, b->operation, a->operation, static_cast<int>(p.n),
+                                static_cast<int>(p.m), static_cast<int>(p.k), &one, p.b.data,
+                                b->pitch, p.a.data, a->pitch, &zero, p.out.data, out->pitch);
+  cublas.check(status, "cublasSgemm");
   return true;
 }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <array>
-#include <cstring>
+
+#include <lockstep/tensor/ops.h>
 
 #include "base/gpu/waiting.h"
 #include "base/numbers.h"
@@ -53,11 +54,11 @@ struct Convert {
   }
 };
 
-template <class Bits>
+template <class T>
 struct Fill {
   Walk walk;
-  Bits* out;
-  Bits value;
+  T* out;
+  T value;
 
   LOCKSTEP_FORMULA void operator()(std::int64_t i) const { out[walk.offsets_of<1>(i)[0]] = value; }
 };
@@ -124,32 +125,28 @@ struct OneHot {
   }
 };
 
-template <class Bits>
-void fill_with(const View& out, const void* value) {
-  Fill<Bits> work{Walk(std::array{Walk::Operand{out, true}}), static_cast<Bits*>(out.data()), 0};
-  std::memcpy(&work.value, value, sizeof(Bits));
-  launch(out.elements(), work);
-}
-
 }  // namespace
 
-void convert(const Walk& walk, const View& out, const ConstView& in) {
+View convert(const Walk& walk, const View& out, const ConstView& in) {
   launch(out.elements(), Convert{walk, Conversion(out, in)});
+  return out;
 }
 
-void fill(const View& out, const ConstView& value) {
-  const std::size_t bytes = size_of(out.dtype());
-  if (bytes == 1) fill_with<std::uint8_t>(out, value.data());
-  if (bytes == 2) fill_with<std::uint16_t>(out, value.data());
-  if (bytes == 4) fill_with<std::uint32_t>(out, value.data());
-  if (bytes == 8) fill_with<std::uint64_t>(out, value.data());
+View fill(const View& out, const ConstView& value) {
+  const Walk walk(std::array{Walk::Operand{out, true}});
+  with_element_type(out.dtype(), [&](auto converted) {
+    using T = decltype(converted);
+    copy(value, View::of(converted));
+    launch(out.elements(), Fill<T>{walk, out.data<T>(), converted});
+  });
+  return out;
 }
 
-void take_rows(const ConstView& in, const ConstView& indices, const View& out) {
-  if (out.elements() == 0) return;
+View take_rows(const ConstView& in, const ConstView& indices, const View& out) {
+  if (out.elements() == 0) return out;
   if (indices.device() == Device::cuda) {
     launch(out.elements(), TakeRows(in, IndicesOnGpu(indices), out));
-    return;
+    return out;
   }
   IndicesByValue some{};
   for (std::int64_t first = 0; first < indices.elements(); first += std::ssize(some)) {
@@ -158,11 +155,13 @@ void take_rows(const ConstView& in, const ConstView& indices, const View& out) {
     const View rows = out.slice(0, first, first + count);
     launch(rows.elements(), TakeRows(in, some, rows));
   }
+  return out;
 }
 
-void one_hot(const ConstView& labels, const View& out) {
+View one_hot(const ConstView& labels, const View& out) {
   launch(out.elements(), OneHot{IndicesOnGpu(labels), out.data<float>(), out.shape()[1],
                                 out.layout().stride(0), out.layout().stride(1)});
+  return out;
 }
 
 }  // namespace lockstep::detail::gpu

@@ -124,8 +124,7 @@ __global__ void __launch_bounds__(row_columns* most_row_runs, 1)
 
 }  // namespace
 
-bool multiply_by(const Plan& plan, const Product& first, const Walk& batch, int64_t count) {
-  const Product& p = first;
+bool multiply_by(const Plan& plan, const Product& p, const Walk& batch, int64_t count) {
   if (!suits(plan, p, count)) return false;
   const Cut cut = cut_of(plan, p);
   if (plan.split == Plan::Split::none) {
@@ -140,8 +139,7 @@ bool multiply_by(const Plan& plan, const Product& first, const Walk& batch, int6
   return true;
 }
 
-void multiply(const Product& first, const Walk& batch, int64_t count) {
-  const Product& p = first;
+void multiply(const Product& p, const Walk& batch, int64_t count) {
   const int64_t runs = Cut{run_length}.count(p);
   if (p.m == 1 && count == 1 && !p.is_nested && p.b.column_stride == 1 && runs <= most_row_runs) {
     return launch_blocks(multiply_row, (p.n + row_columns - 1) / row_columns,
@@ -150,12 +148,7 @@ void multiply(const Product& first, const Walk& batch, int64_t count) {
   multiply_by(best_plan(p, count), p, batch, count);
 }
 #else
-bool multiply_by(const Plan& /*plan*/, const Product& /*first*/, const Walk& /*batch*/,
-                 std::int64_t /*count*/) {
-  refuse_launch();
-}
-
-void multiply(const Product& /*first*/, const Walk& /*batch*/, std::int64_t /*count*/) {
+void multiply(const Product& /*p*/, const Walk& /*batch*/, std::int64_t /*count*/) {
   refuse_launch();
 }
 #endif

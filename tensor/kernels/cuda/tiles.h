@@ -5,9 +5,7 @@
 
 #include <cmath>
 
-#include <lockstep/tensor/elementwise.h>
-
-#include "tensor/kernels/cuda/pieces.h"
+#include "tensor/kernels/cuda/kernels.h"
 
 #ifdef __CUDACC__
 #include <cuda_pipeline_primitives.h>

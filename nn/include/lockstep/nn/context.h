@@ -14,33 +14,9 @@
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep::nn {
+
 class Layer;
 class Parameter;
-}  // namespace lockstep::nn
-
-namespace lockstep::detail {
-
-struct ContextBlock {
-  Tensor memory;
-  std::int64_t elements = 0;  ///< That this pass asked for.
-  bool is_saved = false;
-};
-
-/// A shared parameter's gradient, kept apart for each micro-batch. The first micro-batch's is
-/// stored in the model's flat gradient, where their sum will end up.
-struct GradientTerms {
-  const nn::Parameter* parameter;
-  View first;
-  View others;
-
-  View of(std::int64_t micro_batch) const {
-    return micro_batch == 0 ? first : others.select(0, micro_batch - 1);
-  }
-};
-
-}  // namespace lockstep::detail
-
-namespace lockstep::nn {
 
 /// The attention keys and values of the tokens that a model has seen so far. With a cache, you give
 /// a pass only the new tokens. Their outputs have the same bits as in a pass over the whole
@@ -187,8 +163,23 @@ class Context {
   friend class Model;
   friend class Sequential;
 
-  using Block = detail::ContextBlock;
-  using Terms = detail::GradientTerms;
+  struct Block {
+    Tensor memory;
+    std::int64_t elements = 0;  ///< That this pass asked for.
+    bool is_saved = false;
+  };
+
+  /// A shared parameter's gradient, kept apart for each micro-batch. The first micro-batch's is
+  /// stored in the model's flat gradient, where their sum will end up.
+  struct Terms {
+    const Parameter* parameter;
+    View first;
+    View others;
+
+    View of(std::int64_t micro_batch) const {
+      return micro_batch == 0 ? first : others.select(0, micro_batch - 1);
+    }
+  };
 
   bool owns(const ConstView& view) const;
   void keep_block_of(const ConstView& view);

@@ -8,7 +8,6 @@
 
 namespace lockstep::nn {
 
-/// For `generate`.
 struct GenerateOptions {
   std::int64_t count = 0;    ///< How many tokens to add.
   std::int64_t context = 0;  ///< The most tokens that the model may see at once.

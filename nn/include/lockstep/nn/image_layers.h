@@ -8,7 +8,6 @@
 
 namespace lockstep::nn {
 
-/// For Conv2d.
 struct Conv2dOptions {
   std::int64_t stride = 1;
   std::int64_t padding = 0;  ///< Pixels of zeros around the image, fewer than the kernel's size.

@@ -18,7 +18,6 @@ ConstView add_branches(const ConstView& skip, const ConstView& body, nn::Context
 
 namespace lockstep::nn {
 
-/// For Linear.
 struct LinearOptions {
   bool bias = true;
   Initializer initial_weight;  ///< If unset, uniform as described below.
@@ -96,7 +95,6 @@ class Softmax : public detail::BuiltInLayer<Softmax> {
   LastingView backward(const ConstView& output_gradient, Context& context) const override;
 };
 
-/// For LayerNorm.
 struct LayerNormOptions {
   bool bias = true;
   float epsilon = 1e-5F;

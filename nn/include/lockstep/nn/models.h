@@ -16,7 +16,6 @@ namespace lockstep::nn {
 inline constexpr std::array<std::string_view, 4> activations{"relu", "gelu", "tanh", "sigmoid"};
 std::unique_ptr<Layer> make_activation(std::string_view name);
 
-/// For `make_mlp`.
 struct MLPConfig {
   std::vector<std::int64_t> widths;  ///< From the inputs to the outputs.
   std::string activation = "relu";
@@ -26,7 +25,6 @@ struct MLPConfig {
 /// A multi-layer perceptron: Linear layers, with an activation and perhaps a Dropout between them.
 Sequential make_mlp(const MLPConfig& config);
 
-/// For `make_cnn`.
 struct CNNConfig {
   Shape image;  ///< [height, width, channels]
   std::int64_t outputs = 0;
@@ -40,7 +38,6 @@ struct CNNConfig {
 /// pooling that halves the image. A perceptron follows.
 Sequential make_cnn(const CNNConfig& config);
 
-/// For `make_gpt`.
 struct GPTConfig {
   std::int64_t vocabulary = 0;
   std::int64_t context = 64;  ///< The most tokens in a sequence.

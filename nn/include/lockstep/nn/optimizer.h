@@ -73,7 +73,6 @@ class SGD : public Optimizer {
   Tensor velocity_;
 };
 
-/// For AdamW.
 struct AdamWOptions {
   double beta1 = 0.9;     ///< How slowly the gradient's mean is forgotten.
   double beta2 = 0.999;   ///< The same for its mean square.

@@ -4,7 +4,6 @@
 
 #include <cstdint>
 
-#include <lockstep/base/range.h>
 #include <lockstep/comm/group.h>
 #include <lockstep/nn/layers.h>
 
@@ -39,8 +38,6 @@ class ColumnParallelLinear : public Linear {
   bool communicates() const override { return true; }
 
  private:
-  ColumnParallelLinear(Group group, std::int64_t inputs, const Range& own);
-
   Group group_;
 };
 
@@ -58,8 +55,6 @@ class RowParallelLinear : public Linear {
   bool communicates() const override { return true; }
 
  private:
-  RowParallelLinear(Group group, std::int64_t inputs, std::int64_t outputs, const Range& own);
-
   Group group_;
 };
 

@@ -31,8 +31,7 @@ class Layout {
   // A view adds the offset of the first element.
   std::int64_t offset_of(std::initializer_list<std::int64_t> index) const;
 
-  Layout slice(int axis, std::int64_t begin, std::int64_t end) const;
-  Layout every(int axis, std::int64_t step) const;
+  Layout slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const;
   Layout select(int axis, std::int64_t index) const;
   Layout transpose(int axis_a, int axis_b) const;
   Layout reshape(const Shape& shape) const;

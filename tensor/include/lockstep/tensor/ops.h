@@ -16,7 +16,6 @@
 #include <string_view>
 #include <vector>
 
-#include <lockstep/tensor/checks.h>
 #include <lockstep/tensor/elementwise.h>
 #include <lockstep/tensor/math.h>
 #include <lockstep/tensor/matmul.h>

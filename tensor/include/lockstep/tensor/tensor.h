@@ -35,8 +35,12 @@ class Tensor {
   /// The elements of `empty` are unspecified until they are written. The others fill them in.
   static Tensor empty(const Shape& shape, const TensorOptions& options = {});
   static Tensor full(const Shape& shape, double value, const TensorOptions& options = {});
-  static Tensor zeros(const Shape& shape, const TensorOptions& options = {});
-  static Tensor ones(const Shape& shape, const TensorOptions& options = {});
+  static Tensor zeros(const Shape& shape, const TensorOptions& options = {}) {
+    return full(shape, 0, options);
+  }
+  static Tensor ones(const Shape& shape, const TensorOptions& options = {}) {
+    return full(shape, 1, options);
+  }
 
   /// 0, 1, ..., count - 1.
   static Tensor arange(std::int64_t count, const TensorOptions& options = {});

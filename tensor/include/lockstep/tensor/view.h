@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <string_view>
 #include <type_traits>
 
 #include <lockstep/base/buffer.h>
@@ -83,14 +84,9 @@ class BasicView : detail::Borrower {
     return data<T>()[layout_.offset_of(index)];
   }
 
-  /// Positions `begin` up to `end` along `axis`.
-  BasicView slice(int axis, std::int64_t begin, std::int64_t end) const {
-    return moved(layout_.slice(axis, begin, end), axis, begin);
-  }
-
-  /// The positions `begin`, `begin + step` and so on, as Python's `begin:end:step`.
-  BasicView slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const {
-    return moved(layout_.slice(axis, begin, end).every(axis, step), axis, begin);
+  /// Positions `begin`, `begin + step` and so on up to `end`, as Python's `begin:end:step`.
+  BasicView slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const {
+    return moved(layout_.slice(axis, begin, end, step), axis, begin);
   }
 
   /// One position along `axis`, which the result lacks.
@@ -128,5 +124,21 @@ class BasicView : detail::Borrower {
 
 using View = BasicView<true>;        ///< Its elements can be written.
 using ConstView = BasicView<false>;  ///< They can only be read.
+
+// Checks to make before a kernel gets pointers. They throw an Error of kind `argument`.
+
+/// The first element. Throws unless `x` is packed float32, so that a kernel can index it plainly.
+inline const float* elements_of(const ConstView& x) { return ConstBuffer(x).data<float>(); }
+
+/// Throws unless both are on one device. An array with no elements is on any device.
+void check_same_device(const ConstView& a, const ConstView& b);
+
+/// Throws unless `indices` is int64 [rows] and, if it is on the CPU, all are from 0 up to `limit`.
+/// On a GPU, the kernel must check each index itself. `name` says what they count, such as "class".
+void check_indices(const ConstView& indices, std::int64_t rows, std::int64_t limit,
+                   std::string_view name);
+
+/// Whether any byte belongs to both.
+bool share_memory(const ConstView& a, const ConstView& b);
 
 }  // namespace lockstep

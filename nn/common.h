@@ -1,7 +1,9 @@
-// How the built-in layers check their sizes and inputs, and put them in the form that kernels take.
+// What the built-in layers, losses and optimisers share: how they check their operands and put them
+// in the form that kernels take, and a few formulas.
 #pragma once
 
 #include <cmath>
+#include <functional>
 #include <optional>
 #include <string_view>
 
@@ -36,13 +38,16 @@ inline void check_features(const ConstView& input, const Shape& weight, std::str
   }
 }
 
-/// The elements of the gradient of an output of that shape. A kernel would read beyond the end of a
-/// smaller gradient, so this throws if the shapes differ.
+/// `name` says what has that shape. A kernel would read beyond the end of a smaller gradient.
+inline void check_gradient(std::string_view name, const Shape& shape, const ConstView& gradient) {
+  if (gradient.shape() == shape) return;
+  detail::bad_argument("{} has shape {}, but its gradient has shape {}", name, to_string(shape),
+                       to_string(gradient.shape()));
+}
+
+/// The elements of the gradient of an output of that shape.
 inline const float* gradient_for(const Shape& output, const ConstView& gradient) {
-  if (gradient.shape() != output) {
-    detail::bad_argument("a layer's output has shape {}, but its gradient has shape {}",
-                         to_string(output), to_string(gradient.shape()));
-  }
+  check_gradient("a layer's output", output, gradient);
   return elements_of(gradient);
 }
 
@@ -57,5 +62,20 @@ template <bool Writable>
 BasicView<Writable> as_rows(const BasicView<Writable>& x) {
   return x.reshape({x.elements() / x.shape()[-1], x.shape()[-1]});
 }
+
+/// Processors are about a hundred times slower on subnormal numbers. So a value that is shrinking
+/// toward them is set to 0 early, before it or its products become subnormal.
+LOCKSTEP_FORMULA inline float zero_below(float limit, float x) {
+  return std::abs(x) < limit ? 0 : x;
+}
+
+struct Sum : std::plus<> {};
+
+/// A term of a softmax. With the largest score subtracted, exp cannot overflow.
+struct ShiftedExp {
+  LOCKSTEP_FORMULA float operator()(float score, float top) const {
+    return zero_below(0x1p-50F, math::exp(score - top));
+  }
+};
 
 }  // namespace lockstep::nn
