@@ -1,5 +1,5 @@
 // The operations that are more than a `map`, on the GPU. Their arguments have been checked, and
-// they only queue their work. The first four return `out`.
+// they only queue their work. One that takes an `out` returns it.
 #pragma once
 
 #include <lockstep/tensor/elementwise.h>
