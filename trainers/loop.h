@@ -1,35 +1,47 @@
 #pragma once
 
+#include <lockstep/comm/carryover.h>
 #include <lockstep/trainers/trainer.h>
 
+#include "trainers/checks.h"
 #include "trainers/early_stopping.h"
 #include "trainers/feed.h"
-#include "trainers/loss_monitor.h"
 #include "trainers/sampler.h"
 
 namespace lockstep {
 
-/// A Trainer's parts. trainer_setup.cc makes them, trainer.cc takes steps with them, and
-/// trainer_state.cc saves and restores them.
+/// A Trainer's parts, each made from those above it. trainer_setup.cc sets them up, trainer.cc
+/// takes steps with them, and trainer_state.cc saves and restores them.
 struct Trainer::Loop {
-  Loop(Group members, nn::Model& to_train, const nn::Loss& to_lower, nn::Optimizer& updater,
-       const Dataset& all_data, TrainerOptions checked_options);
-
   void take_step();
   void compute_gradient(const Range& micro_batches, const View& out, const View& own_loss,
                         const nn::BackwardProgress& on_progress);
-  int choose_pass_length() const;  ///< In passes.cc.
+  int choose_pass_length() const;  ///< In trainer_setup.cc.
   void verify_gradient();          ///< In verifier.cc.
 
-  /// These bring `progress` up to date: how far the run has come, and where `fit` will stop.
-  void count_steps(std::int64_t steps);
+  /// Puts into `progress` how far the run has come.
+  void count_steps(std::int64_t steps) {
+    progress.steps = steps;
+    progress.epoch = sampler.epochs_begun_in(steps);
+    progress.samples = sampler.samples_before(steps);
+  }
+
+  /// Puts into `progress` where `fit` will stop.
   void plan_steps();
 
-  std::int64_t scheduled_steps() const;
-  View owned_weights() const;
+  std::int64_t scheduled_steps() const {
+    return options.total_steps.value_or(options.epochs * sampler.steps_per_epoch());
+  }
 
-  /// Whether the weights may be updated before the host has seen the step's loss.
-  bool may_run_ahead() const;
+  View owned_weights() const {
+    return model.weights().slice(0, sync->owned().begin, sync->owned().end);
+  }
+
+  /// Whether the weights may be updated before the host has seen the step's loss. Ranks that may
+  /// regroup go on with their weights, which must never take a sum that was cut off.
+  bool may_run_ahead() const {
+    return model.device() == Device::cuda && Carryover::of(group) == nullptr;
+  }
 
   StateInPlace::Arrays arrays(bool model_has_best) const;
   StateInPlace unchecked_state(const Trainer& trainer) const;
@@ -38,19 +50,29 @@ struct Trainer::Loop {
   nn::Model& model;
   const nn::Loss& loss;
   nn::Optimizer& optimizer;
+  const Dataset& all_data;
   TrainerOptions options;
 
-  std::unique_ptr<GradientSync> sync;
-  std::unique_ptr<detail::EarlyStopping> stopping;  ///< Only with a `patience`.
-  const Dataset& data;
-  detail::Sampler sampler;
-  detail::Feed feed;
-  detail::LossMonitor monitor;
+  /// The loss rides behind the gradient, so it is summed in the same order.
+  std::unique_ptr<GradientSync> sync = make_gradient_sync(group, model.weights().elements(),
+                                                          {.strategy = options.sync,
+                                                           .sum_order = options.sum_order,
+                                                           .micro_batches = options.micro_batches,
+                                                           .extras = 1,
+                                                           .device = model.device()});
+  std::unique_ptr<detail::EarlyStopping> stopping =
+      options.patience
+          ? std::make_unique<detail::EarlyStopping>(all_data, options.seed, model, *sync)
+          : nullptr;
+  const Dataset& data = stopping ? stopping->training() : all_data;
+  detail::Sampler sampler{data.size(), options};
+  detail::Feed feed{data, model.device()};
+  detail::LossMonitor monitor{group, sync->micro_batches(), model.device()};
 
-  nn::Context context;
+  nn::Context context = nn::Context();
   int pass_length = 0;  ///< How many micro-batches share a pass. The first step chooses it.
   ConstView gradient;
-  Tensor gradient_norm;
+  Tensor gradient_norm = Tensor::empty({}, model.device());
 
   Progress progress;
   bool was_interrupted = false;  ///< As in the TrainerState that was restored.

@@ -4,8 +4,7 @@
 
 #include <lockstep/tensor/ops.h>
 
-#include "base/errors.h"
-#include "trainers/agreement.h"
+#include "trainers/checks.h"
 
 namespace lockstep::detail {
 namespace {
@@ -104,17 +103,6 @@ Settings origin_of(const Trainer& trainer) {
   for (std::size_t i = 0; i < parameters.size(); ++i)
     origin[fmt::format("shape of parameter {}", i)] = to_string(parameters[i]->shape());
   return origin;
-}
-
-void check_same_origin(const Settings& of_state, const Trainer& trainer) {
-  std::string differences;
-  int count = 0;
-  for (const auto& [name, now] : origin_of(trainer)) {
-    const auto then = of_state.find(name);
-    if (then != of_state.end() && then->second != now && ++count <= 6)
-      differences += fmt::format("; the {} was {} and is now {}", name, then->second, now);
-  }
-  if (count > 0) bad_argument("this state is another run's: {}", differences.substr(2));
 }
 
 }  // namespace lockstep::detail

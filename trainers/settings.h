@@ -46,6 +46,5 @@ void check_members_agree(const Group& group, const Trainer& trainer);
 /// As in a TrainerState. A state with another origin would go on with other samples, or with its
 /// weights in the wrong places.
 Settings origin_of(const Trainer& trainer);
-void check_same_origin(const Settings& of_state, const Trainer& trainer);
 
 }  // namespace lockstep::detail

@@ -1,14 +1,9 @@
 // The training loop: `fit` takes steps, and `step` sums a gradient and applies it.
 #include <chrono>
-#include <cmath>
 
 #include <lockstep/base/detail/call_site.h>
-#include <lockstep/comm/carryover.h>
-#include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
-#include "base/trace/recorder.h"
-#include "trainers/agreement.h"
 #include "trainers/evaluation.h"
 #include "trainers/loop.h"
 
@@ -140,21 +135,6 @@ void Trainer::Loop::compute_gradient(const Range& micro_batches, const View& out
   const ConstView losses = result.losses.broadcast_to({1, result.losses.elements()}).transpose();
   copy(context.sum_rows(losses, own_loss), out.slice(0, weights, weights + 1));
   model.backward(result.gradient, context, out.slice(0, 0, weights), on_progress);
-}
-
-void Trainer::Loop::count_steps(std::int64_t steps) {
-  progress.steps = steps;
-  progress.epoch = sampler.epochs_begun_in(steps);
-  progress.samples = sampler.samples_before(steps);
-}
-
-View Trainer::Loop::owned_weights() const {
-  return model.weights().slice(0, sync->owned().begin, sync->owned().end);
-}
-
-// Ranks that may regroup go on with their weights, which must never take a sum that was cut off.
-bool Trainer::Loop::may_run_ahead() const {
-  return model.device() == Device::cuda && Carryover::of(group) == nullptr;
 }
 
 double Trainer::gradient_norm(Group::Where where) {

@@ -1,13 +1,11 @@
-// Making a Trainer, and asking what it was made with.
+// Making a Trainer, planning its steps and passes, and asking what it was made with.
 #include <algorithm>
 #include <limits>
 
 #include <lockstep/base/detail/call_site.h>
-#include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
-#include "base/text.h"
-#include "trainers/agreement.h"
+#include "base/gpu/runtime.h"
 #include "trainers/loop.h"
 #include "trainers/settings.h"
 
@@ -47,44 +45,38 @@ void warn_of_slow_processors(const Group& group, Device device) {
       name_ranks(ranks)));
 }
 
-}  // namespace
+/// How much memory a pass of several micro-batches may take.
+std::size_t room_for_a_pass(const nn::Model& model, int busy_ranks) {
+  const std::size_t weights = model.weights().elements() * sizeof(float);
+  // A longer pass reads the weights and writes their gradient less often, but its values outgrow
+  // the CPU's caches. Next to a large model more counts as small, since separate passes need spare
+  // gradients to add up.
+  if (model.device() == Device::cpu) return std::max<std::size_t>(24 << 20, 2 * weights);
 
-Trainer::Loop::Loop(Group members, nn::Model& to_train, const nn::Loss& to_lower,
-                    nn::Optimizer& updater, const Dataset& all_data, TrainerOptions checked_options)
-    : group(std::move(members)),
-      model(to_train),
-      loss(to_lower),
-      optimizer(updater),
-      options(std::move(checked_options)),
-      // The loss rides behind the gradient, so it is summed in the same order.
-      sync(make_gradient_sync(group, model.weights().elements(),
-                              {.strategy = options.sync,
-                               .sum_order = options.sum_order,
-                               .micro_batches = options.micro_batches,
-                               .extras = 1,
-                               .device = model.device()})),
-      stopping(options.patience
-                   ? std::make_unique<EarlyStopping>(all_data, options.seed, model, *sync)
-                   : nullptr),
-      data(stopping ? stopping->training() : all_data),
-      sampler(data.size(), options),
-      feed(data, model.device()),
-      monitor(group, sync->micro_batches(), model.device()),
-      gradient_norm(Tensor::empty({}, model.device())) {
-  if (options.total_steps) options.epochs = sampler.epochs_begun_in(*options.total_steps);
-  plan_steps();
+  // A GPU is busy only with long passes. Ranks that share it may all look before any has taken its
+  // part. Still to come are the optimiser's state, the rank's gradients, and a master's copy of
+  // what others send. Half of the rest is left for evaluation, the kernels' own memory, NCCL and
+  // other programs.
+  const std::size_t own = gpu_free_bytes() / gpu::sharers();
+  const std::size_t to_come = (8 + busy_ranks) * weights;
+  return own > to_come ? (own - to_come) / 2 : 0;
 }
+
+}  // namespace
 
 Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
                  nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
                  TrainerOptions options, Group::Where where)
-    : loop_(std::make_unique<Loop>(std::move(group), model, loss, optimizer, data,
-                                   checked(std::move(options), data))) {
+    : loop_(new Loop{std::move(group), model, loss, optimizer, data,
+                     checked(std::move(options), data)}) {
   if (model.communicates()) {
     bad_argument(
         "the trainer cannot take a layer that communicates, since ranks run unequal numbers of "
         "micro-batches; write the loop yourself");
   }
+  if (const std::optional<std::int64_t> steps = loop_->options.total_steps)
+    loop_->options.epochs = loop_->sampler.epochs_begun_in(*steps);
+  loop_->plan_steps();
   const CallSite site(where);
   check_members_agree(loop_->group, *this);
   warn_of_slow_processors(loop_->group, model.device());
@@ -93,16 +85,32 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
 Trainer::Trainer(Trainer&&) noexcept = default;
 Trainer::~Trainer() = default;
 
-std::int64_t Trainer::Loop::scheduled_steps() const {
-  return options.total_steps.value_or(options.epochs * sampler.steps_per_epoch());
-}
-
 void Trainer::Loop::plan_steps() {
   progress.total_steps = std::min(scheduled_steps(), options.max_steps.value_or(scheduled_steps()));
   if (!stopping) return;
   progress.best_epoch = stopping->best_step / sampler.steps_per_epoch();
   if ((progress.steps - stopping->best_step) / sampler.steps_per_epoch() >= options.patience)
     progress.total_steps = std::min(progress.total_steps, progress.steps);
+}
+
+// This choice changes the speed, and no bit.
+int Trainer::Loop::choose_pass_length() const {
+  if (!model.takes_many_micro_batches() || !loss.takes_many_micro_batches() ||
+      !data.takes_many_micro_batches() || options.sum_order == SumOrder::any)
+    return 1;
+
+  const Tensor sample =
+      Tensor::zeros(data.input_shape().with_leading(1), {data.input_dtype(), model.device()});
+  nn::Context trial;
+  model.forward(sample, trial, {.training = true, .step = 0});
+  const std::int64_t rows = ((sampler.place_in_epoch(0).size() - 1) / sync->micro_batches()) + 1;
+  // The loss and the backward pass add about half as much again.
+  std::size_t bytes_each = rows * ((sample.elements() * sizeof(float)) + (trial.bytes() * 3 / 2));
+  for (const nn::Parameter* parameter : model.parameters())
+    bytes_each += parameter->is_shared() ? parameter->shape().elements() * sizeof(float) : 0;
+  const std::size_t room = room_for_a_pass(model, std::min(group.size(), sync->micro_batches()));
+  return static_cast<int>(
+      std::clamp<std::size_t>(room / (bytes_each + 1), 1, nn::Pass::most_micro_batches));
 }
 
 std::int64_t Trainer::steps_per_epoch() const { return loop_->sampler.steps_per_epoch(); }

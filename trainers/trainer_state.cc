@@ -2,10 +2,8 @@
 #include <algorithm>
 
 #include <lockstep/base/detail/call_site.h>
-#include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
-#include "trainers/agreement.h"
 #include "trainers/loop.h"
 #include "trainers/settings.h"
 
@@ -13,21 +11,16 @@ namespace lockstep {
 
 using namespace detail;
 
-namespace {
-
 constexpr std::string_view optimizer_prefix = "optimizer.";
 
-}  // namespace
-
 StateInPlace::Arrays Trainer::Loop::arrays(bool model_has_best) const {
-  using Part = StateInPlace::Part;
   StateInPlace::Arrays parts{{model_has_best ? "best_weights" : "weights",
                               {model.weights(), {0, model.weights().elements()}}}};
   if (stopping)
-    parts.emplace(model_has_best ? "weights" : "best_weights",
-                  Part{stopping->other_weights, sync->owned()});
+    parts.insert(
+        {model_has_best ? "weights" : "best_weights", {stopping->other_weights, sync->owned()}});
   for (const auto& [name, own] : optimizer.state(owned_weights()))
-    parts.emplace(std::string(optimizer_prefix) + name, Part{own, sync->owned()});
+    parts.insert({std::string(optimizer_prefix) + name, {own, sync->owned()}});
   return parts;
 }
 
@@ -87,7 +80,15 @@ TrainerState Trainer::state(Group::Where where) {
 
 void Trainer::restore_in_place(const TrainerState& position,
                                const std::function<void(const StateInPlace::Arrays&)>& fill) {
-  check_same_origin(position.origin, *this);
+  std::string differences;
+  int count = 0;
+  for (const auto& [name, now] : origin_of(*this)) {
+    const auto then = position.origin.find(name);
+    if (then != position.origin.end() && then->second != now && ++count <= 6)
+      differences += fmt::format("; the {} was {} and is now {}", name, then->second, now);
+  }
+  if (count > 0) bad_argument("this state is another run's: {}", differences.substr(2));
+
   const std::int64_t steps = position.steps;
   if (steps < 0 || steps > scheduled_steps())
     bad_argument("a state of {} steps is not one of this run, which has {}", steps,

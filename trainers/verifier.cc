@@ -7,12 +7,8 @@
 
 #include <fmt/ranges.h>
 
-#include <lockstep/tensor/ops.h>
-
 #include "base/errors.h"
 #include "base/sum_tree.h"
-#include "base/text.h"
-#include "base/trace/recorder.h"
 #include "trainers/loop.h"
 
 namespace lockstep {
@@ -85,11 +81,7 @@ void Trainer::Loop::verify_gradient() {
   const auto first = std::ranges::min_element(all, {}, [](const auto& found) { return found[0]; });
   const auto [index, value, right] = *first;
   if (index == none) return;
-  std::vector<int> ranks;
-  for (int member = 0; member < group.size(); ++member) {
-    if (all[member][0] == index) ranks.push_back(group.world_rank(member));
-  }
-  std::ranges::sort(ranks);
+  const std::vector<int> ranks = ranks_where(group, difference[0] == index);
   throw Error(
       ErrorKind::mismatch,
       fmt::format("the synced gradient of step {} is not a single process's, on {}. The first "

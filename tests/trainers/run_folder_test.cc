@@ -3,7 +3,7 @@
 
 #include "tests/support/by_hand.h"
 #include "tests/trainers/resume.h"
-#include "trainers/runs/save_clock.h"
+#include "trainers/runs/checkpoint_store.h"
 
 namespace lockstep::testing {
 namespace {

@@ -9,7 +9,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "trainers/loss_monitor.h"
+#include "trainers/checks.h"
 #include "trainers/runs/run_folder.h"
 
 namespace lockstep {

@@ -8,7 +8,7 @@
 
 #include "base/errors.h"
 #include "base/text.h"
-#include "trainers/loss_monitor.h"
+#include "trainers/checks.h"
 
 namespace lockstep {
 namespace {
@@ -43,18 +43,19 @@ std::int64_t width_of(const SavedModel& saved, const std::string& layer, int axi
   return saved.parameters.at(layer + "weight").shape()[axis];
 }
 
-/// Adds to `orders` each way, up to two, in which the chains that are `left` can follow `order`.
-void follow_widths(const SavedModel& saved, const Chain& order, const std::vector<Chain>& left,
-                   std::vector<Chain>& orders, int& tries_left) {
+/// Adds to `orders` each way, up to two, in which the families that are `left` can follow `order`.
+void follow_widths(const SavedModel& saved, const Chain& order,
+                   const std::map<std::string, Chain>& left, std::vector<Chain>& orders,
+                   int& tries_left) {
   if (left.empty()) orders.push_back(order);
-  for (auto next = left.begin(); next != left.end() && orders.size() < 2 && tries_left > 0;
-       ++next) {
-    if (!order.empty() && width_of(saved, order.back(), 0) != width_of(saved, next->front(), 1))
+  for (const auto& [family, next] : left) {
+    if (orders.size() == 2 || tries_left <= 0) return;
+    if (!order.empty() && width_of(saved, order.back(), 0) != width_of(saved, next.front(), 1))
       continue;
     Chain longer = order;
-    longer.insert(longer.end(), next->begin(), next->end());
-    std::vector<Chain> rest(left.begin(), next);
-    rest.insert(rest.end(), next + 1, left.end());
+    longer.insert(longer.end(), next.begin(), next.end());
+    std::map<std::string, Chain> rest = left;
+    rest.erase(family);
     follow_widths(saved, longer, rest, orders, --tries_left);
   }
 }
@@ -67,12 +68,9 @@ Chain in_order(const SavedModel& saved, const Chain& layers) {
     std::erase_if(family, [](unsigned char c) { return std::isdigit(c); });
     families[family].push_back(layer);
   }
-  std::vector<Chain> chains;
-  chains.reserve(families.size());
-  for (const auto& [family, chain] : families) chains.push_back(chain);
   std::vector<Chain> orders;
   int tries_left = 20'000;  // Widths that repeat can lead down very many dead ends.
-  follow_widths(saved, {}, chains, orders, tries_left);
+  follow_widths(saved, {}, families, orders, tries_left);
   if (orders.size() == 1 && tries_left > 0) return orders.front();
   bad_input(
       "{} has the layers {}, whose names and shapes do not give one order; save them as a "

@@ -1,12 +1,14 @@
-#include "trainers/runs/metrics.h"
-
 #include <algorithm>
+#include <bit>
 #include <chrono>
 #include <cmath>
 #include <fstream>
 
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
+
+#include "base/wire.h"
+#include "trainers/runs/report.h"
 
 namespace lockstep::detail {
 namespace {
@@ -15,9 +17,7 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view events_suffix = ".lockstep";
 
-double wall_time() {
-  return std::chrono::duration<double>(std::chrono::system_clock::now().time_since_epoch()).count();
-}
+double wall_time() { return Seconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
 
 /// Nothing for a line that a kill has torn.
 std::optional<Metric> parse_metric(const std::string& line) try {
@@ -32,6 +32,39 @@ std::optional<Metric> parse_metric(const std::string& line) try {
   return std::nullopt;
 }
 
+// TensorBoard's file is a series of records, each of which frames one protobuf Event. Six fields
+// are too few to take on a protobuf library.
+std::string varint(std::uint64_t value) {
+  std::string bytes;
+  for (; value >= 0x80; value >>= 7) bytes += static_cast<char>(value | 0x80);
+  return bytes + static_cast<char>(value);
+}
+
+std::string field(int number, std::int64_t value) { return varint(number << 3) + varint(value); }
+std::string field(int number, double value) {
+  return varint((number << 3) | 1) + wire::encode(value);
+}
+std::string field(int number, float value) {
+  return varint((number << 3) | 5) + wire::encode(value);
+}
+std::string field(int number, const std::string& bytes) {
+  return varint((number << 3) | 2) + varint(bytes.size()) + bytes;
+}
+
+/// `bytes`, and then their masked CRC-32C.
+std::string checked(const std::string& bytes) {
+  std::uint32_t crc = ~0U;
+  for (const unsigned char byte : bytes) {
+    crc ^= byte;
+    for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1) ^ ((crc & 1) * 0x82F63B78);
+  }
+  return bytes + wire::encode<std::uint32_t>(std::rotr(~crc, 15) + 0xA282EAD8);
+}
+
+std::string record(const std::string& event) {
+  return checked(wire::encode<std::uint64_t>(event.size())) + checked(event);
+}
+
 }  // namespace
 
 void MetricsLog::open(const fs::path& folder, const Trainer& trainer) {
@@ -44,7 +77,7 @@ void MetricsLog::open(const fs::path& folder, const Trainer& trainer) {
     if (const std::optional<Metric> metric = parse_metric(line); metric && metric->step <= steps)
       history_.push_back(*metric);
   }
-  events_->write(tensorboard_start(wall_time()));
+  events_->write(record(field(1, wall_time()) + field(3, std::string("brain.Event:2"))));
   for (const Metric& metric : history_) write(metric);
   lines_->commit();
 
@@ -96,7 +129,11 @@ void MetricsLog::write(const Metric& metric) {
       {"step", metric.step}, {"epoch", metric.epoch}, {"time", metric.time}};
   for (const auto& [name, value] : metric.values) line[name] = value;
   lines_->write(line.dump() + "\n");
-  events_->write(tensorboard_scalars(metric.time, metric.step, metric.values));
+
+  std::string summary;
+  for (const auto& [tag, value] : metric.values)
+    summary += field(1, field(1, tag) + field(2, static_cast<float>(value)));
+  events_->write(record(field(1, metric.time) + field(2, metric.step) + field(5, summary)));
 }
 
 }  // namespace lockstep::detail

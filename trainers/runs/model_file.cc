@@ -11,7 +11,7 @@
 #include "base/errors.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "trainers/loss_monitor.h"
+#include "trainers/checks.h"
 #include "trainers/runs/run_folder.h"
 
 namespace lockstep {
@@ -117,15 +117,6 @@ std::optional<std::string> later_checkpoint(const std::filesystem::path& model, 
       *later, checkpoint_path(model.parent_path(), *later).string());
 }
 
-void load_end_to_end(const SavedModel& saved, nn::Model& model) {
-  // The first release's checkpoints lack this hash, so only their number of weights is checked.
-  const auto hash = saved.metadata.find("parameters");
-  if (saved.weights.shape() != model.weights().shape() ||
-      (hash != saved.metadata.end() && hash->second != hash_of_parameters(model)))
-    bad_input("{} is for a model whose parameters have other names or shapes", saved.file);
-  copy(saved.weights, model.weights());
-}
-
 /// What the config.json of Hugging Face's in `folder` says that it holds, if there is one.
 std::optional<std::string> kind_in_config(const std::filesystem::path& folder) try {
   const std::string type =
@@ -219,7 +210,15 @@ std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
 
 void SavedModel::load_into(nn::Model& model) const {
   check_is_whole(model);
-  if (weights.elements() > 0) return load_end_to_end(*this, model);
+  if (weights.elements() > 0) {
+    // The first release's checkpoints lack this hash, so only their number of weights is checked.
+    const auto hash = metadata.find("parameters");
+    if (weights.shape() != model.weights().shape() ||
+        (hash != metadata.end() && hash->second != hash_of_parameters(model)))
+      bad_input("{} is for a model whose parameters have other names or shapes", file);
+    copy(weights, model.weights());
+    return;
+  }
   for (const auto& [name, array] : parameters) {
     if (std::ranges::count(model.parameters(), name, &nn::Parameter::name) == 0)
       bad_input("{} holds {}, which the model does not have", file, quote(name));

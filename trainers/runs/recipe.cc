@@ -1,5 +1,4 @@
-#include "trainers/runs/recipe.h"
-
+// Recording what decides a run's result, and judging whether a checkpoint is of the same run.
 #include <algorithm>
 #include <array>
 
@@ -8,10 +7,15 @@
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
+#include "trainers/runs/checkpoint_file.h"
 #include "trainers/sampler.h"
 
 namespace lockstep::detail {
 namespace {
+
+std::string change(std::string_view what, std::string_view before, std::string_view after) {
+  return fmt::format("{} was {} and is now {}", what, before, after);
+}
 
 /// The first difference in how the two runs read their data, which tells a user more than a changed
 /// hash does. The hash does not even change if a table with no gaps starts or stops filling them.
@@ -22,17 +26,12 @@ std::optional<std::string> change_in_reading(const Recipe& of_checkpoint,
   const Preprocessing now = Preprocessing::from_json(of_job.preprocessing);
   if (!std::ranges::equal(then.fields, now.fields, {}, &Field::name, &Field::name))
     return std::nullopt;  // It is another table.
-  const auto change = [](std::string_view what, std::string_view before, std::string_view after) {
-    return fmt::format("{} was {} and is now {}", what, before, after);
-  };
   if (then.target != now.target) return change("the target", quote(then.target), quote(now.target));
   constexpr std::array roles{"a number", "a category", "left out", "the target"};
   for (std::size_t i = 0; i < now.fields.size(); ++i) {
-    const auto role = [&](const Preprocessing& preprocessing) {
-      return roles.at(static_cast<std::size_t>(preprocessing.fields[i].role));
-    };
-    if (then.fields[i].role != now.fields[i].role)
-      return change("column " + quote(now.fields[i].name), role(then), role(now));
+    const std::string_view before = roles.at(static_cast<std::size_t>(then.fields[i].role));
+    const std::string_view after = roles.at(static_cast<std::size_t>(now.fields[i].role));
+    if (before != after) return change("column " + quote(now.fields[i].name), before, after);
   }
   const auto task = [](bool classifies) { return classifies ? "classification" : "regression"; };
   if (then.classifies() != now.classifies())
@@ -127,7 +126,7 @@ Warnings compare_for_resume(const Trainer& trainer, const Recipe& then, Recipe& 
       now.settings[key] = before;
       has_other_samples = true;
     } else if (key != "data" || !in_reading || counts_in(before) != counts_in(after)) {
-      differences.push_back(fmt::format("{} was {} and is now {}", row.option, before, after));
+      differences.push_back(change(row.option, before, after));
     }
   }
   if (has_other_samples) {

@@ -2,14 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/tensor/ops.h>
 
-#include "trainers/evaluation.h"
-#include "trainers/runs/html/html.h"
+#include "trainers/runs/html.h"
 
 namespace lockstep::detail {
 namespace {
@@ -20,11 +18,14 @@ using Style = Series::Style;
 using Confusion = std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t>;
 
 std::string headline(const RunResult& result) {
-  std::vector<std::pair<std::string, std::string>> shown;
+  std::string html;
+  const auto show = [&](std::string_view name, const std::string& value) {
+    html += fmt::format("<div><dt>{}</dt><dd>{}</dd></div>", name, value);
+  };
   const auto add = [&](const char* key, const char* name, fmt::format_string<double> form,
                        double factor) {
     if (result.figures.contains(key))
-      shown.emplace_back(name, fmt::format(form, factor * result.figures.at(key)));
+      show(name, fmt::format(form, factor * result.figures.at(key)));
   };
   add("test_accuracy", "test accuracy", "{:.2f}%", 100);
   add("baseline_accuracy", "if always the commonest class", "{:.2f}%", 100);
@@ -32,9 +33,9 @@ std::string headline(const RunResult& result) {
   add("baseline_rmse", "if always the mean", "{:.5g}", 1);
   add("test_loss", "test loss", "{:.4f}", 1);
   add("train_loss", "train loss", "{:.4f}", 1);
-  shown.emplace_back("steps", std::to_string(result.progress.steps));
-  shown.emplace_back("digest", result.digest);
-  return figure_list(shown);
+  show("steps", std::to_string(result.progress.steps));
+  show("digest", result.digest);
+  return "<dl>" + html + "</dl>\n";
 }
 
 std::string curves(const Report& run) {
@@ -124,26 +125,81 @@ std::string test_section(const Report& run) {
     fits = block.outputs.shape() == Shape{block.targets.shape()[0], how.outputs};
   });
   if (!fits) return "";
-  const std::vector<std::string>& labels = how.labels;
-  if (labels.empty())
+  if (how.labels.empty())
     return section("Predictions", "For up to 1,000 test samples.",
                    predictions_against_truth(run, how));
-  if (labels.size() <= 30)
+  if (how.labels.size() <= 30)
     return section("Confusion matrix", "Of the saved model, on the test samples.",
-                   confusion_matrix(confusion_of(run), labels));
+                   confusion_matrix(confusion_of(run), how.labels));
   return section("Commonest mistakes",
                  "Among the test samples. There are too many classes for a matrix.",
-                 commonest_mistakes(confusion_of(run), labels));
-}
-
-std::string settings_table(const RunDescription& description) {
-  std::vector<std::vector<std::string>> rows{{"setting", "value"}};
-  for (const auto& [name, value] : description.settings) rows.push_back({name, value});
-  if (!description.command.empty()) rows.push_back({"command", description.command});
-  return R"(<div class="words">)" + table(rows) + "</div>";
+                 commonest_mistakes(confusion_of(run), how.labels));
 }
 
 }  // namespace
+
+std::vector<std::string> remarks_on(const RunResult& result) {
+  std::vector<std::string> lines;
+  const Progress& end = result.progress;
+  if (end.best_epoch > 0) {
+    lines.push_back(
+        fmt::format("kept the model of epoch {}, the best of {}", end.best_epoch, end.epoch));
+  }
+  std::vector<std::string> errors;
+  for (int i = 0; result.figures.contains(fmt::format("test_rmse_{}", i)) && i <= 10; ++i) {
+    errors.push_back(
+        i == 10 ? "..." : fmt::format("{:.5g}", result.figures.at(fmt::format("test_rmse_{}", i))));
+  }
+  if (!errors.empty())
+    lines.push_back(
+        fmt::format("test rmse of each target, in its own units: {}", fmt::join(errors, ", ")));
+  return lines;
+}
+
+Warnings doubts_about(const RunResult& result, const Trainer& trainer,
+                      const std::vector<Metric>& history) {
+  // A run that was told to stop in its first epoch was only a trial.
+  if (trainer.options().max_steps && result.progress.epoch == 1) return {};
+  Warnings warnings;
+  const Figures& figures = result.figures;
+  if (figures.contains("baseline_accuracy") && figures.contains("test_accuracy")) {
+    const double accuracy = figures.at("test_accuracy");
+    const double baseline = figures.at("baseline_accuracy");
+    if (accuracy <= baseline && accuracy < 1) {
+      warnings.push_back(fmt::format(
+          "the model is no better than always guessing the commonest class: on the test samples it "
+          "scores {:.2f}%, and that guess {:.2f}%",
+          100 * accuracy, 100 * baseline));
+    }
+  }
+  // A model that has learned nothing lands on either side of the mean's error, by chance.
+  if (figures.contains("baseline_rmse") &&
+      figures.at("test_rmse") >= 0.98 * figures.at("baseline_rmse")) {
+    warnings.push_back(
+        fmt::format("the model is little or no better than always guessing the mean: its test rmse "
+                    "is {:.5g}, and that guess has {:.5g}",
+                    figures.at("test_rmse"), figures.at("baseline_rmse")));
+  }
+  // Early stopping has judged by other samples, and must not be overruled by the test's.
+  const double loss = result.progress.test.value_or(Evaluation{}).loss;
+  double lowest = loss;
+  std::int64_t its_epoch = 0;
+  for (const Metric& metric : history) {
+    if (!metric.values.contains("test_loss") || metric.values.at("test_loss") >= lowest) continue;
+    lowest = metric.values.at("test_loss");
+    its_epoch = metric.epoch;
+  }
+  if (result.progress.best_epoch == 0 && its_epoch > 0 && loss > (1.2 * lowest) + 0.01) {
+    warnings.push_back(
+        fmt::format("the test loss ended at {:.4f}, well above its best of {:.4f} in epoch {}, so "
+                    "the model may have overfitted. {}",
+                    loss, lowest, its_epoch,
+                    trainer.options().random_batches_per_epoch
+                        ? "Try fewer steps, more data or nn::Dropout(0.2)"
+                        : "TrainerOptions::patience = 10 may stop it in time"));
+  }
+  return warnings;
+}
 
 std::string to_html(const Report& run) {
   std::string html = headline(run.result);
@@ -160,8 +216,11 @@ std::string to_html(const Report& run) {
                     "<pre>" + escape(run.description.sample_text()) + "</pre>");
   }
   html += timing_sections(run.recordings);
+  std::vector<std::vector<std::string>> rows{{"setting", "value"}};
+  for (const auto& [name, value] : run.description.settings) rows.push_back({name, value});
+  if (!run.description.command.empty()) rows.push_back({"command", run.description.command});
   html += section("Settings", "All that decides the result, and the command that ended the run.",
-                  settings_table(run.description));
+                  R"(<div class="words">)" + table(rows) + "</div>");
   return page(run.name, html);
 }
 

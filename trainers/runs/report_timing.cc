@@ -2,13 +2,12 @@
 #include <array>
 #include <limits>
 #include <numeric>
-#include <set>
 
 #include <fmt/format.h>
 
 #include "base/trace/recorder.h"
 #include "base/wire.h"
-#include "trainers/runs/html/html.h"
+#include "trainers/runs/html.h"
 #include "trainers/runs/report.h"
 
 namespace lockstep::detail {
@@ -21,7 +20,8 @@ using trace::Recording;
 constexpr std::array<std::string_view, 10> phases{"forward",     "backward", "adding",  "update",
                                                   "collectives", "fetch",    "waiting", "evaluate",
                                                   "checkpoint",  "other"};
-constexpr std::size_t most_ranks_drawn = 16;
+
+std::size_t ranks_to_draw(const Recordings& all) { return std::min<std::size_t>(all.size(), 16); }
 
 /// Its index among `phases`. What a step does outside its parts is adding gradients.
 std::size_t phase_of(std::string_view name, Lane lane) {
@@ -35,17 +35,14 @@ class Bars {
  public:
   void add(double x, double y, double width, double height, std::size_t phase,
            const std::string& tip) {
-    drawn_.insert(phase);
+    drawn_[phase] = phases.at(phase);
     svg += fmt::format(
         R"(<rect x="{:.2f}" y="{}" width="{:.2f}" height="{}" fill="{}"><title>{}</title></rect>)",
         x, y, width, height, colour(phase), escape(tip));
   }
 
   std::string to_html(double height) const {
-    std::vector<std::pair<std::string, std::size_t>> entries;
-    entries.reserve(drawn_.size());
-    for (const std::size_t phase : drawn_) entries.emplace_back(phases.at(phase), phase);
-    return legend(entries) +
+    return legend(drawn_) +
            fmt::format(R"(<svg class="wide" viewBox="0 0 960 {}" role="img">{}</svg>)", height,
                        svg);
   }
@@ -53,7 +50,7 @@ class Bars {
   std::string svg;
 
  private:
-  std::set<std::size_t> drawn_;
+  Legend drawn_;
 };
 
 void keep_three_steps(Recording& recording) {
@@ -85,8 +82,7 @@ std::string name_milliseconds(double time) {
 }
 
 std::string time_per_phase(const Recordings& recordings) {
-  using Seconds = std::array<double, phases.size()>;
-  std::vector<Seconds> seconds(recordings.size());
+  std::vector<std::array<double, phases.size()>> seconds(recordings.size());
   std::vector<std::vector<std::string>> rows{{"seconds"}};
   rows[0].insert(rows[0].end(), phases.begin(), phases.end());
   rows[0].insert(rows[0].end(), {"sent", "received"});
@@ -110,8 +106,7 @@ std::string time_per_phase(const Recordings& recordings) {
 
   Bars bars;
   double y = 6;
-  for (std::size_t rank = 0; rank < std::min(recordings.size(), most_ranks_drawn);
-       ++rank, y += 24) {
+  for (std::size_t rank = 0; rank < ranks_to_draw(recordings); ++rank, y += 24) {
     bars.svg += fmt::format(R"(<text x="0" y="{}">rank {}</text>)", y + 13, rank);
     double x = 60;
     for (std::size_t phase = 0; phase < phases.size(); ++phase) {
@@ -140,8 +135,7 @@ std::string timeline(const Recordings& recordings) {
 
   Bars bars;
   double y = 6;
-  for (std::size_t rank = 0; rank < std::min(recordings.size(), most_ranks_drawn);
-       ++rank, y += 44) {
+  for (std::size_t rank = 0; rank < ranks_to_draw(recordings); ++rank, y += 44) {
     bars.svg += fmt::format(R"(<text x="0" y="{}">rank {}</text>)", y + 21, rank);
     // Those that ended last hold the others, so they go underneath.
     const Recording& recording = recordings[rank];
@@ -150,8 +144,7 @@ std::string timeline(const Recordings& recordings) {
       const double x = 60 + pixels(event->start - begin);
       const std::string tip =
           fmt::format("{}: {:.3f} ms", name, static_cast<double>(event->length) / 1e6);
-      const std::size_t phase =
-          name == "await" ? phase_of(name, Lane::waiting) : phase_of(name, event->lane);
+      const std::size_t phase = phase_of(name, name == "await" ? Lane::waiting : event->lane);
       if (event->lane != Lane::compute) bars.add(x, y + 18, pixels(event->length), 16, phase, tip);
       // While its own thread is in a call, a rank does not compute.
       const bool idles = event->lane == Lane::collectives && event->is_nested;

@@ -38,10 +38,10 @@ bool is_litter(const fs::path& name) {
           tag.find_first_not_of("0123456789abcdef", 1) == std::string::npos);
 }
 
-using NewestFirst = std::map<std::int64_t, fs::path, std::greater<>>;
-
-NewestFirst checkpoints_in(const fs::path& folder, std::error_code& error) {
-  NewestFirst found;
+/// By their steps, the newest first.
+auto checkpoints_in(const fs::path& folder) {
+  std::map<std::int64_t, fs::path, std::greater<>> found;
+  std::error_code error;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(prefix) || !name.ends_with(suffix)) continue;
@@ -50,13 +50,7 @@ NewestFirst checkpoints_in(const fs::path& folder, std::error_code& error) {
     if (const auto steps = parse_number<std::int64_t>(digits); steps && digits.size() >= 9)
       found[*steps] = entry;
   }
-  return found;
-}
-
-NewestFirst checkpoints_in(const fs::path& out) {
-  std::error_code error;
-  NewestFirst found = checkpoints_in(out, error);
-  if (error) bad_input("the run folder {} cannot be read: {}", out.string(), error.message());
+  if (error) bad_input("the run folder {} cannot be read: {}", folder.string(), error.message());
   return found;
 }
 
@@ -202,9 +196,8 @@ bool save_in_turn(const StateInPlace& state, const Recipe& recipe, const fs::pat
   return true;
 }
 
-std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& folder) {
-  std::error_code ignored;
-  for (const auto& [steps, checkpoint] : checkpoints_in(folder, ignored)) {
+std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& folder) try {
+  for (const auto& [steps, checkpoint] : checkpoints_in(folder)) {
     if (steps <= step) break;
     try {
       open_intact(checkpoint);
@@ -214,6 +207,8 @@ std::optional<std::int64_t> resumable_after(std::int64_t step, const fs::path& f
     }
   }
   return std::nullopt;
+} catch (const Error&) {
+  return std::nullopt;  // The folder cannot be read.
 }
 
 std::optional<std::int64_t> steps_in(const Metadata& metadata) {

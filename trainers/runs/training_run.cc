@@ -3,14 +3,9 @@
 #include <sys/resource.h>
 
 #include <lockstep/base/detail/call_site.h>
-#include <lockstep/comm/carryover.h>
-#include <lockstep/comm/job.h>
 #include <lockstep/comm/stop_signal.h>
 #include <lockstep/trainers/training_run.h>
 
-#include "base/errors.h"
-#include "base/trace/recorder.h"
-#include "trainers/agreement.h"
 #include "trainers/runs/checkpoint_store.h"
 #include "trainers/runs/progress_display.h"
 #include "trainers/runs/report.h"

@@ -12,15 +12,6 @@
 namespace lockstep {
 namespace detail {
 
-Strategy::Strategy(Group group, std::int64_t length, SyncOptions options)
-    : group_(std::move(group)),
-      length_(length),
-      options_(std::move(options)),
-      block_norms_(Tensor::empty({blocks_in(length)}, options_.device)),
-      micro_batches_(
-          options_.micro_batches.value_or(options_.sum_order == SumOrder::any ? group_.size() : 8)),
-      stack_(1) {}
-
 // The constructor cannot do this, since it is no collective.
 void Strategy::set_up_once() {
   if (is_set_up_) return;
@@ -140,14 +131,6 @@ void Strategy::share_weights(const Buffer& weights) {
   }
 }
 
-std::int64_t Strategy::blocks_in(std::int64_t length) {
-  return (length + block_length - 1) / block_length;
-}
-
-std::int64_t Strategy::slice_length(const Range& range) const {
-  return (blocks_in(range.size()) + group_.size() - 1) / group_.size() * block_length;
-}
-
 std::vector<Range> Strategy::cut_into_slices(const Range& range) const {
   const auto start_of = [&](int member) {
     return std::min(range.begin + (member * slice_length(range)), range.end);
@@ -165,13 +148,9 @@ Parts Strategy::parts_of(const Buffer& flat, const std::vector<Range>& ranges) {
   return parts;
 }
 
-void Strategy::all_gather_in_place(const Group& group, const Parts& parts) {
-  group.all_gatherv(parts.part(group.rank(), group.size()), parts);
-}
-
 }  // namespace detail
 
-using detail::bad_argument;
+using namespace detail;
 
 std::string_view to_string(SumOrder order) { return order == SumOrder::any ? "any" : "fixed"; }
 
@@ -188,10 +167,9 @@ std::unique_ptr<GradientSync> make_gradient_sync(const Group& group, std::int64_
   at_least("micro_batches", options.micro_batches.value_or(1), 1);
   at_least("a bucket_length", options.bucket_length.value_or(1), 1);
 
-  if (options.strategy == "master-worker")
-    return detail::make_master_worker(group, length, options);
-  if (options.strategy == "all-reduce") return detail::make_all_reduce(group, length, options);
-  if (options.strategy == "sharded") return detail::make_sharded(group, length, options);
+  if (options.strategy == "master-worker") return make_master_worker(group, length, options);
+  if (options.strategy == "all-reduce") return make_all_reduce(group, length, options);
+  if (options.strategy == "sharded") return make_sharded(group, length, options);
   bad_argument("there is no sync strategy called '{}'; choose {}", options.strategy,
                fmt::join(sync_strategies(), ", "));
 }

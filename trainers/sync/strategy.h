@@ -1,8 +1,5 @@
 #pragma once
 
-#include <memory>
-#include <optional>
-
 #include <lockstep/comm/tree_sum.h>
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/gradient_sync.h>
@@ -13,7 +10,8 @@ namespace lockstep::detail {
 /// member does alone. A strategy says how the members' sums become the total.
 class Strategy : public GradientSync {
  public:
-  Strategy(Group group, std::int64_t length, SyncOptions options);
+  Strategy(Group group, std::int64_t length, SyncOptions options)
+      : group_(std::move(group)), length_(length), options_(std::move(options)) {}
 
   int micro_batches() const override { return micro_batches_; }
   Range owned() const override { return {0, length_}; }
@@ -48,24 +46,33 @@ class Strategy : public GradientSync {
 
   /// Slices are whole blocks of this many floats, and a norm is the norm of its blocks' norms.
   static constexpr std::int64_t block_length = 256;
-  static std::int64_t blocks_in(std::int64_t length);
+
+  static std::int64_t blocks_in(std::int64_t length) {
+    return (length + block_length - 1) / block_length;
+  }
 
   /// A slice of `range` for each member. All have `slice_length`, until `range` runs out.
   std::vector<Range> cut_into_slices(const Range& range) const;
-  std::int64_t slice_length(const Range& range) const;
+
+  std::int64_t slice_length(const Range& range) const {
+    return (blocks_in(range.size()) + group_.size() - 1) / group_.size() * block_length;
+  }
 
   static Buffer part_of(const Buffer& flat, const Range& range) {
     return flat.slice(range.begin, range.end);
   }
   static Parts parts_of(const Buffer& flat, const std::vector<Range>& ranges);
-  static void all_gather_in_place(const Group& group, const Parts& parts);
+
+  static void all_gather_in_place(const Group& group, const Parts& parts) {
+    group.all_gatherv(parts.part(group.rank(), group.size()), parts);
+  }
 
   Group group_;
   std::int64_t length_;
   SyncOptions options_;
   std::optional<TreeSum> tree_;  ///< Under SumOrder::fixed.
   Tensor unordered_sum_;         ///< Under SumOrder::any. Zeros pad it to equal slices.
-  Tensor block_norms_;
+  Tensor block_norms_ = Tensor::empty({blocks_in(length_)}, options_.device);
 
  private:
   /// The call of `compute` that is running. It writes `stack_[depth]`, which is then added into the
@@ -81,10 +88,11 @@ class Strategy : public GradientSync {
   void compute_node(const Range& node, const ComputeMany& compute, Call call);
   void add_down_from(std::int64_t first);
 
-  int micro_batches_;
+  int micro_batches_ =
+      options_.micro_batches.value_or(options_.sum_order == SumOrder::any ? group_.size() : 8);
   int most_in_a_call_ = 1;
   std::vector<PartialSum> own_sums_;
-  std::vector<Buffer> stack_;  ///< One of those, and then the `spares_`.
+  std::vector<Buffer> stack_{Buffer()};  ///< One of those, and then the `spares_`.
   std::vector<Tensor> spares_;
   Call* running_ = nullptr;
   bool is_set_up_ = false;

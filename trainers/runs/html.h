@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
-#include <string_view>
-#include <utility>
 #include <vector>
 
 namespace lockstep::detail {
@@ -15,11 +14,9 @@ std::string escape(std::string_view text);
 /// One of ten that tell apart well, on light and dark.
 std::string_view colour(std::size_t index);
 
-/// Each name beside the colour of its index.
-std::string legend(const std::vector<std::pair<std::string, std::size_t>>& entries);
-
-/// Figures that stand out, each under its name.
-std::string figure_list(const std::vector<std::pair<std::string, std::string>>& figures);
+/// Names, by the index of the colour that each is shown beside.
+using Legend = std::map<std::size_t, std::string>;
+std::string legend(const Legend& names);
 
 /// The first row and the first column are headings. All cells are text.
 std::string table(const std::vector<std::vector<std::string>>& rows);
@@ -27,15 +24,17 @@ std::string table(const std::vector<std::vector<std::string>>& rows);
 std::string section(std::string_view title, std::string_view explanation, std::string_view html);
 std::string page(std::string_view title, std::string_view html);
 
+using Points = std::vector<std::pair<double, double>>;
+
 struct Series {
   enum class Style : std::uint8_t { faint_line, line, dots };
 
   std::string name;
   Style style;
-  std::vector<std::pair<double, double>> points;
+  Points points;
 };
 
 /// With its axes and legend. A long series is thinned by averaging.
-std::string chart(const std::string& x_name, const std::vector<Series>& series);
+std::string chart(const std::string& x_name, std::vector<Series> series);
 
 }  // namespace lockstep::detail

@@ -1,14 +1,11 @@
-#include "trainers/agreement.h"
+#include "trainers/checks.h"
 
 #include <algorithm>
 #include <map>
 
 #include <fmt/ranges.h>
 
-#include <lockstep/base/error.h>
 #include <lockstep/tensor/ops.h>
-
-#include "base/text.h"
 
 namespace lockstep::detail {
 
@@ -28,10 +25,9 @@ void check_agreement(const Group& group, const Facts& facts, std::string_view ad
   std::string own;
   for (const auto& [name, value] : facts) {
     // A long value ends in its hash, so that all of it counts.
-    own += fmt::format(
-        "{:<{}}",
-        value.size() <= width ? value : fmt::format("{:.40}... {}", value, fingerprint(value)),
-        width);
+    const std::string shown =
+        value.size() <= width ? value : fmt::format("{:.40}... {}", value, fingerprint(value));
+    own += fmt::format("{:<{}}", shown, width);
   }
   std::string everyones(own.size() * group.size(), ' ');
   group.all_gather(own, everyones);
@@ -57,6 +53,18 @@ void check_agreement(const Group& group, const Facts& facts, std::string_view ad
                             fmt::join(claims, "; "), advice),
                 at_fault);
   }
+}
+
+bool is_finite(const ConstView& x) {
+  return x.elements() == 0 || (std::isfinite(min(x)) && std::isfinite(max(x)));
+}
+
+void report_divergence(const std::string& finding, std::vector<int> ranks) {
+  throw Error(ErrorKind::diverged,
+              fmt::format("training diverged: {}. Try a lower learning rate or clipping, and check "
+                          "the data for values that are not finite.",
+                          finding),
+              std::move(ranks));
 }
 
 }  // namespace lockstep::detail
