@@ -11,7 +11,6 @@ lockstep_program(trainer -O1
   trainer/flag_names.cc
   trainer/flags.cc
   trainer/gpt.cc
-  trainer/length.cc
   trainer/main.cc
   trainer/network.cc
   trainer/network_commands.cc
@@ -22,5 +21,5 @@ target_link_libraries(trainer_objects PRIVATE lockstep::trainers lockstep_json p
 lockstep_program(lockstep-run run/main.cc)
 target_link_libraries(lockstep-run_objects PRIVATE lockstep::comm)
 
-lockstep_program(lockstep-bench bench/cases.cc bench/main.cc)
+lockstep_program(lockstep-bench bench/main.cc)
 target_link_libraries(lockstep-bench_objects PRIVATE lockstep::tensor program_flags)

@@ -5,18 +5,13 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 lockstep_join(bindings bindings
-  bindings/arrays.cc
-  bindings/gradient_sync.cc
   bindings/group.cc
-  bindings/job.cc
   bindings/module.cc
-  bindings/test_kit.cc
-  bindings/waiting.cc)
+  bindings/test_kit.cc)
 # The parts of the C++ test kit that need no GoogleTest.
 lockstep_join(test_kit test-kit
   ../testing/faults.cc
   ../testing/sync_diagnosis.cc
-  ../testing/sync_mistakes.cc
   ../testing/sync_steps.cc)
 # The module uses only Python's stable ABI, so it serves every later version too. The part of
 # nanobind that depends on the version is in the package nanobind-backend.

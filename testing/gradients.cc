@@ -57,16 +57,14 @@ AssertionResult check_slopes(const std::string& name, const View& x, const Const
     return AssertionFailure() << name << " has shape " << x.shape() << ", but its gradient has "
                               << gradient.shape();
   const std::int64_t count = std::min(x.elements(), most_elements);
-  const auto picked = [&](std::int64_t pick) {
-    return count == 1 ? 0 : pick * (x.elements() - 1) / (count - 1);
-  };
+  std::vector<std::int64_t> picked(count);
+  for (std::int64_t i = 1; i < count; ++i) picked[i] = i * (x.elements() - 1) / (count - 1);
   double steepest = 0;
-  for (std::int64_t pick = 0; pick < count; ++pick)
-    steepest = std::max(
-        steepest, std::abs(slope_between(-nudge, nudge, x.data<float>()[picked(pick)], value)));
+  for (const std::int64_t i : picked)
+    steepest =
+        std::max(steepest, std::abs(slope_between(-nudge, nudge, x.data<float>()[i], value)));
   const double noise = value().noise;
-  for (std::int64_t pick = 0; pick < count; ++pick) {
-    const std::int64_t i = picked(pick);
+  for (const std::int64_t i : picked) {
     float& element = x.data<float>()[i];
     const double claimed = gradient.data<float>()[i];
     const auto fits = [&](float below, float above) {

@@ -35,9 +35,8 @@ detail::Descriptor create(const std::filesystem::path& path) {
 
 TemporaryDirectory::TemporaryDirectory() {
   std::string name = std::filesystem::temp_directory_path() / "lockstep-XXXXXX";
-  if (mkdtemp(name.data()) == nullptr) {
+  if (mkdtemp(name.data()) == nullptr)
     throw std::runtime_error(fmt::format("cannot make {}: {}", name, detail::last_system_error()));
-  }
   path_ = name;
 }
 
@@ -72,9 +71,8 @@ void Program::await_output(std::string_view text, Seconds deadline) {
 }
 
 ProgramResult Program::wait(Seconds deadline) {
-  if (!poll_until([&] { return process_->poll().has_value(); }, deadline)) {
+  if (!poll_until([&] { return process_->poll().has_value(); }, deadline))
     give_up("was still running after " + detail::name_duration(patient(deadline)));
-  }
   return {detail::shell_status(process_->poll().value_or(0)), out(), err()};
 }
 

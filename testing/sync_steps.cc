@@ -9,8 +9,10 @@
 #include "base/text.h"
 #include "testing/sync_step.h"
 
-namespace lockstep::testing {
+namespace lockstep::detail {
 namespace {
+
+using namespace lockstep::testing;
 
 constexpr std::string_view mark = "check_sync: ";
 
@@ -64,13 +66,12 @@ std::vector<SyncStep> plan_steps(const SyncCheckOptions& check, int world_size) 
 
 void check_shape(const SyncCheckOptions& check, const Gradient& result) {
   if (result.size() != check.parameters.size())
-    detail::bad_argument("the sync returned {} parameters, not {}", result.size(),
-                         check.parameters.size());
+    bad_argument("the sync returned {} parameters, not {}", result.size(), check.parameters.size());
   for (std::size_t i = 0; i < result.size(); ++i) {
     const auto& [name, elements] = check.parameters[i];
     if (std::ssize(result[i]) != elements)
-      detail::bad_argument("the sync returned {} elements of \"{}\", not {}", result[i].size(),
-                           name, elements);
+      bad_argument("the sync returned {} elements of \"{}\", not {}", result[i].size(), name,
+                   elements);
   }
 }
 
@@ -96,45 +97,13 @@ std::vector<int> calls_by_step(const std::string& err) {
   return calls;
 }
 
-/// A rank that skips a call gets ahead by a step, and the job fails only later.
-std::string describe_failure(const std::vector<std::string>& errs,
-                             const std::vector<SyncStep>& steps, const std::string& report) {
-  std::vector<std::vector<int>> calls;
-  std::ranges::transform(errs, std::back_inserter(calls), calls_by_step);
-  for (std::size_t step = 0; step < steps.size(); ++step) {
-    std::vector<int> silent;
-    for (std::size_t rank = 0; rank < calls.size(); ++rank) {
-      if (step >= calls[rank].size())
-        return fmt::format("{}, the job failed:\n{}", steps[step].name, report);
-      if (calls[rank][step] == 0 && calls[rank][0] > 0) silent.push_back(static_cast<int>(rank));
-    }
-    if (!silent.empty()) {
-      return fmt::format(
-          "{}, {} made no call.\nLikely reason: an early return. A rank must make every "
-          "collective, whatever its share. The job failed later:\n{}",
-          steps[step].name, detail::name_ranks(silent), report);
-    }
-  }
-  return "after the last step, the job failed:\n" + report;
-}
-
 }  // namespace
-}  // namespace lockstep::testing
-
-namespace lockstep::detail {
-
-using namespace lockstep::testing;
 
 void validate_sync_check(const SyncCheckOptions& check) {
-  const auto all_positive = [](const std::vector<int>& counts) {
-    return !counts.empty() && std::ranges::min(counts) > 0;
-  };
-  if (!all_positive(check.world_sizes) || !all_positive(check.accumulations) ||
-      check.parameters.empty() || std::ranges::any_of(check.parameters, [](const auto& parameter) {
-        return parameter.elements < 1;
-      })) {
+  if (check.world_sizes.empty() || check.accumulations.empty() || check.parameters.empty() ||
+      std::ranges::min(check.world_sizes) < 1 || std::ranges::min(check.accumulations) < 1 ||
+      std::ranges::min(check.parameters, {}, &SyncCheckOptions::Parameter::elements).elements < 1)
     bad_argument("check_sync needs parameters, world sizes and accumulations, each of at least 1");
-  }
 }
 
 void take_sync_steps(Group& world, const SyncFunction& sync, const SyncCheckOptions& check) {
@@ -148,18 +117,34 @@ void take_sync_steps(Group& world, const SyncFunction& sync, const SyncCheckOpti
   }
   for (std::size_t i = 0; i < steps.size(); ++i)
     steps[i].results = gather_results(world, results[i]);
-  if (const std::optional<std::string> verdict =
-          world.rank() == 0 ? judge(check, steps) : std::nullopt)
+  if (world.rank() != 0) return;
+  if (const std::optional<std::string> verdict = judge(check, steps))
     throw Error(ErrorKind::mismatch, std::string(mark) + *verdict, {0});
 }
 
 std::string explain_sync_failure(const SyncCheckOptions& check, const std::string& report,
                                  const std::vector<std::string>& errs) {
-  const int world_size = static_cast<int>(errs.size());
-  return fmt::format("At world size {}, {}", world_size,
-                     report.starts_with(mark)
-                         ? report.substr(mark.size())
-                         : describe_failure(errs, plan_steps(check, world_size), report));
+  const std::string where = fmt::format("At world size {}, ", errs.size());
+  if (report.starts_with(mark)) return where + report.substr(mark.size());
+  // A rank that skips a call gets ahead by a step, and the job fails only later.
+  const std::vector<SyncStep> steps = plan_steps(check, static_cast<int>(errs.size()));
+  std::vector<std::vector<int>> calls;
+  std::ranges::transform(errs, std::back_inserter(calls), calls_by_step);
+  for (std::size_t step = 0; step < steps.size(); ++step) {
+    std::vector<int> silent;
+    for (std::size_t rank = 0; rank < calls.size(); ++rank) {
+      if (step >= calls[rank].size())
+        return fmt::format("{}{}, the job failed:\n{}", where, steps[step].name, report);
+      if (calls[rank][step] == 0 && calls[rank][0] > 0) silent.push_back(static_cast<int>(rank));
+    }
+    if (!silent.empty()) {
+      return fmt::format(
+          "{}{}, {} made no call.\nLikely reason: an early return. A rank must make every "
+          "collective, whatever its share. The job failed later:\n{}",
+          where, steps[step].name, name_ranks(silent), report);
+    }
+  }
+  return where + "after the last step, the job failed:\n" + report;
 }
 
 }  // namespace lockstep::detail

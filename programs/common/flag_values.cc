@@ -42,7 +42,11 @@ std::size_t edit_distance(std::string_view a, std::string_view b) {
   bad_input("there is no flag {}; see --help", given);
 }
 
-std::vector<Flag> with_job_flags(const std::vector<Flag>& own) {
+}  // namespace
+
+FlagValues::FlagValues(const std::string& program, const std::string& purpose,
+                       const std::vector<Flag>& known, int argc, const char* const* argv,
+                       const std::string& examples) try {
   // clang-format off
   std::vector<Flag> all{
       {"Job", "--world-size", "N", "", "How many ranks to start (default: one for each GPU, or for each core up to 8)"},
@@ -52,16 +56,7 @@ std::vector<Flag> with_job_flags(const std::vector<Flag>& own) {
       {"Job", "--version", "", "", "Show the version, and the backends that are built in"},
       {"Job", "--help", "", "", "Show this"}};
   // clang-format on
-  all.insert(all.end(), own.begin(), own.end());
-  return all;
-}
-
-}  // namespace
-
-FlagValues::FlagValues(const std::string& program, const std::string& purpose,
-                       const std::vector<Flag>& known, int argc, const char* const* argv,
-                       const std::string& examples) try {
-  const std::vector<Flag> all = with_job_flags(known);
+  all.insert(all.end(), known.begin(), known.end());
   cxxopts::Options options(program, purpose + "\n");
   options.set_width(100).allow_unrecognised_options();
   std::vector<std::string> groups;

@@ -55,6 +55,11 @@ class FlagValues {
     return defaults_.contains(flag) ? defaults_.at(flag) : "";
   }
 
+  /// Its value, if the command line has it.
+  std::optional<std::string> given(const std::string& flag) const {
+    return has(flag) ? std::optional(text(flag)) : std::nullopt;
+  }
+
   bool has_value(const std::string& flag) const { return has(flag) || !text(flag).empty(); }
   bool is_on(const std::string& flag) const { return text(flag) == "true"; }
 
@@ -108,11 +113,6 @@ class FlagValues {
   std::optional<Device> device() const {
     if (!has("--device")) return std::nullopt;
     return choice("--device", {"cpu", "cuda"}) == "cuda" ? Device::cuda : Device::cpu;
-  }
-
-  std::optional<std::string> path(const std::string& flag) const {
-    if (has(flag) && text(flag).empty()) refuse(flag, "a path");
-    return has(flag) ? std::optional(text(flag)) : std::nullopt;
   }
 
   /// What stands between commas, in every use of the flag or else in its default.

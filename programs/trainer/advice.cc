@@ -1,3 +1,4 @@
+// What the trainer chooses where no flag says, and what it says of settings that would not do.
 #include <algorithm>
 #include <bit>
 #include <cmath>
@@ -5,10 +6,12 @@
 
 #include <lockstep/base/gpu.h>
 
-#include "programs/trainer/commands.h"
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
+
+std::int64_t divide_rounding_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 int micro_batches_of(const TrainerOptions& options, int ranks) {
   return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : ranks);
@@ -17,15 +20,14 @@ int micro_batches_of(const TrainerOptions& options, int ranks) {
 /// How many arrays as large as the weights a rank holds. Saving and resuming add none.
 double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
   const TrainerOptions& options = flags.training;
-  const bool is_fixed = options.sum_order == SumOrder::fixed;
   const int micro_batches = micro_batches_of(options, ranks);
   const auto own = static_cast<unsigned>(std::max(micro_batches / ranks, 1));
   // A gradient for each level of the rank's part of the sum tree, whose lowest adds four at once.
   const auto gradients = static_cast<double>(std::bit_width(own)) + (own >= 4 ? 1 : 0);
-  const double senders = is_fixed ? std::min(ranks, micro_batches) - 1 : 0;
-  const double received = options.sync != "master-worker" ? senders / ranks
-                          : is_first                      ? senders
-                                                          : 0;
+  const double senders =
+      options.sum_order == SumOrder::fixed ? std::min(ranks, micro_batches) - 1 : 0;
+  const double as_master = is_first ? senders : 0;
+  const double received = options.sync == "master-worker" ? as_master : senders / ranks;
   const double of_optimizer = flags.optimizer == "adamw" ? 2 : flags.momentum > 0 ? 1 : 0;
   // Early stopping keeps the best weights, and needs as much again to swap them in.
   const double state = of_optimizer + (options.patience ? 2 : 0);
@@ -33,6 +35,48 @@ double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
 }
 
 }  // namespace
+
+bool choose_length(Flags& flags, const PreparedData& data) {
+  const std::int64_t samples = data.train.size();
+  TrainerOptions& options = flags.training;
+  // From this size on, the default five epochs are about 400 steps or more.
+  const bool is_small = flags.has("--data") && samples < 20'000;
+  if (flags.has_length() || !flags.family->chooses_length ||
+      !(options.patience || (is_small && !options.max_steps)))
+    return false;
+
+  // With fewer samples than this, a tenth of them is too few to judge by. One wrong class among a
+  // few would end the run at once, whereas the error of a regression changes smoothly.
+  const bool judges = options.patience || samples >= (data.preprocessing.classifies() ? 50 : 20);
+  const std::int64_t trained_on = samples - (judges ? samples / 10 : 0);
+  // Make the batches equally large. A short last one would shake the model just before its
+  // validation loss is measured.
+  if (!flags.has("--batch-size") && is_small)
+    options.batch_size =
+        divide_rounding_up(trained_on, divide_rounding_up(trained_on, options.batch_size));
+  const std::int64_t epoch_length = divide_rounding_up(trained_on, options.batch_size);
+  options.epochs = 200;
+  // Many columns that move together make the default rate diverge, given that many steps.
+  if (is_small && !flags.has("--clip-norm") && flags.optimizer == "sgd" && !flags.has("--lr"))
+    options.clip_norm = 1;
+  if (judges && !options.patience)
+    options.patience = std::clamp<std::int64_t>(200 / epoch_length, 10, 50);
+  return true;
+}
+
+std::string describe_length(const Trainer& trainer, std::int64_t samples, bool is_chosen) {
+  const TrainerOptions& options = trainer.options();
+  const std::string plan =
+      fmt::format("{}training for {}{} epochs in batches of {}{}",
+                  is_chosen ? "no --epochs was given, so " : "", options.patience ? "up to " : "",
+                  options.epochs, options.batch_size,
+                  options.clip_norm ? fmt::format(" with --clip-norm {}", *options.clip_norm) : "");
+  if (!options.patience)
+    return plan + "; there are too few samples to set any aside and stop early";
+  return fmt::format(
+      "{}, until the loss on {} samples that are set aside has not improved for {} epochs", plan,
+      fmt::group_digits(samples - trainer.data().size()), *options.patience);
+}
 
 // The default cannot grow with the world size, since the digest depends on it. Nor can a run change
 // the number later, so the user must choose before it begins.

@@ -1,5 +1,5 @@
 // The table of the trainer's families of models, with the flags and the defaults of each.
-#include "programs/trainer/family.h"
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
@@ -43,7 +43,7 @@ Family text_family(std::string name, TextModel (*open)(const Flags&), std::vecto
                        {"--total-steps", "2000"}, {"--sync", "sharded"}},
           // The rate that suits a new model would make a trained one forget.
           .defaults_with_init = {{"--lr", "0.0001"}},
-          .prepare = prepare_text, .use = use_text_model, .open_text_model = open};
+          .check_flags = check_text_flags, .prepare = prepare_text, .use = use_text_model, .open_text_model = open};
 }
 
 }  // namespace
@@ -51,13 +51,13 @@ Family text_family(std::string name, TextModel (*open)(const Flags&), std::vecto
 const std::vector<Family>& families() {
   static const std::vector<Family> all{
       {.name = "mlp", .flags = network_flags(), .chooses_length = true,
-       .prepare = prepare_network, .use = use_network},
+       .check_flags = check_network_flags, .prepare = prepare_network, .use = use_network},
 
       {.name = "cnn", .learns_from = "images",
        .flags = network_flags({{"Model", "--channels", "N,N", "32,64", "the channels of each convolution"}}),
        .defaults = {{"--hidden", "128"}, {"--dropout", "0.25"}, {"--optimizer", "adamw"}, {"--lr", "0.003"},
                     {"--schedule", "cosine"}, {"--batch-size", "128"}, {"--epochs", "8"}, {"--sync", "sharded"}},
-       .takes_images = true, .prepare = prepare_network, .use = use_network},
+       .takes_images = true, .check_flags = check_network_flags, .prepare = prepare_network, .use = use_network},
 
       text_family("gpt", open_gpt)};
   return all;

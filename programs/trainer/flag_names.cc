@@ -4,8 +4,6 @@
 #include <string_view>
 #include <utility>
 
-#include <lockstep/base/error.h>
-
 namespace lockstep::program {
 namespace {
 
@@ -74,10 +72,6 @@ std::string with_flags(std::string message) {
     }
   }
   return message;
-}
-
-void warn(const std::vector<std::string>& warnings) {
-  for (const std::string& warning : warnings) print_warning(with_flags(warning));
 }
 
 }  // namespace lockstep::program

@@ -1,15 +1,11 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 namespace lockstep::program {
 
 /// The libraries know nothing of flags, so their messages name options as C++ does. This puts the
 /// trainer's flags in their place: "DataRequest::missing = fill" becomes "--missing fill".
 std::string with_flags(std::string message);
-
-/// Prints each warning, with flags in place of options.
-void warn(const std::vector<std::string>& warnings);
 
 }  // namespace lockstep::program

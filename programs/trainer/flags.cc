@@ -1,6 +1,4 @@
-#include "programs/trainer/flags.h"
-
-#include "programs/trainer/family.h"
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
@@ -110,23 +108,22 @@ std::vector<Flag> all_flags() {
 /// Sets the family and its defaults, and refuses the flags of other families.
 void choose_family(Flags& flags, const std::vector<Flag>& all) {
   const std::vector<std::string> names = family_names();
-  const std::optional<std::string> init = flags.path("--init");
-  const std::optional<std::string> saved = init ? kind_of_model(*init) : std::nullopt;
+  const std::string init = flags.text("--init");
+  const std::optional<std::string> saved = init.empty() ? std::nullopt : kind_of_model(init);
   if (saved && std::ranges::count(names, *saved) == 0) {
-    bad_input("{} holds a model of the kind '{}', but the trainer has only {}", *init, *saved,
+    bad_input("{} holds a model of the kind '{}', but the trainer has only {}", init, *saved,
               fmt::join(names, ", "));
   }
   if (saved) flags.set_defaults({{"--model", *saved}});
   const std::string name = flags.choice("--model", names);
-  if (init && saved && saved != name)
-    bad_input("{} holds a model for --model {}, and not {}; leave --model out", *init, *saved,
-              name);
+  if (saved && saved != name)
+    bad_input("{} holds a model for --model {}, and not {}; leave --model out", init, *saved, name);
   flags.family = &*std::ranges::find(families(), name, &Family::name);
   flags.set_defaults(flags.family->defaults);
-  if (init) flags.set_defaults(flags.family->defaults_with_init);
+  if (!init.empty()) flags.set_defaults(flags.family->defaults_with_init);
 
   // If --init cannot be read, opening it will say why, which matters more than a flag.
-  const bool is_known = !init || saved || flags.has("--model");
+  const bool is_known = init.empty() || saved || flags.has("--model");
   for (const Flag& flag : all) {
     const std::string owners = owners_of(flag.name);
     if (owners.empty() || lists(flags.family->flags, flag.name)) continue;
@@ -137,16 +134,19 @@ void choose_family(Flags& flags, const std::vector<Flag>& all) {
 }
 
 void read_run_flags(Flags& flags) {
-  flags.min_world_size = static_cast<int>(flags.count("--min-world-size", 1'000'000).value_or(0));
+  JobOptions& job = flags.job;
+  job.device = flags.device();
+  job.min_world_size = static_cast<int>(flags.count("--min-world-size", 1'000'000).value_or(0));
   flags.require("--out", {"--resume"});
-  if (flags.min_world_size == 0) flags.require("--out", {"--checkpoint-every", "--max-restarts"});
-  flags.max_restarts = flags.whole<int>("--max-restarts", 0, 1'000'000);
-  flags.run = {.folder = flags.path("--out"),
+  if (job.min_world_size == 0) flags.require("--out", {"--checkpoint-every", "--max-restarts"});
+  job.max_restarts = flags.whole<int>("--max-restarts", 0, 1'000'000);
+  flags.run = {.folder = flags.given("--out"),
                .resume = flags.is_on("--resume"),
                .checkpoint_every = flags.count("--checkpoint-every", most_count).value_or(0),
-               .trace = flags.is_on("--trace")};
+               .trace = flags.is_on("--trace"),
+               .reword = with_flags};
   // A sharded rank that is lost takes its part of the optimiser's state along.
-  if (flags.min_world_size > 0 && flags.text("--sync") == "sharded")
+  if (job.min_world_size > 0 && flags.text("--sync") == "sharded")
     flags.set_defaults({{"--sync", "all-reduce"}});
 }
 
@@ -242,11 +242,17 @@ Flags parse_flags(int argc, const char* const* argv) {
                          argc, argv, examples)};
   if (!flags.help().empty()) return flags;
   flags.require("--init", {"--predict", "--evaluate", "--prompt", "--generate"});
+  for (const Flag& flag : all) {
+    const bool is_path = flag.value == "PATH" || flag.value == "DIR";
+    if (is_path && flags.has(flag.name) && flags.text(flag.name).empty())
+      flags.refuse(flag.name, "a path");
+  }
   choose_family(flags, all);
   read_run_flags(flags);
   read_optimizer_flags(flags);
   flags.training = read_training_flags(flags);
   check_command(flags, all);
+  flags.family->check_flags(flags);
   for (int i = 0; i < argc; ++i) flags.command_line += (i == 0 ? "" : " ") + shell_word(argv[i]);
   flags.warnings = flags.repeats({"--ignore", "--categorical"});
   return flags;

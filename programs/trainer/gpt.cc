@@ -1,17 +1,8 @@
 // The trainer's GPT: its sizes, from the flags or from --init, and what a run saves of it.
-#include "programs/trainer/family.h"
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
-
-nn::GPTConfig with_sizes(nn::GPTConfig config, const FlagValues& flags) {
-  config.layers = flags.whole("--layers", 1, 1000);
-  config.heads = flags.whole("--heads", 1, 1'000'000);
-  config.width = flags.whole("--width", 1, 1'000'000);
-  config.context = flags.whole("--context", 1, 1'000'000);
-  config.dropout = static_cast<float>(flags.fraction("--dropout"));
-  return config;
-}
 
 /// The reverse of `with_sizes`. A checkpoint keeps these.
 Settings flags_of(const nn::GPTConfig& config) {
@@ -40,11 +31,9 @@ SavedGPT read_gpt_without_config(const std::string& path, const std::filesystem:
   return {config, std::move(saved), Tokenizer::read(folder)};
 }
 
-SavedGPT read_initial_gpt(const std::string& path) {
-  namespace fs = std::filesystem;
+SavedGPT read_initial_gpt(const std::filesystem::path& path) {
   std::error_code ignored;
-  const fs::path folder =
-      fs::is_directory(path, ignored) ? fs::path(path) : fs::path(path).parent_path();
+  const std::filesystem::path folder = is_directory(path, ignored) ? path : path.parent_path();
   if (!exists(folder / "config.json", ignored)) return read_gpt_without_config(path, folder);
   SavedGPT gpt = read_gpt(path);
   if (!gpt.weights.settings.contains("--heads")) return gpt;
@@ -82,15 +71,23 @@ Design design_gpt(nn::GPTConfig config, const Settings& files, TextModel& model)
 
 }  // namespace
 
+nn::GPTConfig with_sizes(nn::GPTConfig config, const FlagValues& flags) {
+  config.layers = flags.whole("--layers", 1, 1000);
+  config.heads = flags.whole("--heads", 1, 1'000'000);
+  config.width = flags.whole("--width", 1, 1'000'000);
+  config.context = flags.whole("--context", 1, 1'000'000);
+  config.dropout = static_cast<float>(flags.fraction("--dropout"));
+  return config;
+}
+
 TextModel open_gpt(const Flags& flags) {
-  const std::optional<std::string> init = flags.path("--init");
+  const std::optional<std::string> init = flags.given("--init");
   SavedGPT saved = init ? read_initial_gpt(*init) : SavedGPT{};
   const Settings fixed = flags_of(saved.config);
   FlagValues values = static_cast<const FlagValues&>(flags);
   if (init) values.set_defaults(fixed);
   nn::GPTConfig config = with_sizes(saved.config, values);
-  TextModel model{
-      .initial = std::move(saved.weights), .tokenizer = saved.tokenizer, .context = config.context};
+  const std::int64_t context = config.context;
   if (init) {
     for (const char* flag : {"--layers", "--heads", "--width"}) {
       if (flags_of(config).at(flag) == fixed.at(flag)) continue;
@@ -98,17 +95,16 @@ TextModel open_gpt(const Flags& flags) {
                 flags.text(flag));
     }
     config.context = saved.config.context;
-    if (model.context > config.context)
+    if (context > config.context)
       bad_input("--context can be at most {}, since {} knows no further positions", config.context,
                 *init);
-    model.vocabulary = config.vocabulary;
   }
   if (config.width % config.heads != 0) {
     bad_input("--width {} cannot be cut into --heads {} equal parts; choose a multiple of {}",
               config.width, config.heads, config.heads);
   }
-  model.design = std::bind_front(design_gpt, config, saved.files);
-  return model;
+  return {std::move(saved.weights), init ? std::optional(config.vocabulary) : std::nullopt,
+          saved.tokenizer, context, std::bind_front(design_gpt, config, saved.files)};
 }
 
 }  // namespace lockstep::program

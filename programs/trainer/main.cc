@@ -1,21 +1,17 @@
 // trainer: a model, built from the flags and handed to the library.
-#include <algorithm>
 #include <csignal>
 
-#include "programs/trainer/commands.h"
-#include "programs/trainer/flag_names.h"
+#include "programs/trainer/trainer.h"
 
 int main(int argc, char** argv) {
   using namespace lockstep;
   program::Flags flags;
-  JobOptions job;
   try {
     flags = program::parse_flags(argc, argv);
     if (!flags.help().empty()) {
       program::print_result(flags.help());
       return 0;
     }
-    job.device = flags.device();
   } catch (const std::exception& error) {
     return refuse({ErrorKind::input, error.what()});
   }
@@ -24,16 +20,13 @@ int main(int argc, char** argv) {
   // Further ranks would have no samples.
   const auto busy_ranks = static_cast<int>(std::min<std::int64_t>(
       flags.training.batch_size, flags.training.micro_batches.value_or(program::most_count)));
-  job.world_size = flags.trains() ? 0 : 1;
-  job.max_restarts = flags.max_restarts;
-  job.min_world_size = flags.min_world_size;
-  job.max_default_world_size = std::max(busy_ranks, flags.min_world_size);
+  flags.job.max_default_world_size = std::max(busy_ranks, flags.job.min_world_size);
+  flags.job.world_size = flags.trains() ? 0 : 1;
 
-  flags.run.reword = program::with_flags;
   const auto body = [&](Group& world) {
     try {
       if (flags.trains()) return program::train(world, flags);
-      if (world.rank() == 0) program::warn(flags.warnings);
+      program::warn(world, flags.warnings);
       flags.family->use(world, flags);
     } catch (const Error& error) {
       const std::string message = program::with_flags(error.what());
@@ -41,5 +34,5 @@ int main(int argc, char** argv) {
       throw Error(error.kind(), message, error.ranks(), error.signal());
     }
   };
-  return run(argc, argv, body, job);
+  return run(argc, argv, body, flags.job);
 }

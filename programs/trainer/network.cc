@@ -1,25 +1,15 @@
-#include "programs/trainer/network.h"
-
+// The layers of the trainer's perceptron and CNN, from the flags or from --init.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
 
 std::string joined(const std::vector<std::int64_t>& numbers, const char* separator) {
   return fmt::format("{}", fmt::join(numbers, separator));
-}
-
-Network network_of(const FlagValues& flags) {
-  Network network{flags.widths("--hidden"),
-                  flags.choice("--activation", {nn::activations.begin(), nn::activations.end()}),
-                  static_cast<float>(flags.fraction("--dropout")), flags.widths("--channels")};
-  if (flags.has("--channels") && !network.is_cnn())
-    flags.refuse("--channels", "at least one number");
-  network.widths.insert(network.widths.begin(), 0);
-  network.widths.push_back(0);
-  return network;
 }
 
 /// The reverse of `network_of`. A checkpoint keeps these.
@@ -94,25 +84,22 @@ Network network_in_model_file(SavedModel& saved) {
   return network;
 }
 
-/// A checkpoint has the flags of its run, and its preprocessing gives the inputs and outputs.
-Network network_in_checkpoint(const Settings& settings, const Preprocessing& data) {
-  Network network = network_of(FlagValues(settings));
-  network.widths.front() = linear_inputs(data, network.channels);
-  network.widths.back() = data.outputs;
-  if (data.image.axes() == 3) network.image_channels = data.image[2];
-  return network;
-}
-
 Network read_network(const std::string& path) {
   SavedModel saved = read_model(path);
-  const bool is_checkpoint = !saved.settings.empty();
-  if (is_checkpoint
-          ? !saved.settings.contains("--activation") || !saved.preprocessing
-          : saved.metadata.contains("lockstep_model") && !saved.metadata.contains("activation"))
+  Network network;
+  if (saved.settings.contains("--activation") && saved.preprocessing) {
+    // A checkpoint has the flags of its run, and its preprocessing gives the inputs and outputs.
+    const Preprocessing& data = *saved.preprocessing;
+    network = network_of(FlagValues(saved.settings));
+    network.widths.front() = linear_inputs(data, network.channels);
+    network.widths.back() = data.outputs;
+    if (data.image.axes() == 3) network.image_channels = data.image[2];
+  } else if (saved.settings.empty() && (!saved.metadata.contains("lockstep_model") ||
+                                        saved.metadata.contains("activation"))) {
+    network = network_in_model_file(saved);
+  } else {
     bad_input("{} is another program's model, and only that program knows its layers", saved.file);
-  Network network = is_checkpoint && saved.preprocessing
-                        ? network_in_checkpoint(saved.settings, *saved.preprocessing)
-                        : network_in_model_file(saved);
+  }
   // The parameters' names are left behind, since another --dropout may number the layers otherwise.
   network.initial = {.file = saved.file,
                      .preprocessing = saved.preprocessing,
@@ -121,20 +108,18 @@ Network read_network(const std::string& path) {
   return network;
 }
 
-void check_fits_data(const Network& saved, std::int64_t inputs, const Preprocessing& data) {
-  if (saved.is_cnn() && (inputs != saved.widths.front() || data.image[2] != saved.image_channels)) {
-    bad_input(
-        "{} does not fit the data's images of {}. It is for others, or its convolutions lack the "
-        "padding=1 and the MaxPool2d(2) that the trainer's have",
-        saved.initial.file, fmt::join(data.image, " x "));
-  }
-  if (inputs != saved.widths.front() || data.outputs != saved.widths.back()) {
-    bad_input("{} has {} inputs and {} outputs, but the data needs {} and {}", saved.initial.file,
-              saved.widths.front(), saved.widths.back(), inputs, data.outputs);
-  }
-}
-
 }  // namespace
+
+Network network_of(const FlagValues& flags) {
+  Network network{flags.widths("--hidden"),
+                  flags.choice("--activation", {nn::activations.begin(), nn::activations.end()}),
+                  static_cast<float>(flags.fraction("--dropout")), flags.widths("--channels")};
+  if (flags.has("--channels") && !network.is_cnn())
+    flags.refuse("--channels", "at least one number");
+  network.widths.insert(network.widths.begin(), 0);
+  network.widths.push_back(0);
+  return network;
+}
 
 Network open_network(const Flags& flags) {
   if (!flags.has("--init")) return network_of(flags);
@@ -159,7 +144,18 @@ Network open_network(const Flags& flags) {
 Design design_network(Network network, const Preprocessing& data) {
   auto& [widths, activation, dropout, channels, image_channels, initial] = network;
   const std::int64_t inputs = linear_inputs(data, channels);
-  if (!initial.file.empty()) check_fits_data(network, inputs, data);
+  const bool is_saved = !initial.file.empty();
+  if (is_saved && network.is_cnn() &&
+      (inputs != widths.front() || data.image[2] != image_channels)) {
+    bad_input(
+        "{} does not fit the data's images of {}. It is for others, or its convolutions lack the "
+        "padding=1 and the MaxPool2d(2) that the trainer's have",
+        initial.file, fmt::join(data.image, " x "));
+  }
+  if (is_saved && (inputs != widths.front() || data.outputs != widths.back())) {
+    bad_input("{} has {} inputs and {} outputs, but the data needs {} and {}", initial.file,
+              widths.front(), widths.back(), inputs, data.outputs);
+  }
   widths.front() = inputs;
   widths.back() = data.outputs;
   RunDescription record{.settings = flags_of(network),

@@ -1,9 +1,7 @@
 // The data of a perceptron or a CNN: a table, arrays or pictures, to train on, predict or score.
 #include <iostream>
 
-#include "programs/trainer/commands.h"
-#include "programs/trainer/flag_names.h"
-#include "programs/trainer/network.h"
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
@@ -13,9 +11,10 @@ DataRequest read_data_flags(const Flags& flags) {
     flags.require("--data", {"--test-data", "--task", "--target", "--ignore", "--categorical",
                              "--missing", "--header", "--image-size"});
   }
-  DataRequest data{.path = flags.path("--data").value_or(""),
-                   .test_path = flags.path("--test-data"),
+  DataRequest data{.path = flags.text("--data"),
+                   .test_path = flags.given("--test-data"),
                    .seed = flags.training.seed,
+                   .target = flags.given("--target"),
                    .ignored = flags.names("--ignore"),
                    .categorical = flags.names("--categorical"),
                    .as_images = flags.family->takes_images};
@@ -26,7 +25,6 @@ DataRequest read_data_flags(const Flags& flags) {
   }
   if (flags.has("--task"))
     data.classifies = flags.choice("--task", {"classification", "regression"}) == "classification";
-  if (flags.has("--target")) data.target = flags.text("--target");
   if (flags.has("--missing")) {
     const std::string how = flags.choice("--missing", {"refuse", "fill", "drop"});
     data.missing = how == "fill"   ? DataRequest::Missing::fill
@@ -65,19 +63,6 @@ const nn::Loss& loss_for(const Preprocessing& preprocessing) {
   return squared_error;
 }
 
-/// With no preprocessing to go by, several outputs are classes, and one is a regression.
-void guess_task(const DataRequest& request, std::int64_t outputs, Preprocessing& preprocessing) {
-  const bool classifies = request.classifies.value_or(outputs > 1);
-  preprocessing.outputs = classifies ? std::max<std::int64_t>(outputs, 2) : outputs;
-  if (classifies) {
-    for (int i = 0; i < preprocessing.outputs; ++i)
-      preprocessing.labels.push_back(std::to_string(i));
-  } else {
-    preprocessing.target = "y";
-    preprocessing.target_scalings.resize(outputs);
-  }
-}
-
 /// PyTorch's binary classifiers have one output, the log of the odds of the second class. That is
 /// the same as two outputs of which the first is always 0.
 void add_zero_output(Network& network) {
@@ -99,25 +84,33 @@ PreparedInputs read_samples(const Flags& flags, const Network& network) {
   request.preprocessing = network.initial.preprocessing;
   if (!request.preprocessing && !request.path.empty())
     request.preprocessing = read_data(request).preprocessing;
-  request.path = flags.path(scores ? "--evaluate" : "--predict").value_or("");
+  request.path = flags.text(scores ? "--evaluate" : "--predict");
   request.test_path.reset();
   if (request.preprocessing) return scores ? read_test_data(request) : read_inputs(request);
 
   PreparedInputs inputs = read_inputs(request);
-  if (const Shape& sample = inputs.preprocessing.sample;
-      !inputs.files.empty() && sample.axes() == 3 && sample[2] > 1) {
+  Preprocessing& how = inputs.preprocessing;
+  if (!inputs.files.empty() && how.sample.axes() == 3 && how.sample[2] > 1) {
     bad_input(
         "{} does not say whether it takes a picture's channels first or last; pass the arrays that "
         "it was trained on as --data",
         file);
   }
-  guess_task(request, network.widths.back(), inputs.preprocessing);
+  // With no preprocessing to go by, several outputs are classes, and one is a regression.
+  how.outputs = network.widths.back();
+  if (request.classifies.value_or(how.outputs > 1)) {
+    how.outputs = std::max<std::int64_t>(how.outputs, 2);
+    for (int i = 0; i < how.outputs; ++i) how.labels.push_back(std::to_string(i));
+  } else {
+    how.target = "y";
+    how.target_scalings.resize(how.outputs);
+  }
   if (scores) {
-    if (!inputs.preprocessing.fields.empty() || request.path == "-")
+    if (!how.fields.empty() || request.path == "-")
       bad_input(
           "{} has no preprocessing to say what the target is; pass its training data as --data",
           file);
-    request.preprocessing = inputs.preprocessing;
+    request.preprocessing = how;
     inputs = read_test_data(request);
   }
   inputs.warnings.push_back(fmt::format(
@@ -129,9 +122,14 @@ PreparedInputs read_samples(const Flags& flags, const Network& network) {
 
 }  // namespace
 
+void check_network_flags(const Flags& flags) {
+  network_of(flags);
+  read_data_flags(flags);
+}
+
 Task prepare_network(const Group& world, Flags& flags, const TrainingRun& run) {
   Network network = open_network(flags);
-  if (world.rank() == 0) warn(network.initial.warnings);
+  warn(world, network.initial.warnings);
   DataRequest request = read_data_flags(flags);
   request.preprocessing = network.initial.preprocessing;
   request.resumed = run.resumed_preprocessing();
@@ -153,7 +151,7 @@ Task prepare_network(const Group& world, Flags& flags, const TrainingRun& run) {
 void use_network(const Group& world, const Flags& flags) {
   if (world.rank() != 0) return;
   Network network = open_network(flags);
-  warn(network.initial.warnings);
+  warn(world, network.initial.warnings);
   const PreparedInputs inputs = read_samples(flags, network);
   const Preprocessing& how = inputs.preprocessing;
   if (how.labels.size() == 2 && network.widths.back() == 1) add_zero_output(network);
@@ -162,7 +160,7 @@ void use_network(const Group& world, const Flags& flags) {
     bad_input("--probabilities is for classes, but {} is a regression", network.initial.file);
   Design design = design_network(std::move(network), how);
   const nn::Model model = build_model(design, 0, world.device());
-  warn(inputs.warnings);
+  warn(world, inputs.warnings);
   if (flags.has("--predict"))
     return write_predictions(model, inputs, std::cout, {all_probabilities});
   print_scores(flags, inputs.samples.size(),

@@ -1,8 +1,7 @@
 // What all models of text share: their data, their schedule, their scoring and their writing.
 #include <sstream>
 
-#include "programs/trainer/commands.h"
-#include "programs/trainer/flag_names.h"
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
@@ -11,13 +10,12 @@ namespace {
 constexpr const char* hash_of_tokens = "the hash of the tokens";
 
 TextRequest request_for(const Flags& flags, const char* flag, const TextModel& model) {
-  return {.path = flags.path(flag).value_or(""),
-          .test_path = flags.path("--test-data"),
+  return {.path = flags.text(flag),
+          .test_path = flags.given("--test-data"),
           .context = model.context,
           .vocabulary = model.vocabulary,
           .tokenizer = model.tokenizer,
-          .text_field =
-              flags.has("--text-field") ? std::optional(flags.text("--text-field")) : std::nullopt};
+          .text_field = flags.given("--text-field")};
 }
 
 /// A checkpoint keeps no tokenizer. If its run made a token of each character of a text, then
@@ -57,7 +55,7 @@ TextModel open_text_model(const Group& group, const Flags& flags) {
     for (const char* flag : {"--data", "--test-data"}) flags.refuse_without_training(flag);
     if (flags.generates()) flags.refuse_without_training("--text-field");
   }
-  if (group.rank() == 0) warn(model.initial.warnings);
+  warn(group, model.initial.warnings);
   return model;
 }
 
@@ -140,15 +138,18 @@ std::string sample_text(const std::shared_ptr<const TextModel>& model, std::uint
   return text;
 }
 
+nn::GenerateOptions read_generate_flags(const Flags& flags) {
+  return {.count = flags.whole("--generate", 0, most_count),
+          .temperature = static_cast<float>(flags.not_negative("--temperature")),
+          .seed = flags.training.seed};
+}
+
 void generate_text(const Group& alone, const Flags& flags) {
   TextModel model = open_text_model(alone, flags);
   std::string prompt = flags.text("--prompt");
   std::erase(prompt, '\r');  // A text that a model learns from has none either.
-  const nn::GenerateOptions options{
-      .count = flags.whole("--generate", 0, most_count),
-      .context = model.context,
-      .temperature = static_cast<float>(flags.not_negative("--temperature")),
-      .seed = flags.training.seed};
+  nn::GenerateOptions options = read_generate_flags(flags);
+  options.context = model.context;
   if (const std::int64_t length = std::ssize(tokens_of(prompt, model)); length > model.context) {
     print_warning(fmt::format("the prompt has {} tokens, of which the model sees only the last {}",
                               length, model.context));
@@ -158,19 +159,13 @@ void generate_text(const Group& alone, const Flags& flags) {
   print_result("\n");
 }
 
-void evaluate_text(const Group& world, const Flags& flags) {
-  TextModel model = open_text_model(world, flags);
-  TextRequest request = request_for(flags, "--evaluate", model);
-  request.test_path.reset();
-  const TextData data = read_test_text(world, request);
-  if (world.rank() == 0) warn(data.warnings);
-  Design design = model.design(model);
-  const Evaluation result =
-      evaluate(world, build_model(design, 0, world.device()), nn::CrossEntropy(), data.test);
-  if (world.rank() == 0) print_scores(flags, result.samples, {{"test_loss", result.loss}});
-}
-
 }  // namespace
+
+void check_text_flags(const Flags& flags) {
+  read_generate_flags(flags);
+  with_sizes({}, flags);
+  if (!flags.has("--init")) flags.family->open_text_model(flags);  // The sizes must fit each other.
+}
 
 Task prepare_text(const Group& world, Flags& flags, const TrainingRun& run) {
   TextModel model = open_text_model(world, flags);
@@ -197,8 +192,19 @@ Task prepare_text(const Group& world, Flags& flags, const TrainingRun& run) {
 }
 
 void use_text_model(const Group& world, const Flags& flags) {
-  if (flags.has("--evaluate")) return evaluate_text(world, flags);
-  if (world.rank() == 0) generate_text(world.subgroup({0}), flags);
+  if (flags.generates()) {
+    if (world.rank() == 0) generate_text(world.subgroup({0}), flags);
+    return;
+  }
+  TextModel model = open_text_model(world, flags);
+  TextRequest request = request_for(flags, "--evaluate", model);
+  request.test_path.reset();
+  const TextData data = read_test_text(world, request);
+  warn(world, data.warnings);
+  Design design = model.design(model);
+  const Evaluation result =
+      evaluate(world, build_model(design, 0, world.device()), nn::CrossEntropy(), data.test);
+  if (world.rank() == 0) print_scores(flags, result.samples, {{"test_loss", result.loss}});
 }
 
 }  // namespace lockstep::program

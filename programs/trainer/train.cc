@@ -1,10 +1,9 @@
 // Training a model of any family, and printing the result.
 #include <cmath>
-#include <memory>
 
 #include <nlohmann/json.hpp>
 
-#include "programs/trainer/commands.h"
+#include "programs/trainer/trainer.h"
 
 namespace lockstep::program {
 namespace {
@@ -146,6 +145,11 @@ void train(const Group& world, Flags flags) {
   if (flags.has("--data")) print_baseline(result.figures);
   const bool as_json = flags.is_on("--json");
   print_result((as_json ? to_json(world, flags, result, text) : "digest " + result.digest) + "\n");
+}
+
+void warn(const Group& group, const std::vector<std::string>& warnings) {
+  if (group.rank() != 0) return;
+  for (const std::string& warning : warnings) print_warning(with_flags(warning));
 }
 
 void print_scores(const Flags& flags, std::int64_t samples,

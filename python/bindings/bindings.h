@@ -7,7 +7,8 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <lockstep/base/error.h>
+#include <lockstep/base/detail/call_site.h>
+#include <lockstep/comm/group.h>
 
 namespace lockstep::python {
 
@@ -15,11 +16,20 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 void bind_group(nb::module_& module);
-void bind_job(nb::module_& module);
-void bind_gradient_sync(nb::module_& module);
 void bind_test_kit(nb::module_& module);
 
-/// As a lockstep.Error.
-nb::object to_python(const Error& error);
+/// What every call that may wait for other ranks needs: the user's line, no GIL, and Ctrl-C.
+/// Make it with the GIL held. While it lives, other Python threads run.
+class Wait {
+ public:
+  Wait();
+  ~Wait();
+  Wait(const Wait&) = delete;
+  Wait& operator=(const Wait&) = delete;
+
+ private:
+  detail::CallSite site_;
+  nb::gil_scoped_release released_;
+};
 
 }  // namespace lockstep::python

@@ -1,13 +1,127 @@
+// Group with its collectives, and GradientSync.
+#include <nanobind/ndarray.h>
+
+#include <array>
 #include <bit>
 #include <tuple>
 
 #include <lockstep/base/detail/compute_stream.h>
+#include <lockstep/tensor/ops.h>
+#include <lockstep/trainers/gradient_sync.h>
 
-#include "python/bindings/arrays.h"
-#include "python/bindings/waiting.h"
+#include "python/bindings/bindings.h"
 
 namespace lockstep::python {
 namespace {
+
+using Code = nb::dlpack::dtype_code;
+
+[[noreturn]] void refuse_argument(const std::string& message) {
+  throw Error(ErrorKind::argument, message);
+}
+
+std::optional<DType> dtype_for(nb::dlpack::dtype type) {
+  constexpr std::array<std::pair<Code, DType>, 9> known{{{Code::Float, DType::float32},
+                                                         {Code::Float, DType::float64},
+                                                         {Code::Float, DType::float16},
+                                                         {Code::Bfloat, DType::bfloat16},
+                                                         {Code::Int, DType::int64},
+                                                         {Code::Int, DType::int32},
+                                                         {Code::Int, DType::int8},
+                                                         {Code::UInt, DType::uint8},
+                                                         {Code::Bool, DType::uint8}}};
+  for (const auto& [code, dtype] : known) {
+    if (static_cast<Code>(type.code) == code && type.bits == 8 * size_of(dtype)) return dtype;
+  }
+  return std::nullopt;
+}
+
+bool is_contiguous(const nb::ndarray<nb::ro>& array) {
+  std::int64_t step = 1;
+  for (std::size_t axis = array.ndim(); axis-- > 0 && array.size() > 0;) {
+    if (array.shape(axis) > 1 && array.stride(axis) != step) return false;
+    step *= static_cast<std::int64_t>(array.shape(axis));
+  }
+  return true;
+}
+
+/// A single value has one axis, as in C++, and the last of too many axes are joined.
+Shape shape_of(const nb::ndarray<nb::ro>& array, std::int64_t parts_of_element) {
+  std::array<std::int64_t, Shape::max_axes> lengths{};
+  lengths.fill(1);
+  const std::size_t axes = std::clamp<std::size_t>(array.ndim(), 1, lengths.size());
+  for (std::size_t axis = 0; axis < array.ndim(); ++axis)
+    lengths[std::min(axis, axes - 1)] *= static_cast<std::int64_t>(array.shape(axis));
+  lengths[axes - 1] *= parts_of_element;
+  return Shape(std::span(lengths).first(axes));
+}
+
+/// The arrays of one call, as Buffers, by DLPack and with no copy. It keeps their memory alive.
+class Arrays {
+ public:
+  Buffer take(nb::handle array, bool is_written) {
+    nb::ndarray<> writable;
+    nb::ndarray<nb::ro>& held = held_.emplace_back();
+    if (is_written && nb::try_cast(array, writable, false) && writable.is_valid()) {
+      held = nb::ndarray<nb::ro>(writable);
+    } else if (!nb::try_cast(array, held, false) || !held.is_valid()) {
+      refuse_argument(
+          std::string("cannot use this ") + nb::inst_name(array).c_str() +
+          " as a buffer. Pass an array of numbers, such as NumPy's, in this machine's byte "
+          "order; detach a tensor that requires a gradient");
+    } else if (is_written) {
+      refuse_argument(
+          "the call must write to an array that is read-only; make one with numpy.array");
+    }
+    if (!is_contiguous(held))
+      refuse_argument(
+          "an array is not contiguous; work on a copy from numpy.ascontiguousarray instead");
+    const bool is_on_gpu = held.device_type() == nb::device::cuda::value;
+    if (!is_on_gpu && held.device_type() != nb::device::cpu::value &&
+        held.device_type() != nb::device::cuda_host::value)
+      refuse_argument("an array is neither on the CPU nor on a CUDA device");
+
+    has_bools_ = has_bools_ || static_cast<Code>(held.dtype().code) == Code::Bool;
+    const std::optional<DType> dtype = dtype_for(held.dtype());
+    has_unknown_dtype_ = has_unknown_dtype_ || !dtype;
+    return {const_cast<void*>(held.data()), dtype.value_or(DType::uint8),
+            shape_of(held, dtype ? 1 : static_cast<std::int64_t>(held.itemsize())),
+            is_on_gpu ? Device::cuda : Device::cpu};
+  }
+
+  /// From a list of arrays, one array, or None.
+  Parts take_parts(nb::handle arrays, bool are_written) {
+    if (arrays.is_none()) return {};
+    if (!nb::isinstance<nb::list>(arrays) && !nb::isinstance<nb::tuple>(arrays))
+      return take(arrays, are_written);
+    std::vector<Buffer> parts;
+    for (const nb::handle array : arrays) parts.push_back(take(array, are_written));
+    return parts;
+  }
+
+  /// The reduction of that name. Take the arrays first, since it depends on their dtype.
+  ReduceOp reduction(std::string_view name) const {
+    if (has_unknown_dtype_) {
+      refuse_argument(
+          "a reduction takes only bool, uint8, int8, int32, int64, float16, bfloat16, float32 and "
+          "float64");
+    }
+    for (const ReduceOp op :
+         {ReduceOp::sum, ReduceOp::product, ReduceOp::min, ReduceOp::max, ReduceOp::mean}) {
+      if (to_string(op) != name) continue;
+      if (!has_bools_) return op;
+      // Of bools, a sum is "any" and a product is "all".
+      if (op == ReduceOp::mean) refuse_argument("bools have no mean");
+      return op == ReduceOp::sum || op == ReduceOp::max ? ReduceOp::max : ReduceOp::min;
+    }
+    refuse_argument("op must be sum, product, min, max or mean, not '" + std::string(name) + "'");
+  }
+
+ private:
+  bool has_bools_ = false;
+  bool has_unknown_dtype_ = false;  ///< Such an array can be moved as bytes, but not reduced.
+  std::vector<nb::ndarray<nb::ro>> held_;
+};
 
 /// An operation with the arrays that it works on.
 struct InFlight {
@@ -93,6 +207,19 @@ void define_calls(nb::class_<Group>& type) {
 #undef CALL
 }
 
+void sum_into(GradientSync& sync, const nb::callable& compute, nb::handle total) {
+  Arrays arrays;
+  const Buffer out = arrays.take(total, /*is_written=*/true);
+  const Wait wait;
+  const auto compute_in_python = [&](const Range& micro_batches, const Buffer& gradient) {
+    const nb::gil_scoped_acquire held;
+    const nb::ndarray<nb::numpy, float> array(gradient.data(),
+                                              {static_cast<std::size_t>(gradient.elements())});
+    compute(micro_batches.begin, nb::cast(array, nb::rv_policy::reference));
+  };
+  copy(ConstView::of(sync.sum_many(1, compute_in_python).gradient), View::of(out));
+}
+
 }  // namespace
 
 void bind_group(nb::module_& module) {
@@ -122,6 +249,15 @@ void bind_group(nb::module_& module) {
           "split", [](const Group& self, int color, int key) { return self.split(color, key); },
           "color"_a, "key"_a = 0, waits);
   define_calls(type);
+
+  nb::class_<GradientSync>(module, "GradientSync")
+      .def(nb::new_([](const Group& group, std::int64_t length, int micro_batches) {
+        const Wait wait;
+        return make_gradient_sync(group, length,
+                                  {.strategy = "all-reduce", .micro_batches = micro_batches})
+            .release();
+      }))
+      .def("sum", sum_into);
 }
 
 }  // namespace lockstep::python

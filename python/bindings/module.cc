@@ -1,10 +1,23 @@
+// The module itself, and how a script meets its job: joining, waiting, errors and Ctrl-C.
+#include <semaphore.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <memory>
+#include <set>
+#include <thread>
+
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/version.h>
 
 #include "python/bindings/bindings.h"
 
 namespace lockstep::python {
+namespace {
 
+/// As a lockstep.Error.
 nb::object to_python(const Error& error) {
   const std::string_view report = error.what();
   const nb::object text =
@@ -12,8 +25,6 @@ nb::object to_python(const Error& error) {
   return nb::module_::import_("lockstep._error")
       .attr("Error")(text, to_string(error.kind()), error.ranks());
 }
-
-namespace {
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*unused*/) {
   try {
@@ -26,7 +37,140 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*unused*/) {
   }
 }
 
+/// The GIL guards the copies. They are never destroyed, since a report may come during the exit.
+const char* lasting_copy(std::string_view name) {
+  static auto& names = *new std::set<std::string, std::less<>>;
+  const auto found = names.find(name);
+  return (found != names.end() ? found : names.emplace(name).first)->c_str();
+}
+
+/// The innermost Python frame whose file is not in a library that lockstep._error lists.
+detail::Place users_place() {
+  static const nb::handle libraries =
+      nb::object(nb::module_::import_("lockstep._error").attr("libraries")).release();
+  auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  for (nb::object link = innermost != nullptr ? nb::borrow(innermost) : nb::none(); !link.is_none();
+       link = link.attr("f_back")) {
+    auto* const frame = reinterpret_cast<PyFrameObject*>(link.ptr());
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    const nb::object name = code.attr("co_filename");
+    std::string_view file = "?";  // Unless the name is UTF-8.
+    nb::try_cast(name, file);
+    const nb::list paths = nb::borrow<nb::list>(libraries);
+    if (std::none_of(paths.begin(), paths.end(), [&](nb::handle path) {
+          return file.starts_with(nb::cast<std::string_view>(path));
+        }))
+      return {lasting_copy(file), static_cast<unsigned>(PyFrame_GetLineNumber(frame))};
+  }
+  return {"a thread of PyTorch's", 0};
+}
+
+/// A process is in one job at a time. The thread that watches for Ctrl-C reads this too. It is
+/// never destroyed: Python's exit handler leaves the job, and a forked child must not.
+std::atomic<std::shared_ptr<Job>>& current_job() {
+  static auto& job = *new std::atomic<std::shared_ptr<Job>>;
+  return job;
+}
+
+Error fail_with(Job& job, ErrorKind kind, const std::string& message) {
+  return job.fail(std::make_exception_ptr(Error(kind, message, {job.world().rank()})));
+}
+
+void interrupt() {
+  if (const std::shared_ptr<Job> job = current_job()) {
+    fail_with(*job, ErrorKind::stopped,
+              "rank " + std::to_string(job->world().rank()) + " was interrupted by Ctrl-C");
+    return;
+  }
+  // A wait to join or to leave a job cannot be interrupted, so the process must end.
+  std::signal(SIGINT, SIG_DFL);
+  kill(getpid(), SIGINT);
+}
+
+std::atomic<std::uint64_t> waits_begun;
+std::atomic<std::uint64_t> waits_ended;
+sem_t ctrl_c;
+void (*pythons_handler)(int);
+
+void handle_ctrl_c(int signal) {
+  pythons_handler(signal);
+  sem_post(&ctrl_c);
+}
+
+/// From now on, if Ctrl-C finds a thread in a Wait that then does not end, another thread calls
+/// `interrupt`. Python's own handler still gets the signal, but Python acts on it only between two
+/// of its instructions, which may be never.
+void watch_for_ctrl_c() {
+  static pid_t watched_process = 0;  // A forked child has no copy of the thread.
+  if (std::exchange(watched_process, getpid()) != getpid()) {
+    sem_init(&ctrl_c, 0, 0);
+    std::thread([] {
+      while (true) {
+        if (sem_wait(&ctrl_c) != 0) continue;
+        const std::uint64_t ended = waits_ended;
+        std::this_thread::sleep_for(std::chrono::milliseconds(200));
+        if (waits_begun > ended && waits_ended == ended) interrupt();
+      }
+    }).detach();
+  }
+  struct sigaction action{};
+  sigaction(SIGINT, nullptr, &action);
+  if (action.sa_handler == handle_ctrl_c || action.sa_handler == SIG_DFL ||
+      action.sa_handler == SIG_IGN || (action.sa_flags & SA_SIGINFO) != 0)
+    return;
+  pythons_handler = std::exchange(action.sa_handler, handle_ctrl_c);
+  sigaction(SIGINT, &action, nullptr);
+}
+
+ErrorKind kind_named(std::string_view name) {
+  for (int kind = 0; kind <= static_cast<int>(ErrorKind::stopped); ++kind) {
+    if (to_string(static_cast<ErrorKind>(kind)) == name) return static_cast<ErrorKind>(kind);
+  }
+  return ErrorKind::exception;
+}
+
+MeetingPoint meeting_point_of(nb::handle meeting) {
+  return {.rank = nb::cast<int>(meeting.attr("rank")),
+          .world_size = nb::cast<int>(meeting.attr("world_size")),
+          .address = nb::cast<std::string>(meeting.attr("address")),
+          .publish =
+              [meeting](const std::string& location) {
+                const nb::gil_scoped_acquire held;
+                meeting.attr("publish")(location);
+              },
+          .look_up =
+              [meeting] {
+                const nb::gil_scoped_acquire held;
+                return nb::cast<std::string>(meeting.attr("look_up")());
+              }};
+}
+
+Group join(const std::string& backend, std::optional<double> timeout, nb::handle meeting) {
+  // A script does not say where it will compute. And a pinned rank would keep PyTorch's threads and
+  // its data loaders on one core too.
+  JobOptions options{.backend = backend, .follow_buffers = true, .pin_to_cores = false};
+  if (timeout) options.timeout = Seconds(*timeout);
+  const auto point = meeting.is_none() ? std::nullopt : std::optional(meeting_point_of(meeting));
+  const Wait wait;
+  const auto job = point ? std::make_shared<Job>(options, *point) : std::make_shared<Job>(options);
+  current_job() = job;
+  return job->world();
+}
+
+nb::object fail(std::string_view kind, const std::string& message) {
+  const std::shared_ptr<Job> job = current_job();
+  if (!job) return nb::none();
+  return to_python([&] {
+    const Wait wait;
+    return fail_with(*job, kind_named(kind), message);
+  }());
+}
+
 }  // namespace
+
+Wait::Wait() : site_(users_place()) { ++waits_begun; }
+Wait::~Wait() { ++waits_ended; }
+
 }  // namespace lockstep::python
 
 NB_MODULE(_core, module) {
@@ -39,7 +183,10 @@ NB_MODULE(_core, module) {
           .format(LOCKSTEP_VERSION_MAJOR, LOCKSTEP_VERSION_MINOR, LOCKSTEP_VERSION_PATCH);
   module.def("available_backends", available_backends);
   bind_group(module);
-  bind_job(module);
-  bind_gradient_sync(module);
+  module.def("join", join, "backend"_a, "timeout"_a.none(), "meeting"_a.none());
+  module.def("leave", [] { current_job().exchange(nullptr); }, nb::call_guard<Wait>());
+  module.def("was_launched", was_launched);
+  module.def("fail", fail);
+  module.def("watch_for_ctrl_c", watch_for_ctrl_c);
   bind_test_kit(module);
 }

@@ -1,4 +1,11 @@
+"""Errors. Their reports name a line of the user's, and not one of a library that it called."""
+
+import os
+import traceback
 from collections.abc import Sequence
+
+# A file belongs to a library if its path starts with one of these. The C++ module reads them too.
+libraries = [os.path.join(os.path.dirname(__file__), "")]
 
 
 class Error(RuntimeError):
@@ -13,3 +20,13 @@ class Error(RuntimeError):
         super().__init__(message)
         self.kind = kind
         self.ranks = list(ranks)
+
+
+def describe(error: BaseException) -> str:
+    """Such as "ValueError at train.py:12: no such column"."""
+    place = ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if not frame.f_code.co_filename.startswith(tuple(libraries)):
+            place = f" at {os.path.basename(frame.f_code.co_filename)}:{line}"
+    text = f"{type(error).__name__}{place}: {error}".removesuffix(": ")
+    return text.encode(errors="backslashreplace").decode()

@@ -1,13 +1,16 @@
 """Joining a job, and starting one."""
 
+import atexit
+import multiprocessing.util
 import os
 import signal
 import sys
 from collections.abc import Callable
+from types import CodeType, TracebackType
 from typing import Self, TypeVar
 
-from lockstep import _core, _endings, _places, _programs
-from lockstep._error import Error
+from lockstep import _core, _programs
+from lockstep._error import Error, describe
 
 Result = TypeVar("Result")
 
@@ -42,7 +45,23 @@ class Job:
         self._pid: int | None = os.getpid()
         self._before_leaving: list[Callable[[], None]] = []
         Job._latest = self
-        _endings.watch(self.fail, self.leave)
+        self._watch_for_exit()
+
+    def _watch_for_exit(self) -> None:
+        """So that the job learns how this process ends, in whichever way it does."""
+        earlier_hook = sys.excepthook
+
+        def hook(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
+            earlier_hook(kind, error, at)
+            if not hasattr(sys, "ps1"):  # An interactive session goes on.
+                self.fail(error)
+
+        sys.excepthook = hook
+        atexit.register(self.leave)
+        # A child of multiprocessing may run neither of those two.
+        if multiprocessing.parent_process() is not None:
+            multiprocessing.util.Finalize(None, self.leave, exitpriority=0)
+            _watch_childs_function(self.fail)
 
     @staticmethod
     def current() -> "Job | None":
@@ -61,7 +80,7 @@ class Job:
         kind = cause.kind if isinstance(cause, Error) else "exception"
         if isinstance(cause, Error) and cause.ranks:
             return _core.fail(kind, str(cause))
-        return _core.fail(kind, f"rank {self.world.rank} raised {_places.describe(cause)}")
+        return _core.fail(kind, f"rank {self.world.rank} raised {describe(cause)}")
 
     def leave(self) -> None:
         """Finishes the calls in flight. If an exception is passing, it fails the job first.
@@ -84,6 +103,30 @@ class Job:
 
     def __exit__(self, *_: object) -> None:
         self.leave()
+
+
+def _watch_childs_function(report: Callable[[BaseException], object]) -> None:
+    """Python 3.11 needs none of this, since there `leave` runs while the exception passes."""
+    monitoring = getattr(sys, "monitoring", None)
+    if monitoring is None:
+        return
+    callers = ("multiprocessing/process.py", "multiprocessing/spawn.py")  # Python's and PyTorch's.
+    target = sys._getframe()
+    while target.f_back and not target.f_back.f_code.co_filename.endswith(callers):
+        target = target.f_back
+
+    def on_unwind(_code: CodeType, _offset: int, error: BaseException) -> None:
+        if sys._getframe(1) is target:
+            report(error)
+
+    # Python keeps the other numbers for debuggers and profilers.
+    for tool in (3, 4):
+        if monitoring.get_tool(tool) is None:
+            monitoring.use_tool_id(tool, "lockstep")
+        if monitoring.get_tool(tool) == "lockstep":
+            monitoring.register_callback(tool, monitoring.events.PY_UNWIND, on_unwind)
+            monitoring.set_events(tool, monitoring.events.PY_UNWIND)
+            return
 
 
 def run(

@@ -235,6 +235,24 @@ TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
     EXPECT_TRUE(is_refusal(trainer("--world-size 4 " + flags), phrases)) << flags;
 }
 
+TEST(TrainerProgram, RefusesABadFlagOfAFamilyBeforeItMakesTheFolder) {
+  const TemporaryDirectory directory;
+  const std::string out = directory.path() / "run";
+  const std::vector<std::pair<std::string, Phrases>> cases{
+      {"--hidden x", {"--hidden", "'x'"}},
+      {"--dropout 2", {"--dropout", "'2'"}},
+      {"--target 1", {"--target needs --data"}},
+      {"--data ''", {"--data must be a path"}},
+      {"--data x.csv --missing guess", {"--missing", "'guess'"}},
+      {"--model cnn --data x --channels none", {"--channels", "'none'"}},
+      {"--model gpt --data x.txt --init x --layers 0", {"--layers", "'0'"}},
+      {"--model gpt --data x.txt --heads 3", {"--width 128", "--heads 3"}}};
+  for (const auto& [flags, phrases] : cases) {
+    EXPECT_TRUE(is_refusal(trainer(fmt::format("{} --out {}", flags, out)), phrases)) << flags;
+    EXPECT_FALSE(std::filesystem::exists(out)) << flags;
+  }
+}
+
 TEST(TrainerProgram, RefusesOnceUnderALauncherToo) {
   EXPECT_TRUE(is_refusal(
       Program({built("bin/lockstep-run"), "-n", "4", built("bin/trainer"), "--lr", "fast"}).wait(),

@@ -94,9 +94,8 @@ def run_job(
     if status is None:
         failure = Error(f"the job missed its deadline of {deadline:g} s", "stopped")
     elif status != 0 and failure is None:
-        failure = Error(
-            log.removeprefix("lockstep-run: ").strip(), "input" if status == 2 else "exited"
-        )
+        kind = "input" if status == 2 else "exited"
+        failure = Error(log.removeprefix("lockstep-run: ").strip(), kind)
     return JobOutcome(failure, log, outcomes)
 
 
@@ -144,13 +143,11 @@ def ranks(world_size: int, **options: Any) -> Callable[[Callable[..., Any]], Cal
 
 
 def describe_failure(outcome: JobOutcome, failure: Error) -> str:
-    guilty = [outcome.ranks[rank] for rank in failure.ranks]
-    if failure.kind != "exception":
-        # A rank that died before it joined has said why only on its standard error.
-        return "\n".join(
-            [str(failure), *(rank.err for rank in outcome.ranks[:1] if not rank.error)]
-        ).strip()
-    return "\n\n".join([str(failure), *(rank.traceback for rank in guilty)])
+    if failure.kind == "exception":
+        return "\n\n".join([str(failure), *(outcome.ranks[i].traceback for i in failure.ranks)])
+    # A rank that died before it joined has said why only on its standard error.
+    errs = [rank.err for rank in outcome.ranks[:1] if not rank.error]
+    return "\n".join([str(failure), *errs]).strip()
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -192,12 +189,7 @@ def _launch(
     command += ["-P", str(Path(__file__).with_name("_rank_side.py")), str(folder)]
     environment = {"LOCKSTEP_HEARTBEAT_LIMIT": str(heartbeat_limit), **os.environ}
     with subprocess.Popen(
-        command,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        text=True,
-        errors="replace",
+        command, env=environment, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE, errors="replace"
     ) as launcher:
         try:
             log = launcher.communicate(timeout=deadline)[1]
@@ -205,9 +197,8 @@ def _launch(
         except subprocess.TimeoutExpired:
             launcher.terminate()
             return None, launcher.communicate()[1]
-        except BaseException:
-            launcher.terminate()
-            raise
+        finally:
+            launcher.terminate()  # If it still runs, as after a Ctrl-C.
 
 
 def _outcome_of(folder: Path, rank: int) -> RankOutcome:

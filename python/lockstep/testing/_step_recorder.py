@@ -11,19 +11,7 @@ import torch.distributed as dist
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
-from lockstep.testing._step_diagnosis import SCALES, Arrays, Observation
-
-
-def _arrays(tensors: dict[str, Any], like: dict[str, torch.Tensor]) -> Arrays:
-    """Flat, and with zeros for a tensor that is missing."""
-    found = {
-        name: torch.zeros_like(p) if tensors.get(name) is None else tensors[name]
-        for name, p in like.items()
-    }
-    return {
-        name: t.detach().to_dense().cpu().double().numpy().ravel().copy()
-        for name, t in found.items()
-    }
+from lockstep.testing._step import MARK, SCALES, Arrays, Observation, Setup
 
 
 class _Recorder:
@@ -43,6 +31,14 @@ class _Recorder:
             model.register_forward_pre_hook(self.note_forward)
         register_optimizer_step_pre_hook(self.note_gradient)
 
+    def arrays(self, tensors: dict[str, Any]) -> Arrays:
+        """A flat array for each parameter, with zeros if its tensor is missing."""
+        arrays = {}
+        for name, parameter in self.parameters.items():
+            tensor = torch.zeros_like(parameter) if tensors.get(name) is None else tensors[name]
+            arrays[name] = tensor.detach().to_dense().cpu().double().numpy().ravel().copy()
+        return arrays
+
     def note_forward(self, *_: object) -> None:
         if self.syncing is not None and torch.is_grad_enabled():
             self.syncing.append(self.model.require_backward_grad_sync)
@@ -53,33 +49,28 @@ class _Recorder:
 
     def note_gradient(self, *_: object) -> None:
         if self.used is None:
-            self.used = _arrays(
-                {name: p.grad for name, p in self.parameters.items()}, self.parameters
-            )
+            self.used = self.arrays({name: p.grad for name, p in self.parameters.items()})
 
     def record(self, step: Callable[[], object], scale: float) -> Observation:
         """Every step starts from the same weights, so that any two can be compared."""
         self.model.load_state_dict(self.start)
         self.raw, self.used, self.scale = {}, None, scale
         self.syncing = None if self.syncing is None else []
-        before = _arrays(self.parameters, self.parameters)
+        before = self.arrays(self.parameters)
         step()
         self.note_gradient()
         used: Arrays = self.used or {}
         return Observation(
             gradient={name: values / scale for name, values in used.items()},
-            raw=_arrays(self.raw, self.parameters),
+            raw=self.arrays(self.raw),
             weights_before=before,
-            weights_after=_arrays(self.parameters, self.parameters),
+            weights_after=self.arrays(self.parameters),
             syncing=self.syncing,
         )
 
 
 def record_steps(
-    setup: Callable[[], tuple[Any, Callable[[list[Any]], object]]],
-    data: Sequence[torch.Tensor],
-    steps: Sequence[Sequence[range]],
-    mark: str,
+    setup: Setup, data: Sequence[torch.Tensor], steps: Sequence[Sequence[range]]
 ) -> list[list[Observation]]:
     """For each step, what it does at each of SCALES."""
     dist.init_process_group("lockstep")
@@ -92,16 +83,14 @@ def record_steps(
 
     if dist.get_world_size() == 1:
         first, again = (recorder.record(partial(step, cut(steps[0])), SCALES[0]) for _ in range(2))
-        if any(
-            not np.allclose(again.gradient[name], first.gradient[name], equal_nan=True)
-            for name in first.gradient
-        ):
+        pairs = zip(again.gradient.values(), first.gradient.values(), strict=True)
+        if not all(np.allclose(*pair, equal_nan=True) for pair in pairs):
             raise AssertionError(
                 "the same step has another gradient the second time. Call zero_grad in it, and put "
                 "any dropout in eval mode"
             )
     observations = []
     for own in steps:
-        print(mark, file=sys.stderr, flush=True)
+        print(MARK, file=sys.stderr, flush=True)
         observations.append([recorder.record(partial(step, cut(own)), scale) for scale in SCALES])
     return observations

@@ -58,9 +58,7 @@ def check_sync(
     @functools.wraps(getattr(sync, "func", sync))
     def take_steps(world: _core.Group) -> None:
         def on_lists(own: list[tuple[int, list[list[float]]]]) -> list[Any]:
-            batches = [
-                MicroBatch(n, [np.array(g, np.float32) for g in gradient]) for n, gradient in own
-            ]
+            batches = [MicroBatch(n, [np.array(g, np.float32) for g in lists]) for n, lists in own]
             return [np.asarray(values).ravel().tolist() for values in sync(world, batches)]
 
         _core.take_sync_steps(world, on_lists, options)

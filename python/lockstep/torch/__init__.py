@@ -4,14 +4,13 @@ import contextlib
 
 import torch
 
-from lockstep import _places
+from lockstep import _error
 from lockstep.torch._gradient_sync import GradientSync
-from lockstep.torch._joining import make_process_group
-from lockstep.torch._loopback import keep_store_on_loopback
+from lockstep.torch._joining import keep_store_on_loopback, make_process_group
 
 __all__ = ["GradientSync"]
 
-_places.libraries.extend([torch.__path__[0] + "/", contextlib.__file__])
+_error.libraries.extend([torch.__path__[0] + "/", contextlib.__file__])
 keep_store_on_loopback()
 torch.distributed.Backend.register_backend(
     "lockstep", make_process_group, extended_api=True, devices=["cpu", "cuda"]

@@ -100,10 +100,9 @@ class GradientSync:
         total = torch.empty(sum(self._lengths), dtype=torch.float32)
         self._sync.sum(compute, total.numpy())
         *gradients, loss, used = total.split(self._lengths)
-        for parameter, gradient, is_used in zip(
-            self._parameters, gradients, used.tolist(), strict=True
-        ):
-            parameter.grad = gradient.view_as(parameter) if is_used else None
+        is_used = used.tolist()
+        for i, parameter in enumerate(self._parameters):
+            parameter.grad = gradients[i].view_as(parameter) if is_used[i] else None
         return float(loss)
 
 

@@ -11,8 +11,7 @@ from itertools import zip_longest
 import torch
 
 from lockstep._core import Group, labelled
-from lockstep.torch._call import Call
-from lockstep.torch._streams import Mark
+from lockstep.torch._call import Call, Mark
 
 
 @dataclass

@@ -192,13 +192,10 @@ class ProcessGroup(dist.ProcessGroup):
         opts: Any = None,
     ) -> Call:
         def cut(tensor: Tensor, rows: list[int]) -> list[Tensor]:
-            if not rows and len(tensor) % self.group.size != 0:
-                raise Error(
-                    f"{len(tensor)} rows do not divide by {self.group.size} ranks; give the splits"
-                )
-            return list(
-                tensor.detach().split(rows or [len(tensor) // self.group.size] * self.group.size)
-            )
+            size = self.group.size
+            if not rows and len(tensor) % size != 0:
+                raise Error(f"{len(tensor)} rows do not divide by {size} ranks; give the splits")
+            return list(tensor.detach().split(rows or [len(tensor) // size] * size))
 
         call = self._begin([output], opts)
         lent = call.reads_all(cut(whole, input_rows)), call.writes_all(cut(output, output_rows))
@@ -211,20 +208,16 @@ class ProcessGroup(dist.ProcessGroup):
     reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
     alltoall_base = all_to_all_single
 
-    def _label_with(self, tag: int) -> str:
-        return f"{self._label}, tag {tag}".removeprefix(", ") if tag else self._label
+    def _post(self, tensors: list[Tensor], peer: int, tag: int, is_send: bool) -> Call:
+        label = f"{self._label}, tag {tag}".removeprefix(", ") if tag else self._label
+        message = Message(_only(tensors), self.group.world_rank(peer), label, is_send)
+        return Posted(message, self._messages, self.group.rank if is_send else peer)
 
     def send(self, tensors: list[Tensor], to: int, tag: int = 0) -> Call:
-        message = Message(
-            _only(tensors), self.group.world_rank(to), self._label_with(tag), is_send=True
-        )
-        return Posted(message, self._messages, self.group.rank)
+        return self._post(tensors, to, tag, is_send=True)
 
     def recv(self, tensors: list[Tensor], source: int, tag: int = 0) -> Call:
-        message = Message(
-            _only(tensors), self.group.world_rank(source), self._label_with(tag), is_send=False
-        )
-        return Posted(message, self._messages, source)
+        return self._post(tensors, source, tag, is_send=False)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Call:
         raise Error("Lockstep cannot receive from just any rank; give recv or irecv its src")
@@ -240,11 +233,8 @@ class ProcessGroup(dist.ProcessGroup):
 
     def abort(self) -> None:
         if job := Job.current():
-            job.fail(
-                Error(
-                    f"rank {job.world.rank} aborted its process group", "stopped", [job.world.rank]
-                )
-            )
+            rank = job.world.rank
+            job.fail(Error(f"rank {rank} aborted its process group", "stopped", [rank]))
         self.shutdown()
 
     def getBackendName(self) -> str:

@@ -10,41 +10,36 @@ from lockstep._core import Group
 from lockstep._error import Error
 from lockstep.torch._call import Call
 
-_NAMES = {
-    ReduceOp.SUM: "sum",
-    ReduceOp.AVG: "mean",
-    ReduceOp.PRODUCT: "product",
-    ReduceOp.MIN: "min",
-    ReduceOp.MAX: "max",
-}
 _DTYPES = {
     *(torch.bool, torch.uint8, torch.int8, torch.int32, torch.int64),
     *(torch.float16, torch.bfloat16, torch.float32, torch.float64),
 }
-_FORMULAS = {
-    ReduceOp.SUM: torch.add,
-    ReduceOp.AVG: torch.add,
-    ReduceOp.PRODUCT: torch.mul,
-    ReduceOp.MIN: torch.minimum,
-    ReduceOp.MAX: torch.maximum,
-    ReduceOp.BAND: torch.bitwise_and,
-    ReduceOp.BOR: torch.bitwise_or,
-    ReduceOp.BXOR: torch.bitwise_xor,
+# For each reduction: the Group's name for it, if it has one, and how it combines two tensors.
+_REDUCTIONS = {
+    ReduceOp.SUM: ("sum", torch.add),
+    ReduceOp.AVG: ("mean", torch.add),
+    ReduceOp.PRODUCT: ("product", torch.mul),
+    ReduceOp.MIN: ("min", torch.minimum),
+    ReduceOp.MAX: ("max", torch.maximum),
+    ReduceOp.BAND: (None, torch.bitwise_and),
+    ReduceOp.BOR: (None, torch.bitwise_or),
+    ReduceOp.BXOR: (None, torch.bitwise_xor),
 }
 
 
 def name_of(op: Any, tensor: torch.Tensor) -> str | None:
     """The Group's name for the reduction, if it can do it."""
-    return _NAMES.get(op.op) if tensor.dtype in _DTYPES and not tensor.is_sparse else None
+    name, _ = _REDUCTIONS.get(op.op, (None, None))
+    return name if tensor.dtype in _DTYPES and not tensor.is_sparse else None
 
 
 def reduce_by_gathering(group: Group, tensor: torch.Tensor, op: Any) -> torch.Tensor:
     """Every member gets all the tensors, and combines them itself."""
-    if op.op not in _FORMULAS or (tensor.is_sparse and op.op != ReduceOp.SUM):
+    if op.op not in _REDUCTIONS or (tensor.is_sparse and op.op != ReduceOp.SUM):
         raise Error(f"Lockstep lacks the reduction {op.op.name} for a {tensor.layout} tensor")
     tensor = tensor.detach()
     terms = _gather_sparse(group, tensor.coalesce()) if tensor.is_sparse else _gather(group, tensor)
-    total = reduce(_FORMULAS[op.op], terms)
+    total = reduce(_REDUCTIONS[op.op][1], terms)
     if tensor.is_sparse:
         return total.coalesce()
     return total / group.size if op.op == ReduceOp.AVG else total
@@ -57,9 +52,8 @@ def _gather(
     shapes = [(n, *own.shape[1:]) for n in lengths] if lengths else [own.shape] * group.size
     parts = [own.new_empty(shape) for shape in shapes]
     call = Call([])
-    call.run(
-        group.all_gatherv if lengths else group.all_gather, call.reads(own), call.writes_all(parts)
-    )
+    method = group.all_gatherv if lengths else group.all_gather
+    call.run(method, call.reads(own), call.writes_all(parts))
     return parts
 
 

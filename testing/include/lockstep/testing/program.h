@@ -10,12 +10,11 @@
 
 #include <lockstep/base/seconds.h>
 
-namespace lockstep {
-namespace detail {
+namespace lockstep::detail {
 class Process;
 }
 
-namespace testing {
+namespace lockstep::testing {
 
 /// A new, empty directory that is removed with all that it holds.
 class TemporaryDirectory {
@@ -75,5 +74,4 @@ class Program {
   std::unique_ptr<detail::Process> process_;
 };
 
-}  // namespace testing
-}  // namespace lockstep
+}  // namespace lockstep::testing
