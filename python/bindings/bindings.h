@@ -8,6 +8,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <lockstep/base/detail/call_site.h>
+#include <lockstep/base/error.h>
 #include <lockstep/comm/group.h>
 
 namespace lockstep::python {
