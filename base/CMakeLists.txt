@@ -1,25 +1,15 @@
 lockstep_library(base)
 lockstep_unit(lockstep_base base -O2
-  buffer.cc
-  bytes.cc
-  dtype.cc
-  error.cc
   gpu/memory.cc
   gpu/waiting.cc
   os/console.cc
-  os/cores.cc
   os/limits.cc
   os/local_socket.cc
-  os/orphans.cc
-  os/output_file.cc
   os/process.cc
-  os/signals.cc
-  range.cc
-  shape.cc
   text.cc
+  trace/perfetto.cc
   trace/recorder.cc
-  trace/recording.cc
-  trace/trace_range.cc
+  values.cc
   vectors.cc)
 # By itself, so that a program that reads no text does not load ICU.
 lockstep_unit(lockstep_base encoding -O1 encoding.cc)
@@ -27,7 +17,7 @@ target_link_libraries(lockstep_base
   PUBLIC Threads::Threads PRIVATE lockstep_eigen lockstep_icu ${CMAKE_DL_LIBS})
 
 if(LOCKSTEP_HAS_CUDA)
-  lockstep_unit(lockstep_base cuda -O2 gpu/library.cc gpu/runtime_cuda.cc)
+  lockstep_unit(lockstep_base cuda -O2 gpu/runtime_cuda.cc)
   target_link_libraries(lockstep_base PRIVATE lockstep_cuda_headers lockstep_cudart)
   # For every file that nvcc compiles, a user's too. CMake knows CUDA C++20 only from 3.25.2.
   set(nvcc --expt-relaxed-constexpr --extended-lambda)

@@ -1,6 +1,8 @@
 // Copies within host memory.
 #pragma once
 
+#include <cstring>
+
 #include <lockstep/base/buffer.h>
 
 namespace lockstep::detail {
@@ -10,6 +12,8 @@ namespace lockstep::detail {
 void stream_bytes(const std::byte* in, std::size_t bytes, std::byte* out);
 
 /// Copies the bytes of `in` to `out`, unless they are the same memory.
-void copy_bytes(const ConstBuffer& in, const Buffer& out);
+inline void copy_bytes(const ConstBuffer& in, const Buffer& out) {
+  if (in.bytes() > 0 && in.data() != out.data()) std::memcpy(out.data(), in.data(), in.bytes());
+}
 
 }  // namespace lockstep::detail

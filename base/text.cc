@@ -37,11 +37,6 @@ std::string name_ranks(std::vector<int> ranks) {
   return fmt::format("{} {}", verb_for(ranks, "rank", "ranks"), list_runs(ranks, 2, "-"));
 }
 
-std::string_view verb_for(const std::vector<int>& ranks, std::string_view one,
-                          std::string_view many) {
-  return ranks.size() == 1 ? one : many;
-}
-
 std::string name_group(const std::vector<int>& members) {
   return "{" + list_runs(members, 6, ", ..., ") + "}";
 }

@@ -18,8 +18,10 @@ using Warnings = std::vector<std::string>;
 std::string name_ranks(std::vector<int> ranks);
 
 /// `one` if there is a single rank, else `many`.
-std::string_view verb_for(const std::vector<int>& ranks, std::string_view one,
-                          std::string_view many);
+inline std::string_view verb_for(const std::vector<int>& ranks, std::string_view one,
+                                 std::string_view many) {
+  return ranks.size() == 1 ? one : many;
+}
 
 /// A group by its world ranks, such as "{2, 0, 3}" or "{0, ..., 63}".
 std::string name_group(const std::vector<int>& members);

@@ -1,3 +1,5 @@
+// The choice of vector instructions, and a copy that uses them.
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <optional>
@@ -7,6 +9,7 @@
 
 #include <lockstep/base/detail/vectorised.h>
 
+#include "base/bytes.h"
 #include "base/errors.h"
 
 namespace lockstep::detail {
@@ -56,6 +59,28 @@ void check_chosen_vectors() {
   for (const VectorSet vectors : available_vectors()) names.push_back(name_of(vectors));
   bad_input("LOCKSTEP_VECTORS is '{}', but on this processor it must be one of: {}",
             wanted_vectors(), fmt::join(names, ", "));
+}
+
+void stream_bytes(const std::byte* in, std::size_t bytes, std::byte* out) {
+  using Vector = char __attribute__((vector_size(32), aligned(1), may_alias));
+  constexpr std::size_t step = 4 * sizeof(Vector);
+  const std::size_t whole = bytes / step * step;
+  if (whole > 0)
+    run_vectorised([=] {
+      for (std::size_t at = 0; at < whole; at += step) {
+        const auto* from = reinterpret_cast<const Vector*>(in + at);
+        auto* to = reinterpret_cast<Vector*>(out + at);
+        const Vector a = from[0];
+        const Vector b = from[1];
+        const Vector c = from[2];
+        const Vector d = from[3];
+        to[0] = a;
+        to[1] = b;
+        to[2] = c;
+        to[3] = d;
+      }
+    });
+  std::copy(in + whole, in + bytes, out + whole);
 }
 
 }  // namespace lockstep::detail

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <dlfcn.h>
+
 #include <optional>
 #include <string>
 
@@ -9,16 +11,27 @@ namespace lockstep::detail::gpu {
 class Library {
  public:
   /// Looks for `file` where the system looks, and then where the build found NVIDIA's headers.
-  explicit Library(const std::string& file);
+  explicit Library(const std::string& file) {
+    for (const char* folder : {"", LOCKSTEP_CUDA_LIBRARY_DIR "/", LOCKSTEP_NCCL_LIBRARY_DIR "/"}) {
+      if (handle_ == nullptr) handle_ = dlopen((folder + file).c_str(), RTLD_NOW);
+      if (handle_ == nullptr && !problem_) problem_ = dlerror();
+    }
+    if (handle_ != nullptr) problem_.reset();
+  }
 
   /// Null if it is missing, or the library is.
-  void* find(const char* symbol);
+  void* find(const char* symbol) {
+    if (handle_ == nullptr) return nullptr;
+    void* const found = dlsym(handle_, symbol);
+    if (found == nullptr && !problem_) problem_ = dlerror();
+    return found;
+  }
 
   /// What was missing first.
   const std::optional<std::string>& problem() const { return problem_; }
 
  private:
-  void* handle_;
+  void* handle_ = nullptr;
   std::optional<std::string> problem_;
 };
 

@@ -17,29 +17,25 @@ namespace {
 
 /// CUDA may stall a copy from ordinary memory until the stream is empty. So uploads go through a
 /// ring of pinned slots, and the host waits only when it is a whole ring ahead.
-class Uploader {
- public:
-  void upload(std::byte* to, const std::byte* from, std::size_t bytes, gpu::Stream stream) {
-    const std::scoped_lock lock(mutex_);
-    for (std::size_t sent = 0; sent < bytes; sent += slot_bytes) {
-      const std::size_t piece = std::min(slot_bytes, bytes - sent);
-      const std::size_t slot = uses_++ % slots;
-      gpu::wait_for(emptied_[slot]);
-      std::memcpy(ring_ + (slot * slot_bytes), from + sent, piece);
-      gpu::queue_copy(to + sent, ring_ + (slot * slot_bytes), piece, stream);
-      emptied_[slot].record(stream);
-    }
+void upload(const ConstBuffer& in, const Buffer& out, gpu::Stream stream) {
+  constexpr std::size_t slots = 64;
+  constexpr std::size_t slot_bytes = std::size_t{512} << 10;
+  static auto* const ring = static_cast<std::byte*>(gpu::allocate_pinned(slots * slot_bytes));
+  static auto& emptied = *new std::array<gpu::Event, slots>;
+  static std::size_t uses = 0;
+  static std::mutex mutex;  // Guards those three.
+
+  const std::scoped_lock lock(mutex);
+  for (std::size_t sent = 0; sent < in.bytes(); sent += slot_bytes) {
+    const std::size_t piece = std::min(slot_bytes, in.bytes() - sent);
+    const std::size_t slot = uses++ % slots;
+    std::byte* const pinned = ring + (slot * slot_bytes);
+    gpu::wait_for(emptied[slot]);
+    std::memcpy(pinned, static_cast<const std::byte*>(in.data()) + sent, piece);
+    gpu::queue_copy(static_cast<std::byte*>(out.data()) + sent, pinned, piece, stream);
+    emptied[slot].record(stream);
   }
-
- private:
-  static constexpr std::size_t slots = 64;
-  static constexpr std::size_t slot_bytes = std::size_t{512} << 10;
-
-  std::mutex mutex_;  ///< Guards all members below.
-  std::byte* ring_ = static_cast<std::byte*>(gpu::allocate_pinned(slots * slot_bytes));
-  std::array<gpu::Event, slots> emptied_;
-  std::size_t uses_ = 0;
-};
+}
 
 constexpr std::align_val_t array_alignment{256};
 
@@ -98,9 +94,7 @@ void transfer(const ConstBuffer& in, const Buffer& out, gpu::Stream stream) {
   if (in.device() == Device::cpu && out.device() == Device::cpu) {
     std::memcpy(out.data(), in.data(), in.bytes());
   } else if (in.device() == Device::cpu) {
-    static auto& uploader = *new Uploader;
-    uploader.upload(static_cast<std::byte*>(out.data()), static_cast<const std::byte*>(in.data()),
-                    in.bytes(), stream);
+    upload(in, out, stream);
   } else if (out.device() == Device::cpu) {
     // First, or the copy would block inside CUDA, and then deliver spoiled results.
     gpu::wait_for(stream);

@@ -2,38 +2,32 @@
 #include <atomic>
 #include <cstdint>
 #include <cstdlib>
-#include <limits>
 
 #include <cuda_runtime_api.h>
 #include <nvtx3/nvToolsExt.h>
 
-#include <lockstep/base/detail/compute_stream.h>
-
 #include "base/errors.h"
 #include "base/gpu/runtime.h"
 
-namespace lockstep::detail::gpu {
+namespace lockstep {
+namespace detail::gpu {
 namespace {
-
-const char* advice_for(cudaError_t status) {
-  if (status == cudaErrorNoKernelImageForDevice)
-    return ". This build is for another GPU; set LOCKSTEP_CUDA_ARCHITECTURES in cmake";
-  if (status == cudaErrorDevicesUnavailable)
-    return ". A GPU in exclusive mode takes one rank, and no other program";
-  return "";
-}
 
 void check(cudaError_t status, const char* call) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // So that the program's own CUDA code does not find it again.
+  const char* advice = "";
+  if (status == cudaErrorNoKernelImageForDevice)
+    advice = ". This build is for another GPU; set LOCKSTEP_CUDA_ARCHITECTURES in cmake";
+  if (status == cudaErrorDevicesUnavailable)
+    advice = ". A GPU in exclusive mode takes one rank, and no other program";
   throw_error(ErrorKind::gpu, "CUDA failed in {}: {} ({}){}", call, cudaGetErrorString(status),
-              cudaGetErrorName(status), advice_for(status));
+              cudaGetErrorName(status), advice);
 }
 
 bool is_ready(cudaError_t status, const char* call) {
-  if (status == cudaErrorNotReady) return false;
-  check(status, call);
-  return true;
+  if (status != cudaErrorNotReady) check(status, call);
+  return status == cudaSuccess;
 }
 
 std::string name_version(int version) {
@@ -42,14 +36,13 @@ std::string name_version(int version) {
 
 struct Census {
   int count = 0;
-  std::string problem;
+  std::optional<std::string> problem;  ///< Why the count is 0.
 };
 
 Census take_census() {
   int driver = 0;
-  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0) {
+  if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
     return {.problem = "this machine has no NVIDIA driver"};
-  }
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {.count = count};
@@ -57,13 +50,11 @@ Census take_census() {
     return {.problem = fmt::format("the NVIDIA driver is for CUDA {}, but this build needs {}",
                                    name_version(driver), name_version(CUDART_VERSION))};
   }
-  if (status != cudaSuccess && status != cudaErrorNoDevice) {
+  if (status != cudaSuccess && status != cudaErrorNoDevice)
     return {.problem = fmt::format("CUDA cannot start: {}", cudaGetErrorString(status))};
-  }
   const char* visible = std::getenv("CUDA_VISIBLE_DEVICES");
-  return {.problem = visible == nullptr
-                         ? "the NVIDIA driver finds no GPU"
-                         : fmt::format("CUDA_VISIBLE_DEVICES='{}' leaves no GPU", visible)};
+  if (visible == nullptr) return {.problem = "the NVIDIA driver finds no GPU"};
+  return {.problem = fmt::format("CUDA_VISIBLE_DEVICES='{}' leaves no GPU", visible)};
 }
 
 // Nothing here is ever destroyed, since a static Tensor or an exit handler may need it.
@@ -78,7 +69,7 @@ std::atomic<bool> keeps_local_rank = false;
 std::atomic<int> device_in_use = -1;
 
 int own_device() {
-  if (census().count == 0) bad_input("cannot use a GPU: {}", census().problem);
+  if (const auto& problem = census().problem) bad_input("cannot use a GPU: {}", *problem);
   return own_local_rank % census().count;
 }
 
@@ -100,7 +91,7 @@ cudaMemPool_t make_pool() {
   cudaMemPool_t made = nullptr;
   check(cudaMemPoolCreate(&made, &properties), "cudaMemPoolCreate");
   // By default a pool hands its free memory back to the driver whenever the host waits.
-  std::uint64_t keep = std::numeric_limits<std::uint64_t>::max();
+  std::uint64_t keep = UINT64_MAX;
   check(cudaMemPoolSetAttribute(made, cudaMemPoolAttrReleaseThreshold, &keep),
         "cudaMemPoolSetAttribute");
   return made;
@@ -114,17 +105,14 @@ cudaMemPool_t pool() {
 
 std::uint64_t pool_figure(cudaMemPoolAttr attribute) {
   std::uint64_t bytes = 0;
-  if (pool() == nullptr) return bytes;
-  check(cudaMemPoolGetAttribute(pool(), attribute, &bytes), "cudaMemPoolGetAttribute");
+  if (pool() != nullptr)
+    check(cudaMemPoolGetAttribute(pool(), attribute, &bytes), "cudaMemPoolGetAttribute");
   return bytes;
 }
 
 }  // namespace
 
-std::optional<std::string> why_absent() {
-  if (census().count > 0) return std::nullopt;
-  return census().problem;
-}
+std::optional<std::string> why_absent() { return census().problem; }
 
 bool has_driver() {
   int version = 0;
@@ -269,9 +257,7 @@ bool Event::is_reached() const {
          is_ready(cudaEventQuery(static_cast<cudaEvent_t>(handle_)), "cudaEventQuery");
 }
 
-}  // namespace lockstep::detail::gpu
-
-namespace lockstep {
+}  // namespace detail::gpu
 
 using namespace detail::gpu;
 

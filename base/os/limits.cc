@@ -1,14 +1,18 @@
-// The limits that the host, cgroups and ulimit put on this process's memory and processor time.
+// The cores and the memory that the host, cgroups and ulimit leave to this process.
+#include <sched.h>
 #include <sys/resource.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <fstream>
+
+#include <fmt/format.h>
 
 #include <lockstep/base/memory.h>
 
 #include "base/os/cores.h"
+#include "base/os/local_socket.h"
 
 namespace lockstep {
 namespace {
@@ -36,30 +40,82 @@ std::vector<fs::path> cgroups_for(const std::string& controller, const fs::path&
   return folders;
 }
 
-/// In cores, or 0 for none. Version 2 has "max" or a quota, and a period, in one file. Version 1
-/// has a file for each, and -1 for none.
-double limit_in(const fs::path& group) {
-  double quota = 0;
-  double period = 0;
-  if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
-    std::ifstream(group / "cpu.cfs_quota_us") >> quota;
-    std::ifstream(group / "cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? quota / period : 0;
+/// Room for the 8192 cores that Linux can be built for.
+using CoreMask = std::array<cpu_set_t, 8>;
+
+void set_cores(int thread, const std::vector<int>& cores) {
+  CoreMask mask{};
+  for (const int core : cores) CPU_SET_S(core, sizeof(mask), mask.data());
+  sched_setaffinity(thread, sizeof(mask), mask.data());
+}
+
+bool is_first_thread_of_its_core(int core) {
+  int first = core;
+  std::ifstream(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", core)) >>
+      first;
+  return first == core;
 }
 
 }  // namespace
 
-std::optional<int> detail::core_quota(const fs::path& root) {
+namespace detail {
+
+std::vector<int> allowed_cores() {
+  CoreMask mask{};
+  sched_getaffinity(0, sizeof(mask), mask.data());
+  std::vector<int> cores;
+  for (int core = 0; core < 8 * static_cast<int>(sizeof(mask)); ++core) {
+    if (CPU_ISSET_S(core, sizeof(mask), mask.data())) cores.push_back(core);
+  }
+  return cores;
+}
+
+std::optional<int> core_quota(const fs::path& root) {
   std::optional<int> tightest;
   for (const fs::path& group : cgroups_for("cpu", root)) {
-    if (const double limit = limit_in(group); limit > 0) {
-      const int cores = static_cast<int>(std::clamp(limit, 1.0, 1e6));
-      tightest = std::min(cores, tightest.value_or(cores));
+    // Version 2 has "max" or a quota, and a period, in one file. Version 1 has a file for each, and
+    // -1 for no quota.
+    double quota = 0;
+    double period = 0;
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(group / "cpu.cfs_period_us") >> period;
     }
+    if (quota <= 0 || period <= 0) continue;
+    const int cores = static_cast<int>(std::clamp(quota / period, 1.0, 1e6));
+    tightest = std::min(cores, tightest.value_or(cores));
   }
   return tightest;
 }
+
+int usable_cores() {
+  const int allowed = std::max(static_cast<int>(allowed_cores().size()), 1);
+  return std::min(allowed, core_quota().value_or(allowed));
+}
+
+Pin::Pin(int core) : thread_(gettid()), before_(allowed_cores()) { set_cores(thread_, {core}); }
+Pin::~Pin() {
+  if (tgkill(getpid(), thread_, 0) == 0) set_cores(thread_, before_);
+}
+
+CoreClaim::CoreClaim(std::vector<int> candidates, int count, const std::string& name) {
+  // From where the scheduler has put us, since claims in other containers cannot be seen.
+  std::ranges::rotate(candidates, std::ranges::find(candidates, sched_getcpu()));
+  std::ranges::stable_partition(candidates, is_first_thread_of_its_core);
+  for (const int core : candidates) {
+    try {
+      names_.push_back(listen_local(fmt::format("{}-{}", name, core)));
+    } catch (const std::system_error&) {
+      continue;
+    }
+    cores_.push_back(core);
+    if (std::ssize(cores_) == count) return;
+  }
+  cores_.clear();
+  names_.clear();
+}
+
+}  // namespace detail
 
 std::vector<MemoryLimit> memory_limits() {
   const std::uint64_t page = sysconf(_SC_PAGESIZE);

@@ -5,7 +5,10 @@
 #include <mutex>
 #include <utility>
 
-namespace lockstep::detail::trace {
+#include <lockstep/base/trace.h>
+
+namespace lockstep {
+namespace detail::trace {
 namespace {
 
 // Over all ranks. That is about 25 MB of JSON, which a browser opens with ease.
@@ -43,16 +46,14 @@ thread_local Span* innermost = nullptr;
 
 }  // namespace
 
-std::atomic<bool> is_on = false;
-
 void start(int world_size, const std::string& file) {
-  const std::scoped_lock lock(recorder().mutex);
+  Recorder& all = recorder();
+  const std::scoped_lock lock(all.mutex);
   // A report is about its own run, but a trace is about the whole job.
-  if (recorder().recording.file.empty())
-    recorder().recording = {.names = recorder().recording.names};
-  if (!file.empty()) recorder().recording.file = file;
-  recorder().room = most_events / world_size;
-  recorder().recording.events.reserve(recorder().room);
+  if (all.recording.file.empty()) all.recording = {.names = all.recording.names};
+  if (!file.empty()) all.recording.file = file;
+  all.room = most_events / world_size;
+  all.recording.events.reserve(all.room);
   is_on = true;
 }
 
@@ -95,4 +96,14 @@ void Span::end() const {
   total->traffic += traffic_;
 }
 
-}  // namespace lockstep::detail::trace
+}  // namespace detail::trace
+
+TraceRange::TraceRange(const char* name) {
+  if (detail::trace::is_on)
+    span_ = std::make_unique<detail::trace::Span>(name, detail::trace::Lane::compute);
+  detail::gpu::push_range(name);
+}
+
+TraceRange::~TraceRange() { detail::gpu::pop_range(); }
+
+}  // namespace lockstep

@@ -14,7 +14,7 @@
 #include <lockstep/base/error.h>
 #include <lockstep/comm/store.h>
 
-#include "base/trace/recording.h"
+#include "base/trace/recorder.h"
 #include "comm/control/position.h"
 
 namespace lockstep::detail {

@@ -8,7 +8,7 @@
 #include <lockstep/comm/group.h>
 
 #include "base/gpu/runtime.h"
-#include "base/trace/recording.h"
+#include "base/trace/recorder.h"
 
 namespace lockstep::detail {
 

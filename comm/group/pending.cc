@@ -1,4 +1,4 @@
-#include <lockstep/base/detail/compute_stream.h>
+#include <lockstep/base/detail/kernel.h>
 #include <lockstep/comm/pending.h>
 
 #include "base/gpu/waiting.h"

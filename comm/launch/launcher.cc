@@ -15,7 +15,6 @@
 
 #include "base/errors.h"
 #include "base/os/console.h"
-#include "base/os/orphans.h"
 #include "base/os/process.h"
 #include "base/os/signals.h"
 #include "base/text.h"

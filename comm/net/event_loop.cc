@@ -1,10 +1,8 @@
 #include "comm/net/event_loop.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 
 #include <algorithm>
-#include <csignal>
 #include <deque>
 #include <system_error>
 #include <thread>
@@ -49,10 +47,7 @@ class FramedSocket : public Connection, public std::enable_shared_from_this<Fram
 
   void read_next() {
     read(asio::buffer(&length_, sizeof(length_)), [this] {
-      if (length_ > frame_limit_) {
-        give_up();
-        return;
-      }
+      if (length_ > frame_limit_) return give_up();
       frame_.resize(length_);
       read(asio::buffer(frame_), [this] {
         handlers_.on_frame(frame_);

@@ -5,12 +5,10 @@
 #include <netdb.h>
 #include <netinet/tcp.h>
 #include <poll.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <memory>
-#include <system_error>
 #include <vector>
 
 #include <asio/io_context.hpp>
@@ -41,18 +39,25 @@ void await(const Descriptor& socket, short event, Deadline deadline) {
   }
 }
 
-Descriptor bind_to(const TcpEndpoint& endpoint) {
+std::vector<TcpEndpoint> resolve(const std::string& host, int port) {
+  std::error_code not_numeric;
+  const auto address =
+      asio::ip::make_address(host == "localhost" ? "127.0.0.1" : host, not_numeric);
+  if (!not_numeric) return {TcpEndpoint(address, static_cast<std::uint16_t>(port))};
+  asio::io_context io;
+  std::error_code error;
+  const auto found = asio::ip::tcp::resolver(io).resolve(host, std::to_string(port), error);
+  if (error) throw std::system_error(error, "the name does not resolve");
+  return {found.begin(), found.end()};
+}
+
+Descriptor bind_to(const std::string& address, int port) {
+  const TcpEndpoint endpoint = resolve(address, port).front();
   Descriptor socket = open_socket(endpoint);
   set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
   set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);  // Accepted connections inherit it.
   check_system(bind(socket.get(), endpoint.data(), static_cast<socklen_t>(endpoint.size())));
-  return socket;
-}
-
-Descriptor listen_at(const TcpEndpoint& endpoint) {
-  Descriptor socket = bind_to(endpoint);
-  check_system(listen(socket.get(), SOMAXCONN));
   return socket;
 }
 
@@ -67,18 +72,6 @@ Descriptor connect_to(const TcpEndpoint& endpoint, Deadline deadline) {
   return socket;
 }
 
-std::vector<TcpEndpoint> resolve(const std::string& host, int port) {
-  std::error_code not_numeric;
-  const auto address =
-      asio::ip::make_address(host == "localhost" ? "127.0.0.1" : host, not_numeric);
-  if (!not_numeric) return {TcpEndpoint(address, static_cast<std::uint16_t>(port))};
-  asio::io_context io;
-  std::error_code error;
-  const auto found = asio::ip::tcp::resolver(io).resolve(host, std::to_string(port), error);
-  if (error) throw std::system_error(error, "the name does not resolve");
-  return {found.begin(), found.end()};
-}
-
 TcpEndpoint local_endpoint(const Descriptor& socket) {
   TcpEndpoint endpoint;
   auto size = static_cast<socklen_t>(endpoint.capacity());
@@ -89,20 +82,24 @@ TcpEndpoint local_endpoint(const Descriptor& socket) {
 }  // namespace
 
 Descriptor listen_tcp(const std::string& address, int port) {
-  if (!address.empty()) return listen_at(resolve(address, port).front());
-  try {
-    return listen_tcp("::", port);
-  } catch (const std::system_error& error) {
-    if (error.code() == std::errc::address_in_use) throw;
-    return listen_tcp("0.0.0.0", port);  // A kernel without IPv6.
+  if (address.empty()) {
+    try {
+      return listen_tcp("::", port);
+    } catch (const std::system_error& error) {
+      if (error.code() == std::errc::address_in_use) throw;
+      return listen_tcp("0.0.0.0", port);  // A kernel without IPv6.
+    }
   }
+  Descriptor socket = bind_to(address, port);
+  check_system(listen(socket.get(), SOMAXCONN));
+  return socket;
 }
 
 void accept_only_requests(const Descriptor& listener) {
   set_option(listener, IPPROTO_TCP, TCP_DEFER_ACCEPT, /*seconds*/ 60);
 }
 
-Descriptor reserve_port() { return bind_to(resolve("127.0.0.1", 0).front()); }
+Descriptor reserve_port() { return bind_to("127.0.0.1", 0); }
 
 Descriptor connect_tcp(const std::string& host, int port, Deadline deadline) {
   std::error_code last_error = std::make_error_code(std::errc::host_unreachable);
@@ -124,10 +121,8 @@ Descriptor connect_tcp(const std::string& host, int port, Deadline deadline) {
 std::string local_address(const Descriptor& socket) {
   if (socket_option<int>(socket, SO_DOMAIN) == AF_UNIX) return "127.0.0.1";
   const asio::ip::address address = local_endpoint(socket).address();
-  if (address.is_v6() && address.to_v6().is_v4_mapped()) {
-    return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
-  }
-  return address.to_string();
+  if (!address.is_v6() || !address.to_v6().is_v4_mapped()) return address.to_string();
+  return asio::ip::make_address_v4(asio::ip::v4_mapped, address.to_v6()).to_string();
 }
 
 int local_port(const Descriptor& socket) { return local_endpoint(socket).port(); }

@@ -1,7 +1,7 @@
 #include <bit>
 #include <tuple>
 
-#include <lockstep/base/detail/compute_stream.h>
+#include <lockstep/base/detail/kernel.h>
 
 #include "python/bindings/arrays.h"
 #include "python/bindings/waiting.h"

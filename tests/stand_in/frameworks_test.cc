@@ -2,7 +2,7 @@
 // one, calls that can be polled, and a backend that follows the buffers.
 #include <cuda_runtime_api.h>
 
-#include <lockstep/base/detail/compute_stream.h>
+#include <lockstep/base/detail/kernel.h>
 #include <lockstep/lockstep.h>
 
 #include "tests/backends/causes.h"

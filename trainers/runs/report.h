@@ -4,7 +4,7 @@
 #include <lockstep/trainers/training_run.h>
 
 #include "base/text.h"
-#include "base/trace/recording.h"
+#include "base/trace/recorder.h"
 #include "trainers/runs/metrics.h"
 
 namespace lockstep::detail {

@@ -30,7 +30,11 @@ namespace lockstep::detail::gpu {
 /// Work on one stream runs in order. Only an Event orders it against the other.
 enum class Stream : std::uint8_t { compute, comm };
 
-/// Its cudaStream_t. Also makes this rank's GPU the calling thread's current one.
+/// The cudaStream_t that this thread computes on, or null for the default stream. Setting it puts
+/// collectives in order with the work of another framework, such as PyTorch.
+inline thread_local void* compute_stream = nullptr;
+
+/// The cudaStream_t of `stream`. Also makes this rank's GPU the calling thread's current one.
 void* handle_of(Stream stream);
 
 /// Throws Error unless `status` is cudaSuccess.

@@ -1,11 +1,10 @@
-#include "base/trace/recording.h"
-
+// Recordings in the JSON format that Perfetto and Chrome read.
 #include <algorithm>
 #include <array>
-#include <iterator>
-#include <limits>
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include "base/trace/recorder.h"
 
 namespace lockstep::detail::trace {
 namespace {
@@ -39,6 +38,18 @@ std::string place(int rank, Lane lane, std::int64_t nanoseconds) {
   return fmt::format(R"("pid":{},"tid":{},"ts":{:.3f})", process_of(rank),
                      process_of(rank) + 1 + static_cast<int>(lane),
                      static_cast<double>(nanoseconds) / 1000);
+}
+
+std::string event_json(const Event& event, std::string_view name, int rank, std::int64_t origin) {
+  std::string json = fmt::format(R"({{"ph":"X","name":"{}",{},"dur":{:.3f})", as_json(name),
+                                 place(rank, event.lane, event.start - origin),
+                                 static_cast<double>(event.length) / 1000);
+  if (event.lane != Lane::collectives) return json + "}";
+  json += fmt::format(R"(,"args":{{"bytes sent":{},"bytes received":{})", event.traffic.sent,
+                      event.traffic.received);
+  if (event.peers.to >= 0) json += fmt::format(R"(,"to rank":{})", event.peers.to);
+  if (event.peers.from >= 0) json += fmt::format(R"(,"from rank":{})", event.peers.from);
+  return json + "}}";
 }
 
 /// An arrow from each send to its receive. Messages between two members of a group keep their
@@ -77,49 +88,33 @@ std::string arrows(const std::map<int, Recording>& recordings, std::int64_t orig
 }  // namespace
 
 std::string to_perfetto(const std::map<int, Recording>& recordings) {
-  std::int64_t origin = std::numeric_limits<std::int64_t>::max();
+  std::int64_t origin = INT64_MAX;
   for (const auto& [rank, recording] : recordings) {
     for (const Event& event : recording.events) origin = std::min(origin, event.start);
   }
-  std::string json = R"({"traceEvents":[)";
-  const auto out = std::back_inserter(json);
+  std::vector<std::string> lines;
   for (const auto& [rank, recording] : recordings) {
     const int process = process_of(rank);
-    fmt::format_to(out,
-                   R"({}{{"ph":"M","name":"process_name","pid":{},"args":{{"name":"rank {}{}"}}}})",
-                   json.ends_with('[') ? "\n" : ",\n", process, rank,
-                   recording.events_dropped == 0
-                       ? ""
-                       : fmt::format(" ({} later events left out)", recording.events_dropped));
+    std::string title = fmt::format("rank {}", rank);
+    if (recording.events_dropped > 0)
+      title += fmt::format(" ({} later events left out)", recording.events_dropped);
+    lines.push_back(fmt::format(
+        R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":"{}"}}}})", process, title));
     int thread = process;
     for (const char* lane : {"compute", "collectives", "waiting"}) {
-      fmt::format_to(
-          out,
-          ",\n"
-          R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}}}})",
-          process, ++thread, lane);
+      lines.push_back(fmt::format(
+          R"({{"ph":"M","name":"thread_name","pid":{},"tid":{},"args":{{"name":"{}"}}}})", process,
+          ++thread, lane));
     }
-    const auto write = [&, own = rank](const Event& event, std::string_view name) {
-      fmt::format_to(out,
-                     ",\n"
-                     R"({{"ph":"X","name":"{}",{},"dur":{:.3f})",
-                     as_json(name), place(own, event.lane, event.start - origin),
-                     static_cast<double>(event.length) / 1000);
-      if (event.lane == Lane::collectives) {
-        fmt::format_to(out, R"(,"args":{{"bytes sent":{},"bytes received":{})", event.traffic.sent,
-                       event.traffic.received);
-        if (event.peers.to >= 0) fmt::format_to(out, R"(,"to rank":{})", event.peers.to);
-        if (event.peers.from >= 0) fmt::format_to(out, R"(,"from rank":{})", event.peers.from);
-        json += '}';
-      }
-      json += '}';
-    };
     for (const Event& event : recording.events) {
-      if (event.name < recording.names.size()) write(event, recording.names[event.name]);
+      if (event.name < recording.names.size())
+        lines.push_back(event_json(event, recording.names[event.name], rank, origin));
     }
-    for (const Event& gap : gaps_between_calls(recording)) write(gap, "compute");
+    for (const Event& gap : gaps_between_calls(recording))
+      lines.push_back(event_json(gap, "compute", rank, origin));
   }
-  return json + arrows(recordings, origin) + "\n]}\n";
+  return fmt::format("{{\"traceEvents\":[\n{}{}\n]}}\n", fmt::join(lines, ",\n"),
+                     arrows(recordings, origin));
 }
 
 }  // namespace lockstep::detail::trace
