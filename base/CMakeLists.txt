@@ -7,7 +7,6 @@ lockstep_unit(lockstep_base base -O2
   os/local_socket.cc
   os/process.cc
   text.cc
-  trace/perfetto.cc
   trace/recorder.cc
   values.cc
   vectors.cc)

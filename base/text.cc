@@ -81,8 +81,7 @@ void check_is_local(const std::string& path) {
   const std::size_t slash = path.find('/');
   if (slash != std::string::npos && slash > 2 && path[slash - 1] == ':') {
     bad_input(
-        "{} is a URL, but Lockstep uses only files. Mount it, or copy the files, and give "
-        "a path",
+        "{} is a URL, but Lockstep uses only files. Mount it, or copy the files, and give a path",
         path);
   }
   if (path.substr(0, slash) == "~")

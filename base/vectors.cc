@@ -15,14 +15,11 @@
 namespace lockstep::detail {
 namespace {
 
-std::string_view wanted_vectors() {
+/// The widest, or those that LOCKSTEP_VECTORS names. Nothing if this processor lacks those.
+std::optional<VectorSet> wanted_vectors() {
   const char* const wanted = std::getenv("LOCKSTEP_VECTORS");
-  return wanted == nullptr ? "" : wanted;
-}
-
-std::optional<VectorSet> find_vectors(std::string_view wanted) {
   for (const VectorSet vectors : available_vectors()) {
-    if (wanted.empty() || wanted == name_of(vectors)) return vectors;
+    if (wanted == nullptr || *wanted == '\0' || wanted == name_of(vectors)) return vectors;
   }
   return std::nullopt;
 }
@@ -49,16 +46,16 @@ std::span<const VectorSet> available_vectors() {
 }
 
 VectorSet chosen_vectors() {
-  static const VectorSet chosen = find_vectors(wanted_vectors()).value_or(VectorSet::none);
+  static const VectorSet chosen = wanted_vectors().value_or(VectorSet::none);
   return chosen;
 }
 
 void check_chosen_vectors() {
-  if (find_vectors(wanted_vectors())) return;
+  if (wanted_vectors()) return;
   std::vector<std::string_view> names;
   for (const VectorSet vectors : available_vectors()) names.push_back(name_of(vectors));
   bad_input("LOCKSTEP_VECTORS is '{}', but on this processor it must be one of: {}",
-            wanted_vectors(), fmt::join(names, ", "));
+            std::getenv("LOCKSTEP_VECTORS"), fmt::join(names, ", "));
 }
 
 void stream_bytes(const std::byte* in, std::size_t bytes, std::byte* out) {

@@ -39,18 +39,11 @@ void upload(const ConstBuffer& in, const Buffer& out, gpu::Stream stream) {
 
 constexpr std::align_val_t array_alignment{256};
 
-/// With larger pages, the processor spends less time looking addresses up. It is only a hint.
-void ask_for_huge_pages(void* data, std::size_t bytes) {
-  constexpr std::size_t huge_page = 2 << 20;
-  if (std::align(huge_page, huge_page, data, bytes) != nullptr)
-    madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
-}
-
 }  // namespace
 
 void* allocate_array(DType dtype, const Shape& shape, Device device) {
   // Never 0, for which CUDA gives a null pointer.
-  const std::size_t bytes = std::max<std::size_t>(shape.elements() * size_of(dtype), 1);
+  std::size_t bytes = std::max<std::size_t>(shape.elements() * size_of(dtype), 1);
   void* data = device == Device::cuda ? gpu::allocate(bytes, gpu::Stream::compute)
                                       : operator new(bytes, array_alignment, std::nothrow);
   if (data == nullptr) {
@@ -58,7 +51,11 @@ void* allocate_array(DType dtype, const Shape& shape, Device device) {
                  device == Device::cuda ? "GPU " : "", to_string(dtype), to_string(shape),
                  static_cast<double>(bytes) / (1 << 30));
   }
-  if (device == Device::cpu) ask_for_huge_pages(data, bytes);
+  // With larger pages, the processor spends less time looking addresses up. It is only a hint.
+  constexpr std::size_t huge_page = 2 << 20;
+  void* aligned = data;
+  if (device == Device::cpu && std::align(huge_page, huge_page, aligned, bytes) != nullptr)
+    madvise(aligned, bytes / huge_page * huge_page, MADV_HUGEPAGE);
   return data;
 }
 

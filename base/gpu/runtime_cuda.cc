@@ -35,6 +35,7 @@ std::string name_version(int version) {
 }
 
 struct Census {
+  bool has_driver = true;
   int count = 0;
   std::optional<std::string> problem;  ///< Why the count is 0.
 };
@@ -42,7 +43,7 @@ struct Census {
 Census take_census() {
   int driver = 0;
   if (cudaDriverGetVersion(&driver) != cudaSuccess || driver == 0)
-    return {.problem = "this machine has no NVIDIA driver"};
+    return {.has_driver = false, .problem = "this machine has no NVIDIA driver"};
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaSuccess && count > 0) return {.count = count};
@@ -103,21 +104,10 @@ cudaMemPool_t pool() {
   return only;
 }
 
-std::uint64_t pool_figure(cudaMemPoolAttr attribute) {
-  std::uint64_t bytes = 0;
-  if (pool() != nullptr)
-    check(cudaMemPoolGetAttribute(pool(), attribute, &bytes), "cudaMemPoolGetAttribute");
-  return bytes;
-}
-
 }  // namespace
 
 std::optional<std::string> why_absent() { return census().problem; }
-
-bool has_driver() {
-  int version = 0;
-  return cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
-}
+bool has_driver() { return census().has_driver; }
 
 void keep_local_rank() { keeps_local_rank = true; }
 
@@ -268,8 +258,13 @@ std::size_t gpu_free_bytes() {
   std::size_t free = 0;
   std::size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-  return free + pool_figure(cudaMemPoolAttrReservedMemCurrent) -
-         pool_figure(cudaMemPoolAttrUsedMemCurrent);
+  if (pool() == nullptr) return free;
+  const auto figure = [](cudaMemPoolAttr attribute) {
+    std::uint64_t bytes = 0;
+    check(cudaMemPoolGetAttribute(pool(), attribute, &bytes), "cudaMemPoolGetAttribute");
+    return bytes;
+  };
+  return free + figure(cudaMemPoolAttrReservedMemCurrent) - figure(cudaMemPoolAttrUsedMemCurrent);
 }
 
 int use_gpu() {

@@ -14,25 +14,22 @@ namespace {
 std::atomic<const Error*> spoiled_by = nullptr;
 std::atomic<Complaint*> box_in_use = nullptr;
 
-template <class Done>
-void wait_unless_spoiled(Done done) {
-  // In this order: results are spoiled before the abort that lets their work finish.
-  poll_until([&] { return done() || spoiled_by != nullptr; });
-  throw_if_spoiled();
-}
-
 }  // namespace
 
 void throw_if_spoiled() {
   if (const Error* cause = spoiled_by) throw Error(*cause);
 }
 
+// These look for spoiled results last, since results are spoiled before the abort that lets their
+// work finish.
 void wait_for(Stream stream) {
-  wait_unless_spoiled([&] { return is_idle(stream); });
+  poll_until([&] { return is_idle(stream) || spoiled_by != nullptr; });
+  throw_if_spoiled();
 }
 
 void wait_for(const Event& event) {
-  wait_unless_spoiled([&] { return event.is_reached(); });
+  poll_until([&] { return event.is_reached() || spoiled_by != nullptr; });
+  throw_if_spoiled();
 }
 
 void spoil(const Error& cause) {
