@@ -37,11 +37,6 @@ std::string name_ranks(std::vector<int> ranks) {
   return fmt::format("{} {}", verb_for(ranks, "rank", "ranks"), list_runs(ranks, 2, "-"));
 }
 
-std::string_view verb_for(const std::vector<int>& ranks, std::string_view one,
-                          std::string_view many) {
-  return ranks.size() == 1 ? one : many;
-}
-
 std::string name_group(const std::vector<int>& members) {
   return "{" + list_runs(members, 6, ", ..., ") + "}";
 }
@@ -86,8 +81,7 @@ void check_is_local(const std::string& path) {
   const std::size_t slash = path.find('/');
   if (slash != std::string::npos && slash > 2 && path[slash - 1] == ':') {
     bad_input(
-        "{} is a URL, but Lockstep uses only files. Mount it, or copy the files, and give "
-        "a path",
+        "{} is a URL, but Lockstep uses only files. Mount it, or copy the files, and give a path",
         path);
   }
   if (path.substr(0, slash) == "~")

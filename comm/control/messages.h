@@ -15,7 +15,7 @@
 #include <lockstep/base/error.h>
 #include <lockstep/comm/store.h>
 
-#include "base/trace/recording.h"
+#include "base/trace/recorder.h"
 
 namespace lockstep::detail {
 

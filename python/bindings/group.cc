@@ -5,7 +5,7 @@
 #include <bit>
 #include <tuple>
 
-#include <lockstep/base/detail/compute_stream.h>
+#include <lockstep/base/detail/kernel.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/trainers/gradient_sync.h>
 

@@ -5,7 +5,7 @@
 
 #include "base/os/output_file.h"
 #include "base/text.h"
-#include "base/trace/recording.h"
+#include "base/trace/recorder.h"
 #include "trainers/evaluation.h"
 
 namespace lockstep::detail {
