@@ -39,7 +39,7 @@ allow examples "$all" 'lesson|labs'
 readonly layers=(base comm tensor nn data trainers testing programs python examples)
 forbid "a private header goes in quotes" "<($(tr ' ' '|' <<<"${layers[*]}")|tests|bench)/" "${layers[@]}"
 forbid "only the files of nn and data that communicate may include comm" '<lockstep/comm/' nn data \
-  --exclude='parallel.*' --exclude=shared_data.cc
+  --exclude='parallel.*' --exclude='shared_data.*'
 forbid "programs and lessons use nothing that a user cannot" '<lockstep/.*/detail/' programs examples
 forbid "a public header may include only public ones, and the standard library" \
   '(?!<(lockstep/.*|[a-z_]+|gtest/gtest\.h)>)\S' ./*/include --exclude=eigen.h

@@ -85,8 +85,10 @@ Descriptor make_shared_memory(std::size_t bytes) {
   return memory;
 }
 
-std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes) {
-  void* const start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, memory.get(), 0);
+std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes,
+                                        bool is_writable) {
+  const int access = is_writable ? PROT_READ | PROT_WRITE : PROT_READ;
+  void* const start = mmap(nullptr, bytes, access, MAP_SHARED, memory.get(), 0);
   if (start == MAP_FAILED) throw_system_error(errno);
   return {start, [bytes](void* address) { munmap(address, bytes); }};
 }

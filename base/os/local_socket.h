@@ -25,8 +25,9 @@ bool peer_may_be_trusted(const Descriptor& socket);
 /// A file in memory, with no name. All its pages are reserved, so using them cannot fail.
 Descriptor make_shared_memory(std::size_t bytes);
 
-/// For reading and writing, until the last copy of the pointer is gone.
-std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes);
+/// The mapping lasts until the last copy of the pointer is gone.
+std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes,
+                                        bool is_writable = true);
 
 /// Gives processes of this user on this host one piece of memory. They all call this with the same
 /// `name`, which must end in a `random_token()` that only they know. One of them `gives`, and only

@@ -44,7 +44,7 @@ SharedBuffer HostGroup::share(std::size_t bytes, const std::function<void(const 
     struct stat status{};
     check_system(fstat(file.get(), &status));
     shared.bytes = status.st_size;
-    shared.memory = map_shared_memory(file, shared.bytes);
+    shared.memory = map_shared_memory(file, shared.bytes, /*is_writable=*/!fill);
   } catch (const std::system_error& error) {
     shared.obstacle = error.code().message();
   }

@@ -82,7 +82,8 @@ struct Operation {
   }
 
   bool is_in_place() const {
-    return labels && labels->is_in_place && is<Verb::broadcast, Verb::gather, Verb::all_gather>();
+    return labels && labels->shared_memory.bytes() > 0 &&
+           is<Verb::broadcast, Verb::gather, Verb::all_gather>();
   }
 
   bool sends() const { return verb == Verb::send || verb == Verb::send_recv; }

@@ -38,6 +38,8 @@ Device common_device(const Operation& call) {
     if (device && buffer.device() != device)
       bad_argument("one buffer is on the GPU and another on the host; put all on one device");
     device = buffer.device();
+    if (call.is_in_place() && !overlap(buffer, call.labels->shared_memory))
+      bad_argument("this group is only for the buffers of its {}", call.label());
     if (device == Device::cuda && !gpu::holds(buffer.data())) {
       bad_argument("the buffer {} is marked as cuda, but is not on this rank's GPU",
                    describe(buffer));

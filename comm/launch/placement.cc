@@ -1,3 +1,5 @@
+// Finds this process's rank in its launcher's variables. Launchers can be nested, as when mpirun
+// runs in a Slurm job, so the first one whose variables are set counts.
 #include "comm/launch/placement.h"
 
 #include <unistd.h>

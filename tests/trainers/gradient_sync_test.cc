@@ -209,13 +209,35 @@ LOCKSTEP_TEST(HostGroup, MembersWithOneKeyShareTheirLeadersBuffer, 4) {
   const HostGroup host(world, world.rank() % 2 == 0 ? "even" : "odd");
   EXPECT_THAT(host.hosts(), ElementsAre(ElementsAre(0, 2), ElementsAre(1, 3)));
   EXPECT_EQ(host.leads(), world.rank() < 2);
-  const SharedBuffer shared = host.share(
+  const SharedBuffer filled = host.share(
       2 + world.rank(), [&](const auto& append) { append(std::to_string(world.rank())); });
-  EXPECT_EQ(shared.bytes, 2 + (world.rank() % 2));
-  char* const bytes = static_cast<char*>(shared.memory.get());
-  if (!host.leads()) bytes[1] = static_cast<char>('0' + world.rank());
+  EXPECT_EQ(filled.bytes, 2 + (world.rank() % 2));
+  EXPECT_STREQ(static_cast<char*>(filled.memory.get()), world.rank() % 2 == 0 ? "0" : "1");
+
+  const SharedBuffer zeros = host.share(3);
+  char* const text = static_cast<char*>(zeros.memory.get());
+  text[world.rank() / 2] = static_cast<char>('0' + world.rank());
   world.barrier();
-  EXPECT_EQ(std::string(bytes, 2), world.rank() % 2 == 0 ? "02" : "13");
+  EXPECT_STREQ(text, world.rank() % 2 == 0 ? "02" : "13");
+}
+
+TEST(TreeSum, ItsGroupNeverSilentlySkipsAnotherBuffer) {
+  on_ranks(
+      2,
+      [](Group& world) {
+        const TreeSum tree(world, 2, 4);
+        float own = 1;
+        EXPECT_TRUE(refuses([&] { tree.group().broadcast(own, 0); }, {"only for", "tree sum"}));
+        tree.group().all_reduce(own);
+        EXPECT_EQ(own, 2);
+      },
+      {.job = {.backend = "shm"}});
+}
+
+TEST(TreeSum, AdditionsRefuseAGapInTheirTerms) {
+  float value = 0;
+  const TreeSum::Additions additions{{{{0, 1}, value}}, {{{0, 2}, value}}};
+  EXPECT_THROW(additions.run(), Error);
 }
 
 TEST(GradientSync, SharesFollowTheFloorRule) {

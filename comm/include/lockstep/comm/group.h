@@ -31,9 +31,9 @@ struct Labels {
   std::string of_call;  ///< Of a collective, or of a message that is sent.
   std::string of_received;
 
-  /// Each buffer of a gather, all-gather or broadcast already lies where the receivers on its host
-  /// want it, in memory that they share. Those need only wait for each other.
-  bool is_in_place = false;
+  /// Memory that the members of a host share. If there is any, each buffer of a gather, all-gather
+  /// or broadcast must lie in it, just where its receivers want it. They then only wait.
+  ConstBuffer shared_memory;
 };
 
 /// The same group, with those on all its calls.

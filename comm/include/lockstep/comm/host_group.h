@@ -12,7 +12,7 @@
 
 namespace lockstep {
 
-/// Memory that the ranks of a host all read and write. To know that another rank has written
+/// Memory that the ranks of a host all have. To know that another rank has written
 /// something, first meet it in a collective.
 struct SharedBuffer {
   std::shared_ptr<void> memory;  ///< Null if the system refused it.
@@ -38,8 +38,9 @@ class HostGroup {
   bool leads() const { return members().front() == group_.rank(); }
 
   /// A collective of the whole `group`, which gives each host one buffer. The leader's `bytes` set
-  /// its size. It holds zeros, or what the leader's `fill` appends. If the system refuses any
-  /// member, as under `ulimit -f`, no member gets a buffer.
+  /// its size, which is at least 1. It starts as zeros. If the members give a `fill`, it holds what
+  /// the leader's appends, and can only be read. If the system refuses any member, as under
+  /// `ulimit -f`, no member gets a buffer.
   SharedBuffer share(std::size_t bytes, const std::function<void(const Append&)>& fill = {},
                      Group::Where where = Group::Where::current()) const;
 

@@ -55,8 +55,8 @@ class TreeSum {
   /// A reduce-scatter: each member gets one slice of all partial sums, and adds that slice up.
   class Slices {
    public:
-    /// A collective, to call once this member's sums are final within the slices. With `in_flight`
-    /// it waits for this host's members but not for the network, and appends handles to wait for.
+    /// A collective, to call once this member's sums are final within the slices. It first waits
+    /// for this host's members. With `in_flight` it then only starts to send, and appends handles.
     void exchange(std::vector<Pending>* in_flight = nullptr) const;
 
     /// Call it when the exchange has ended. It writes this member's slice of the `total`.
