@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the rules of docs/architecture.md against the real #include lines.
+# Checks the rules of CONTRIBUTING.md against the real #include lines.
 #
 #   layering.sh SOURCE
 set -euo pipefail

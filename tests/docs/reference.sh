@@ -11,8 +11,10 @@ trap 'rm "$plain"' EXIT
 # ctags takes a leading :: for part of the declaration before, and stumbles on the inline namespace.
 public_names() {
   sed -E 's/^:://; s/^inline namespace .*/namespace inner {/' "$1" >"$plain"
-  ctags --language-force=C++ --kinds-C++=+p --fields=+a --output-format=json -o - "$plain" | jq -r '
-    select(.kind != "namespace" and .scopeKind != "function" and (.access // "public") != "private")
+  ctags --language-force=C++ --kinds-C++=+p --fields=+a --output-format=json -o - "$plain" | jq -rs '
+    map(select(.access == "private" and .kind == "struct") | .scope + "::" + .name) as $hidden
+    | .[] | select(.scope | IN($hidden[]) | not)
+    | select(.kind != "namespace" and .scopeKind != "function" and (.access // "public") != "private")
     | select((.scope // "") + .name | test("detail|operator|~|__anon") | not) | .name' | sort -u
 }
 

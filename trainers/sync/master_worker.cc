@@ -1,5 +1,7 @@
 // Gather, sum, broadcast. It is the simplest strategy, and its limit is the master: with n hosts,
 // rank 0 takes in at least n - 1 gradients a step, and each other host sends about one.
+//
+// The groups are the TreeSum's. They know which members share memory, and copy nothing among those.
 #include "trainers/sync/strategy.h"
 
 namespace lockstep::detail {
@@ -14,23 +16,25 @@ class MasterWorker : public Strategy {
 
   void add_up(const ComputeMany& compute) override {
     compute_own_sums(compute);
-    if (!tree_) {  // Any order will do, so the backend may gather and sum in one call.
-      group_.reduce(total(), master);
-      group_.broadcast(total(), master);
-      return;
-    }
+    if (!tree_) return add_up_in_any_order();
+
+    // On one host this loop runs once. Else each host does it first, and then the hosts' masters.
     for (const TreeSum::Level& level : levels_) {
-      level.group.gatherv(level.own_sums, level.everyones_sums, master);
-      if (level.group.rank() == master) level.additions.run();
+      level.group.gatherv(level.own_sums, level.everyones_sums, master);  // 1. Gather.
+      if (level.group.rank() == master) level.additions.run();            // 2. Sum.
     }
-    tree_->group().broadcast(total(), master);
+    tree_->group().broadcast(total(), master);  // 3. Broadcast.
+  }
+
+  void add_up_in_any_order() {
+    group_.reduce(total(), master);  // The backend gathers and sums in one call.
+    group_.broadcast(total(), master);
   }
 
   void prepare() override {
     if (tree_) levels_ = tree_->plan_gather();
   }
 
-  /// One on a single host. Else each host has a master first, and those gather to rank 0.
   std::vector<TreeSum::Level> levels_;
 };
 

@@ -92,7 +92,7 @@ def test_a_ranks_exception_is_the_jobs_failure(run, way):
     ("way", "how", "report"),
     [
         ("lockstep-run", "kill", r"caught killed: rank 1 \(pid .*SIGKILL"),
-        ("fork", "tags", r"(?s)differ in the tag .*to 1, tag 5\).*from 0, tag 6\)"),
+        ("fork", "tags", r"(?s)differ in the tag, .*to 1, tag 5\).*from 0, tag 6\)"),
         ("fork", "groups", r"(?s)caught mismatch.*process group 2 of \[0, 1\].*process group 3 of"),
         ("fork", "kill", r"caught vanished: rank 1 \(pid"),
         (
