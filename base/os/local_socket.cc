@@ -88,7 +88,9 @@ Descriptor make_shared_memory(std::size_t bytes) {
 std::shared_ptr<void> map_shared_memory(const Descriptor& memory, std::size_t bytes,
                                         bool is_writable) {
   const int access = is_writable ? PROT_READ | PROT_WRITE : PROT_READ;
-  void* const start = mmap(nullptr, bytes, access, MAP_SHARED, memory.get(), 0);
+  // Memory that is only read is data, whose page faults should not slow the first epoch.
+  const int flags = is_writable ? MAP_SHARED : MAP_SHARED | MAP_POPULATE;
+  void* const start = mmap(nullptr, bytes, access, flags, memory.get(), 0);
   if (start == MAP_FAILED) throw_system_error(errno);
   return {start, [bytes](void* address) { munmap(address, bytes); }};
 }

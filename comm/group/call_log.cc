@@ -1,5 +1,7 @@
 #include <algorithm>
 
+#include <fmt/ranges.h>
+
 #include <lockstep/comm/call_log.h>
 
 #include "base/errors.h"

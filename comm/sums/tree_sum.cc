@@ -85,10 +85,10 @@ bool TreeSum::share_memory(const std::string& name) {
   // The calls carry no data, so only the label can show that a member is in another sum.
   int number = ++session.shared_sums;
   group_.broadcast(number, 0);
-  const detail::Labels labels{.of_call = fmt::format("{} {}", name, number),
-                              .shared_memory = rows_};
-  in_place_ = detail::labelled(group_, labels);
-  neighbours_ = detail::labelled(group_.subgroup(own_host()), labels);
+  const std::string label = fmt::format("{} {}", name, number);
+  in_place_ = detail::labelled(group_, {.of_call = label, .shared_memory = row(rows_of_host())});
+  neighbours_ =
+      detail::labelled(group_.subgroup(own_host()), {.of_call = label, .shared_memory = rows_});
   return true;
 }
 

@@ -228,6 +228,7 @@ TEST(TreeSum, ItsGroupNeverSilentlySkipsAnotherBuffer) {
         const TreeSum tree(world, 2, 4);
         float own = 1;
         EXPECT_TRUE(refuses([&] { tree.group().broadcast(own, 0); }, {"only for", "tree sum"}));
+        EXPECT_THROW(tree.group().broadcast(tree.own_memory(), 0), Error);
         tree.group().all_reduce(own);
         EXPECT_EQ(own, 2);
       },

@@ -1,6 +1,7 @@
 // The kernel of the matrix product. A block computes one tile of the output. It copies a slice of k
 // at a time into shared memory, from which each thread computes its own patch of the tile. No two
-// threads add to one element, so the bits are those of the reference.
+// threads add to one element, so the bits are those of the reference. Tensor cores are not
+// used, because they add in an order of their own.
 #pragma once
 
 #include <cmath>
