@@ -28,6 +28,8 @@ set_target_properties(lockstep_python PROPERTIES OUTPUT_NAME _core LIBRARY_OUTPU
 add_dependencies(lockstep_python trainer lockstep-run)
 
 file(MAKE_DIRECTORY ${package})
+file(GLOB earlier_links ${package}/*.py) # Their sources may be gone.
+file(REMOVE ${package}/bin ${earlier_links})
 file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/lockstep lockstep/*)
 foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/lockstep/${source} ${package}/${source} SYMBOLIC)

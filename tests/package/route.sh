@@ -106,7 +106,7 @@ case $route in
     need git
     # A repository of the files as they are now, committed or not.
     mkdir lockstep
-    (cd "$source" && cp -r CMakeLists.txt README.md base bench cmake comm data docs examples nn programs tensor testing tests trainers "$work/lockstep")
+    (cd "$source" && cp -r CMakeLists.txt CONTRIBUTING.md README.md base bench cmake comm data docs examples nn programs tensor testing tests trainers "$work/lockstep")
     git -C lockstep init --quiet --initial-branch main
     git -C lockstep add .
     git -C lockstep -c user.name=test -c user.email=test@localhost commit --quiet -m Copy
