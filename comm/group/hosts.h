@@ -15,7 +15,7 @@ using MembersByHost = std::vector<std::vector<int>>;
 /// Sorts the members from 0 up to `size` by `host_of(member)`. The member `first` comes first, and
 /// so does its host. All others keep their order.
 template <class HostOf>
-MembersByHost members_by_host(int size, int first, HostOf host_of) {
+MembersByHost members_by_host(int size, int first, const HostOf& host_of) {
   MembersByHost hosts{{first}};
   std::map<std::decay_t<decltype(host_of(first))>, std::size_t> places{{host_of(first), 0}};
   for (int member = 0; member < size; ++member) {

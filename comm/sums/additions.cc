@@ -30,7 +30,9 @@ template <class Addition>
 void for_each_element(const Buffer& out, const Addition& addition) {
   if (out.device() == Device::cuda) return detail::gpu::launch(out.elements(), addition);
   detail::run_vectorised([addition, count = out.elements()] {
+#ifndef __clang__
 #pragma GCC ivdep
+#endif
     for (std::int64_t i = 0; i < count; ++i) addition(i);
   });
 }

@@ -162,7 +162,8 @@ void ArraySet::add(const std::string& file, const Opener& open) {
     if (other.data_set != name->data_set) refuse_both(other);
   }
   // Of a file and its gzipped original, the first in order is the one that is quicker to read.
-  const Entry entry{file, name->data_set, reader_of(open, name->is_idx)};
+  Entry entry{file, name->data_set};
+  entry.read = reader_of(open, name->is_idx);
   const Entry& first = entries_.try_emplace({name->split, *name->content}, entry).first->second;
   if (first.name != file && first.name + ".gz" != file) refuse_both(first);
   is_idx_ = name->is_idx;

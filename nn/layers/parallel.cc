@@ -29,9 +29,10 @@ Initializer part_of_linear(std::int64_t inputs, std::int64_t row_length, std::in
 /// The Linear that holds those rows and columns of a whole one's weight.
 Linear linear_block(std::int64_t inputs, const Range& rows, const Range& columns) {
   const std::int64_t first = (rows.begin * inputs) + columns.begin;
-  return {columns.size(), rows.size(),
-          LinearOptions{.initial_weight = part_of_linear(inputs, inputs, first),
-                        .initial_bias = part_of_linear(inputs, 1, rows.begin)}};
+  LinearOptions options;
+  options.initial_weight = part_of_linear(inputs, inputs, first);
+  options.initial_bias = part_of_linear(inputs, 1, rows.begin);
+  return {columns.size(), rows.size(), options};
 }
 
 template <bool Writable>

@@ -15,6 +15,7 @@ class Sharded : public Strategy {
   Sharded(const Group& group, std::int64_t length, const SyncOptions& options)
       : Strategy(group, length, options), shards_(slices_within({0, length})) {
     std::vector<Range> blocks;
+    blocks.reserve(shards_.size());
     for (const Range& shard : shards_)
       blocks.push_back({blocks_in(shard.begin), blocks_in(shard.end)});
     everyones_block_norms_ = parts_of(block_norms_, blocks);

@@ -18,6 +18,10 @@ class TakesManyMicroBatches : public Base {
     return false;
 #endif
   }
+
+ private:
+  friend Self;
+  TakesManyMicroBatches() = default;
 };
 
 }  // namespace lockstep::detail
