@@ -7,6 +7,7 @@ set(config_folder ${CMAKE_INSTALL_LIBDIR}/cmake/lockstep)
 add_custom_target(lockstep_installable DEPENDS trainer lockstep-run lockstep-bench)
 
 install(TARGETS trainer lockstep-run lockstep-bench)
+install(FILES ${PROJECT_SOURCE_DIR}/programs/run/python/sitecustomize.py DESTINATION share/lockstep/python)
 install(TARGETS lockstep EXPORT libraries)
 foreach(layer base comm tensor nn data trainers)
   install(TARGETS lockstep_${layer} EXPORT libraries)

@@ -11,12 +11,14 @@ lockstep_unit(lockstep_comm group
   group/group.cc
   group/host_group.cc
   group/ledger.cc
+  group/mailbox.cc
   group/operation.cc
   group/pending.cc
   group/reduction.cc
   group/session.cc
   group/signature.cc
   group/staging.cc
+  group/strand.cc
   group/validate.cc
   sums/tree_sum.cc)
 lockstep_unit(lockstep_comm control -O1
@@ -27,7 +29,9 @@ lockstep_unit(lockstep_comm control -O1
   control/server.cc
   control/store.cc
   control/survey.cc
+  control/wait_graph.cc
   group/call_log.cc
+  group/callers.cc
   launch/join.cc
   launch/launcher.cc
   launch/placement.cc

@@ -20,6 +20,7 @@ target_link_libraries(trainer_objects PRIVATE lockstep::trainers lockstep_json p
 
 lockstep_program(lockstep-run run/main.cc)
 target_link_libraries(lockstep-run_objects PRIVATE lockstep::comm)
+configure_file(run/python/sitecustomize.py ${PROJECT_BINARY_DIR}/share/lockstep/python/sitecustomize.py COPYONLY)
 
 lockstep_program(lockstep-bench bench/main.cc)
 target_link_libraries(lockstep-bench_objects PRIVATE lockstep::tensor program_flags)

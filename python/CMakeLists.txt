@@ -36,7 +36,13 @@ foreach(source ${sources})
 endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
 
+# What pip makes of the entry point in pyproject.toml.
+file(WRITE ${package}_build.dist-info/METADATA "Name: lockstep-build\nVersion: 0\n")
+file(WRITE ${package}_build.dist-info/entry_points.txt
+  "[torch.distributed.backends]\nlockstep = lockstep.torch:_register\n")
+
 if(SKBUILD)
+  install(FILES ../programs/run/python/sitecustomize.py DESTINATION lockstep/share/lockstep/python)
   install(TARGETS lockstep_python LIBRARY DESTINATION lockstep)
   install(TARGETS trainer lockstep-run RUNTIME DESTINATION lockstep/bin)
 endif()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 
 #include <fmt/ranges.h>
 
@@ -105,21 +106,24 @@ bool nccl_suits(const JobOptions& options, const BackendSetup& setup) {
 
 std::unique_ptr<Backend> make_cpu_backend(const std::string& name, const BackendSetup& setup) {
   if (name == "gloo") return make_gloo_backend(setup);
-  const bool automatic = name == "auto";
-  const std::vector<int> hosts = automatic ? setup.find_hosts() : std::vector(setup.world_size, 0);
-  const int host_count = std::ranges::max(hosts) + 1;
+  if (name == "auto") return make_backend_for_hosts(setup, setup.find_hosts());
+  std::string problem;
+  if (auto shm = make_shm_backend(setup, std::vector(setup.world_size, 0), problem)) return shm;
+  bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo", problem);
+}
+
+}  // namespace
+
+std::unique_ptr<Backend> make_backend_for_hosts(const BackendSetup& setup,
+                                                const std::vector<int>& hosts) {
+  const auto host_count = std::ssize(std::set(hosts.begin(), hosts.end()));
   if (host_count > 1 && host_count == setup.world_size) return make_gloo_backend(setup);
   std::string problem;
   if (auto shm = make_shm_backend(setup, hosts, problem))
     return host_count == 1 ? std::move(shm) : make_two_level_backend(setup, hosts, std::move(shm));
-  if (!automatic)
-    bad_input("--backend shm needs ranks that can share memory, but {}. Use --backend gloo",
-              problem);
   if (setup.rank == 0) print_warning(fmt::format("using gloo and not shm, because {}", problem));
   return make_gloo_backend(setup);
 }
-
-}  // namespace
 
 void check_backend(const JobOptions& options) {
   const std::string& name = options.backend;

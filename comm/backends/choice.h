@@ -13,6 +13,10 @@ void check_backend(const JobOptions& options);
 /// Every rank calls this. Returns the backend that was asked for, or the choice that "auto" makes.
 std::unique_ptr<Backend> make_backend(const JobOptions& options, const BackendSetup& setup);
 
+/// Every rank calls this, with each rank's host. Returns the best backend for host memory.
+std::unique_ptr<Backend> make_backend_for_hosts(const BackendSetup& setup,
+                                                const std::vector<int>& hosts);
+
 /// Collectives over TCP, on one host or many.
 std::unique_ptr<Backend> make_gloo_backend(const BackendSetup& setup);
 

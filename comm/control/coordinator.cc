@@ -114,6 +114,8 @@ void Coordinator::receive(int rank, const Message& message) {
     begin_survey();
   } else if (const auto* answer = std::get_if<Answer>(&message)) {
     if (answer->survey == surveys_ && survey_) record(rank, answer->position);
+  } else if (const auto* excuse = std::get_if<Excuse>(&message)) {
+    ranks_[rank].excuse = *excuse;
   } else if (const auto* leave = std::get_if<Leave>(&message)) {
     ranks_[rank].stage = Stage::finished;
     record(rank, leave->position);
@@ -154,9 +156,10 @@ void Coordinator::exited(int rank, int wait_status) {
     if (is_stop_signal(signal)) death.signal = signal;
     fail(death);
   } else if (const int status = WEXITSTATUS(wait_status); status != 0) {
-    fail({status == 2 ? ErrorKind::input : ErrorKind::exited,
-          fmt::format("{} exited with status {}", process, status),
-          {rank}});
+    const Failure exit{status == 2 ? ErrorKind::input : ErrorKind::exited,
+                       fmt::format("{} exited with status {}", process, status),
+                       {rank}};
+    fail(ranks_[rank].excuse.value_or(Excuse{}).is_exception ? excused(exit) : exit);
   } else if (stage == Stage::expected) {
     stage = Stage::never_came;
     check_arrivals();

@@ -69,6 +69,7 @@ class Coordinator {
     Seconds last_heard{};
     Seconds last_told{};
     bool ready = false;
+    std::optional<Excuse> excuse;
   };
 
   /// One round of asking every rank for its position.
@@ -91,6 +92,8 @@ class Coordinator {
   void record(int rank, const Position& position);
   void conclude_survey();
   void look_for_deadlock();
+  void look_for_timeouts();
+  Failure excused(Failure failure) const;  ///< Or the Excuse of a rank that it blames.
 
   int world_size() const { return static_cast<int>(ranks_.size()); }
   bool is_rank(int rank) const { return rank >= 0 && rank < world_size(); }
@@ -119,8 +122,8 @@ class Coordinator {
   std::optional<Failure> reported_timeout_;
   std::optional<Seconds> mismatch_seen_;
 
-  /// Its ranks, each with its count of calls. If a survey finds the same again, none has moved.
-  std::vector<std::pair<int, std::uint64_t>> suspected_cycle_;
+  /// The rank and serial of each stuck call. If a survey finds the same again, none has moved.
+  std::vector<std::pair<int, std::uint64_t>> suspected_deadlock_;
   DelayWatch delays_;
 };
 

@@ -16,40 +16,50 @@ std::vector<int> everyone(const Positions& positions) {
   return ranks;
 }
 
-/// The members that have not reached `meeting`.
-std::vector<int> absent_from(const Positions& positions, const Meeting& meeting) {
-  std::vector<int> absent = meeting.members;
-  std::erase_if(absent, [&](int member) {
-    const std::vector<LaneCount>& counts = positions[member].counts;
-    const auto count = std::ranges::find(counts, meeting.lane, &LaneCount::lane);
-    return count != counts.end() && count->reached >= meeting.number;
-  });
-  return absent;
+/// The same advice in Lockstep's words and in PyTorch's.
+std::string_view advise(const Positions& positions, std::string_view ours,
+                        std::string_view pytorchs) {
+  return std::ranges::any_of(positions, &Position::uses_pytorch) ? pytorchs : ours;
 }
 
-/// The position's own record of `meeting`, if it is there now.
-const Meeting* attendance(const Position& position, const Meeting& meeting) {
-  for (const Meeting& own : position.meetings) {
-    if (own.lane == meeting.lane && own.number == meeting.number) return &own;
+/// A rank's own record of a meeting, and the call that it is there with.
+struct Attendance {
+  const CallText* call = nullptr;
+  const Meeting* meeting = nullptr;
+};
+
+Attendance attendance(const Position& position, const Meeting& meeting) {
+  for (const OpenCall& call : position.calls) {
+    for (const Meeting& own : call.meetings) {
+      if (own.lane == meeting.lane && own.number == meeting.number) return {&call.text, &own};
+    }
   }
-  return nullptr;
+  return {};
 }
 
-/// The edges of the wait-for graph that leave `rank`.
-std::vector<int> awaited_by(const Positions& positions, int rank) {
-  std::vector<int> awaited;
-  for (const Meeting& meeting : positions[rank].meetings) {
-    for (const int member : absent_from(positions, meeting)) awaited.push_back(member);
+/// What a rank is doing, with the line of the program for each activity.
+std::vector<std::pair<std::string, std::string>> activities(const Position& position) {
+  if (position.presence == Presence::silent) return {{"did not answer", ""}};
+  constexpr int most_pending_rows = 4;
+  std::vector<std::pair<std::string, std::string>> found;
+  bool is_in_call = false;
+  int pending = 0;
+  for (const OpenCall& call : position.calls) {
+    const bool is_pending = call.kind != OpenCall::Kind::queued && !call.is_awaited;
+    is_in_call = is_in_call || !is_pending;
+    if (!is_pending || call.condition > Condition::calling || ++pending <= most_pending_rows)
+      found.emplace_back((is_pending ? "pending: " : "") + call.text.full, call.text.place);
   }
-  return awaited;
-}
-
-std::string activity(const Position& position) {
-  if (position.condition == Condition::silent) return "did not answer";
-  if (position.in_call()) return position.call.full;
-  const std::string state = position.condition == Condition::finished ? "finished" : "running";
-  return position.calls == 0 ? state + ", having made no call"
-                             : state + ", after " + position.call.full;
+  if (pending > most_pending_rows)
+    found.emplace_back(fmt::format("pending: {} more", pending - most_pending_rows), "");
+  if (is_in_call) return found;
+  const std::string state = position.presence == Presence::finished ? "finished" : "running";
+  const CallText& latest = position.latest;
+  found.emplace(
+      found.begin(),
+      latest.serial == 0 ? state + ", having made no call" : state + ", after " + latest.full,
+      latest.place);
+  return found;
 }
 
 /// A row for each of `ranks`, with like rows merged.
@@ -62,12 +72,14 @@ std::string table(const Positions& positions, std::vector<int> ranks) {
   std::ranges::sort(ranks);
   std::vector<Row> rows;
   for (const int rank : ranks) {
-    const Row own{{}, activity(positions[rank]), positions[rank].call.place};
-    auto like = std::ranges::find_if(rows, [&](const Row& row) {
-      return row.activity == own.activity && row.place == own.place;
-    });
-    if (like == rows.end()) like = rows.insert(like, own);
-    like->ranks.push_back(rank);
+    for (const auto& [activity, place] : activities(positions[rank])) {
+      const Row own{{}, activity, place};
+      auto like = std::ranges::find_if(rows, [&](const Row& row) {
+        return row.activity == own.activity && row.place == own.place && row.ranks.back() != rank;
+      });
+      if (like == rows.end()) like = rows.insert(like, own);
+      like->ranks.push_back(rank);
+    }
   }
   std::size_t ranks_width = 0;
   std::size_t activity_width = 0;
@@ -90,50 +102,46 @@ Failure report(ErrorKind kind, std::vector<int> at_fault, const std::string& hea
   return {kind, fmt::format("{}\n\n{}\n{}", headline, rows, advice), std::move(at_fault)};
 }
 
-std::string name_meeting(const Meeting& meeting, std::size_t world_size) {
-  if (meeting.is_message) {
-    return fmt::format("message {} from rank {} to rank {}", meeting.number,
-                       meeting.members.front(), meeting.members.back());
-  }
-  const bool world =
-      meeting.members.size() == world_size && std::ranges::is_sorted(meeting.members);
-  // A subgroup's first meeting is its forming, which nobody counts as a collective.
-  return world ? fmt::format("collective {} of the world", meeting.number)
-               : fmt::format("collective {} of group {}", meeting.number - 1,
-                             name_group(meeting.members));
-}
-
 /// What differs between two calls, and advice on that.
-std::pair<std::string_view, std::string_view> difference_between(const Position& a,
-                                                                 const Position& b,
-                                                                 const Meeting& meeting) {
-  const Meeting& of_a = *attendance(a, meeting);
-  const Meeting& of_b = *attendance(b, meeting);
-  if (!meeting.is_message && a.call.name != b.call.name) {
+std::pair<std::string_view, std::string_view> difference_between(const Positions& positions,
+                                                                 const Attendance& a,
+                                                                 const Attendance& b) {
+  const bool is_message = a.meeting->is_message;
+  if (!is_message && a.call->name != b.call->name) {
     return {"operation",
             "Every member must make the same collectives in the same order. Look for one that only "
             "some ranks reach, such as under an `if` on the rank or in a loop of uneven length."};
   }
-  if (of_a.dtype != of_b.dtype) return {"dtype", "Pass buffers of one dtype on every rank."};
-  if (of_a.shape != of_b.shape) {
-    return {"shape", meeting.is_message
-                         ? "Receive into a buffer of the shape that is sent. If the receiver "
-                           "cannot know it, send the shape first."
-                         : "Pass buffers of one shape on every rank. For parts of unequal length "
-                           "there are gatherv, all_gatherv and the other forms that end in v."};
+  if (a.meeting->dtype != b.meeting->dtype) {
+    return {"dtype", advise(positions, "Pass buffers of one dtype on every rank.",
+                            "Pass tensors of one dtype on every rank.")};
   }
-  if (a.call.root != b.call.root) return {"root", "Pass the same root on every rank."};
-  if (a.call.reduction != b.call.reduction)
+  if (a.call->root != b.call->root) {
+    return {"root", advise(positions, "Pass the same root on every rank.",
+                           "Pass the same src or dst on every rank.")};
+  }
+  if (a.call->reduction != b.call->reduction)
     return {"reduction", "Pass the same ReduceOp on every rank."};
-  return {"tag, process group or gradient sync",
-          "Calls are matched in the order issued, so issue these in one order on every rank."};
+  if (a.meeting->shape == b.meeting->shape) {
+    return {"device, process group or gradient sync",
+            "Calls are matched in the order issued, so issue these in one order on every rank."};
+  }
+  if (is_message) {
+    return {"shape",
+            "Receive into the shape that is sent. If the receiver cannot know it, send the shape "
+            "first."};
+  }
+  return {"shape", advise(positions,
+                          "Pass buffers of one shape on every rank. For parts of unequal length "
+                          "there are gatherv, all_gatherv and the other forms that end in v.",
+                          "Pass tensors of one shape on every rank. To gather tensors of unequal "
+                          "length, pad them, or use all_gather_object.")};
 }
 
 Failure report_mismatch(const Positions& positions, const Meeting& meeting,
                         std::vector<int> at_fault, std::string_view what, std::string_view advice) {
   return report(ErrorKind::mismatch, std::move(at_fault),
-                fmt::format("mismatch: ranks differ in the {} of {}", what,
-                            name_meeting(meeting, positions.size())),
+                fmt::format("mismatch: ranks differ in the {} of {}", what, meeting.name),
                 table(positions, meeting.members), advice);
 }
 
@@ -144,7 +152,7 @@ std::optional<Failure> unbalanced_pair(const Positions& positions, int sender,
                                               meeting.members.begin());
   for (std::size_t i = 0; i < std::min(meeting.sends.size(), meeting.members.size()); ++i) {
     const int receiver = meeting.members[i];
-    const Meeting* theirs = attendance(positions[receiver], meeting);
+    const Meeting* theirs = attendance(positions[receiver], meeting).meeting;
     if (theirs == nullptr || place >= theirs->expects.size() ||
         theirs->expects[place] == meeting.sends[i])
       continue;
@@ -157,154 +165,141 @@ std::optional<Failure> unbalanced_pair(const Positions& positions, int sender,
   return std::nullopt;
 }
 
-std::optional<Failure> mismatch_at(const Positions& positions, int witness,
+std::optional<Failure> mismatch_at(const Positions& positions, const Wait& witness,
                                    const Meeting& meeting) {
-  std::map<std::uint64_t, std::vector<int>> camps;
+  const Attendance own{&witness.call->text, &meeting};
+  // The witness's view: those that agree with it, and the others by their signatures.
+  using Key = std::pair<std::uint64_t, std::uint64_t>;
+  const Key own_key(meeting.signature, meeting.layout);
+  std::map<Key, std::vector<int>> camps;
   std::size_t present = 0;
+  Attendance other;
   for (const int member : meeting.members) {
-    if (const Meeting* own = attendance(positions[member], meeting)) {
-      camps[own->signature].push_back(member);
-      ++present;
-    }
+    const Attendance theirs = attendance(positions[member], meeting);
+    if (theirs.meeting == nullptr) continue;
+    const bool layouts_fit = meeting.layout == 0 || theirs.meeting->layout == 0;
+    const Key key(theirs.meeting->signature, layouts_fit ? meeting.layout : theirs.meeting->layout);
+    camps[key].push_back(member);
+    if (key != own_key) other = theirs;
+    ++present;
   }
-  if (camps.size() < 2) return unbalanced_pair(positions, witness, meeting);
+  if (other.meeting == nullptr) return unbalanced_pair(positions, witness.rank, meeting);
 
   // The minority is at fault. With no majority, all are.
   std::vector<int> at_fault;
-  for (const auto& [signature, camp] : camps) {
+  for (const auto& [key, camp] : camps) {
     if (2 * camp.size() <= present) std::ranges::copy(camp, std::back_inserter(at_fault));
   }
-  camps.erase(meeting.signature);
-  const Position& other = positions[camps.begin()->second.front()];
-  const auto [what, advice] = difference_between(positions[witness], other, meeting);
+  const auto [what, advice] = difference_between(positions, own, other);
   return report_mismatch(positions, meeting, at_fault, what, advice);
 }
 
-std::string_view deadlock_advice(const Positions& positions, const std::vector<int>& cycle) {
+std::string_view deadlock_advice(const Positions& positions, const std::vector<Wait>& cycle) {
   const auto calls = [&](std::string_view name) {
-    return std::ranges::count(cycle, name, [&](int rank) { return positions[rank].call.name; });
+    return std::ranges::count(cycle, name, [](const Wait& wait) { return wait.call->text.name; });
   };
   if (calls("send") == std::ssize(cycle)) {
-    return "A send waits for its receive, so ranks cannot all send first. Use send_recv, or let "
-           "one of them receive first.";
+    return advise(positions,
+                  "A send waits for its receive, so ranks cannot all send first. Use send_recv, or "
+                  "let one of them receive first.",
+                  "A send waits for its receive, so ranks cannot all send first. Use isend or "
+                  "batch_isend_irecv, and wait only after you have begun to receive.");
   }
   if (calls("recv") == std::ssize(cycle)) {
-    return "These ranks all receive first, so nobody sends. Use send_recv, or let one of them send "
-           "first.";
+    return advise(positions,
+                  "These ranks all receive first, so nobody sends. Use send_recv, or let one of "
+                  "them send first.",
+                  "These ranks all receive first, so nobody sends. Use irecv or batch_isend_irecv, "
+                  "and wait only after you have begun to send.");
   }
   if (calls("subgroup") > 0) {
-    return "A group forms when all of its members ask for the same list in the same order. Groups "
-           "that share members must be asked for in one order by all of them.";
+    return advise(positions,
+                  "A group forms when all of its members ask for the same list in the same order. "
+                  "Groups that share members must be asked for in one order by all of them.",
+                  "Every rank must call new_group with the same ranks, and in the same order.");
   }
-  return "A rank's calls run in the order issued, across all its groups. Issue the calls that "
-         "these ranks share in one order on all of them.";
-}
-
-bool extend_to_cycle(const Positions& positions, std::vector<int>& path, std::vector<bool>& seen) {
-  const int rank = path.back();
-  if (seen[rank] || !positions[rank].blocked()) return false;
-  seen[rank] = true;
-  for (const int next : awaited_by(positions, rank)) {
-    if (const auto again = std::ranges::find(path, next); again != path.end()) {
-      path.erase(path.begin(), again);
-      return true;
-    }
-    path.push_back(next);
-    if (extend_to_cycle(positions, path, seen)) return true;
-    path.pop_back();
+  if (std::ranges::all_of(cycle, [](const Wait& wait) { return wait.call->strand == 0; })) {
+    return "A rank's calls run in the order issued, across all its groups. Issue the calls that "
+           "these ranks share in one order on all of them.";
   }
-  return false;
+  return "A call matches only one on the same group, and a message only one with the same tag. "
+         "Check those, and that these ranks wait for their shared calls in one order.";
 }
 
 }  // namespace
 
-std::vector<int> ranks_in(const Positions& positions, Condition condition) {
-  std::vector<int> ranks = everyone(positions);
-  std::erase_if(ranks, [&](int rank) { return positions[rank].condition != condition; });
-  return ranks;
-}
-
-std::vector<int> holding_up(const Positions& positions, std::vector<int> waiters) {
-  std::set<int> seen(waiters.begin(), waiters.end());
-  std::set<int> ends;
-  while (!waiters.empty()) {
-    const int waiter = waiters.back();
-    waiters.pop_back();
-    for (const int rank : awaited_by(positions, waiter)) {
-      if (awaited_by(positions, rank).empty()) ends.insert(rank);
-      if (seen.insert(rank).second) waiters.push_back(rank);
-    }
-  }
-  return {ends.begin(), ends.end()};
-}
-
 std::optional<Mismatch> find_mismatch(const Positions& positions) {
-  const auto may_come = [&](int rank) { return positions[rank].condition != Condition::finished; };
-  for (const int rank : everyone(positions)) {
-    for (const Meeting& meeting : positions[rank].meetings) {
-      if (auto failure = mismatch_at(positions, rank, meeting))
-        return Mismatch{std::move(*failure),
-                        std::ranges::any_of(absent_from(positions, meeting), may_come)};
+  const auto may_come = [&](int rank) { return positions[rank].presence != Presence::finished; };
+  for (const Wait& wait : waits_in(positions)) {
+    // There may be thousands of posted messages, and a receive that does not fit is stalled.
+    const bool is_queued = wait.call->kind == OpenCall::Kind::queued;
+    if (!is_queued && wait.call->condition == Condition::calling) continue;
+    for (const Meeting& meeting : wait.call->meetings) {
+      if (auto failure = mismatch_at(positions, wait, meeting)) {
+        return Mismatch{
+            std::move(*failure),
+            is_queued && std::ranges::any_of(absent_from(positions, wait, meeting), may_come)};
+      }
     }
   }
   return std::nullopt;
 }
 
 std::optional<Failure> find_deserter(const Positions& positions) {
-  for (const int waiter : everyone(positions)) {
-    for (const Meeting& meeting : positions[waiter].meetings) {
-      std::vector<int> gone = absent_from(positions, meeting);
-      std::erase_if(gone,
-                    [&](int rank) { return positions[rank].condition != Condition::finished; });
-      if (gone.empty()) continue;
-      const std::string_view counterpart = meeting.members.front() == waiter ? "recv" : "send";
-      return report(
-          ErrorKind::finished, gone,
-          fmt::format("{} finished without calling {}, for which rank {} waits", name_ranks(gone),
-                      meeting.is_message ? counterpart : positions[waiter].call.name, waiter),
-          table(positions, everyone(positions)),
-          "A rank must make every call that others count on before it finishes. Look for an early "
-          "return, a skipped call, or a loop that is shorter on some ranks.");
-    }
+  for (const Wait& wait : waits_in(positions)) {
+    const OpenCall& call = *wait.call;
+    std::vector<int> gone = absent_from(positions, wait);
+    std::erase_if(gone, [&](int rank) { return positions[rank].presence != Presence::finished; });
+    if (gone.empty()) continue;
+    if (call.meetings.front().is_message && call.kind == OpenCall::Kind::queued) gone.resize(1);
+    const Meeting& first = call.meetings.front();
+    const bool sends = first.members.front() == wait.rank && first.members.back() == gone.front();
+    // A rank may end with a receive that nothing has come for, and a thread may listen until then.
+    if (call.kind != OpenCall::Kind::queued && !sends && !call.is_awaited) continue;
+    if (call.kind == OpenCall::Kind::posted_for_any &&
+        (gone.size() < call.meetings.size() || positions[wait.rank].presence == Presence::busy))
+      continue;
+    const std::string_view counterpart = sends ? "recv" : "send";
+    return report(
+        ErrorKind::finished, gone,
+        fmt::format("{} finished without calling {}, for which rank {} waits", name_ranks(gone),
+                    first.is_message ? counterpart : call.text.name, wait.rank),
+        table(positions, everyone(positions)),
+        "A rank must make every call that others count on before it finishes. Look for an early "
+        "return, a skipped call, or a loop that is shorter on some ranks.");
   }
   return std::nullopt;
 }
 
-std::vector<int> find_cycle(const Positions& positions) {
-  std::vector<bool> seen(positions.size());
-  for (const int rank : everyone(positions)) {
-    std::vector<int> path{rank};
-    if (extend_to_cycle(positions, path, seen)) return path;
+Failure explain_deadlock(const Positions& positions, const std::vector<Wait>& cycle) {
+  std::string headline = fmt::format("deadlock: rank {}", cycle.front().rank);
+  std::set<int> ranks;
+  for (std::size_t i = 1; i <= cycle.size(); ++i) {
+    const int rank = cycle[i % cycle.size()].rank;
+    headline += fmt::format("{} waits for rank {}", i == 1 ? "" : ", which", rank);
+    ranks.insert(rank);
   }
-  return {};
+  return report(ErrorKind::deadlock, {ranks.begin(), ranks.end()}, headline,
+                table(positions, everyone(positions)), deadlock_advice(positions, cycle));
 }
 
-Failure explain_deadlock(const Positions& positions, const std::vector<int>& cycle) {
+Failure explain_timeout(const Positions& positions, const Wait& overdue) {
+  const std::vector<int> late = holding_up(positions, {overdue});
   return report(
-      ErrorKind::deadlock, cycle,
-      fmt::format("deadlock: rank {} waits for rank {}, which waits for rank {}", cycle.front(),
-                  fmt::join(cycle.begin() + 1, cycle.end(), ", which waits for rank "),
-                  cycle.front()),
-      table(positions, everyone(positions)), deadlock_advice(positions, cycle));
-}
-
-std::optional<Failure> find_timeout(const Positions& positions) {
-  const std::vector<int> waiters = ranks_in(positions, Condition::overdue);
-  if (waiters.empty()) return std::nullopt;
-  const Position& waiter = positions[waiters.front()];
-  const std::vector<int> late = holding_up(positions, waiters);
-  return report(ErrorKind::timeout, late,
-                fmt::format("timeout: rank {} has been in {} for {:.1f} s, {}", waiters.front(),
-                            waiter.call.name, waiter.waited,
-                            late.empty() ? "although every member has arrived"
-                                         : "waiting for " + name_ranks(late)),
-                table(positions, everyone(positions)),
-                "If that is only slow, raise --timeout, or the timeout in the program. If it is "
-                "stuck, a debugger will show where.");
+      ErrorKind::timeout, late,
+      fmt::format(
+          "timeout: rank {} has been in {} for {:.1f} s, {}", overdue.rank, overdue.call->text.name,
+          overdue.call->waited,
+          late.empty() ? "although every member has arrived" : "waiting for " + name_ranks(late)),
+      table(positions, everyone(positions)),
+      fmt::format("If that is only slow, raise {}. If it is stuck, a debugger will show where.",
+                  advise(positions, "--timeout, or the timeout in the program",
+                         "the timeout of init_process_group, new_group or the call")));
 }
 
 Failure blame_silent_ranks(Failure failure, const Positions& positions) {
-  const std::vector<int> silent = ranks_in(positions, Condition::silent);
+  std::vector<int> silent = everyone(positions);
+  std::erase_if(silent, [&](int rank) { return positions[rank].presence != Presence::silent; });
   if (silent.empty()) return failure;
   failure.message +=
       fmt::format("\nBut {} did not answer, and may be frozen or cut off.", name_ranks(silent));

@@ -8,16 +8,9 @@
 #include <lockstep/base/seconds.h>
 
 #include "comm/control/messages.h"
+#include "comm/control/wait_graph.h"
 
 namespace lockstep::detail {
-
-/// Indexed by world rank.
-using Positions = std::vector<Position>;
-
-std::vector<int> ranks_in(const Positions& positions, Condition condition);
-
-/// The ranks at the end of every chain of waiting that starts at `waiters`.
-std::vector<int> holding_up(const Positions& positions, std::vector<int> waiters);
 
 struct Mismatch {
   Failure failure;
@@ -30,13 +23,10 @@ std::optional<Mismatch> find_mismatch(const Positions& positions);
 /// A rank that finished without reaching a meeting at which others wait.
 std::optional<Failure> find_deserter(const Positions& positions);
 
-/// A cycle of blocked ranks, each waiting for the next to reach its meeting; else nothing. A rank
-/// that is merely slow is in no call, so it waits for nobody and can be on no cycle.
-std::vector<int> find_cycle(const Positions& positions);
-Failure explain_deadlock(const Positions& positions, const std::vector<int>& cycle);
+Failure explain_deadlock(const Positions& positions, const std::vector<Wait>& cycle);
 
-/// A call that has outlasted its timeout.
-std::optional<Failure> find_timeout(const Positions& positions);
+/// The report on a call that has outlasted its timeout.
+Failure explain_timeout(const Positions& positions, const Wait& overdue);
 
 /// `failure`, with the ranks that did not answer as those at fault, if there are any.
 Failure blame_silent_ranks(Failure failure, const Positions& positions);
@@ -57,7 +47,7 @@ class DelayWatch {
   std::optional<std::string> review(const Positions& positions, Seconds now);
 
  private:
-  std::set<std::pair<int, std::uint64_t>> waits_;  ///< Each waiter, with its count of calls.
+  std::set<std::pair<int, std::uint64_t>> waits_;  ///< Each waiter, with its call's serial.
   std::map<int, Seconds> late_since_;
   std::set<int> named_;
   Seconds patience_{};

@@ -168,6 +168,8 @@ void Link::receive(std::string_view frame) {
     send(Answer{probe->survey, hooks_.position()});
   } else if (const auto* failure = std::get_if<Failure>(&message)) {
     accept_failure(*failure);
+  } else if (const auto* of_group = std::get_if<GroupFailure>(&message)) {
+    hooks_.on_group_failure(*of_group);
   } else {
     const std::scoped_lock lock(mutex_);
     if (auto* reply = std::get_if<Reply>(&message)) replies_[reply->id] = std::move(*reply);

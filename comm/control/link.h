@@ -38,6 +38,7 @@ class Link : public std::enable_shared_from_this<Link> {
     std::function<Position()> position;
     std::function<bool(Seconds elapsed)> needs_alarm;
     std::function<void(const Error&)> on_failure;
+    std::function<void(const GroupFailure&)> on_group_failure;
   };
 
   /// Blocks until every rank has joined. Throws the job's Error if they cannot.

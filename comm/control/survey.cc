@@ -40,7 +40,10 @@ void Coordinator::record(int rank, const Position& position) {
     return !meeting.members.empty() &&
            std::ranges::all_of(meeting.members, [&](int member) { return is_rank(member); });
   };
-  if (std::ranges::all_of(position.meetings, is_sound)) positions_[rank] = position;
+  const auto has_sound_meetings = [&](const OpenCall& call) {
+    return std::ranges::all_of(call.meetings, is_sound);
+  };
+  if (std::ranges::all_of(position.calls, has_sound_meetings)) positions_[rank] = position;
   if (!survey_) return;
   survey_->unanswered.erase(rank);
   if (survey_->unanswered.empty()) conclude_survey();
@@ -54,40 +57,60 @@ void Coordinator::conclude_survey() {
     // The ranks repeat their alarms, so another survey will come. A frozen rank would make it slow.
     if (mismatch->lacks_a_member && all_answered && now_ - *mismatch_seen_ < latecomer_patience)
       return;
-    fail(std::move(mismatch->failure));
+    fail(excused(std::move(mismatch->failure)));
   }
-  if (auto failure = find_deserter(positions_)) fail(std::move(*failure));
+  if (auto failure = find_deserter(positions_)) fail(excused(std::move(*failure)));
   if (reported_timeout_) fail(blame_silent_ranks(*reported_timeout_, positions_));
   look_for_deadlock();
-  if (auto failure = find_timeout(positions_); failure && suspected_cycle_.empty()) {
-    fail(std::move(*failure));
-  }
+  if (suspected_deadlock_.empty()) look_for_timeouts();
   if (const auto warning = delays_.review(positions_, now_); warning && !failure_)
     actions_.warn(*warning);
   if (survey_again_) begin_survey();
 }
 
-// Answers are not simultaneous, so a cycle counts only when a second look finds it unchanged.
+// Answers are not simultaneous, so a deadlock counts only when a second look finds it unchanged.
 void Coordinator::look_for_deadlock() {
-  const std::vector<int> cycle = find_cycle(positions_);
-  const auto before = std::exchange(suspected_cycle_, {});
-  for (const int rank : cycle) suspected_cycle_.emplace_back(rank, positions_[rank].calls);
-  if (cycle.empty()) return;
-  if (before == suspected_cycle_) fail(explain_deadlock(positions_, cycle));
+  const auto [stuck, cycle] = find_deadlock(positions_);
+  const auto before = std::exchange(suspected_deadlock_, {});
+  for (const Wait& wait : stuck)
+    suspected_deadlock_.emplace_back(wait.rank, wait.call->text.serial);
+  if (stuck.empty()) return;
+  if (before == suspected_deadlock_) fail(excused(explain_deadlock(positions_, cycle)));
   survey_again_ = true;
 }
 
+// An independent group has a backend of its own, so the job can go on without it.
+void Coordinator::look_for_timeouts() {
+  std::set<std::uint64_t> strands;
+  for (const Wait& wait : waits_in(positions_, Condition::overdue)) {
+    if (failure_ || !strands.insert(wait.call->strand).second) continue;
+    const Failure timeout = explain_timeout(positions_, wait);
+    if (wait.call->strand == 0) return fail(timeout);
+    for (const int rank : ranks_at(Stage::joined))
+      actions_.send(rank, GroupFailure{wait.call->strand, timeout.message, timeout.ranks});
+  }
+}
+
+Failure Coordinator::excused(Failure failure) const {
+  for (const int rank : failure.ranks) {
+    if (const std::optional<Excuse>& excuse = ranks_[rank].excuse)
+      return {
+          excuse->is_exception ? ErrorKind::exception : ErrorKind::exited, excuse->message, {rank}};
+  }
+  return failure;
+}
+
 std::optional<std::string> DelayWatch::review(const Positions& positions, Seconds now) {
-  const std::vector<int> waiters = ranks_in(positions, Condition::slow);
+  const std::vector<Wait> waiters = waits_in(positions, Condition::slow);
   const std::vector<int> late = holding_up(positions, waiters);
   if (late.empty()) {
     late_since_.clear();
     return std::nullopt;
   }
 
-  const Position& first = positions[waiters.front()];
+  const OpenCall& first = *waiters.front().call;
   const auto waits_before = std::exchange(waits_, {});
-  for (const int waiter : waiters) waits_.emplace(waiter, positions[waiter].calls);
+  for (const Wait& wait : waiters) waits_.emplace(wait.rank, wait.call->text.serial);
   const bool is_new_wait =
       std::ranges::none_of(waits_, [&](const auto& wait) { return waits_before.contains(wait); });
   if (is_new_wait) {
@@ -104,11 +127,11 @@ std::optional<std::string> DelayWatch::review(const Positions& positions, Second
   };
   if (!is_new_wait && std::ranges::none_of(late, is_due)) return std::nullopt;
   named_.insert(late.begin(), late.end());
-  const bool frozen = positions[late.front()].condition == Condition::silent;
+  const bool frozen = positions[late.front()].presence == Presence::silent;
   return fmt::format("{} {} {}: rank {} has waited {:.0f} s in {} at {}; the job goes on",
                      name_ranks(late), verb_for(late, "is", "are"),
-                     frozen ? "not answering" : "slow", waiters.front(), first.waited,
-                     first.call.name, first.call.place);
+                     frozen ? "not answering" : "slow", waiters.front().rank, first.waited,
+                     first.text.name, first.text.place);
 }
 
 }  // namespace lockstep::detail

@@ -2,12 +2,34 @@
 #pragma once
 
 #include <functional>
+#include <span>
 
 #include <lockstep/comm/job.h>
 
 #include "comm/group/signature.h"
 
 namespace lockstep::detail {
+
+/// The head of a packet between two Mailboxes.
+struct Envelope {
+  enum Kind : std::uint32_t { offer, acceptance, data };  // NOLINT(performance-enum-size): no gaps.
+
+  Kind kind = offer;
+  int tag = 0;
+  std::uint64_t id = 0;  ///< Of the message, among its sender's.
+  Signature signature;
+  std::uint64_t bytes = 0;  ///< Of the packet's payload.
+};
+
+/// Takes the packets that come for a rank, one at a time.
+class Recipient {
+ public:
+  virtual ~Recipient() = default;
+
+  /// Where the payload goes. `take` follows once it is there.
+  virtual std::span<std::byte> room_for(int from, const Envelope& envelope) = 0;
+  virtual void take(int from, const Envelope& envelope) = 0;
+};
 
 /// Operations arrive validated, one at a time, and in the order issued, though not all on one
 /// thread. A group of one member needs no backend, so its collectives never arrive.
@@ -42,6 +64,13 @@ class Backend {
   /// Runs a send, a receive or both, with other ranks. The receiver compares the signatures of both
   /// ends before it takes the data, and neither half of a send_recv may hold up the other.
   virtual void point_to_point(const Operation& operation) = 0;
+
+  /// The backend of an independent group gets these two in place of `point_to_point`. Each runs on
+  /// a thread of its own, beside the collectives. Packets to one rank keep their order, and `to` is
+  /// never this rank. `listen` goes on until `abort`.
+  virtual void send_packet(int /*to*/, const Envelope& /*envelope*/,
+                           std::span<const std::byte> /*payload*/) {}
+  virtual void listen(Recipient& /*recipient*/) {}
 
   /// Blocks until all that was queued has ended. Called before the rank says that it has finished.
   virtual void finish() {}

@@ -4,9 +4,23 @@
 #include "base/os/signals.h"
 
 namespace lockstep::detail {
+namespace {
+
+/// Adds one to a count while it lives.
+struct Counted {
+  explicit Counted(int& counter) : count(++counter) {}
+  ~Counted() { --count; }
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+
+  int& count;
+};
+
+}  // namespace
 
 void Executor::run(const Operation& operation) {
   std::unique_lock lock(mutex_);
+  const Counted waiting(waiters_);
   changed_.wait(lock, [this] { return is_idle(); });
   check_not_stopped();
   if (const std::exception_ptr failure = execute_unlocked(operation, lock))
@@ -34,6 +48,7 @@ Executor::Ticket Executor::start(const Operation& operation) {
 
 std::exception_ptr Executor::wait(Ticket ticket) {
   std::unique_lock lock(mutex_);
+  const Counted waiting(waiters_);
   changed_.wait(lock, [&] { return ended_ >= ticket; });
   const auto failure = failures_.find(ticket);
   return failure == failures_.end() ? nullptr : failure->second;
@@ -44,13 +59,23 @@ bool Executor::ends_within(Ticket ticket, Seconds patience) {
   return changed_.wait_for(lock, patience, [&] { return ended_ >= ticket; });
 }
 
+bool Executor::is_awaited() {
+  const std::scoped_lock lock(mutex_);
+  return waiters_ > 0;
+}
+
 void Executor::stop() {
   std::unique_lock lock(mutex_);
   stopped_ = true;
   work_is_due_.notify_one();
-  changed_.wait(lock, [this] { return is_idle(); });
+  {
+    const Counted waiting(waiters_);
+    changed_.wait(lock, [this] { return is_idle(); });
+  }
+  spare_.clear();
+  std::thread worker = std::move(worker_);
   lock.unlock();
-  if (worker_.joinable()) worker_.join();
+  if (worker.joinable()) worker.join();
 }
 
 std::exception_ptr Executor::execute_unlocked(const Operation& operation,
@@ -76,7 +101,9 @@ void Executor::end_oldest(const std::exception_ptr& failure) {
 }
 
 void Executor::check_not_stopped() const {
-  if (stopped_) bad_argument("this group's job has ended; a Group works only while its Job lives");
+  if (!stopped_) return;
+  bad_argument(
+      "this group is closed, or its job has ended; a Group works only while its Job lives");
 }
 
 void Executor::work() {

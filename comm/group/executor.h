@@ -34,6 +34,9 @@ class Executor {
   std::exception_ptr wait(Ticket ticket);
   bool ends_within(Ticket ticket, Seconds patience);
 
+  /// Whether a thread is blocked until the running operation has ended.
+  bool is_awaited();
+
   /// Finishes what was issued. Later calls throw.
   void stop();
 
@@ -54,6 +57,7 @@ class Executor {
   Ticket started_ = 0;
   Ticket ended_ = 0;
   std::map<Ticket, std::exception_ptr> failures_;
+  int waiters_ = 0;
   bool busy_ = false;
   bool stopped_ = false;
   std::thread worker_;

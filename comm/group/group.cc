@@ -3,6 +3,7 @@
 
 #include <lockstep/comm/group.h>
 
+#include "base/errors.h"
 #include "comm/group/operation.h"
 #include "comm/group/session.h"
 
@@ -62,10 +63,6 @@ Operation uneven(Operation operation) {
   return operation;
 }
 
-std::string on_the_gpu(std::string_view label) {
-  return std::string(label) + (label.empty() ? "" : ", ") + "on the GPU";
-}
-
 // Stand-ins for arguments that a call does not have.
 constexpr int no_rank = 0;
 constexpr ReduceOp no_op = ReduceOp::sum;
@@ -85,14 +82,28 @@ void detail::before_each_call(const Group& group, std::function<void()> action) 
   session_of(group).before_each_call = std::move(action);
 }
 
-Group detail::labelled(Group group, Labels labels) {
-  group.labels_ = std::make_shared<const Labels>(std::move(labels));
+Group detail::with_settings(Group group, const std::function<void(CallSettings&)>& change) {
+  CallSettings settings = group.settings_ ? *group.settings_ : CallSettings();
+  change(settings);
+  group.settings_ = std::make_shared<const CallSettings>(std::move(settings));
   return group;
 }
 
+void detail::excuse_leaving(const Group& group, bool is_exception, const std::string& message) {
+  session_of(group).link().post(Excuse{is_exception, message});
+}
+
+void detail::set_bystanders(const Group& group, const std::vector<int>& threads) {
+  session_of(group).callers.set_bystanders({threads.begin(), threads.end()});
+}
+
+void detail::advise_in_pytorchs_words(const Group& group) { session_of(group).uses_pytorch = true; }
+
 Group::Group(std::shared_ptr<detail::Session> session,
              std::shared_ptr<const detail::Membership> members)
-    : session_(std::move(session)), members_(std::move(members)) {}
+    : session_(std::move(session)),
+      members_(std::move(members)),
+      strand_(&session_->main_strand()) {}
 
 int Group::rank() const { return members_->rank; }
 int Group::size() const { return members_->size(); }
@@ -104,35 +115,84 @@ int Group::world_rank(int rank) const {
   return members_->world_ranks[rank];
 }
 
-void Group::prepare(Operation& operation) const {
+detail::Strand& Group::prepare(Operation& operation) const {
   operation.group = members_.get();
-  operation.labels = labels_;
-  if (detail::validate(operation) == Device::cuda && !operation.has_nothing_to_do())
-    operation.handover = mark_compute_stream();
-  // Members that differ in device would wait on different backends. The labels make it a mismatch.
-  if (session_->options().follow_buffers && operation.device() == Device::cuda) {
-    operation.labels = std::make_shared<const detail::Labels>(
-        detail::Labels{on_the_gpu(operation.label()), on_the_gpu(operation.received_label())});
+  operation.settings = settings_;
+  operation.is_posted = strand_->is_independent() && !operation.is_collective();
+  if (detail::validate(operation) != Device::cuda || operation.is_posted) return *strand_;
+  if (!operation.has_nothing_to_do()) operation.handover = mark_compute_stream();
+  // Members that differ in device would wait on different backends. A label makes it a mismatch.
+  if (session_->options().follow_buffers || strand_->is_independent()) {
+    const auto add_label = [&](detail::CallSettings& settings) {
+      settings.label += settings.label.empty() ? "on the GPU" : ", on the GPU";
+      if (const int number = strand_->name().number; number > 1)
+        settings.label += fmt::format(", in group number {}", number);
+    };
+    operation.settings = detail::with_settings(*this, add_label).settings_;
   }
+  // Two GPUs that got their operations in different orders could wait for each other for ever.
+  return session_->main_strand();
+}
+
+Pending Group::post(Operation& operation, bool is_async) const {
+  return {session_, {.strand = strand_, .letters = session_->post(*strand_, operation, is_async)}};
 }
 
 void Group::run(Operation operation) const {
-  prepare(operation);
-  session_->run(operation);
+  detail::Strand& strand = prepare(operation);
+  if (operation.is_posted) return post(operation, /*is_async=*/false).wait();
+  session_->run(strand, operation);
   if (operation.handover) operation.handover->hold_up(detail::gpu::Stream::compute);
 }
 
 Pending Group::start(Operation operation) const {
-  prepare(operation);
+  detail::Strand& strand = prepare(operation);
+  if (operation.is_posted) return post(operation, /*is_async=*/true);
   // Even with nothing to do, the result is there only once the stream has made the input.
   const bool needs_mark = !operation.handover && operation.device() == Device::cuda;
-  return {session_, session_->start(operation),
-          needs_mark ? mark_compute_stream() : operation.handover};
+  return {session_,
+          {&strand, session_->start(strand, operation),
+           needs_mark ? mark_compute_stream() : operation.handover}};
+}
+
+Group Group::independent(Where where) const {
+  Operation forming(Verb::subgroup, where);
+  Group group = *this;
+  prepare(forming);
+  group.strand_ = &session_->add_strand(*members_);
+  session_->run(*group.strand_, forming);
+  return group;
+}
+
+void Group::close() const {
+  if (!strand_->is_independent()) detail::bad_argument("only an independent group can be closed");
+  session_->link().check_not_inherited();
+  strand_->finish();
+  strand_->close();
+}
+
+Group Group::with_tag(int tag) const {
+  if (!strand_->is_independent())
+    detail::bad_argument("only the messages of an independent group have tags");
+  return detail::with_settings(*this, [&](detail::CallSettings& settings) { settings.tag = tag; });
+}
+
+Group Group::with_timeout(Seconds timeout) const {
+  if (!(timeout > Seconds::zero()))
+    detail::bad_argument("a timeout must be above 0 seconds, not {}", timeout.count());
+  return detail::with_settings(*this,
+                               [&](detail::CallSettings& settings) { settings.timeout = timeout; });
+}
+
+Group Group::form(std::vector<int> world_ranks, Where where) const {
+  Operation forming(Verb::subgroup, where);
+  forming.settings = settings_;
+  return {session_, session_->group_of(std::move(world_ranks), forming)};
 }
 
 Group Group::subgroup(const std::vector<int>& ranks, Where where) const {
   detail::validate_subgroup(*members_, ranks, where);
-  return {session_, session_->group_of(members_->subset(ranks).world_ranks, where)};
+  return form(members_->subset(ranks).world_ranks, where);
 }
 
 Group Group::split(int color, int key, Where where) const {
@@ -146,7 +206,7 @@ Group Group::split(int color, int key, Where where) const {
   for (const Choice& choice : choices) {
     if (color >= 0 && choice[0] == color) world_ranks.push_back(world_rank(choice[2]));
   }
-  return {session_, session_->group_of(std::move(world_ranks), where)};
+  return form(std::move(world_ranks), where);
 }
 
 void Group::barrier(Where where) const { run({Verb::barrier, where}); }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include <fmt/format.h>
+
 #include "base/text.h"
 
 namespace lockstep::detail {
@@ -10,98 +12,129 @@ namespace {
 constexpr Seconds stall_threshold{1};
 constexpr Seconds alarm_interval{0.5};
 
-/// A group's lane is its id, a hash, which will not collide with these small numbers.
-std::uint64_t message_lane(int from, int to) {
-  return (static_cast<std::uint64_t>(from) << 32) | static_cast<std::uint64_t>(to);
+/// Such as "group {2, 3}". Empty for the world, which goes without saying.
+std::string name_group_on(const StrandName& strand, const Membership& group, int world_size) {
+  const bool is_world = group.size() == world_size && std::ranges::is_sorted(group.world_ranks);
+  if (is_world && strand.number <= 1) return "";
+  return "group " + name_group(group.world_ranks) +
+         (strand.number > 1 ? fmt::format(" number {}", strand.number) : "");
 }
 
 }  // namespace
+
+bool Stopwatch::watch(Seconds elapsed, const Operation& call, const JobOptions& options) {
+  waited += elapsed;
+  const bool slow = options.slow_warning > Seconds::zero() && waited >= options.slow_warning;
+  const Condition by_time = waited >= call.timeout().value_or(options.timeout) ? Condition::overdue
+                            : slow                                             ? Condition::slow
+                            : waited >= stall_threshold                        ? Condition::stalled
+                                                                               : Condition::calling;
+  if (by_time > condition) next_alarm = waited;
+  condition = std::max(condition, by_time);
+  if (condition == Condition::calling || waited < next_alarm) return false;
+  next_alarm = waited + alarm_interval;
+  return true;
+}
+
+CallText text_of(const Operation& call, const StrandName& strand, int world_size) {
+  const std::string group = name_group_on(strand, *call.group, world_size);
+  return {
+      .serial = call.serial,
+      .full = describe(call) + (call.verb == Verb::subgroup || group.empty() ? "" : " on " + group),
+      .place = name_place(call.where),
+      .name = call.name(),
+      .root = std::to_string(call.root),
+      .reduction = std::string(to_string(call.op))};
+}
+
+Meeting meeting_of_message(const Operation& call, bool is_sent, int from, int to) {
+  const ConstBuffer buffer = is_sent ? call.in : ConstBuffer(call.out);
+  const Signature signature = sign_message(call, buffer);
+  return {.signature = signature.hash,
+          .layout = signature.balance,
+          .members = {from, to},
+          .is_message = true,
+          .name = fmt::format("a message from rank {} to rank {}", from, to),
+          .dtype = std::string(call.dtype_name(buffer)),
+          .shape = to_string(buffer.shape())};
+}
 
 Signature Ledger::begin(const Operation& operation) {
   const std::scoped_lock lock(mutex_);
   const Membership& group = *operation.group;
   const std::vector<int>& ranks = group.world_ranks;
-  if (operation.is_collective()) signature_ = sign_collective(operation, ++reached_[group.id]);
-  if (operation.sends()) ++reached_[message_lane(ranks[group.rank], ranks[operation.to])];
-  if (operation.receives()) ++reached_[message_lane(ranks[operation.from], ranks[group.rank])];
+  const int own = ranks[group.rank];
+  if (operation.is_collective())
+    signature_ = sign_collective(operation, ++reached_[lane_of(group)]);
+  if (operation.sends()) ++reached_[message_lane(strand_, own, ranks[operation.to])];
+  if (operation.receives()) ++reached_[message_lane(strand_, ranks[operation.from], own)];
   call_ = operation;
-  ++calls_;
-  condition_ = Condition::calling;
-  waited_ = {};
-  next_alarm_ = {};
+  is_open_ = true;
+  stopwatch_ = {};
   return signature_;
 }
 
 void Ledger::end() {
   const std::scoped_lock lock(mutex_);
-  condition_ = Condition::running;
+  is_open_ = false;
 }
 
 void Ledger::mark_stalled() {
   const std::scoped_lock lock(mutex_);
-  condition_ = std::max(condition_, Condition::stalled);
+  stopwatch_.mark_stalled();
 }
 
-bool Ledger::watch(Seconds elapsed) {
+bool Ledger::watch(Seconds elapsed, const JobOptions& options) {
   const std::scoped_lock lock(mutex_);
-  if (condition_ < Condition::calling) return false;
-  waited_ += elapsed;
-  const bool slow = options_.slow_warning > Seconds::zero() && waited_ >= options_.slow_warning;
-  const Condition by_time = waited_ >= options_.timeout  ? Condition::overdue
-                            : slow                       ? Condition::slow
-                            : waited_ >= stall_threshold ? Condition::stalled
-                                                         : Condition::calling;
-  condition_ = std::max(condition_, by_time);
-  if (condition_ == Condition::calling || waited_ < next_alarm_) return false;
-  next_alarm_ = waited_ + alarm_interval;
-  return true;
+  return is_open_ && stopwatch_.watch(elapsed, call_, options);
 }
 
-Position Ledger::position() const {
-  const std::scoped_lock lock(mutex_);
-  Position position{.condition = condition_, .calls = calls_, .waited = waited_.count()};
-  for (const auto& [lane, reached] : reached_) position.counts.push_back({lane, reached});
-  if (calls_ == 0) return position;
-
+Meeting Ledger::meeting_of_collective() const {
   const Membership& group = *call_.group;
-  const std::vector<int>& ranks = group.world_ranks;
-  const bool group_goes_without_saying =
-      call_.verb == Verb::subgroup ||
-      (group.size() == world_size_ && std::ranges::is_sorted(ranks));
-  position.call = {
-      .full = describe(call_) + (group_goes_without_saying ? "" : " on group " + name_group(ranks)),
-      .place = name_place(call_.where),
-      .name = call_.name(),
-      .root = std::to_string(call_.root),
-      .reduction = std::string(to_string(call_.op))};
-  if (!position.in_call()) return position;
-
-  if (call_.is_collective()) {
-    const ConstBuffer subject = call_.subject();
-    position.meetings.push_back({.lane = group.id,
-                                 .number = reached_.at(group.id),
-                                 .signature = signature_.hash,
-                                 .members = ranks,
-                                 .dtype = std::string(to_string(subject.dtype())),
-                                 .shape = call_.uneven ? "" : to_string(subject.shape())});
-    for (int member = 0; call_.uneven && member < group.size(); ++member) {
-      position.meetings.back().sends.push_back(call_.outgoing(member).elements());
-      position.meetings.back().expects.push_back(call_.incoming(member).elements());
-    }
+  const ConstBuffer subject = call_.subject();
+  const std::uint64_t number = reached_.at(lane_of(group));
+  const std::string name = name_group_on(strand_, group, world_size_);
+  // Every group but the world begins with its forming, which nobody counts as a collective.
+  const bool was_formed = strand_.id != 0 || !name.empty();
+  Meeting meeting{.lane = lane_of(group),
+                  .number = number,
+                  .signature = signature_.hash,
+                  .layout = call_.uneven ? 0 : signature_.balance,
+                  .members = group.world_ranks,
+                  .name = fmt::format("collective {} of {}", was_formed ? number - 1 : number,
+                                      name.empty() ? "the world" : name),
+                  .dtype = std::string(call_.dtype_name(subject)),
+                  .shape = call_.uneven ? "" : to_string(subject.shape())};
+  for (int member = 0; call_.uneven && member < group.size(); ++member) {
+    meeting.sends.push_back(call_.outgoing(member).elements());
+    meeting.expects.push_back(call_.incoming(member).elements());
   }
-  const auto add_message = [&](int from, int to, const ConstBuffer& buffer, std::uint64_t hash) {
-    position.meetings.push_back({.lane = message_lane(from, to),
-                                 .number = reached_.at(message_lane(from, to)),
-                                 .signature = hash,
-                                 .members = {from, to},
-                                 .is_message = true,
-                                 .dtype = std::string(to_string(buffer.dtype())),
-                                 .shape = to_string(buffer.shape())});
+  return meeting;
+}
+
+void Ledger::add_to(Position& position, bool is_awaited) const {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [lane, reached] : reached_) position.counts.push_back({lane, reached});
+  if (call_.serial > position.latest.serial) position.latest = text_of(call_, strand_, world_size_);
+  if (!is_open_) return;
+
+  OpenCall open{.strand = strand_.id,
+                .condition = stopwatch_.condition,
+                .waited = stopwatch_.waited.count(),
+                .is_awaited = is_awaited,
+                .text = text_of(call_, strand_, world_size_)};
+  const auto add_message = [&](bool is_sent, int from, int to) {
+    Meeting& meeting = open.meetings.emplace_back(meeting_of_message(call_, is_sent, from, to));
+    meeting.lane = message_lane(strand_, from, to);
+    meeting.number = reached_.at(meeting.lane);
+    meeting.name = fmt::format("message {} from rank {} to rank {}", meeting.number, from, to);
   };
-  const int own = ranks[group.rank];
-  if (call_.sends()) add_message(own, ranks[call_.to], call_.in, sign_sent(call_));
-  if (call_.receives()) add_message(ranks[call_.from], own, call_.out, sign_received(call_));
-  return position;
+  const std::vector<int>& ranks = call_.group->world_ranks;
+  const int own = ranks[call_.group->rank];
+  if (call_.is_collective()) open.meetings.push_back(meeting_of_collective());
+  if (call_.sends()) add_message(true, own, ranks[call_.to]);
+  if (call_.receives()) add_message(false, ranks[call_.from], own);
+  position.calls.push_back(std::move(open));
 }
 
 }  // namespace lockstep::detail

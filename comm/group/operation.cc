@@ -91,8 +91,8 @@ trace::Traffic traffic_of(const Operation& call) {
 
 trace::Peers peers_of(const Operation& call) {
   const std::vector<int>& ranks = call.group->world_ranks;
-  return {call.sends() ? ranks[call.to] : -1, call.receives() ? ranks[call.from] : -1,
-          call.group->id};
+  return {call.sends() ? ranks[call.to] : -1,
+          call.receives() && call.from != any_rank ? ranks[call.from] : -1, call.group->id};
 }
 
 std::string describe(const ConstBuffer& buffer) {
@@ -101,29 +101,25 @@ std::string describe(const ConstBuffer& buffer) {
 
 std::string describe(const Operation& call) {
   std::vector<std::string> arguments;
-  const auto add_label = [&](std::string_view label) {
-    if (!label.empty()) arguments.emplace_back(label);
+  const auto typed = [&](const ConstBuffer& buffer) {
+    return fmt::format("{}{}", call.dtype_name(buffer), to_string(buffer.shape()));
   };
   if (call.verb == Verb::subgroup) {
     arguments.push_back(name_group(call.group->world_ranks));
   } else if (!call.is_collective()) {
-    if (call.sends()) {
-      arguments.push_back(fmt::format("{} to {}", describe(call.in), call.to));
-      add_label(call.label());
-    }
-    if (call.receives()) {
-      arguments.push_back(fmt::format("{} from {}", describe(call.out), call.from));
-      add_label(call.received_label());
-    }
+    const std::string source = call.from == any_rank ? "any rank" : std::to_string(call.from);
+    if (call.sends()) arguments.push_back(fmt::format("{} to {}", typed(call.in), call.to));
+    if (call.receives()) arguments.push_back(fmt::format("{} from {}", typed(call.out), source));
+    if (call.tag() != 0) arguments.push_back(fmt::format("tag {}", call.tag()));
   } else if (call.uneven) {
     arguments = describe_lengths(call);
-    arguments.emplace(arguments.begin(), to_string(call.subject().dtype()));
+    arguments.emplace(arguments.begin(), call.dtype_name(call.subject()));
   } else if (call.verb != Verb::barrier && call.verb != Verb::split) {
-    arguments.push_back(describe(call.subject()) + (call.verb == Verb::all_to_all ? " each" : ""));
+    arguments.push_back(typed(call.subject()) + (call.verb == Verb::all_to_all ? " each" : ""));
   }
   if (call.has_root()) arguments.push_back(fmt::format("root {}", call.root));
   if (call.reduces()) arguments.emplace_back(to_string(call.op));
-  if (call.is_collective()) add_label(call.label());
+  if (!call.label().empty()) arguments.emplace_back(call.label());
   return fmt::format("{}({})", call.name(), fmt::join(arguments, ", "));
 }
 

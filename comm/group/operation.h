@@ -55,6 +55,7 @@ struct Operation {
   Verb verb = Verb::barrier;
   bool uneven = false;        ///< One of the forms for parts of unequal length.
   bool was_compared = false;  ///< It is a step of a call whose signatures have been compared.
+  bool is_posted = false;     ///< It is a message on an independent group.
   ConstBuffer in;
   ConstParts in_parts;
   Buffer out;  ///< Also the buffer of a call that works in place.
@@ -65,7 +66,8 @@ struct Operation {
   ReduceOp op = ReduceOp::sum;
   Place where;
   const Membership* group = nullptr;
-  std::shared_ptr<const Labels> labels;  ///< Usually null.
+  std::shared_ptr<const CallSettings> settings;  ///< Usually null.
+  std::uint64_t serial = 0;                      ///< It grows with each call that the rank issues.
 
   /// Only if the buffers are on the GPU, and there is work to do on them. It first marks where the
   /// compute stream has made the inputs, and then where the comm stream has made the outputs.
@@ -76,13 +78,15 @@ struct Operation {
     return ((verb == Any) || ...);
   }
 
-  std::string_view label() const { return labels ? labels->of_call : std::string_view(); }
-  std::string_view received_label() const {
-    return labels ? labels->of_received : std::string_view();
+  std::string_view label() const { return settings ? settings->label : std::string_view(); }
+  int tag() const { return settings ? settings->tag : 0; }
+  std::optional<Seconds> timeout() const { return settings ? settings->timeout : std::nullopt; }
+  std::string_view dtype_name(const ConstBuffer& buffer) const {
+    return settings && !settings->dtype.empty() ? settings->dtype : to_string(buffer.dtype());
   }
 
   bool is_in_place() const {
-    return labels && labels->shared_memory.bytes() > 0 &&
+    return settings && settings->shared_memory.bytes() > 0 &&
            is<Verb::broadcast, Verb::gather, Verb::all_gather>();
   }
 

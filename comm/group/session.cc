@@ -1,61 +1,46 @@
 #include "comm/group/session.h"
 
 #include <fmt/format.h>
+#include <xxhash.h>
 
 #include "base/os/process.h"
 #include "base/trace/recorder.h"
 
 namespace lockstep::detail {
-namespace {
-
-thread_local bool in_call = false;
-
-/// Marks the thread while the executor may be running an operation on it.
-struct InCall {
-  InCall() { in_call = true; }
-  ~InCall() { in_call = false; }
-  InCall(const InCall&) = delete;
-  InCall& operator=(const InCall&) = delete;
-};
-
-}  // namespace
 
 Session::Session(Admission admission, const Link::Settings& settings, int world_size,
                  const JobOptions& options)
     : options_(options),
       world_(std::make_shared<Membership>(Membership::everyone(world_size, settings.rank))),
       groups_{{world_->world_ranks, world_}},
-      ledger_(world_size, options),
+      main_(*this, {}, nullptr),
       link_(std::make_shared<Link>(
           std::move(admission), settings,
-          Link::Hooks{.position = [this] { return ledger_.position(); },
-                      .needs_alarm = [this](Seconds elapsed) { return ledger_.watch(elapsed); },
-                      .on_failure = [this](const Error& cause) { abort_backend(cause); }})),
-      executor_([this](const Operation& operation) { execute(operation); }) {}
+          Link::Hooks{.position = [this] { return position(); },
+                      .needs_alarm = [this](Seconds elapsed) { return needs_alarm(elapsed); },
+                      .on_failure = [this](const Error& cause) { abort_strands(cause); },
+                      .on_group_failure = [this](const auto& failure) { time_out(failure); }})) {}
 
-void Session::connect(
-    const std::function<std::unique_ptr<Backend>(const JobOptions&, BackendSetup)>& make) try {
+BackendSetup Session::backend_setup() const {
+  return {.rank = world_->rank,
+          .world_size = world_->size(),
+          .local_size = link().started().local_size,
+          .address = link().address(),
+          .store = store().prefix("lockstep"),
+          .options = options_,
+          .report = [link = link_](ErrorKind kind, const std::string& symptom) {
+            link->explain(kind, symptom);
+          }};
+}
+
+void Session::connect(Backends backends) try {
+  backends_ = std::move(backends);
   gpu::set_local_rank(link().started().local_rank, link().started().local_size);
-  const auto report = [link = link_](ErrorKind kind, const std::string& symptom) {
-    link->explain(kind, symptom);
-  };
-  auto backend = make(options_, {.rank = world_->rank,
-                                 .world_size = world_->size(),
-                                 .local_size = link().started().local_size,
-                                 .address = link().address(),
-                                 .store = store().prefix("lockstep"),
-                                 .options = options_,
-                                 .report = report});
-  {
-    const std::scoped_lock lock(backend_mutex_);
-    backend_ = std::move(backend);
-  }
-  backend_device_ = backend_->device();
-  options_.backend = backend_->name();
-  options_.follow_buffers = backend_->follows_buffers();
-  for (const int rank : world_->world_ranks) hosts_.push_back(backend_->host_of(rank));
-  link().throw_if_failed();
-  backend_->connect();
+  const Backend& backend = main_.connect(backends_.for_job(options_, backend_setup()));
+  backend_device_ = backend.device();
+  options_.backend = backend.name();
+  options_.follow_buffers = backend.follows_buffers();
+  for (const int rank : world_->world_ranks) hosts_.push_back(backend.host_of(rank));
   // A rank that finished at once would break a connection that its peer is still confirming.
   link().await_all_ready();
   if (const auto file = variable("LOCKSTEP_TRACE")) trace::start(world_->size(), *file);
@@ -63,46 +48,51 @@ void Session::connect(
   throw explain(error, "cannot connect to the other ranks from " + link().address());
 }
 
-void Session::begin_call(const Operation& operation, bool is_async) {
+void Session::begin_call(Operation& operation, bool is_async) {
   link().check_not_inherited();
   for (const CallLog* log : logs) log->admit(operation);
   for (CallLog* log : logs) log->record(operation, is_async);
-  ++calls;
+  operation.serial = 2 * ++calls;  // A posted send_recv takes the odd one for its receive.
   if (before_each_call) before_each_call();
   if (abandoned_) link().fail(abandonment());
 }
 
-void Session::run(const Operation& operation) {
+void Session::run(Strand& strand, Operation& operation) {
   begin_call(operation, /*is_async=*/false);
-  const InCall marked;
+  const Callers::Inside marked(callers);
   try {
-    executor_.run(operation);
+    strand.executor().run(operation);
   } catch (...) {
     failure_was_seen = true;
     throw;
   }
 }
 
-Executor::Ticket Session::start(const Operation& operation) {
+Executor::Ticket Session::start(Strand& strand, Operation& operation) {
   begin_call(operation, /*is_async=*/true);
-  const InCall marked;
-  return executor_.start(operation);
+  const Callers::Inside marked(callers);
+  return strand.executor().start(operation);
 }
 
-void Session::wait(Executor::Ticket ticket) {
-  link().check_not_inherited();
-  const trace::Span span("await", trace::Lane::compute);
-  if (const std::exception_ptr failure = executor_.wait(ticket)) {
-    failure_was_seen = true;
-    std::rethrow_exception(failure);
-  }
+std::vector<std::shared_ptr<Letter>> Session::post(Strand& strand, Operation& operation,
+                                                   bool is_async) {
+  begin_call(operation, is_async);
+  const Callers::Inside marked(callers);
+  trace::Span span(operation.name(), trace::Lane::collectives);
+  if (span.is_recorded()) span.describe(traffic_of(operation), peers_of(operation));
+  std::vector<std::shared_ptr<Letter>> letters;
+  Operation half = operation;
+  half.verb = Verb::send;
+  if (operation.sends()) letters.push_back(strand.mailbox().post(half));
+  half.verb = Verb::recv;
+  ++half.serial;
+  if (operation.receives()) letters.push_back(strand.mailbox().post(half));
+  return letters;
 }
-
-bool Session::thread_is_in_call() { return in_call; }
 
 void Session::abandon() {
   abandoned_ = true;
-  abort_backend(abandonment().error());
+  abort_strands(abandonment().error());
 }
 
 Failure Session::abandonment() const {
@@ -114,77 +104,93 @@ Failure Session::abandonment() const {
           {world_->rank}};
 }
 
-void Session::execute(const Operation& operation) {
+void Session::throw_if_failed() {
   link().throw_if_failed();
   if (abandoned_) throw abandonment().error();
-  Phase phase(operation.name(), trace::Lane::collectives);
-  if (phase.is_recorded()) phase.describe(traffic_of(operation), peers_of(operation));
-  if (operation.handover) operation.handover->hold_up(gpu::Stream::comm);
-  if (operation.sends() && operation.to == operation.group->rank) {
-    transfer(operation.in, operation.out, gpu::Stream::comm);
-  } else {
-    const Signature signature = ledger_.begin(operation);
-    try {
-      move_data(operation, signature);
-    } catch (const std::exception& error) {
-      if (abandoned_) throw abandonment().error();
-      ledger_.mark_stalled();
-      link().post(Alarm{});
-      const Error cause = explain(error, "failed in " + describe(operation));
-      close_backend();  // Its threads may be spinning on the transfer that was cut off.
-      throw Error(cause);
-    }
-    ledger_.end();
-  }
-  if (operation.handover) operation.handover->record(gpu::Stream::comm);
 }
 
-/// Hands the operation to the backend, with its buffers on the backend's device.
-void Session::move_data(const Operation& operation, const Signature& signature) {
-  if (operation.is_alone())
-    return transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
-  const Device device = options_.follow_buffers ? operation.device() : backend_device_;
-  const bool staged =
-      !operation.only_meets() && (operation.handover ? Device::cuda : Device::cpu) != device;
-  const Operation& local = staged ? staging_.bring_to(device, operation) : operation;
-  local.is_collective() ? backend_->collective(local, signature) : backend_->point_to_point(local);
-  if (staged) staging_.bring_back(operation);
-}
-
-void Session::abort_backend(const Error& cause) {
-  const std::scoped_lock lock(backend_mutex_);
-  if (backend_) backend_->abort(cause);
-}
-
-void Session::close_backend() {
-  std::unique_lock lock(backend_mutex_);
-  const std::unique_ptr<Backend> dropped = std::move(backend_);
-  lock.unlock();  // A thread that aborts must not wait for the teardown.
-}
-
-Error Session::explain(const std::exception& error, const std::string& activity) {
+Error Session::explain(const std::exception& error, const std::string& activity,
+                       bool raises_alarm) {
+  if (abandoned_) return abandonment().error();
+  if (raises_alarm) link().post(Alarm{});
   // An Error of this rank's own, such as CUDA's, is no symptom of another's fault.
   const auto* own = dynamic_cast<const Error*>(&error);
   Error cause = own != nullptr && own->kind() == ErrorKind::input
                     ? link().fail({own->kind(), own->what(), {world_->rank}})
                     : link().explain(own != nullptr ? own->kind() : ErrorKind::transport,
                                      fmt::format("{}: {}", activity, error.what()));
-  abort_backend(cause);
+  abort_strands(cause);
   return cause;
 }
 
 std::shared_ptr<const Membership> Session::group_of(std::vector<int> world_ranks,
-                                                    std::source_location where) {
+                                                    Operation forming) {
   link().check_not_inherited();
   const std::scoped_lock lock(groups_mutex_);
   if (const auto known = groups_.find(world_ranks); known != groups_.end()) return known->second;
   auto group = std::make_shared<const Membership>(world_ranks, world_->rank);
   if (group->rank < 0) return group;
   groups_.emplace(std::move(world_ranks), group);
-  Operation forming(Verb::subgroup, where);
   forming.group = group.get();
-  run(forming);
+  run(main_, forming);
   return group;
+}
+
+Strand& Session::add_strand(const Membership& group) {
+  const std::scoped_lock lock(strands_mutex_);
+  const int number = ++strands_by_group_[group.id];
+  const StrandName name{XXH3_64bits_withSeed(&number, sizeof(number), group.id), number};
+  return independent_.emplace_back(*this, name, &group);
+}
+
+// The members set themselves up as if they were a job of their own.
+std::unique_ptr<Backend> Session::make_backend_for(const Operation& forming,
+                                                   const StrandName& strand) {
+  BackendSetup setup = backend_setup();
+  setup.rank = forming.group->rank;
+  setup.world_size = forming.group->size();
+  setup.options.pin_to_cores = false;
+  // Longer than the call's timeout, so that the coordinator has said who is late.
+  const Seconds patience = forming.timeout().value_or(options_.timeout) + Seconds(2);
+  setup.store = link().store(patience).prefix(fmt::format("lockstep/group {:x}", strand.id));
+  setup.count_ranks("here", true);
+  std::vector<int> hosts;
+  for (const int rank : forming.group->world_ranks) hosts.push_back(hosts_[rank]);
+  return backends_.for_group(setup, hosts);
+}
+
+std::vector<Strand*> Session::strands() {
+  const std::scoped_lock lock(strands_mutex_);
+  std::vector<Strand*> all{&main_};
+  for (Strand& strand : independent_) all.push_back(&strand);
+  return all;
+}
+
+Position Session::position() {
+  // Before and after, so that no thread can start a call in between and then seem to be blocked.
+  const bool was_busy = callers.may_call();
+  Position position{.uses_pytorch = uses_pytorch};
+  for (Strand* strand : strands()) strand->add_to(position);
+  position.presence = was_busy || callers.may_call() ? Presence::busy : Presence::waiting;
+  return position;
+}
+
+bool Session::needs_alarm(Seconds elapsed) {
+  const std::scoped_lock lock(strands_mutex_);
+  bool is_needed = main_.watch(elapsed);
+  for (Strand& strand : independent_) is_needed |= strand.watch(elapsed);
+  return is_needed;
+}
+
+void Session::abort_strands(const Error& cause) {
+  for (Strand* strand : strands()) strand->abort(cause);
+}
+
+void Session::time_out(const GroupFailure& failure) {
+  for (Strand* strand : strands()) {
+    if (strand->name().id == failure.strand)
+      strand->time_out({ErrorKind::timeout, failure.message, failure.ranks});
+  }
 }
 
 Error Session::fail(const std::exception_ptr& cause) {
@@ -192,12 +198,12 @@ Error Session::fail(const std::exception_ptr& cause) {
   Failure failure = failure_from(cause, world_->rank);
   if (link().is_inherited()) return outcome_.emplace(failure.error());
   // A backend that is sent more than it expects may throw on a thread of its own.
-  if (const Position position = ledger_.position();
-      position.in_call() && !options_.check_signatures) {
+  if (const auto open = options_.check_signatures ? std::vector<OpenCall>() : position().calls;
+      !open.empty()) {
     failure.message += fmt::format(
         "\nIt was in {} at {}, unchecked. "
         "LOCKSTEP_CHECK_SIGNATURES=1 will show whether the ranks' calls differ.",
-        position.call.full, position.call.place);
+        open.front().text.full, open.front().text.place);
   }
   return link().fail(failure);
 }
@@ -205,26 +211,17 @@ Error Session::fail(const std::exception_ptr& cause) {
 std::optional<Error> Session::leave() {
   if (std::exchange(left_, true) || link().is_inherited()) return outcome_;
   if (abandoned_) link().fail(abandonment());
-  executor_.stop();
-  // Nobody is told that this rank has finished while its GPU still owes them data.
-  if (backend_ != nullptr) {
-    try {
-      link().throw_if_failed();
-      backend_->finish();
-    } catch (const std::exception& error) {
-      explain(error, "failed in its last operations");
-    }
-  }
+  for (Strand* strand : strands()) strand->finish();
   // The holder of the store writes the trace, since it outlives every rank.
   if (auto recording = trace::snapshot(); recording && !recording->file.empty())
     link().post(std::move(*recording));
-  Position position = ledger_.position();
-  position.condition = Condition::finished;
-  position.meetings.clear();
-  link().leave(std::move(position));
+  Position last = position();
+  last.presence = Presence::finished;
+  last.calls.clear();
+  link().leave(std::move(last));
   outcome_ = link().failure();
   link().close();
-  close_backend();
+  for (Strand* strand : strands()) strand->close();
   if (std::optional<Error> failure = link().close_server()) outcome_ = std::move(failure);
   return outcome_;
 }

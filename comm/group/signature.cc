@@ -21,38 +21,44 @@ std::uint64_t balance_of(const Operation& operation) {
     balance += hash_of(rank, member, operation.outgoing(member).elements());
     balance -= hash_of(member, rank, operation.incoming(member).elements());
   }
-  return balance;
+  return balance << Signature::count_bits;
 }
 
-std::uint64_t sign_buffer(const ConstBuffer& buffer) {
-  std::uint64_t hash = hash_of(buffer.dtype());
-  for (const std::int64_t length : buffer.shape()) hash = hash_of(hash, length);
+/// Axes of length 1 do not change the order of the elements, so they do not count.
+std::uint64_t balance_of(const Shape& shape) {
+  if (shape.axes() < 2 || shape.elements() == 0) return 0;
+  std::uint64_t hash = 0;
+  int axes = 0;
+  for (const std::int64_t length : shape) {
+    if (length > 1) hash = hash_of(hash, length, ++axes);
+  }
+  return axes < 2 ? 0 : hash << Signature::count_bits | 1;
+}
+
+std::uint64_t with_settings(std::uint64_t hash, const Operation& operation) {
+  if (!operation.settings) return hash;
+  for (const std::string_view text : {operation.label(), operation.settings->dtype}) {
+    if (!text.empty()) hash = XXH3_64bits_withSeed(text.data(), text.size(), hash);
+  }
   return hash;
-}
-
-std::uint64_t with_label(std::uint64_t hash, std::string_view label) {
-  return label.empty() ? hash : XXH3_64bits_withSeed(label.data(), label.size(), hash);
 }
 
 }  // namespace
 
-std::uint64_t sign_sent(const Operation& operation) {
-  return with_label(sign_buffer(operation.in), operation.label());
-}
-
-std::uint64_t sign_received(const Operation& operation) {
-  return with_label(sign_buffer(operation.out), operation.received_label());
+Signature sign_message(const Operation& operation, const ConstBuffer& buffer) {
+  return {with_settings(hash_of(buffer.dtype(), buffer.elements()), operation),
+          balance_of(buffer.shape())};
 }
 
 Signature sign_collective(const Operation& operation, std::uint64_t number) {
   const ConstBuffer subject = operation.subject();
-  const std::uint64_t payload = operation.uneven ? hash_of(subject.dtype()) : sign_buffer(subject);
   const std::uint64_t call = std::uint64_t(operation.root) << 32 |
+                             std::uint64_t(subject.dtype()) << 24 |
                              std::uint64_t(operation.verb) << 16 |
                              std::uint64_t(operation.op) << 8 | std::uint64_t(operation.uneven);
-  return {
-      .hash = with_label(hash_of(operation.group->id, number, call, payload), operation.label()),
-      .balance = operation.uneven ? balance_of(operation) : 0};
+  const std::int64_t elements = operation.uneven ? 0 : subject.elements();
+  return {.hash = with_settings(hash_of(operation.group->id, number, call, elements), operation),
+          .balance = operation.uneven ? balance_of(operation) : balance_of(subject.shape())};
 }
 
 }  // namespace lockstep::detail

@@ -38,7 +38,7 @@ Device common_device(const Operation& call) {
     if (device && buffer.device() != device)
       bad_argument("one buffer is on the GPU and another on the host; put all on one device");
     device = buffer.device();
-    if (call.is_in_place() && !overlap(buffer, call.labels->shared_memory))
+    if (call.is_in_place() && !overlap(buffer, call.settings->shared_memory))
       bad_argument("this group is only for the buffers of its {}", call.label());
     if (device == Device::cuda && !gpu::holds(buffer.data())) {
       bad_argument("the buffer {} is marked as cuda, but is not on this rank's GPU",
@@ -59,7 +59,10 @@ Device common_device(const Operation& call) {
 void check_peers(const Operation& call) {
   const Membership& group = *call.group;
   if (call.sends()) check_rank(group, call.to, "the destination");
-  if (call.receives()) check_rank(group, call.from, "the source");
+  if (call.receives() && call.from != any_rank) check_rank(group, call.from, "the source");
+  if (call.is_posted) return;
+  if (call.receives() && call.from == any_rank)
+    bad_argument("only an independent group can receive from any rank");
   const bool to_self = call.sends() && call.to == group.rank;
   const bool from_self = call.receives() && call.from == group.rank;
   if (to_self != from_self) {

@@ -47,7 +47,7 @@ void leave(Session& session) {
 }
 
 void handle_exit(int status, void* /*unused*/) {
-  if (status != 0 || joined().pid != getpid() || Session::thread_is_in_call()) return;
+  if (status != 0 || joined().pid != getpid() || Callers::is_inside) return;
   if (const std::shared_ptr<Session> session = current_session()) leave(*session);
   if (const std::optional<Error>& failure = joined().unseen_failure) exit_with(*failure);
 }
@@ -135,10 +135,11 @@ Job::Job(const JobOptions& defaults, const MeetingPoint& meeting)
 
 Job::Job(std::shared_ptr<detail::Session> session)
     : session_(std::move(session)), world_(session_, session_->world()) {
-  session_->connect([](const JobOptions& options, detail::BackendSetup setup) {
+  const auto for_job = [](const JobOptions& options, detail::BackendSetup setup) {
     setup.leave_at_exit = detail::leave_at_exit;
     return detail::make_backend(options, setup);
-  });
+  };
+  session_->connect({for_job, detail::make_backend_for_hosts});
   detail::leave_at_exit();
 }
 

@@ -135,6 +135,7 @@ void EventLoop::run() {
 
 void EventLoop::run_in_background() {
   state_->thread = start_background_thread([this] { run(); });
+  pthread_setname_np(state_->thread.native_handle(), thread_name);
 }
 
 void EventLoop::stop() { state_->io.stop(); }

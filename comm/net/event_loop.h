@@ -39,6 +39,8 @@ class EventLoop {
   EventLoop();
   ~EventLoop();
 
+  static constexpr const char* thread_name = "lockstep-loop";  ///< Of a background thread.
+
   /// Runs callbacks until `stop`, on this thread or on a new one.
   void run();
   void run_in_background();

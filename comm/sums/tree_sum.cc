@@ -86,9 +86,14 @@ bool TreeSum::share_memory(const std::string& name) {
   int number = ++session.shared_sums;
   group_.broadcast(number, 0);
   const std::string label = fmt::format("{} {}", name, number);
-  in_place_ = detail::labelled(group_, {.of_call = label, .shared_memory = row(rows_of_host())});
-  neighbours_ =
-      detail::labelled(group_.subgroup(own_host()), {.of_call = label, .shared_memory = rows_});
+  const auto sharing = [&](const Group& group, const ConstBuffer& memory) {
+    return detail::with_settings(group, [&](detail::CallSettings& settings) {
+      settings.label = label;
+      settings.shared_memory = memory;
+    });
+  };
+  in_place_ = sharing(group_, row(rows_of_host()));
+  neighbours_ = sharing(group_.subgroup(own_host()), rows_);
   return true;
 }
 

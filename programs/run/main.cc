@@ -1,6 +1,8 @@
 // lockstep-run: starts a program as the ranks of a job on this host.
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
+#include <filesystem>
 
 #include <lockstep/comm/launch.h>
 #include <lockstep/comm/version.h>
@@ -19,6 +21,7 @@ Options:
   -n, --world-size N  How many ranks (default: one for each GPU, or for each core up to 8)
       --backend NAME  What moves the data (default: the program's choice)
       --timeout S     The most seconds that one call may take (default: the program's choice)
+      --replace-gloo  Give Lockstep to a PyTorch script that asks for Gloo
       --version       Show the version, and the backends that are built in
   -h, --help          Show this
 
@@ -27,6 +30,18 @@ RANK, MASTER_PORT and the rest of what torchrun sets, so a PyTorch script runs u
 Rank 0 gets the standard input. Output is passed on a whole line at a time.
 Exit status: 0 done, 1 failed, 2 bad flags or input, 128+N stopped by signal N.
 )";
+
+/// Every Python that the ranks start, and those that they start in turn, will run python/'s file.
+void replace_gloo(LaunchPlan& plan) {
+  namespace fs = std::filesystem;
+  const fs::path folder =
+      fs::read_symlink("/proc/self/exe").parent_path().parent_path() / "share/lockstep/python";
+  if (!fs::exists(folder / "sitecustomize.py"))
+    bad_input("--replace-gloo needs the folder {}, which comes with lockstep-run", folder.string());
+  const std::string others = std::getenv("PYTHONPATH") != nullptr ? std::getenv("PYTHONPATH") : "";
+  plan.environment["PYTHONPATH"] = folder.string() + (others.empty() ? "" : ":" + others);
+  plan.environment["LOCKSTEP_REPLACE_GLOO"] = "1";
+}
 
 // By hand, because everything from the program's name on belongs to the program.
 int run_program(int argc, char** argv) {
@@ -41,6 +56,10 @@ int run_program(int argc, char** argv) {
     if (argument == "-h" || argument == "--help" || argument == "--version") {
       print_result(argument == "--version" ? describe_build() : help);
       return 0;
+    }
+    if (argument == "--replace-gloo") {
+      flags[argument];
+      continue;
     }
     const std::size_t name_end = argument.starts_with("--") ? argument.find('=') : 2;
     const std::string name = argument.substr(0, name_end);
@@ -63,6 +82,7 @@ int run_program(int argc, char** argv) {
   plan.like_torchrun = true;
   if (flags.contains("--backend")) plan.environment["LOCKSTEP_BACKEND"] = flags["--backend"];
   if (flags.contains("--timeout")) plan.environment["LOCKSTEP_TIMEOUT"] = flags["--timeout"];
+  if (flags.contains("--replace-gloo")) replace_gloo(plan);
   return launch_job(plan).status;
 }
 

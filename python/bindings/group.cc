@@ -3,6 +3,7 @@
 
 #include <array>
 #include <bit>
+#include <list>
 #include <tuple>
 
 #include <lockstep/base/detail/kernel.h>
@@ -14,26 +15,48 @@
 namespace lockstep::python {
 namespace {
 
-using Code = nb::dlpack::dtype_code;
-
 [[noreturn]] void refuse_argument(const std::string& message) {
   throw Error(ErrorKind::argument, message);
 }
 
-std::optional<DType> dtype_for(nb::dlpack::dtype type) {
-  constexpr std::array<std::pair<Code, DType>, 9> known{{{Code::Float, DType::float32},
-                                                         {Code::Float, DType::float64},
-                                                         {Code::Float, DType::float16},
-                                                         {Code::Bfloat, DType::bfloat16},
-                                                         {Code::Int, DType::int64},
-                                                         {Code::Int, DType::int32},
-                                                         {Code::Int, DType::int8},
-                                                         {Code::UInt, DType::uint8},
-                                                         {Code::Bool, DType::uint8}}};
-  for (const auto& [code, dtype] : known) {
-    if (static_cast<Code>(type.code) == code && type.bits == 8 * size_of(dtype)) return dtype;
+/// An element type of DLPack's. If DType lacks it, it travels as another of the same size.
+struct ElementType {
+  int code;
+  std::size_t bytes;
+  DType dtype;
+  std::string_view true_name = {};
+};
+
+const ElementType& element_type(nb::dlpack::dtype type) {
+  enum : std::uint8_t { signed_int, unsigned_int, ieee, bfloat = 4, complex, boolean };
+  static constexpr auto known =
+      std::to_array<ElementType>({{ieee, 4, DType::float32},
+                                  {ieee, 8, DType::float64},
+                                  {ieee, 2, DType::float16},
+                                  {bfloat, 2, DType::bfloat16},
+                                  {signed_int, 8, DType::int64},
+                                  {signed_int, 4, DType::int32},
+                                  {signed_int, 1, DType::int8},
+                                  {unsigned_int, 1, DType::uint8},
+                                  {boolean, 1, DType::uint8, "bool"},
+                                  {signed_int, 2, DType::float16, "int16"},
+                                  {unsigned_int, 2, DType::float16, "uint16"},
+                                  {unsigned_int, 4, DType::int32, "uint32"},
+                                  {unsigned_int, 8, DType::int64, "uint64"},
+                                  {complex, 4, DType::int32, "complex32"},
+                                  {complex, 8, DType::int64, "complex64"},
+                                  {complex, 16, DType::float64, "complex128 as pairs"},
+                                  {10, 1, DType::uint8, "float8_e4m3fn"},
+                                  {11, 1, DType::uint8, "float8_e4m3fnuz"},
+                                  {12, 1, DType::uint8, "float8_e5m2"},
+                                  {13, 1, DType::uint8, "float8_e5m2fnuz"},
+                                  {14, 1, DType::uint8, "float8_e8m0fnu"},
+                                  {17, 1, DType::uint8, "float4_e2m1fn_x2"}});
+  for (const ElementType& each : known) {
+    if (each.code == type.code && 8 * each.bytes == std::size_t{type.bits} * type.lanes)
+      return each;
   }
-  return std::nullopt;
+  refuse_argument("an array has an element type that Lockstep does not know; view it as uint8");
 }
 
 bool is_contiguous(const nb::ndarray<nb::ro>& array) {
@@ -81,11 +104,14 @@ class Arrays {
         held.device_type() != nb::device::cuda_host::value)
       refuse_argument("an array is neither on the CPU nor on a CUDA device");
 
-    has_bools_ = has_bools_ || static_cast<Code>(held.dtype().code) == Code::Bool;
-    const std::optional<DType> dtype = dtype_for(held.dtype());
-    has_unknown_dtype_ = has_unknown_dtype_ || !dtype;
-    return {const_cast<void*>(held.data()), dtype.value_or(DType::uint8),
-            shape_of(held, dtype ? 1 : static_cast<std::int64_t>(held.itemsize())),
+    const ElementType& type = element_type(held.dtype());
+    if (held_.size() > 1 && type.true_name != true_name_) {
+      const std::string_view rare = std::max(type.true_name, true_name_);
+      refuse_argument("one array of this call is " + std::string(rare) + ", but another is not");
+    }
+    true_name_ = type.true_name;
+    return {const_cast<void*>(held.data()), type.dtype,
+            shape_of(held, static_cast<std::int64_t>(type.bytes / size_of(type.dtype))),
             is_on_gpu ? Device::cuda : Device::cpu};
   }
 
@@ -101,7 +127,8 @@ class Arrays {
 
   /// The reduction of that name. Take the arrays first, since it depends on their dtype.
   ReduceOp reduction(std::string_view name) const {
-    if (has_unknown_dtype_) {
+    const bool has_bools = true_name_ == "bool";
+    if (!true_name_.empty() && !has_bools) {
       refuse_argument(
           "a reduction takes only bool, uint8, int8, int32, int64, float16, bfloat16, float32 and "
           "float64");
@@ -109,7 +136,7 @@ class Arrays {
     for (const ReduceOp op :
          {ReduceOp::sum, ReduceOp::product, ReduceOp::min, ReduceOp::max, ReduceOp::mean}) {
       if (to_string(op) != name) continue;
-      if (!has_bools_) return op;
+      if (!has_bools) return op;
       // Of bools, a sum is "any" and a product is "all".
       if (op == ReduceOp::mean) refuse_argument("bools have no mean");
       return op == ReduceOp::sum || op == ReduceOp::max ? ReduceOp::max : ReduceOp::min;
@@ -117,9 +144,10 @@ class Arrays {
     refuse_argument("op must be sum, product, min, max or mean, not '" + std::string(name) + "'");
   }
 
+  std::string_view true_name() const { return true_name_; }
+
  private:
-  bool has_bools_ = false;
-  bool has_unknown_dtype_ = false;  ///< Such an array can be moved as bytes, but not reduced.
+  std::string_view true_name_;
   std::vector<nb::ndarray<nb::ro>> held_;
 };
 
@@ -128,6 +156,12 @@ struct InFlight {
   InFlight(Pending started, Arrays held) : pending(std::move(started)), arrays(std::move(held)) {}
   InFlight(InFlight&&) = default;
   ~InFlight() {
+    // Python is shutting down. The operation may go on until the rank leaves, so its arrays stay.
+    if (Py_IsInitialized() == 0) {
+      static auto& abandoned = *new std::list<InFlight>;
+      abandoned.push_back(std::move(*this));
+      return;
+    }
     const Wait wait;
     pending = {};
   }
@@ -164,8 +198,13 @@ void define(nb::class_<Group>& type, const char* name, auto blocking, auto async
                           bool is_async) -> std::optional<InFlight> {
     Arrays arrays;
     // Braces convert from left to right, so a reduction is chosen after its arrays are taken.
-    const std::tuple<const Group&, Parameters..., Group::Where> arguments{
-        group, convert<Parameters>(arrays, given)..., Group::Where()};
+    std::tuple<const Group*, Parameters..., Group::Where> arguments{
+        &group, convert<Parameters>(arrays, given)..., Group::Where()};
+    std::optional<Group> named;
+    if (!arrays.true_name().empty()) {
+      const auto name_it = [&](auto& settings) { settings.dtype = arrays.true_name(); };
+      std::get<0>(arguments) = &named.emplace(detail::with_settings(group, name_it));
+    }
     Pending pending;
     {
       const Wait wait;
@@ -223,9 +262,7 @@ void sum_into(GradientSync& sync, const nb::callable& compute, nb::handle total)
 }  // namespace
 
 void bind_group(nb::module_& module) {
-  module.def("labelled", [](const Group& group, std::string of_call, std::string of_received) {
-    return detail::labelled(group, {std::move(of_call), std::move(of_received)});
-  });
+  module.attr("ANY_RANK") = any_rank;
   module.def("use_stream", [](std::uintptr_t handle) {
     detail::gpu::compute_stream = std::bit_cast<void*>(handle);
   });
@@ -233,6 +270,8 @@ void bind_group(nb::module_& module) {
   nb::class_<InFlight>(module, "Pending")
       .def(
           "wait", [](const InFlight& self) { self.pending.wait(); }, waits)
+      .def(
+          "source", [](const InFlight& self) { return self.pending.source(); }, waits)
       .def("done", [](const InFlight& self) { return self.pending.done(); });
 
   nb::class_<Group> type(module, "Group");
@@ -247,7 +286,15 @@ void bind_group(nb::module_& module) {
           "ranks"_a, waits)
       .def(
           "split", [](const Group& self, int color, int key) { return self.split(color, key); },
-          "color"_a, "key"_a = 0, waits);
+          "color"_a, "key"_a = 0, waits)
+      .def(
+          "independent", [](const Group& self) { return self.independent(); }, waits)
+      .def("close", &Group::close, waits)
+      .def("with_tag", &Group::with_tag, "tag"_a)
+      .def(
+          "with_timeout",
+          [](const Group& self, double seconds) { return self.with_timeout(Seconds(seconds)); },
+          "seconds"_a);
   define_calls(type);
 
   nb::class_<GradientSync>(module, "GradientSync")

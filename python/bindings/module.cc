@@ -72,6 +72,8 @@ std::atomic<std::shared_ptr<Job>>& current_job() {
   return job;
 }
 
+pid_t process_in_job = 0;
+
 Error fail_with(Job& job, ErrorKind kind, const std::string& message) {
   return job.fail(std::make_exception_ptr(Error(kind, message, {job.world().rank()})));
 }
@@ -87,17 +89,22 @@ void interrupt() {
   kill(getpid(), SIGINT);
 }
 
+/// Whether this thread's waits hold up the script. Those of the script's other threads do not.
+thread_local bool waits_for_script = getpid() == gettid();
+
 std::atomic<std::uint64_t> waits_begun;
 std::atomic<std::uint64_t> waits_ended;
+std::atomic<std::uint64_t> ended_at_ctrl_c;
 sem_t ctrl_c;
 void (*pythons_handler)(int);
 
 void handle_ctrl_c(int signal) {
   pythons_handler(signal);
-  sem_post(&ctrl_c);
+  ended_at_ctrl_c = waits_ended.load();
+  if (waits_begun > ended_at_ctrl_c) sem_post(&ctrl_c);
 }
 
-/// From now on, if Ctrl-C finds a thread in a Wait that then does not end, another thread calls
+/// From now on, if Ctrl-C finds the script in a Wait that then does not end, another thread calls
 /// `interrupt`. Python's own handler still gets the signal, but Python acts on it only between two
 /// of its instructions, which may be never.
 void watch_for_ctrl_c() {
@@ -107,9 +114,9 @@ void watch_for_ctrl_c() {
     std::thread([] {
       while (true) {
         if (sem_wait(&ctrl_c) != 0) continue;
-        const std::uint64_t ended = waits_ended;
+        const std::uint64_t ended = ended_at_ctrl_c;
         std::this_thread::sleep_for(std::chrono::milliseconds(200));
-        if (waits_begun > ended && waits_ended == ended) interrupt();
+        if (waits_ended == ended) interrupt();
       }
     }).detach();
   }
@@ -145,6 +152,24 @@ MeetingPoint meeting_point_of(nb::handle meeting) {
               }};
 }
 
+/// Python's exit handlers do not learn the exit status. So the rank leaves only after them: here,
+/// or with status 0 in the handler that every Job has.
+void leave_with_status(int status, void* /*unused*/) {
+  if (status == 0 || getpid() != process_in_job) return;
+  if (const std::shared_ptr<Job> job = current_job().exchange(nullptr)) {
+    detail::excuse_leaving(job->world(), /*is_exception=*/false,
+                           "rank " + std::to_string(job->world().rank()) + " exited with status " +
+                               std::to_string(status) + " while other ranks still needed it");
+  }
+}
+
+/// For the thread of a process group, which does the script's `work` and gives its place.
+void call_for(const detail::Place& place, const nb::callable& work) {
+  waits_for_script = true;
+  const detail::CallSite site(place);
+  work();
+}
+
 Group join(const std::string& backend, std::optional<double> timeout, nb::handle meeting) {
   // A script does not say where it will compute. And a pinned rank would keep PyTorch's threads and
   // its data loaders on one core too.
@@ -154,6 +179,7 @@ Group join(const std::string& backend, std::optional<double> timeout, nb::handle
   const Wait wait;
   const auto job = point ? std::make_shared<Job>(options, *point) : std::make_shared<Job>(options);
   current_job() = job;
+  if (std::exchange(process_in_job, getpid()) == 0) on_exit(leave_with_status, nullptr);
   return job->world();
 }
 
@@ -168,8 +194,15 @@ nb::object fail(std::string_view kind, const std::string& message) {
 
 }  // namespace
 
-Wait::Wait() : site_(users_place()) { ++waits_begun; }
-Wait::~Wait() { ++waits_ended; }
+Wait::Wait() : site_(users_place()) {
+  if (waits_for_script) ++waits_begun;
+}
+
+Wait::~Wait() {
+  if (waits_for_script) ++waits_ended;
+  // Once Python has shut down, it would end a thread that asks for the GIL, by unwinding its stack.
+  while (Py_IsInitialized() == 0 && getpid() != gettid()) pause();
+}
 
 }  // namespace lockstep::python
 
@@ -187,6 +220,12 @@ NB_MODULE(_core, module) {
   module.def("leave", [] { current_job().exchange(nullptr); }, nb::call_guard<Wait>());
   module.def("was_launched", was_launched);
   module.def("fail", fail);
+  module.def("excuse_leaving", detail::excuse_leaving);
+  module.def("set_bystanders", detail::set_bystanders);
+  module.def("advise_in_pytorchs_words", detail::advise_in_pytorchs_words);
+  const nb::class_<detail::Place> place(module, "Place");
+  module.def("users_place", [] { return detail::CallSite::or_else(users_place()); });
+  module.def("call_for", call_for);
   module.def("watch_for_ctrl_c", watch_for_ctrl_c);
   bind_test_kit(module);
 }

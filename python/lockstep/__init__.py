@@ -3,9 +3,18 @@
 Import lockstep.torch for PyTorch, and lockstep.testing for tests on real ranks.
 """
 
-from lockstep._core import Group, Pending, available_backends
+from lockstep._core import ANY_RANK, Group, Pending, available_backends
 from lockstep._core import version as __version__
 from lockstep._error import Error
 from lockstep._job import Job, run
 
-__all__ = ["Error", "Group", "Job", "Pending", "__version__", "available_backends", "run"]
+__all__ = [
+    "ANY_RANK",
+    "Error",
+    "Group",
+    "Job",
+    "Pending",
+    "__version__",
+    "available_backends",
+    "run",
+]

@@ -44,23 +44,13 @@ class Job:
         os.environ.pop("LOCKSTEP_RANK", None)  # A program that this rank starts is not this rank.
         self._pid: int | None = os.getpid()
         self._before_leaving: list[Callable[[], None]] = []
+        self._after_leaving: list[Callable[[], None]] = []
+        if Job._latest is None:
+            _watch_for_exit()
         Job._latest = self
-        self._watch_for_exit()
-
-    def _watch_for_exit(self) -> None:
-        """So that the job learns how this process ends, in whichever way it does."""
-        earlier_hook = sys.excepthook
-
-        def hook(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
-            earlier_hook(kind, error, at)
-            if not hasattr(sys, "ps1"):  # An interactive session goes on.
-                self.fail(error)
-
-        sys.excepthook = hook
-        atexit.register(self.leave)
-        # A child of multiprocessing may run neither of those two.
+        # A child of multiprocessing may run no exit handler and no excepthook.
         if multiprocessing.parent_process() is not None:
-            multiprocessing.util.Finalize(None, self.leave, exitpriority=0)
+            multiprocessing.util.Finalize(self, _end_current_job, exitpriority=0)
             _watch_childs_function(self.fail)
 
     @staticmethod
@@ -77,32 +67,62 @@ class Job:
             cause = cause.__context__ or cause
         if Job.current() is not self:
             return None
-        kind = cause.kind if isinstance(cause, Error) else "exception"
+        return _core.fail(cause.kind if isinstance(cause, Error) else "exception", self._say(cause))
+
+    def _say(self, cause: BaseException) -> str:
         if isinstance(cause, Error) and cause.ranks:
-            return _core.fail(kind, str(cause))
-        return _core.fail(kind, f"rank {self.world.rank} raised {describe(cause)}")
+            return str(cause)
+        return f"rank {self.world.rank} raised {describe(cause)}"
+
+    def _finish_calls(self) -> None:
+        for action in list(self._before_leaving):
+            action()
 
     def leave(self) -> None:
-        """Finishes the calls in flight. If an exception is passing, it fails the job first.
+        """Finishes the calls in flight, and leaves the job.
 
-        Unless lockstep-run started the job, rank 0 then waits until the others have left too.
+        If this happens while an exception is being handled, and the other ranks still need this
+        one, they get its message. Unless lockstep-run started the job, rank 0 then waits until the
+        others have left too.
         """
         if Job.current() is not self:
             return
-        if passing := sys.exception():
-            self.fail(passing)
+        passing = sys.exception()
+        if passing and not (isinstance(passing, SystemExit) and not passing.code):
+            _core.excuse_leaving(self.world, True, self._say(passing))
         try:
-            for action in self._before_leaving:
-                action()
+            self._finish_calls()
         finally:
             self._pid = None
             _core.leave()
+            for action in self._after_leaving:
+                action()
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _at: object) -> None:
+        if error is not None:
+            self.fail(error)
         self.leave()
+
+
+def _end_current_job() -> None:
+    if job := Job.current():
+        job.__exit__(None, sys.exception(), None)
+
+
+def _watch_for_exit() -> None:
+    """So that the job learns how this process ends. The C++ module leaves it after that."""
+    earlier_hook = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, at: TracebackType | None) -> None:
+        earlier_hook(kind, error, at)
+        if (job := Job.current()) and not hasattr(sys, "ps1"):  # An interactive session goes on.
+            job.fail(error)
+
+    sys.excepthook = hook
+    atexit.register(lambda: (job := Job.current()) and job._finish_calls())
 
 
 def _watch_childs_function(report: Callable[[BaseException], object]) -> None:

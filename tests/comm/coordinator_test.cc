@@ -10,6 +10,7 @@ namespace {
 using detail::Condition;
 using detail::Hello;
 using detail::Position;
+using detail::Presence;
 
 template <int WorldSize>
 class CoordinatorOf : public ::testing::Test {
@@ -27,12 +28,12 @@ class CoordinatorOf : public ::testing::Test {
   /// Rank `rank`, in its `calls`-th call, waits for a message from the other.
   static Position receiving(int rank, std::uint64_t calls) {
     const auto lane = static_cast<std::uint64_t>(rank);
-    return {
+    const detail::OpenCall call{
         .condition = Condition::stalled,
-        .calls = calls,
-        .call = {.name = "recv"},
-        .meetings = {{.lane = lane, .number = 1, .members = {1 - rank, rank}, .is_message = true}},
-        .counts = {{lane, 1}}};
+        .is_awaited = true,
+        .text = {.serial = calls, .name = "recv"},
+        .meetings = {{.lane = lane, .number = 1, .members = {1 - rank, rank}, .is_message = true}}};
+    return {Presence::waiting, {call}, {{lane, 1}}};
   }
 
   void start() {
@@ -117,9 +118,10 @@ TEST_F(CoordinatorOfTwo, RanksThatDisagreeOnTheBackendAreRefused) {
 class MismatchOfThree : public CoordinatorOf<3> {
  protected:
   static Position calling(std::uint64_t signature) {
-    return {.condition = Condition::stalled,
-            .meetings = {{.lane = 9, .number = 1, .signature = signature, .members = {0, 1, 2}}},
-            .counts = {{9, 1}}};
+    const detail::OpenCall call{
+        .condition = Condition::stalled,
+        .meetings = {{.lane = 9, .number = 1, .signature = signature, .members = {0, 1, 2}}}};
+    return {Presence::waiting, {call}, {{9, 1}}};
   }
 
   void SetUp() override { start(); }
@@ -136,18 +138,19 @@ class MismatchOfThree : public CoordinatorOf<3> {
 };
 
 TEST_F(MismatchOfThree, AMemberThatComesSoonDecidesTheMajority) {
-  survey(Position{Condition::stalled});  // It is about to leave a slow call.
+  survey(Position{Presence::waiting,
+                  {{.condition = Condition::stalled}}});  // It is about to leave a slow call.
   coordinator.tick(Seconds(0.9));
-  survey(Position{Condition::running});
+  survey(Position{Presence::busy});
   EXPECT_FALSE(failure);
   survey(calling(7));
   expect_blamed({1});
 }
 
 TEST_F(MismatchOfThree, AMemberThatStaysAwayDelaysItByASecondAndMakesItNoDeadlock) {
-  const Position waits_for_rank_0 = {.condition = Condition::overdue,
-                                     .meetings = {{.lane = 2, .number = 1, .members = {0, 2}}},
-                                     .counts = {{2, 1}}};
+  const detail::OpenCall call{.condition = Condition::overdue,
+                              .meetings = {{.lane = 2, .number = 1, .members = {0, 2}}}};
+  const Position waits_for_rank_0{Presence::waiting, {call}, {{2, 1}}};
   for (int look = 0; look < 2; ++look) {
     survey(waits_for_rank_0);
     EXPECT_FALSE(failure);
@@ -158,7 +161,7 @@ TEST_F(MismatchOfThree, AMemberThatStaysAwayDelaysItByASecondAndMakesItNoDeadloc
 }
 
 TEST_F(MismatchOfThree, AMemberThatHasFinishedIsNotWaitedFor) {
-  survey(Position{Condition::finished});
+  survey(Position{Presence::finished});
   expect_blamed({0, 1});
 }
 
@@ -170,7 +173,8 @@ TEST_F(MismatchOfThree, AFrozenMemberIsWaitedForOnlyOnce) {
 
 TEST(Wire, EveryTruncationOfAMessageIsMalformedAndNoDamageCrashes) {
   const Position position{
-      .call = {.full = "barrier()"}, .meetings = {{.members = {0, 1}}}, .counts = {{1, 2}}};
+      .calls = {{.text = {.full = "barrier()"}, .meetings = {{.members = {0, 1}}}}},
+      .counts = {{1, 2}}};
   const std::string good = detail::encode_message(detail::Answer{7, position});
   EXPECT_EQ(detail::encode_message(detail::decode_message(good)), good);
   EXPECT_THROW(detail::decode_message(good + "x"), detail::wire::Malformed);

@@ -11,15 +11,16 @@ class SlowChain : public ::testing::Test {
 
   static Position waiting(int rank, std::uint64_t calls = 1) {
     const auto lane = static_cast<std::uint64_t>(rank);
-    return {.condition = detail::Condition::slow,
-            .calls = calls,
-            .waited = 10,
-            .meetings = {{.lane = lane, .number = calls, .members = {rank + 1, rank}}},
-            .counts = {{lane, calls}}};
+    const detail::OpenCall call{
+        .condition = detail::Condition::slow,
+        .waited = 10,
+        .text = {.serial = calls},
+        .meetings = {{.lane = lane, .number = calls, .members = {rank + 1, rank}}}};
+    return {detail::Presence::waiting, {call}, {{lane, calls}}};
   }
 
   static Position running(std::uint64_t calls) {
-    return {.condition = detail::Condition::running, .calls = calls};
+    return {.presence = detail::Presence::busy, .latest = {.serial = calls}};
   }
 
   std::string warning_at(double seconds, const detail::Positions& positions) {

@@ -3,8 +3,8 @@
     pytorch_suite.py [gloo] [TEST...]
 
 The tests are set up for Gloo, but wherever one asks for a group of Gloo it gets one of Lockstep.
-With `gloo`, it gets what it asks for. Those in KNOWN_FAILURES run only by name, since they wait
-for long timeouts. All others must pass, and be at least nine in ten.
+With `gloo`, it gets what it asks for. Those in KNOWN_FAILURES run only by name. All others must
+pass, and be at least nine in ten.
 """
 
 import collections
@@ -26,20 +26,7 @@ from torch.testing._internal.distributed import distributed_test as suite  # noq
 
 import lockstep.torch  # noqa: E402, F401
 
-KNOWN_FAILURES = {
-    # They receive with no src.
-    "test_send_recv_any_source",
-    "test_send_recv_any_source_autograd_profiler",
-    "test_send_recv_any_source_torch_profiler",
-    # It gives one group a timeout of its own.
-    "test_barrier_timeout_full_group",
-    # They give one barrier a timeout of its own, and expect Gloo's error messages.
-    "test_monitored_barrier_gloo",
-    "test_monitored_barrier_gloo_rank_0_timeout",
-    "test_monitored_barrier_gloo_subgroup",
-    # It expects the name "gloo".
-    "test_get_backend",
-}
+KNOWN_FAILURES = {}
 SKIP_CODES = {skip.exit_code for skip in common_distributed.TEST_SKIPS.values()}
 
 

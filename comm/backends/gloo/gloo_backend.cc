@@ -61,7 +61,11 @@ class GlooBackend : public Backend {
 
   std::string_view name() const override { return "gloo"; }
 
-  void connect() override { mesh_.connect(); }
+  void connect() override {
+    mesh_.connect();
+    everyone_ = mesh_.view(world_).get();
+  }
+
   void abort(const Error& /*cause*/) override { mesh_.abort(); }
 
   void collective(const Operation& call, const Signature& signature) override {
@@ -90,23 +94,49 @@ class GlooBackend : public Backend {
   /// end the process from Gloo's own thread.
   void point_to_point(const Operation& call) override {
     const std::vector<int>& ranks = call.group->world_ranks;
-    const auto offered = static_cast<std::int64_t>(sign_sent(call));
-    std::int64_t received = 0;
-    Transfers transfers(*mesh_.view(world_));
+    const Signature offered = sign_message(call, call.in);
+    Signature received;
+    Transfers transfers(*everyone_);
     if (call.sends()) {
-      transfers.send(offered, ranks[call.to], Stream::message_signature);
+      transfers.send(std::as_bytes(std::span(&offered, 1)), ranks[call.to],
+                     Stream::message_signature);
       transfers.send(call.in, ranks[call.to], Stream::message);
     }
     if (call.receives()) {
-      transfers.recv(received, ranks[call.from], Stream::message_signature);
+      transfers.recv(std::as_writable_bytes(std::span(&received, 1)), ranks[call.from],
+                     Stream::message_signature);
       {
         const trace::Span span("waiting", trace::Lane::waiting);
         transfers.wait_for_receives();
       }
-      if (static_cast<std::uint64_t>(received) != sign_received(call)) throw Disagreement();
+      if (!sign_message(call, call.out).fits(received)) throw Disagreement();
       transfers.recv(call.out, ranks[call.from], Stream::message);
     }
     transfers.wait();
+  }
+
+  void send_packet(int to, const Envelope& envelope, std::span<const std::byte> payload) override {
+    Transfers transfers(*everyone_);
+    transfers.send(std::as_bytes(std::span(&envelope, 1)), to, Stream::envelope);
+    if (!payload.empty()) transfers.send(payload, to, Stream::payload);
+    transfers.wait();
+  }
+
+  void listen(Recipient& recipient) override {
+    std::vector<int> others = world_.world_ranks;
+    std::erase(others, world_.rank);
+    Envelope envelope;
+    const auto inbox = everyone_->createUnboundBuffer(&envelope, sizeof(envelope));
+    while (true) {
+      int from = 0;
+      inbox->recv(others, Transfers::slot(Stream::envelope));
+      inbox->waitRecv(&from);
+      const std::span room = recipient.room_for(from, envelope);
+      Transfers transfers(*everyone_);
+      if (!room.empty()) transfers.recv(room, from, Stream::payload);
+      transfers.wait();
+      recipient.take(from, envelope);
+    }
   }
 
  private:
@@ -211,6 +241,7 @@ class GlooBackend : public Backend {
 
   Mesh mesh_;
   Membership world_;
+  gloo::Context* everyone_ = nullptr;  ///< The view of `world_`, which any thread may use.
   bool checks_;
   DirectExchange direct_;
   SignatureExchange signatures_;

@@ -23,13 +23,14 @@ class Mesh::ViewBuffer : public UnboundBuffer {
   void recv(int from, std::uint64_t slot, std::size_t offset, std::size_t bytes) override {
     real_->recv(group_.world_ranks[from], own(slot), offset, bytes);
   }
-  void recv(std::vector<int> /*from*/, std::uint64_t /*slot*/, std::size_t /*offset*/,
-            std::size_t /*bytes*/) override {
-    throw std::logic_error("no collective receives from an unknown rank");
+  /// Only for the view of all ranks, whose numbers need no translating.
+  void recv(std::vector<int> from, std::uint64_t slot, std::size_t offset,
+            std::size_t bytes) override {
+    real_->recv(std::move(from), own(slot), offset, bytes);
   }
 
-  bool waitRecv(int* /*from*/, std::chrono::milliseconds /*timeout*/) override {
-    return wait_or_abort([this] { return real_->waitRecv(gloo_timeout); });
+  bool waitRecv(int* from, std::chrono::milliseconds /*timeout*/) override {
+    return wait_or_abort([&] { return real_->waitRecv(from, gloo_timeout); });
   }
   bool waitSend(int* /*to*/, std::chrono::milliseconds /*timeout*/) override {
     return wait_or_abort([this] { return real_->waitSend(gloo_timeout); });
@@ -41,18 +42,19 @@ class Mesh::ViewBuffer : public UnboundBuffer {
   /// Returns true, or throws. While `wait` runs, the mesh knows which buffer to wake.
   template <class Wait>
   bool wait_or_abort(Wait wait) {
-    const auto watch = [this](UnboundBuffer* watched) {
+    const auto watch = [this](bool is_watched) {
       const std::scoped_lock lock(mesh_.mutex_);
-      mesh_.awaited_ = watched;
+      std::erase(mesh_.awaited_, real_.get());
+      if (is_watched) mesh_.awaited_.push_back(real_.get());
       return !mesh_.aborted_;
     };
     try {
-      if (!watch(real_.get()) || !wait()) throw std::runtime_error("aborted");
+      if (!watch(true) || !wait()) throw std::runtime_error("aborted");
     } catch (...) {
-      watch(nullptr);
+      watch(false);
       throw;
     }
-    watch(nullptr);
+    watch(false);
     return true;
   }
 
@@ -102,9 +104,10 @@ const std::shared_ptr<gloo::Context>& Mesh::view(const Membership& group) {
 void Mesh::abort() {
   const std::scoped_lock lock(mutex_);
   aborted_ = true;
-  if (awaited_ == nullptr) return;
-  awaited_->abortWaitRecv();
-  awaited_->abortWaitSend();
+  for (UnboundBuffer* buffer : awaited_) {
+    buffer->abortWaitRecv();
+    buffer->abortWaitSend();
+  }
 }
 
 }  // namespace lockstep::detail

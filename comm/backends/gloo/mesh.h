@@ -47,7 +47,7 @@ class Mesh {
 
   std::mutex mutex_;  ///< Guards all members below.
   bool aborted_ = false;
-  gloo::transport::UnboundBuffer* awaited_ = nullptr;  ///< What `abort` must wake.
+  std::vector<gloo::transport::UnboundBuffer*> awaited_;  ///< What `abort` must wake.
 };
 
 }  // namespace lockstep::detail

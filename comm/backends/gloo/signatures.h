@@ -58,7 +58,7 @@ class SignatureExchange {
       balance += theirs.balance;
       payloads_[(context.rank + i) % size] = records + (i * length) + sizeof(Signature);
     }
-    if (balance != 0) throw Disagreement();
+    if (!own.accepts(balance)) throw Disagreement();
   }
 
   /// By member, until the next comparison.

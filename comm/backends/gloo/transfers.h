@@ -18,7 +18,9 @@ enum class Stream : std::uint8_t {
   message_signature,
   message,
   from_sender,
-  from_receiver
+  from_receiver,
+  envelope,
+  payload
 };
 
 /// Sends and receives that are in flight together. Gloo completes a send only after its receive is

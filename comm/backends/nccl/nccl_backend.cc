@@ -23,7 +23,7 @@ struct Half {
   bool awaited = false;
   bool sending = false;
   int peer = 0;
-  std::uint64_t signature = 0;
+  Signature signature;
 
   // Two ranks may have a message in each direction, so each end has a stream for its signals.
   Stream own_stream() const { return sending ? Stream::from_sender : Stream::from_receiver; }
@@ -31,12 +31,12 @@ struct Half {
 };
 
 void swap_signatures(const Half& half, gloo::Context& world) {
-  std::uint64_t peers = 0;
+  Signature peers;
   Transfers transfers(world);
   transfers.recv(std::as_writable_bytes(std::span(&peers, 1)), half.peer, half.peers_stream());
   transfers.send(std::as_bytes(std::span(&half.signature, 1)), half.peer, half.own_stream());
   transfers.wait();
-  if (peers != half.signature) throw Disagreement();
+  if (!half.signature.fits(peers)) throw Disagreement();
 }
 
 /// Calls `queue` for the send of `operation` and for its receive, each as soon as its partner is
@@ -61,8 +61,9 @@ void take_turns(const Operation& operation, gloo::Context& world,
   static constexpr std::uint8_t ready = 1;
   const std::vector<int>& ranks = operation.group->world_ranks;
   std::array halves{
-      Half{operation.sends(), true, ranks[operation.to], sign_sent(operation)},
-      Half{operation.receives(), false, ranks[operation.from], sign_received(operation)}};
+      Half{operation.sends(), true, ranks[operation.to], sign_message(operation, operation.in)},
+      Half{operation.receives(), false, ranks[operation.from],
+           sign_message(operation, operation.out)}};
 
   // One buffer for both signals, because Gloo can wait for either receive only then.
   std::array<std::uint8_t, 2> signals{};

@@ -68,7 +68,7 @@ class Rounds {
       arrivals_[member] = header.in_slot ? slot(peer, false) : header.data.data();
       if (std::exchange(pair.filled, false) || header.in_slot) pair.swapped = !pair.swapped;
     }
-    if (!same_call || balance != 0) throw Disagreement();
+    if (!same_call || !signature_.accepts(balance)) throw Disagreement();
     return more;
   }
 
@@ -105,5 +105,10 @@ void run_collective(const Operation& call, Rounds& rounds, DirectExchange& direc
 /// Runs a send, a receive or both. A message passes in pieces through its sender's two send
 /// buffers, and the send ends when the last piece has been read.
 void pass_messages(const Operation& call, const Region& region, Waiter& waiter);
+
+/// Backend::send_packet and Backend::listen for `rank`. Packets take the same way as messages.
+void send_packet(int rank, int to, const Envelope& envelope, std::span<const std::byte> payload,
+                 const Region& region, Waiter& waiter);
+void listen(int rank, Recipient& recipient, const Region& region, Waiter& waiter);
 
 }  // namespace lockstep::detail::shm

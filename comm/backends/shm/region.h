@@ -7,7 +7,7 @@
 #include <bit>
 
 #include "base/os/local_socket.h"
-#include "comm/group/signature.h"
+#include "comm/group/backend.h"
 
 namespace lockstep::detail::shm {
 
@@ -28,12 +28,16 @@ struct Channel {
   std::array<Header, 2> headers;  ///< By the parity of their number.
 
   alignas(cache_line) std::atomic<std::uint64_t> pieces_sent;
-  std::uint64_t message_signature;
+  Envelope envelope;  ///< Of the message whose pieces those are.
 
   alignas(cache_line) std::atomic<std::uint64_t> pieces_read;
 };
 
-/// The word on which a rank sleeps in the kernel.
+/// Which of a rank's threads waits: the one that runs operations, or one of its Mailbox's.
+enum class Role : std::uint8_t { operations, sending, listening };
+inline constexpr int roles = 3;
+
+/// The word on which such a thread sleeps in the kernel.
 struct alignas(cache_line) Futex {
   std::atomic<std::int32_t> awaited;
 };
@@ -67,7 +71,9 @@ class Region {
     return send_buffers_ + ((std::size_t{2} * rank + parity % 2) * send_buffer_bytes_);
   }
   Channel& channel(int from, int to) const { return channels_[(from * ranks_) + to]; }
-  Futex& futex(int rank) const { return futexes_[rank]; }
+  Futex& futex(int rank, Role role) const {
+    return futexes_[(rank * roles) + static_cast<int>(role)];
+  }
 
  private:
   static constexpr std::size_t kib = 1024;
@@ -82,7 +88,7 @@ class Region {
 
   static std::size_t bytes_for(std::size_t ranks) {
     return ranks * (2 * send_buffer_bytes_for(ranks) + (ranks - 1) * slot_bytes_for(ranks) +
-                    ranks * sizeof(Channel) + sizeof(Futex));
+                    ranks * sizeof(Channel) + roles * sizeof(Futex));
   }
 
   int ranks_;

@@ -39,6 +39,9 @@ class ShmBackend : public Backend {
     const auto plan = wire::decode<Pinning>(setup_.store.get("pinning", setup_.options.timeout));
     if (!plan.cores.empty()) pin_.emplace(plan.cores[setup_.rank % plan.cores.size()]);
     waiter_.set_patience(plan.patience);
+    // These two share a core with the thread that computes.
+    sender_.set_patience(std::min(plan.patience, shm::Patience::yield));
+    listener_.set_patience(std::min(plan.patience, shm::Patience::yield));
   }
 
   void collective(const Operation& operation, const Signature& signature) override {
@@ -50,7 +53,17 @@ class ShmBackend : public Backend {
     shm::pass_messages(operation, region_, waiter_);
   }
 
-  void abort(const Error& /*cause*/) override { waiter_.abort(); }
+  void send_packet(int to, const Envelope& envelope, std::span<const std::byte> payload) override {
+    shm::send_packet(setup_.rank, to, envelope, payload, region_, sender_);
+  }
+
+  void listen(Recipient& recipient) override {
+    shm::listen(setup_.rank, recipient, region_, listener_);
+  }
+
+  void abort(const Error& /*cause*/) override {
+    for (shm::Waiter* waiter : {&waiter_, &sender_, &listener_}) waiter->abort();
+  }
 
  private:
   /// Two ranks that wait for each other look idle enough for the scheduler to put them on one core.
@@ -78,7 +91,9 @@ class ShmBackend : public Backend {
 
   BackendSetup setup_;
   shm::Region region_;
-  shm::Waiter waiter_{region_, setup_.rank};
+  shm::Waiter waiter_{region_, setup_.rank, shm::Role::operations, shm::Role::operations};
+  shm::Waiter sender_{region_, setup_.rank, shm::Role::sending, shm::Role::listening};
+  shm::Waiter listener_{region_, setup_.rank, shm::Role::listening, shm::Role::sending};
   shm::Rounds rounds_{region_, waiter_, setup_.rank};
   DirectExchange direct_;
   CoreClaim claim_;  ///< Only on rank 0.

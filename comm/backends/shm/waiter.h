@@ -26,7 +26,9 @@ class Waiter {
  public:
   static constexpr int anyone = -2;
 
-  Waiter(const Region& region, int rank) : region_(region), rank_(rank) {}
+  /// It waits in the role `own`, and wakes the threads of other ranks that have the role `partner`.
+  Waiter(const Region& region, int rank, Role own, Role partner)
+      : region_(region), rank_(rank), own_(own), partner_(partner) {}
 
   void set_patience(Patience patience) { patience_ = patience; }
 
@@ -46,14 +48,15 @@ class Waiter {
     }
     // Either the writer sees that we sleep, or we see what it wrote.
     for (announce_sleep(writer); !ready(); announce_sleep(writer)) sleep(writer);
-    region_.futex(rank_).awaited.store(awake, std::memory_order_relaxed);
+    own_futex().store(awake, std::memory_order_relaxed);
   }
 
   /// Call `publish` after writing, and then `wake` for each rank that may wait for that.
   static void publish() { std::atomic_thread_fence(std::memory_order_seq_cst); }
   void wake(int rank) const {
-    const int awaited = region_.futex(rank).awaited.load(std::memory_order_relaxed);
-    if (awaited == code_for(rank_) || awaited == code_for(anyone)) signal(rank);
+    const int awaited = region_.futex(rank, partner_).awaited.load(std::memory_order_relaxed);
+    if (awaited == code_for(rank_) || awaited == code_for(anyone))
+      signal(region_.futex(rank, partner_).awaited);
   }
 
   void throw_if_aborted() const {
@@ -63,7 +66,7 @@ class Waiter {
   /// Safe from any thread.
   void abort() {
     aborted_ = true;
-    signal(rank_);
+    signal(own_futex());
   }
 
  private:
@@ -82,23 +85,26 @@ class Waiter {
   }
 
   void announce_sleep(int writer) const {
-    region_.futex(rank_).awaited = code_for(writer);
+    own_futex() = code_for(writer);
     publish();
   }
 
   void sleep(int writer) const {
     throw_if_aborted();
-    syscall(SYS_futex, &region_.futex(rank_).awaited, FUTEX_WAIT, code_for(writer), nullptr,
-            nullptr, 0);
+    syscall(SYS_futex, &own_futex(), FUTEX_WAIT, code_for(writer), nullptr, nullptr, 0);
   }
 
-  void signal(int rank) const {
-    region_.futex(rank).awaited = awake;
-    syscall(SYS_futex, &region_.futex(rank).awaited, FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  std::atomic<std::int32_t>& own_futex() const { return region_.futex(rank_, own_).awaited; }
+
+  static void signal(std::atomic<std::int32_t>& futex) {
+    futex = awake;
+    syscall(SYS_futex, &futex, FUTEX_WAKE, 1, nullptr, nullptr, 0);
   }
 
   const Region& region_;
   int rank_;
+  Role own_;
+  Role partner_;
   Patience patience_ = Patience::none;
   std::atomic<bool> aborted_ = false;
 };

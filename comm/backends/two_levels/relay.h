@@ -46,7 +46,7 @@ class Relay {
   void run(const Operation& call, const Signature& signature, const Tiers& tiers) {
     tiers_ = &tiers;
     hash_ = signature.hash;
-    if (checks_signatures_ || call.only_meets()) compare(signature.balance);
+    if (checks_signatures_ || call.only_meets()) compare(signature);
     if (call.verb == Verb::broadcast) {
       among_leaders(step_on(Verb::broadcast, call.out));
       within_host(step_on(call.is_in_place() ? Verb::barrier : Verb::broadcast, call.out));
@@ -106,10 +106,10 @@ class Relay {
   }
 
   /// Both backends compare the hashes in any call this small.
-  void compare(std::uint64_t balance) {
-    auto total = static_cast<std::int64_t>(balance);
+  void compare(const Signature& signature) {
+    auto total = static_cast<std::int64_t>(signature.balance);
     all_reduce(total, ReduceOp::sum);
-    if (total != 0) throw Disagreement();
+    if (!signature.accepts(static_cast<std::uint64_t>(total))) throw Disagreement();
   }
 
   void all_reduce(const Buffer& x, ReduceOp op) {

@@ -62,6 +62,12 @@ class TwoLevelBackend : public Backend {
     pass_together(near, far);
   }
 
+  // Even within a host, so that one thread can listen to all members.
+  void send_packet(int to, const Envelope& envelope, std::span<const std::byte> payload) override {
+    network_->send_packet(to, envelope, payload);
+  }
+  void listen(Recipient& recipient) override { network_->listen(recipient); }
+
  private:
   /// Neither may hold up the other, so one gets a thread. If one fails, the other is ended too.
   void pass_together(const Operation& near, const Operation& far) {

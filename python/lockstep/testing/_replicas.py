@@ -29,7 +29,7 @@ def assert_replicas_agree(model: Any, group: Any = None) -> None:
     """
     __tracebackhide__ = True
     job = Job.current()
-    group = getattr(group, "group", group) or (job and job.world)
+    group = getattr(group, "members", group) or (job and job.world)
     if not isinstance(group, Group):
         raise Error("assert_replicas_agree needs a Lockstep job, or a group of one")
     named = dict(model if isinstance(model, Mapping) else model.named_parameters())

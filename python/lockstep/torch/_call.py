@@ -7,9 +7,9 @@ Lockstep's own. To wait for it is to make the current stream wait, while the CPU
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
 from datetime import timedelta
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import torch
@@ -17,8 +17,9 @@ import torch.distributed as dist
 from torch.utils.dlpack import to_dlpack
 
 from lockstep import _core
-from lockstep._core import Pending
+from lockstep._core import Group, Pending
 from lockstep._error import Error
+from lockstep.torch._turns import Turns
 
 
 def on_current_stream(
@@ -54,41 +55,103 @@ def stream_for_futures(gpu: torch.device) -> Any:
     return torch.cuda.Stream(gpu, priority=-1)
 
 
-# To drop a Pending is to wait for it, but a script may drop its Work and go on. A Pending also
-# keeps its tensors, so that PyTorch does not reuse their memory. The oldest comes first.
-_in_flight: dict[Pending | Mark, None] = {}
+class InFlight:
+    """Calls that may not have ended, oldest first.
+
+    To drop a Pending is to wait for it, but a script may drop its Work and go on. A Pending also
+    keeps its tensors, so that PyTorch does not reuse their memory.
+    """
+
+    def __init__(self) -> None:
+        self.calls: dict[Pending, None] = {}
+        self._left_by_sweep = 0
+
+    def add(self, pending: Pending) -> None:
+        # Messages end in any order. So this looks at all, but only if their number has doubled.
+        looks_at_all = len(self.calls) > 2 * self._left_by_sweep
+        for call in list(self.calls if looks_at_all else islice(self.calls, 2)):
+            if call.done():
+                self.calls.pop(call, None)
+        if looks_at_all:
+            self._left_by_sweep = len(self.calls)
+        self.calls[pending] = None
+
+
+class _NeedsPython(Exception):
+    """The call needs Python just before or after it runs, so Lockstep cannot run it alone."""
+
 
 # DDP's join() hands the Work of a count to C++, which does not keep its Python object alive.
 _latest_counts: deque["Call"] = deque(maxlen=64)
 
 
 class Call(dist.Work):
-    """It becomes asynchronous only where no tensor has to be copied back afterwards."""
+    """A body describes a collective by `reads`, `writes` and `run`. `make` decides where it runs."""
 
-    def __init__(self, result: list[torch.Tensor], is_async: bool = False) -> None:
+    _gpu: torch.device | None = None
+    _future: Any = None
+    _steps: list[tuple[Callable[..., Any], tuple[object, ...]]] | None = None  # To start later.
+
+    def __init__(
+        self, group: Group, result: list[torch.Tensor], turns: Turns, in_flight: InFlight
+    ) -> None:
         super().__init__()
-        if is_async and len(result) == 1 and result[0].numel() == 1:
-            _latest_counts.append(self)
-        self._result = result
-        self._is_async = is_async
+        self.group = group
+        self._result, self._turns, self._in_flight = result, turns, in_flight
         self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._ends: list[Pending | Mark] = []  # The call has ended when all of these are done.
-        self._gpu: torch.device | None = None
-        self.waiter: Executor | None = None  # Completes a future, if get_future should not wait.
+        self._ends: list[Any] = []  # Each has `wait` and `done`. The call ends with the last.
+
+    def make(self, body: Callable[["Call"], object], is_async: bool, on_gpu: bool) -> "Call":
+        turns = self._turns
+        if is_async and len(self._result) == 1 and self._result[0].numel() == 1:
+            _latest_counts.append(self)
+        if not is_async or turns.is_own_thread():
+            if not on_gpu:
+                turns.wait_until_free()
+            body(self)
+        elif (on_gpu or turns.is_free()) and self._try_to_start(body):
+            pass
+        elif on_gpu:  # Its stream keeps the order, and belongs to this thread.
+            body(self)
+        else:
+            self._ends.append(turns.defer(lambda: body(self)))
+        return self
+
+    def _try_to_start(self, body: Callable[["Call"], object]) -> bool:
+        self._steps = steps = []
+        try:
+            body(self)
+        except _NeedsPython:
+            return False
+        finally:
+            self._steps = None
+        for method, arguments in steps:
+            self._start(method, *arguments)
+        return True
+
+    def _start(self, method: Callable[..., Any], *arguments: object) -> None:
+        self._ends.append(on_current_stream(self._gpu, method, *arguments, async_op=True))
+        self._in_flight.add(self._ends[-1])
+
+    def await_earlier_calls(self) -> None:
+        """Call this before Python reads or writes a tensor, since they may be writing it."""
+        if self._steps is not None:
+            raise _NeedsPython
+        for earlier in list(self._in_flight.calls):
+            on_current_stream(self._gpu, earlier.wait)
 
     def reads(self, tensor: torch.Tensor, flat: bool = False) -> object:
-        if tensor.layout != torch.strided:
-            raise Error(f"this call cannot take a tensor of layout {tensor.layout}; make it dense")
-        self._note_device_of(tensor)
+        if tensor.is_cuda:
+            self._gpu = tensor.device
         if not _is_plain(tensor):
-            tensor = _plain_copy(tensor)
+            tensor = self._plain_copy(tensor)
         return to_dlpack(tensor.view(-1) if flat else tensor)
 
     def writes(self, tensor: torch.Tensor, flat: bool = False) -> object:
-        if tensor.layout != torch.strided or _is_plain(tensor):
-            return self.reads(tensor, flat)
-        self._copies.append((tensor, _plain_copy(tensor)))
-        return self.reads(self._copies[-1][1], flat)
+        if not _is_plain(tensor):
+            self._copies.append((tensor, self._plain_copy(tensor)))
+            tensor = self._copies[-1][1]
+        return self.reads(tensor, flat)
 
     def reads_all(self, tensors: Sequence[torch.Tensor]) -> list[object]:
         return [self.reads(tensor) for tensor in tensors]
@@ -96,30 +159,38 @@ class Call(dist.Work):
     def writes_all(self, tensors: Sequence[torch.Tensor]) -> list[object]:
         return [self.writes(tensor) for tensor in tensors]
 
-    def run(self, method: Callable[..., Any], *arguments: object) -> "Call":
-        _forget_ended_calls()
-        if self._is_async and not self._copies:
-            pending = on_current_stream(self._gpu, method, *arguments, async_op=True)
-            self._ends.append(pending)
-            _in_flight[pending] = None
-            return self
-        on_current_stream(self._gpu, method, *arguments)
-        while self._copies:
-            tensor, copy = self._copies.pop()
-            tensor.detach().copy_(copy)
-        return self.end_here()
-
-    def end_here(self, *tensors: torch.Tensor) -> "Call":
-        """The call includes all that the current stream has queued, on these or on lent tensors."""
-        for tensor in tensors:
-            self._note_device_of(tensor)
-        if self._gpu is not None:
-            self._ends.append(Mark(self._gpu))
-        return self
-
-    def _note_device_of(self, tensor: torch.Tensor) -> None:
+    def _plain_copy(self, tensor: torch.Tensor) -> torch.Tensor:
+        if tensor.layout != torch.strided:
+            raise Error(f"this call cannot take a tensor of layout {tensor.layout}; make it dense")
         if tensor.is_cuda:
             self._gpu = tensor.device
+        self.await_earlier_calls()
+        return tensor.detach().clone(memory_format=torch.contiguous_format)
+
+    def run(self, method: Callable[..., Any], *arguments: object) -> None:
+        if self._steps is not None:
+            self._steps.append((method, arguments))
+        elif self._gpu is None and not self._copies:
+            method(*arguments)
+        else:
+            on_current_stream(self._gpu, method, *arguments)
+            self._copy_back()
+
+    def overwrite(self, tensor: torch.Tensor, values: torch.Tensor) -> None:
+        """As if Lockstep had written them: autograd does not notice, whatever the layout."""
+        with torch.inference_mode(tensor.is_inference()):
+            tensor.data.copy_(values)
+        self._mark_stream()
+
+    def _copy_back(self) -> None:
+        while self._copies:
+            self.overwrite(*self._copies.pop())
+        self._mark_stream()
+
+    def _mark_stream(self) -> None:
+        """The call includes all that the current stream has queued."""
+        if self._gpu is not None:
+            self._ends.append(Mark(self._gpu))
 
     def _await_ends(self) -> None:
         for end in self._ends:
@@ -134,60 +205,90 @@ class Call(dist.Work):
                 if time.monotonic() > deadline:
                     raise Error(f"the call has not ended within {timeout}", "timeout")
                 time.sleep(0.001)
+        if not self._ends:
+            return True
         self._await_ends()
         # The CPU may be far ahead of the GPU, so do not keep the memory until the GPU gets here.
         for end in self._ends:
-            _in_flight.pop(end, None)
+            self._in_flight.calls.pop(end, None)
+        # DDP takes the value of a future as soon as it has waited for its Work.
+        if self._future is not None and not self._turns.is_own_thread():
+            self._future.wait()
         return True
 
     def is_completed(self) -> bool:
         return all(end.done() for end in self._ends)
 
+    def exception(self) -> BaseException | None:
+        try:
+            if self.is_completed():
+                self._await_ends()
+        except Error as error:
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
     def result(self) -> list[torch.Tensor]:
+        self._await_ends()
         return self._result
 
     def get_future(self) -> Any:
-        def finish(_: object = None) -> list[torch.Tensor]:
-            self._await_ends()
-            return self._result
-
         if self._gpu is not None:
             # Whoever uses the future waits for the stream on which it got its result. So the
             # current stream goes on computing until then, which is how DDP overlaps.
             future = torch.futures.Future(devices=[self._gpu])
             with torch.cuda.stream(stream_for_futures(self._gpu)):
-                future.set_result(finish())
+                future.set_result(self.result())
             return future
-        future = torch.futures.Future()
-        # DDP takes the value of a future as soon as it has waited for its Work.
-        if self.waiter is None or self.is_completed():
-            future.set_result(finish())
-            return future
+        if self._future is not None:
+            return self._future
         # Only an exception that leaves a callback is seen by PyTorch's C++ code.
-        finished = future.then(finish)
-        self.waiter.submit(future.set_result, None)
-        return finished
+        start = torch.futures.Future()
+        self._future = start.then(lambda _: self.result())
+        if self.is_completed() or self._turns.is_own_thread():
+            start.set_result(None)
+        else:
+            self._turns.defer(lambda: start.set_result(None))
+        return self._future
 
 
-def _forget_ended_calls() -> None:
-    for oldest in list(_in_flight):
-        if not oldest.done():
-            return
-        _in_flight.pop(oldest, None)
+class Message(Call):
+    """A send or a receive. It starts at once, whatever the group's other calls are doing."""
+
+    def send(self, tensor: torch.Tensor, to: int) -> "Message":
+        self._start(self.group.send, self.reads(tensor), to)
+        return self
+
+    def recv(self, tensor: torch.Tensor, source: int) -> "Message":
+        self._start(self.group.recv, self.writes(tensor), source)
+        return self
+
+    def await_earlier_calls(self) -> None:
+        pass
+
+    def _await_ends(self) -> None:
+        super()._await_ends()
+        if self._copies:
+            self._copy_back()
+
+    def is_completed(self) -> bool:
+        if self._copies and super().is_completed():
+            self._await_ends()
+        return super().is_completed()
+
+    def _source_rank(self) -> int:
+        return int(self._ends[0].source())
+
+    source_rank = _source_rank
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
-    return bool(tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg())
-
-
-def _plain_copy(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.detach().clone(memory_format=torch.contiguous_format)
+    is_packed = tensor.layout is torch.strided and tensor.is_contiguous()
+    return bool(is_packed and not tensor.is_conj() and not tensor.is_neg())
 
 
 def bytes_of(tensor: torch.Tensor) -> Any:
     """As a NumPy array, which any dtype can be."""
     return tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy()
-
-
-def forget_all_calls() -> None:
-    _in_flight.clear()

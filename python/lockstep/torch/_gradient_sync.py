@@ -8,7 +8,9 @@ import torch.distributed as dist
 from lockstep import _core
 from lockstep._error import Error
 from lockstep._job import Job
+from lockstep.torch._batches import map_tensors, rows_of, seeded
 from lockstep.torch._call import bytes_of
+from lockstep.torch._loss_check import gap_between_halves
 from lockstep.torch._process_group import ProcessGroup
 
 
@@ -25,13 +27,12 @@ class GradientSync:
     ) -> None:
         self._model, self._micro_batches = model, micro_batches
         self._ranks = group_of(group)
+        self._steps = 0
         self._lay_out()
         torch.set_num_threads(threads)
         for tensor in (*model.parameters(), *model.buffers()):
             self._ranks.broadcast(copy := tensor.detach().contiguous(), 0)
             tensor.detach().copy_(copy)
-        self._ranks.broadcast(seed := torch.randint(2**62, ()), 0)
-        self._seeds = torch.Generator().manual_seed(int(seed))
 
     def _trained(self) -> dict[str, torch.Tensor]:
         return {name: p for name, p in self._model.named_parameters() if p.requires_grad}
@@ -44,53 +45,86 @@ class GradientSync:
                     f"{parameter.device}"
                 )
         self._parameters = list(self._trained().values())
-        # The loss follows the gradients. One more number for each parameter says if it was used.
-        self._lengths = [p.numel() for p in self._parameters] + [1, len(self._parameters)]
+        # After the gradients come the loss, and whether random numbers and each parameter were used.
+        self._lengths = [p.numel() for p in self._parameters] + [1, 1, len(self._parameters)]
         self._sync = _core.GradientSync(self._ranks, sum(self._lengths), self._micro_batches)
 
-    def _check(self, batch: tuple[torch.Tensor, ...]) -> None:
-        if not all(isinstance(tensor, torch.Tensor) and tensor.ndim > 0 for tensor in batch):
-            raise Error("pass each of the batch's tensors as an argument of its own")
-        lengths = [len(tensor) for tensor in batch]
+    def _agree_on(self, batch: Any) -> tuple[int, list[int]]:
+        """Returns the number of samples, and a seed for each micro-batch.
+
+        The seeds follow from the state of PyTorch's generator on rank 0. A script that restores
+        that state has thus restored them too.
+        """
+        tensors: list[torch.Tensor] = []
+        map_tensors(batch, tensors.append)
+        lengths = [len(tensor) for tensor in tensors]
         if len(set(lengths)) != 1 or lengths[0] == 0:
             raise Error(f"a batch needs tensors of one length above 0, not {lengths}")
-        checksums = torch.empty(self._ranks.size, len(batch), dtype=torch.int64)
-        self._ranks.all_gather(torch.tensor([crc32(bytes_of(t)) for t in batch]), checksums)
-        if (checksums != checksums[0]).any():
+        with torch.random.fork_rng(devices=[]):
+            seed = int(torch.randint(2**62, ()))
+        checksum = hash(tuple(crc32(bytes_of(tensor)) for tensor in tensors))
+        everyones = torch.empty(self._ranks.size, 2, dtype=torch.int64)
+        self._ranks.all_gather(torch.tensor([checksum, seed]), everyones)
+        if (everyones[:, 0] != checksum).any():
             raise Error(
                 "the ranks have different batches, but GradientSync needs the whole batch on each. "
                 "Leave out any DistributedSampler, and shuffle with one seed on all ranks"
             )
+        generator = torch.Generator().manual_seed(int(everyones[0, 1]))
+        seeds = torch.randint(2**62, (self._micro_batches,), generator=generator)
+        return lengths[0], seeds.tolist()
+
+    def _check_loss(
+        self, loss_of: Callable[..., torch.Tensor], batch: Any, samples: int, is_sum: bool
+    ) -> None:
+        """The ranks share out windows of a micro-batch's size, each overlapping the next by half."""
+        half = max(samples // (2 * self._micro_batches), 1)
+        gap = 0.0
+        for begin in range(0, samples - half, half)[self._ranks.rank :: self._ranks.size]:
+            count = min(2 * half, samples - begin)
+            rows = rows_of(batch, begin, begin + count)
+            gap = max(gap, gap_between_halves(self._model, loss_of, rows, count, is_sum))
+        self._ranks.all_reduce(largest := torch.tensor(gap, dtype=torch.float64), "max")
+        if largest == 0:
+            return
+        self._steps = 0
+        if is_sum:
+            raise Error("with a divisor, your function must return the sum of its rows' losses")
+        raise Error(
+            "your loss is not the plain mean of its rows' losses, so micro-batches would change its "
+            f"gradient, by {float(largest):.0%} in one of them. That happens with padding, class "
+            "weights or a sum. Return the sum of the losses, and pass the whole batch's number of "
+            "tokens, total weight or number of rows as `divisor`"
+        )
 
     def backward(
-        self,
-        loss_of: Callable[..., torch.Tensor],
-        *batch: torch.Tensor,
-        divisor: float | None = None,
+        self, loss_of: Callable[..., torch.Tensor], *batch: Any, divisor: float | None = None
     ) -> float:
         """Replaces every parameter's `grad` by that of the whole batch, and returns its loss.
 
-        Every rank passes the same `batch`, whose tensors have a row for each sample. `loss_of` gets
-        some of those rows, and returns the plain mean of their losses. With a `divisor`, such as
-        the batch's number of tokens, it returns their sum instead.
+        Every rank passes the same `batch`, whose tensors have a row for each sample, and may be in
+        dictionaries. `loss_of` gets some of those rows, and returns the plain mean of their losses.
+        With a `divisor`, such as the batch's number of tokens, it returns their sum instead.
         """
-        self._check(batch)
+        samples, seeds = self._agree_on(batch)
         if list(map(id, self._trained().values())) != list(map(id, self._parameters)):
             self._lay_out()  # A parameter has been frozen or set free.
-        samples = len(batch[0])
-        seeds = torch.randint(2**62, (self._micro_batches,), generator=self._seeds).tolist()
+        self._steps += 1
+        # The first batch may happen to have no padding, so look again, ever more rarely.
+        if self._steps.bit_count() == 1 and self._micro_batches > 1:
+            self._check_loss(loss_of, batch, samples, is_sum=divisor is not None)
 
         def compute(piece: int, out: Any) -> None:
-            *gradients, loss_out, used = torch.from_numpy(out).zero_().split(self._lengths)
+            *gradients, loss_out, drew, used = torch.from_numpy(out).zero_().split(self._lengths)
             begin, end = (samples * i // self._micro_batches for i in (piece, piece + 1))
             if begin == end:
                 return
             # So that dropout depends on the piece, and not on the rank that has it.
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(seeds[piece])
+            with seeded(seeds[piece]) as drew_numbers:
                 weight = (end - begin) / samples if divisor is None else 1 / float(divisor)
-                loss = loss_of(*(tensor[begin:end] for tensor in batch)) * weight
+                loss = loss_of(*rows_of(batch, begin, end)) * weight
                 found = torch.autograd.grad(loss, self._parameters, allow_unused=True)
+                drew.fill_(drew_numbers())
             loss_out.copy_(loss.detach())
             for i, gradient in enumerate(found):
                 if gradient is not None:
@@ -99,7 +133,9 @@ class GradientSync:
 
         total = torch.empty(sum(self._lengths), dtype=torch.float32)
         self._sync.sum(compute, total.numpy())
-        *gradients, loss, used = total.split(self._lengths)
+        *gradients, loss, drew, used = total.split(self._lengths)
+        if drew:  # As in a plain loop, PyTorch's generator moves on only if it was needed.
+            torch.randint(2**62, ())
         is_used = used.tolist()
         for i, parameter in enumerate(self._parameters):
             parameter.grad = gradients[i].view_as(parameter) if is_used[i] else None
@@ -109,7 +145,7 @@ class GradientSync:
 def group_of(group: Any) -> _core.Group:
     """The Lockstep group behind a process group, or by default that of all ranks."""
     if isinstance(group, ProcessGroup):
-        return group.group
+        return group.members
     if isinstance(group, _core.Group):
         return group
     if group is None and (job := Job.current()):

@@ -4,17 +4,16 @@ import functools
 import importlib
 import os
 import socket
-from collections import Counter
+import sys
 from typing import Any
-from weakref import WeakKeyDictionary
-from zlib import crc32
 
 import torch.distributed as dist
 
+from lockstep import _core
 from lockstep._error import Error
 from lockstep._job import Job
-from lockstep.torch._messages import Messages
 from lockstep.torch._process_group import ProcessGroup
+from lockstep.torch._threads import watch_threads
 
 
 def _open_store(port: int) -> dist.TCPStore | None:
@@ -74,7 +73,7 @@ class _InPyTorchsStore:
 
 
 # torchrun's store outlives a process group, so that ranks can make another. Ours does so too.
-_launched_stores: list[dist.Store] = []
+_launched_store: list[dist.Store] = []
 
 
 def _join(request: Any) -> Job:
@@ -82,36 +81,23 @@ def _join(request: Any) -> Job:
     # lockstep-run holds the job itself, and can then say how a rank died.
     is_launched = place == (os.getenv("LOCKSTEP_RANK"), os.getenv("LOCKSTEP_WORLD_SIZE"))
     if is_launched:
-        _launched_stores.append(request.store)
+        _launched_store[:] = [request.store]
     meeting = _InPyTorchsStore(request.store, request.group_rank, request.group_size)
     return Job(timeout=request.timeout.total_seconds(), _meeting=None if is_launched else meeting)
 
 
-class _Groups:
-    """What the process groups of one job share."""
-
-    def __init__(self, job: Job) -> None:
-        self.messages = Messages(job.world)
-        self._world_size = job.world.size
-        self._made: Counter[tuple[int, ...]] = Counter()
-        job._before_leaving.append(self.messages.exchange)
-
-    def next_label(self, ranks: list[int]) -> str:
-        """To Lockstep, equal lists of ranks are one group. PyTorch's may have many such."""
-        self._made[tuple(ranks)] += 1
-        if self._made[tuple(ranks)] == 1 and len(ranks) == self._world_size:
-            return ""
-        # A message's two ranks may share several groups, so the members are a part of the label.
-        members = (
-            ranks if len(ranks) <= 8 else f"{len(ranks)} ranks ({crc32(repr(ranks).encode()):x})"
+def _refuse_a_second_backend() -> None:
+    """PyTorch would drop it without a word, and does not tell a backend about the others."""
+    config = sys._getframe(2).f_locals.get("backend_config")
+    if config and set(config.get_device_backend_map().values()) != {"lockstep"}:
+        raise Error(
+            f'Lockstep cannot share a process group with another backend, as in "{config}". Pass '
+            '"lockstep", which takes tensors on the CPU and on the GPU, or make two groups'
         )
-        return f"process group {self._made[tuple(ranks)]} of {members}"
-
-
-_groups: WeakKeyDictionary[Job, _Groups] = WeakKeyDictionary()
 
 
 def make_process_group(request: Any, _options: object) -> ProcessGroup:
+    _refuse_a_second_backend()
     ranks = list(request.global_ranks_in_group) or list(range(request.group_size))
     world_size = dist.get_world_size() if dist.is_initialized() else request.group_size
     job = Job.current()
@@ -124,9 +110,7 @@ def make_process_group(request: Any, _options: object) -> ProcessGroup:
             f"PyTorch calls this process rank {ranks[request.group_rank]} of {world_size}, but it "
             f"is in a Lockstep job already, as rank {job.world.rank} of {job.world.size}"
         )
-    if job not in _groups:
-        _groups[job] = _Groups(job)
-    groups = _groups[job]
-    groups.messages.exchange()
-    group, label = job.world.subgroup(ranks), groups.next_label(ranks)
-    return ProcessGroup(group, label, groups.messages, job if owns_job else None)
+    if not job._after_leaving:
+        _core.advise_in_pytorchs_words(job.world)
+        watch_threads(job)
+    return ProcessGroup(job, ranks, request.store, request.timeout, owns_job)

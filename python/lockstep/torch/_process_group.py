@@ -1,244 +1,313 @@
-"""PyTorch's ProcessGroup, on a Lockstep Group. The names and the arguments are PyTorch's."""
+"""PyTorch's ProcessGroup, on an independent Lockstep Group. The names are PyTorch's."""
 
-import threading
-from concurrent.futures import ThreadPoolExecutor
+import os
+from collections.abc import Callable
+from datetime import timedelta
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.autograd.graph import increment_version
 
-from lockstep._core import Group, labelled
+from lockstep._core import ANY_RANK, Group
 from lockstep._error import Error
 from lockstep._job import Job
-from lockstep.torch._call import Call, forget_all_calls
-from lockstep.torch._messages import Message, Messages, Posted
+from lockstep.torch._call import Call, InFlight, Message
 from lockstep.torch._reductions import name_of, reduce_by_gathering
+from lockstep.torch._turns import Turns
 
 _SUM = dist.ReduceOp(dist.ReduceOp.SUM)
-_WAITER = "lockstep-futures"
+_UNSET = timedelta(milliseconds=-1)
 
 
-def _only(items: Any) -> Any:
-    if isinstance(items, Tensor):
-        return items
-    if len(items) != 1:
-        raise Error(f"this call takes one tensor on each rank, not {len(items)}")
-    return items[0]
+def _options(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """A method takes an object with its options, or any of a root, a reduction and a timeout."""
+    if len(given) == 1 and hasattr(given[0], "timeout"):
+        return given[0]
+    options = SimpleNamespace(rootRank=0, reduceOp=_SUM, timeout=_UNSET, asyncOp=True)
+    for value in (*given, *named.values()):
+        if hasattr(value, "timeout"):
+            return value
+        if isinstance(value, int):
+            options.rootRank = value
+        elif isinstance(value, timedelta):
+            options.timeout = value
+        elif value is not None:
+            options.reduceOp = value if type(value) is dist.ReduceOp else dist.ReduceOp(value)
+    return options
 
 
-def _op_in(options: Any) -> Any:
-    """A ProcessGroup's methods take their options, just a reduction, or neither."""
-    if isinstance(options, dist.ReduceOp.RedOpType):
-        return dist.ReduceOp(options)
-    return _SUM if options is None else getattr(options, "reduceOp", options)
+def _real(tensor: Tensor) -> Tensor:
+    """A tensor-parallel layer returns a wrapper with no memory, around a result that is to come."""
+    return tensor.trigger_wait() if hasattr(tensor, "trigger_wait") else tensor
 
 
-def _root_in(options: Any) -> int:
-    return int(getattr(options, "rootRank", options or 0))
+def _all(tensors: Any) -> list[Tensor]:
+    """The tensors of an argument, which may be one, a list, or a list that holds one list."""
+    if isinstance(tensors, Tensor):
+        return [_real(tensors)]
+    if tensors and isinstance(tensors[0], list | tuple):
+        [tensors] = tensors
+    return [_real(tensor) for tensor in tensors]
+
+
+def _only(tensors: Any) -> Tensor:
+    if isinstance(tensors, Tensor):
+        return _real(tensors)
+    if len(tensors) != 1:
+        raise Error(f"this call takes one tensor on each rank, not {len(tensors)}")
+    return _real(tensors[0])
 
 
 def _are_even(parts: list[Tensor]) -> bool:
     return len({part.numel() for part in parts}) <= 1
 
 
+def _with_timeout(group: Group, timeout: timedelta) -> Group:
+    """The user's setting comes before the script's."""
+    if timeout <= _UNSET or os.getenv("LOCKSTEP_TIMEOUT"):
+        return group
+    return group.with_timeout(max(timeout.total_seconds(), 0.001))
+
+
+def _reduce_scatter(call: Call, output: Tensor, parts: list[Tensor], op: Any) -> None:
+    group, name = call.group, name_of(op, output)
+    if name is None:
+        totals = [reduce_by_gathering(call, part, op) for part in parts]
+        return call.overwrite(output, totals[group.rank])
+    # The output may be the rank's own part.
+    if output.numel() > 0 and parts[group.rank].data_ptr() == output.data_ptr():
+        call.await_earlier_calls()
+        parts = [part.clone() if i == group.rank else part for i, part in enumerate(parts)]
+    method = group.reduce_scatter if _are_even(parts) else group.reduce_scatterv
+    call.run(method, call.reads_all(parts), call.writes(output), name)
+
+
 class ProcessGroup(dist.ProcessGroup):
+    backend_name = "lockstep"
+
     def __init__(
-        self, group: Group, label: str, messages: Messages, job_to_leave: Job | None
+        self, job: Job, ranks: list[int], store: dist.Store, timeout: timedelta, owns_job: bool
     ) -> None:
-        super().__init__(group.rank, group.size)
-        self.group = labelled(group, label, label)
-        self._label = label
-        self._messages = messages
-        self._job_to_leave = job_to_leave
+        super().__init__(ranks.index(job.world.rank), len(ranks))
+        self.members = _with_timeout(job.world, timeout).subgroup(ranks)
+        self._group = _with_timeout(self.members, timeout).independent()
+        self._job, self._owns_job, self._store = job, owns_job, store
+        self._turns, self._collectives, self._messages = Turns(), InFlight(), InFlight()
         self._name = self._description = ""
-        # Only over a network can a rank compute while its data moves.
-        self._waiter = ThreadPoolExecutor(1, _WAITER) if "gloo" in group.backend else None
+        job._before_leaving.append(self._turns.wait_until_free)
 
-    def _begin(self, result: list[Tensor], options: Any) -> Call:
-        if self._messages.posted:
-            self._messages.exchange()
-        call = Call(result, getattr(options, "asyncOp", True))
-        # A future's callback may wait for a future of its own, which its thread must then complete.
-        if self._waiter and not threading.current_thread().name.startswith(_WAITER):
-            call.waiter = self._waiter
-        return call
+    def _make(
+        self, opts: Any, own: Tensor | None, result: list[Tensor], body: Callable[[Call], object]
+    ) -> Call:
+        """`own` is any of the call's tensors."""
+        call = Call(
+            _with_timeout(self._group, opts.timeout), result, self._turns, self._collectives
+        )
+        return call.make(body, getattr(opts, "asyncOp", True), own is not None and own.is_cuda)
 
-    def barrier(self, opts: Any = None) -> Call:
-        return self._begin([], opts).run(self.group.barrier)
+    def _replace(
+        self, opts: Any, own: Tensor, outputs: list[Tensor], body: Callable[[Call], object]
+    ) -> Call:
+        """As on Gloo, autograd notices if a gather or a reduce-scatter replaces a saved tensor."""
+        increment_version(outputs)
+        return self._make(opts, own, outputs, body)
 
-    def monitored_barrier(self, timeout: object = None, wait_all_ranks: bool = False) -> None:
-        self.barrier().wait()
+    def barrier(self, *rest: Any, **named: Any) -> Call:
+        return self._make(
+            _options(rest, named), None, [], lambda call: call.run(call.group.barrier)
+        )
 
-    def broadcast(self, tensors: Any, opts: Any = None) -> Call:
-        tensor = _only(tensors)
-        call = self._begin([tensor], opts)
-        root = _root_in(opts)
-        lend = call.reads if root == self.group.rank else call.writes
-        return call.run(self.group.broadcast, lend(tensor), root)
+    def monitored_barrier(self, timeout: timedelta = _UNSET, wait_all_ranks: bool = False) -> None:
+        """Every call names all the ranks that do not come."""
+        self.barrier(timeout).wait()
 
-    def allreduce(self, tensors: Any, opts: Any = None) -> Call:
-        return self.allreduce_coalesced([_only(tensors)], opts)
+    def broadcast(self, tensors: Any, *rest: Any, **named: Any) -> Call:
+        tensor, opts = _only(tensors), _options(rest, named)
+        root = opts.rootRank
 
-    def allreduce_coalesced(self, tensors: list[Tensor], opts: Any = None) -> Call:
-        call, op = self._begin(tensors, opts), _op_in(opts)
-        for tensor in tensors:
+        def body(call: Call) -> None:
+            lend = call.reads if root == call.group.rank else call.writes
+            call.run(call.group.broadcast, lend(tensor), root)
+
+        return self._make(opts, tensor, [tensor], body)
+
+    def allreduce_coalesced(self, tensors: Any, *rest: Any, **named: Any) -> Call:
+        tensors, opts = _all(tensors), _options(rest, named)
+        op = opts.reduceOp
+
+        def body(call: Call) -> None:
+            for tensor in tensors:
+                if name := name_of(op, tensor):
+                    call.run(call.group.all_reduce, call.writes(tensor), name)
+                elif tensor.is_sparse:  # Its indices change too.
+                    tensor.data = reduce_by_gathering(call, tensor, op)
+                else:
+                    call.overwrite(tensor, reduce_by_gathering(call, tensor, op))
+
+        return self._make(opts, tensors[0], tensors, body)
+
+    def allreduce(self, tensors: Any, *rest: Any, **named: Any) -> Call:
+        return self.allreduce_coalesced(_only(tensors), *rest, **named)
+
+    def reduce(self, tensors: Any, *rest: Any, **named: Any) -> Call:
+        tensor, opts = _only(tensors), _options(rest, named)
+        op, root = opts.reduceOp, opts.rootRank
+
+        def body(call: Call) -> None:
             if name := name_of(op, tensor):
-                call.run(self.group.all_reduce, call.writes(tensor), name)
-            else:
-                tensor.detach().copy_(total := reduce_by_gathering(self.group, tensor, op))
-                if tensor.is_sparse:  # What is detached from it has indices of its own.
-                    tensor.data = total
-                call.end_here(tensor)
-        return call
+                return call.run(call.group.reduce, call.writes(tensor), root, name)
+            total = reduce_by_gathering(call, tensor, op)
+            if root == call.group.rank:
+                call.overwrite(tensor, total)
 
-    def reduce(self, tensors: Any, opts: Any = None) -> Call:
-        tensor, op, root = _only(tensors), _op_in(opts), _root_in(opts)
-        call = self._begin([tensor], opts)
-        if name := name_of(op, tensor):
-            return call.run(self.group.reduce, call.writes(tensor), root, name)
-        total = reduce_by_gathering(self.group, tensor, op)
-        if root == self.group.rank:
-            tensor.detach().copy_(total)
-        return call.end_here(tensor)
+        return self._make(opts, tensor, [tensor], body)
 
-    def gather(self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None) -> Call:
-        parts = _only(outputs) if outputs else []
-        call = self._begin(parts, opts)
-        lent = call.reads(_only(inputs)), call.writes_all(parts)
-        return call.run(self.group.gather, *lent, _root_in(opts))
+    def gather(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        parts, own, opts = _all(outputs), _only(inputs), _options(rest, named)
 
-    def gather_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Call:
-        call, root = self._begin([output], opts), _root_in(opts)
-        parts = call.writes(output, flat=True) if root == self.group.rank else None
-        return call.run(self.group.gather, call.reads(own), parts, root)
+        def body(call: Call) -> None:
+            call.run(call.group.gather, call.reads(own), call.writes_all(parts), opts.rootRank)
 
-    def scatter(self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None) -> Call:
-        call = self._begin(outputs, opts)
-        lent = call.reads_all(_only(inputs) if inputs else []), call.writes(_only(outputs))
-        return call.run(self.group.scatter, *lent, _root_in(opts))
+        return self._replace(opts, own, parts, body)
 
-    def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Call:
-        parts = outputs if isinstance(inputs, Tensor) else _only(outputs)
-        call = self._begin(parts, opts)
-        method = self.group.all_gather if _are_even(parts) else self.group.all_gatherv
-        return call.run(method, call.reads(_only(inputs)), call.writes_all(parts))
+    def gather_single(self, output: Tensor, own: Tensor, *rest: Any, **named: Any) -> Call:
+        output, own, opts = _real(output), _real(own), _options(rest, named)
 
-    def allgather_coalesced(
-        self, outputs: list[list[Tensor]], inputs: list[Tensor], opts: Any = None
-    ) -> Call:
-        call = self._begin([part for of_member in outputs for part in of_member], opts)
-        for own, *parts in zip(inputs, *outputs, strict=True):
-            call.run(self.group.all_gather, call.reads(own), call.writes_all(parts))
-        return call
+        def body(call: Call) -> None:
+            parts = call.writes(output, flat=True) if opts.rootRank == call.group.rank else None
+            call.run(call.group.gather, call.reads(own), parts, opts.rootRank)
 
-    def all_gather_single(self, output: Tensor, own: Tensor, opts: Any = None) -> Call:
-        return self.all_gather_single_coalesced([output], [own], opts)
+        return self._replace(opts, own, [output], body)
 
-    def all_gather_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
-    ) -> Call:
-        call = self._begin(outputs, opts)
-        for output, own in zip(outputs, inputs, strict=True):
-            call.run(self.group.all_gather, call.reads(own), call.writes(output, flat=True))
-        return call
+    def scatter(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        own, parts, opts = _only(outputs), _all(inputs), _options(rest, named)
 
-    def reduce_scatter(
-        self, outputs: list[Tensor], inputs: list[list[Tensor]], opts: Any = None
-    ) -> Call:
-        call = self._begin(outputs, opts)
-        self._reduce_scatter(call, _only(outputs), _only(inputs), _op_in(opts))
-        return call
+        def body(call: Call) -> None:
+            call.run(call.group.scatter, call.reads_all(parts), call.writes(own), opts.rootRank)
 
-    def reduce_scatter_single(self, output: Tensor, whole: Tensor, opts: Any = None) -> Call:
-        return self.reduce_scatter_single_coalesced([output], [whole], opts)
+        return self._make(opts, own, [own], body)
 
-    def reduce_scatter_single_coalesced(
-        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None
-    ) -> Call:
-        call, size = self._begin(outputs, opts), self.group.size
-        for output, whole in zip(outputs, inputs, strict=True):
-            if whole.numel() != size * output.numel():
-                raise Error(
-                    f"{whole.numel()} input elements are not {size} outputs of {output.numel()}"
-                )
-            parts = whole.detach().reshape(size, *output.shape).unbind()
-            self._reduce_scatter(call, output, list(parts), _op_in(opts))
-        return call
+    def allgather(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        by_member = [[part] for part in _all(outputs)]
+        return self.allgather_coalesced(by_member, _only(inputs), *rest, **named)
 
-    def _reduce_scatter(self, call: Call, output: Tensor, parts: list[Tensor], op: Any) -> None:
-        name = name_of(op, output)
-        if name is None:
-            totals = [reduce_by_gathering(self.group, part, op) for part in parts]
-            output.detach().copy_(totals[self.group.rank])
-            call.end_here(output)
-            return
-        # NCCL lets the output be the rank's own part.
-        parts = [part.clone() if part.data_ptr() == output.data_ptr() else part for part in parts]
-        method = self.group.reduce_scatter if _are_even(parts) else self.group.reduce_scatterv
-        call.run(method, call.reads_all(parts), call.writes(output), name)
+    def allgather_coalesced(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        by_member, inputs = [_all(parts) for parts in outputs], _all(inputs)
 
-    def alltoall(self, outputs: list[Tensor], inputs: list[Tensor], opts: Any = None) -> Call:
-        call = self._begin(outputs, opts)
-        return call.run(self.group.all_to_allv, call.reads_all(inputs), call.writes_all(outputs))
+        def body(call: Call) -> None:
+            for own, *parts in zip(inputs, *by_member, strict=True):
+                method = call.group.all_gather if _are_even(parts) else call.group.all_gatherv
+                call.run(method, call.reads(own), call.writes_all(parts))
+
+        return self._replace(_options(rest, named), inputs[0], sum(by_member, []), body)
+
+    def all_gather_single(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        outputs, inputs = _all(outputs), _all(inputs)
+
+        def body(call: Call) -> None:
+            for output, own in zip(outputs, inputs, strict=True):
+                call.run(call.group.all_gather, call.reads(own), call.writes(output, flat=True))
+
+        return self._replace(_options(rest, named), inputs[0], outputs, body)
+
+    def reduce_scatter(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        output, parts, opts = _only(outputs), _all(inputs), _options(rest, named)
+        op = opts.reduceOp
+        return self._replace(
+            opts, output, [output], lambda call: _reduce_scatter(call, output, parts, op)
+        )
+
+    def reduce_scatter_single(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        outputs, inputs, opts = _all(outputs), _all(inputs), _options(rest, named)
+        op, size = opts.reduceOp, self._group.size
+
+        def body(call: Call) -> None:
+            for output, whole in zip(outputs, inputs, strict=True):
+                if whole.numel() != size * output.numel():
+                    raise Error(
+                        f"{whole.numel()} input elements are not {size} outputs of {output.numel()}"
+                    )
+                if not whole.is_contiguous():  # It is about to be copied.
+                    call.await_earlier_calls()
+                parts = whole.detach().reshape(size, *output.shape).unbind()
+                _reduce_scatter(call, output, list(parts), op)
+
+        return self._replace(opts, outputs[0], outputs, body)
+
+    def alltoall(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
+        return self._exchange(_all(outputs), _all(inputs), _options(rest, named), _all(outputs))
 
     def all_to_all_single(
         self,
         output: Tensor,
         whole: Tensor,
-        output_rows: list[int],
-        input_rows: list[int],
-        opts: Any = None,
+        output_rows: Any,
+        input_rows: Any,
+        *rest: Any,
+        **named: Any,
     ) -> Call:
         def cut(tensor: Tensor, rows: list[int]) -> list[Tensor]:
-            size = self.group.size
+            size = self._group.size
             if not rows and len(tensor) % size != 0:
                 raise Error(f"{len(tensor)} rows do not divide by {size} ranks; give the splits")
-            return list(tensor.detach().split(rows or [len(tensor) // size] * size))
+            return list(_real(tensor).detach().split(rows or [len(tensor) // size] * size))
 
-        call = self._begin([output], opts)
-        lent = call.reads_all(cut(whole, input_rows)), call.writes_all(cut(output, output_rows))
-        return call.run(self.group.all_to_allv, *lent)
+        outputs, inputs = cut(output, output_rows), cut(whole, input_rows)
+        return self._exchange(outputs, inputs, _options(rest, named), [output])
 
+    def _exchange(
+        self, outputs: list[Tensor], inputs: list[Tensor], opts: Any, result: list[Tensor]
+    ) -> Call:
+        def body(call: Call) -> None:
+            call.run(call.group.all_to_allv, call.reads_all(inputs), call.writes_all(outputs))
+
+        return self._make(opts, inputs[0], result, body)
+
+    all_gather_single_coalesced = all_gather_single
+    reduce_scatter_single_coalesced = reduce_scatter_single
     # Their names before PyTorch 2.13.
-    _allgather_base = all_gather_single
-    allgather_into_tensor_coalesced = all_gather_single_coalesced
-    _reduce_scatter_base = reduce_scatter_single
-    reduce_scatter_tensor_coalesced = reduce_scatter_single_coalesced
+    _allgather_base = allgather_into_tensor_coalesced = all_gather_single
+    _reduce_scatter_base = reduce_scatter_tensor_coalesced = reduce_scatter_single
     alltoall_base = all_to_all_single
 
-    def _post(self, tensors: list[Tensor], peer: int, tag: int, is_send: bool) -> Call:
-        label = f"{self._label}, tag {tag}".removeprefix(", ") if tag else self._label
-        message = Message(_only(tensors), self.group.world_rank(peer), label, is_send)
-        return Posted(message, self._messages, self.group.rank if is_send else peer)
+    def _message(self, tensor: Tensor, tag: int) -> Message:
+        group = self._group.with_tag(tag) if tag else self._group
+        return Message(group, [tensor], self._turns, self._messages)
 
-    def send(self, tensors: list[Tensor], to: int, tag: int = 0) -> Call:
-        return self._post(tensors, to, tag, is_send=True)
+    def send(self, tensors: list[Tensor], dstRank: int, tag: int = 0) -> Call:
+        return self._message(tensor := _only(tensors), tag).send(tensor, dstRank)
 
-    def recv(self, tensors: list[Tensor], source: int, tag: int = 0) -> Call:
-        return self._post(tensors, source, tag, is_send=False)
+    def recv(self, tensors: list[Tensor], srcRank: int, tag: int = 0) -> Call:
+        return self._message(tensor := _only(tensors), tag).recv(tensor, srcRank)
 
     def recv_anysource(self, tensors: list[Tensor], tag: int = 0) -> Call:
-        raise Error("Lockstep cannot receive from just any rank; give recv or irecv its src")
+        return self.recv(tensors, ANY_RANK, tag)
+
+    def set_timeout(self, timeout: timedelta) -> None:
+        self._group = _with_timeout(self._group, timeout)
 
     def shutdown(self) -> None:
-        if self._job_to_leave is not None:
-            self._job_to_leave.leave()
-            forget_all_calls()
-        else:
-            self._messages.exchange()
-        if self._waiter:
-            self._waiter.shutdown()
+        if self._owns_job:
+            self._job.leave()
+        if Job.current() is self._job and self._turns.wait_until_free in self._job._before_leaving:
+            self._job._before_leaving.remove(self._turns.wait_until_free)
+            self._turns.wait_until_free()
+            self._group.close()
+        self._turns.close()
 
     def abort(self) -> None:
-        if job := Job.current():
-            rank = job.world.rank
-            job.fail(Error(f"rank {rank} aborted its process group", "stopped", [rank]))
+        rank = self._job.world.rank
+        self._job.fail(Error(f"rank {rank} aborted its process group", "stopped", [rank]))
         self.shutdown()
 
+    def get_group_store(self) -> dist.Store:
+        return self._store
+
     def getBackendName(self) -> str:
-        return "lockstep"
+        return self.backend_name
 
     def getGroupName(self) -> str:
         return self._name

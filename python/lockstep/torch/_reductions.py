@@ -6,7 +6,6 @@ from typing import Any
 import torch
 from torch.distributed import ReduceOp
 
-from lockstep._core import Group
 from lockstep._error import Error
 from lockstep.torch._call import Call
 
@@ -33,34 +32,32 @@ def name_of(op: Any, tensor: torch.Tensor) -> str | None:
     return name if tensor.dtype in _DTYPES and not tensor.is_sparse else None
 
 
-def reduce_by_gathering(group: Group, tensor: torch.Tensor, op: Any) -> torch.Tensor:
+def reduce_by_gathering(call: Call, tensor: torch.Tensor, op: Any) -> torch.Tensor:
     """Every member gets all the tensors, and combines them itself."""
     if op.op not in _REDUCTIONS or (tensor.is_sparse and op.op != ReduceOp.SUM):
         raise Error(f"Lockstep lacks the reduction {op.op.name} for a {tensor.layout} tensor")
+    call.await_earlier_calls()
     tensor = tensor.detach()
-    terms = _gather_sparse(group, tensor.coalesce()) if tensor.is_sparse else _gather(group, tensor)
+    terms = _gather_sparse(call, tensor.coalesce()) if tensor.is_sparse else _gather(call, tensor)
     total = reduce(_REDUCTIONS[op.op][1], terms)
     if tensor.is_sparse:
         return total.coalesce()
-    return total / group.size if op.op == ReduceOp.AVG else total
+    return total / call.group.size if op.op == ReduceOp.AVG else total
 
 
-def _gather(
-    group: Group, own: torch.Tensor, lengths: list[int] | None = None
-) -> list[torch.Tensor]:
+def _gather(call: Call, own: torch.Tensor, lengths: list[int] | None = None) -> list[torch.Tensor]:
     """`lengths` are of each member's first axis, if those differ."""
-    shapes = [(n, *own.shape[1:]) for n in lengths] if lengths else [own.shape] * group.size
+    shapes = [(n, *own.shape[1:]) for n in lengths] if lengths else [own.shape] * call.group.size
     parts = [own.new_empty(shape) for shape in shapes]
-    call = Call([])
-    method = group.all_gatherv if lengths else group.all_gather
+    method = call.group.all_gatherv if lengths else call.group.all_gather
     call.run(method, call.reads(own), call.writes_all(parts))
     return parts
 
 
-def _gather_sparse(group: Group, own: torch.Tensor) -> list[torch.Tensor]:
-    lengths = [int(n) for n in _gather(group, torch.tensor(len(own.values()), device=own.device))]
-    places = _gather(group, own.indices().T, lengths)
-    values = _gather(group, own.values(), lengths)
+def _gather_sparse(call: Call, own: torch.Tensor) -> list[torch.Tensor]:
+    lengths = [int(n) for n in _gather(call, torch.tensor(len(own.values()), device=own.device))]
+    places = _gather(call, own.indices().T, lengths)
+    values = _gather(call, own.values(), lengths)
     return [
         torch.sparse_coo_tensor(where.T, what, own.shape, check_invariants=True)
         for where, what in zip(places, values, strict=True)

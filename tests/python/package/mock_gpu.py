@@ -6,11 +6,13 @@ tests/stand_in/frameworks_test.cc checks of the real one.
 
 import weakref
 from contextlib import contextmanager
+from datetime import timedelta
+from types import SimpleNamespace
 
 import torch
 
 from lockstep import _core
-from lockstep.torch import _call, _messages, _process_group
+from lockstep.torch import _call, _process_group
 
 
 class Stream:
@@ -76,9 +78,6 @@ class Future:
 class Tensor(torch.Tensor):
     is_cuda, device = True, torch.device("cuda", 0)
 
-    def record_stream(self, stream):
-        self.recorded_stream = stream
-
 
 class Pending:
     def __init__(self, task, *arrays):
@@ -98,20 +97,22 @@ class Pending:
 
 
 class Group:
-    """Rank 0 of two. Rank 1 has the same values, and sends back what it has received."""
+    """Rank 0 of two. Rank 1 has the same values."""
 
     rank, size, backend = 0, 2, "mock"
 
-    def world_rank(self, rank):
-        return rank
+    def with_timeout(self, _seconds):
+        return self
+
+    subgroup = with_timeout
+
+    def independent(self):
+        return self
 
     def all_reduce(self, x, op, async_op=False):
         memory = weakref.proxy(x)  # Work on a GPU does not keep its memory from being freed.
         pending = Pending(lambda: memory.mul_(2), x)
         return pending if async_op else pending.wait()
-
-    def send_recv(self, x, to, out, source):
-        Pending(lambda: out.copy_(x)).wait()
 
 
 def process_group(monkeypatch):
@@ -122,6 +123,5 @@ def process_group(monkeypatch):
     monkeypatch.setattr(torch.futures, "Future", Future)
     monkeypatch.setattr(_core, "use_stream", lambda n: current.update({"of Lockstep": streams[n]}))
     monkeypatch.setattr(_call, "to_dlpack", lambda tensor: tensor)
-    for module in (_messages, _process_group):
-        monkeypatch.setattr(module, "labelled", lambda group, *_: group)
-    return _process_group.ProcessGroup(Group(), "", _messages.Messages(Group()), None)
+    job = SimpleNamespace(world=Group(), _before_leaving=[])
+    return _process_group.ProcessGroup(job, [0, 1], None, timedelta(minutes=1), owns_job=False)

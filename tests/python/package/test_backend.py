@@ -53,8 +53,6 @@ def collectives_in_every_dtype_and_layout(rank, size):
     assert out.tolist() == [r for r in range(size) for _ in range(rank)]
     dist.all_gather_object(objects := [None] * size, {"rank": rank})
     assert objects == [{"rank": r} for r in range(size)]
-    with pytest.raises(lockstep.Error, match="give recv or irecv its src"):
-        dist.recv(x)
 
 
 def messages_in_any_order(rank, size):

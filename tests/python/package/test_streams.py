@@ -69,15 +69,3 @@ def test_a_future_holds_up_the_current_stream_only_when_it_is_waited_for(group):
     assert future.wait()[0] is x
     default.synchronize()
     assert x.tolist() == [2, 2, 2]
-
-
-def test_a_message_follows_the_stream_that_it_was_posted_on(group):
-    got = torch.zeros(3).as_subclass(mock_gpu.Tensor)
-    with on_stream(side := Stream()):
-        sending, receiving = group.send([x := ones_made_on(side)], 1), group.recv([got], 1)
-    sending.wait()
-    assert x.recorded_stream is default and not receiving.is_completed()
-    with on_stream(waiting := Stream()):
-        receiving.wait()
-    waiting.synchronize()
-    assert receiving.is_completed() and got.tolist() == [1, 1, 1]

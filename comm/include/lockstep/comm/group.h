@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
+#include <optional>
 #include <source_location>
 #include <string>
 #include <string_view>
@@ -26,18 +28,28 @@ Session& session_of(const Group& group);
 std::int64_t calls_so_far(const Group& group);
 void before_each_call(const Group& group, std::function<void()> action);
 
-/// Words that the members compare as a part of each call, such as PyTorch's tag of a message.
-struct Labels {
-  std::string of_call;  ///< Of a collective, or of a message that is sent.
-  std::string of_received;
+/// What a handle to a group adds to each of its calls.
+struct CallSettings {
+  std::string label;  ///< Words that the members compare as a part of the call.
 
   /// Memory that the members of a host share. If there is any, each buffer of a gather, all-gather
   /// or broadcast must lie in it, just where its receivers want it. They then only wait.
   ConstBuffer shared_memory;
+
+  /// The true name of an element type that DType lacks, and that travels as another. It must last.
+  std::string_view dtype;
+
+  int tag = 0;
+  std::optional<Seconds> timeout;
 };
 
-/// The same group, with those on all its calls.
-Group labelled(Group group, Labels labels);
+/// The same group, after `change` has been made to its settings.
+Group with_settings(Group group, const std::function<void(CallSettings&)>& change);
+
+/// For the Python package. See Excuse, and Callers::set_bystanders.
+void excuse_leaving(const Group& group, bool is_exception, const std::string& message);
+void set_bystanders(const Group& group, const std::vector<int>& threads);
+void advise_in_pytorchs_words(const Group& group);
 }  // namespace detail
 
 /// Integers wrap around. `min` and `max` give NaN if any input is NaN. `mean` of integers rounds
@@ -47,6 +59,9 @@ enum class ReduceOp : std::uint8_t { sum, product, min, max, mean };
 /// The enumerator's name, such as "sum".
 std::string_view to_string(ReduceOp op);
 
+/// The source of a receive that takes a message from whichever member sends one.
+inline constexpr int any_rank = std::numeric_limits<int>::min();
+
 /// An ordered set of ranks that communicate. It is a handle: copies name the same group, and are
 /// usable until the job ends.
 ///
@@ -54,7 +69,8 @@ std::string_view to_string(ReduceOp op);
 /// calls before any result is written, and a difference ends the job with a report.
 ///
 /// Order: a rank's operations, blocking or not, run in the order issued, across all its groups.
-/// Calls from several threads are safe, but then keeping one order is up to the caller.
+/// Calls from several threads are safe, but then keeping one order is up to the caller. A group
+/// from `independent` stands outside that order.
 ///
 /// Ranks: every rank argument counts within this group.
 ///
@@ -153,6 +169,28 @@ class Group {
   /// rank. A negative color gives an empty group of which the caller is not a member.
   Group split(int color, int key = 0, Where where = Where::current()) const;
 
+  /// A collective that makes a new group of the same members, with connections of its own:
+  ///
+  /// - Its collectives keep an order of their own, and do not wait for calls on other groups. So a
+  ///   thread can use it beside the others. Those on GPU buffers stay in the rank's one order.
+  /// - Its messages start at once, and wait for no other call. A receive takes the oldest message
+  ///   on this group that has its tag and its source, which may be `any_rank`. A message in GPU
+  ///   memory passes through the host's.
+  /// - A timeout fails only this group, on all its members. The job goes on if they catch that.
+  ///
+  /// Its subgroups are ordinary ones.
+  Group independent(Where where = Where::current()) const;
+
+  /// Frees an independent group before the job ends. It withdraws the receives that nothing has
+  /// come for, and waits for all other calls in flight. The end of the job does the same.
+  void close() const;
+
+  /// The same independent group, with this tag on its messages. The default is 0.
+  Group with_tag(int tag) const;
+
+  /// The same group, with this in place of the job's timeout.
+  Group with_timeout(Seconds timeout) const;
+
   /// The asynchronous forms check their arguments, queue the operation and return.
   Pending barrier_async(Where where = Where::current()) const;
   Pending broadcast_async(const Lasting<Buffer>& x, int root, Where where = Where::current()) const;
@@ -188,17 +226,21 @@ class Group {
  private:
   friend class Job;
   friend detail::Session& detail::session_of(const Group& group);
-  friend Group detail::labelled(Group group, detail::Labels labels);
+  friend Group detail::with_settings(Group group,
+                                     const std::function<void(detail::CallSettings&)>& change);
   Group(std::shared_ptr<detail::Session> session,
         std::shared_ptr<const detail::Membership> members);
 
-  void prepare(detail::Operation& operation) const;
+  detail::Strand& prepare(detail::Operation& operation) const;  ///< Returns where it runs.
+  Group form(std::vector<int> world_ranks, Where where) const;
+  Pending post(detail::Operation& operation, bool is_async) const;
   void run(detail::Operation operation) const;
   Pending start(detail::Operation operation) const;
 
   std::shared_ptr<detail::Session> session_;
   std::shared_ptr<const detail::Membership> members_;
-  std::shared_ptr<const detail::Labels> labels_;
+  detail::Strand* strand_;  ///< The session owns it.
+  std::shared_ptr<const detail::CallSettings> settings_;
 };
 
 }  // namespace lockstep

@@ -6,13 +6,17 @@
 #include <exception>
 #include <memory>
 #include <utility>
+#include <vector>
 
+#include <lockstep/base/seconds.h>
 #include <lockstep/comm/parts.h>
 
 namespace lockstep {
 
 namespace detail {
 class Session;
+class Strand;
+struct Letter;
 namespace gpu {
 class Event;
 }
@@ -44,15 +48,28 @@ class [[nodiscard]] Pending {
   /// It throws too if the job has failed and work on the GPU was cut off.
   bool done() const;
 
+  /// The member that sent the message, for a receive on an independent group. It waits first.
+  int source() const;
+
  private:
   friend class Group;
-  Pending(std::shared_ptr<detail::Session> session, std::uint64_t ticket,
-          std::shared_ptr<detail::gpu::Event> handover);
+
+  /// An operation in a strand's queue, or the halves of a message in its mailbox.
+  struct Awaited {
+    detail::Strand* strand = nullptr;
+    std::uint64_t ticket = 0;
+    std::shared_ptr<detail::gpu::Event> handover;
+    std::vector<std::shared_ptr<detail::Letter>> letters;
+    void* stream = nullptr;  ///< The compute stream of the thread that started the operation.
+  };
+
+  Pending(std::shared_ptr<detail::Session> session, Awaited awaited);
+  bool ends_within(Seconds patience) const;
+  std::exception_ptr await_end() const;
+  void bring_to_gpu() const;
 
   std::shared_ptr<detail::Session> session_;
-  std::uint64_t ticket_ = 0;
-  std::shared_ptr<detail::gpu::Event> handover_;
-  void* stream_ = nullptr;  ///< The compute stream of the thread that started the operation.
+  Awaited awaited_;
   int exceptions_at_start_ = std::uncaught_exceptions();
 };
 

@@ -1,0 +1,136 @@
+#include "comm/group/strand.h"
+
+#include "base/trace/recorder.h"
+#include "comm/group/session.h"
+
+namespace lockstep::detail {
+
+Strand::Strand(Session& session, const StrandName& name, const Membership* group)
+    : session_(session),
+      name_(name),
+      group_(group),
+      ledger_(name, session.world()->size()),
+      executor_([this](const Operation& operation) { execute(operation); }) {
+  if (is_independent()) as_backend_counts_ = Membership::everyone(group->size(), group->rank);
+}
+
+Backend& Strand::connect(std::unique_ptr<Backend> backend) {
+  std::unique_lock lock(mutex_);
+  backend_ = std::move(backend);
+  lock.unlock();
+  session_.link().throw_if_failed();
+  backend_->connect();
+  if (!is_independent()) return *backend_;
+  // A member that left at once would break a connection that its peer is still confirming.
+  Operation barrier;
+  barrier.group = &*as_backend_counts_;
+  backend_->collective(barrier, {});
+  lock.lock();
+  mailbox_ = std::make_unique<Mailbox>(
+      *backend_, *group_, name_, session_.world()->size(),
+      [this](const std::exception& error) { abort(explain(error, "failed to pass a message")); });
+  return *backend_;
+}
+
+void Strand::execute(const Operation& operation) {
+  session_.throw_if_failed();
+  if (has_timed_out_) throw Error(*timeout_);
+  Phase phase(operation.name(), trace::Lane::collectives);
+  if (phase.is_recorded()) phase.describe(traffic_of(operation), peers_of(operation));
+  if (operation.handover) operation.handover->hold_up(gpu::Stream::comm);
+  if (operation.sends() && operation.to == operation.group->rank) {
+    transfer(operation.in, operation.out, gpu::Stream::comm);
+  } else {
+    const Signature signature = ledger_.begin(operation);
+    try {
+      move_data(operation, signature);
+    } catch (const std::exception& error) {
+      ledger_.mark_stalled();
+      const Error cause = explain(error, "failed in " + describe(operation));
+      // The backend's threads may be spinning on the transfer that was cut off. But after a timeout
+      // the job goes on, and a member that saw its connection close would end it.
+      has_timed_out_ ? ledger_.end() : close();
+      throw Error(cause);
+    }
+    ledger_.end();
+  }
+  if (operation.handover) operation.handover->record(gpu::Stream::comm);
+}
+
+/// Hands the operation to the backend, with its buffers on the backend's device.
+void Strand::move_data(const Operation& operation, const Signature& signature) {
+  if (is_independent() && operation.verb == Verb::subgroup) {
+    connect(session_.make_backend_for(operation, name_));
+    return;
+  }
+  if (operation.is_alone())
+    return transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
+  if (is_independent()) {
+    Operation local = operation;
+    local.group = &*as_backend_counts_;
+    return backend_->collective(local, signature);
+  }
+  const Device device =
+      session_.options().follow_buffers ? operation.device() : session_.backend_device();
+  const bool staged =
+      !operation.only_meets() && (operation.handover ? Device::cuda : Device::cpu) != device;
+  const Operation& local = staged ? staging_.bring_to(device, operation) : operation;
+  local.is_collective() ? backend_->collective(local, signature) : backend_->point_to_point(local);
+  if (staged) staging_.bring_back(operation);
+}
+
+Error Strand::explain(const std::exception& error, const std::string& activity) {
+  if (has_timed_out_) return *timeout_;
+  return session_.explain(error, activity, /*raises_alarm=*/true);
+}
+
+void Strand::abort(const Error& cause) {
+  const std::scoped_lock lock(mutex_);
+  if (mailbox_) mailbox_->abort(cause);
+  if (backend_) backend_->abort(cause);
+}
+
+void Strand::time_out(const Error& cause) {
+  if (has_timed_out_) return;
+  timeout_ = cause;
+  has_timed_out_ = true;
+  abort(cause);
+}
+
+void Strand::finish() {
+  executor_.stop();
+  if (mailbox_) mailbox_->finish();
+  if (is_independent() || !backend_) return;
+  // Nobody is told that this rank has finished while its GPU still owes them data.
+  try {
+    session_.link().throw_if_failed();
+    backend_->finish();
+  } catch (const std::exception& error) {
+    session_.explain(error, "failed in its last operations");
+  }
+}
+
+void Strand::close() {
+  const std::scoped_lock one_at_a_time(closing_);
+  if (mailbox_) {
+    abort({ErrorKind::argument, "this group has been closed, or its job has ended"});
+    mailbox_->stop();
+  }
+  std::unique_lock lock(mutex_);
+  const std::unique_ptr<Backend> dropped = std::move(backend_);
+  lock.unlock();  // A thread that aborts must not wait for the teardown.
+}
+
+bool Strand::watch(Seconds elapsed) {
+  const std::scoped_lock lock(mutex_);
+  const bool for_message = mailbox_ && mailbox_->watch(elapsed, session_.options());
+  return ledger_.watch(elapsed, session_.options()) || for_message;
+}
+
+void Strand::add_to(Position& position) {
+  const std::scoped_lock lock(mutex_);
+  ledger_.add_to(position, executor_.is_awaited());
+  if (mailbox_) mailbox_->add_to(position);
+}
+
+}  // namespace lockstep::detail

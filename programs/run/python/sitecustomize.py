@@ -1,0 +1,47 @@
+"""Python runs this first, if `lockstep-run --replace-gloo` has put its folder on PYTHONPATH.
+
+It has `lockstep.torch` imported right after `torch`. So a Python that needs no PyTorch stays quick
+to start, and a script can still set its variables before PyTorch reads them.
+"""
+
+import importlib.util
+import os
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+
+class ImportLockstepAfterTorch:
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+        if name != "torch":
+            return None
+        place = sys.meta_path.index(self)
+        del sys.meta_path[place]
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            sys.meta_path.insert(place, self)  # Libraries also look for torch without importing it.
+        if spec is None or spec.loader is None:
+            return spec
+        execute = spec.loader.exec_module
+
+        def execute_and_import_lockstep(module: ModuleType) -> None:
+            execute(module)
+            if importlib.util.find_spec("lockstep") is None:
+                sys.exit(f"--replace-gloo needs Lockstep's Python package in {sys.executable}")
+            importlib.import_module("lockstep.torch")
+
+        spec.loader.exec_module = execute_and_import_lockstep  # type: ignore[method-assign]
+        return spec
+
+
+def run_the_hidden_sitecustomize() -> None:
+    """The user or the system may have a file of this name too."""
+    others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    spec = PathFinder.find_spec("sitecustomize", others)
+    if spec is not None and spec.loader is not None:
+        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+
+
+sys.meta_path.insert(0, ImportLockstepAfterTorch())
+run_the_hidden_sitecustomize()

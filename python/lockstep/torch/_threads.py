@@ -1,0 +1,49 @@
+"""Tells Lockstep which threads will make no call, so that they do not hide a deadlock.
+
+Libraries keep such threads, as tqdm and TensorBoard do. A thread that runs the user's code, or that
+the script must wait for at its end, may still send what a blocked rank waits for.
+"""
+
+import os
+import site
+import sys
+import sysconfig
+import threading
+import traceback
+
+from lockstep import _core, _error
+from lockstep._job import Job
+
+_INSTALLED = (
+    *("<frozen ", sysconfig.get_path("stdlib"), site.getusersitepackages()),
+    *site.getsitepackages(),
+    *_error.libraries,
+)
+
+
+def _may_call(thread: threading.Thread) -> bool:
+    if not thread.daemon or isinstance(thread, threading.Timer):
+        return True
+    frame = sys._current_frames().get(thread.ident or 0)
+    callers = traceback.walk_stack(frame) if frame else ()
+    return any(not caller.f_code.co_filename.startswith(_INSTALLED) for caller, _ in callers)
+
+
+def _report_bystanders() -> None:
+    # In this order, so that a thread that starts in between is no bystander.
+    everyone = {int(name) for name in os.listdir("/proc/self/task")}
+    callers = {thread.native_id for thread in threading.enumerate() if _may_call(thread)}
+    if (job := Job.current()) and None not in callers:
+        _core.set_bystanders(job.world, list(everyone - callers))
+
+
+def watch_threads(job: Job) -> None:
+    """Until the job ends. The threads that matter are blocked, so this needs one of its own."""
+    has_left = threading.Event()
+
+    def watch() -> None:
+        while not has_left.wait(0.25):
+            _report_bystanders()
+
+    threading.Thread(target=watch, name="lockstep", daemon=True).start()
+    job._after_leaving.append(has_left.set)
