@@ -41,11 +41,28 @@ def compare_training(
     print_row(name, speeds_in(ours), speeds_in(theirs))
 
 
-def compare_all_reduce(setup: Setup, backend: str) -> None:
-    both = run_both(setup, lambda trainer: all_reduce.lockstep(trainer.parent, backend, SIZES))
+def print_all_reduce(how: str, both: list[list[str]]) -> None:
     for i, size in enumerate(SIZES):
         ours, theirs = ([1e6 / all_reduce.times_in(run)[i] for run in runs] for runs in both)
-        print_row(f"All-reduce of {all_reduce.name_of(size)}, `{backend}`", ours, theirs)
+        print_row(f"All-reduce of {all_reduce.name_of(size)}, {how}", ours, theirs)
+
+
+def compare_all_reduce(setup: Setup, backend: str) -> None:
+    both = run_both(setup, lambda trainer: all_reduce.lockstep(trainer.parent, backend, SIZES))
+    print_all_reduce(f"`{backend}`", both)
+
+
+def compare_in_pytorch(setup: Setup) -> None:
+    def run(trainer: Path, script: str, *arguments: object) -> str:
+        return replace(setup, build=trainer.parents[1]).pytorch(2, script, *arguments, "--lockstep")
+
+    assert setup.baseline is not None
+    if not replace(setup, build=setup.baseline.parents[1]).has_backend_for_pytorch():
+        return
+    both = run_both(setup, lambda trainer: run(trainer, "pytorch_all_reduce.py", *SIZES))
+    print_all_reduce("from PyTorch", both)
+    ddp = run_both(setup, lambda trainer: run(trainer, "pytorch_training.py", *SMALL.peer(setup)))
+    print_row("Perceptron, PyTorch DDP", *map(speeds_in, ddp))
 
 
 def compare(setup: Setup) -> None:
@@ -70,6 +87,8 @@ def compare(setup: Setup) -> None:
     compare_training(setup, "GPT", *short, "--model", "gpt", "--data", setup.text)
     for backend in ("shm", "gloo"):
         compare_all_reduce(setup, backend)
+    if setup.has_backend_for_pytorch():
+        compare_in_pytorch(setup)
 
     if not is_possible():
         note("Several hosts are left out, since network namespaces need root.")

@@ -33,6 +33,7 @@ Pending& Pending::operator=(Pending&& other) noexcept {
 }
 
 bool Pending::ends_within(Seconds patience) const {
+  if (!session_) return true;
   for (const auto& letter : awaited_.letters) {
     if (!awaited_.strand->mailbox().wait(*letter, patience)) return false;
   }

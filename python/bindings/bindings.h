@@ -19,11 +19,14 @@ using namespace nb::literals;
 void bind_group(nb::module_& module);
 void bind_test_kit(nb::module_& module);
 
+/// The innermost Python frame whose file is not in a library.
+detail::Place users_place();
+
 /// What every call that may wait for other ranks needs: the user's line, no GIL, and Ctrl-C.
 /// Make it with the GIL held. While it lives, other Python threads run.
 class Wait {
  public:
-  Wait();
+  explicit Wait(detail::Place place = users_place());
   ~Wait();
   Wait(const Wait&) = delete;
   Wait& operator=(const Wait&) = delete;

@@ -162,7 +162,7 @@ struct InFlight {
       abandoned.push_back(std::move(*this));
       return;
     }
-    const Wait wait;
+    const Wait wait(detail::Place{});
     pending = {};
   }
 
@@ -268,10 +268,18 @@ void bind_group(nb::module_& module) {
   });
   const nb::call_guard<Wait> waits;
   nb::class_<InFlight>(module, "Pending")
-      .def(
-          "wait", [](const InFlight& self) { self.pending.wait(); }, waits)
+      .def("wait",
+           [](const InFlight& self) {
+             const Wait wait(detail::Place{});
+             self.pending.wait();
+           })
       .def(
           "source", [](const InFlight& self) { return self.pending.source(); }, waits)
+      .def("ends_within",
+           [](const InFlight& self, double seconds) {
+             const Wait wait(detail::Place{});
+             return self.pending.ends_within(Seconds(seconds));
+           })
       .def("done", [](const InFlight& self) { return self.pending.done(); });
 
   nb::class_<Group> type(module, "Group");

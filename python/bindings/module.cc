@@ -2,12 +2,11 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 #include <csignal>
 #include <memory>
-#include <set>
 #include <thread>
+#include <unordered_map>
 
 #include <lockstep/comm/job.h>
 #include <lockstep/comm/version.h>
@@ -37,32 +36,23 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*unused*/) {
   }
 }
 
-/// The GIL guards the copies. They are never destroyed, since a report may come during the exit.
-const char* lasting_copy(std::string_view name) {
-  static auto& names = *new std::set<std::string, std::less<>>;
-  const auto found = names.find(name);
-  return (found != names.end() ? found : names.emplace(name).first)->c_str();
-}
-
-/// The innermost Python frame whose file is not in a library that lockstep._error lists.
-detail::Place users_place() {
+/// The name of a file of Python code, or null if it is in a library that lockstep._error lists.
+///
+/// Every call asks this of many frames, so the answers are kept. The GIL guards them. They are
+/// never destroyed, since a report may come during the exit.
+const char* users_file(nb::handle name) {
   static const nb::handle libraries =
       nb::object(nb::module_::import_("lockstep._error").attr("libraries")).release();
-  auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
-  for (nb::object link = innermost != nullptr ? nb::borrow(innermost) : nb::none(); !link.is_none();
-       link = link.attr("f_back")) {
-    auto* const frame = reinterpret_cast<PyFrameObject*>(link.ptr());
-    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
-    const nb::object name = code.attr("co_filename");
-    std::string_view file = "?";  // Unless the name is UTF-8.
-    nb::try_cast(name, file);
-    const nb::list paths = nb::borrow<nb::list>(libraries);
-    if (std::none_of(paths.begin(), paths.end(), [&](nb::handle path) {
-          return file.starts_with(nb::cast<std::string_view>(path));
-        }))
-      return {lasting_copy(file), static_cast<unsigned>(PyFrame_GetLineNumber(frame))};
-  }
-  return {"a thread of PyTorch's", 0};
+  static auto& answers = *new std::unordered_map<PyObject*, const char*>;
+  static std::size_t libraries_known = 0;
+  if (std::exchange(libraries_known, nb::len(libraries)) != libraries_known) answers.clear();
+  const auto [answer, is_new] = answers.try_emplace(name.ptr());
+  if (!is_new) return answer->second;
+  name.inc_ref();  // So that no other name gets its address, and its text lasts.
+  const bool is_in_library = nb::cast<bool>(name.attr("startswith")(nb::tuple(libraries)));
+  const char* file = "?";  // Unless the name is UTF-8.
+  nb::try_cast(name, file);
+  return answer->second = is_in_library ? nullptr : file;
 }
 
 /// A process is in one job at a time. The thread that watches for Ctrl-C reads this too. It is
@@ -194,7 +184,21 @@ nb::object fail(std::string_view kind, const std::string& message) {
 
 }  // namespace
 
-Wait::Wait() : site_(users_place()) {
+detail::Place users_place() {
+  static const nb::handle f_back = PyUnicode_InternFromString("f_back");
+  static const nb::handle co_filename = PyUnicode_InternFromString("co_filename");
+  auto* const innermost = reinterpret_cast<PyObject*>(PyEval_GetFrame());
+  for (nb::object link = innermost != nullptr ? nb::borrow(innermost) : nb::none(); !link.is_none();
+       link = nb::getattr(link, f_back)) {
+    auto* const frame = reinterpret_cast<PyFrameObject*>(link.ptr());
+    const nb::object code = nb::steal(reinterpret_cast<PyObject*>(PyFrame_GetCode(frame)));
+    if (const char* file = users_file(nb::getattr(code, co_filename)))
+      return {file, static_cast<unsigned>(PyFrame_GetLineNumber(frame))};
+  }
+  return {"a thread of PyTorch's", 0};
+}
+
+Wait::Wait(detail::Place place) : site_(place) {
   if (waits_for_script) ++waits_begun;
 }
 

@@ -26,7 +26,14 @@ from torch.testing._internal.distributed import distributed_test as suite  # noq
 
 import lockstep.torch  # noqa: E402, F401
 
-KNOWN_FAILURES = {}
+KNOWN_FAILURES = {
+    # They expect the words of Gloo's error messages.
+    "test_monitored_barrier_gloo",
+    "test_monitored_barrier_gloo_rank_0_timeout",
+    "test_monitored_barrier_gloo_subgroup",
+    # It expects the name "gloo".
+    "test_get_backend",
+}
 SKIP_CODES = {skip.exit_code for skip in common_distributed.TEST_SKIPS.values()}
 
 

@@ -103,8 +103,8 @@ class Call(dist.Work):
 
     def make(self, body: Callable[["Call"], object], is_async: bool, on_gpu: bool) -> "Call":
         turns = self._turns
-        if is_async and len(self._result) == 1 and self._result[0].numel() == 1:
-            _latest_counts.append(self)
+        if is_async:
+            self._keep_if_count()
         if not is_async or turns.is_own_thread():
             if not on_gpu:
                 turns.wait_until_free()
@@ -116,6 +116,22 @@ class Call(dist.Work):
         else:
             self._ends.append(turns.defer(lambda: body(self)))
         return self
+
+    def make_plainly(
+        self, is_async: bool, method: Callable[..., Any], *arguments: object
+    ) -> "Call":
+        """A short way for plain tensors on the CPU, if it is this thread's turn."""
+        if not is_async or self._turns.is_own_thread():
+            method(*arguments)
+        else:
+            self._keep_if_count()
+            self._ends.append(pending := method(*arguments, async_op=True))
+            self._in_flight.add(pending)
+        return self
+
+    def _keep_if_count(self) -> None:
+        if len(self._result) == 1 and self._result[0].numel() == 1:
+            _latest_counts.append(self)
 
     def _try_to_start(self, body: Callable[["Call"], object]) -> bool:
         self._steps = steps = []
@@ -143,15 +159,17 @@ class Call(dist.Work):
     def reads(self, tensor: torch.Tensor, flat: bool = False) -> object:
         if tensor.is_cuda:
             self._gpu = tensor.device
-        if not _is_plain(tensor):
+        if not is_plain(tensor):
             tensor = self._plain_copy(tensor)
         return to_dlpack(tensor.view(-1) if flat else tensor)
 
     def writes(self, tensor: torch.Tensor, flat: bool = False) -> object:
-        if not _is_plain(tensor):
+        if tensor.is_cuda:
+            self._gpu = tensor.device
+        if not is_plain(tensor):
             self._copies.append((tensor, self._plain_copy(tensor)))
             tensor = self._copies[-1][1]
-        return self.reads(tensor, flat)
+        return to_dlpack(tensor.view(-1) if flat else tensor)
 
     def reads_all(self, tensors: Sequence[torch.Tensor]) -> list[object]:
         return [self.reads(tensor) for tensor in tensors]
@@ -162,8 +180,6 @@ class Call(dist.Work):
     def _plain_copy(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided:
             raise Error(f"this call cannot take a tensor of layout {tensor.layout}; make it dense")
-        if tensor.is_cuda:
-            self._gpu = tensor.device
         self.await_earlier_calls()
         return tensor.detach().clone(memory_format=torch.contiguous_format)
 
@@ -194,7 +210,7 @@ class Call(dist.Work):
 
     def _await_ends(self) -> None:
         for end in self._ends:
-            on_current_stream(self._gpu, end.wait)
+            end.wait() if self._gpu is None else on_current_stream(self._gpu, end.wait)
 
     # The rest is what PyTorch asks of a Work.
 
@@ -247,11 +263,17 @@ class Call(dist.Work):
         # Only an exception that leaves a callback is seen by PyTorch's C++ code.
         start = torch.futures.Future()
         self._future = start.then(lambda _: self.result())
-        if self.is_completed() or self._turns.is_own_thread():
+        if self._turns.is_own_thread() or self._ends_soon():
             start.set_result(None)
         else:
             self._turns.defer(lambda: start.set_result(None))
         return self._future
+
+    def _ends_soon(self) -> bool:
+        """Only over a network can a rank compute while its data moves. Otherwise a short wait costs
+        less than to hand the future to another thread."""
+        patience = 0 if "gloo" in self.group.backend else 0.005
+        return all(end.ends_within(patience) for end in self._ends)
 
 
 class Message(Call):
@@ -284,7 +306,7 @@ class Message(Call):
     source_rank = _source_rank
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
+def is_plain(tensor: torch.Tensor) -> bool:
     is_packed = tensor.layout is torch.strided and tensor.is_contiguous()
     return bool(is_packed and not tensor.is_conj() and not tensor.is_neg())
 

@@ -10,11 +10,12 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.graph import increment_version
+from torch.utils.dlpack import to_dlpack
 
 from lockstep._core import ANY_RANK, Group
 from lockstep._error import Error
 from lockstep._job import Job
-from lockstep.torch._call import Call, InFlight, Message
+from lockstep.torch._call import Call, InFlight, Message, is_plain
 from lockstep.torch._reductions import name_of, reduce_by_gathering
 from lockstep.torch._turns import Turns
 
@@ -24,12 +25,11 @@ _UNSET = timedelta(milliseconds=-1)
 
 def _options(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
     """A method takes an object with its options, or any of a root, a reduction and a timeout."""
-    if len(given) == 1 and hasattr(given[0], "timeout"):
-        return given[0]
+    values = (*given, *named.values()) if named else given
+    if values and hasattr(values[0], "timeout"):
+        return values[0]
     options = SimpleNamespace(rootRank=0, reduceOp=_SUM, timeout=_UNSET, asyncOp=True)
-    for value in (*given, *named.values()):
-        if hasattr(value, "timeout"):
-            return value
+    for value in values:
         if isinstance(value, int):
             options.rootRank = value
         elif isinstance(value, timedelta):
@@ -54,7 +54,7 @@ def _all(tensors: Any) -> list[Tensor]:
 
 
 def _only(tensors: Any) -> Tensor:
-    if isinstance(tensors, Tensor):
+    if type(tensors) not in (list, tuple):
         return _real(tensors)
     if len(tensors) != 1:
         raise Error(f"this call takes one tensor on each rank, not {len(tensors)}")
@@ -134,6 +134,16 @@ class ProcessGroup(dist.ProcessGroup):
 
         return self._make(opts, tensor, [tensor], body)
 
+    def allreduce(self, tensors: Any, *rest: Any, **named: Any) -> Call:
+        tensor, opts = _only(tensors), _options(rest, named)
+        name = name_of(opts.reduceOp, tensor)
+        if not (name and tensor.is_cpu and is_plain(tensor) and self._turns.is_free()):
+            return self.allreduce_coalesced([tensor], opts)
+        # Most calls of most scripts are this one, so each microsecond counts.
+        group = _with_timeout(self._group, opts.timeout)
+        call = Call(group, [tensor], self._turns, self._collectives)
+        return call.make_plainly(opts.asyncOp, group.all_reduce, to_dlpack(tensor), name)
+
     def allreduce_coalesced(self, tensors: Any, *rest: Any, **named: Any) -> Call:
         tensors, opts = _all(tensors), _options(rest, named)
         op = opts.reduceOp
@@ -148,9 +158,6 @@ class ProcessGroup(dist.ProcessGroup):
                     call.overwrite(tensor, reduce_by_gathering(call, tensor, op))
 
         return self._make(opts, tensors[0], tensors, body)
-
-    def allreduce(self, tensors: Any, *rest: Any, **named: Any) -> Call:
-        return self.allreduce_coalesced(_only(tensors), *rest, **named)
 
     def reduce(self, tensors: Any, *rest: Any, **named: Any) -> Call:
         tensor, opts = _only(tensors), _options(rest, named)

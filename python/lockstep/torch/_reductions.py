@@ -24,11 +24,12 @@ _REDUCTIONS = {
     ReduceOp.BOR: (None, torch.bitwise_or),
     ReduceOp.BXOR: (None, torch.bitwise_xor),
 }
+_SUM = ReduceOp.SUM
 
 
 def name_of(op: Any, tensor: torch.Tensor) -> str | None:
     """The Group's name for the reduction, if it can do it."""
-    name, _ = _REDUCTIONS.get(op.op, (None, None))
+    name = "sum" if op == _SUM else _REDUCTIONS.get(op.op, (None, None))[0]
     return name if tensor.dtype in _DTYPES and not tensor.is_sparse else None
 
 

@@ -38,6 +38,9 @@ class Task:
         if self._failure is not None:
             raise self._failure
 
+    def ends_within(self, seconds: float) -> bool:
+        return self._ended.wait(seconds)
+
     def done(self) -> bool:
         return self._ended.is_set()
 
@@ -49,7 +52,7 @@ class Turns:
         self._thread: threading.Thread | None = None
 
     def is_own_thread(self) -> bool:
-        return threading.current_thread() is self._thread
+        return self._thread is not None and threading.get_ident() == self._thread.ident
 
     def is_free(self) -> bool:
         """Whether the calling thread may give Lockstep a call now."""

@@ -48,6 +48,9 @@ class [[nodiscard]] Pending {
   /// It throws too if the job has failed and work on the GPU was cut off.
   bool done() const;
 
+  /// Blocks for at most `patience`, and returns whether `wait()` would now return or throw at once.
+  bool ends_within(Seconds patience) const;
+
   /// The member that sent the message, for a receive on an independent group. It waits first.
   int source() const;
 
@@ -64,7 +67,6 @@ class [[nodiscard]] Pending {
   };
 
   Pending(std::shared_ptr<detail::Session> session, Awaited awaited);
-  bool ends_within(Seconds patience) const;
   std::exception_ptr await_end() const;
   void bring_to_gpu() const;
 
