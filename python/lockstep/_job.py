@@ -50,7 +50,8 @@ class Job:
         Job._latest = self
         # A child of multiprocessing may run no exit handler and no excepthook.
         if multiprocessing.parent_process() is not None:
-            multiprocessing.util.Finalize(self, _end_current_job, exitpriority=0)
+            # With `self` as its owner, it would also run when the next job replaces this one.
+            multiprocessing.util.Finalize(None, _end_current_job, exitpriority=0)
             _watch_childs_function(self.fail)
 
     @staticmethod
@@ -122,7 +123,7 @@ def _watch_for_exit() -> None:
             job.fail(error)
 
     sys.excepthook = hook
-    atexit.register(lambda: (job := Job.current()) and job._finish_calls())
+    atexit.register(lambda: job._finish_calls() if (job := Job.current()) else None)
 
 
 def _watch_childs_function(report: Callable[[BaseException], object]) -> None:

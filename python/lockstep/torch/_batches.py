@@ -2,6 +2,7 @@
 
 import copy
 import random
+from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -13,11 +14,11 @@ from lockstep._error import Error
 
 
 def map_tensors(batch: Any, function: Callable[[torch.Tensor], object]) -> Any:
-    """A copy of `batch`, which may nest dictionaries, lists and tuples, with each tensor changed."""
+    """A copy of `batch` with each tensor changed. It may nest dictionaries, lists and tuples."""
     if isinstance(batch, torch.Tensor) and batch.ndim > 0:
         return function(batch)
     if isinstance(batch, Mapping):
-        changed: Any = copy.copy(batch)
+        changed: Any = copy.copy(batch) if isinstance(batch, dict | UserDict) else {}
         for key, value in batch.items():
             changed[key] = map_tensors(value, function)
         return changed
@@ -37,7 +38,8 @@ def rows_of(batch: Any, begin: int, end: int) -> Any:
 
 
 def _generator_states() -> tuple[object, ...]:
-    _, words, *place = np.random.get_state()
+    of_numpy: Any = np.random.get_state()
+    _, words, *place = of_numpy
     return torch.get_rng_state().numpy().tobytes(), random.getstate(), bytes(words), place
 
 

@@ -4,6 +4,7 @@ A call on a GPU starts after the work that its stream has queued so far. It runs
 Lockstep's own. To wait for it is to make the current stream wait, while the CPU goes on.
 """
 
+import sys
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -19,7 +20,7 @@ from torch.utils.dlpack import to_dlpack
 from lockstep import _core
 from lockstep._core import Group, Pending
 from lockstep._error import Error
-from lockstep.torch._turns import Turns
+from lockstep.torch._turns import Task, Turns
 
 
 def on_current_stream(
@@ -86,7 +87,7 @@ _latest_counts: deque["Call"] = deque(maxlen=64)
 
 
 class Call(dist.Work):
-    """A body describes a collective by `reads`, `writes` and `run`. `make` decides where it runs."""
+    """A body describes a collective by `reads`, `writes` and `run`. `make` decides when it runs."""
 
     _gpu: torch.device | None = None
     _future: Any = None
@@ -114,7 +115,8 @@ class Call(dist.Work):
         elif on_gpu:  # Its stream keeps the order, and belongs to this thread.
             body(self)
         else:
-            self._ends.append(turns.defer(lambda: body(self)))
+            in_this_mode = torch.inference_mode(torch.is_inference_mode_enabled())(body)
+            self._ends.append(turns.defer(lambda: in_this_mode(self)))
         return self
 
     def make_plainly(
@@ -134,7 +136,8 @@ class Call(dist.Work):
             _latest_counts.append(self)
 
     def _try_to_start(self, body: Callable[["Call"], object]) -> bool:
-        self._steps = steps = []
+        steps: list[Any] = []
+        self._steps = steps
         try:
             body(self)
         except _NeedsPython:
@@ -156,12 +159,12 @@ class Call(dist.Work):
         for earlier in list(self._in_flight.calls):
             on_current_stream(self._gpu, earlier.wait)
 
-    def reads(self, tensor: torch.Tensor, flat: bool = False) -> object:
+    def reads(self, tensor: torch.Tensor) -> object:
         if tensor.is_cuda:
             self._gpu = tensor.device
         if not is_plain(tensor):
             tensor = self._plain_copy(tensor)
-        return to_dlpack(tensor.view(-1) if flat else tensor)
+        return to_dlpack(tensor)
 
     def writes(self, tensor: torch.Tensor, flat: bool = False) -> object:
         if tensor.is_cuda:
@@ -171,8 +174,10 @@ class Call(dist.Work):
             tensor = self._copies[-1][1]
         return to_dlpack(tensor.view(-1) if flat else tensor)
 
-    def reads_all(self, tensors: Sequence[torch.Tensor]) -> list[object]:
-        return [self.reads(tensor) for tensor in tensors]
+    def reads_all(self, inputs: list[torch.Tensor], outputs: list[torch.Tensor]) -> list[object]:
+        """Gloo lets an input share memory with an output. Lockstep gets a copy of such an input."""
+        written = {_memory_of(x) for x in outputs if x.numel() > 0}
+        return [self.reads(self._plain_copy(x) if _memory_of(x) in written else x) for x in inputs]
 
     def writes_all(self, tensors: Sequence[torch.Tensor]) -> list[object]:
         return [self.writes(tensor) for tensor in tensors]
@@ -180,6 +185,8 @@ class Call(dist.Work):
     def _plain_copy(self, tensor: torch.Tensor) -> torch.Tensor:
         if tensor.layout != torch.strided:
             raise Error(f"this call cannot take a tensor of layout {tensor.layout}; make it dense")
+        if tensor.is_cuda:
+            self._gpu = tensor.device
         self.await_earlier_calls()
         return tensor.detach().clone(memory_format=torch.contiguous_format)
 
@@ -251,6 +258,12 @@ class Call(dist.Work):
         return self._result
 
     def get_future(self) -> Any:
+        frame = sys._getframe().f_back
+        caller = frame.f_globals.get("__name__", "") if frame else "torch.autograd"
+        is_half = bool(self._result) and self._result[0].dtype == torch.float16
+        if caller.startswith(("torch.autograd", "torch.nn")) and is_half:
+            # DDP's FP16 hook in C++ rejects a future made in Python. This one waits, but is typed.
+            return torch._C.fork(self.result)
         if self._gpu is not None:
             # Whoever uses the future waits for the stream on which it got its result. So the
             # current stream goes on computing until then, which is how DDP overlaps.
@@ -265,8 +278,10 @@ class Call(dist.Work):
         self._future = start.then(lambda _: self.result())
         if self._turns.is_own_thread() or self._ends_soon():
             start.set_result(None)
-        else:
+        elif caller.startswith("torch.") or torch._C._current_graph_task_id() >= 0:  # DDP's hook.
             self._turns.defer(lambda: start.set_result(None))
+        else:  # A script may add its callbacks after later calls, or wait for those in one.
+            Task(lambda: start.set_result(None)).run_beside()
         return self._future
 
     def _ends_soon(self) -> bool:
@@ -304,6 +319,10 @@ class Message(Call):
         return int(self._ends[0].source())
 
     source_rank = _source_rank
+
+
+def _memory_of(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else id(tensor)
 
 
 def is_plain(tensor: torch.Tensor) -> bool:

@@ -45,7 +45,7 @@ class GradientSync:
                     f"{parameter.device}"
                 )
         self._parameters = list(self._trained().values())
-        # After the gradients come the loss, and whether random numbers and each parameter were used.
+        # After the gradients come the loss, and whether random numbers and each weight were used.
         self._lengths = [p.numel() for p in self._parameters] + [1, 1, len(self._parameters)]
         self._sync = _core.GradientSync(self._ranks, sum(self._lengths), self._micro_batches)
 
@@ -77,13 +77,15 @@ class GradientSync:
     def _check_loss(
         self, loss_of: Callable[..., torch.Tensor], batch: Any, samples: int, is_sum: bool
     ) -> None:
-        """The ranks share out windows of a micro-batch's size, each overlapping the next by half."""
+        """The ranks share out windows of a micro-batch's size, which overlap by half."""
         half = max(samples // (2 * self._micro_batches), 1)
+        windows = {(i, min(i + 2 * half, samples)) for i in range(0, samples - half, half)}
+        # In a large window the padding evens out, so some pairs of rows are tried too.
+        windows |= {(i, i + 2) for i in range(min(samples - 1, 4))}
         gap = 0.0
-        for begin in range(0, samples - half, half)[self._ranks.rank :: self._ranks.size]:
-            count = min(2 * half, samples - begin)
-            rows = rows_of(batch, begin, begin + count)
-            gap = max(gap, gap_between_halves(self._model, loss_of, rows, count, is_sum))
+        for begin, end in sorted(windows)[self._ranks.rank :: self._ranks.size]:
+            rows = rows_of(batch, begin, end)
+            gap = max(gap, gap_between_halves(self._model, loss_of, rows, end - begin, is_sum))
         self._ranks.all_reduce(largest := torch.tensor(gap, dtype=torch.float64), "max")
         if largest == 0:
             return
@@ -91,8 +93,8 @@ class GradientSync:
         if is_sum:
             raise Error("with a divisor, your function must return the sum of its rows' losses")
         raise Error(
-            "your loss is not the plain mean of its rows' losses, so micro-batches would change its "
-            f"gradient, by {float(largest):.0%} in one of them. That happens with padding, class "
+            "your loss is not the plain mean of its rows' losses, so micro-batches would change "
+            f"its gradient, by {float(largest):.0%} for some rows. That happens with padding, class "
             "weights or a sum. Return the sum of the losses, and pass the whole batch's number of "
             "tokens, total weight or number of rows as `divisor`"
         )

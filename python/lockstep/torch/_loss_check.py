@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from lockstep.torch._batches import rows_of, seeded
 
@@ -29,10 +30,36 @@ def _in_eval_mode(model: torch.nn.Module) -> Iterator[None]:
             buffer.data.copy_(values)
 
 
-def gap_between_halves(
+@contextmanager
+def _nudged(model: torch.nn.Module) -> Iterator[None]:
+    """Where a model fits its rows exactly, its gradient is rounding error. Nearby it is not."""
+    weights = {p: p.data for p in model.parameters() if p.requires_grad}
+    try:
+        with seeded(0):
+            for parameter, values in weights.items():
+                parameter.data = values + 0.01 * torch.randn_like(values)
+        torch.clear_autocast_cache()
+        yield
+    finally:
+        for parameter, values in weights.items():
+            parameter.data = values
+        torch.clear_autocast_cache()
+
+
+def gap_between_halves(model: torch.nn.Module, *arguments: Any) -> float:
+    """How far off the gradient of some rows is, as a share. 0 if right, or if unknown."""
+    # Without running means, batch normalisation mixes the rows even in eval mode.
+    if any(isinstance(m, _BatchNorm) and m.running_mean is None for m in model.modules()):
+        return 0
+    if (gap := _gap(model, *arguments)) == 0:
+        return 0
+    with _nudged(model):
+        return gap if _gap(model, *arguments) else 0
+
+
+def _gap(
     model: torch.nn.Module, loss_of: Callable[..., Any], rows: Any, count: int, is_sum: bool
 ) -> float:
-    """How far off the gradient of these `count` rows is, as a share. 0 if right, or if unknown."""
     parameters = [p for p in model.parameters() if p.requires_grad]
     dtypes = set()
 

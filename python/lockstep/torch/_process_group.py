@@ -1,5 +1,6 @@
 """PyTorch's ProcessGroup, on an independent Lockstep Group. The names are PyTorch's."""
 
+import inspect
 import os
 from collections.abc import Callable
 from datetime import timedelta
@@ -11,9 +12,10 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.autograd.graph import increment_version
 from torch.utils.dlpack import to_dlpack
+from typing_extensions import deprecated
 
 from lockstep._core import ANY_RANK, Group
-from lockstep._error import Error
+from lockstep._error import Error, libraries
 from lockstep._job import Job
 from lockstep.torch._call import Call, InFlight, Message, is_plain
 from lockstep.torch._reductions import name_of, reduce_by_gathering
@@ -21,6 +23,8 @@ from lockstep.torch._turns import Turns
 
 _SUM = dist.ReduceOp(dist.ReduceOp.SUM)
 _UNSET = timedelta(milliseconds=-1)
+
+libraries.append(inspect.getfile(deprecated))  # PyTorch wraps its older names in this.
 
 
 def _options(given: tuple[Any, ...], named: dict[str, Any]) -> Any:
@@ -77,12 +81,8 @@ def _reduce_scatter(call: Call, output: Tensor, parts: list[Tensor], op: Any) ->
     if name is None:
         totals = [reduce_by_gathering(call, part, op) for part in parts]
         return call.overwrite(output, totals[group.rank])
-    # The output may be the rank's own part.
-    if output.numel() > 0 and parts[group.rank].data_ptr() == output.data_ptr():
-        call.await_earlier_calls()
-        parts = [part.clone() if i == group.rank else part for i, part in enumerate(parts)]
     method = group.reduce_scatter if _are_even(parts) else group.reduce_scatterv
-    call.run(method, call.reads_all(parts), call.writes(output), name)
+    call.run(method, call.reads_all(parts, [output]), call.writes(output), name)
 
 
 class ProcessGroup(dist.ProcessGroup):
@@ -121,8 +121,8 @@ class ProcessGroup(dist.ProcessGroup):
         )
 
     def monitored_barrier(self, timeout: timedelta = _UNSET, wait_all_ranks: bool = False) -> None:
-        """Every call names all the ranks that do not come."""
-        self.barrier(timeout).wait()
+        """Every call names all the ranks that do not come. As on Gloo, only rank 0 may give up."""
+        self.barrier(timeout if self._group.rank == 0 else _UNSET).wait()
 
     def broadcast(self, tensors: Any, *rest: Any, **named: Any) -> Call:
         tensor, opts = _only(tensors), _options(rest, named)
@@ -174,26 +174,29 @@ class ProcessGroup(dist.ProcessGroup):
 
     def gather(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
         parts, own, opts = _all(outputs), _only(inputs), _options(rest, named)
+        root = opts.rootRank
 
         def body(call: Call) -> None:
-            call.run(call.group.gather, call.reads(own), call.writes_all(parts), opts.rootRank)
+            call.run(call.group.gather, *call.reads_all([own], parts), call.writes_all(parts), root)
 
         return self._replace(opts, own, parts, body)
 
     def gather_single(self, output: Tensor, own: Tensor, *rest: Any, **named: Any) -> Call:
         output, own, opts = _real(output), _real(own), _options(rest, named)
+        root = opts.rootRank
 
         def body(call: Call) -> None:
-            parts = call.writes(output, flat=True) if opts.rootRank == call.group.rank else None
-            call.run(call.group.gather, call.reads(own), parts, opts.rootRank)
+            parts = call.writes(output, flat=True) if root == call.group.rank else None
+            call.run(call.group.gather, *call.reads_all([own], [output]), parts, root)
 
         return self._replace(opts, own, [output], body)
 
     def scatter(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
         own, parts, opts = _only(outputs), _all(inputs), _options(rest, named)
+        root = opts.rootRank
 
         def body(call: Call) -> None:
-            call.run(call.group.scatter, call.reads_all(parts), call.writes(own), opts.rootRank)
+            call.run(call.group.scatter, call.reads_all(parts, [own]), call.writes(own), root)
 
         return self._make(opts, own, [own], body)
 
@@ -207,7 +210,7 @@ class ProcessGroup(dist.ProcessGroup):
         def body(call: Call) -> None:
             for own, *parts in zip(inputs, *by_member, strict=True):
                 method = call.group.all_gather if _are_even(parts) else call.group.all_gatherv
-                call.run(method, call.reads(own), call.writes_all(parts))
+                call.run(method, *call.reads_all([own], parts), call.writes_all(parts))
 
         return self._replace(_options(rest, named), inputs[0], sum(by_member, []), body)
 
@@ -216,7 +219,10 @@ class ProcessGroup(dist.ProcessGroup):
 
         def body(call: Call) -> None:
             for output, own in zip(outputs, inputs, strict=True):
-                call.run(call.group.all_gather, call.reads(own), call.writes(output, flat=True))
+                # FSDP's input is its own slot of the output, and that needs no copy.
+                is_slot = own.data_ptr() == output.data_ptr() + call.group.rank * own.nbytes
+                [lent] = call.reads_all([own], [] if is_slot else [output])
+                call.run(call.group.all_gather, lent, call.writes(output, flat=True))
 
         return self._replace(_options(rest, named), inputs[0], outputs, body)
 
@@ -245,7 +251,8 @@ class ProcessGroup(dist.ProcessGroup):
         return self._replace(opts, outputs[0], outputs, body)
 
     def alltoall(self, outputs: Any, inputs: Any, *rest: Any, **named: Any) -> Call:
-        return self._exchange(_all(outputs), _all(inputs), _options(rest, named), _all(outputs))
+        increment_version(outputs := _all(outputs))
+        return self._exchange(outputs, _all(inputs), _options(rest, named), outputs)
 
     def all_to_all_single(
         self,
@@ -256,8 +263,8 @@ class ProcessGroup(dist.ProcessGroup):
         *rest: Any,
         **named: Any,
     ) -> Call:
-        def cut(tensor: Tensor, rows: list[int]) -> list[Tensor]:
-            size = self._group.size
+        def cut(tensor: Tensor, rows: Any) -> list[Tensor]:
+            size, rows = self._group.size, [int(n) for n in rows]
             if not rows and len(tensor) % size != 0:
                 raise Error(f"{len(tensor)} rows do not divide by {size} ranks; give the splits")
             return list(_real(tensor).detach().split(rows or [len(tensor) // size] * size))
@@ -269,7 +276,8 @@ class ProcessGroup(dist.ProcessGroup):
         self, outputs: list[Tensor], inputs: list[Tensor], opts: Any, result: list[Tensor]
     ) -> Call:
         def body(call: Call) -> None:
-            call.run(call.group.all_to_allv, call.reads_all(inputs), call.writes_all(outputs))
+            lent = call.reads_all(inputs, outputs)
+            call.run(call.group.all_to_allv, lent, call.writes_all(outputs))
 
         return self._make(opts, inputs[0], result, body)
 

@@ -29,12 +29,21 @@ def _may_call(thread: threading.Thread) -> bool:
     return any(not caller.f_code.co_filename.startswith(_INSTALLED) for caller, _ in callers)
 
 
+def _awaits_a_thread(thread: threading.Thread) -> bool:
+    frame = sys._current_frames().get(thread.ident or 0)
+    return frame is not None and frame.f_code is threading.Condition.wait.__code__
+
+
 def _report_bystanders() -> None:
     # In this order, so that a thread that starts in between is no bystander.
     everyone = {int(name) for name in os.listdir("/proc/self/task")}
-    callers = {thread.native_id for thread in threading.enumerate() if _may_call(thread)}
-    if (job := Job.current()) and None not in callers:
-        _core.set_bystanders(job.world, list(everyone - callers))
+    threads = set(threading.enumerate()) - {threading.current_thread()}
+    callers, idle = set(filter(_may_call, threads)), set(filter(_awaits_a_thread, threads))
+    if callers & idle:  # A library's thread may be fetching what it waits for, as a Pool's does.
+        callers |= threads - idle
+    ids = {thread.native_id for thread in callers}
+    if (job := Job.current()) and None not in ids:
+        _core.set_bystanders(job.world, list(everyone - ids))
 
 
 def watch_threads(job: Job) -> None:

@@ -2,8 +2,8 @@
 
 Lockstep runs a group's calls in the order in which it gets them. But some need Python before or
 after them, such as a copy or a future's callbacks. So that the script need not wait, the group's
-own thread does that work, and later calls queue behind it. A call that a callback makes thus comes
-at the same place on every rank, whichever rank is faster.
+own thread does that work, and later calls queue behind it. A call that a callback of DDP's hook
+makes thus comes at the same place on every rank, whichever rank is faster.
 """
 
 import threading
@@ -29,6 +29,10 @@ class Task:
         except BaseException as error:
             self._failure = error
         self._work = None  # It holds the call's tensors.
+
+    def run_beside(self) -> None:
+        """On a thread of its own, so that no call queues behind it."""
+        threading.Thread(target=self.run, name="lockstep", daemon=False).start()
 
     def end(self) -> None:
         self._ended.set()

@@ -40,7 +40,7 @@ def all_are(x, value):
 def cpu_tensors_leave_the_gpu_alone():
     dist.all_reduce(x := torch.ones(3))
     dist.barrier()
-    assert all_are(x, 2) and dist.group.WORLD.group.backend == "shm+nccl"
+    assert all_are(x, 2) and dist.group.WORLD.members.backend == "shm+nccl"
     assert not any(map(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())))
 
 

@@ -76,7 +76,7 @@ class Future:
 
 
 class Tensor(torch.Tensor):
-    is_cuda, device = True, torch.device("cuda", 0)
+    is_cpu, is_cuda, device = False, True, torch.device("cuda", 0)
 
 
 class Pending:

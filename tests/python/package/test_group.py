@@ -74,6 +74,33 @@ def test_every_collective(backend, is_async):
     on_ranks(3, body, backend=backend)
 
 
+@pytest.mark.parametrize("backend", ["shm", "gloo"])
+def test_an_independent_group_has_its_own_order_tags_and_timeout(backend):
+    def body(world):
+        own, hasty, peer = world.independent(), world.independent(), 1 - world.rank
+        tagged = own.with_tag(7).recv(got := np.array(0), lockstep.ANY_RANK, async_op=True)
+        calls = [(own, np.array(1)), (world, np.array(10))]
+        started = [group.all_reduce(x, async_op=True) for group, x in calls[:: 1 - 2 * peer]]
+        assert all(pending.ends_within(60) for pending in started)
+        assert [x for _, x in calls] == [2, 20]
+
+        own.send_recv(np.array(5), peer, untagged := np.array(0), peer)
+        assert untagged == 5 and not tagged.ends_within(0.01)
+        world.barrier()
+        own.with_tag(7).send(np.array(6), peer)
+        assert (tagged.source(), got) == (peer, 6)
+
+        if world.rank == 0:
+            with pytest.raises(lockstep.Error, match="timeout"):
+                hasty.with_timeout(0.1).barrier()
+        unmatched = own.recv(got, peer, async_op=True)
+        own.close()
+        assert unmatched.done()
+        world.barrier()
+
+    on_ranks(2, body, backend=backend)
+
+
 @ranks(2)
 def test_of_bools_a_sum_is_any_and_a_product_is_all(world):
     for op, expected in {"sum": [0, 1, 1], "product": [0, 0, 1]}.items():

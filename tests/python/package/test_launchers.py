@@ -92,8 +92,8 @@ def test_a_ranks_exception_is_the_jobs_failure(run, way):
     ("way", "how", "report"),
     [
         ("lockstep-run", "kill", r"caught killed: rank 1 \(pid .*SIGKILL"),
-        ("fork", "tags", r"(?s)differ in the tag, .*to 1, tag 5\).*from 0, tag 6\)"),
-        ("fork", "groups", r"(?s)caught mismatch.*process group 2 of \[0, 1\].*process group 3 of"),
+        ("fork", "tags", r"(?s)caught deadlock.*to 1, tag 5\).*from 0, tag 6\).*the same tag"),
+        ("fork", "groups", r"(?s)caught deadlock.*\{0, 1\} number 2.*\{0, 1\} number 3"),
         ("fork", "kill", r"caught vanished: rank 1 \(pid"),
         (
             "fork",
@@ -104,7 +104,7 @@ def test_a_ranks_exception_is_the_jobs_failure(run, way):
         (
             "fork",
             "backward",
-            r"(?s)rank 1 caught mismatch: .*all_reduce\(float32\[2\], sum\) +script.py:22",
+            r"(?s)RuntimeError: [^\n]*mismatch: .*all_reduce\(float32\[2\], sum\) +script.py:22",
         ),
     ],
 )
@@ -112,6 +112,68 @@ def test_other_failures_are_named_too(run, way, how, report):
     status, output = run(way, how)
     assert status != 0
     assert re.search(report, output), output
+
+
+JOIN = """
+    import atexit, os, signal, sys, threading, time
+    import torch, torch.distributed as dist
+    import lockstep.torch
+
+    dist.init_process_group("lockstep")
+    rank = dist.get_rank()
+"""
+
+
+def test_a_script_saves_after_ctrl_c_and_leaves_while_it_handles_that(start):
+    script = """
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(600)
+    except KeyboardInterrupt:
+        time.sleep(rank / 2)
+        dist.barrier()
+        dist.destroy_process_group()
+        sys.stdout.write("saved\\n")
+    """
+    assert start(JOIN + script).finish() == (0, "saved\n" * 2)
+
+
+def test_an_exit_with_a_text_is_named(start):
+    status, output = start(JOIN + '    sys.exit("no file") if rank else dist.barrier()').finish()
+    assert status != 0 and "no file" in output and "finished" not in output
+    assert re.search(r"rank 1 .*exited with status 1", output)
+
+
+def test_an_exit_handler_may_call_and_listeners_do_not_delay_the_exit(start):
+    script = """
+    def last_words():
+        dist.all_reduce(x := torch.ones(2, 2).T, async_op=True).wait()
+        sys.stdout.write(f"{x.sum():.0f}\\n")
+
+    dist.all_reduce(torch.ones(2, 2).T, async_op=True)  # Python 3.12 starts no thread at its exit.
+    atexit.register(last_words)
+    unmatched = dist.irecv(torch.ones(1), 1 - rank, tag=1)
+    threading.Thread(target=dist.recv, args=(torch.ones(1),), daemon=True).start()
+    """
+    assert start(JOIN + script).finish() == (0, "8\n" * 2)
+
+
+def test_groups_and_jobs_come_and_go_without_a_leak(start):
+    script = """
+    store, counts = dist.group.WORLD.get_group_store(), []
+    for cycle in range(8):
+        dist.destroy_process_group()
+        meeting = dist.PrefixStore(str(cycle), store)
+        dist.init_process_group("lockstep", store=meeting, rank=rank, world_size=2)
+        for _ in range(1 + cycle):
+            dist.all_reduce(torch.ones(2, 2).T, group=(group := dist.new_group()), async_op=True)
+            dist.destroy_process_group(group)
+        counts.append([len(os.listdir(f"/proc/self/{kind}")) for kind in ("fd", "task")])
+    # A thread may take a moment to end, but a leak would add one in each cycle.
+    assert all(min(kind[-3:]) <= kind[1] + 1 for kind in zip(*counts)), counts
+    """
+    assert start(JOIN + script).finish() == (0, "")
 
 
 @pytest.mark.parametrize("flags", [[], ["--mistake"]])
