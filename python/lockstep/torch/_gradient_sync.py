@@ -94,7 +94,7 @@ class GradientSync:
             raise Error("with a divisor, your function must return the sum of its rows' losses")
         raise Error(
             "your loss is not the plain mean of its rows' losses, so micro-batches would change "
-            f"its gradient, by {float(largest):.0%} for some rows. That happens with padding, class "
+            f"its gradient, by {float(largest):.0%} for some rows. It happens with padding, class "
             "weights or a sum. Return the sum of the losses, and pass the whole batch's number of "
             "tokens, total weight or number of rows as `divisor`"
         )
