@@ -35,13 +35,17 @@ foreach(source ${sources})
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/lockstep/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 file(CREATE_LINK ${PROJECT_BINARY_DIR}/bin ${package}/bin SYMBOLIC)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_lockstep_autoload.py
+  ${CMAKE_CURRENT_BINARY_DIR}/_lockstep_autoload.py SYMBOLIC)
 
-# What pip makes of the entry point in pyproject.toml.
+# What pip makes of the entry points in pyproject.toml.
 file(WRITE ${package}_build.dist-info/METADATA "Name: lockstep-build\nVersion: 0\n")
 file(WRITE ${package}_build.dist-info/entry_points.txt
-  "[torch.distributed.backends]\nlockstep = lockstep.torch:_register\n")
+  "[torch.distributed.backends]\nlockstep = lockstep.torch:_register\n"
+  "[torch.backends]\nlockstep = _lockstep_autoload:under_lockstep_run\n")
 
 if(SKBUILD)
+  install(FILES _lockstep_autoload.py DESTINATION .)
   install(FILES ../programs/run/python/sitecustomize.py DESTINATION lockstep/share/lockstep/python)
   install(TARGETS lockstep_python LIBRARY DESTINATION lockstep)
   install(TARGETS trainer lockstep-run RUNTIME DESTINATION lockstep/bin)

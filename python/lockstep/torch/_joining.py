@@ -2,6 +2,7 @@
 
 import functools
 import importlib
+import multiprocessing
 import os
 import socket
 import sys
@@ -80,6 +81,8 @@ def _join(request: Any) -> Job:
     place = (str(request.group_rank), str(request.group_size))
     # lockstep-run holds the job itself, and can then say how a rank died.
     is_launched = place == (os.getenv("LOCKSTEP_RANK"), os.getenv("LOCKSTEP_WORLD_SIZE"))
+    # That job can be joined only once, and a script may spawn one set of ranks after another.
+    is_launched &= multiprocessing.parent_process() is None
     if is_launched:
         _launched_store[:] = [request.store]
     meeting = _InPyTorchsStore(request.store, request.group_rank, request.group_size)

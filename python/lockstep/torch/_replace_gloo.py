@@ -28,7 +28,8 @@ def replace_gloo() -> None:
             return make_group(size, rank, ranks, backend, *rest, **named)
         group, store = make_group(size, rank, ranks, "lockstep", *rest, **named)
         if isinstance(group, ProcessGroup):  # Or else this rank is not a member.
-            group.backend_name = "gloo"
+            # For Python only. Given this name, DDP's C++ would take the group for Gloo's class.
+            group.name = group._get_backend_name = lambda: "gloo"
             c10d._world.pg_map[group] = (backend, store)
             c10d._world.pg_backend_config[group] = str(config)
         return group, store
