@@ -1,4 +1,4 @@
-"""Every `import torch` calls this, by an entry point. So it is apart from the package, and small."""
+"""Every `import torch` calls this by an entry point, so it is small and outside the package."""
 
 import importlib
 import os
