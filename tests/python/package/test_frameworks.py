@@ -12,7 +12,7 @@ TRAINER = """
     rows = [{"input_ids": row, "labels": row} for row in torch.randint(32, (34, 8))]
     settings = TrainingArguments(
         "out", use_cpu=True, per_device_train_batch_size=2, gradient_accumulation_steps=2,
-        num_train_epochs=1, save_steps=2, eval_strategy="epoch", ddp_backend="gloo",
+        num_train_epochs=1, save_steps=2, eval_strategy="epoch",
     )
     trainer = Trainer(model, settings, train_dataset=rows, eval_dataset=rows[:5])
     trainer.train()
