@@ -42,7 +42,7 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_lockstep_autoload.py
 file(WRITE ${package}_build.dist-info/METADATA "Name: lockstep-build\nVersion: 0\n")
 file(WRITE ${package}_build.dist-info/entry_points.txt
   "[torch.distributed.backends]\nlockstep = lockstep.torch:_register\n"
-  "[torch.backends]\nlockstep = _lockstep_autoload:under_lockstep_run\n")
+  "[torch.backends]\nlockstep = _lockstep_autoload:import_if_wanted\n")
 
 if(SKBUILD)
   install(FILES _lockstep_autoload.py DESTINATION .)

@@ -4,10 +4,10 @@ import importlib
 import os
 
 
-def under_lockstep_run() -> None:
-    """PyTorch looks a backend up only after it has opened its store, on every interface.
+def import_if_wanted() -> None:
+    """Under lockstep-run, the import keeps PyTorch's store on loopback.
 
-    This also serves --replace-gloo in a Python whose PYTHONPATH has been replaced on the way.
+    PyTorch's own search for a backend comes too late for that, since the store is open by then.
     """
-    if "LOCKSTEP_MASTER_PORT" in os.environ:
+    if "LOCKSTEP_MASTER_PORT" in os.environ or os.getenv("LOCKSTEP_REPLACE_GLOO") == "1":
         importlib.import_module("lockstep.torch")

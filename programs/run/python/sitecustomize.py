@@ -40,7 +40,8 @@ def run_the_hidden_sitecustomize() -> None:
     others = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
     spec = PathFinder.find_spec("sitecustomize", others)
     if spec is not None and spec.loader is not None:
-        spec.loader.exec_module(importlib.util.module_from_spec(spec))
+        sys.modules[__name__] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules[__name__])
 
 
 sys.meta_path.insert(0, ImportLockstepAfterTorch())

@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import multiprocessing
 import os
 import socket
 import sys
@@ -79,14 +78,18 @@ _launched_store: list[dist.Store] = []
 
 def _join(request: Any) -> Job:
     place = (str(request.group_rank), str(request.group_size))
+    timeout = request.timeout.total_seconds()
     # lockstep-run holds the job itself, and can then say how a rank died.
-    is_launched = place == (os.getenv("LOCKSTEP_RANK"), os.getenv("LOCKSTEP_WORLD_SIZE"))
-    # That job can be joined only once, and a script may spawn one set of ranks after another.
-    is_launched &= multiprocessing.parent_process() is None
-    if is_launched:
+    if place == (os.getenv("LOCKSTEP_RANK"), os.getenv("LOCKSTEP_WORLD_SIZE")):
         _launched_store[:] = [request.store]
+        try:
+            return Job(timeout=timeout)
+        except Error as error:
+            # A rank may be a shell that runs one script after another. The first took that job.
+            if "has already started" not in str(error):
+                raise
     meeting = _InPyTorchsStore(request.store, request.group_rank, request.group_size)
-    return Job(timeout=request.timeout.total_seconds(), _meeting=None if is_launched else meeting)
+    return Job(timeout=timeout, _meeting=meeting)
 
 
 def _refuse_a_second_backend() -> None:

@@ -143,10 +143,20 @@ def test_the_name_needs_no_import(start, launcher):
     assert start(script, launcher=launcher, ranks=1).finish() == (0, expected[launcher])
 
 
+def test_the_variable_replaces_gloo_with_no_launcher(start):
+    script = """
+        import torch.distributed as dist
+
+        dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+        print(type(dist.group.WORLD).__module__[:8])
+    """
+    assert start(script, launcher="python", LOCKSTEP_REPLACE_GLOO="1").finish() == (0, "lockstep\n")
+
+
 def test_a_users_sitecustomize_still_runs_and_a_missing_package_is_named(start, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("print('mine')")
+    (tmp_path / "sitecustomize.py").write_text("mine = 'mine'")
     (tmp_path / "torch.py").touch()
-    script = "import torch"
+    script = "import sitecustomize; print(sitecustomize.mine); import torch"
     status, output = start(
         script, launcher="replace-gloo", ranks=1, PYTHONPATH=str(tmp_path)
     ).finish()
