@@ -30,6 +30,8 @@ bool all_are_local(const Placement& placement, const char* local_size) {
 }
 
 bool torchrun_has_other_hosts(int world_size) {
+  // A script under lockstep-run may start more ranks than that has counted, but only on this host.
+  if (variable("TORCHELASTIC_RUN_ID") == "lockstep-run") return false;
   return parse_number<int>(variable("LOCAL_WORLD_SIZE").value_or("")).value_or(world_size) <
          world_size;
 }

@@ -86,8 +86,6 @@ def _reduce_scatter(call: Call, output: Tensor, parts: list[Tensor], op: Any) ->
 
 
 class ProcessGroup(dist.ProcessGroup):
-    backend_name = "lockstep"
-
     def __init__(
         self, job: Job, ranks: list[int], store: dist.Store, timeout: timedelta, owns_job: bool
     ) -> None:
@@ -97,12 +95,14 @@ class ProcessGroup(dist.ProcessGroup):
         self._job, self._owns_job, self._store = job, owns_job, store
         self._turns, self._collectives, self._messages = Turns(), InFlight(), InFlight()
         self._name = self._description = ""
+        self._calls = 0
         job._before_leaving.append(self._turns.wait_until_free)
 
     def _make(
         self, opts: Any, own: Tensor | None, result: list[Tensor], body: Callable[[Call], object]
     ) -> Call:
         """`own` is any of the call's tensors."""
+        self._calls += 1
         call = Call(
             _with_timeout(self._group, opts.timeout), result, self._turns, self._collectives
         )
@@ -140,6 +140,7 @@ class ProcessGroup(dist.ProcessGroup):
         if not (name and tensor.is_cpu and is_plain(tensor) and self._turns.is_free()):
             return self.allreduce_coalesced([tensor], opts)
         # Most calls of most scripts are this one, so each microsecond counts.
+        self._calls += 1
         group = _with_timeout(self._group, opts.timeout)
         call = Call(group, [tensor], self._turns, self._collectives)
         return call.make_plainly(opts.asyncOp, group.all_reduce, to_dlpack(tensor), name)
@@ -318,11 +319,14 @@ class ProcessGroup(dist.ProcessGroup):
         self._job.fail(Error(f"rank {rank} aborted its process group", "stopped", [rank]))
         self.shutdown()
 
+    def _get_sequence_number_for_group(self) -> int:
+        return self._calls
+
     def get_group_store(self) -> dist.Store:
         return self._store
 
     def getBackendName(self) -> str:
-        return self.backend_name
+        return "lockstep"
 
     def getGroupName(self) -> str:
         return self._name
