@@ -63,6 +63,7 @@ target_link_libraries(sample_program PRIVATE sample_program_objects)
 lockstep_suite(backend_suites
   backends/conformance_test.cc
   backends/deaths_test.cc
+  backends/independent_test.cc
   backends/mistakes_test.cc
   backends/random_program.cc
   backends/use_cases_test.cc)
@@ -77,6 +78,7 @@ lockstep_test(comm_test
     comm/buffer_test.cc
     comm/coordinator_test.cc
     comm/delay_watch_test.cc
+    comm/diagnosis_test.cc
     comm/launcher_test.cc
     comm/safety_test.cc
     comm/shm_test.cc

@@ -29,6 +29,7 @@ struct Attendance {
 };
 
 Attendance attendance(const Position& position, const Meeting& meeting) {
+  if (meeting.number == 0) return {};  // Receives that nothing has come for are at no meeting yet.
   for (const OpenCall& call : position.calls) {
     for (const Meeting& own : call.meetings) {
       if (own.lane == meeting.lane && own.number == meeting.number) return {&call.text, &own};
@@ -249,7 +250,7 @@ std::optional<Failure> find_deserter(const Positions& positions) {
   for (const Wait& wait : waits_in(positions)) {
     const OpenCall& call = *wait.call;
     std::vector<int> gone = absent_from(positions, wait);
-    std::erase_if(gone, [&](int rank) { return positions[rank].presence != Presence::finished; });
+    std::erase_if(gone, [&](int rank) { return !has_left(positions[rank], call); });
     if (gone.empty()) continue;
     if (call.meetings.front().is_message && call.kind == OpenCall::Kind::queued) gone.resize(1);
     const Meeting& first = call.meetings.front();
@@ -257,12 +258,15 @@ std::optional<Failure> find_deserter(const Positions& positions) {
     // A rank may end with a receive that nothing has come for, and a thread may listen until then.
     if (call.kind != OpenCall::Kind::queued && !sends && !call.is_awaited) continue;
     if (call.kind == OpenCall::Kind::posted_for_any &&
-        (gone.size() < call.meetings.size() || positions[wait.rank].presence == Presence::busy))
+        (gone.size() < call.meetings.size() ||
+         std::ranges::count(find_deadlock(positions).stuck, wait) == 0))
       continue;
     const std::string_view counterpart = sends ? "recv" : "send";
+    const bool has_finished = positions[gone.front()].presence == Presence::finished;
     return report(
         ErrorKind::finished, gone,
-        fmt::format("{} finished without calling {}, for which rank {} waits", name_ranks(gone),
+        fmt::format("{} {} without calling {}, for which rank {} waits", name_ranks(gone),
+                    has_finished ? "finished" : "closed the group",
                     first.is_message ? counterpart : call.text.name, wait.rank),
         table(positions, everyone(positions)),
         "A rank must make every call that others count on before it finishes. Look for an early "
@@ -284,7 +288,8 @@ Failure explain_deadlock(const Positions& positions, const std::vector<Wait>& cy
 }
 
 Failure explain_timeout(const Positions& positions, const Wait& overdue) {
-  const std::vector<int> late = holding_up(positions, {overdue});
+  std::vector<int> late = holding_up(positions, {overdue});
+  if (late.empty()) late = absent_from(positions, overdue);  // A chain that is a cycle has no end.
   return report(
       ErrorKind::timeout, late,
       fmt::format(

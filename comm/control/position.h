@@ -92,11 +92,13 @@ struct Position {
   Presence presence = Presence::silent;
   std::vector<OpenCall> calls;
   std::vector<LaneCount> counts;
-  CallText latest;            ///< The last call that it began.
-  bool uses_pytorch = false;  ///< Advice is then in PyTorch's words.
+  CallText latest;                    ///< The last call that it began.
+  bool uses_pytorch = false;          ///< Advice is then in PyTorch's words.
+  std::vector<std::uint64_t> closed;  ///< The ids of the independent groups that it has closed.
 
   static auto fields(auto& self) {
-    return std::tie(self.presence, self.calls, self.counts, self.latest, self.uses_pytorch);
+    return std::tie(self.presence, self.calls, self.counts, self.latest, self.uses_pytorch,
+                    self.closed);
   }
 };
 

@@ -79,13 +79,14 @@ void Coordinator::look_for_deadlock() {
   survey_again_ = true;
 }
 
-// An independent group has a backend of its own, so the job can go on without it.
+// An independent group has a backend of its own, so the job can go on without it. But not while it
+// forms: the late member would never hear of the timeout, and would connect to ranks that gave up.
 void Coordinator::look_for_timeouts() {
   std::set<std::uint64_t> strands;
   for (const Wait& wait : waits_in(positions_, Condition::overdue)) {
     if (failure_ || !strands.insert(wait.call->strand).second) continue;
     const Failure timeout = explain_timeout(positions_, wait);
-    if (wait.call->strand == 0) return fail(timeout);
+    if (wait.call->strand == 0 || wait.call->text.name == "subgroup") return fail(timeout);
     for (const int rank : ranks_at(Stage::joined))
       actions_.send(rank, GroupFailure{wait.call->strand, timeout.message, timeout.ranks});
   }

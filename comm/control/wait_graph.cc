@@ -19,9 +19,9 @@ std::uint64_t count_on(const Position& position, std::uint64_t lane) {
 
 /// The two ends of a posted message count the packets between them. If the counts differ, a packet
 /// is on its way, and that may be the one that ends the wait.
-bool has_packets_under_way(const Position& own, const Position& partner, const Meeting& meeting) {
-  const bool partner_listens =
-      partner.presence != Presence::finished && partner.presence != Presence::silent;
+bool has_packets_under_way(const Position& own, const Position& partner, const OpenCall& call,
+                           const Meeting& meeting) {
+  const bool partner_listens = !has_left(partner, call) && partner.presence != Presence::silent;
   return std::ranges::any_of(std::array{meeting.lane, meeting.return_lane}, [&](auto lane) {
     return count_on(partner, lane) > count_on(own, lane) ||
            (partner_listens && count_on(partner, lane) < count_on(own, lane));
@@ -48,9 +48,11 @@ using Suspects = std::map<Wait, std::vector<int>>;
 /// are.
 std::optional<Wait> blocker_of(const Positions& positions, const Wait& wait,
                                const Suspects& suspects) {
-  const std::vector<int>& absent = suspects.at(wait);
+  std::vector<int> absent = suspects.at(wait);
   const bool needs_all = is_queued(*wait.call);
   if (!needs_all && absent.size() < wait.call->meetings.size()) return std::nullopt;
+  // Any rank includes its own, where another thread may send the message or close the group.
+  if (wait.call->kind == OpenCall::Kind::posted_for_any) absent.push_back(wait.rank);
   std::optional<Wait> blocker;
   for (const int member : absent) {
     const std::vector<Wait> ahead = obstacles(positions, wait, member);
@@ -59,13 +61,17 @@ std::optional<Wait> blocker_of(const Positions& positions, const Wait& wait,
     });
     if (is_held && needs_all) return ahead.front();
     if (is_held && !blocker) blocker = ahead.front();
-    if (!is_held && !needs_all && positions[member].presence != Presence::finished)
-      return std::nullopt;
+    if (!is_held && !needs_all && !has_left(positions[member], *wait.call)) return std::nullopt;
   }
   return blocker;
 }
 
 }  // namespace
+
+bool has_left(const Position& position, const OpenCall& call) {
+  return position.presence == Presence::finished ||
+         std::ranges::count(position.closed, call.strand) > 0;
+}
 
 std::vector<Wait> waits_in(const Positions& positions, Condition at_least) {
   std::vector<Wait> waits;
@@ -81,7 +87,8 @@ std::vector<int> absent_from(const Positions& positions, const Wait& wait, const
   if (!is_queued(*wait.call)) {
     const int partner =
         meeting.members.front() == wait.rank ? meeting.members.back() : meeting.members.front();
-    if (has_packets_under_way(positions[wait.rank], positions[partner], meeting)) return {};
+    if (has_packets_under_way(positions[wait.rank], positions[partner], *wait.call, meeting))
+      return {};
     return {partner};
   }
   std::vector<int> absent = meeting.members;

@@ -21,6 +21,9 @@ struct Wait {
 /// Every call that has come at least to that condition, in the order of the ranks.
 std::vector<Wait> waits_in(const Positions& positions, Condition at_least = Condition::calling);
 
+/// Whether that rank has finished, or has closed the call's group.
+bool has_left(const Position& position, const OpenCall& call);
+
 /// The members that have not reached one of the call's meetings.
 std::vector<int> absent_from(const Positions& positions, const Wait& wait, const Meeting& meeting);
 

@@ -22,6 +22,16 @@ std::string about_thread(int thread, std::string_view file) {
   return fmt::format("/proc/self/task/{}/{}", thread, file);
 }
 
+/// Whether only this process can reach the address. Each line is like "7f00-7f80 rw-p ...".
+bool is_private_memory(std::uint64_t address) {
+  std::ifstream maps("/proc/self/maps");
+  for (std::string line; std::getline(maps, line);) {
+    if (address < std::stoull(line.substr(line.find('-') + 1), nullptr, 16))
+      return line.at(line.find(' ') + 4) == 'p';
+  }
+  return false;
+}
+
 /// The file has the word "running", or the number of a system call and its arguments.
 Activity activity_of(int thread) {
   std::ifstream file(about_thread(thread, "syscall"));
@@ -32,8 +42,10 @@ Activity activity_of(int thread) {
   for (std::uint64_t& argument : arguments) file >> argument;
   if (call == SYS_clock_nanosleep || call == SYS_nanosleep) return Activity::asleep;
   const auto [address, operation, value, timeout] = arguments;
-  const bool is_private = (operation & FUTEX_PRIVATE_FLAG) != 0;
-  return call == SYS_futex && is_private && timeout == 0 ? Activity::on_a_lock : Activity::other;
+  if (call != SYS_futex || timeout != 0) return Activity::other;
+  // Joining a thread and waiting for a std::future leave the flag out.
+  const bool is_private = (operation & FUTEX_PRIVATE_FLAG) != 0 || is_private_memory(address);
+  return is_private ? Activity::on_a_lock : Activity::other;
 }
 
 /// Such a thread is running just now, because it takes part in the survey.

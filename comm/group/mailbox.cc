@@ -45,8 +45,9 @@ Mailbox::Mailbox(Backend& backend, const Membership& group, const StrandName& st
           start_background_thread([this] { run_thread([this] { backend_.listen(*this); }); })) {}
 
 std::shared_ptr<Letter> Mailbox::post(const Operation& call) {
-  auto letter =
-      std::make_shared<Letter>(Letter{.call = call, .peer = call.sends() ? call.to : call.from});
+  auto letter = std::make_shared<Letter>();
+  letter->call = call;
+  letter->peer = call.sends() ? call.to : call.from;
   if (const ConstBuffer buffer = call.subject(); buffer.device() != Device::cpu) {
     letter->copy.resize(buffer.bytes());
     if (call.sends())
@@ -114,13 +115,15 @@ std::span<std::byte> Mailbox::room_for(int from, const Envelope& envelope) {
 
 void Mailbox::take(int from, const Envelope& envelope) {
   const std::scoped_lock lock(mutex_);
-  ++taken_[from];
   const std::shared_ptr<Letter> letter = letter_for(from, envelope);
+  // This acceptance counts as taken only when the send ends. The receiver may finish before that,
+  // and would seem to have left the send behind.
+  if (envelope.kind == Envelope::acceptance && !comes_with_offer(*letter))
+    return enqueue(from, {.kind = Envelope::data, .id = envelope.id}, letter);
+  ++taken_[from];
   if (envelope.kind == Envelope::offer) {
     Packet offer{from, envelope, nullptr, std::move(arriving_[from])};
     letter ? meet(*letter, offer) : offers_.push_back(std::move(offer));
-  } else if (envelope.kind == Envelope::acceptance && !comes_with_offer(*letter)) {
-    enqueue(from, {.kind = Envelope::data, .id = envelope.id}, letter);
   } else {
     end(*letter);
   }
@@ -143,7 +146,10 @@ void Mailbox::send_packets() {
     }
     lock.lock();
     outbox_.pop_front();
-    if (packet.envelope.kind == Envelope::data) end(*packet.letter);
+    if (packet.envelope.kind == Envelope::data) {
+      ++taken_[packet.peer];
+      end(*packet.letter);
+    }
     if (is_finishing_) ended_.notify_all();
   }
 }

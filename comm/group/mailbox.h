@@ -19,6 +19,7 @@ struct Letter {
   Stopwatch stopwatch;
   bool has_ended = false;
   std::optional<Error> failure;
+  std::mutex delivering;  ///< Guards `copy` after the end, since several threads may be waiting.
 };
 
 /// The messages of an independent group. They start at once, and move while the rank does other

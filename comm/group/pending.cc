@@ -54,6 +54,7 @@ std::exception_ptr Pending::await_end() const {
 void Pending::bring_to_gpu() const {
   if (awaited_.letters.empty()) return;
   detail::Letter& last = *awaited_.letters.back();
+  const std::scoped_lock lock(last.delivering);
   if (!last.call.receives() || last.failure || last.copy.empty()) return;
   const std::vector<std::byte> arrived = std::move(last.copy);
   const Buffer& out = last.call.out;
@@ -82,8 +83,8 @@ void Pending::wait() const {
   {
     const detail::trace::Span span("await", detail::trace::Lane::compute);
     if (const std::exception_ptr failure = await_end()) {
-      session_->failure_was_seen = true;
-      session_->link().throw_if_failed();  // It tells the launcher that this rank knows.
+      session_->note_error();
+      session_->link().throw_if_failed();
       std::rethrow_exception(failure);
     }
   }

@@ -63,9 +63,13 @@ void Session::run(Strand& strand, Operation& operation) {
   try {
     strand.executor().run(operation);
   } catch (...) {
-    failure_was_seen = true;
+    note_error();
     throw;
   }
+}
+
+void Session::note_error() {
+  if (link().failure() || abandoned_) failure_was_seen = true;
 }
 
 Executor::Ticket Session::start(Strand& strand, Operation& operation) {

@@ -73,7 +73,10 @@ class Session {
   std::optional<Error> leave();
   bool has_left() const { return left_; }
 
-  /// Whether the rank's own code has been thrown an Error by a call. A dropped handle tells nobody.
+  /// A call is about to throw. That need not be the job's failure: its group may have timed out.
+  void note_error();
+
+  /// Whether a call has thrown the job's failure at the rank's code. A dropped handle tells nobody.
   std::atomic<bool> failure_was_seen = false;
 
   std::atomic<std::int64_t> calls = 0;   ///< How many operations this rank has issued.

@@ -80,6 +80,12 @@ void Strand::move_data(const Operation& operation, const Signature& signature) {
 }
 
 Error Strand::explain(const std::exception& error, const std::string& activity) {
+  // Another member may have heard of a timeout first, and closed the group. The coordinator tells
+  // all ranks at once, so its answer to any request comes after that news.
+  try {
+    if (is_independent() && !has_timed_out_) session_.store().contains("anything");
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the session gives the job's failure.
+  }
   if (has_timed_out_) return *timeout_;
   return session_.explain(error, activity, /*raises_alarm=*/true);
 }
@@ -129,8 +135,10 @@ bool Strand::watch(Seconds elapsed) {
 
 void Strand::add_to(Position& position) {
   const std::scoped_lock lock(mutex_);
+  if (has_timed_out_) return;  // Its calls are about to end, whatever the other members do.
   ledger_.add_to(position, executor_.is_awaited());
   if (mailbox_) mailbox_->add_to(position);
+  if (mailbox_ && !backend_) position.closed.push_back(name_.id);
 }
 
 }  // namespace lockstep::detail

@@ -55,7 +55,7 @@ class Strand {
   Ledger ledger_;
   Staging staging_;
 
-  std::mutex closing_;  ///< Lets one thread at a time finish or close.
+  std::mutex closing_;  ///< Lets one thread at a time close.
   std::mutex mutex_;    ///< Guards the three members below, for all threads but the executor's.
   std::unique_ptr<Backend> backend_;  ///< Null before `connect` and after `close`.
   std::unique_ptr<Mailbox> mailbox_;

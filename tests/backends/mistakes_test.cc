@@ -72,6 +72,36 @@ TEST_P(Mistakes, RanksDifferInDtypeShapeReductionOrRoot) {
       {ErrorKind::mismatch, {2}, {"the root", "root 2", "root 0", "same root"}});
 }
 
+TEST_P(Mistakes, OneAxisFitsAnyShapeButDoesNotHideTwoThatDiffer) {
+  for (const bool is_message : {false, true}) {
+    const JobOutcome outcome = run(3, [&](Group& world) {
+      const int rank = world.rank();
+      std::vector<float> x(6);
+      const auto shaped = [&](const Shape& shape) {
+        return Buffer(x.data(), DType::float32, shape);
+      };
+      for (const Group& group : {world, world.independent()}) {
+        for (const std::array<Shape, 3>& shapes :
+             {std::array<Shape, 3>{{{6}, {2, 3}, {2, 3}}}, {{{3, 2}, {1, 6, 1}, {3, 1, 2}}}}) {
+          std::ranges::fill(x, 1);
+          group.all_reduce(shaped(shapes.at(rank)));
+          EXPECT_THAT(x, Each(3));
+          const std::vector<float> sent(6);
+          group.send_recv({sent.data(), DType::float32, shapes.at(rank)}, (rank + 1) % 3,
+                          shaped(shapes.at(rank)), (rank + 2) % 3);
+          EXPECT_THAT(x, Each(0));
+        }
+      }
+      const Buffer last = shaped(std::array<Shape, 3>{{{6}, {2, 3}, {3, 2}}}.at(rank));
+      if (!is_message) world.all_reduce(last);
+      if (is_message && rank > 0) rank == 1 ? world.send(last, 2) : world.recv(last, 1);
+      world.barrier();
+    });
+    EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch, {"the shape", "[2, 3]", "[3, 2]"}));
+    EXPECT_THAT(outcome.log, HasSubstr(is_message ? "message 3 from" : "collective 3 of"));
+  }
+}
+
 TEST_P(Mistakes, RanksDifferInTheShapeOfAnAllToAllsParts) {
   const JobOutcome outcome = run(2, [](Group& world) {
     std::vector<float> in(12);
