@@ -148,19 +148,27 @@ Strand& Session::add_strand(const Membership& group) {
 }
 
 // The members set themselves up as if they were a job of their own.
-std::unique_ptr<Backend> Session::make_backend_for(const Operation& forming,
-                                                   const StrandName& strand) {
+void Session::connect_group(Strand& strand, const Operation& forming) {
   BackendSetup setup = backend_setup();
   setup.rank = forming.group->rank;
   setup.world_size = forming.group->size();
   setup.options.pin_to_cores = false;
   // Longer than the call's timeout, so that the coordinator has said who is late.
   const Seconds patience = forming.timeout().value_or(options_.timeout) + Seconds(2);
-  setup.store = link().store(patience).prefix(fmt::format("lockstep/group {:x}", strand.id));
+  setup.store = link().store(patience).prefix(fmt::format("lockstep/group {:x}", strand.name().id));
   setup.count_ranks("here", true);
   std::vector<int> hosts;
-  for (const int rank : forming.group->world_ranks) hosts.push_back(hosts_[rank]);
-  return backends_.for_group(setup, hosts);
+  int before = -1;
+  for (const int rank : forming.group->world_ranks) {
+    hosts.push_back(hosts_[rank]);
+    if (rank < world_->rank) before = std::max(before, rank);
+  }
+  // Gloo's check would take another group's new sockets for a stranger's, so a rank connects one
+  // group at a time. The members lock in the order of their world ranks, which rules out a cycle.
+  if (before >= 0) setup.store.get(fmt::format("locked/{}", before));
+  const std::scoped_lock lock(connecting_);
+  setup.store.set(fmt::format("locked/{}", world_->rank), "");
+  strand.connect(backends_.for_group(setup, hosts));
 }
 
 std::vector<Strand*> Session::strands() {

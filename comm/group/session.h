@@ -50,7 +50,7 @@ class Session {
 
   /// Makes the strand of an independent group. Run `forming` on it first.
   Strand& add_strand(const Membership& group);
-  std::unique_ptr<Backend> make_backend_for(const Operation& forming, const StrandName& strand);
+  void connect_group(Strand& strand, const Operation& forming);
 
   Link& link() const { return *link_; }
   Store store() const { return link_->store(options_.timeout); }
@@ -104,6 +104,7 @@ class Session {
   Backends backends_;
   std::vector<int> hosts_;  ///< By rank. They outlive the backend.
   Device backend_device_ = Device::cpu;
+  std::mutex connecting_;
   std::mutex groups_mutex_;  ///< Guards `groups_`.
   std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
 

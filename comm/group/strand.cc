@@ -59,10 +59,8 @@ void Strand::execute(const Operation& operation) {
 
 /// Hands the operation to the backend, with its buffers on the backend's device.
 void Strand::move_data(const Operation& operation, const Signature& signature) {
-  if (is_independent() && operation.verb == Verb::subgroup) {
-    connect(session_.make_backend_for(operation, name_));
-    return;
-  }
+  if (is_independent() && operation.verb == Verb::subgroup)
+    return session_.connect_group(*this, operation);
   if (operation.is_alone())
     return transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
   if (is_independent()) {

@@ -3,9 +3,11 @@
 
 #include <csignal>
 #include <filesystem>
+#include <future>
 #include <numeric>
 #include <thread>
 
+#include "comm/group/session.h"
 #include "tests/backends/causes.h"
 #include "tests/backends/model.h"
 #include "tests/support/races.h"
@@ -154,6 +156,22 @@ TEST_P(Independent, ThreadsWithGroupsOfTheirOwnRunSideBySide) {
   });
 }
 
+TEST_P(Independent, SeveralThreadsMayFormGroupsAtOnce) {
+  on_group(3, [](Group& world, const Group&) {
+    std::vector<Group> parents;
+    for (const Ranks& ranks : {Ranks{0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}})
+      parents.push_back(world.subgroup(ranks));
+    std::vector<std::future<Group>> formed;
+    for (const Group& parent : parents)
+      formed.push_back(std::async(std::launch::async, [&] { return parent.independent(); }));
+    for (std::future<Group>& group : formed) {
+      int x = 1;
+      group.get().all_reduce(x);
+      EXPECT_EQ(x, 3);
+    }
+  });
+}
+
 // Timeouts.
 
 TEST_P(Independent, ACaughtTimeoutFailsOnlyItsGroupOnAllMembers) {
@@ -182,6 +200,18 @@ TEST_P(Independent, ATimeoutWhileTheGroupFormsEndsTheJob) {
     world.with_timeout(Seconds(0.2)).independent();
   });
   expect_cause(outcome, {ErrorKind::timeout, {1}, {"waiting for rank 1"}});
+}
+
+TEST_P(Independent, ACaughtTimeoutDoesNotExcuseAFailureThatGoesUnseen) {
+  const JobOutcome outcome = run(2, [](Group& world, Store& store) {
+    const Group hasty = world.independent().with_timeout(Seconds(0.1));
+    if (world.rank() == 1) store.get("never set");
+    EXPECT_TRUE(is_error(error_from([&] { hasty.barrier(); }), ErrorKind::timeout, {}));
+    EXPECT_FALSE(detail::session_of(world).failure_was_seen);
+    std::ignore = world.with_timeout(Seconds(0.1)).barrier_async();
+  });
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::timeout, {"waiting for rank 1"}));
+  EXPECT_EQ(outcome.ranks[0].status, 1);
 }
 
 // Mistakes.
