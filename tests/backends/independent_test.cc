@@ -238,7 +238,9 @@ TEST_P(Independent, APartnerThatHasFinishedIsNamed) {
     const JobOutcome outcome = run(2, [&](Group& world) {
       const Group own = world.independent();
       int x = 0;
-      if (world.rank() == 0) sends ? own.send(x, 1) : own.recv(x, any_rank);
+      // The sanitizer's own thread sleeps, and so seems about to send a message to its rank.
+      const int source = under_thread_sanitizer ? 1 : any_rank;
+      if (world.rank() == 0) sends ? own.send(x, 1) : own.recv(x, source);
     });
     const std::string missing = sends ? "recv" : "send";
     expect_cause(outcome,

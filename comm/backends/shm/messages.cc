@@ -121,6 +121,9 @@ void listen(int rank, Recipient& recipient, const Region& region, Waiter& waiter
       waiter.await(from, [&] { return receiving.can_read(); });
       receiving.read(room.data(), waiter);
     }
+    // An answer comes after our sending thread has read what it answers. ThreadSanitizer cannot
+    // follow that order through another process, so this load states it.
+    region.channel(rank, from).pieces_sent.load(memory_order_acquire);
     recipient.take(from, envelope);
   }
 }
