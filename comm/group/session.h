@@ -50,7 +50,7 @@ class Session {
 
   /// Makes the strand of an independent group. Run `forming` on it first.
   Strand& add_strand(const Membership& group);
-  std::unique_ptr<Backend> make_backend_for(const Operation& forming, const StrandName& strand);
+  void connect_group(Strand& strand, const Operation& forming);
 
   Link& link() const { return *link_; }
   Store store() const { return link_->store(options_.timeout); }
@@ -73,7 +73,10 @@ class Session {
   std::optional<Error> leave();
   bool has_left() const { return left_; }
 
-  /// Whether the rank's own code has been thrown an Error by a call. A dropped handle tells nobody.
+  /// A call is about to throw. That need not be the job's failure: its group may have timed out.
+  void note_error();
+
+  /// Whether a call has thrown the job's failure at the rank's code. A dropped handle tells nobody.
   std::atomic<bool> failure_was_seen = false;
 
   std::atomic<std::int64_t> calls = 0;   ///< How many operations this rank has issued.
@@ -101,6 +104,7 @@ class Session {
   Backends backends_;
   std::vector<int> hosts_;  ///< By rank. They outlive the backend.
   Device backend_device_ = Device::cpu;
+  std::mutex connecting_;
   std::mutex groups_mutex_;  ///< Guards `groups_`.
   std::map<std::vector<int>, std::shared_ptr<const Membership>> groups_;
 

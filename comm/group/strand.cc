@@ -59,10 +59,8 @@ void Strand::execute(const Operation& operation) {
 
 /// Hands the operation to the backend, with its buffers on the backend's device.
 void Strand::move_data(const Operation& operation, const Signature& signature) {
-  if (is_independent() && operation.verb == Verb::subgroup) {
-    connect(session_.make_backend_for(operation, name_));
-    return;
-  }
+  if (is_independent() && operation.verb == Verb::subgroup)
+    return session_.connect_group(*this, operation);
   if (operation.is_alone())
     return transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
   if (is_independent()) {
@@ -80,6 +78,12 @@ void Strand::move_data(const Operation& operation, const Signature& signature) {
 }
 
 Error Strand::explain(const std::exception& error, const std::string& activity) {
+  // Another member may have heard of a timeout first, and closed the group. The coordinator tells
+  // all ranks at once, so its answer to any request comes after that news.
+  try {
+    if (is_independent() && !has_timed_out_) session_.store().contains("anything");
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the session gives the job's failure.
+  }
   if (has_timed_out_) return *timeout_;
   return session_.explain(error, activity, /*raises_alarm=*/true);
 }
@@ -129,8 +133,10 @@ bool Strand::watch(Seconds elapsed) {
 
 void Strand::add_to(Position& position) {
   const std::scoped_lock lock(mutex_);
+  if (has_timed_out_) return;  // Its calls are about to end, whatever the other members do.
   ledger_.add_to(position, executor_.is_awaited());
   if (mailbox_) mailbox_->add_to(position);
+  if (mailbox_ && !backend_) position.closed.push_back(name_.id);
 }
 
 }  // namespace lockstep::detail
