@@ -9,10 +9,10 @@ Strand::Strand(Session& session, const StrandName& name, const Membership* group
     : session_(session),
       name_(name),
       group_(group),
+      as_backend_counts_(group != nullptr ? Membership::everyone(group->size(), group->rank)
+                                          : *session.world()),
       ledger_(name, session.world()->size()),
-      executor_([this](const Operation& operation) { execute(operation); }) {
-  if (is_independent()) as_backend_counts_ = Membership::everyone(group->size(), group->rank);
-}
+      executor_([this](const Operation& operation) { execute(operation); }) {}
 
 Backend& Strand::connect(std::unique_ptr<Backend> backend) {
   std::unique_lock lock(mutex_);
@@ -23,7 +23,7 @@ Backend& Strand::connect(std::unique_ptr<Backend> backend) {
   if (!is_independent()) return *backend_;
   // A member that left at once would break a connection that its peer is still confirming.
   Operation barrier;
-  barrier.group = &*as_backend_counts_;
+  barrier.group = &as_backend_counts_;
   backend_->collective(barrier, {});
   lock.lock();
   mailbox_ = std::make_unique<Mailbox>(
@@ -34,7 +34,7 @@ Backend& Strand::connect(std::unique_ptr<Backend> backend) {
 
 void Strand::execute(const Operation& operation) {
   session_.throw_if_failed();
-  if (has_timed_out_) throw Error(*timeout_);
+  if (has_timed_out_) throw Error(timeout_);
   Phase phase(operation.name(), trace::Lane::collectives);
   if (phase.is_recorded()) phase.describe(traffic_of(operation), peers_of(operation));
   if (operation.handover) operation.handover->hold_up(gpu::Stream::comm);
@@ -65,7 +65,7 @@ void Strand::move_data(const Operation& operation, const Signature& signature) {
     return transfer(operation.outgoing(0), operation.incoming(0), gpu::Stream::comm);
   if (is_independent()) {
     Operation local = operation;
-    local.group = &*as_backend_counts_;
+    local.group = &as_backend_counts_;
     return backend_->collective(local, signature);
   }
   const Device device =
@@ -84,7 +84,7 @@ Error Strand::explain(const std::exception& error, const std::string& activity) 
     if (is_independent() && !has_timed_out_) session_.store().contains("anything");
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the session gives the job's failure.
   }
-  if (has_timed_out_) return *timeout_;
+  if (has_timed_out_) return timeout_;
   return session_.explain(error, activity, /*raises_alarm=*/true);
 }
 

@@ -51,16 +51,16 @@ class Strand {
   Session& session_;
   StrandName name_;
   const Membership* group_;
-  std::optional<Membership> as_backend_counts_;  ///< The same members, numbered from 0.
+  Membership as_backend_counts_;  ///< The same members, numbered from 0.
   Ledger ledger_;
   Staging staging_;
 
   std::mutex closing_;  ///< Lets one thread at a time close.
-  std::mutex mutex_;    ///< Guards the three members below, for all threads but the executor's.
+  std::mutex mutex_;    ///< Guards the two members below, for all threads but the executor's.
   std::unique_ptr<Backend> backend_;  ///< Null before `connect` and after `close`.
   std::unique_ptr<Mailbox> mailbox_;
-  std::optional<Error> timeout_;
   std::atomic<bool> has_timed_out_ = false;
+  Error timeout_{ErrorKind::timeout, ""};  ///< It does not change once `has_timed_out_`.
   Executor executor_;
 };
 

@@ -43,6 +43,7 @@ TEST_P(Independent, AReceiveTakesTheOldestMessageWithItsTag) {
     const std::vector<int> tags{7, -1, 7, 0};
     const std::vector<int> values = counting(4, 0);
     std::vector<Pending> sends;
+    sends.reserve(4);
     for (int i = 0; i < 4; ++i)
       sends.push_back(own.with_tag(tags[i]).send_async(values[i], 1 - world.rank()));
     for (const int i : {3, 0, 1, 2}) {
@@ -162,6 +163,7 @@ TEST_P(Independent, SeveralThreadsMayFormGroupsAtOnce) {
     for (const Ranks& ranks : {Ranks{0, 2, 1}, {1, 0, 2}, {1, 2, 0}, {2, 0, 1}, {2, 1, 0}})
       parents.push_back(world.subgroup(ranks));
     std::vector<std::future<Group>> formed;
+    formed.reserve(parents.size());
     for (const Group& parent : parents)
       formed.push_back(std::async(std::launch::async, [&] { return parent.independent(); }));
     for (std::future<Group>& group : formed) {
