@@ -110,11 +110,6 @@ std::optional<Error> Link::failure(Seconds patience) {
   return deliver(*failure_);
 }
 
-void Link::throw_if_failed() {
-  if (!failed_.load(std::memory_order_acquire)) return;
-  if (const std::optional<Error> error = failure()) throw Error(*error);
-}
-
 void Link::leave(Position position) {
   std::unique_lock lock(mutex_);
   // Not after a failure, or a frozen coordinator would wake to hear that this rank had finished.

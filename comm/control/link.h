@@ -76,7 +76,10 @@ class Link : public std::enable_shared_from_this<Link> {
   std::optional<Error> failure(Seconds patience = {});
 
   /// Costs one atomic load while the job is healthy.
-  void throw_if_failed();
+  void throw_if_failed() {
+    if (!failed_.load(std::memory_order_acquire)) return;
+    if (const std::optional<Error> error = failure()) throw Error(*error);
+  }
 
   /// Tells the coordinator that this rank has finished, and waits until it knows.
   void leave(Position position);

@@ -64,19 +64,14 @@ Signature Ledger::begin(const Operation& operation) {
   const Membership& group = *operation.group;
   const std::vector<int>& ranks = group.world_ranks;
   const int own = ranks[group.rank];
-  if (operation.is_collective())
-    signature_ = sign_collective(operation, ++reached_[lane_of(group)]);
+  if (call_.group != &group) collectives_ = &reached_[lane_of(group)];
+  if (operation.is_collective()) signature_ = sign_collective(operation, ++*collectives_);
   if (operation.sends()) ++reached_[message_lane(strand_, own, ranks[operation.to])];
   if (operation.receives()) ++reached_[message_lane(strand_, ranks[operation.from], own)];
   call_ = operation;
-  is_open_ = true;
+  is_open_.store(true, std::memory_order_relaxed);
   stopwatch_ = {};
   return signature_;
-}
-
-void Ledger::end() {
-  const std::scoped_lock lock(mutex_);
-  is_open_ = false;
 }
 
 void Ledger::mark_stalled() {

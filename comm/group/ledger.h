@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <mutex>
 #include <unordered_map>
 
@@ -44,7 +45,7 @@ class Ledger {
 
   /// Returns the signature of a collective. The operation's group must outlive the ledger.
   Signature begin(const Operation& operation);
-  void end();
+  void end() { is_open_.store(false, std::memory_order_release); }
 
   // As in Stopwatch.
   void mark_stalled();
@@ -61,9 +62,10 @@ class Ledger {
 
   mutable std::mutex mutex_;                                  ///< Guards all members below.
   std::unordered_map<std::uint64_t, std::uint64_t> reached_;  ///< By lane.
+  std::uint64_t* collectives_ = nullptr;  ///< The count in `reached_` for the group of `call_`.
   Operation call_;
   Signature signature_;
-  bool is_open_ = false;
+  std::atomic<bool> is_open_ = false;  ///< `end` clears it without the lock, to save time.
   Stopwatch stopwatch_;
 };
 

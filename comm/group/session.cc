@@ -108,11 +108,6 @@ Failure Session::abandonment() const {
           {world_->rank}};
 }
 
-void Session::throw_if_failed() {
-  link().throw_if_failed();
-  if (abandoned_) throw abandonment().error();
-}
-
 Error Session::explain(const std::exception& error, const std::string& activity,
                        bool raises_alarm) {
   if (abandoned_) return abandonment().error();

@@ -60,7 +60,10 @@ class Session {
   Device backend_device() const { return backend_device_; }
   Device device() const { return options_.device.value_or(backend_device_); }
 
-  void throw_if_failed();
+  void throw_if_failed() const {
+    link().throw_if_failed();
+    if (abandoned_) throw abandonment().error();
+  }
 
   /// Aborts every strand, and returns the job's failure, of which `error` is a symptom.
   Error explain(const std::exception& error, const std::string& activity,
