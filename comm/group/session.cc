@@ -173,11 +173,16 @@ std::vector<Strand*> Session::strands() {
   return all;
 }
 
+Position Session::position_of_strands() {
+  Position position{.uses_pytorch = uses_pytorch};
+  for (Strand* strand : strands()) strand->add_to(position);
+  return position;
+}
+
 Position Session::position() {
   // Before and after, so that no thread can start a call in between and then seem to be blocked.
   const bool was_busy = callers.may_call();
-  Position position{.uses_pytorch = uses_pytorch};
-  for (Strand* strand : strands()) strand->add_to(position);
+  Position position = position_of_strands();
   position.presence = was_busy || callers.may_call() ? Presence::busy : Presence::waiting;
   return position;
 }
@@ -205,8 +210,7 @@ Error Session::fail(const std::exception_ptr& cause) {
   Failure failure = failure_from(cause, world_->rank);
   if (link().is_inherited()) return outcome_.emplace(failure.error());
   // A backend that is sent more than it expects may throw on a thread of its own.
-  if (const auto open = options_.check_signatures ? std::vector<OpenCall>() : position().calls;
-      !open.empty()) {
+  if (const auto open = position_of_strands().calls; !open.empty() && !options_.check_signatures) {
     failure.message += fmt::format(
         "\nIt was in {} at {}, unchecked. "
         "LOCKSTEP_CHECK_SIGNATURES=1 will show whether the ranks' calls differ.",
@@ -222,7 +226,7 @@ std::optional<Error> Session::leave() {
   // The holder of the store writes the trace, since it outlives every rank.
   if (auto recording = trace::snapshot(); recording && !recording->file.empty())
     link().post(std::move(*recording));
-  Position last = position();
+  Position last = position_of_strands();
   last.presence = Presence::finished;
   last.calls.clear();
   link().leave(std::move(last));

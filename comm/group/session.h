@@ -97,6 +97,7 @@ class Session {
   BackendSetup backend_setup() const;
   std::vector<Strand*> strands();
   Position position();
+  Position position_of_strands();  ///< Without a look at the threads.
   bool needs_alarm(Seconds elapsed);
   void abort_strands(const Error& cause);
   void time_out(const GroupFailure& failure);

@@ -10,6 +10,7 @@ import sys
 import sysconfig
 import threading
 import traceback
+from types import FrameType
 
 from lockstep import _core, _error
 from lockstep._job import Job
@@ -21,16 +22,14 @@ _INSTALLED = (
 )
 
 
-def _may_call(thread: threading.Thread) -> bool:
+def _may_call(thread: threading.Thread, frame: FrameType | None) -> bool:
     if not thread.daemon or isinstance(thread, threading.Timer):
         return True
-    frame = sys._current_frames().get(thread.ident or 0)
     callers = traceback.walk_stack(frame) if frame else ()
     return any(not caller.f_code.co_filename.startswith(_INSTALLED) for caller, _ in callers)
 
 
-def _awaits_a_thread(thread: threading.Thread) -> bool:
-    frame = sys._current_frames().get(thread.ident or 0)
+def _awaits_a_thread(frame: FrameType | None) -> bool:
     return frame is not None and frame.f_code is threading.Condition.wait.__code__
 
 
@@ -38,7 +37,10 @@ def _report_bystanders() -> None:
     # In this order, so that a thread that starts in between is no bystander.
     everyone = {int(name) for name in os.listdir("/proc/self/task")}
     threads = set(threading.enumerate()) - {threading.current_thread()}
-    callers, idle = set(filter(_may_call, threads)), set(filter(_awaits_a_thread, threads))
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]  # This frame would hold itself, and so keep all the others.
+    callers = {thread for thread in threads if _may_call(thread, frames.get(thread.ident or 0))}
+    idle = {thread for thread in threads if _awaits_a_thread(frames.get(thread.ident or 0))}
     if callers & idle:  # A library's thread may be fetching what it waits for, as a Pool's does.
         callers |= threads - idle
     ids = {thread.native_id for thread in callers}

@@ -29,13 +29,11 @@ class Task:
         except BaseException as error:
             self._failure = error
         self._work = None  # It holds the call's tensors.
+        self._ended.set()
 
     def run_beside(self) -> None:
         """On a thread of its own, so that no call queues behind it."""
         threading.Thread(target=self.run, name="lockstep", daemon=False).start()
-
-    def end(self) -> None:
-        self._ended.set()
 
     def wait(self) -> None:
         self._ended.wait()
@@ -82,4 +80,3 @@ class Turns:
     def _serve(self) -> None:
         while task := self._tasks.get():
             task.run()
-            task.end()
