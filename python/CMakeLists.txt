@@ -39,6 +39,10 @@ file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/_lockstep_autoload.py
   ${CMAKE_CURRENT_BINARY_DIR}/_lockstep_autoload.py SYMBOLIC)
 
 # What pip makes of the entry points in pyproject.toml.
+file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/bin/lockstep-check @ONLY CONTENT [[#!/bin/sh
+PYTHONPATH="@CMAKE_CURRENT_BINARY_DIR@${PYTHONPATH:+:$PYTHONPATH}" exec python3 -P -m lockstep.check "$@"
+]])
+file(CHMOD ${PROJECT_BINARY_DIR}/bin/lockstep-check PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
 file(WRITE ${package}_build.dist-info/METADATA "Name: lockstep-build\nVersion: 0\n")
 file(WRITE ${package}_build.dist-info/entry_points.txt
   "[torch.distributed.backends]\nlockstep = lockstep.torch:_register\n"

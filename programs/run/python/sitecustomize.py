@@ -1,7 +1,8 @@
-"""Python runs this first, if `lockstep-run --replace-gloo` has put its folder on PYTHONPATH.
+"""Python runs this first if `lockstep-run --replace-gloo` or `lockstep-check` has put its folder on
+PYTHONPATH.
 
-It has `lockstep.torch` imported right after `torch`. So a Python that needs no PyTorch stays quick
-to start, and a script can still set its variables before PyTorch reads them.
+It has their hooks imported right after `torch`. So a Python that needs no PyTorch stays quick to
+start, and a script can still set its variables before PyTorch reads them.
 """
 
 import importlib.util
@@ -9,6 +10,13 @@ import os
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
+
+
+def import_of_lockstep(name: str) -> ModuleType:
+    if importlib.util.find_spec("lockstep") is None:
+        user = "lockstep-check" if "LOCKSTEP_CHECK" in os.environ else "--replace-gloo"
+        sys.exit(f"{user} needs Lockstep's Python package in {sys.executable}")
+    return importlib.import_module(f"lockstep.{name}")
 
 
 class ImportLockstepAfterTorch:
@@ -27,9 +35,10 @@ class ImportLockstepAfterTorch:
 
         def execute_and_import_lockstep(module: ModuleType) -> None:
             execute(module)
-            if importlib.util.find_spec("lockstep") is None:
-                sys.exit(f"--replace-gloo needs Lockstep's Python package in {sys.executable}")
-            importlib.import_module("lockstep.torch")
+            if "LOCKSTEP_CHECK" in os.environ:
+                import_of_lockstep("check._in_script").start()
+            else:
+                import_of_lockstep("torch")
 
         spec.loader.exec_module = execute_and_import_lockstep  # type: ignore[method-assign]
         return spec
@@ -44,5 +53,7 @@ def run_the_hidden_sitecustomize() -> None:
         spec.loader.exec_module(sys.modules[__name__])
 
 
+if "LOCKSTEP_CHECK" in os.environ and importlib.util.find_spec("lockstep"):
+    import_of_lockstep("check._guard").start()
 sys.meta_path.insert(0, ImportLockstepAfterTorch())
 run_the_hidden_sitecustomize()

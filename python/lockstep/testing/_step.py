@@ -1,40 +1,30 @@
-"""Checks a whole PyTorch training step on several ranks against the same step in one process."""
+"""Checks a whole PyTorch training step on several ranks against the same step in one process.
+
+It records the steps as lockstep-check does, and judges them by the same rules.
+"""
 
 import functools
+import tempfile
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import accumulate, pairwise, product
+from itertools import accumulate, pairwise
+from pathlib import Path
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from lockstep._core import Group
 from lockstep._error import Error
-from lockstep.testing._ranks import JobOutcome, describe_failure, run_job
+from lockstep.check import _sync_rules
+from lockstep.check._comparison import Ranks, Tolerance, steps_of
+from lockstep.check._record import Orders, read_records
+from lockstep.check._report import Finding
+from lockstep.testing._ranks import describe_failure, run_job
 
 Setup = Callable[[], tuple[Any, Callable[[list[Any]], object]]]
-Array = NDArray[np.float64]
-Arrays = dict[str, Array]  # By parameter.
 Shares = list[list[int]]  # The samples in each of each rank's micro-batches.
+Case = tuple[list[list[range]], float]  # Their rows, and the factor on the loss.
 
 # Clipping would hide a wrong divisor, and gradients that are too small to clip would hide a clip in
-# the wrong place. So each step runs with its gradients multiplied by each of these.
+# the wrong place. So each step runs with its loss multiplied by each of these.
 SCALES = (2.0**-12, 1.0, 2.0**8)
-
-MARK = "check_step: next"  # A rank prints it before each step.
-
-
-@dataclass
-class Observation:
-    """One step on one rank."""
-
-    gradient: Arrays  # As the optimiser got it.
-    raw: Arrays  # As the rank's own backward passes gave it, before any sum or clipping.
-    weights_before: Arrays
-    weights_after: Arrays
-    # Under DDP: for each of its forward passes, whether no_sync was off.
-    syncing: list[bool] | None
 
 
 def check_step(
@@ -47,7 +37,7 @@ def check_step(
     tolerance: float = 1e-4,
     **run_options: Any,
 ) -> None:
-    """Raises AssertionError unless a step on several ranks has the gradient of one process.
+    """Raises AssertionError unless a step on several ranks does what one process does.
 
     `setup()` runs once on each rank, after init_process_group, and returns `(model, step)`.
     `step(micro_batches)` takes a list of tuples, each with some rows of the tensors of `data`. It
@@ -66,38 +56,92 @@ def check_step(
         raise Error(f"check_step needs tensors of data with at least {needed} rows")
     data = tuple(tensor[:needed].clone() for tensor in data)
 
-    def run(world_size: int, steps: Sequence[Sequence[Sequence[range]]]) -> JobOutcome:
-        @functools.wraps(getattr(setup, "func", setup))
-        def body(world: Group) -> list[list[Observation]]:
-            from lockstep.testing._step_recorder import record_steps
-
-            return record_steps(setup, data, [step[world.rank] for step in steps])
-
-        return run_job(world_size, body, **run_options)
-
-    # One process takes each whole batch, and each micro-batch by itself.
-    pieces = [_cut(shares) for plan in plans.values() for shares in plan]
-    batches = {rows for step in pieces for own in step for rows in own if rows}
-    batches |= {range(step[-1][-1].stop) for step in pieces}
-    order = sorted(batches, key=lambda rows: (rows.start, rows.stop))
-    alone = run(1, [[[rows]] for rows in order])
-    if alone.failure:
-        report = describe_failure(alone, alone.failure)
-        raise AssertionError(f"The step fails in one process: {report}")
-    reference = dict(zip(order, alone.ranks[0].result, strict=True))
-    if not any(values.any() for values in reference[order[0]][0].gradient.values()):
-        raise Error(
-            "check_step sees no gradient. The step must call an optimiser of torch.optim, or else "
-            "leave the gradients in place when it returns"
-        )
-
     for world_size, plan in plans.items():
-        # A job that fails in an empty share would hide what the steps before it have shown.
-        for is_empty in (False, True):
-            steps = [shares for shares in plan if _has_empty_share(shares) == is_empty]
-            outcome = run(world_size, [_cut(shares) for shares in steps]) if steps else None
-            if outcome and (finding := _find_fault(outcome, steps, reference, tolerance)):
-                raise AssertionError(f"At world size {world_size}, {finding}")
+        cases = [(_cut(shares), scale) for shares in plan for scale in SCALES]
+        whole = [([[range(rows[-1][-1].stop)]], scale) for rows, scale in cases]
+        alone, failure = _record(setup, data, whole, run_options)
+        if failure:
+            raise AssertionError(f"The step fails in one process: {failure}")
+        if not any(gradient.square for gradient in alone[0][0].gradient.values()):
+            raise Error(
+                "check_step sees no gradient. The step must call an optimiser of torch.optim, or "
+                "else leave the gradients in place when it returns"
+            )
+        steps, failure = _record(setup, data, cases, run_options)
+        finding = _judge(steps, alone, tolerance)
+        if finding or failure:
+            index = ((finding.step or 1) - 1 if finding else len(steps)) // len(SCALES)
+            shares = plan[min(index, len(plan) - 1)]
+            report = _describe(finding) if finding else _describe_failure(failure, shares)
+            if index >= len(accumulations):
+                report += (
+                    "\nEqual shares passed. If your ranks always have those, pass "
+                    "uneven_shares=False and empty_shares=False."
+                )
+            raise AssertionError(f"At world size {world_size}, {_name(shares)}, {report}")
+
+
+def _record(
+    setup: Setup, data: Sequence[Any], cases: list[Case], run_options: dict[str, Any]
+) -> tuple[list[Ranks], str]:
+    """The steps that all ranks have finished, and the job's failure, if it had one."""
+    with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
+
+        @functools.wraps(getattr(setup, "func", setup))
+        def body(world: Group) -> None:
+            _take_steps(setup, data, cases, Path(folder))
+
+        outcome = run_job(len(cases[0][0]), body, **run_options)
+        records = read_records(Path(folder))
+    steps = steps_of(records) if len(records) == len(outcome.ranks) else []
+    return steps, describe_failure(outcome, outcome.failure) if outcome.failure else ""
+
+
+def _take_steps(setup: Setup, data: Sequence[Any], cases: list[Case], folder: Path) -> None:
+    import torch
+
+    from lockstep.check._recorder import Recorder
+    from lockstep.check._sources import Sources
+
+    recorder = Recorder(folder, Orders(calm=True, elements=1 << 16, ends_steps=False))
+    Sources(recorder)
+    torch.distributed.init_process_group("lockstep")
+    torch.manual_seed(0)
+    model, step = setup()
+    start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
+    for rows, recorder.scale in cases:
+        model.load_state_dict(start)  # So that rounding does not add up from step to step.
+        recorder.begin_step()
+        own = rows[recorder.rank]
+        step([tuple(tensor[r.start : r.stop].clone() for tensor in data) for r in own])
+        if not recorder.has_optimizer:
+            recorder.step.gradient = recorder.gradients(model.parameters())
+        recorder.finish_step()
+
+
+def _judge(steps: list[Ranks], alone: list[Ranks], tolerance: float) -> Finding | None:
+    if not steps:
+        return None
+    layout = _sync_rules.layout_of(steps[0], alone[0])
+    exact = Tolerance(of_parameter=0, of_model=tolerance, drift=0)
+    # The simplest step that has a mistake is the best one to name.
+    for count in range(len(SCALES), len(steps) + len(SCALES), len(SCALES)):
+        verdicts = [_sync_rules.judge_schedule(steps[:count], alone, "")]
+        verdicts += _sync_rules.judge(steps[:count], alone, layout, exact, [True] * count, "").values()
+        if findings := [verdict for verdict in verdicts if isinstance(verdict, Finding)]:
+            return min(findings, key=lambda finding: finding.step or 0)
+    return None
+
+
+def _describe(finding: Finding) -> str:
+    first = f'"{finding.parameter}" is the first wrong parameter: ' if finding.parameter else ""
+    return f"{first}{finding.what} ({finding.place}).\nLikely reason: {finding.reason}."
+
+
+def _describe_failure(failure: str, shares: Shares) -> str:
+    is_empty = not all(map(all, shares))
+    hint = "\nA rank with no samples must still make every collective." if is_empty else ""
+    return f"the job failed.{hint}\n{failure}"
 
 
 def _plan(world_size: int, accumulations: Sequence[int], uneven: bool, empty: bool) -> list[Shares]:
@@ -124,143 +168,3 @@ def _cut(shares: Shares) -> list[list[range]]:
 def _name(shares: Shares) -> str:
     counts = ", ".join("+".join(map(str, own)) for own in shares)
     return f"in a step in which the ranks have {counts} samples"
-
-
-def _find_fault(
-    outcome: JobOutcome,
-    steps: list[Shares],
-    reference: dict[range, list[Observation]],
-    tolerance: float,
-) -> str | None:
-    if outcome.failure:
-        begun = min(rank.err.count(MARK) for rank in outcome.ranks)
-        when = _name(steps[begun - 1]) if begun else "before the first step"
-        is_empty = begun and _has_empty_share(steps[begun - 1])
-        hint = "\nA rank with no samples must still make every collective." if is_empty else ""
-        return f"{when}, the job failed.{hint}\n{describe_failure(outcome, outcome.failure)}"
-    for scale, (i, shares) in product(range(len(SCALES)), enumerate(steps)):
-        pieces = [rows for own in _cut(shares) for rows in own]
-        seen = [rank.result[i][scale] for rank in outcome.ranks]
-        whole = reference[range(pieces[-1].stop)][scale]
-        parts = [reference[rows][scale] for rows in pieces if rows]
-        if finding := _judge(shares, seen, whole, parts, tolerance):
-            return f"{_name(shares)}, {finding}"
-    return None
-
-
-def _has_empty_share(shares: Shares) -> bool:
-    return not all(map(all, shares))
-
-
-def _judge(
-    shares: Shares,
-    ranks: list[Observation],
-    whole: Observation,
-    parts: list[Observation],
-    tolerance: float,
-) -> str | None:
-    """`whole` is one process on all samples, and `parts` on each micro-batch that has any."""
-    limit = tolerance * np.abs(_joined(whole.gradient)).max()
-    for name, right in whole.gradient.items():
-        for rank, seen in enumerate(ranks):
-            wrong = np.flatnonzero(~(np.abs(seen.gradient[name] - right) <= limit))
-            if len(wrong) > 0:
-                return (
-                    f'"{name}" is the first wrong parameter: element {wrong[0]} of its gradient is '
-                    f"{seen.gradient[name][wrong[0]]:.6g} on rank {rank}, but "
-                    f"{right[wrong[0]]:.6g} in one process.\n"
-                    f"Likely reason: {_explain(shares, ranks, whole, parts)}."
-                )
-    for name, first in ranks[0].weights_after.items():
-        for rank, seen in enumerate(ranks):
-            if not np.array_equal(seen.weights_after[name], first, equal_nan=True):
-                return (
-                    f'the gradients are close, but "{name}" ends with other bits on rank {rank} '
-                    "than on rank 0.\nLikely reason: the ranks' optimisers or their sums differ, "
-                    "so the replicas will drift apart."
-                )
-    return None
-
-
-def _joined(arrays: Arrays) -> Array:
-    return np.concatenate(list(arrays.values()))
-
-
-def _close(a: Array, b: Array | float) -> bool:
-    return bool(np.abs(a - b).max() <= 1e-3 * np.abs(b).max())
-
-
-def _explain(
-    shares: Shares, ranks: list[Observation], whole: Observation, parts: list[Observation]
-) -> str:
-    gradients = [_joined(seen.gradient) for seen in ranks]
-    start = _joined(whole.weights_before)
-    if not all(_close(_joined(seen.weights_before), start) for seen in ranks):
-        return "the ranks start from other weights than one process does"
-    if not np.isfinite(gradients).all():
-        if not _has_empty_share(shares):
-            return "it is not finite"
-        return "it is not finite, as after a division by an empty share's 0 samples"
-    if all(_close(gradient, gradients[0]) for gradient in gradients):
-        return _explain_weighting(shares, gradients[0], whole, parts)
-    if any(seen.syncing == [] for seen in ranks):
-        return (
-            "the forward pass bypasses DistributedDataParallel, so the gradients are never summed. "
-            "Call the wrapper itself, and not its module or its forward"
-        )
-    if any(seen.syncing and not seen.syncing[-1] for seen in ranks):
-        return (
-            "no_sync is left on, so the gradients are never summed. The last forward pass and its "
-            "backward must be outside it"
-        )
-    return "the ranks disagree, so the sum misses some of them, or is changed afterwards"
-
-
-def _explain_weighting(
-    shares: Shares, gradient: Array, whole: Observation, parts: list[Observation]
-) -> str:
-    """Finds how much each micro-batch counts in the gradient, beside how much it should."""
-    counts = np.array([n for own in shares for n in own if n > 0])
-    terms = np.stack([_joined(part.raw) for part in parts], axis=1)
-    if not _close(terms @ (counts / counts.sum()), _joined(whole.raw)):
-        return (
-            "even in one process, the step's gradient is not the mean of its samples' gradients. "
-            "Its loss may be a sum, or the model may have dropout or batch normalisation, which "
-            "should be in eval mode for this check"
-        )
-    weights = np.linalg.lstsq(terms, gradient)[0].astype(np.float64)
-    clips = any(not _close(_joined(part.gradient), _joined(part.raw)) for part in parts)
-    clipping = "the gradients are clipped before the sum. Clip once, after it"
-    if not _close(terms @ weights, gradient):
-        return clipping if clips else "none that this check knows"
-
-    factors = weights * counts.sum() / counts
-    if _close(factors, factors[0]):
-        divisor = f"a wrong divisor: the gradient is {factors[0]:.4g} times the right one"
-        return _explain_factor(float(factors[0]), shares) or (clipping if clips else divisor)
-    is_even = len({n for own in shares for n in own}) == 1
-    if clips and (is_even or not _close(weights, weights[0])):
-        return clipping
-    if is_even:
-        return (
-            f"the micro-batches count {(factors.round(3) + 0).tolist()} times, and not once each. "
-            "Perhaps zero_grad or the optimiser's step is inside the loop over them"
-        )
-    return (
-        "a mean of means, in which a sample of a small share counts more than one of a large "
-        "share. Add up the samples' losses, and divide by the number of samples on all ranks"
-    )
-
-
-def _explain_factor(factor: float, shares: Shares) -> str | None:
-    ranks, passes = len(shares), len(shares[0])
-    if _has_empty_share(shares) and np.isclose(factor, sum(map(any, shares)) / ranks, rtol=1e-3):
-        return "a mean of means, in which a rank with no samples counts too"
-    divisors = {f"the world size, {ranks}": ranks, f"the {passes} micro-batches": passes}
-    for what, count in divisors.items():
-        if np.isclose(factor, count, rtol=1e-3):
-            return f"a missing division by {what}"
-        if np.isclose(factor, 1 / count, rtol=1e-3):
-            hint = ". DistributedDataParallel divides by that itself" if count == ranks else ""
-            return f"a doubled division by {what}{hint}"
-    return None

@@ -59,6 +59,11 @@ def serve(path):
     os.environ.clear()
     os.environ.update(environment)
     torch.seed()  # Separate processes would not share their random numbers.
+    if "LOCKSTEP_CHECK" in os.environ:  # This Python is past the point at which these start.
+        from lockstep.check import _guard, _in_script
+
+        _guard.start()
+        _in_script.start()
     return arguments
 
 

@@ -1,0 +1,210 @@
+"""Decides which runs a script needs, and hands their records to the rules."""
+
+import dataclasses
+import os
+import re
+import shlex
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lockstep._error import Error
+from lockstep.check import _comparison as compare
+from lockstep.check import _data_rules, _sync_rules
+from lockstep.check._comparison import Ranks, Tolerance, steps_of
+from lockstep.check._data_rules import by_source
+from lockstep.check._record import Orders, Record, Value
+from lockstep.check._report import Finding, Report, Verdict
+from lockstep.check._runs import Run, runner
+
+_EXTRA_STEPS = 32
+_RESUMED_STEPS = 4
+Start = Callable[[str, Orders], Run]
+
+
+def check(
+    command: Sequence[str | os.PathLike[str]],
+    ranks: int | None = None,
+    steps: int = 8,
+    alone_args: str | None = None,
+    stop_args: str | None = None,
+    resume_args: str | None = None,
+    timeout: float = 60,
+    say: Callable[[str], None] = print,
+) -> Report:
+    if not command or steps < 2 or not timeout > 0 or (ranks is not None and ranks < 2):
+        raise Error("a check needs a command, at least 2 ranks and 2 steps, and a timeout above 0")
+    if (stop_args is None) != (resume_args is None):
+        raise Error("--stop-args and --resume-args only work together")
+    try:
+        alone_more, stop_more, resume_more = (
+            shlex.split(text or "") for text in (alone_args, stop_args, resume_args)
+        )
+    except ValueError as error:
+        raise Error(f"cannot split the further arguments into words: {error}") from None
+    words = [os.fspath(word) for word in command]
+
+    with runner(timeout, say) as runs:
+
+        def on_ranks(why: str, orders: Orders, more: Sequence[str] = (), keep: bool = False) -> Run:
+            return runs.run(why, [*words, *more], ranks, orders, keep)
+
+        def on_one(why: str, orders: Orders) -> Run:
+            if ranks is None and alone_args is None:
+                raise Error("it needs --alone-args, which make the script start one rank")
+            run = runs.run(why, words + alone_more, ranks and 1, orders)
+            if len(run.records) > 1:
+                raise Error(f"the script started {len(run.records)} ranks. Give --alone-args")
+            return run
+
+        orders = Orders(steps, _EXTRA_STEPS)
+        try:
+            main = on_ranks("watching the ranks", orders)
+        except Error:
+            if not os.path.exists("/dev/nvidiactl") or os.getenv("CUDA_VISIBLE_DEVICES") == "":
+                raise
+            runs.hides_gpus = False
+            main = on_ranks("it fails without a GPU, so once more", orders)
+        if len(main.records) < 2:
+            raise Error("the script trained on one rank only. Give -n, as in lockstep-check -n 2")
+
+        verdicts = _judge(main, orders, on_ranks, on_one)
+        verdicts["resume"] = "it needs --stop-args and --resume-args"
+        if isinstance(verdicts["replicas"], Finding):
+            verdicts["resume"] = "the finding under replicas comes first"
+        elif stop_args is not None:
+            stopped = on_ranks("stopping early", Orders(), stop_more, keep=True)
+            resumed = on_ranks("resuming", Orders(_RESUMED_STEPS), resume_more)
+            if (needed := len(steps_of(stopped.records)) + _RESUMED_STEPS) > steps:
+                main = on_ranks("not stopping", Orders(needed))
+            verdicts["resume"] = _judge_resume(main.records, stopped.records, resumed.records)
+    return Report.of(verdicts)
+
+
+def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[str, Verdict]:
+    records, calm = main.records, dataclasses.replace(orders, calm=True)
+    alone: list[Record] = []
+    try:
+        alone = on_one("on one process", calm).records
+        why_not = "one process could not be given the samples that the ranks had"
+    except Error as error:
+        lines = str(error).splitlines()
+        causes = [line.strip() for line in lines[1:] if re.search(r"\w(Error|Exception)\b", line)]
+        why_not = f"there is no run on one process: {' '.join(lines[:1] + causes[-1:])}"
+    reference = steps_of(alone)[: orders.steps]
+    layout = _sync_rules.layout_of(steps_of(records)[0], reference[0] if reference else None)
+
+    random = _data_rules.judge_random(records)
+    data = _data_rules.judge_data(records, alone, layout.is_divided)
+    if isinstance(random, Finding) and isinstance(data, Finding) and not records[0].epochs:
+        data = "the finding under random comes first"
+    padding_counts = _padding_counts(main, orders, on_ranks, alone)
+    verdicts = {
+        "data": data,
+        "order": _data_rules.judge_order(records),
+        "random": random,
+        "evaluation": _data_rules.judge_evaluation(records, alone, main.has_ended, padding_counts),
+    }
+
+    calm = Orders(orders.steps, calm=True)
+    if reference and any(step.is_noisy for step in records[0].steps):
+        records = on_ranks("with dropout and BatchNorm held still", calm).records
+    steps = steps_of(records)[: orders.steps]
+    schedule = _sync_rules.judge_schedule(steps, reference, why_not)
+    same = _same_samples(records, steps, reference, is_fed=False)
+    if reference and compare.weights_differ(steps[0], reference[0]):
+        reference, why_not = [], "one process starts from other weights than the ranks"
+    elif reference and (not all(same) or schedule is not None):
+        calm.rates = [step[0].rates for step in steps] if schedule is not None else []
+        calm.feeds = _feeds(records, alone[0], len(steps)) if not all(same) else {}
+        if calm.feeds or any(calm.rates):
+            try:
+                reference = steps_of(on_one("with the ranks' samples and rates", calm).records)
+                is_fed = any(source in calm.feeds for source in records[0].training)
+                same = _same_samples(records, steps, reference, is_fed)
+            except Error:
+                same = [False] * len(steps)
+    verdicts["schedule"] = schedule
+    return verdicts | _sync_rules.judge(steps, reference, layout, Tolerance(), same, why_not)
+
+
+def _same_samples(
+    records: list[Record], steps: list[Ranks], alone: list[Ranks], is_fed: bool
+) -> list[bool]:
+    """For each step, whether one process has provably had the ranks' samples and random numbers."""
+    draws = [[d.digest for d in _noise(record, len(steps))] for record in records]
+    has_own_draws = any(own != draws[0] for own in draws)
+    same = []
+    for step, one in zip(steps, alone, strict=False):
+        has_rows = len(compare.rows_in(steps[0])) > 0 and compare.same_rows(step, one)
+        has_loss = compare.same_loss(step, one)
+        same.append((has_rows and not has_own_draws) or (has_loss and (has_rows or is_fed)))
+    return same
+
+
+def _noise(record: Record, steps: int) -> list[Value]:
+    """The random numbers that the training loop itself draws."""
+    draws = [draw for draw in record.draws if draw.kind == "noise" and draw.step <= steps + 1]
+    return [d for own in by_source(draws).values() if own[0].step < own[-1].step for d in own]
+
+
+def _feeds(records: list[Record], alone: Record, steps: int) -> dict[str, list[list[bytes]]]:
+    """The ranks' batches and random numbers, for one process to get in place of its own."""
+
+    def values(record: Record) -> dict[str, list[Value]]:
+        batches = [b for b in record.batches if b.source in record.training and b.step <= steps]
+        return by_source(batches + _noise(record, steps))
+
+    feeds: dict[str, list[list[bytes]]] = {}
+    ranks, own = [values(record) for record in records], values(alone)
+    for source in ranks[0].keys() & own.keys():
+        # One process may take more micro-batches, and not larger ones.
+        counts = [sum(value.step <= 2 for value in x[source]) for x in (own, ranks[0])]
+        in_turn = counts[0] >= 1.4 * counts[1]
+        feed = feeds[source] = []
+        for row in zip(*(rank.get(source, []) for rank in ranks), strict=False):
+            pieces = list({value.digest: value.pickled for value in row if value.rows}.values())
+            if not all(pieces):
+                break
+            feed += [[piece] for piece in pieces] if in_turn and pieces else [pieces]
+    return feeds
+
+
+def _padding_counts(main: Run, orders: Orders, on_ranks: Start, alone: list[Record]) -> bool:
+    """Whether the script prints other numbers once the padding of its test set is replaced."""
+    verdict = _data_rules.judge_evaluation(main.records, alone, main.has_ended, False)
+    if not isinstance(verdict, str) or not (swaps := _data_rules.padding_of(main.records)):
+        return False
+    swapped = on_ranks("with other padding in the test set", dataclasses.replace(orders, swaps=swaps))
+    if not (changed := _numbers(main) - _numbers(swapped)):
+        return False
+    again = on_ranks("once more, to see which numbers change by themselves", orders)
+    is_as_long = len({len(steps_of(run.records)) for run in (main, swapped, again)}) == 1
+    return is_as_long and bool(changed - (_numbers(main) - _numbers(again)))
+
+
+def _numbers(run: Run) -> Counter[str]:
+    """Each printed fraction with the word before it. Times are left out, since they may recur."""
+    found = re.findall(r"([A-Za-z_/]*)[^\w\n]*(?<![\d:])(\d+\.\d+)(?![\d.]| ?(?:m?s|it|sec))", run.output)
+    times = "time|sec|elapsed|eta|took|speed|/s|mfu"
+    return Counter(f"{word} {number}" for word, number in found if not re.search(times, word, re.I))
+
+
+def _judge_resume(main: list[Record], stopped: list[Record], resumed: list[Record]) -> Verdict:
+    steps, before, after = steps_of(main), steps_of(stopped), steps_of(resumed)
+    if len(steps) <= len(before):
+        return "with --stop-args, the script runs as long as without"
+    if compare.weights_differ(before[-1], steps[len(before) - 1]):
+        return "the run with --stop-args differs from the unbroken one before it stops"
+    # The last checkpoint may be older than the last step.
+    points = range(len(before), 0, -1)
+    start = next((i for i in points if not compare.weights_differ(after[0], steps[i])), len(before))
+
+    def draws(records: list[Record], step: int) -> list[float]:
+        return [d.digest for record in records for d in record.draws if d.step == step][-1:]
+
+    numbers = range(1, len(after) + 1)
+    differ = {number for number in numbers if draws(resumed, number) != draws(main, start + number)}
+    with np.errstate(all="ignore"):
+        return _sync_rules.judge_resume(steps[start:], after, differ)

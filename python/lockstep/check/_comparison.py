@@ -1,0 +1,163 @@
+"""Compares the steps of two runs. A step is a list with one record of it for each rank."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lockstep.check._record import Array, Record, Sketch, Sketches, Step
+
+Ranks = list[Step]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """An element may be off by the larger of two fractions."""
+
+    of_parameter: float = 1e-2  # Of the largest element of its own parameter.
+    of_model: float = 1e-4  # Of the largest element of all.
+    drift: float = 1e-3  # How far replicas may be apart, as a fraction of the update.
+
+
+@dataclass
+class Difference:
+    name: str  # The first parameter that differs.
+    error: float  # Its difference, as a fraction of its size.
+    ratio: float | None  # If the whole is a multiple of the reference.
+    count: int  # How many parameters differ.
+
+
+def steps_of(records: list[Record]) -> list[Ranks]:
+    return [list(ranks) for ranks in zip(*(record.steps for record in records), strict=False)]
+
+
+def size(values: Array) -> float:
+    return float(np.linalg.norm(values))
+
+
+def flat(arrays: Iterable[Array]) -> Array:
+    return np.concatenate([[], *arrays])
+
+
+def by_name(ranks: Ranks, field: str) -> dict[str, list[Sketch]]:
+    pieces: dict[str, list[Sketch]] = {}
+    for step in ranks:
+        sketches: Sketches = getattr(step, field)
+        for name, sketch in sketches.items():
+            pieces.setdefault(name, []).append(sketch)
+    return pieces
+
+
+def merge(pieces: list[Sketch]) -> Array:
+    """Each element from the first rank that holds it."""
+    values = pieces[0].values
+    for piece in pieces[1:]:
+        if piece.shape == pieces[0].shape:
+            values = np.where(np.isnan(values), piece.values, values)
+    return np.where(np.isnan(values), 0, values)
+
+
+def spread(pieces: list[Sketch]) -> float:
+    """How far the ranks' copies of the same elements are apart."""
+    if len({piece.shape for piece in pieces}) > 1:
+        return math.inf
+    apart = max(size(np.nan_to_num(piece.values - merge(pieces), posinf=1)) for piece in pieces)
+    norms = [math.sqrt(piece.square) for piece in pieces if piece.size == math.prod(piece.shape)]
+    # The norm shows a change in the few rows of an embedding that the sample misses.
+    return apart or float(np.nan_to_num(np.ptp(norms or [0])))
+
+
+def agree(pieces: list[Sketch]) -> bool:
+    return spread(pieces) <= 1e-4 * size(merge(pieces))
+
+
+def pairs(ours: Ranks, theirs: Ranks, field: str) -> Iterator[tuple[str, Array, Array]]:
+    """The root mean square comes last. It is all that shards made by hand can be compared by."""
+    reference = by_name(theirs, field)
+    for name, pieces in by_name(ours, field).items():
+        if name in reference:
+            both = (pieces, reference[name])
+            a, b = (math.sqrt(sum(p.square for p in x) / (sum(p.size for p in x) or 1)) for x in both)
+            if pieces[0].shape == reference[name][0].shape:
+                yield name, np.append(merge(pieces), a), np.append(merge(reference[name]), b)
+            else:
+                yield name, np.array([a]), np.array([b])
+
+
+def differ(
+    compared: Iterable[tuple[str, Array, Array]], is_wrong: Callable[[Array, Array], bool]
+) -> Difference | None:
+    compared = list(compared)
+    wrong = [(name, a, b) for name, a, b in compared if is_wrong(a, b)]
+    if not wrong:
+        return None
+    ours, theirs = flat(a for _, a, _ in compared), flat(b for _, _, b in compared)
+    ratio = float(ours @ theirs / (theirs @ theirs))
+    is_multiple = not any(is_wrong(a / ratio, b) for _, a, b in compared)
+    name, a, b = wrong[0]
+    return Difference(name, size(a - b) / (size(b) or size(a)), ratio if is_multiple else None, len(wrong))
+
+
+def weights_differ(ours: Ranks, theirs: Ranks, fraction: float = 1e-5) -> Difference | None:
+    return differ(pairs(ours, theirs, "before"), lambda a, b: size(a - b) > fraction * size(b))
+
+
+def gradients_differ(
+    ours: Ranks, theirs: Ranks, field: str, tolerance: Tolerance, share: float = 1
+) -> Difference | None:
+    compared = list(pairs(ours, theirs, field))
+    if ours[0].is_half:
+        tolerance = Tolerance(0.1, max(tolerance.of_model, 2e-2))
+    floor = tolerance.of_model * max((np.abs(b).max() for _, _, b in compared), default=0)
+
+    def is_wrong(a: Array, b: Array) -> bool:
+        limit = share * max(floor, tolerance.of_parameter * np.abs(b).max())
+        return not np.abs(a - b).max() <= limit
+
+    return differ(compared, is_wrong)
+
+
+def updates_differ(ours: Ranks, theirs: Ranks) -> Difference | None:
+    before = {name: (a, b) for name, a, b in pairs(ours, theirs, "before")}
+    gradients = {name: b for name, _, b in pairs(theirs, theirs, "gradient")}
+    # Adam turns a gradient that is only rounding into a whole step, in either direction.
+    largest = max((np.abs(values).max() for values in gradients.values()), default=0)
+    noise = largest * (5e-2 if ours[0].is_half else 1e-4)
+    compared, rest = [], []
+    for name, a, b in pairs(ours, theirs, "after"):
+        if name in before and len(a) > 1:
+            rounding = 4 * ours[0].epsilon * np.abs(b)
+            a, b = a - before[name][0], b - before[name][1]
+            a = np.where(np.abs(a - b) <= rounding, b, a)
+            keep = ((a != 0) | (b != 0)) & (np.abs(gradients.get(name, np.inf)) > noise)
+            keep[-1] = False
+            (compared if name in gradients else rest).append((name, a[keep], b[keep]))
+    if rest := sorted(rest, key=lambda one: -size(one[1] - one[2])):
+        compared.append((rest[0][0], flat(a for _, a, _ in rest), flat(b for _, _, b in rest)))
+    limit = 0.1 if ours[0].is_half else 0.01
+
+    def is_wrong(a: Array, b: Array) -> bool:
+        return len(a) > 0 and not np.quantile(np.abs(a - b), 0.75) <= limit * np.abs(b).mean()
+
+    return differ(compared, is_wrong)
+
+
+def rows_in(step: Ranks) -> Array:
+    return flat(rank.rows for rank in step)
+
+
+def same_rows(ours: Ranks, theirs: Ranks) -> bool:
+    """Whether the models saw the same samples, in any order and on any rank."""
+    apart = np.abs(np.subtract.outer(np.unique(rows_in(ours)), np.unique(rows_in(theirs))))
+    if not apart.size:
+        return apart.shape == (0, 0)
+    limit = 1e-4 * np.abs(rows_in(theirs)).mean()
+    return bool(max(apart.min(0).max(), apart.min(1).max()) <= limit)
+
+
+def same_loss(ours: Ranks, theirs: Ranks) -> bool:
+    """Scripts scale their losses in many ways, so a factor of the world size is allowed."""
+    a, b = (sum(one.loss for rank in step for one in rank.passes) for step in (ours, theirs))
+    limit = 2e-3 if ours[0].is_half else 2e-5
+    return any(abs(a * len(ours) ** power - b) < limit * abs(b) for power in (-2, -1, 0, 1))

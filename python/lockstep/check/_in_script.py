@@ -1,0 +1,73 @@
+"""Sets up the recording in a checked script. sitecustomize.py calls it right after `import torch`."""
+
+import atexit
+import importlib.util
+import multiprocessing
+import os
+import pickle
+import random
+import sys
+import time
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from lockstep.check._guard import keep
+from lockstep.check._recorder import Function, Recorder
+from lockstep.check._sources import Sources
+from lockstep.check._tensors import wrap
+
+
+def start() -> None:
+    folder = Path(os.environ["LOCKSTEP_CHECK"])
+    orders = pickle.loads((folder / "orders").read_bytes())
+    recorder = Recorder(folder, orders)
+    Sources(recorder)
+
+    def on_step(number: int) -> None:
+        (folder / f"{os.getpid()}.steps").write_text("." * number)
+        while number >= orders.steps + orders.extra_steps:
+            sys.stdout.flush()
+            time.sleep(60)  # The checker ends it. An exit would break the other ranks' last step.
+
+    recorder.on_step = on_step
+    atexit.register(recorder.finish_step_if_taken)
+    wrap(torch, "compile", _compile_nothing)
+
+    # A script that sets no seed must still do the same in every run, and differ between ranks.
+    rank = os.getenv("RANK") or os.getenv("LOCAL_RANK") or "0"
+    seed = zlib.crc32(f"{rank} {multiprocessing.current_process().name}".encode())
+    torch.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+
+    # These write files from compiled code, which Python's audit events do not see.
+    wrap(torch, "save", lambda save, /, obj, f, *a, **k: save(obj, _kept(f), *a, **k))
+    wrap(torch.distributed, "init_process_group", _keep_the_rendezvous_file)
+    if importlib.util.find_spec("safetensors"):
+        wrap(
+            importlib.import_module("safetensors"),
+            "serialize_file",
+            lambda save, /, tensors, filename, *a, **k: save(tensors, _kept(filename), *a, **k),
+        )
+
+
+def _kept(file: Any) -> Any:
+    keep(file)
+    return file
+
+
+def _keep_the_rendezvous_file(original: Function, /, *args: Any, **named: Any) -> Any:
+    for argument in map(str, (*args, *named.values())):
+        if argument.startswith("file://"):
+            keep(argument.removeprefix("file://").partition("?")[0])
+    return original(*args, **named)
+
+
+def _compile_nothing(original: Function, /, *args: Any, **named: Any) -> Any:
+    """Compiled code would hide its operations from the hooks, and take long to compile."""
+    torch.compiler.set_stance("force_eager")
+    return original(*args, **named)

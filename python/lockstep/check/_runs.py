@@ -1,0 +1,149 @@
+"""Runs the user's command with the recording in place, and ends it when it has shown enough."""
+
+import contextlib
+import fcntl
+import os
+import pickle
+import shlex
+import shutil
+import signal
+import subprocess
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from lockstep import _programs
+from lockstep._error import Error
+from lockstep.check._guard import undo
+from lockstep.check._record import Orders, Record, read_records
+
+_EXTRA_SECONDS = 15  # For the steps that only look for a second epoch and an evaluation.
+
+
+@dataclass
+class Run:
+    records: list[Record]
+    output: str
+    has_ended: bool  # By itself, and without an error.
+
+
+class Runner:
+    def __init__(self, home: Path, timeout: float, say: Callable[[str], None]) -> None:
+        self.home, self.timeout, self.say = home, timeout, say
+        self.hides_gpus = True
+
+    def run(
+        self, why: str, command: list[str], ranks: int | None, orders: Orders, keep: bool = False
+    ) -> Run:
+        """With `keep`, the files that the script writes stay for the next run."""
+        launcher = ["lockstep-run", "-n", str(ranks)] if ranks else []
+        self.say(f"{why}: {shlex.join(launcher + command)}")
+        folder = Path(tempfile.mkdtemp(dir=self.home))
+        (folder / "orders").write_bytes(pickle.dumps(orders))
+        launcher[:1] = [str(_programs.FOLDER / name) for name in launcher[:1]]
+        try:
+            trouble, has_ended = self.watch(launcher + command, folder, orders)
+        finally:
+            _kill_all(folder)
+            if not keep:
+                undo(self.home)
+        records = read_records(folder)
+        output = (folder / "output").read_text(errors="replace")
+        steps = min((len(record.steps) for record in records), default=0)
+        size = max((record.ranks[0][1] for record in records), default=1)
+        if steps >= orders.steps and len(records) >= size:
+            trouble = ""  # The short epochs after those steps may be the cause.
+        elif not trouble and not (steps and len(records) >= size):
+            trouble = "ended, but not every rank had taken a step (a backward pass, then an update)"
+        if trouble:
+            tail = "".join(f"\n  {line}" for line in output.splitlines()[-25:])
+            raise Error(f"the script {trouble}" + f". Its output ends with:{tail}" * bool(tail))
+        return Run(records, output, has_ended)
+
+    def watch(self, command: list[str], folder: Path, orders: Orders) -> tuple[str, bool]:
+        """What went wrong, if anything, and whether the command ended well by itself."""
+        with open(folder / "output", "wb") as output:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    env=self.environment(folder),
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=output,
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise Error(f"cannot run {command[0]}: {error.strerror}") from None
+        try:
+            steps, deadline = 0, time.monotonic() + self.timeout
+            while process.poll() is None:
+                time.sleep(0.05)
+                now = min((file.stat().st_size for file in folder.glob("*.steps")), default=0)
+                if now >= orders.steps + orders.extra_steps:
+                    return "", False
+                if steps < now and steps < orders.steps:
+                    patience = self.timeout if now < orders.steps else _EXTRA_SECONDS
+                    steps, deadline = now, time.monotonic() + patience
+                if time.monotonic() > deadline:
+                    return "" if steps >= orders.steps else self.describe_hang(folder, steps), False
+            status = process.returncode
+            return f"failed with status {status}" if status else "", status == 0
+        finally:
+            _kill_all(folder)
+            process.kill()
+            process.wait()
+
+    def describe_hang(self, folder: Path, steps: int) -> str:
+        (folder / "where").mkdir()
+        time.sleep(1)
+        places = ", ".join(f"{f.name} at {f.read_text()}" for f in sorted(folder.glob("where/*")))
+        return (
+            f"did not finish step {steps + 1} in {self.timeout:g} s. If it is slow and not stuck, "
+            f"raise --timeout. It was waiting here: {places or 'outside Python'}"
+        )
+
+    def environment(self, folder: Path) -> dict[str, str]:
+        hooks = _programs.FOLDER.resolve().parent / "share/lockstep/python"
+        (self.home / "tmp").mkdir(exist_ok=True)
+        return {
+            **os.environ,
+            **({"CUDA_VISIBLE_DEVICES": ""} if self.hides_gpus else {}),
+            "LOCKSTEP_CHECK": str(folder),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(hooks), os.getenv("PYTHONPATH")])),
+            "PYTHONDONTWRITEBYTECODE": "1",
+            "PYTHONUNBUFFERED": "1",
+            "PYTHONHASHSEED": os.getenv("PYTHONHASHSEED", "0"),
+            "PYTORCH_JIT": "0",  # TorchScript cannot compile the wrapped functions.
+            "GLOO_SOCKET_IFNAME": os.getenv("GLOO_SOCKET_IFNAME", "lo"),
+            "OMP_NUM_THREADS": os.getenv("OMP_NUM_THREADS", "1"),
+            "TMPDIR": str(self.home / "tmp"),
+            "WANDB_MODE": "disabled",
+        }
+
+
+def _kill_all(folder: Path) -> None:
+    """A run's processes may be in sessions of their own, but all inherit its variable."""
+    mark, is_done = os.fsencode(f"LOCKSTEP_CHECK={folder}\0"), False
+    while not is_done:
+        is_done = True
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if mark in (process / "environ").read_bytes():
+                    os.kill(int(process.name), signal.SIGKILL)
+                    is_done = False
+
+
+@contextlib.contextmanager
+def runner(timeout: float, say: Callable[[str], None]) -> Iterator[Runner]:
+    home = Path(tempfile.mkdtemp(prefix="lockstep-check-")).resolve()
+    (home / "journal").mkdir()
+    with open(home / "alive", "w") as alive:
+        fcntl.flock(alive, fcntl.LOCK_EX)  # The script's processes end when this lock is free.
+        try:
+            yield Runner(home, timeout, say)
+        finally:
+            undo(home)  # If it fails, the journal stays, with the user's old files in it.
+            shutil.rmtree(home)

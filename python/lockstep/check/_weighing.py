@@ -1,0 +1,169 @@
+"""Finds how much each sample counted in a step.
+
+Least squares writes the gradient as a sum of multiples of the backward passes' own gradients. A
+pass's multiple, times the factor of a term in its loss, is the weight of that term.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from lockstep.check._comparison import Ranks, agree, by_name, flat, merge, size
+from lockstep.check._record import Array, Pass, Reduction
+from lockstep.check._report import Finding
+
+_MISFIT = 2e-3  # More than rounding leaves, and less than a mistake does.
+
+
+@dataclass
+class Part:
+    """A backward pass."""
+
+    rank: int
+    index: int
+    source: Pass
+    column: Array
+    loss: tuple[int, int]  # Passes with one loss have the same. A GAN's passes have several.
+
+    @property
+    def terms(self) -> Reduction:
+        return self.source.reductions[0]
+
+
+def parts_of(step: Ranks, names: list[str]) -> list[Part]:
+    zeros = {name: np.zeros_like(p[0].values) for name, p in by_name(step, "before").items()}
+    parts = []
+    for rank, record in enumerate(step):
+        places = list(dict.fromkeys(one.place for one in record.passes))
+        for i, one in enumerate(record.passes):
+            column = flat(one.gradient[n].values if n in one.gradient else zeros[n] for n in names)
+            if column.any():
+                parts.append(Part(rank, i, one, column, (places.index(one.place), len(one.reductions))))
+    return parts
+
+
+def fit(columns: list[Array], target: Array) -> tuple[Array, float]:
+    """The multiples, and the fraction of the target that they leave unexplained."""
+    matrix = np.stack(columns, axis=1)
+    if not (np.isfinite(matrix).all() and np.isfinite(target).all() and target.any()):
+        return np.full(len(columns), np.nan), np.inf
+    multiples = np.linalg.lstsq(matrix, target, rcond=1e-5)[0].astype(np.float64)
+    return multiples, size(matrix @ multiples - target) / size(target)
+
+
+def fair_columns(parts: list[Part], term: int = 0) -> list[Array]:
+    """For each loss, the gradient that it would have if all its terms had the weight 1."""
+    sums: dict[tuple[int, int], Array] = {}
+    for part in parts:
+        factor = part.source.reductions[term].factor if part.source.reductions else 1
+        sums[part.loss] = sums.get(part.loss, 0) + part.column / (factor or np.nan)
+    return list(sums.values())
+
+
+@dataclass
+class Weighing:
+    is_fair: bool = False
+    total: float | None = None  # Of the terms' weights, if the loss is meant as one mean.
+    finding: Finding | None = None
+
+
+def weigh(step: Ranks, whole: set[str]) -> Weighing:
+    """`whole` names the parameters whose elements have the same positions on every rank."""
+    summed = by_name(step, "summed")
+    partial = {
+        name
+        for rank in step
+        for one in rank.passes
+        for name, sketch in one.gradient.items()
+        if np.isnan(sketch.values).any()
+    }
+    names = [name for name in summed if name in whole - partial]
+    parts = parts_of(step, names)
+    if not parts or not all(agree(summed[name]) for name in names):
+        return Weighing()
+    if not all(part.source.reductions for part in parts):
+        return Weighing()
+    target = flat(merge(summed[name]) for name in names)
+    terms = range(min(part.loss[1] for part in parts))
+    weights, misfit = min((fit(fair_columns(parts, k), target) for k in terms), key=lambda f: f[1])
+    if misfit < _MISFIT:
+        is_one_mean = all(
+            part.loss == (0, 1) and (part.terms.is_mean or part.terms.is_cross_entropy)
+            for part in parts
+        )
+        total = float(weights[0]) * sum(part.terms.count for part in parts)
+        return Weighing(True, total if is_one_mean else None)
+    multiples, unexplained = fit([part.column for part in parts], target)
+    if unexplained > min(misfit / 10, 0.02) or np.count_nonzero(target) < 2 * len(parts):
+        return Weighing()
+    groups = [
+        [(part, multiple) for part, multiple in zip(parts, multiples, strict=True) if part.loss == loss]
+        for loss in {part.loss for part in parts}
+    ]
+    worst = max(groups, key=lambda g: np.ptp(w := [abs(m * p.terms.factor) for p, m in g]) / max(w))
+    return Weighing(finding=replace(_explain(step, worst), parameter=names[0]))
+
+
+def unequal_terms(step: Ranks) -> Finding | None:
+    """For a gradient that is known to be wrong: whether one part of its loss is a mean of means."""
+    passes = [(r, i, one) for r, rank in enumerate(step) for i, one in enumerate(rank.passes)]
+    for k in range(min((len(one.reductions) for _, _, one in passes), default=0)):
+        parts = [
+            Part(r, i, Pass(one.place, 0, [], one.reductions[k:]), np.ones(1), (0, 0))
+            for r, i, one in passes
+            if one.place == passes[0][2].place
+        ]
+        if np.ptp(factors := [abs(part.terms.factor) for part in parts]) > 1e-3 * max(factors):
+            return _explain(step, [(part, 1) for part in parts])
+    return None
+
+
+def _explain(step: Ranks, parts: list[tuple[Part, float]]) -> Finding:
+    def weight(one: tuple[Part, float]) -> float:
+        return abs(one[1] * one[0].terms.factor)
+
+    def label(part: Part) -> str:
+        micro_batch = f"micro-batch {part.index + 1} of " * (len(step[part.rank].passes) > 1)
+        return f"{micro_batch}rank {part.rank}"
+
+    least, most = min(parts, key=weight), max(parts, key=weight)
+    low, high, unit = least[0], most[0], most[0].terms.unit
+    kind, place = "weight", high.terms.place
+    what = (
+        f"{unit} of {label(high)} count {weight(most) / (weight(least) or np.nan):.3g} times as "
+        f"much as those of {label(low)}"
+    )
+    if weight(least) < 0.01 * weight(most):
+        what, place = f"the {unit} of {label(low)} do not count at all", step[low.rank].place
+        if any(weight(one) > 0.01 * weight(most) for one in parts if one[0].rank == low.rank):
+            reason = "zero_grad is inside the loop over micro-batches. Call it once for each step"
+        else:
+            reason = (
+                "the sum leaves that rank out, as when a gather's list holds one tensor several "
+                "times. Give each rank a buffer of its own"
+            )
+    elif not np.isclose(low.terms.factor, high.terms.factor, rtol=1e-3, atol=0):
+        counts = [sum(p.terms.count for p, _ in parts if p.rank == x.rank) for x in (high, low)]
+        if high.terms.is_mean:
+            counts = [high.terms.count, low.terms.count]
+        figures = f" ({counts[0]:g} and {counts[1]:g})" * (counts[0] != counts[1])
+        reason = (
+            f"a mean of means, in which each divides by its own number of {unit}{figures}. Add up "
+            f"the losses, and divide by the number of {unit} in the whole step, on all ranks"
+        )
+    elif low.rank != high.rank and _is_clipped(parts):
+        kind, place = "clipping", step[0].place
+        reason = "the gradients are clipped before the sum. Clip once, after it"
+    else:
+        reason = "their gradients enter the sum with different factors. Add each of them once"
+    return Finding(kind, place, what, reason, step[0].number)
+
+
+def _is_clipped(parts: list[tuple[Part, float]]) -> bool:
+    """Whether each rank has one multiple, and the larger gradients have the smaller ones."""
+    ranks = [[one for one in parts if one[0].rank == r] for r in {part.rank for part, _ in parts}]
+    if any(np.ptp([m for _, m in own]) > 0.01 * abs(own[0][1]) for own in ranks):
+        return False
+    norms = [(size(np.sum([p.column for p, _ in own], axis=0)), own[0][1]) for own in ranks]
+    ratio = max(norms)[1] / min(norms)[1]
+    return bool(ratio < 1 and abs(1 / ratio - round(1 / ratio)) > 1e-3)
