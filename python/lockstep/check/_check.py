@@ -95,15 +95,11 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
     reference = steps_of(alone)[: orders.steps]
     layout = _sync_rules.layout_of(steps_of(records)[0], reference[0] if reference else None)
 
-    random = _data_rules.judge_random(records)
-    data = _data_rules.judge_data(records, alone, layout.is_divided)
-    if isinstance(random, Finding) and isinstance(data, Finding) and not records[0].epochs:
-        data = "the finding under random comes first"
     padding_counts = _padding_counts(main, orders, on_ranks, alone)
     verdicts = {
-        "data": data,
+        "data": _data_rules.judge_data(records, alone, layout.is_divided),
         "order": _data_rules.judge_order(records),
-        "random": random,
+        "random": _data_rules.judge_random(records),
         "evaluation": _data_rules.judge_evaluation(records, alone, main.has_ended, padding_counts),
     }
 
@@ -112,7 +108,7 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
         records = on_ranks("with dropout and BatchNorm held still", calm).records
     steps = steps_of(records)[: orders.steps]
     schedule = _sync_rules.judge_schedule(steps, reference, why_not)
-    same = _same_samples(records, steps, reference, is_fed=False)
+    same = _same_samples(records, steps, alone[0], is_fed=False) if alone else []
     if reference and compare.weights_differ(steps[0], reference[0]):
         reference, why_not = [], "one process starts from other weights than the ranks"
     elif reference and (not all(same) or schedule is not None):
@@ -120,23 +116,28 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
         calm.feeds = _feeds(records, alone[0], len(steps)) if not all(same) else {}
         if calm.feeds or any(calm.rates):
             try:
-                reference = steps_of(on_one("with the ranks' samples and rates", calm).records)
+                fed = on_one("with the ranks' samples and rates", calm).records
                 is_fed = any(source in calm.feeds for source in records[0].training)
-                same = _same_samples(records, steps, reference, is_fed)
+                reference, same = steps_of(fed), _same_samples(records, steps, fed[0], is_fed)
             except Error:
                 same = [False] * len(steps)
+    if isinstance(verdicts["data"], Finding):
+        same, why_not = [False] * len(steps), "the finding under data comes first"
     verdicts["schedule"] = schedule
-    return verdicts | _sync_rules.judge(steps, reference, layout, Tolerance(), same, why_not)
+    verdicts |= _sync_rules.judge(steps, reference, layout, Tolerance(), same, why_not)
+    if verdicts["replicas"] is None and records is not main.records:
+        verdicts["replicas"] = _sync_rules.drift_by_dropout(steps_of(main.records), layout)
+    return verdicts
 
 
 def _same_samples(
-    records: list[Record], steps: list[Ranks], alone: list[Ranks], is_fed: bool
+    records: list[Record], steps: list[Ranks], alone: Record, is_fed: bool
 ) -> list[bool]:
     """For each step, whether one process has provably had the ranks' samples and random numbers."""
-    draws = [[d.digest for d in _noise(record, len(steps))] for record in records]
-    has_own_draws = any(own != draws[0] for own in draws)
+    count = min(len(steps), len(alone.steps)) - 1
+    has_own_draws = len({tuple(d.digest for d in _noise(r, count)) for r in [*records, alone]}) > 1
     same = []
-    for step, one in zip(steps, alone, strict=False):
+    for step, one in zip(steps, steps_of([alone]), strict=False):
         has_rows = len(compare.rows_in(steps[0])) > 0 and compare.same_rows(step, one)
         has_loss = compare.same_loss(step, one)
         same.append((has_rows and not has_own_draws) or (has_loss and (has_rows or is_fed)))

@@ -18,6 +18,10 @@ def _first_rows(step: Ranks) -> list[list[float]]:
     return [flat(one.inputs[0] for one in rank.passes if one.inputs).tolist() for rank in step]
 
 
+def _draws(record: Record) -> list[float]:
+    return [draw.digest for draw in record.draws if draw.step == 2]
+
+
 def by_source(values: list[Value]) -> dict[str, list[Value]]:
     sources: dict[str, list[Value]] = {}
     for value in values:
@@ -49,7 +53,7 @@ def judge_data(records: list[Record], alone: list[Record], is_divided: bool) -> 
     if epochs and sum(len(_first_rows(step)[0]) for step in steps) > 0.6 * read:
         if finding := _by_indices(epochs[0], _epochs(alone, True) if alone else [], is_divided):
             return finding
-    if finding := _by_rows(steps, steps_of(alone), is_divided, bool(records[0].draws)):
+    if finding := _by_rows(steps, steps_of(alone), is_divided, _draws(records[0]) != _draws(records[-1])):
         return finding
     if epochs or any(_first_rows(steps[0])):
         return None
@@ -85,7 +89,8 @@ def _by_rows(steps: list[Ranks], alone: list[Ranks], is_divided: bool, draws: bo
             # Ranks that compute different parts of one sample's loss rightly share it.
             losses = [[one.loss for one in steps[0][rank].passes] for rank in (a, b)]
             varies = len({tuple(own[a]) for own in rows}) > 1
-            if not is_divided and (losses[0] == losses[1] or (steps[0][0].is_noisy and draws and varies)):
+            is_all_equal = np.array_equal(steps[0][a].rows, steps[0][b].rows)
+            if not is_divided and is_all_equal and (losses[0] == losses[1] or (draws and varies)):
                 what = f"ranks {a} and {b} read the same samples in each of {len(steps)} steps"
                 return Finding("data", place, what, f"the rank does not choose the data. {_SPLIT}")
             ranks = [rank for rank in ranks if rank != b]

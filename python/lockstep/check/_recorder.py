@@ -214,7 +214,8 @@ class Recorder:
         own_rates = [group["lr"] for group in groups]
 
         def note(result: Any = None) -> Any:
-            if not self.is_stepping:
+            # Loading a sharded checkpoint takes a step with no pass, only to create the state.
+            if not self.is_stepping and (self.step.passes or not self.orders.ends_steps):
                 step, self.is_stepping = self.step, True
                 tensors = {id(p): p for group in optimizer.param_groups for p in group["params"]}
                 held = {name for name, w in self.weights.items() if id(w) in tensors}

@@ -2,7 +2,7 @@
 the search."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -159,6 +159,14 @@ def _replicas_drift(steps: list[Ranks], layout: Layout, tolerance: Tolerance) ->
     return Finding(kind, place, what, reason, step[0].number, apart[0][0])
 
 
+def drift_by_dropout(steps: list[Ranks], layout: Layout) -> Finding | None:
+    """For a script whose replicas stay equal while dropout is off."""
+    if finding := _replicas_drift(steps, layout, Tolerance()):
+        reason = "ranks that share an activation drop different parts of it. Give them one seed"
+        return replace(finding, kind="replicas", reason=reason)
+    return None
+
+
 def _clipped_apart(step: Ranks, layout: Layout) -> Finding | None:
     for clips in zip(*(rank.clips for rank in step), strict=False):
         norms = [norm for norm, _ in clips]
@@ -297,6 +305,10 @@ def _against_one_process(
     if _is_summed(step, layout):
         reason = "the optimiser's settings or state depend on the ranks. Make them those of one"
         return finding("update", step[0].place, "update", found, reason)
+    summed = {name for name, pieces in by_name(step, "gradient").items() if agree(pieces)}
+    if summed and found.name not in summed:
+        reason = "its gradient is not summed over the ranks. Unfreeze layers before DDP wraps them"
+        return finding("gradient", place, "update", found, reason)
     if divisor := _divisor(step, found.ratio or 1):
         return finding("scale", step[0].place, "update", found, divisor)
     reason = "the ranks' steps are joined wrongly. Average the gradients, and then take one step"
@@ -317,6 +329,8 @@ def _is_scaled_by_hand(alone: Ranks, layout: Layout) -> bool:
 def _why_wrong(step: Ranks, alone: Ranks, found: Difference) -> str:
     if not np.isfinite(found.error):
         return "it is not finite, as after a division by an empty share's 0 samples"
+    if len(step[0].rates) > len(alone[0].rates) > 0:
+        return "the optimiser steps inside the loop over micro-batches. Call it once, after them"
     if compare.same_loss(step, alone):
         return (
             "the loss is right, so the backward pass lacks a sum over the ranks, or has one too "
@@ -335,6 +349,11 @@ def judge_schedule(steps: list[Ranks], alone: list[Ranks], why_not: str) -> Verd
     ticks = ""
     for step, one in zip(steps, alone, strict=False):
         ours, theirs = step[0], one[0]
+        if len(ours.ticks) != len(theirs.ticks) and max(len(ours.ticks), len(theirs.ticks)) > 1:
+            ticks = (
+                f"the schedule advances {len(ours.ticks)} times in a step, and {len(theirs.ticks)} "
+                "in one process. Advance it once after each step of the optimiser"
+            )
         rows = (len(np.unique(compare.rows_in(ranks))) for ranks in (step, one))
         is_equal_batch = np.isclose(*rows, rtol=0.2) and len(ours.rates) == len(theirs.rates)
         # Ranks that divide the parameters among their optimisers have fewer groups.
@@ -348,11 +367,6 @@ def judge_schedule(steps: list[Ranks], alone: list[Ranks], why_not: str) -> Verd
             reason = ticks or "it depends on the world size. Compute it from the whole batch"
             place = ours.ticks[0] if ticks and ours.ticks else ours.place
             return Finding("schedule", place, what, reason, ours.number)
-        if len(ours.ticks) != len(theirs.ticks) and max(len(ours.ticks), len(theirs.ticks)) > 1:
-            ticks = (
-                f"the schedule advances {len(ours.ticks)} times in a step, and {len(theirs.ticks)} "
-                "in one process. Advance it once after each step of the optimiser"
-            )
     return None if alone else why_not
 
 
