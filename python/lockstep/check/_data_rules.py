@@ -178,7 +178,9 @@ def _first_test(records: list[Record]) -> tuple[int, str, list[list[float]]]:
     """The step, the place and each rank's rows. A teacher, which runs in every step, is no test."""
     steps = Counter(place for _, place in {(step, place) for step, place, _ in records[0].tests})
     rare = {place for place, count in steps.items() if count <= 0.6 * len(records[0].steps)}
-    step, place = next(((s, place) for s, place, _ in records[0].tests if place in rare), (0, ""))
+    tests = [(step, place) for step, place, _ in records[0].tests if place in rare]
+    # A test before the first step may only be a trial of a few batches.
+    step, place = next((test for test in tests if test[0] > 1), (tests or [(0, "")])[0])
     own = ((rows for s, at, rows in r.tests if (s, at) == (step, place)) for r in records)
     return step, place, [flat(rows).tolist() for rows in own]
 
@@ -232,7 +234,7 @@ def judge_evaluation(
         return None
     sums = flat(np.array(values) for name, values in exchanges if "reduce" in name)
     if padding_counts or (counts.total() in sums and total not in sums):
-        what = f"the metric counts {counts.total()} test samples, but there are {total}"
+        what = f"the metric counts {twice} of the {total} test samples twice"
         reason = (
             "the ranks' shares are padded to one length, as DistributedSampler does. Leave the "
             "padding out, or give rank r the samples r, r + n, r + 2n and so on"

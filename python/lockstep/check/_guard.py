@@ -17,6 +17,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
+_START = os.getcwd()
 _OURS = os.path.dirname(os.path.dirname(__file__))
 _LIBRARIES = (sysconfig.get_path("stdlib"), _OURS + os.sep, "<frozen")
 # For each audit event that changes files: which arguments are a path and its folder's descriptor.
@@ -30,15 +31,15 @@ _CHANGES = {
 }
 
 
-def places(frame: FrameType | None = None) -> list[str]:
-    """The lines of the user's own files that led here, innermost first."""
-    found = []
+def place(frame: FrameType | None = None) -> str:
+    """The innermost line of the user's own files that led here."""
     frame = frame or sys._getframe()
     while frame:
         if is_users(name := frame.f_code.co_filename):
-            found.append(f"{name.removeprefix(os.getcwd() + os.sep)}:{frame.f_lineno}")
+            path = os.path.normpath(os.path.join(_START, name)).removeprefix(_START + os.sep)
+            return f"{path}:{frame.f_lineno}"
         frame = frame.f_back
-    return found or [sys.argv[0]]
+    return sys.argv[0]
 
 
 def is_users(file: str) -> bool:
@@ -108,7 +109,7 @@ def _watch(folder: Path) -> None:
             if (folder / "where").exists():
                 frame = sys._current_frames()[threading.main_thread().ident or 0]
                 name = f"rank {rank}" if (rank := os.getenv("RANK")) else f"process {os.getpid()}"
-                (folder / "where" / name).write_text(places(frame)[0])
+                (folder / "where" / name).write_text(place(frame))
             try:
                 fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

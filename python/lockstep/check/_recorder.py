@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import nn
 
 from lockstep.check import _tensors
-from lockstep.check._guard import is_users, places
+from lockstep.check._guard import is_users, place
 from lockstep.check._record import Array, Orders, Pass, Sketches, Step, append
 from lockstep.check._tensors import is_dtensor, rows_of, wrap
 
@@ -104,7 +104,7 @@ class Recorder:
             rows = rows_of(() if torch._C._are_functorch_transforms_active() else (args, named))
             self.is_testing = not torch.is_grad_enabled()
             if self.is_testing:
-                self.write("tests", (self.number, places()[0], rows))
+                self.write("tests", (self.number, place(), rows))
             else:
                 self.inputs.append(rows)
         if torch.is_grad_enabled():
@@ -136,7 +136,7 @@ class Recorder:
     def reduce(self, original: Function, /, *args: Any, **named: Any) -> Any:
         result = original(*args, **named)
         if result.grad_fn is not None and result.numel() == 1:
-            result.grad_fn.metadata["place"] = places()[0]
+            result.grad_fn.metadata["place"] = place()
         return result
 
     def backward(self, original: Function, /, *args: Any, **named: Any) -> Any:
@@ -163,7 +163,7 @@ class Recorder:
             self.write("ranks", (self.rank, dist.get_world_size() if dist.is_initialized() else 1))
             self.on_step(0)
         self.find_weights()
-        self.step.before, self.step.place = self.sketch(self.weights), places()[0]
+        self.step.before, self.step.place = self.sketch(self.weights), place()
 
     def begin_pass(self, roots: list[Any], leaves: list[Any], accumulates: bool) -> None:
         self.finish_step_if_taken()
@@ -172,7 +172,7 @@ class Recorder:
         for leaf in leaves:
             if id(leaf) not in known and (id(leaf) in self.optimized or not self.slots):
                 self.weights[f"tensor {len(self.weights) + 1}"] = leaf
-        step, place = self.step, places()[0]
+        step, line = self.step, place()
         step.is_half |= any(leaf.dtype.itemsize == 2 for leaf in leaves)
         if not step.before:
             self.begin_step()
@@ -182,8 +182,8 @@ class Recorder:
         loss, reductions = np.nan, []
         if len(roots) == 1 and roots[0].numel() == 1 and not is_dtensor(roots[0]):
             loss, rows = roots[0].item(), len(self.inputs[0]) if self.inputs else 0
-            reductions = list(_tensors.watch_reductions(roots[0].grad_fn, place, rows, set()))
-        step.passes.append(Pass(place, loss, [r for r in self.inputs if len(r)], reductions))
+            reductions = list(_tensors.watch_reductions(roots[0].grad_fn, line, rows, set()))
+        step.passes.append(Pass(line, loss, [r for r in self.inputs if len(r)], reductions))
         self.inputs, self.is_testing = [], False
         self.passes += 1
 
@@ -200,7 +200,7 @@ class Recorder:
         self.step.unclipped = self.gradients(tensors) | self.step.unclipped
         norm = original(tensors, *args, **named)
         if not is_dtensor(norm) and (named.get("max_norm") or args[0]) < np.inf:
-            self.step.clips.append((float(norm), places()[0]))
+            self.step.clips.append((float(norm), place()))
         return norm
 
     def add_parameters(self, original: Function, optimizer: Any, /, param_group: Any) -> None:
@@ -221,7 +221,7 @@ class Recorder:
                 held = {name for name, w in self.weights.items() if id(w) in tensors}
                 step.strangers += len(tensors) - len(held)
                 step.gradient |= self.gradients(tensors.values())
-                step.place, step.held = places()[0], step.held | held
+                step.place, step.held = place(), step.held | held
                 given = self.orders.rates[step.number - 1 : step.number] or [[]]
                 for group, rate in zip(groups, given[0][len(step.rates) :], strict=False):
                     group["lr"] = rate
@@ -247,7 +247,7 @@ class Recorder:
         # A library that advances the schedule for the script, as accelerate does, has its reasons.
         if is_users(sys._getframe(2).f_code.co_filename):
             self.scheduler = self.scheduler or scheduler
-            self.step.ticks += places()[:1] if scheduler is self.scheduler else []
+            self.step.ticks += [place()] if scheduler is self.scheduler else []
         return original(scheduler, *args, **named)
 
     def exchange(self, original: Function, /, *args: Any, **named: Any) -> Any:

@@ -20,7 +20,7 @@ from torch.utils._pytree import tree_map
 from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from lockstep.check._guard import places
+from lockstep.check._guard import place
 from lockstep.check._record import Epoch, Value
 from lockstep.check._recorder import Function, Recorder
 from lockstep.check._tensors import digest, rows_of, wrap
@@ -66,9 +66,9 @@ class Sources:
 
     def reading(self, loader: Any) -> _Reading:
         if id(loader._dataset) not in self.loaders:
-            place = places()[0]
-            earlier = sum(other == place for _, other in self.loaders.values())
-            self.loaders[id(loader._dataset)] = (f"{place} #{earlier}", place)
+            line = place()
+            earlier = sum(other == line for _, other in self.loaders.values())
+            self.loaders[id(loader._dataset)] = (f"{line} #{earlier}", line)
         # Persistent workers use one iterator for all epochs, but start the sampler anew.
         if getattr(loader, "watched_sampler", None) is not loader._sampler_iter:
             loader.watched_sampler = loader._sampler_iter
@@ -85,14 +85,13 @@ class Sources:
         try:
             indices = original(loader)
         except StopIteration:
-            reading.is_over = True
-            size, batches = len(dataset) if hasattr(dataset, "__len__") else 0, reading.batches
-            if size and batches and all(batches):
-                about = (reading.source, reading.place, self.recorder.number, size)
-                self.recorder.write("epochs", Epoch(*about, self.identify(dataset), batches))
+            self.end_epoch(reading, dataset)
             raise
         reading.is_over = len(reading.batches) >= _MOST_BATCHES
         reading.batches.append(_as_list(indices))
+        with contextlib.suppress(TypeError):  # A script that counts its batches asks for no more.
+            if len(reading.batches) == len(loader._index_sampler):
+                self.end_epoch(reading, dataset)
         # To learn whether padding counts, a run replaces it with other samples.
         if swaps := self.orders.swaps.get((reading.source, self.recorder.rank)):
             others = [(i + 1 + self.recorder.number) % len(dataset) for i in _as_list(indices)]
@@ -100,6 +99,12 @@ class Sources:
             both = enumerate(zip(indices, others, strict=True), first)
             return [other if position in swaps else own for position, (own, other) in both]
         return indices
+
+    def end_epoch(self, reading: _Reading, dataset: Any) -> None:
+        reading.is_over = True
+        if hasattr(dataset, "__len__") and reading.batches and all(reading.batches):
+            about = (reading.source, reading.place, self.recorder.number, len(dataset))
+            self.recorder.write("epochs", Epoch(*about, self.identify(dataset), reading.batches))
 
     def identify(self, dataset: Any) -> float:
         """Reads a sample with fixed random numbers, since a dataset may augment it."""
@@ -163,8 +168,8 @@ class Sources:
         is_stream = isinstance(dataset, IterableDataset)
         if is_stream or self.is_probing or caller.startswith(("torch.nn.init", "torch.utils.data")):
             return result
-        lines = places()
-        source = " ".join([original.__name__, *lines])
+        line = place()
+        source = f"{original.__name__} {line} {torch.is_grad_enabled()}"
         if pieces := next(self.feeds.get(source, iter(())), None):
             given = _join([pickle.loads(piece) for piece in pieces])
             if np.shape(given) == np.shape(result):
@@ -173,7 +178,7 @@ class Sources:
             rows, kind = (*np.shape(result), 1)[0], "dataset" if dataset is not None else kind
             is_small = kind == "noise" and np.prod(np.shape(result)) < 1 << 22
             pickled = self.pickled(result) if is_small else b""
-            value = Value(source, lines[0], self.recorder.number, digest(result), rows, pickled, kind)
+            value = Value(source, line, self.recorder.number, digest(result), rows, pickled, kind)
             self.recorder.write("draws", value)
         return result
 
@@ -191,7 +196,7 @@ class Sources:
         if self.has_room("dropout"):
             device = args[0].device
             state = torch.cuda.get_rng_state(device) if args[0].is_cuda else torch.get_rng_state()
-            about = ("dropout", places()[0], self.recorder.number, zlib.crc32(state.numpy()))
+            about = ("dropout", place(), self.recorder.number, zlib.crc32(state.numpy()))
             self.recorder.write("draws", Value(*about, kind="dropout"))
         return original(*args, **named)
 
