@@ -13,10 +13,10 @@ Ranks = list[Step]
 
 @dataclass(frozen=True)
 class Tolerance:
-    """An element may be off by the larger of two fractions."""
+    """A gradient is wrong if it is off by more than both of the first two fractions."""
 
-    of_parameter: float = 1e-2  # Of the largest element of its own parameter.
-    of_model: float = 1e-4  # Of the largest element of all.
+    of_parameter: float = 2e-2  # Of its norm.
+    of_model: float = 1e-4  # In one element, of the largest element of all parameters.
     drift: float = 1e-3  # How far replicas may be apart, as a fraction of the update.
 
 
@@ -104,7 +104,7 @@ def weights_differ(ours: Ranks, theirs: Ranks, fraction: float = 1e-5) -> Differ
 
 
 def gradients_differ(
-    ours: Ranks, theirs: Ranks, field: str, tolerance: Tolerance, share: float = 1
+    ours: Ranks, theirs: Ranks, field: str, tolerance: Tolerance, slack: float = 1
 ) -> Difference | None:
     compared = list(pairs(ours, theirs, field))
     if ours[0].is_half:
@@ -112,13 +112,13 @@ def gradients_differ(
     floor = tolerance.of_model * max((np.abs(b).max() for _, _, b in compared), default=0)
 
     def is_wrong(a: Array, b: Array) -> bool:
-        limit = share * max(floor, tolerance.of_parameter * np.abs(b).max())
-        return not np.abs(a - b).max() <= limit
+        is_close = size(a - b) <= slack * tolerance.of_parameter * size(b)
+        return not (is_close or np.abs(a - b).max() <= slack * floor)
 
     return differ(compared, is_wrong)
 
 
-def updates_differ(ours: Ranks, theirs: Ranks) -> Difference | None:
+def updates_differ(ours: Ranks, theirs: Ranks, limit: float) -> Difference | None:
     before = {name: (a, b) for name, a, b in pairs(ours, theirs, "before")}
     gradients = {name: b for name, _, b in pairs(theirs, theirs, "gradient")}
     # Adam turns a gradient that is only rounding into a whole step, in either direction.
@@ -135,7 +135,6 @@ def updates_differ(ours: Ranks, theirs: Ranks) -> Difference | None:
             (compared if name in gradients else rest).append((name, a[keep], b[keep]))
     if rest := sorted(rest, key=lambda one: -size(one[1] - one[2])):
         compared.append((rest[0][0], flat(a for _, a, _ in rest), flat(b for _, _, b in rest)))
-    limit = 0.1 if ours[0].is_half else 0.01
 
     def is_wrong(a: Array, b: Array) -> bool:
         return len(a) > 0 and not np.quantile(np.abs(a - b), 0.75) <= limit * np.abs(b).mean()
@@ -149,11 +148,14 @@ def rows_in(step: Ranks) -> Array:
 
 def same_rows(ours: Ranks, theirs: Ranks) -> bool:
     """Whether the models saw the same samples, in any order and on any rank."""
-    apart = np.abs(np.subtract.outer(np.unique(rows_in(ours)), np.unique(rows_in(theirs))))
-    if not apart.size:
-        return apart.shape == (0, 0)
-    limit = 1e-4 * np.abs(rows_in(theirs)).mean()
-    return bool(max(apart.min(0).max(), apart.min(1).max()) <= limit)
+    a, b = np.unique(rows_in(ours)), np.unique(rows_in(theirs))
+    if not (len(a) and len(b)):
+        return len(a) == len(b)
+    limit = 1e-4 * np.abs(b).mean()
+    return all(
+        (np.searchsorted(y, x - limit) < np.searchsorted(y, x + limit, "right")).all()
+        for x, y in ((a, b), (b, a))
+    )
 
 
 def same_loss(ours: Ranks, theirs: Ranks) -> bool:

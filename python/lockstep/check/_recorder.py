@@ -48,6 +48,7 @@ class Recorder:
         wrap(nn.Module, "load_state_dict", self.load_weights)
         wrap(torch.autograd, "backward grad", self.backward)
         wrap(torch.Tensor, "mean sum", self.reduce)
+        wrap(torch.Tensor, "bfloat16 half to", self.convert)
         wrap(nn.functional, _LOSSES, self.reduce)
         wrap(nn.utils, "clip_grad_norm_", self.clip)
         nn.utils.clip_grad.clip_grad_norm_ = nn.utils.clip_grad_norm_
@@ -137,6 +138,13 @@ class Recorder:
         result = original(*args, **named)
         if result.grad_fn is not None and result.numel() == 1:
             result.grad_fn.metadata["place"] = place()
+        return result
+
+    def convert(self, original: Function, /, *args: Any, **named: Any) -> Any:
+        """Some optimisers, such as Muon, compute in 16 bits though the model does not."""
+        result = original(*args, **named)
+        if (self.depth or self.is_stepping) and result.dtype in (torch.bfloat16, torch.float16):
+            self.step.is_half = True
         return result
 
     def backward(self, original: Function, /, *args: Any, **named: Any) -> Any:

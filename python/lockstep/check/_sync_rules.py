@@ -79,16 +79,19 @@ def _search(
 
     has_drifted = False
     for step, one, is_same in zip(steps, alone, same, strict=False):
-        # Rounding grows from step to step, and a mistake comes at once.
-        if has_drifted and compare.weights_differ(step, one, 0):
+        # Rounding grows from step to step, and can tip a ReLU over. A mistake comes at once.
+        slack = 5 if compare.weights_differ(step, one, 0) and step[0].number > 1 else 1
+        if has_drifted and slack > 1:
             break
-        if finding := _against_one_process(step, one, layout, tolerance):
-            yield finding if is_same else None
+        is_summed = _is_summed(step, layout)
+        has_drifted = is_summed and bool(compare.gradients_differ(step, one, "summed", tolerance, 0.05))
+        if finding := _against_one_process(step, one, layout, tolerance, slack, has_drifted):
+            if is_same:
+                yield finding
             break
         yield dict.fromkeys(KINDS[1:], None)
-        if not _is_summed(step, layout):
-            yield {"gradient": "the optimiser does not get the sum, so only the update was compared"}
-        has_drifted = bool(compare.gradients_differ(step, one, "summed", tolerance, share=0.1))
+        if not is_summed:
+            yield {"gradient": "no optimiser gets the sum, so only the update was compared"}
 
 
 def _is_summed(step: Ranks, layout: Layout, field: str = "gradient") -> bool:
@@ -277,7 +280,7 @@ def _wrong_total(step: Ranks, total: float, alone: float | None) -> Finding | No
 
 
 def _against_one_process(
-    step: Ranks, alone: Ranks, layout: Layout, tolerance: Tolerance
+    step: Ranks, alone: Ranks, layout: Layout, tolerance: Tolerance, slack: float, is_rough: bool
 ) -> Finding | None:
     def finding(kind: str, place: str, thing: str, found: Difference, reason: str) -> Finding:
         what = f'the {thing} of "{found.name}" differs from that of one process by {found.error:.1%}'
@@ -288,7 +291,7 @@ def _against_one_process(
 
     place = next((one.place for rank in step for one in rank.passes), step[0].place)
     if _is_summed(step, layout):
-        if found := compare.gradients_differ(step, alone, "summed", tolerance):
+        if found := compare.gradients_differ(step, alone, "summed", tolerance, slack):
             if unequal := unequal_terms(step):
                 return unequal
             if found.ratio is None:
@@ -296,11 +299,13 @@ def _against_one_process(
             divisor = _divisor(step, found.ratio)
             if divisor or not _is_scaled_by_hand(alone, layout):
                 return finding("scale", place, "gradient", found, divisor or _WRONG_DIVISOR)
-        if found := found or compare.gradients_differ(step, alone, "gradient", tolerance):
+        if found := found or compare.gradients_differ(step, alone, "gradient", tolerance, slack):
             place = step[0].clips[0][1] if step[0].clips else step[0].place
             reason = "the norm is not that of the whole gradient. Count each element once in it"
             return finding("clipping", place, "clipped gradient", found, reason)
-    if not (found := compare.updates_differ(step, alone)):
+    is_exact = _is_summed(step, layout) and not is_rough
+    limit = 0.1 * slack if step[0].is_half else 0.01 if is_exact else 0.04 * slack
+    if not (found := compare.updates_differ(step, alone, limit)):
         return None
     if _is_summed(step, layout):
         reason = "the optimiser's settings or state depend on the ranks. Make them those of one"
@@ -388,7 +393,7 @@ def judge_resume(steps: list[Ranks], resumed: list[Ranks], draws_differ: set[int
         elif gradient:
             what = f'the gradient of "{gradient.name}" differs by {gradient.error:.1%}'
             lost = "each rank's random state" if ours.number in draws_differ else "all the loss reads"
-        elif update := compare.updates_differ(again, step):
+        elif update := compare.updates_differ(again, step, 0.1 if ours.is_half else 0.01):
             what = f'the update of "{update.name}" differs by {update.error:.1%}'
             lost = "the state of the optimiser, from every rank that holds a part of it"
         else:

@@ -77,13 +77,15 @@ def weigh(step: Ranks, whole: set[str]) -> Weighing:
         for name, sketch in one.gradient.items()
         if np.isnan(sketch.values).any()
     }
-    names = [name for name in summed if name in whole - partial]
+    names = [name for name in summed or step[0].before if name in whole - partial]
     parts = parts_of(step, names)
-    if not parts or not all(agree(summed[name]) for name in names):
+    if not parts or not all(part.source.reductions for part in parts):
         return Weighing()
-    if not all(part.source.reductions for part in parts):
-        return Weighing()
-    target = flat(merge(summed[name]) for name in names)
+    if is_summed := bool(summed) and all(agree(summed[name]) for name in names):
+        target = flat(merge(summed[name]) for name in names)
+    else:  # With plain SGD, the update shows the sum as well.
+        before, after = by_name(step, "before"), by_name(step, "after")
+        target = flat(merge(before[name]) - merge(after[name]) for name in names)
     terms = range(min(part.loss[1] for part in parts))
     weights, misfit = min((fit(fair_columns(parts, k), target) for k in terms), key=lambda f: f[1])
     if misfit < _MISFIT:
@@ -92,7 +94,7 @@ def weigh(step: Ranks, whole: set[str]) -> Weighing:
             for part in parts
         )
         total = float(weights[0]) * sum(part.terms.count for part in parts)
-        return Weighing(True, total if is_one_mean else None)
+        return Weighing(True, total if is_one_mean and is_summed else None)
     multiples, unexplained = fit([part.column for part in parts], target)
     if unexplained > min(misfit / 10, 0.02) or np.count_nonzero(target) < 2 * len(parts):
         return Weighing()
