@@ -238,7 +238,7 @@ endforeach()
 if(LOCKSTEP_BUILD_PYTHON)
   # The module serves any Python, so these use one that has PyTorch, whichever one built it.
   set(with_pytorch ${CMAKE_CURRENT_SOURCE_DIR}/python/with_pytorch.sh)
-  foreach(part backend checks gradient_sync group launchers replace_gloo secret streams)
+  foreach(part backend checks gradient_sync group launchers replace_gloo script_check secret streams)
     add_test(NAME PythonPackage.${part}
       COMMAND ${with_pytorch} -m pytest -q ${CMAKE_CURRENT_SOURCE_DIR}/python/package/test_${part}.py)
     list(APPEND python_tests PythonPackage.${part})

@@ -45,5 +45,6 @@ EOF
   expect "$(lockstep-run -n 2 --replace-gloo python -I sum.py gloo)" "gloo gives 2 on lockstep"
   expect "$(TORCH_DEVICE_BACKEND_AUTOLOAD=0 lockstep-run -n 2 python sum.py lockstep)" \
     "lockstep gives 2 on lockstep"
+  expect "$(lockstep-check -n 2 python "$examples/tagger.py" || true)" "a mean of means"
 fi
 echo "$1 works"

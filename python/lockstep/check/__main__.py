@@ -24,7 +24,9 @@ def _parse(words: list[str]) -> argparse.Namespace:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("-n", dest="ranks", type=int, metavar="N", help="ranks (default: the script starts its own)")
+    add(
+        "-n", dest="ranks", type=int, metavar="N", help="ranks (default: the script starts its own)"
+    )
     add("--steps", type=int, default=8, metavar="N", help="steps to judge (default: 8)")
     add("--timeout", type=float, default=60, metavar="S", help="seconds for a step (default: 60)")
     add("--json", action="store_true", help="print the report as JSON")

@@ -11,9 +11,10 @@ import numpy as np
 
 from lockstep._error import Error
 from lockstep.check import _comparison as compare
-from lockstep.check import _data_rules, _sync_rules
+from lockstep.check import _data_rules, _rank_rules, _run_rules
 from lockstep.check._comparison import Ranks, Tolerance, steps_of
 from lockstep.check._data_rules import by_source
+from lockstep.check._diagnosis import diagnose
 from lockstep.check._record import Orders, Record, Value
 from lockstep.check._report import Finding, Report, Verdict
 from lockstep.check._runs import Run, runner
@@ -87,13 +88,15 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
     alone: list[Record] = []
     try:
         alone = on_one("on one process", calm).records
-        why_not = "one process could not be given the samples that the ranks had"
+        why_not = (
+            "one process reads other samples. With --alone-args, give it the ranks' whole batch"
+        )
     except Error as error:
         lines = str(error).splitlines()
         causes = [line.strip() for line in lines[1:] if re.search(r"\w(Error|Exception)\b", line)]
         why_not = f"there is no run on one process: {' '.join(lines[:1] + causes[-1:])}"
     reference = steps_of(alone)[: orders.steps]
-    layout = _sync_rules.layout_of(steps_of(records)[0], reference[0] if reference else None)
+    layout = _rank_rules.layout_of(steps_of(records)[0], reference[0] if reference else None)
 
     padding_counts = _padding_counts(main, orders, on_ranks, alone)
     verdicts = {
@@ -107,7 +110,7 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
     if reference and any(step.is_noisy for step in records[0].steps):
         records = on_ranks("with dropout and BatchNorm held still", calm).records
     steps = steps_of(records)[: orders.steps]
-    schedule = _sync_rules.judge_schedule(steps, reference, why_not)
+    schedule = _run_rules.judge_schedule(steps, reference, why_not)
     same = _same_samples(records, steps, alone[0], is_fed=False) if alone else []
     if reference and compare.weights_differ(steps[0], reference[0]):
         reference, why_not = [], "one process starts from other weights than the ranks"
@@ -124,9 +127,9 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
     if isinstance(verdicts["data"], Finding):
         same, why_not = [False] * len(steps), "the finding under data comes first"
     verdicts["schedule"] = schedule
-    verdicts |= _sync_rules.judge(steps, reference, layout, Tolerance(), same, why_not)
+    verdicts |= diagnose(steps, reference, layout, Tolerance(), same, why_not)
     if verdicts["replicas"] is None and records is not main.records:
-        verdicts["replicas"] = _sync_rules.drift_by_dropout(steps_of(main.records), layout)
+        verdicts["replicas"] = _rank_rules.drift_by_dropout(steps_of(main.records), layout)
     return verdicts
 
 
@@ -177,7 +180,9 @@ def _padding_counts(main: Run, orders: Orders, on_ranks: Start, alone: list[Reco
     verdict = _data_rules.judge_evaluation(main.records, alone, main.has_ended, False)
     if not isinstance(verdict, str) or not (swaps := _data_rules.padding_of(main.records)):
         return False
-    swapped = on_ranks("with other padding in the test set", dataclasses.replace(orders, swaps=swaps))
+    swapped = on_ranks(
+        "with other padding in the test set", dataclasses.replace(orders, swaps=swaps)
+    )
     if not (changed := _numbers(main) - _numbers(swapped)):
         return False
     again = on_ranks("once more, to see which numbers change by themselves", orders)
@@ -187,7 +192,9 @@ def _padding_counts(main: Run, orders: Orders, on_ranks: Start, alone: list[Reco
 
 def _numbers(run: Run) -> Counter[str]:
     """Each printed fraction with the word before it. Times are left out, since they may recur."""
-    found = re.findall(r"([A-Za-z_/]*)[^\w\n]*(?<![\d:])(\d+\.\d+)(?![\d.]| ?(?:m?s|it|sec))", run.output)
+    found = re.findall(
+        r"([A-Za-z_/]*)[^\w\n]*(?<![\d:])(\d+\.\d+)(?![\d.]| ?(?:m?s|it|sec))", run.output
+    )
     times = "time|sec|elapsed|eta|took|speed|/s|mfu"
     return Counter(f"{word} {number}" for word, number in found if not re.search(times, word, re.I))
 
@@ -208,4 +215,4 @@ def _judge_resume(main: list[Record], stopped: list[Record], resumed: list[Recor
     numbers = range(1, len(after) + 1)
     differ = {number for number in numbers if draws(resumed, number) != draws(main, start + number)}
     with np.errstate(all="ignore"):
-        return _sync_rules.judge_resume(steps[start:], after, differ)
+        return _run_rules.judge_resume(steps[start:], after, differ)

@@ -73,16 +73,24 @@ def agree(pieces: list[Sketch]) -> bool:
 
 
 def pairs(ours: Ranks, theirs: Ranks, field: str) -> Iterator[tuple[str, Array, Array]]:
-    """The root mean square comes last. It is all that shards made by hand can be compared by."""
-    reference = by_name(theirs, field)
+    """The elements of each parameter in both runs, and last their root mean square."""
+
+    def root_mean_square(pieces: list[Sketch]) -> float:
+        return math.sqrt(sum(p.square for p in pieces) / (sum(p.size for p in pieces) or 1))
+
+    references = by_name(theirs, field)
     for name, pieces in by_name(ours, field).items():
-        if name in reference:
-            both = (pieces, reference[name])
-            a, b = (math.sqrt(sum(p.square for p in x) / (sum(p.size for p in x) or 1)) for x in both)
-            if pieces[0].shape == reference[name][0].shape:
-                yield name, np.append(merge(pieces), a), np.append(merge(reference[name]), b)
-            else:
-                yield name, np.array([a]), np.array([b])
+        if reference := references.get(name):
+            a, b = merge(pieces), merge(reference)
+            # Shards that are made by hand do not say where they belong.
+            if pieces[0].shape != reference[0].shape:
+                a, b = np.sort(flat(piece.values for piece in pieces)), np.sort(b)
+                a, b = (a, b) if len(a) == len(b) == reference[0].size else (a[:0], b[:0])
+            yield (
+                name,
+                np.append(a, root_mean_square(pieces)),
+                np.append(b, root_mean_square(reference)),
+            )
 
 
 def differ(
@@ -96,7 +104,9 @@ def differ(
     ratio = float(ours @ theirs / (theirs @ theirs))
     is_multiple = not any(is_wrong(a / ratio, b) for _, a, b in compared)
     name, a, b = wrong[0]
-    return Difference(name, size(a - b) / (size(b) or size(a)), ratio if is_multiple else None, len(wrong))
+    return Difference(
+        name, size(a - b) / (size(b) or size(a)), ratio if is_multiple else None, len(wrong)
+    )
 
 
 def weights_differ(ours: Ranks, theirs: Ranks, fraction: float = 1e-5) -> Difference | None:
@@ -119,20 +129,21 @@ def gradients_differ(
 
 
 def updates_differ(ours: Ranks, theirs: Ranks, limit: float) -> Difference | None:
-    before = {name: (a, b) for name, a, b in pairs(ours, theirs, "before")}
-    gradients = {name: b for name, _, b in pairs(theirs, theirs, "gradient")}
+    """Whether more than a quarter of some parameter's elements are off by `limit` of its update."""
+    gradients, weights = by_name(theirs, "gradient"), by_name(theirs, "after")
     # Adam turns a gradient that is only rounding into a whole step, in either direction.
-    largest = max((np.abs(values).max() for values in gradients.values()), default=0)
+    largest = max((np.abs(merge(pieces)).max() for pieces in gradients.values()), default=0)
     noise = largest * (5e-2 if ours[0].is_half else 1e-4)
-    compared, rest = [], []
-    for name, a, b in pairs(ours, theirs, "after"):
-        if name in before and len(a) > 1:
-            rounding = 4 * ours[0].epsilon * np.abs(b)
-            a, b = a - before[name][0], b - before[name][1]
-            a = np.where(np.abs(a - b) <= rounding, b, a)
-            keep = ((a != 0) | (b != 0)) & (np.abs(gradients.get(name, np.inf)) > noise)
-            keep[-1] = False
-            (compared if name in gradients else rest).append((name, a[keep], b[keep]))
+    shapes = {name: pieces[0].shape for name, pieces in by_name(ours, "after").items()}
+    compared: list[tuple[str, Array, Array]] = []
+    rest: list[tuple[str, Array, Array]] = []  # With no gradient to go by, these count as one.
+    for name, a, b in pairs(ours, theirs, "update"):
+        rounding = 4 * ours[0].epsilon * np.abs(merge(weights[name])).max()
+        a, b = np.where(np.abs(a - b) <= rounding, b, a)[:-1], b[:-1]
+        keep = (a != 0) | (b != 0)
+        if is_known := name in gradients and shapes[name] == weights[name][0].shape:
+            keep &= np.abs(merge(gradients[name])) > noise
+        (compared if is_known else rest).append((name, a[keep], b[keep]))
     if rest := sorted(rest, key=lambda one: -size(one[1] - one[2])):
         compared.append((rest[0][0], flat(a for _, a, _ in rest), flat(b for _, _, b in rest)))
 

@@ -53,7 +53,9 @@ def judge_data(records: list[Record], alone: list[Record], is_divided: bool) -> 
     if epochs and sum(len(_first_rows(step)[0]) for step in steps) > 0.6 * read:
         if finding := _by_indices(epochs[0], _epochs(alone, True) if alone else [], is_divided):
             return finding
-    if finding := _by_rows(steps, steps_of(alone), is_divided, _draws(records[0]) != _draws(records[-1])):
+    if finding := _by_rows(
+        steps, steps_of(alone), is_divided, _draws(records[0]) != _draws(records[-1])
+    ):
         return finding
     if epochs or any(_first_rows(steps[0])):
         return None
@@ -80,7 +82,9 @@ def _by_indices(epochs: list[Epoch], alone: list[list[Epoch]], is_divided: bool)
     return None
 
 
-def _by_rows(steps: list[Ranks], alone: list[Ranks], is_divided: bool, draws: bool) -> Finding | None:
+def _by_rows(
+    steps: list[Ranks], alone: list[Ranks], is_divided: bool, draws: bool
+) -> Finding | None:
     place = next((one.place for rank in steps[0] for one in rank.passes), steps[0][0].place)
     rows = [_first_rows(step) for step in steps]
     ranks = list(range(len(steps[0])))
@@ -130,19 +134,23 @@ def judge_order(records: list[Record]) -> Verdict:
                 return None
             if first.indices == sorted(first.indices):
                 return "the loader does not shuffle"
-            what = f"the second epoch reads its {len(first.indices)} samples in the first one's order"
+            what = (
+                f"the second epoch reads its {len(first.indices)} samples in the first one's order"
+            )
             reason = "the shuffle has the same seed each time. Call sampler.set_epoch(epoch)"
             return Finding("order", first.place, what, reason)
 
     rows = [_first_rows(step)[0] for step in steps_of(records)]
-    for draws in by_source([draw for draw in record.draws if draw.kind == "shuffle"]).values():
-        if len({draw.digest for draw in draws}) > 1:
-            return None
-        period = next((i for i in range(2, len(rows) - 1) if rows[i:] == rows[:-i]), None)
-        if period and rows[0] != rows[1] and draws[-1].step > period:
-            what = f"the same batches come again every {period} steps, in the same order"
-            reason = "the shuffle has the same seed each time. Add the epoch to its seed"
-            return Finding("order", draws[0].place, what, reason)
+    period = next((i for i in range(2, len(rows) - 1) if rows[i:] == rows[:-i]), None)
+    shuffles = [
+        draw for draw in record.draws if draw.kind == "shuffle" and draw.step > (period or 1)
+    ]
+    if shuffles and not period and rows[0]:
+        return None
+    if shuffles and period and rows[0] != rows[1]:
+        what = f"the same batches come again every {period} steps, in the same order"
+        reason = "the shuffle has the same seed each time. Add the epoch to its seed"
+        return Finding("order", shuffles[0].place, what, reason)
     return "it saw no two shuffled epochs"
 
 
@@ -190,7 +198,9 @@ def padding_of(records: list[Record]) -> dict[tuple[str, int], list[int]]:
     padding: dict[tuple[str, int], list[int]] = {}
     for epochs in _epochs(records, are_training=False):
         if len({tuple(epoch.indices) for epoch in epochs}) == len(epochs):
-            places = sorted((i, r, x) for r, e in enumerate(epochs) for i, x in enumerate(e.indices))
+            places = sorted(
+                (i, r, x) for r, e in enumerate(epochs) for i, x in enumerate(e.indices)
+            )
             first = {index: (i, rank) for i, rank, index in reversed(places)}
             for rank, epoch in enumerate(epochs):
                 if again := [i for i, x in enumerate(epoch.indices) if first[x] != (i, rank)]:
@@ -215,7 +225,10 @@ def judge_evaluation(
         counts, place = Counter(index for share in shares for index in share), epochs[0].place
         if len(counts) == epochs[0].size or not expected or counts.total() >= expected.total():
             expected = Counter(counts.keys())
-        if len(set().union(*(e.indices for e in epochs))) + len(epochs) * len(epochs[0].batches[0]) > epochs[0].size:
+        if (
+            len(set().union(*(e.indices for e in epochs))) + len(epochs) * len(epochs[0].batches[0])
+            > epochs[0].size
+        ):
             expected = Counter(range(epochs[0].size))
     if not expected:
         return "it cannot tell which samples the test should have"

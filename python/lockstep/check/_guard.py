@@ -55,7 +55,9 @@ def keep(path: Any, descriptor: int = -1, event: str = "open") -> None:
     whole = whole.resolve() if event == "open" else whole.parent.resolve() / whole.name
     home = Path(os.environ["LOCKSTEP_CHECK"]).parent
     downloads = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
-    if any(map(whole.is_relative_to, (home, downloads, "/dev", "/proc", "/sys"))):
+    if any(
+        whole.is_relative_to(str(other)) for other in (home, downloads, "/dev", "/proc", "/sys")
+    ):
         return
     is_folder = whole.is_dir() and not whole.is_symlink()
     if is_folder and event != "os.rename" and (event != "os.rmdir" or any(whole.iterdir())):
@@ -102,7 +104,7 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _watch(folder: Path) -> None:
-    """Tells the checker where a silent script is waiting, and cleans up if the checker is killed."""
+    """Tells the checker where a stuck script waits, and cleans up if the checker is killed."""
     with open(folder.parent / "alive") as alive:
         while True:
             time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""Sets up the recording in a checked script. sitecustomize.py calls it right after `import torch`."""
+"""Sets up the recording in a checked script. sitecustomize.py calls it after `import torch`."""
 
 import atexit
 import importlib.util

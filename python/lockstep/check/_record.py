@@ -2,7 +2,7 @@
 
 import contextlib
 import pickle
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -89,6 +89,11 @@ class Step:
     @property
     def summed(self) -> Sketches:
         return self.gradient | self.unclipped
+
+    @property
+    def update(self) -> Sketches:
+        both = ((name, self.before[name], self.after[name]) for name in self.before)
+        return {name: replace(b, values=b.values - a.values) for name, a, b in both}
 
     @property
     def rows(self) -> Array:

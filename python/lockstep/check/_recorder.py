@@ -1,4 +1,4 @@
-"""Records a rank's training steps. PyTorch's functions are wrapped, so the script needs no change."""
+"""Records a rank's training steps. It wraps PyTorch's functions, so the script needs no change."""
 
 import gc
 import os
@@ -91,11 +91,15 @@ class Recorder:
             if not self.named:
                 gc.collect()  # A discarded model must not take a name.
             self.named = len(self.modules)
-            self.slots = _tensors.name_parameters([m for r in self.modules if (m := r()) is not None])
+            self.slots = _tensors.name_parameters(
+                [m for r in self.modules if (m := r()) is not None]
+            )
         for name, (module, key) in self.slots.items():
             tensor = module._parameters.get(key)
             # During a pass, FSDP replaces each shard with a copy of the whole.
-            if tensor is not None and (is_dtensor(tensor) or not is_dtensor(self.weights.get(name))):
+            if tensor is not None and (
+                is_dtensor(tensor) or not is_dtensor(self.weights.get(name))
+            ):
                 self.weights[name] = tensor
 
     def call_module(self, original: Function, module: Any, /, *args: Any, **named: Any) -> Any:
@@ -148,7 +152,7 @@ class Recorder:
         return result
 
     def backward(self, original: Function, /, *args: Any, **named: Any) -> Any:
-        first = args[0] if args else named.get("tensors", named.get("outputs"))
+        first: Any = args[0] if args else named.get("tensors", named.get("outputs"))
         roots = [t for t in ([first] if torch.is_tensor(first) else first) if torch.is_tensor(t)]
         if not roots or named.get("create_graph") and original.__name__ == "grad":
             return original(*args, **named)  # Its result is a part of a later loss.
@@ -230,16 +234,16 @@ class Recorder:
                 step.strangers += len(tensors) - len(held)
                 step.gradient |= self.gradients(tensors.values())
                 step.place, step.held = place(), step.held | held
-                given = self.orders.rates[step.number - 1 : step.number] or [[]]
-                for group, rate in zip(groups, given[0][len(step.rates) :], strict=False):
+                rates = self.orders.rates[step.number - 1 : step.number] or [[]]
+                for group, rate in zip(groups, rates[0][len(step.rates) :], strict=False):
                     group["lr"] = rate
                 step.rates += [float(group["lr"]) for group in groups]
             return result
 
         self.has_optimizer = True
         # Lightning runs the passes in a closure, so the gradient is only there after that.
-        if closure := named.get("closure"):
-            named["closure"] = lambda: note(closure())
+        if given := named.get("closure"):
+            named["closure"] = lambda: note(given())
         elif args and callable(closure := args[0]):
             args = (lambda: note(closure()), *args[1:])
         else:
@@ -284,7 +288,9 @@ class Recorder:
         step.used = {name for name, (m, _) in self.slots.items() if id(m) in self.called}
         step.used.update(*(one.gradient for one in step.passes))
         step.epsilon = max((torch.finfo(w.dtype).eps for w in self.weights.values()), default=0)
-        wrappers = [m for r in self.modules if isinstance(m := r(), nn.parallel.DistributedDataParallel)]
+        wrappers = [
+            m for r in self.modules if isinstance(m := r(), nn.parallel.DistributedDataParallel)
+        ]
         if step.syncing is None and wrappers:
             step.syncing = []
         self.write("steps", step)

@@ -8,7 +8,6 @@ import shlex
 import shutil
 import signal
 import subprocess
-
 import tempfile
 import time
 from collections.abc import Callable, Iterator

@@ -59,7 +59,14 @@ class Sources:
         wrap(torch.Tensor, "normal_ uniform_ bernoulli_ random_ exponential_ multinomial", noise)
         wrap(np.random, "rand randn randint random normal uniform choice", noise)
         wrap(torch, "randperm", shuffle)
-        wrap(np.random, "permutation", shuffle)
+        wrap(np.random, "permutation shuffle", shuffle)
+        wrap(random, "shuffle", shuffle)
+        wrap(random.Random, "shuffle", shuffle)
+        # NumPy's own class is compiled, so only a subclass can be wrapped.
+        generator = type("Generator", (np.random.Generator,), {})
+        wrap(generator, "random integers normal standard_normal uniform choice", noise)
+        wrap(generator, "permutation shuffle", shuffle)
+        wrap(np.random, "default_rng", lambda f, /, *a, **k: generator(f(*a, **k).bit_generator))
         functional = torch.nn.functional
         wrap(functional, "dropout dropout1d dropout2d dropout3d", partial(self.drop, 1, "p"))
         wrap(functional, "scaled_dot_product_attention", partial(self.drop, 4, "dropout_p"))
@@ -111,13 +118,17 @@ class Sources:
         states = torch.get_rng_state(), np.random.get_state(), random.getstate()
         self.is_probing = True
         try:
-            torch.default_generator.manual_seed(0), np.random.seed(0), random.seed(0)  # type: ignore[func-returns-value]
+            torch.default_generator.manual_seed(0)
+            np.random.seed(0)
+            random.seed(0)
             return digest(dataset[0])
         except Exception:  # It may only work in a worker, or with other keys.
             return 0
         finally:
             self.is_probing = False
-            torch.set_rng_state(states[0]), np.random.set_state(states[1]), random.setstate(states[2])  # type: ignore[func-returns-value]
+            torch.set_rng_state(states[0])
+            np.random.set_state(states[1])
+            random.setstate(states[2])
 
     def next_batch(self, original: Function, loader: Any) -> Any:
         reading = self.reading(loader)
@@ -153,7 +164,9 @@ class Sources:
         with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
             if self.recorder.number <= self.orders.steps + 1:
                 # A view would take its whole storage along.
-                return pickle.dumps(tree_map(lambda t: t.clone() if torch.is_tensor(t) else t, value))
+                return pickle.dumps(
+                    tree_map(lambda t: t.clone() if torch.is_tensor(t) else t, value)
+                )
         return b""
 
     def has_room(self, source: str) -> bool:

@@ -36,7 +36,6 @@ def _positions(shape: tuple[int, ...], most: int) -> Any:
     return np.stack(np.unravel_index(np.array(flat, dtype=np.int64), shape))
 
 
-@torch.no_grad()  # type: ignore[untyped-decorator]
 def sketch(tensor: torch.Tensor, most: int, may_communicate: bool = False) -> Sketch:
     shape = tuple(tensor.shape) or (1,)
     at = _positions(shape, most)
@@ -45,19 +44,21 @@ def sketch(tensor: torch.Tensor, most: int, may_communicate: bool = False) -> Sk
         from torch.distributed.tensor._utils import compute_local_shape_and_global_offset as locate
 
         if may_communicate and any(p.is_partial() for p in tensor.placements):
-            return sketch(tensor.full_tensor(), most)
+            return sketch(tensor.detach().full_tensor(), most)
         sizes, offsets = locate(shape, tensor.device_mesh, tensor.placements)
         at = at - np.array(offsets)[:, None]
         is_own = ((at >= 0) & (at < np.array(sizes)[:, None])).all(0)
         is_own &= not any(p.is_partial() for p in tensor.placements)
-        tensor = tensor.to_local()
+        tensor = tensor.detach().to_local()
     tensor = torch.atleast_1d(tensor.detach().to_dense().real)
     values = np.full(len(is_own), np.nan)
     if is_own.any():
         chosen = tensor[tuple(torch.from_numpy(at[:, is_own]))].cpu().double().numpy()
         values[is_own] = np.where(np.isfinite(chosen), chosen, np.inf)
     # Row by row, because one long sum in float32 is not accurate.
-    norms = torch.linalg.vector_norm(tensor if tensor.dtype.itemsize > 2 else tensor.float(), dim=-1)
+    norms = torch.linalg.vector_norm(
+        tensor if tensor.dtype.itemsize > 2 else tensor.float(), dim=-1
+    )
     return Sketch(values, shape, tensor.numel(), float(norms.double().square().sum()))
 
 

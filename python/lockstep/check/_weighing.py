@@ -38,7 +38,9 @@ def parts_of(step: Ranks, names: list[str]) -> list[Part]:
         for i, one in enumerate(record.passes):
             column = flat(one.gradient[n].values if n in one.gradient else zeros[n] for n in names)
             if column.any():
-                parts.append(Part(rank, i, one, column, (places.index(one.place), len(one.reductions))))
+                parts.append(
+                    Part(rank, i, one, column, (places.index(one.place), len(one.reductions)))
+                )
     return parts
 
 
@@ -84,8 +86,8 @@ def weigh(step: Ranks, whole: set[str]) -> Weighing:
     if is_summed := bool(summed) and all(agree(summed[name]) for name in names):
         target = flat(merge(summed[name]) for name in names)
     else:  # With plain SGD, the update shows the sum as well.
-        before, after = by_name(step, "before"), by_name(step, "after")
-        target = flat(merge(before[name]) - merge(after[name]) for name in names)
+        updates = by_name(step, "update")
+        target = flat(merge(updates[name]) for name in names) * -1
     terms = range(min(part.loss[1] for part in parts))
     weights, misfit = min((fit(fair_columns(parts, k), target) for k in terms), key=lambda f: f[1])
     if misfit < _MISFIT:
@@ -99,7 +101,11 @@ def weigh(step: Ranks, whole: set[str]) -> Weighing:
     if unexplained > min(misfit / 10, 0.02) or np.count_nonzero(target) < 2 * len(parts):
         return Weighing()
     groups = [
-        [(part, multiple) for part, multiple in zip(parts, multiples, strict=True) if part.loss == loss]
+        [
+            (part, multiple)
+            for part, multiple in zip(parts, multiples, strict=True)
+            if part.loss == loss
+        ]
         for loss in {part.loss for part in parts}
     ]
     worst = max(groups, key=lambda g: np.ptp(w := [abs(m * p.terms.factor) for p, m in g]) / max(w))

@@ -12,8 +12,9 @@ from typing import Any
 
 from lockstep._core import Group
 from lockstep._error import Error
-from lockstep.check import _sync_rules
+from lockstep.check import _rank_rules, _run_rules
 from lockstep.check._comparison import Ranks, Tolerance, steps_of
+from lockstep.check._diagnosis import diagnose
 from lockstep.check._record import Orders, read_records
 from lockstep.check._report import Finding
 from lockstep.testing._ranks import describe_failure, run_job
@@ -122,12 +123,12 @@ def _take_steps(setup: Setup, data: Sequence[Any], cases: list[Case], folder: Pa
 def _judge(steps: list[Ranks], alone: list[Ranks], tolerance: float) -> Finding | None:
     if not steps:
         return None
-    layout = _sync_rules.layout_of(steps[0], alone[0])
+    layout = _rank_rules.layout_of(steps[0], alone[0])
     exact = Tolerance(of_parameter=0, of_model=tolerance, drift=0)
     # The simplest step that has a mistake is the best one to name.
     for count in range(len(SCALES), len(steps) + len(SCALES), len(SCALES)):
-        verdicts = [_sync_rules.judge_schedule(steps[:count], alone, "")]
-        verdicts += _sync_rules.judge(steps[:count], alone, layout, exact, [True] * count, "").values()
+        verdicts = [_run_rules.judge_schedule(steps[:count], alone, "")]
+        verdicts += diagnose(steps[:count], alone, layout, exact, [True] * count, "").values()
         if findings := [verdict for verdict in verdicts if isinstance(verdict, Finding)]:
             return min(findings, key=lambda finding: finding.step or 0)
     return None

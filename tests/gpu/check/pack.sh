@@ -32,9 +32,11 @@ if [[ -d $build/python ]]; then
   (cd "$build/python" && shopt -s nullglob &&
     tar -ch --exclude=bin --exclude=__pycache__ lockstep nanobind_backend*) | tar -C "$folder/python" -x
   patchelf --force-rpath --set-rpath "\$ORIGIN/../../lib" "$folder"/python/lockstep/_core.*.so
+  ln -s ../../bin "$folder/python/lockstep/bin"
+  install -D -m 644 -t "$folder/share/lockstep/python" "$build/share/lockstep/python/sitecustomize.py"
 fi
 install "$here/check.sh" "$folder/check"
-install "$here"/{steps.sh,torch_backend.py} "$here"/../../../bench/peers/pytorch_{training,models}.py "$folder"
+install "$here"/{steps.sh,shared_dropout.py,torch_backend.py} "$here"/../../../bench/peers/pytorch_{training,models}.py "$folder"
 # Any text will do to time the GPT.
 cat "$here"/../../../docs/*.md >"$folder/manual.txt"
 install -D -m 644 -t "$folder/fashion-mnist" "$data"/*.gz

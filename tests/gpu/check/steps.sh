@@ -58,6 +58,7 @@ Nccl.TwoRanksThatSeeOnlyTheirOwnGpusConnect
 EOF
   cat <<EOF
 pytorch-backend 120 try_torch_backend
+pytorch-check 120 try_lockstep_check
 pytorch-alone 120 time_perceptron 1
 pytorch-cnn 120 time_model cnn
 pytorch-gpt 120 time_model gpt
@@ -169,6 +170,17 @@ try_torch_backend() {
   [[ -d $here/python ]] || skip "the archive has no Python package"
   need_pytorch
   PYTHONPATH=$here/python "$here/bin/lockstep-run" -n 2 --backend nccl python3 "$here/torch_backend.py" "$@"
+}
+
+# The script's one bug must be found, and nothing else.
+try_lockstep_check() {
+  [[ -d $here/python ]] || skip "the archive has no Python package"
+  need_pytorch
+  python3 -c 'import torch; exit(not torch.cuda.is_available())' || skip "PyTorch sees no GPU"
+  local report
+  report=$(PYTHONPATH=$here/python python3 -m lockstep.check -n 2 python3 "$here/shared_dropout.py" cuda) || true
+  echo "$report"
+  [[ $(grep -c ^FOUND <<<"$report") == 1 && $report == FOUND*random:*fine*gradient,\ schedule,\ update* ]]
 }
 
 # The file of our result, the number of ranks, and then PyTorch's script with its arguments.

@@ -117,6 +117,78 @@ def test_a_wrong_step_gets_the_reason(mistake, reason):
     if mistake == "mean of means":
         shown = ".*".join(map(re.escape, block_of_manual("At world size").strip().split("...")))
         assert re.search(shown, str(failure.value), re.S)
+        assert "Equal shares passed" in str(failure.value)
+
+
+def make_token_step(style):
+    """Each sample is five tokens, and some tokens are padding."""
+    model = net = nn.Sequential(nn.Linear(1, 8), nn.Tanh(), nn.Dropout(0.1), nn.Linear(8, 3))
+    size = dist.get_world_size()
+    if style == "fsdp":
+        from torch.distributed import device_mesh, fsdp
+
+        fsdp.fully_shard(model, mesh=device_mesh.init_device_mesh("cpu", (size,)))
+    else:
+        net = nn.parallel.DistributedDataParallel(model)
+    optimizer = torch.optim.AdamW(model.parameters())
+    schedule = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.9)
+
+    def step(batches):
+        dist.all_reduce(tokens := sum((x > -0.5).sum() for x, _ in batches))
+        for x, y in batches:
+            with torch.autocast("cpu", enabled=style == "bfloat16"):
+                scores = net(x[..., None]).transpose(1, 2).float()
+            targets = torch.where(x > -0.5, y[:, None], -100)
+            loss = nn.functional.cross_entropy(scores, targets, reduction="sum") * size / tokens
+            if style == "token mean":
+                loss = nn.functional.cross_entropy(scores, targets) / len(batches)
+            loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+        for _ in range({"per rank": size, "per micro-batch": len(batches)}.get(style, 1)):
+            schedule.step()
+
+    return net, step
+
+
+def make_divided_step():
+    torch.manual_seed(0)
+    rank, size = dist.get_rank(), dist.get_world_size()
+    up, down = torch.randn(5, 6).chunk(size, 1)[rank], torch.randn(6, 3).chunk(size)[rank]
+    model = nn.ParameterDict({"up": up.clone(), "down": down.clone()})
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+
+    def step(batches):
+        dist.all_gather_object(everyones := [None] * size, batches)
+        x, y = map(torch.cat, zip(*sum(everyones, []), strict=True))
+        part = (x @ model["up"]).tanh() @ model["down"]
+        dist.all_reduce(whole := part.detach().clone())
+        nn.functional.cross_entropy(whole + part - part.detach(), y).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    return model, step
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [partial(make_token_step, "bfloat16"), partial(make_token_step, "fsdp"), make_divided_step],
+)
+def test_rounding_dropout_and_shards_are_no_mistakes(setup):
+    check_step(setup, X, Y, world_sizes=[2], empty_shares=False)
+
+
+@pytest.mark.parametrize(
+    ("style", "reason"),
+    [
+        ("token mean", r"its own number of tokens \(\d+ and \d+\)"),
+        ("per rank", r"(?s)the learning rate is .* advances 2 times"),
+        ("per micro-batch", r"(?s)the learning rate is .* advances 4 times"),
+    ],
+)
+def test_tokens_and_schedules_are_named(style, reason):
+    with pytest.raises(AssertionError, match=reason):
+        check_step(partial(make_token_step, style), X, Y, world_sizes=[2], empty_shares=False)
 
 
 MANUAL = Path(__file__).parents[3] / "docs/python.md"

@@ -1,0 +1,81 @@
+"""Applies the rules about gradients and weights, from cause to effect.
+
+A mistake here spoils all that follows from it, so the first finding ends the search.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from lockstep.check import _comparison as compare
+from lockstep.check import _rank_rules
+from lockstep.check._comparison import Ranks, Tolerance
+from lockstep.check._rank_rules import Layout
+from lockstep.check._report import Finding, Verdict
+from lockstep.check._run_rules import against_one_process, wrong_total
+from lockstep.check._weighing import weigh
+
+KINDS = ("replicas", "weight", "scale", "clipping", "gradient", "update")
+
+
+def diagnose(
+    steps: list[Ranks],
+    alone: list[Ranks],
+    layout: Layout,
+    tolerance: Tolerance,
+    comparable: list[bool],
+    why_not: str,
+) -> dict[str, Verdict]:
+    """`comparable` says for each step whether one process is known to have had the same samples."""
+    verdicts: dict[str, Verdict] = dict.fromkeys(KINDS, why_not)
+    with np.errstate(all="ignore"):
+        for result in _search(steps, alone, layout, tolerance, comparable):
+            if isinstance(result, Finding):
+                for kind in (kind for kind in KINDS if verdicts[kind] is not None):
+                    verdicts[kind] = f"the finding under {result.kind} comes first"
+                return verdicts | {result.kind: result}
+            verdicts |= result or {}
+    return verdicts
+
+
+def _search(
+    steps: list[Ranks], alone: list[Ranks], layout: Layout, tolerance: Tolerance, same: list[bool]
+) -> Iterator[Finding | dict[str, Verdict] | None]:
+    yield _rank_rules.replicas_at_the_start(steps[0], layout)
+    for step in steps:
+        yield _rank_rules.clipped_apart(step, layout) or _rank_rules.shards_scaled_apart(
+            step, layout
+        )
+    yield _rank_rules.replicas_drift(steps, layout, tolerance)
+    yield {"replicas": None} if layout.whole else {}
+    yield _rank_rules.unmoved(steps)
+    yield _rank_rules.uncleared(steps)
+
+    weighings = [weigh(step, layout.whole) for step in steps]
+    yield from (weighing.finding for weighing in weighings)
+    if all(weighing.is_fair for weighing in weighings):
+        yield {"weight": None, "clipping": None}
+    if total := weighings[0].total:
+        reference = weigh(alone[0], layout.whole).total if alone else None
+        yield wrong_total(steps[0], total, reference)
+        yield {"scale": None} if np.isclose(total, reference or 1, rtol=1e-3) else {}
+
+    has_drifted = False
+    for step, one, is_same in zip(steps, alone, same, strict=False):
+        # Rounding grows from step to step, and can tip a ReLU over. A mistake comes at once.
+        slack = 5 if compare.weights_differ(step, one, 0) and step[0].number > 1 else 1
+        if has_drifted and slack > 1:
+            break
+        has_sum = _rank_rules.is_summed(step, layout)
+        if not (has_sum or is_same):
+            break  # Adam's updates can be alike on different samples.
+        has_drifted = has_sum and bool(
+            compare.gradients_differ(step, one, "summed", tolerance, 0.05)
+        )
+        if finding := against_one_process(step, one, layout, tolerance, slack, has_drifted):
+            if is_same:
+                yield finding
+            break
+        yield dict.fromkeys(KINDS[1:], None)
+        if not has_sum:
+            yield {"gradient": "no optimiser gets the sum, so only the update was compared"}
