@@ -11,3 +11,5 @@ def import_if_wanted() -> None:
     """
     if "LOCKSTEP_MASTER_PORT" in os.environ or os.getenv("LOCKSTEP_REPLACE_GLOO") == "1":
         importlib.import_module("lockstep.torch")
+    if "LOCKSTEP_CHECK" in os.environ:  # For a Python that ignores or replaces PYTHONPATH.
+        importlib.import_module("lockstep.check._in_script").start()

@@ -54,6 +54,6 @@ def run_the_hidden_sitecustomize() -> None:
 
 
 if "LOCKSTEP_CHECK" in os.environ and importlib.util.find_spec("lockstep"):
-    import_of_lockstep("check._guard").start()
+    import_of_lockstep("check._start").start()
 sys.meta_path.insert(0, ImportLockstepAfterTorch())
 run_the_hidden_sitecustomize()

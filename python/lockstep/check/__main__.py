@@ -3,6 +3,7 @@
 import argparse
 import signal
 import sys
+import traceback
 
 from lockstep._error import Error
 from lockstep.check._check import check
@@ -54,6 +55,9 @@ def main() -> int:
         report = check(**options, say=say)
     except (Error, KeyboardInterrupt) as error:
         say(str(error) or "interrupted")
+        return 2
+    except Exception:  # Python's own status, 1, would say that the script has a bug.
+        say(f"the check itself has failed:\n{traceback.format_exc()}")
         return 2
     print(report.as_json() if as_json else report)
     return 1 if report.findings else 0

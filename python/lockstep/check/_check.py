@@ -12,16 +12,16 @@ import numpy as np
 from lockstep._error import Error
 from lockstep.check import _comparison as compare
 from lockstep.check import _data_rules, _rank_rules, _run_rules
-from lockstep.check._comparison import Ranks, Tolerance, steps_of
+from lockstep.check._comparison import JointStep, Tolerance, steps_of
 from lockstep.check._data_rules import by_source
-from lockstep.check._diagnosis import diagnose
-from lockstep.check._record import Orders, Record, Value
+from lockstep.check._diagnosis import KINDS, diagnose
+from lockstep.check._record import Record, Settings, Value
 from lockstep.check._report import Finding, Report, Verdict
-from lockstep.check._runs import Run, runner
+from lockstep.check._runs import Run, ScriptFailed, runner
 
 _EXTRA_STEPS = 32
 _RESUMED_STEPS = 4
-Start = Callable[[str, Orders], Run]
+Start = Callable[[str, Settings], Run]
 
 
 def check(
@@ -34,8 +34,11 @@ def check(
     timeout: float = 60,
     say: Callable[[str], None] = print,
 ) -> Report:
-    if not command or steps < 2 or not timeout > 0 or (ranks is not None and ranks < 2):
-        raise Error("a check needs a command, at least 2 ranks and 2 steps, and a timeout above 0")
+    if not command:
+        raise Error("there is no command to check. Try lockstep-check -n 2 python train.py")
+    for name, value, least in (("-n", ranks, 2), ("--steps", steps, 2), ("--timeout", timeout, 1)):
+        if value is not None and not value >= least:
+            raise Error(f"{name} must be at least {least}, but is {value:g}")
     if (stop_args is None) != (resume_args is None):
         raise Error("--stop-args and --resume-args only work together")
     try:
@@ -48,57 +51,64 @@ def check(
 
     with runner(timeout, say) as runs:
 
-        def on_ranks(why: str, orders: Orders, more: Sequence[str] = (), keep: bool = False) -> Run:
-            return runs.run(why, [*words, *more], ranks, orders, keep)
+        def on_ranks(
+            why: str, settings: Settings, more: Sequence[str] = (), keeps_files: bool = False
+        ) -> Run:
+            return runs.run(why, [*words, *more], ranks, settings, keeps_files)
 
-        def on_one(why: str, orders: Orders) -> Run:
+        def on_one(why: str, settings: Settings) -> Run:
             if ranks is None and alone_args is None:
-                raise Error("it needs --alone-args, which make the script start one rank")
-            run = runs.run(why, words + alone_more, ranks and 1, orders)
+                raise ScriptFailed("give --alone-args that make the script start one rank")
+            run = runs.run(why, words + alone_more, ranks and 1, settings)
             if len(run.records) > 1:
-                raise Error(f"the script started {len(run.records)} ranks. Give --alone-args")
+                raise ScriptFailed(
+                    f"the script started {len(run.records)} ranks. Give --alone-args"
+                )
             return run
 
-        orders = Orders(steps, _EXTRA_STEPS)
+        settings = Settings(steps, _EXTRA_STEPS)
         try:
-            main = on_ranks("watching the ranks", orders)
-        except Error:
+            main = on_ranks("watching the ranks", settings)
+        except ScriptFailed:
             if not os.path.exists("/dev/nvidiactl") or os.getenv("CUDA_VISIBLE_DEVICES") == "":
                 raise
             runs.hides_gpus = False
-            main = on_ranks("it fails without a GPU, so once more", orders)
+            main = on_ranks("it fails without a GPU, so once more", settings)
         if len(main.records) < 2:
             raise Error("the script trained on one rank only. Give -n, as in lockstep-check -n 2")
 
-        verdicts = _judge(main, orders, on_ranks, on_one)
-        verdicts["resume"] = "it needs --stop-args and --resume-args"
+        verdicts = _judge(main, settings, on_ranks, on_one)
+        verdicts["resume"] = "give --stop-args and --resume-args"
         if isinstance(verdicts["replicas"], Finding):
-            verdicts["resume"] = "the finding under replicas comes first"
+            verdicts["resume"] = "fix the finding under replicas first"
         elif stop_args is not None:
-            stopped = on_ranks("stopping early", Orders(), stop_more, keep=True)
-            resumed = on_ranks("resuming", Orders(_RESUMED_STEPS), resume_more)
+            stopped = on_ranks("stopping early", Settings(), stop_more, keeps_files=True)
+            resumed = on_ranks("resuming", Settings(_RESUMED_STEPS), resume_more)
             if (needed := len(steps_of(stopped.records)) + _RESUMED_STEPS) > steps:
-                main = on_ranks("not stopping", Orders(needed))
+                main = on_ranks("not stopping", Settings(needed))
             verdicts["resume"] = _judge_resume(main.records, stopped.records, resumed.records)
     return Report.of(verdicts)
 
 
-def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[str, Verdict]:
-    records, calm = main.records, dataclasses.replace(orders, calm=True)
+def _judge(main: Run, settings: Settings, on_ranks: Start, on_one: Start) -> dict[str, Verdict]:
+    records, steady = main.records, dataclasses.replace(settings, steady=True)
     alone: list[Record] = []
     try:
-        alone = on_one("on one process", calm).records
+        alone = on_one("on one process", steady).records
         why_not = (
             "one process reads other samples. With --alone-args, give it the ranks' whole batch"
         )
-    except Error as error:
+    except ScriptFailed as error:
         lines = str(error).splitlines()
         causes = [line.strip() for line in lines[1:] if re.search(r"\w(Error|Exception)\b", line)]
         why_not = f"there is no run on one process: {' '.join(lines[:1] + causes[-1:])}"
-    reference = steps_of(alone)[: orders.steps]
+    reference = steps_of(alone)[: settings.steps]
     layout = _rank_rules.layout_of(steps_of(records)[0], reference[0] if reference else None)
 
-    padding_counts = _padding_counts(main, orders, on_ranks, alone)
+    try:
+        padding_counts = _padding_counts(main, settings, on_ranks, alone)
+    except ScriptFailed:
+        padding_counts = False
     verdicts = {
         "data": _data_rules.judge_data(records, alone, layout.is_divided),
         "order": _data_rules.judge_order(records),
@@ -106,27 +116,29 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
         "evaluation": _data_rules.judge_evaluation(records, alone, main.has_ended, padding_counts),
     }
 
-    calm = Orders(orders.steps, calm=True)
+    steady = Settings(settings.steps, steady=True)
     if reference and any(step.is_noisy for step in records[0].steps):
-        records = on_ranks("with dropout and BatchNorm held still", calm).records
-    steps = steps_of(records)[: orders.steps]
+        records = on_ranks("with dropout and BatchNorm held still", steady).records
+    steps = steps_of(records)[: settings.steps]
     schedule = _run_rules.judge_schedule(steps, reference, why_not)
     same = _same_samples(records, steps, alone[0], is_fed=False) if alone else []
     if reference and compare.weights_differ(steps[0], reference[0]):
         reference, why_not = [], "one process starts from other weights than the ranks"
     elif reference and (not all(same) or schedule is not None):
-        calm.rates = [step[0].rates for step in steps] if schedule is not None else []
-        calm.feeds = _feeds(records, alone[0], len(steps)) if not all(same) else {}
-        if calm.feeds or any(calm.rates):
+        steady.rates = [step[0].rates for step in steps] if schedule is not None else []
+        steady.feeds = _feeds(records, alone[0], len(steps)) if not all(same) else {}
+        if steady.feeds or any(steady.rates):
             try:
-                fed = on_one("with the ranks' samples and rates", calm).records
-                is_fed = any(source in calm.feeds for source in records[0].training)
+                fed = on_one("with the ranks' samples and rates", steady).records
+                is_fed = any(source in steady.feeds for source in records[0].training)
                 reference, same = steps_of(fed), _same_samples(records, steps, fed[0], is_fed)
-            except Error:
+            except ScriptFailed:
                 same = [False] * len(steps)
     if isinstance(verdicts["data"], Finding):
-        same, why_not = [False] * len(steps), "the finding under data comes first"
+        same, why_not = [False] * len(steps), "fix the finding under data first"
     verdicts["schedule"] = schedule
+    if _rank_rules.averages_now_and_then(steps_of(main.records), layout):
+        return verdicts | dict.fromkeys(KINDS, "the ranks join their weights only every few steps")
     verdicts |= diagnose(steps, reference, layout, Tolerance(), same, why_not)
     if verdicts["replicas"] is None and records is not main.records:
         verdicts["replicas"] = _rank_rules.drift_by_dropout(steps_of(main.records), layout)
@@ -134,7 +146,7 @@ def _judge(main: Run, orders: Orders, on_ranks: Start, on_one: Start) -> dict[st
 
 
 def _same_samples(
-    records: list[Record], steps: list[Ranks], alone: Record, is_fed: bool
+    records: list[Record], steps: list[JointStep], alone: Record, is_fed: bool
 ) -> list[bool]:
     """For each step, whether one process has provably had the ranks' samples and random numbers."""
     count = min(len(steps), len(alone.steps)) - 1
@@ -163,7 +175,8 @@ def _feeds(records: list[Record], alone: Record, steps: int) -> dict[str, list[l
     feeds: dict[str, list[list[bytes]]] = {}
     ranks, own = [values(record) for record in records], values(alone)
     for source in ranks[0].keys() & own.keys():
-        # One process may take more micro-batches, and not larger ones.
+        # One process may take more micro-batches, and not larger ones. It then reads at least twice
+        # as many, or a little less if the script reads ahead.
         counts = [sum(value.step <= 2 for value in x[source]) for x in (own, ranks[0])]
         in_turn = counts[0] >= 1.4 * counts[1]
         feed = feeds[source] = []
@@ -175,17 +188,17 @@ def _feeds(records: list[Record], alone: Record, steps: int) -> dict[str, list[l
     return feeds
 
 
-def _padding_counts(main: Run, orders: Orders, on_ranks: Start, alone: list[Record]) -> bool:
+def _padding_counts(main: Run, settings: Settings, on_ranks: Start, alone: list[Record]) -> bool:
     """Whether the script prints other numbers once the padding of its test set is replaced."""
     verdict = _data_rules.judge_evaluation(main.records, alone, main.has_ended, False)
     if not isinstance(verdict, str) or not (swaps := _data_rules.padding_of(main.records)):
         return False
     swapped = on_ranks(
-        "with other padding in the test set", dataclasses.replace(orders, swaps=swaps)
+        "with other padding in the test set", dataclasses.replace(settings, swaps=swaps)
     )
     if not (changed := _numbers(main) - _numbers(swapped)):
         return False
-    again = on_ranks("once more, to see which numbers change by themselves", orders)
+    again = on_ranks("once more, to see which numbers change by themselves", settings)
     is_as_long = len({len(steps_of(run.records)) for run in (main, swapped, again)}) == 1
     return is_as_long and bool(changed - (_numbers(main) - _numbers(again)))
 

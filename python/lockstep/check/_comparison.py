@@ -8,7 +8,7 @@ import numpy as np
 
 from lockstep.check._record import Array, Record, Sketch, Sketches, Step
 
-Ranks = list[Step]
+JointStep = list[Step]
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Tolerance:
     of_parameter: float = 2e-2  # Of its norm.
     of_model: float = 1e-4  # In one element, of the largest element of all parameters.
     drift: float = 1e-3  # How far replicas may be apart, as a fraction of the update.
+    must_move: bool = True  # Whether every parameter with a gradient must be in an optimiser.
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Difference:
     count: int  # How many parameters differ.
 
 
-def steps_of(records: list[Record]) -> list[Ranks]:
+def steps_of(records: list[Record]) -> list[JointStep]:
     return [list(ranks) for ranks in zip(*(record.steps for record in records), strict=False)]
 
 
@@ -40,7 +41,7 @@ def flat(arrays: Iterable[Array]) -> Array:
     return np.concatenate([[], *arrays])
 
 
-def by_name(ranks: Ranks, field: str) -> dict[str, list[Sketch]]:
+def by_name(ranks: JointStep, field: str) -> dict[str, list[Sketch]]:
     pieces: dict[str, list[Sketch]] = {}
     for step in ranks:
         sketches: Sketches = getattr(step, field)
@@ -72,7 +73,7 @@ def agree(pieces: list[Sketch]) -> bool:
     return spread(pieces) <= 1e-4 * size(merge(pieces))
 
 
-def pairs(ours: Ranks, theirs: Ranks, field: str) -> Iterator[tuple[str, Array, Array]]:
+def pairs(ours: JointStep, theirs: JointStep, field: str) -> Iterator[tuple[str, Array, Array]]:
     """The elements of each parameter in both runs, and last their root mean square."""
 
     def root_mean_square(pieces: list[Sketch]) -> float:
@@ -109,12 +110,12 @@ def differ(
     )
 
 
-def weights_differ(ours: Ranks, theirs: Ranks, fraction: float = 1e-5) -> Difference | None:
+def weights_differ(ours: JointStep, theirs: JointStep, fraction: float = 1e-5) -> Difference | None:
     return differ(pairs(ours, theirs, "before"), lambda a, b: size(a - b) > fraction * size(b))
 
 
 def gradients_differ(
-    ours: Ranks, theirs: Ranks, field: str, tolerance: Tolerance, slack: float = 1
+    ours: JointStep, theirs: JointStep, field: str, tolerance: Tolerance, slack: float = 1
 ) -> Difference | None:
     compared = list(pairs(ours, theirs, field))
     if ours[0].is_half:
@@ -128,7 +129,7 @@ def gradients_differ(
     return differ(compared, is_wrong)
 
 
-def updates_differ(ours: Ranks, theirs: Ranks, limit: float) -> Difference | None:
+def updates_differ(ours: JointStep, theirs: JointStep, limit: float) -> Difference | None:
     """Whether more than a quarter of some parameter's elements are off by `limit` of its update."""
     gradients, weights = by_name(theirs, "gradient"), by_name(theirs, "after")
     # Adam turns a gradient that is only rounding into a whole step, in either direction.
@@ -153,11 +154,11 @@ def updates_differ(ours: Ranks, theirs: Ranks, limit: float) -> Difference | Non
     return differ(compared, is_wrong)
 
 
-def rows_in(step: Ranks) -> Array:
+def rows_in(step: JointStep) -> Array:
     return flat(rank.rows for rank in step)
 
 
-def same_rows(ours: Ranks, theirs: Ranks) -> bool:
+def same_rows(ours: JointStep, theirs: JointStep) -> bool:
     """Whether the models saw the same samples, in any order and on any rank."""
     a, b = np.unique(rows_in(ours)), np.unique(rows_in(theirs))
     if not (len(a) and len(b)):
@@ -169,7 +170,7 @@ def same_rows(ours: Ranks, theirs: Ranks) -> bool:
     )
 
 
-def same_loss(ours: Ranks, theirs: Ranks) -> bool:
+def same_loss(ours: JointStep, theirs: JointStep) -> bool:
     """Scripts scale their losses in many ways, so a factor of the world size is allowed."""
     a, b = (sum(one.loss for rank in step for one in rank.passes) for step in (ours, theirs))
     limit = 2e-3 if ours[0].is_half else 2e-5

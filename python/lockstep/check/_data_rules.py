@@ -1,19 +1,18 @@
 """Rules about which samples and which random numbers each rank gets."""
 
-import math
 from collections import Counter
 from itertools import combinations, pairwise
 
 import numpy as np
 
-from lockstep.check._comparison import Ranks, flat, steps_of
+from lockstep.check._comparison import JointStep, flat, steps_of
 from lockstep.check._record import Epoch, Record, Value
 from lockstep.check._report import Finding, Verdict
 
 _SPLIT = "Give each rank its own slice of one order, as DistributedSampler does with one seed"
 
 
-def _first_rows(step: Ranks) -> list[list[float]]:
+def _first_rows(step: JointStep) -> list[list[float]]:
     """For each rank, the first input of each micro-batch."""
     return [flat(one.inputs[0] for one in rank.passes if one.inputs).tolist() for rank in step]
 
@@ -49,7 +48,7 @@ def judge_data(records: list[Record], alone: list[Record], is_divided: bool) -> 
                     return Finding("data", a.place, "a batch comes twice in a row", reason, a.step)
     epochs = _epochs(records, are_training=True)
     read = sum(batch.rows for batch in records[0].batches if batch.source in records[0].training)
-    # A script may slice each batch itself.
+    # A script may slice each batch itself. Then its model gets at most half of what it reads.
     if epochs and sum(len(_first_rows(step)[0]) for step in steps) > 0.6 * read:
         if finding := _by_indices(epochs[0], _epochs(alone, True) if alone else [], is_divided):
             return finding
@@ -59,7 +58,7 @@ def judge_data(records: list[Record], alone: list[Record], is_divided: bool) -> 
         return finding
     if epochs or any(_first_rows(steps[0])):
         return None
-    return "it has no DataLoader with indices, and passes no tensor to a module"
+    return "the script has no DataLoader with indices, and passes no tensor to a module"
 
 
 def _by_indices(epochs: list[Epoch], alone: list[list[Epoch]], is_divided: bool) -> Finding | None:
@@ -83,7 +82,7 @@ def _by_indices(epochs: list[Epoch], alone: list[list[Epoch]], is_divided: bool)
 
 
 def _by_rows(
-    steps: list[Ranks], alone: list[Ranks], is_divided: bool, draws: bool
+    steps: list[JointStep], alone: list[JointStep], is_divided: bool, draws: bool
 ) -> Finding | None:
     place = next((one.place for rank in steps[0] for one in rank.passes), steps[0][0].place)
     rows = [_first_rows(step) for step in steps]
@@ -130,8 +129,10 @@ def judge_order(records: list[Record]) -> Verdict:
     epochs = [epoch for epoch in record.epochs if epoch.place in places]
     for first, second in combinations(epochs, 2):
         if (first.place, first.dataset) == (second.place, second.dataset):
-            if first.indices != second.indices or math.factorial(min(len(first.indices), 9)) < 700:
+            if first.indices != second.indices:
                 return None
+            if len(first.indices) < 6:
+                return "an epoch is so short that its order can repeat by chance"
             if first.indices == sorted(first.indices):
                 return "the loader does not shuffle"
             what = (
@@ -151,7 +152,7 @@ def judge_order(records: list[Record]) -> Verdict:
         what = f"the same batches come again every {period} steps, in the same order"
         reason = "the shuffle has the same seed each time. Add the epoch to its seed"
         return Finding("order", shuffles[0].place, what, reason)
-    return "it saw no two shuffled epochs"
+    return "the run had no two shuffled epochs"
 
 
 def judge_random(records: list[Record]) -> Verdict:
@@ -177,9 +178,12 @@ def judge_random(records: list[Record]) -> Verdict:
                 if all(x.digest == y.digest for x, y in both):
                     thing = "dropout masks" if draw.kind == "dropout" else "random numbers"
                     what = f"ranks {a} and {b} draw the same {thing} for different samples"
-                    reason = "they have one seed. Add the rank to it, once the model is built"
+                    reason = (
+                        "all ranks use the same seed. Add the rank to it, once the model is built"
+                    )
                     return Finding("random", draw.place, what, reason, draw.step)
-    return None
+    is_random = any(draw.step > 1 and draw.kind != "shuffle" for draw in records[0].draws)
+    return None if is_random else "no random numbers were seen in the training loop"
 
 
 def _first_test(records: list[Record]) -> tuple[int, str, list[list[float]]]:
@@ -214,7 +218,7 @@ def judge_evaluation(
     """`padding_counts`: whether the script prints other numbers if its padding is replaced."""
     step, place, rows = _first_test(records)
     if not step or not (has_ended or step <= len(records[0].steps)):
-        return "it saw no whole evaluation under no_grad"
+        return "the run had no whole evaluation under no_grad"
     shares = {tuple(own) for own in rows if own}
     counts = Counter(row for share in shares for row in share)
     expected = Counter(_first_test(alone)[2][0] if alone else [])
@@ -231,7 +235,7 @@ def judge_evaluation(
         ):
             expected = Counter(range(epochs[0].size))
     if not expected:
-        return "it cannot tell which samples the test should have"
+        return "it is not clear which samples the test should have"
 
     total, twice = expected.total(), (counts - expected).total()
     if (never := total - counts.total() + twice if not epochs else total - len(counts)) > 0:
@@ -243,6 +247,8 @@ def judge_evaluation(
         what = f"each rank tests only its share of the {total} samples, and no result is exchanged"
         reason = "the metric is one rank's. Add up the sums and the counts with all_reduce"
         return Finding("evaluation", place, what, reason)
+    if len(shares) > 1 and all(name == "barrier" for name, _ in exchanges):
+        return "each rank tests its own share, and it is not clear how the results are joined"
     if not twice:
         return None
     sums = flat(np.array(values) for name, values in exchanges if "reduce" in name)
@@ -255,4 +261,4 @@ def judge_evaluation(
         return Finding("evaluation", place, what, reason)
     if total in sums:
         return None
-    return f"{twice} of {total} test samples are read twice, but it saw no number that they change"
+    return f"{twice} of {total} test samples are read twice, but no printed result depends on them"

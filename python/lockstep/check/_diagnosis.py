@@ -9,7 +9,7 @@ import numpy as np
 
 from lockstep.check import _comparison as compare
 from lockstep.check import _rank_rules
-from lockstep.check._comparison import Ranks, Tolerance
+from lockstep.check._comparison import JointStep, Tolerance
 from lockstep.check._rank_rules import Layout
 from lockstep.check._report import Finding, Verdict
 from lockstep.check._run_rules import against_one_process, wrong_total
@@ -19,8 +19,8 @@ KINDS = ("replicas", "weight", "scale", "clipping", "gradient", "update")
 
 
 def diagnose(
-    steps: list[Ranks],
-    alone: list[Ranks],
+    steps: list[JointStep],
+    alone: list[JointStep],
     layout: Layout,
     tolerance: Tolerance,
     comparable: list[bool],
@@ -32,14 +32,18 @@ def diagnose(
         for result in _search(steps, alone, layout, tolerance, comparable):
             if isinstance(result, Finding):
                 for kind in (kind for kind in KINDS if verdicts[kind] is not None):
-                    verdicts[kind] = f"the finding under {result.kind} comes first"
+                    verdicts[kind] = f"fix the finding under {result.kind} first"
                 return verdicts | {result.kind: result}
             verdicts |= result or {}
     return verdicts
 
 
 def _search(
-    steps: list[Ranks], alone: list[Ranks], layout: Layout, tolerance: Tolerance, same: list[bool]
+    steps: list[JointStep],
+    alone: list[JointStep],
+    layout: Layout,
+    tolerance: Tolerance,
+    same: list[bool],
 ) -> Iterator[Finding | dict[str, Verdict] | None]:
     yield _rank_rules.replicas_at_the_start(steps[0], layout)
     for step in steps:
@@ -48,7 +52,7 @@ def _search(
         )
     yield _rank_rules.replicas_drift(steps, layout, tolerance)
     yield {"replicas": None} if layout.whole else {}
-    yield _rank_rules.unmoved(steps)
+    yield _rank_rules.unmoved(steps) if tolerance.must_move else None
     yield _rank_rules.uncleared(steps)
 
     weighings = [weigh(step, layout.whole) for step in steps]

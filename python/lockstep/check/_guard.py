@@ -1,27 +1,28 @@
-"""Keeps a checked script from leaving any trace. Every Python of a run starts this first.
+"""Keeps a checked script from leaving any trace.
 
 Before the script first changes a file, the old state goes into a journal, which is undone after the
 run. So the script reads what it has written, as it must for a checkpoint.
+
+Run as a program, this file waits for the checker to end, in whatever way, and then cleans up.
 """
 
+import contextlib
 import fcntl
 import hashlib
 import os
 import pickle
 import shutil
+import signal
 import sys
-import sysconfig
-import threading
 import time
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
-_START = os.getcwd()
-_OURS = os.path.dirname(os.path.dirname(__file__))
-_LIBRARIES = (sysconfig.get_path("stdlib"), _OURS + os.sep, "<frozen")
 # For each audit event that changes files: which arguments are a path and its folder's descriptor.
-_CHANGES = {
+_CHANGES: dict[str, list[tuple[int, int | None]]] = {
+    "open": [(0, None)],
+    "os.truncate": [(0, None)],
+    "os.chmod": [(0, 2)],
     "os.mkdir": [(0, 2)],
     "os.remove": [(0, 1)],
     "os.rmdir": [(0, 1)],
@@ -29,100 +30,107 @@ _CHANGES = {
     "os.link": [(1, 3)],
     "os.symlink": [(1, 2)],
 }
+_FOLLOW_LINKS = ("open", "os.truncate", "os.chmod")
 
 
-def place(frame: FrameType | None = None) -> str:
-    """The innermost line of the user's own files that led here."""
-    frame = frame or sys._getframe()
-    while frame:
-        if is_users(name := frame.f_code.co_filename):
-            path = os.path.normpath(os.path.join(_START, name)).removeprefix(_START + os.sep)
-            return f"{path}:{frame.f_lineno}"
-        frame = frame.f_back
-    return sys.argv[0]
+def audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
+        for path, folder in _CHANGES.get(event, ()):
+            back_up(arguments[path], -1 if folder is None else arguments[folder], event)
 
 
-def is_users(file: str) -> bool:
-    return not file.startswith(_LIBRARIES) and "-packages/" not in file and file != "<string>"
-
-
-def keep(path: Any, descriptor: int = -1, event: str = "open") -> None:
-    """Puts `path` in the journal, unless it is there already."""
-    if not isinstance(path, str | bytes | os.PathLike) or "LOCKSTEP_CHECK" not in os.environ:
+def back_up(file: Any, descriptor: int = -1, event: str = "open") -> None:
+    """Puts `file` in the journal, unless it is there already."""
+    if not isinstance(file, str | bytes | os.PathLike) or "LOCKSTEP_CHECK" not in os.environ:
         return
     base = os.getcwd() if descriptor < 0 else os.readlink(f"/proc/self/fd/{descriptor}")
-    whole = Path(base, os.fsdecode(path))
-    whole = whole.resolve() if event == "open" else whole.parent.resolve() / whole.name
+    path = Path(base, os.fsdecode(file))
+    path = path.resolve() if event in _FOLLOW_LINKS else path.parent.resolve() / path.name
     home = Path(os.environ["LOCKSTEP_CHECK"]).parent
-    downloads = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
-    if any(
-        whole.is_relative_to(str(other)) for other in (home, downloads, "/dev", "/proc", "/sys")
-    ):
+    if any(path.is_relative_to(str(other)) for other in (home, "/proc", "/sys")):
         return
-    is_folder = whole.is_dir() and not whole.is_symlink()
-    if is_folder and event != "os.rename" and (event != "os.rmdir" or any(whole.iterdir())):
-        return  # The call is going to fail.
-    entry = home / "journal" / hashlib.sha256(bytes(whole)).hexdigest()
+    downloads = Path.home() / ".cache"
+    if path.is_relative_to(downloads) and not Path.cwd().is_relative_to(downloads):
+        return
+    is_folder = path.is_dir() and not path.is_symlink()
+    if is_folder and event != "os.rename" and (event != "os.rmdir" or any(path.iterdir())):
+        return  # No other call can change what a folder holds.
+    if path.exists() and not (is_folder or path.is_file() or path.is_symlink()):
+        return  # A device, a pipe or a socket.
+    entry = home / "journal" / hashlib.sha256(bytes(path)).hexdigest()
     with open(home / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not entry.exists():
+        if not (entry / "about").exists():
+            shutil.rmtree(entry, ignore_errors=True)  # An earlier try may have filled the disk.
             entry.mkdir()
-            if is_folder:
-                shutil.copytree(whole, entry / "old", symlinks=True)
-            elif whole.is_file() or whole.is_symlink():
-                shutil.copy2(whole, entry / "old", follow_symlinks=False)
-            elif whole.exists():
-                return  # A pipe or a socket has no contents to restore.
-            (entry / "path").write_bytes(pickle.dumps((time.monotonic_ns(), whole)))
+            inode = path.lstat().st_ino if os.path.lexists(path) else None
+            if inode is not None:
+                _copy(path, entry / "old")
+            (entry / "new").write_bytes(pickle.dumps((time.monotonic_ns(), path, inode, event)))
+            (entry / "new").rename(entry / "about")
 
 
-def undo(home: Path) -> None:
-    with open(home / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        entries = {pickle.loads(f.read_bytes()): f.parent for f in home.glob("journal/*/path")}
-        for (_, path), entry in sorted(entries.items(), reverse=True):
-            old = entry / "old"
-            if path.is_dir() and not path.is_symlink():
+def _copy(source: Path, target: Path) -> None:
+    if source.is_dir() and not source.is_symlink():
+        shutil.copytree(source, target, symlinks=True)
+    else:
+        shutil.copy2(source, target, follow_symlinks=False)
+
+
+def undo(home: Path) -> list[str]:
+    """Returns what it could not put back. If it is interrupted, it can be called again."""
+    entries = {pickle.loads(f.read_bytes()): f.parent for f in home.glob("journal/*/about")}
+    failures = []
+    for (_, path, inode, event), entry in sorted(entries.items(), reverse=True):
+        try:
+            if event == "os.mkdir" and path.is_dir() and inode is None:
+                _remove_what_is_new(path, since=home.joinpath("started").stat().st_mtime)
+            elif path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
-            elif os.path.lexists(path) and (path.is_symlink() or not old.is_file()):
+            # A file that was only written to is refilled, so it keeps its owner and its links.
+            elif path.is_symlink() or (path.exists() and not _is_refillable(path, inode, entry)):
                 path.unlink()
-            if old.is_file() and not old.is_symlink():
-                shutil.copy2(old, path)  # Into the same file, which keeps its owner and its links.
-            elif os.path.lexists(old):
-                path.unlink(missing_ok=True)
-                shutil.move(old, path)
-            shutil.rmtree(entry)
+            if inode is not None:
+                path.parent.mkdir(parents=True, exist_ok=True)
+                _copy(entry / "old", path)
+            (entry / "about").unlink()
+            shutil.rmtree(entry, ignore_errors=True)
+        except OSError as error:
+            copy = f" Its old contents are in {entry / 'old'}." * (inode is not None)
+            failures.append(f"{path} could not be put back: {error.strerror}.{copy}")
+    return failures
 
 
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if threading.current_thread().name == __name__:
-        return
-    if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-        keep(arguments[0])
-    for path, descriptor in _CHANGES.get(event, ()):
-        keep(arguments[path], arguments[descriptor], event)
+def _is_refillable(path: Path, inode: int | None, entry: Path) -> bool:
+    is_plain = (entry / "old").is_file() and not (entry / "old").is_symlink()
+    return is_plain and path.stat().st_ino == inode and os.access(path, os.W_OK)
 
 
-def _watch(folder: Path) -> None:
-    """Tells the checker where a stuck script waits, and cleans up if the checker is killed."""
-    with open(folder.parent / "alive") as alive:
-        while True:
-            time.sleep(0.2)
-            if (folder / "where").exists():
-                frame = sys._current_frames()[threading.main_thread().ident or 0]
-                name = f"rank {rank}" if (rank := os.getenv("RANK")) else f"process {os.getpid()}"
-                (folder / "where" / name).write_text(place(frame))
-            try:
-                fcntl.flock(alive, fcntl.LOCK_SH | fcntl.LOCK_NB)
-            except BlockingIOError:
-                continue
-            try:
-                undo(folder.parent)
-            finally:
-                os._exit(1)
+def _remove_what_is_new(folder: Path, since: float) -> None:
+    """Another program may have moved an old file of the user's into a new folder."""
+    for path in folder.iterdir():
+        if path.is_dir() and not path.is_symlink():
+            _remove_what_is_new(path, since)
+        elif path.lstat().st_mtime >= since:
+            path.unlink()
+    folder.rmdir()
 
 
-def start() -> None:
-    sys.addaudithook(_audit)
-    folder = Path(os.environ["LOCKSTEP_CHECK"])
-    threading.Thread(target=_watch, args=[folder], name=__name__, daemon=True).start()
+def end_processes(home: Path) -> None:
+    """A run's processes may be in sessions of their own, but they inherit its variable."""
+    mark, is_done = os.fsencode(f"LOCKSTEP_CHECK={home}/"), False
+    while not is_done:
+        is_done = True
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if mark in (process / "environ").read_bytes():
+                    os.kill(int(process.name), signal.SIGKILL)
+                    is_done = False
+
+
+if __name__ == "__main__":
+    sys.stdin.read()
+    end_processes(Path(sys.argv[1]))
+    if left := undo(Path(sys.argv[1])):
+        sys.exit("\n".join(left))
+    shutil.rmtree(sys.argv[1])

@@ -1,6 +1,7 @@
 """Sets up the recording in a checked script. sitecustomize.py calls it after `import torch`."""
 
 import atexit
+import functools
 import importlib.util
 import multiprocessing
 import os
@@ -15,21 +16,29 @@ from typing import Any
 import numpy as np
 import torch
 
-from lockstep.check._guard import keep
+from lockstep.check import _start
+from lockstep.check._guard import back_up
 from lockstep.check._recorder import Function, Recorder
 from lockstep.check._sources import Sources
 from lockstep.check._tensors import wrap
 
 
+def numpy_is_unseeded() -> bool:
+    return "numpy.random" not in sys.modules
+
+
+@functools.cache
 def start() -> None:
+    _start.start()
+    _seed_what_the_script_has_not()
     folder = Path(os.environ["LOCKSTEP_CHECK"])
-    orders = pickle.loads((folder / "orders").read_bytes())
-    recorder = Recorder(folder, orders)
+    settings = pickle.loads((folder / "settings").read_bytes())
+    recorder = Recorder(folder, settings)
     Sources(recorder)
 
     def on_step(number: int) -> None:
         (folder / f"{os.getpid()}.steps").write_text("." * number)
-        while number >= orders.steps + orders.extra_steps:
+        while number >= settings.steps + settings.extra_steps:
             sys.stdout.flush()
             time.sleep(60)  # The checker ends it. An exit would break the other ranks' last step.
 
@@ -37,33 +46,39 @@ def start() -> None:
     atexit.register(recorder.finish_step_if_taken)
     wrap(torch, "compile", _compile_nothing)
 
-    # A script that sets no seed must still do the same in every run, and differ between ranks.
-    rank = os.getenv("RANK") or os.getenv("LOCAL_RANK") or "0"
-    seed = zlib.crc32(f"{rank} {multiprocessing.current_process().name}".encode())
-    torch.manual_seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
-
     # These write files from compiled code, which Python's audit events do not see.
-    wrap(torch, "save", lambda save, /, obj, f, *a, **k: save(obj, _kept(f), *a, **k))
-    wrap(torch.distributed, "init_process_group", _keep_the_rendezvous_file)
+    wrap(torch, "save", lambda save, /, obj, f, *a, **k: save(obj, _backed_up(f), *a, **k))
+    wrap(torch.distributed, "init_process_group", _back_up_the_rendezvous_file)
     if importlib.util.find_spec("safetensors"):
         wrap(
             importlib.import_module("safetensors"),
             "serialize_file",
-            lambda save, /, tensors, filename, *a, **k: save(tensors, _kept(filename), *a, **k),
+            lambda save, /, tensors, filename, *a, **k: save(
+                tensors, _backed_up(filename), *a, **k
+            ),
         )
 
 
-def _kept(file: Any) -> Any:
-    keep(file)
+def _seed_what_the_script_has_not() -> None:
+    """A script that sets no seed must still do the same in every run, and differ between ranks."""
+    rank = os.getenv("RANK") or os.getenv("LOCAL_RANK") or "0"
+    seed = zlib.crc32(f"{rank} {multiprocessing.current_process().name}".encode())
+    torch.manual_seed(seed)
+    if numpy_is_unseeded():
+        np.random.seed(seed)
+    if random.getstate() == _start.FIRST_RANDOM_STATE:
+        random.seed(seed)
+
+
+def _backed_up(file: Any) -> Any:
+    back_up(file)
     return file
 
 
-def _keep_the_rendezvous_file(original: Function, /, *args: Any, **named: Any) -> Any:
+def _back_up_the_rendezvous_file(original: Function, /, *args: Any, **named: Any) -> Any:
     for argument in map(str, (*args, *named.values())):
         if argument.startswith("file://"):
-            keep(argument.removeprefix("file://").partition("?")[0])
+            back_up(argument.removeprefix("file://").partition("?")[0])
     return original(*args, **named)
 
 

@@ -1,11 +1,12 @@
 """Rules that compare the ranks' weights and gradients with each other."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from lockstep.check import _comparison as compare
-from lockstep.check._comparison import Ranks, Tolerance, agree, by_name, merge, size
+from lockstep.check._comparison import JointStep, Tolerance, agree, by_name, merge, size
 from lockstep.check._report import Finding
 from lockstep.check._weighing import fair_columns, fit, parts_of
 
@@ -18,7 +19,7 @@ class Layout:
     is_divided: bool  # The ranks compute different parts of the model, so they may share samples.
 
 
-def layout_of(step: Ranks, alone: Ranks | None) -> Layout:
+def layout_of(step: JointStep, alone: JointStep | None) -> Layout:
     weights, gradients = by_name(step, "before"), by_name(step, "gradient")
     used = set.union(*(rank.used for rank in step))
     if alone and all(alone[0].used <= rank.before.keys() for rank in step):
@@ -37,14 +38,14 @@ def layout_of(step: Ranks, alone: Ranks | None) -> Layout:
     return Layout(whole & used, is_divided or bool(gradients.keys() - whole))
 
 
-def is_summed(step: Ranks, layout: Layout, field: str = "gradient") -> bool:
+def is_summed(step: JointStep, layout: Layout, field: str = "gradient") -> bool:
     gradients = by_name(step, field)
     return bool(gradients) and all(
         agree(gradients[name]) for name in layout.whole & gradients.keys()
     )
 
 
-def _apart(step: Ranks, layout: Layout, field: str, drift: float) -> list[tuple[str, float]]:
+def _apart(step: JointStep, layout: Layout, field: str, drift: float) -> list[tuple[str, float]]:
     """The replicas that differ, and how far, as a fraction of their size."""
     updates, found = by_name(step, "update"), []
     for name, pieces in by_name(step, field).items():
@@ -54,7 +55,7 @@ def _apart(step: Ranks, layout: Layout, field: str, drift: float) -> list[tuple[
     return found
 
 
-def replicas_at_the_start(step: Ranks, layout: Layout) -> Finding | None:
+def replicas_at_the_start(step: JointStep, layout: Layout) -> Finding | None:
     apart = [one for one in _apart(step, layout, "before", 0) if one[1] > 1e-6]
     if not apart:
         return None
@@ -71,11 +72,17 @@ def others(count: int) -> str:
     return f", and {count - 1} more parameter{'s' * (count > 2)} too" * (count > 1)
 
 
-def replicas_drift(steps: list[Ranks], layout: Layout, tolerance: Tolerance) -> Finding | None:
+def averages_now_and_then(steps: list[JointStep], layout: Layout) -> bool:
+    """Whether the replicas drift apart and meet again, as they are meant to in local SGD."""
+    is_apart = [bool(_apart(step, layout, "after", Tolerance.drift)) for step in steps]
+    return (True, False) in pairwise(is_apart) and not replicas_at_the_start(steps[0], layout)
+
+
+def replicas_drift(steps: list[JointStep], layout: Layout, tolerance: Tolerance) -> Finding | None:
     aparts = [_apart(step, layout, "after", tolerance.drift) for step in steps]
     first = next((i for i, apart in enumerate(aparts) if apart), None)
-    if first is None or (tolerance.drift and not all(aparts[first:])):
-        return None  # A script may average the weights every few steps.
+    if first is None:
+        return None
     step, apart = steps[first], aparts[first]
     kind, place, syncing = "replicas", step[0].passes[-1].place, step[0].syncing
     gradients = by_name(step, "gradient")
@@ -111,7 +118,7 @@ def replicas_drift(steps: list[Ranks], layout: Layout, tolerance: Tolerance) -> 
     return Finding(kind, place, what, reason, step[0].number, apart[0][0])
 
 
-def drift_by_dropout(steps: list[Ranks], layout: Layout) -> Finding | None:
+def drift_by_dropout(steps: list[JointStep], layout: Layout) -> Finding | None:
     """For a script whose replicas stay equal while dropout is off."""
     if finding := replicas_drift(steps, layout, Tolerance()):
         reason = "ranks that share an activation drop different parts of it. Give them one seed"
@@ -119,7 +126,7 @@ def drift_by_dropout(steps: list[Ranks], layout: Layout) -> Finding | None:
     return None
 
 
-def clipped_apart(step: Ranks, layout: Layout) -> Finding | None:
+def clipped_apart(step: JointStep, layout: Layout) -> Finding | None:
     for clips in zip(*(rank.clips for rank in step), strict=False):
         norms = [norm for norm, _ in clips]
         if np.ptp(norms) > 1e-3 * max(norms):
@@ -140,7 +147,7 @@ _SHARD_NORM = (
 )
 
 
-def shards_scaled_apart(step: Ranks, layout: Layout) -> Finding | None:
+def shards_scaled_apart(step: JointStep, layout: Layout) -> Finding | None:
     """Finds clipping that is written by hand: each rank's gradient is right but for a factor."""
     factors = []
     for rank in step:
@@ -160,7 +167,7 @@ def shards_scaled_apart(step: Ranks, layout: Layout) -> Finding | None:
     return Finding("clipping", step[0].place, what, _SHARD_NORM, step[0].number)
 
 
-def unmoved(steps: list[Ranks]) -> Finding | None:
+def unmoved(steps: list[JointStep]) -> Finding | None:
     ranks = [rank for step in steps for rank in step]
     pushed = {n for r in ranks for one in r.passes for n, g in one.gradient.items() if g.square}
     pushed -= set.union(*(rank.held for rank in ranks))
@@ -175,7 +182,7 @@ def unmoved(steps: list[Ranks]) -> Finding | None:
     what = f'"{still[0]}" gets a gradient, but has not moved after {len(steps)} steps'
     what += others(len(still))
     reason = "no optimiser's step covers it. Add it to one, or freeze it with requires_grad_(False)"
-    if steps[0][0].strangers:
+    if steps[0][0].unknown_tensors:
         reason = (
             "the optimiser holds tensors that the model no longer uses. Create it after the model "
             "is sharded, moved or given new layers"
@@ -183,7 +190,7 @@ def unmoved(steps: list[Ranks]) -> Finding | None:
     return Finding("update", steps[0][0].place, what, reason, parameter=still[0])
 
 
-def uncleared(steps: list[Ranks]) -> Finding | None:
+def uncleared(steps: list[JointStep]) -> Finding | None:
     for rank in range(len(steps[0])):
         open_passes: dict[str, set[str]] = {}  # Where each parameter's unused gradient came from.
         for step in (ranks[rank] for ranks in steps):

@@ -12,12 +12,12 @@ Array = NDArray[np.float64]
 
 
 @dataclass
-class Orders:
+class Settings:
     """What a run is to do."""
 
     steps: int = 1 << 62  # The steps that are judged.
     extra_steps: int = 0  # Taken after those with short epochs, to reach an evaluation soon.
-    calm: bool = False  # Dropout is off, and BatchNorm uses its running statistics.
+    steady: bool = False  # Dropout is off, and BatchNorm uses its running statistics.
     ends_steps: bool = True  # Whether the recorder finds the end of each step by itself.
     elements: int = 1024  # How many elements of each tensor are recorded.
     # For a run on one process: the ranks' learning rates in each step, and for each loader or
@@ -77,7 +77,7 @@ class Step:
     clips: list[tuple[float, str]] = field(default_factory=list)  # Each norm, and its place.
     uncleared: list[str] = field(default_factory=list)  # These had a gradient at the start.
     held: set[str] = field(default_factory=set)  # The parameters of the optimisers.
-    strangers: int = 0  # Tensors of the optimisers that are no parameter of any model.
+    unknown_tensors: int = 0  # Tensors of the optimisers that are no parameter of any model.
     used: set[str] = field(default_factory=set)  # The parameters that training has read.
     rates: list[float] = field(default_factory=list)
     ticks: list[str] = field(default_factory=list)  # Where the script advanced its schedule.
@@ -108,7 +108,7 @@ class Value:
     place: str
     step: int
     digest: float
-    rows: int = 0  # None are left at the end of an epoch.
+    rows: int = 0  # 0 marks the end of an epoch.
     pickled: bytes = b""
     kind: str = ""  # Of a random call: "dropout", "shuffle", "dataset" or "noise".
 

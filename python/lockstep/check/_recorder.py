@@ -15,8 +15,8 @@ import torch.distributed as dist
 from torch import nn
 
 from lockstep.check import _tensors
-from lockstep.check._guard import is_users, place
-from lockstep.check._record import Array, Orders, Pass, Sketches, Step, append
+from lockstep.check._record import Array, Pass, Settings, Sketches, Step, append
+from lockstep.check._start import is_users, place
 from lockstep.check._tensors import is_dtensor, rows_of, wrap
 
 Function = Callable[..., Any]
@@ -27,8 +27,8 @@ _EXCHANGES = """all_reduce reduce all_gather all_gather_into_tensor all_gather_o
 
 
 class Recorder:
-    def __init__(self, folder: Path, orders: Orders) -> None:
-        self.folder, self.orders = folder, orders
+    def __init__(self, folder: Path, settings: Settings) -> None:
+        self.folder, self.settings = folder, settings
         self.on_step: Callable[[int], None] = lambda number: None
         self.scale = 1.0  # Multiplies every loss.
         self.step = Step(1)
@@ -43,6 +43,7 @@ class Recorder:
         self.optimized: set[int] = set()
         self.scheduler: object = None
 
+        torch.jit._state.disable()  # TorchScript cannot compile the wrapped functions.
         wrap(nn.Module, "__init__ __setstate__", self.create_module)
         wrap(nn.Module, "_call_impl", self.call_module)
         wrap(nn.Module, "load_state_dict", self.load_weights)
@@ -75,7 +76,7 @@ class Recorder:
         append(self.folder / f"{os.getppid() if is_worker else os.getpid()}.record", name, entry)
 
     def sketch(self, tensors: dict[str, Any], may_communicate: bool = False) -> Sketches:
-        one = partial(_tensors.sketch, most=self.orders.elements, may_communicate=may_communicate)
+        one = partial(_tensors.sketch, most=self.settings.elements, may_communicate=may_communicate)
         return {name: one(tensor) for name, tensor in tensors.items() if tensor is not None}
 
     def gradients(self, tensors: Any) -> Sketches:
@@ -106,7 +107,7 @@ class Recorder:
         if self.depth == 0 and next(module.parameters(), None) is not None:
             self.finish_step_if_taken()
             self.find_weights()
-            rows = rows_of(() if torch._C._are_functorch_transforms_active() else (args, named))
+            rows = rows_of((args, named))
             self.is_testing = not torch.is_grad_enabled()
             if self.is_testing:
                 self.write("tests", (self.number, place(), rows))
@@ -119,12 +120,12 @@ class Recorder:
                 self.step.syncing = [*(self.step.syncing or []), module.require_backward_grad_sync]
         if isinstance(module, nn.modules.batchnorm._BatchNorm) and module.training:
             self.step.is_noisy = True
-            if self.orders.calm and module.running_mean is None:
+            if self.settings.steady and module.running_mean is None:
                 return args[0]
-            module.training = not self.orders.calm
+            module.training = not self.settings.steady
         if isinstance(module, nn.RNNBase) and module.dropout:
             self.step.is_noisy = True
-            module.dropout *= not self.orders.calm
+            module.dropout *= not self.settings.steady
         return self.nested(original, module, *args, **named)
 
     def nested(self, function: Function, /, *args: Any, **named: Any) -> Any:
@@ -140,7 +141,7 @@ class Recorder:
 
     def reduce(self, original: Function, /, *args: Any, **named: Any) -> Any:
         result = original(*args, **named)
-        if result.grad_fn is not None and result.numel() == 1:
+        if torch.is_tensor(result) and result.grad_fn is not None and result.numel() == 1:
             result.grad_fn.metadata["place"] = place()
         return result
 
@@ -153,7 +154,8 @@ class Recorder:
 
     def backward(self, original: Function, /, *args: Any, **named: Any) -> Any:
         first: Any = args[0] if args else named.get("tensors", named.get("outputs"))
-        roots = [t for t in ([first] if torch.is_tensor(first) else first) if torch.is_tensor(t)]
+        roots = first if isinstance(first, list | tuple) else [first]
+        roots = [root for root in roots if torch.is_tensor(root)]
         if not roots or named.get("create_graph") and original.__name__ == "grad":
             return original(*args, **named)  # Its result is a part of a later loss.
         leaves = _tensors.leaves_of_graph(roots)
@@ -207,11 +209,13 @@ class Recorder:
             sketch.values += own[name].values if name in own else 0
             own[name] = sketch
 
-    def clip(self, original: Function, /, parameters: Any, *args: Any, **named: Any) -> Any:
+    def clip(
+        self, original: Function, /, parameters: Any, max_norm: float, *args: Any, **named: Any
+    ) -> Any:
         tensors = [parameters] if torch.is_tensor(parameters) else list(parameters)
         self.step.unclipped = self.gradients(tensors) | self.step.unclipped
-        norm = original(tensors, *args, **named)
-        if not is_dtensor(norm) and (named.get("max_norm") or args[0]) < np.inf:
+        norm = original(tensors, max_norm, *args, **named)
+        if not is_dtensor(norm) and max_norm < np.inf:
             self.step.clips.append((float(norm), place()))
         return norm
 
@@ -227,14 +231,14 @@ class Recorder:
 
         def note(result: Any = None) -> Any:
             # Loading a sharded checkpoint takes a step with no pass, only to create the state.
-            if not self.is_stepping and (self.step.passes or not self.orders.ends_steps):
+            if not self.is_stepping and (self.step.passes or not self.settings.ends_steps):
                 step, self.is_stepping = self.step, True
                 tensors = {id(p): p for group in optimizer.param_groups for p in group["params"]}
                 held = {name for name, w in self.weights.items() if id(w) in tensors}
-                step.strangers += len(tensors) - len(held)
+                step.unknown_tensors += len(tensors) - len(held)
                 step.gradient |= self.gradients(tensors.values())
                 step.place, step.held = place(), step.held | held
-                rates = self.orders.rates[step.number - 1 : step.number] or [[]]
+                rates = self.settings.rates[step.number - 1 : step.number] or [[]]
                 for group, rate in zip(groups, rates[0][len(step.rates) :], strict=False):
                     group["lr"] = rate
                 step.rates += [float(group["lr"]) for group in groups]
@@ -251,7 +255,7 @@ class Recorder:
         try:
             return original(optimizer, *args, **named)
         finally:
-            for group, rate in zip(groups, own_rates, strict=True) if self.orders.rates else ():
+            for group, rate in zip(groups, own_rates, strict=True) if self.settings.rates else ():
                 group["lr"] = rate
             self.is_stepping, self.has_stepped = False, bool(self.step.passes)
 
@@ -271,7 +275,7 @@ class Recorder:
         return result
 
     def finish_step_if_taken(self) -> None:
-        if self.depth or self.is_stepping or not (self.step.passes and self.orders.ends_steps):
+        if self.depth or self.is_stepping or not (self.step.passes and self.settings.ends_steps):
             return
         if not self.has_optimizer:  # The script may change the weights by hand.
             now, before = self.sketch(self.weights), self.step.before

@@ -3,13 +3,13 @@
 import numpy as np
 
 from lockstep.check import _comparison as compare
-from lockstep.check._comparison import Difference, Ranks, Tolerance, agree, by_name, size
+from lockstep.check._comparison import Difference, JointStep, Tolerance, agree, by_name, size
 from lockstep.check._rank_rules import Layout, is_summed, others
 from lockstep.check._report import Finding, Verdict
 from lockstep.check._weighing import parts_of, unequal_terms
 
 
-def _divisor(step: Ranks, ratio: float) -> str | None:
+def _divisor(step: JointStep, ratio: float) -> str | None:
     ranks, passes = len(step), len(step[0].passes)
     counts = {f"the world size, {ranks}": ranks, f"the {passes} micro-batches": passes}
     names = [name for name, count in counts.items() if count > 1]
@@ -21,7 +21,7 @@ def _divisor(step: Ranks, ratio: float) -> str | None:
     return None
 
 
-def wrong_total(step: Ranks, total: float, alone: float | None) -> Finding | None:
+def wrong_total(step: JointStep, total: float, alone: float | None) -> Finding | None:
     """The weights of a mean add up to 1, or to a constant that one process has too."""
     terms, passes = step[0].passes[0].reductions[0], len(step[0].passes)
 
@@ -40,7 +40,12 @@ def wrong_total(step: Ranks, total: float, alone: float | None) -> Finding | Non
 
 
 def against_one_process(
-    step: Ranks, alone: Ranks, layout: Layout, tolerance: Tolerance, slack: float, is_rough: bool
+    step: JointStep,
+    alone: JointStep,
+    layout: Layout,
+    tolerance: Tolerance,
+    slack: float,
+    is_rough: bool,
 ) -> Finding | None:
     def finding(kind: str, place: str, thing: str, found: Difference, reason: str) -> Finding:
         what = (
@@ -70,7 +75,7 @@ def against_one_process(
     if not (found := compare.updates_differ(step, alone, limit)):
         return None
     if is_summed(step, layout):
-        reason = "the optimiser's settings or state depend on the ranks. Make them those of one"
+        reason = "the optimiser's settings or state depend on the ranks. Keep those of one process"
         return finding("update", step[0].place, "update", found, reason)
     summed = {name for name, pieces in by_name(step, "gradient").items() if agree(pieces)}
     if summed and found.name not in summed:
@@ -85,7 +90,7 @@ def against_one_process(
 _WRONG_DIVISOR = "a wrong divisor. Divide once, by the number of samples on all ranks"
 
 
-def _is_scaled_by_hand(alone: Ranks, layout: Layout) -> bool:
+def _is_scaled_by_hand(alone: JointStep, layout: Layout) -> bool:
     names = [name for name in alone[0].summed if name in alone[0].before]
     if not (parts := parts_of(alone, names)):
         return False
@@ -93,7 +98,7 @@ def _is_scaled_by_hand(alone: Ranks, layout: Layout) -> bool:
     return size(compare.flat(alone[0].summed[name].values for name in names)) < 0.99 * size(total)
 
 
-def _why_wrong(step: Ranks, alone: Ranks, found: Difference) -> str:
+def _why_wrong(step: JointStep, alone: JointStep, found: Difference) -> str:
     if not np.isfinite(found.error):
         return "it is not finite, as after a division by an empty share's 0 samples"
     if len(step[0].rates) > len(alone[0].rates) > 0:
@@ -109,7 +114,7 @@ def _why_wrong(step: Ranks, alone: Ranks, found: Difference) -> str:
     )
 
 
-def judge_schedule(steps: list[Ranks], alone: list[Ranks], why_not: str) -> Verdict:
+def judge_schedule(steps: list[JointStep], alone: list[JointStep], why_not: str) -> Verdict:
     """A larger batch may rightly have another learning rate."""
     if not steps[0][0].rates:
         return "the script has no optimiser of torch.optim"
@@ -136,7 +141,9 @@ def judge_schedule(steps: list[Ranks], alone: list[Ranks], why_not: str) -> Verd
     return None if alone else why_not
 
 
-def judge_resume(steps: list[Ranks], resumed: list[Ranks], draws_differ: set[int]) -> Verdict:
+def judge_resume(
+    steps: list[JointStep], resumed: list[JointStep], draws_differ: set[int]
+) -> Verdict:
     """`steps` are those of the unbroken run from the point at which the other one was saved."""
     for step, again in zip(steps, resumed, strict=False):
         ours, theirs = again[0], step[0]
@@ -154,7 +161,9 @@ def judge_resume(steps: list[Ranks], resumed: list[Ranks], draws_differ: set[int
         elif gradient:
             what = f'the gradient of "{gradient.name}" differs by {gradient.error:.1%}'
             lost = (
-                "each rank's random state" if ours.number in draws_differ else "all the loss reads"
+                "each rank's random state"
+                if ours.number in draws_differ
+                else "everything that the loss depends on"
             )
         elif update := compare.updates_differ(again, step, 0.1 if ours.is_half else 0.01):
             what = f'the update of "{update.name}" differs by {update.error:.1%}'
@@ -162,5 +171,7 @@ def judge_resume(steps: list[Ranks], resumed: list[Ranks], draws_differ: set[int
         else:
             continue
         what = f"the resumed run does not repeat step {theirs.number} of the unbroken one: {what}"
-        return Finding("resume", ours.place, what, f"something is lost. Save and load {lost}")
+        return Finding(
+            "resume", ours.place, what, f"the checkpoint is incomplete. Save and load {lost}"
+        )
     return None

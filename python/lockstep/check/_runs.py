@@ -1,13 +1,12 @@
 """Runs the user's command with the recording in place, and ends it when it has shown enough."""
 
 import contextlib
-import fcntl
 import os
 import pickle
 import shlex
-import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,10 +15,14 @@ from pathlib import Path
 
 from lockstep import _programs
 from lockstep._error import Error
-from lockstep.check._guard import undo
-from lockstep.check._record import Orders, Record, read_records
+from lockstep.check import _guard
+from lockstep.check._record import Record, Settings, read_records
 
 _EXTRA_SECONDS = 15  # For the steps that only look for a second epoch and an evaluation.
+
+
+class ScriptFailed(Error):
+    """A run has crashed, hung or taken no step. Some runs are not needed for a report."""
 
 
 @dataclass
@@ -35,34 +38,40 @@ class Runner:
         self.hides_gpus = True
 
     def run(
-        self, why: str, command: list[str], ranks: int | None, orders: Orders, keep: bool = False
+        self,
+        why: str,
+        command: list[str],
+        ranks: int | None,
+        settings: Settings,
+        keeps_files: bool = False,
     ) -> Run:
-        """With `keep`, the files that the script writes stay for the next run."""
+        """With `keeps_files`, the files that the script writes stay for the next run."""
         launcher = ["lockstep-run", "-n", str(ranks)] if ranks else []
         self.say(f"{why}: {shlex.join(launcher + command)}")
         folder = Path(tempfile.mkdtemp(dir=self.home))
-        (folder / "orders").write_bytes(pickle.dumps(orders))
+        (folder / "settings").write_bytes(pickle.dumps(settings))
         launcher[:1] = [str(_programs.FOLDER / name) for name in launcher[:1]]
-        try:
-            trouble, has_ended = self.watch(launcher + command, folder, orders)
-        finally:
-            _kill_all(folder)
-            if not keep:
-                undo(self.home)
+        trouble, has_ended = self.watch(launcher + command, folder, settings)
+        if not keeps_files and _guard.undo(self.home):
+            raise Error("the script has changed files that cannot be put back")
         records = read_records(folder)
         output = (folder / "output").read_text(errors="replace")
         steps = min((len(record.steps) for record in records), default=0)
         size = max((record.ranks[0][1] for record in records), default=1)
-        if steps >= orders.steps and len(records) >= size:
+        if steps >= settings.steps and len(records) >= size:
             trouble = ""  # The short epochs after those steps may be the cause.
         elif not trouble and not (steps and len(records) >= size):
             trouble = "ended, but not every rank had taken a step (a backward pass, then an update)"
+        if not (folder / "hooked").exists():
+            trouble = "ran no Python that loaded the hooks. It must keep PYTHONPATH, and not use -I"
         if trouble:
             tail = "".join(f"\n  {line}" for line in output.splitlines()[-25:])
-            raise Error(f"the script {trouble}" + f". Its output ends with:{tail}" * bool(tail))
+            raise ScriptFailed(
+                f"the script {trouble}" + f". Its output ends with:{tail}" * bool(tail)
+            )
         return Run(records, output, has_ended)
 
-    def watch(self, command: list[str], folder: Path, orders: Orders) -> tuple[str, bool]:
+    def watch(self, command: list[str], folder: Path, settings: Settings) -> tuple[str, bool]:
         """What went wrong, if anything, and whether the command ended well by itself."""
         with open(folder / "output", "wb") as output:
             try:
@@ -81,18 +90,21 @@ class Runner:
             while process.poll() is None:
                 time.sleep(0.05)
                 now = min((file.stat().st_size for file in folder.glob("*.steps")), default=0)
-                if now >= orders.steps + orders.extra_steps:
+                if now >= settings.steps + settings.extra_steps:
                     return "", False
-                if steps < now and steps < orders.steps:
-                    patience = self.timeout if now < orders.steps else _EXTRA_SECONDS
+                if steps < now and steps < settings.steps:
+                    patience = self.timeout if now < settings.steps else _EXTRA_SECONDS
                     steps, deadline = now, time.monotonic() + patience
                 if time.monotonic() > deadline:
-                    return "" if steps >= orders.steps else self.describe_hang(folder, steps), False
+                    return "" if steps >= settings.steps else self.describe_hang(
+                        folder, steps
+                    ), False
             status = process.returncode
             return f"failed with status {status}" if status else "", status == 0
         finally:
-            _kill_all(folder)
-            process.kill()
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            _guard.end_processes(self.home)
             process.wait()
 
     def describe_hang(self, folder: Path, steps: int) -> str:
@@ -115,7 +127,6 @@ class Runner:
             "PYTHONDONTWRITEBYTECODE": "1",
             "PYTHONUNBUFFERED": "1",
             "PYTHONHASHSEED": os.getenv("PYTHONHASHSEED", "0"),
-            "PYTORCH_JIT": "0",  # TorchScript cannot compile the wrapped functions.
             "GLOO_SOCKET_IFNAME": os.getenv("GLOO_SOCKET_IFNAME", "lo"),
             "OMP_NUM_THREADS": os.getenv("OMP_NUM_THREADS", "1"),
             "TMPDIR": str(self.home / "tmp"),
@@ -123,26 +134,15 @@ class Runner:
         }
 
 
-def _kill_all(folder: Path) -> None:
-    """A run's processes may be in sessions of their own, but all inherit its variable."""
-    mark, is_done = os.fsencode(f"LOCKSTEP_CHECK={folder}\0"), False
-    while not is_done:
-        is_done = True
-        for process in Path("/proc").glob("[0-9]*"):
-            with contextlib.suppress(OSError):
-                if mark in (process / "environ").read_bytes():
-                    os.kill(int(process.name), signal.SIGKILL)
-                    is_done = False
-
-
 @contextlib.contextmanager
 def runner(timeout: float, say: Callable[[str], None]) -> Iterator[Runner]:
     home = Path(tempfile.mkdtemp(prefix="lockstep-check-")).resolve()
     (home / "journal").mkdir()
-    with open(home / "alive", "w") as alive:
-        fcntl.flock(alive, fcntl.LOCK_EX)  # The script's processes end when this lock is free.
+    (home / "started").touch()
+    # It cleans up when its input closes, so it does even if this process is killed.
+    cleaner = [sys.executable, "-I", "-S", _guard.__file__, str(home)]
+    with subprocess.Popen(cleaner, stdin=subprocess.PIPE, start_new_session=True) as process:
         try:
             yield Runner(home, timeout, say)
         finally:
-            undo(home)  # If it fails, the journal stays, with the user's old files in it.
-            shutil.rmtree(home)
+            process.communicate()

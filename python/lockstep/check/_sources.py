@@ -16,13 +16,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.utils._device import _device_constructors
 from torch.utils._pytree import tree_map
 from torch.utils.data import IterableDataset, get_worker_info
 from torch.utils.data.dataloader import _BaseDataLoaderIter
 
-from lockstep.check._guard import place
 from lockstep.check._record import Epoch, Value
 from lockstep.check._recorder import Function, Recorder
+from lockstep.check._start import place
 from lockstep.check._tensors import digest, rows_of, wrap
 
 _MOST_BATCHES = 200_000  # A sampler that has more is taken to be endless.
@@ -43,8 +44,8 @@ class _Reading:
 
 class Sources:
     def __init__(self, recorder: Recorder) -> None:
-        self.recorder, self.orders = recorder, recorder.orders
-        self.feeds = {source: iter(values) for source, values in self.orders.feeds.items()}
+        self.recorder, self.settings = recorder, recorder.settings
+        self.feeds = {source: iter(values) for source, values in self.settings.feeds.items()}
         self.loaders: dict[int, tuple[str, str]] = {}  # By dataset.
         self.training: set[str] = set()
         self.counts: Counter[tuple[str, int]] = Counter()
@@ -54,6 +55,8 @@ class Sources:
         wrap(_BaseDataLoaderIter, "__next__", self.next_batch)
         wrap(_BaseDataLoaderIter, "_next_index", self.next_indices)
         noise, shuffle = partial(self.draw, "noise"), partial(self.draw, "shuffle")
+        _device_constructors()  # It notes the unwrapped functions, for `with torch.device(...)`.
+        wrap(random, "random uniform gauss randint randrange", noise)
         wrap(torch, "rand randn randint rand_like randn_like randint_like", noise)
         wrap(torch, "normal bernoulli multinomial", noise)
         wrap(torch.Tensor, "normal_ uniform_ bernoulli_ random_ exponential_ multinomial", noise)
@@ -86,7 +89,7 @@ class Sources:
         reading, dataset = self.reading(loader), loader._dataset
         if isinstance(dataset, IterableDataset) or reading.is_over:
             return original(loader)
-        is_extra = self.orders.extra_steps and self.recorder.number > self.orders.steps
+        is_extra = self.settings.extra_steps and self.recorder.number > self.settings.steps
         if is_extra and reading.source in self.training and reading.given >= 4:
             reading.batches += map(_as_list, islice(loader._sampler_iter, _MOST_BATCHES))
         try:
@@ -100,7 +103,7 @@ class Sources:
             if len(reading.batches) == len(loader._index_sampler):
                 self.end_epoch(reading, dataset)
         # To learn whether padding counts, a run replaces it with other samples.
-        if swaps := self.orders.swaps.get((reading.source, self.recorder.rank)):
+        if swaps := self.settings.swaps.get((reading.source, self.recorder.rank)):
             others = [(i + 1 + self.recorder.number) % len(dataset) for i in _as_list(indices)]
             first = sum(map(len, reading.batches[:-1]))
             both = enumerate(zip(indices, others, strict=True), first)
@@ -161,8 +164,8 @@ class Sources:
         return loader._collate_fn([loader._dataset[i] for _, indices in pieces for i in indices])
 
     def pickled(self, value: Any) -> bytes:
-        with contextlib.suppress(pickle.PicklingError, AttributeError, TypeError):
-            if self.recorder.number <= self.orders.steps + 1:
+        with contextlib.suppress(Exception):
+            if self.recorder.number <= self.settings.steps + 1:
                 # A view would take its whole storage along.
                 return pickle.dumps(
                     tree_map(lambda t: t.clone() if torch.is_tensor(t) else t, value)
@@ -202,7 +205,7 @@ class Sources:
         if not probability or not is_training or not args:
             return original(*args, **named)
         self.recorder.step.is_noisy = True
-        if self.orders.calm:
+        if self.settings.steady:
             if len(args) > at:
                 return original(*args[:at], 0.0, *args[at + 1 :], **named)
             return original(*args, **{**named, name: 0.0})

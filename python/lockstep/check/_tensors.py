@@ -1,6 +1,7 @@
 """Turns what PyTorch has into what the record holds: tensors, models and the graph of a loss."""
 
 import functools
+import inspect
 import math
 import zlib
 from collections.abc import Callable, Iterator, Mapping
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._subclasses.fake_tensor import is_fake
 
 from lockstep.check._record import Array, Reduction, Sketch
 
@@ -19,7 +21,10 @@ def wrap(owner: Any, names: str, around: Callable[..., Any]) -> None:
     """Replaces each function `f` of `owner` with one that calls `around(f, ...)`."""
 
     def wrapped(original: Callable[..., Any]) -> Callable[..., Any]:
-        return functools.wraps(original)(lambda *args, **named: around(original, *args, **named))
+        function = functools.wraps(original)(lambda *a, **named: around(original, *a, **named))
+        if inspect.ismodule(owner):  # So that pickle finds it.
+            function.__module__, function.__qualname__ = owner.__name__, original.__name__
+        return function
 
     for name in names.split():
         setattr(owner, name, wrapped(getattr(owner, name)))
@@ -72,10 +77,15 @@ def _leaves(value: Any) -> Iterator[Any]:
         yield value.to_local() if is_dtensor(value) else value
 
 
+def _has_plain_elements(tensor: torch.Tensor) -> bool:
+    is_traced = is_fake(tensor) or torch._C._are_functorch_transforms_active()
+    return tensor.layout == torch.strided and not (is_traced or tensor.is_meta or tensor.is_nested)
+
+
 def rows_of(value: Any) -> Array:
     """A number for each row of the data in `value`. Nearly equal rows get nearly equal numbers."""
     tensors = [t for t in _leaves(value) if torch.is_tensor(t) and t.grad_fn is None and t.ndim]
-    tensors = [t for t in tensors if t.layout == torch.strided and t.numel() and not t.is_meta]
+    tensors = [tensor for tensor in tensors if _has_plain_elements(tensor) and tensor.numel()]
     total = np.zeros(len(tensors[0]) if tensors else 0)
     for i, tensor in enumerate(t for t in tensors if len(t) == len(total)):
         rows = tensor.detach().real.reshape(len(total), -1)
@@ -89,7 +99,7 @@ def digest(value: Any) -> float:
     total = 0.0
     for leaf in _leaves(value):
         if torch.is_tensor(leaf):
-            leaf = rows_of(torch.atleast_1d(leaf.detach())).tolist()
+            leaf = rows_of(leaf.detach() if leaf.ndim else leaf.detach()[None]).tolist()
         is_plain = isinstance(leaf, int | float | str | list | np.generic)
         total = zlib.crc32(repr((total, leaf if is_plain else None)).encode())
     return total
@@ -114,7 +124,11 @@ def name_parameters(modules: list[Any]) -> dict[str, tuple[Any, str]]:
             model = 1
             while name in slots:
                 name = f"{first} of model {(model := model + 1)}"
-            if not torch.nn.parameter.is_lazy(tensor) and tensor.is_floating_point():
+            if (
+                not torch.nn.parameter.is_lazy(tensor)
+                and tensor.is_floating_point()
+                and tensor.numel()
+            ):
                 slots[name] = (module, key)
     return slots
 

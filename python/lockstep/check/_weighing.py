@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from lockstep.check._comparison import Ranks, agree, by_name, flat, merge, size
+from lockstep.check._comparison import JointStep, agree, by_name, flat, merge, size
 from lockstep.check._record import Array, Pass, Reduction
 from lockstep.check._report import Finding
 
@@ -23,14 +23,14 @@ class Part:
     index: int
     source: Pass
     column: Array
-    loss: tuple[int, int]  # Passes with one loss have the same. A GAN's passes have several.
+    loss: tuple[int, int]  # Tells apart the losses of one step, such as those of a GAN.
 
     @property
     def terms(self) -> Reduction:
         return self.source.reductions[0]
 
 
-def parts_of(step: Ranks, names: list[str]) -> list[Part]:
+def parts_of(step: JointStep, names: list[str]) -> list[Part]:
     zeros = {name: np.zeros_like(p[0].values) for name, p in by_name(step, "before").items()}
     parts = []
     for rank, record in enumerate(step):
@@ -69,7 +69,7 @@ class Weighing:
     finding: Finding | None = None
 
 
-def weigh(step: Ranks, whole: set[str]) -> Weighing:
+def weigh(step: JointStep, whole: set[str]) -> Weighing:
     """`whole` names the parameters whose elements have the same positions on every rank."""
     summed = by_name(step, "summed")
     partial = {
@@ -112,7 +112,7 @@ def weigh(step: Ranks, whole: set[str]) -> Weighing:
     return Weighing(finding=replace(_explain(step, worst), parameter=names[0]))
 
 
-def unequal_terms(step: Ranks) -> Finding | None:
+def unequal_terms(step: JointStep) -> Finding | None:
     """For a gradient that is known to be wrong: whether one part of its loss is a mean of means."""
     passes = [(r, i, one) for r, rank in enumerate(step) for i, one in enumerate(rank.passes)]
     for k in range(min((len(one.reductions) for _, _, one in passes), default=0)):
@@ -126,7 +126,7 @@ def unequal_terms(step: Ranks) -> Finding | None:
     return None
 
 
-def _explain(step: Ranks, parts: list[tuple[Part, float]]) -> Finding:
+def _explain(step: JointStep, parts: list[tuple[Part, float]]) -> Finding:
     def weight(one: tuple[Part, float]) -> float:
         return abs(one[1] * one[0].terms.factor)
 
@@ -156,8 +156,8 @@ def _explain(step: Ranks, parts: list[tuple[Part, float]]) -> Finding:
             counts = [high.terms.count, low.terms.count]
         figures = f" ({counts[0]:g} and {counts[1]:g})" * (counts[0] != counts[1])
         reason = (
-            f"a mean of means, in which each divides by its own number of {unit}{figures}. Add up "
-            f"the losses, and divide by the number of {unit} in the whole step, on all ranks"
+            f"a mean of means, in which each divides by its own number of {unit}{figures}. Take "
+            f"the sum of the losses, and divide it by the number of {unit} in the step on all ranks"
         )
     elif low.rank != high.rank and _is_clipped(parts):
         kind, place = "clipping", step[0].place

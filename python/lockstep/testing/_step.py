@@ -13,9 +13,9 @@ from typing import Any
 from lockstep._core import Group
 from lockstep._error import Error
 from lockstep.check import _rank_rules, _run_rules
-from lockstep.check._comparison import Ranks, Tolerance, steps_of
+from lockstep.check._comparison import JointStep, Tolerance, steps_of
 from lockstep.check._diagnosis import diagnose
-from lockstep.check._record import Orders, read_records
+from lockstep.check._record import Settings, read_records
 from lockstep.check._report import Finding
 from lockstep.testing._ranks import describe_failure, run_job
 
@@ -84,7 +84,7 @@ def check_step(
 
 def _record(
     setup: Setup, data: Sequence[Any], cases: list[Case], run_options: dict[str, Any]
-) -> tuple[list[Ranks], str]:
+) -> tuple[list[JointStep], str]:
     """The steps that all ranks have finished, and the job's failure, if it had one."""
     with tempfile.TemporaryDirectory(prefix="lockstep-") as folder:
 
@@ -104,27 +104,29 @@ def _take_steps(setup: Setup, data: Sequence[Any], cases: list[Case], folder: Pa
     from lockstep.check._recorder import Recorder
     from lockstep.check._sources import Sources
 
-    recorder = Recorder(folder, Orders(calm=True, elements=1 << 16, ends_steps=False))
+    recorder = Recorder(folder, Settings(steady=True, elements=1 << 16, ends_steps=False))
     Sources(recorder)
     torch.distributed.init_process_group("lockstep")
     torch.manual_seed(0)
     model, step = setup()
     start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
-    for rows, recorder.scale in cases:
+    for rows, scale in cases:
+        recorder.scale = scale
         model.load_state_dict(start)  # So that rounding does not add up from step to step.
         recorder.begin_step()
         own = rows[recorder.rank]
         step([tuple(tensor[r.start : r.stop].clone() for tensor in data) for r in own])
         if not recorder.has_optimizer:
-            recorder.step.gradient = recorder.gradients(model.parameters())
+            torch.optim.SGD(model.parameters(), lr=1).step()  # On the gradients that it has left.
+            recorder.has_optimizer = False
         recorder.finish_step()
 
 
-def _judge(steps: list[Ranks], alone: list[Ranks], tolerance: float) -> Finding | None:
+def _judge(steps: list[JointStep], alone: list[JointStep], tolerance: float) -> Finding | None:
     if not steps:
         return None
     layout = _rank_rules.layout_of(steps[0], alone[0])
-    exact = Tolerance(of_parameter=0, of_model=tolerance, drift=0)
+    exact = Tolerance(of_parameter=0, of_model=tolerance, drift=0, must_move=False)
     # The simplest step that has a mistake is the best one to name.
     for count in range(len(SCALES), len(steps) + len(SCALES), len(SCALES)):
         verdicts = [_run_rules.judge_schedule(steps[:count], alone, "")]

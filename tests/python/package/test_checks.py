@@ -89,7 +89,10 @@ def make_step(mistake=None):
         if mistake == "clip first":
             for parameter in model.parameters():
                 dist.all_reduce(parameter.grad, dist.ReduceOp.AVG)
-        model.zero_grad() if mistake == "no optimiser" else optimizer.step()
+        if mistake == "no optimiser":
+            model.zero_grad()
+        elif mistake != "bypass":  # This one leaves its gradients in place, as a step may.
+            optimizer.step()
 
     return model, step
 

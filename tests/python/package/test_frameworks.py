@@ -1,4 +1,4 @@
-"""Ordinary scripts give Gloo's weights under --replace-gloo, and lockstep-check judges them rightly.
+"""Ordinary scripts give Gloo's weights under --replace-gloo, and lockstep-check judges them.
 
 `./dev frameworks` runs these.
 """
@@ -93,7 +93,7 @@ def test_every_pipeline_schedule(start):
 
 # Each of these prints figures by which a finding is confirmed without the checker.
 PADDED_TRAINER = """
-    import os, sys, torch
+    import copy, os, sys, torch
     from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
 
     torch.manual_seed(0)
@@ -112,7 +112,12 @@ PADDED_TRAINER = """
         optim="sgd", learning_rate=1.0, average_tokens_across_devices="--wrong" not in sys.argv,
     )
     trainer = Trainer(model, settings, collate, rows)
-    print("before", trainer.evaluate(rows[: 21 if "--wrong" in sys.argv else 16])["eval_loss"])
+    test = rows[: 21 if "--wrong" in sys.argv else 16]
+    if "--test-first" in sys.argv:
+        trainer.evaluate(test)
+    else:
+        untrained = Trainer(copy.deepcopy(model), settings, collate)
+        print("before", untrained.evaluate(test)["eval_loss"])
     trainer.train()
     print("after", model.transformer.wpe.weight.norm().item())
 """
@@ -182,3 +187,11 @@ def test_lockstep_check_finds_what_differs_from_one_process(start, tmp_path, nam
             differing += [kind] * (float(a[1]) != pytest.approx(float(b[1]), rel=1e-5))
     assert [finding.kind for finding in report.findings] == differing, str(report)
     assert bool(differing) == bool(flags)
+
+
+def test_lockstep_check_finds_that_a_trainer_that_has_evaluated_does_not_sum(start, tmp_path):
+    """A real bug of transformers 5.27: after evaluate(), train() leaves the model out of DDP."""
+    (script := tmp_path / "train.py").write_text(textwrap.dedent(PADDED_TRAINER))
+    report = check([sys.executable, script, "--test-first"], ranks=2)
+    assert [finding.kind for finding in report.findings] == ["replicas"]
+    assert len(set(re.findall(r"after (\d\.\d+)", start(script, "--test-first").finish()[1]))) == 2

@@ -116,7 +116,7 @@ def test_the_manuals_report_is_real_and_its_cure_works(warm_executable, monkeypa
         shown = re.search(r"\$ lockstep-check .*?\n(.*?)\n```", (ROOT / page).read_text(), re.S)
         assert shown[1] in str(failure.value)
     report = check_script([warm_executable, "tagger.py", "--fixed"], ranks=4)
-    assert set(report.not_checked) == {"resume", "evaluation"}
+    assert set(report.not_checked) == {"random", "resume", "evaluation"}
 
 
 def test_the_gpu_checks_script_has_one_bug_on_the_cpu(start):
@@ -131,7 +131,7 @@ CHANGES_FILES = """
     import pathlib, shutil
     train()
     if dist.get_rank() == 0:
-        assert open("log.txt").read() == "old"
+        assert open("log.txt").read() == "log.txt"
         open("log.txt", "a").write("new")
         torch.save(1, "model.pt")
         os.makedirs("new/folder")
@@ -140,13 +140,22 @@ CHANGES_FILES = """
         os.rename("kept", "runs")
         pathlib.Path("runs/link").write_text("through a link")
         os.replace("log.txt", "runs/b")
+        os.rename("saved", "saved.old")
+        os.mkdir("saved")
+        open("saved/weights", "w").close()
+        shutil.rmtree("saved.old")
+        os.remove("latest")
+        os.link("best", "latest")
+        os.truncate("notes", 0)
 """
 
 
 def make_files(folder):
-    for name in ("log.txt", "model.pt", "runs/deep/a", "kept/b", "target"):
+    for (
+        name
+    ) in "log.txt model.pt runs/deep/a kept/b target saved/weights latest best notes".split():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text("old")
+        (folder / name).write_text(name)
     (folder / "kept/link").symlink_to("../target")
 
 
@@ -161,6 +170,35 @@ def test_the_users_files_are_put_back(check, tmp_path):
     before = files_in(tmp_path)
     assert "gradient" in report_of(check(script, "--json", "-n", "2"))["checked"]
     assert files_in(tmp_path) == before
+
+
+def test_an_old_file_in_a_new_folder_is_not_deleted(check, tmp_path):
+    (tmp_path / "mine").touch()
+    os.utime(tmp_path / "mine", (0, 0))
+    moves = "    os.makedirs('new', exist_ok=True); os.system('mv mine new'); train()"
+    script = write(tmp_path / "train.py", LOOP + moves)
+    status, output = check(script, "-n", "2", TMPDIR=str(tmp_path)).finish()
+    assert status == 2 and "new could not be put back" in output, output
+    assert (tmp_path / "new/mine").exists()
+
+
+UNUSUAL_CALLS = """
+    import pickle
+    with torch.device("meta"):
+        assert torch.randn(2).is_meta
+    torch.vmap(lambda x: x + torch.randn(2), randomness="different")(torch.ones(3, 2))
+    torch.export.export(torch.nn.Linear(2, 1), (torch.ones(3, 2),))
+    pickle.dumps(torch.randn)
+    model.module.empty = torch.nn.Parameter(torch.empty(0))
+    train()
+"""
+
+
+def test_the_hooks_leave_unusual_calls_alone(check, tmp_path):
+    report = report_of(
+        check(write(tmp_path / "train.py", LOOP + UNUSUAL_CALLS), "--json", "-n", "2")
+    )
+    assert not report["findings"] and "update" in report["checked"]
 
 
 def wait_until(is_true):
@@ -203,7 +241,7 @@ def test_a_script_that_cannot_be_checked_gets_the_reason(check, tmp_path, ending
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"ranks": 1}, "at least 2 ranks"),
+        ({"ranks": 1}, "-n must be at least 2, but is 1"),
         ({"stop_args": "--stop"}, "only work together"),
         ({"alone_args": "'open"}, "cannot split"),
         ({}, "cannot run no-such-python"),
