@@ -29,7 +29,13 @@ def _parse(words: list[str]) -> argparse.Namespace:
         "-n", dest="ranks", type=int, metavar="N", help="ranks (default: the script starts its own)"
     )
     add("--steps", type=int, default=8, metavar="N", help="steps to judge (default: 8)")
-    add("--timeout", type=float, default=60, metavar="S", help="seconds for a step (default: 60)")
+    add(
+        "--timeout",
+        type=float,
+        default=60,
+        metavar="S",
+        help="seconds to start or step (default: 60)",
+    )
     add("--json", action="store_true", help="print the report as JSON")
     for option, text in _TEXTS.items():
         add(option, metavar="TEXT", help=text)

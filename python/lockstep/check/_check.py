@@ -48,6 +48,9 @@ def check(
     except ValueError as error:
         raise Error(f"cannot split the further arguments into words: {error}") from None
     words = [os.fspath(word) for word in command]
+    alone_words = shlex.split(re.sub(r"(--nproc.per.node[= ])\S+", r"\g<1>1", shlex.join(words)))
+    if ranks and alone_words != words:
+        raise Error("-n and torchrun would both start ranks, so leave one of them out")
 
     with runner(timeout, say) as runs:
 
@@ -57,14 +60,17 @@ def check(
             return runs.run(why, [*words, *more], ranks, settings, keeps_files)
 
         def on_one(why: str, settings: Settings) -> Run:
-            if ranks is None and alone_args is None:
+            if not (ranks or alone_args is not None or alone_words != words):
                 raise ScriptFailed("give --alone-args that make the script start one rank")
-            run = runs.run(why, words + alone_more, ranks and 1, settings)
-            if len(run.records) > 1:
-                raise ScriptFailed(
-                    f"the script started {len(run.records)} ranks. Give --alone-args"
-                )
-            return run
+            try:
+                run = runs.run(why, alone_words + alone_more, ranks and 1, settings)
+                if len(run.records) > 1:
+                    raise ScriptFailed("the script starts several ranks. Give --alone-args")
+                return run
+            except ScriptFailed as error:
+                if alone_args is not None and not (settings.feeds or settings.rates):
+                    raise Error(f"with --alone-args, {error}") from None
+                raise
 
         settings = Settings(steps, _EXTRA_STEPS)
         try:
@@ -77,6 +83,7 @@ def check(
         if len(main.records) < 2:
             raise Error("the script trained on one rank only. Give -n, as in lockstep-check -n 2")
 
+        judged = min(steps, len(steps_of(main.records)))
         verdicts = _judge(main, settings, on_ranks, on_one)
         verdicts["resume"] = "give --stop-args and --resume-args"
         if isinstance(verdicts["replicas"], Finding):
@@ -87,7 +94,7 @@ def check(
             if (needed := len(steps_of(stopped.records)) + _RESUMED_STEPS) > steps:
                 main = on_ranks("not stopping", Settings(needed))
             verdicts["resume"] = _judge_resume(main.records, stopped.records, resumed.records)
-    return Report.of(verdicts)
+    return Report.of(verdicts, judged)
 
 
 def _judge(main: Run, settings: Settings, on_ranks: Start, on_one: Start) -> dict[str, Verdict]:
@@ -101,7 +108,9 @@ def _judge(main: Run, settings: Settings, on_ranks: Start, on_one: Start) -> dic
     except ScriptFailed as error:
         lines = str(error).splitlines()
         causes = [line.strip() for line in lines[1:] if re.search(r"\w(Error|Exception)\b", line)]
-        why_not = f"there is no run on one process: {' '.join(lines[:1] + causes[-1:])}"
+        why_not = (
+            f"there is no run on one process: {' '.join(lines[:1] + (causes or lines[1:])[-1:])}"
+        )
     reference = steps_of(alone)[: settings.steps]
     layout = _rank_rules.layout_of(steps_of(records)[0], reference[0] if reference else None)
 
@@ -118,18 +127,21 @@ def _judge(main: Run, settings: Settings, on_ranks: Start, on_one: Start) -> dic
 
     steady = Settings(settings.steps, steady=True)
     if reference and any(step.is_noisy for step in records[0].steps):
-        records = on_ranks("with dropout and BatchNorm held still", steady).records
+        records = on_ranks("without dropout and BatchNorm's batch statistics", steady).records
     steps = steps_of(records)[: settings.steps]
     schedule = _run_rules.judge_schedule(steps, reference, why_not)
     same = _same_samples(records, steps, alone[0], is_fed=False) if alone else []
     if reference and compare.weights_differ(steps[0], reference[0]):
-        reference, why_not = [], "one process starts from other weights than the ranks"
+        reference, why_not = (
+            [],
+            "one process starts from other weights, or has other names for them",
+        )
     elif reference and (not all(same) or schedule is not None):
         steady.rates = [step[0].rates for step in steps] if schedule is not None else []
         steady.feeds = _feeds(records, alone[0], len(steps)) if not all(same) else {}
         if steady.feeds or any(steady.rates):
             try:
-                fed = on_one("with the ranks' samples and rates", steady).records
+                fed = on_one("on one process, with the ranks' inputs", steady).records
                 is_fed = any(source in steady.feeds for source in records[0].training)
                 reference, same = steps_of(fed), _same_samples(records, steps, fed[0], is_fed)
             except ScriptFailed:
@@ -141,7 +153,8 @@ def _judge(main: Run, settings: Settings, on_ranks: Start, on_one: Start) -> dic
         return verdicts | dict.fromkeys(KINDS, "the ranks join their weights only every few steps")
     verdicts |= diagnose(steps, reference, layout, Tolerance(), same, why_not)
     if verdicts["replicas"] is None and records is not main.records:
-        verdicts["replicas"] = _rank_rules.drift_by_dropout(steps_of(main.records), layout)
+        noisy = steps_of(main.records)[: settings.steps]
+        verdicts["replicas"] = _rank_rules.drift_by_dropout(noisy, layout)
     return verdicts
 
 

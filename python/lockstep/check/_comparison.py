@@ -26,6 +26,7 @@ class Difference:
     name: str  # The first parameter that differs.
     error: float  # Its difference, as a fraction of its size.
     ratio: float | None  # If the whole is a multiple of the reference.
+    own_ratio: float | None  # If that parameter is.
     count: int  # How many parameters differ.
 
 
@@ -43,10 +44,13 @@ def flat(arrays: Iterable[Array]) -> Array:
 
 def by_name(ranks: JointStep, field: str) -> dict[str, list[Sketch]]:
     pieces: dict[str, list[Sketch]] = {}
+    used = set.union(*(step.used for step in ranks))
     for step in ranks:
         sketches: Sketches = getattr(step, field)
         for name, sketch in sketches.items():
-            pieces.setdefault(name, []).append(sketch)
+            # A stage of a pipeline may also hold the other stages' layers, and never use them.
+            if name in step.used or name not in used:
+                pieces.setdefault(name, []).append(sketch)
     return pieces
 
 
@@ -101,13 +105,15 @@ def differ(
     wrong = [(name, a, b) for name, a, b in compared if is_wrong(a, b)]
     if not wrong:
         return None
-    ours, theirs = flat(a for _, a, _ in compared), flat(b for _, _, b in compared)
-    ratio = float(ours @ theirs / (theirs @ theirs))
-    is_multiple = not any(is_wrong(a / ratio, b) for _, a, b in compared)
+
+    def ratio_of(some: list[tuple[str, Array, Array]]) -> float | None:
+        ours, theirs = flat(a for _, a, _ in some), flat(b for _, _, b in some)
+        ratio = float(ours @ theirs / (theirs @ theirs))
+        return None if any(is_wrong(a / ratio, b) for _, a, b in some) else ratio
+
     name, a, b = wrong[0]
-    return Difference(
-        name, size(a - b) / (size(b) or size(a)), ratio if is_multiple else None, len(wrong)
-    )
+    error = size(a - b) / (size(b) or size(a))
+    return Difference(name, error, ratio_of(compared), ratio_of(wrong[:1]), len(wrong))
 
 
 def weights_differ(ours: JointStep, theirs: JointStep, fraction: float = 1e-5) -> Difference | None:
@@ -172,6 +178,8 @@ def same_rows(ours: JointStep, theirs: JointStep) -> bool:
 
 def same_loss(ours: JointStep, theirs: JointStep) -> bool:
     """Scripts scale their losses in many ways, so a factor of the world size is allowed."""
-    a, b = (sum(one.loss for rank in step for one in rank.passes) for step in (ours, theirs))
+    a, b = (
+        np.nansum([one.loss for rank in step for one in rank.passes]) for step in (ours, theirs)
+    )
     limit = 2e-3 if ours[0].is_half else 2e-5
     return any(abs(a * len(ours) ** power - b) < limit * abs(b) for power in (-2, -1, 0, 1))

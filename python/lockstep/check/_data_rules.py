@@ -148,10 +148,13 @@ def judge_order(records: list[Record]) -> Verdict:
     ]
     if shuffles and not period and rows[0]:
         return None
-    if shuffles and period and rows[0] != rows[1]:
+    is_cycled = any(epoch.indices != sorted(epoch.indices) for epoch in epochs)
+    if (shuffles or is_cycled) and period and rows[0] != rows[1]:
         what = f"the same batches come again every {period} steps, in the same order"
         reason = "the shuffle has the same seed each time. Add the epoch to its seed"
-        return Finding("order", shuffles[0].place, what, reason)
+        if not shuffles:
+            reason = "the first epoch is replayed, as by itertools.cycle. Start the loader anew"
+        return Finding("order", (shuffles or epochs)[0].place, what, reason)
     return "the run had no two shuffled epochs"
 
 

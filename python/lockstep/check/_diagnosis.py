@@ -47,9 +47,8 @@ def _search(
 ) -> Iterator[Finding | dict[str, Verdict] | None]:
     yield _rank_rules.replicas_at_the_start(steps[0], layout)
     for step in steps:
-        yield _rank_rules.clipped_apart(step, layout) or _rank_rules.shards_scaled_apart(
-            step, layout
-        )
+        yield _rank_rules.clipped_apart(step, layout)
+        yield _rank_rules.shards_scaled_apart(step, layout)
     yield _rank_rules.replicas_drift(steps, layout, tolerance)
     yield {"replicas": None} if layout.whole else {}
     yield _rank_rules.unmoved(steps) if tolerance.must_move else None
@@ -57,12 +56,13 @@ def _search(
 
     weighings = [weigh(step, layout.whole) for step in steps]
     yield from (weighing.finding for weighing in weighings)
-    if all(weighing.is_fair for weighing in weighings):
+    sees_all = compare.by_name(steps[0], "gradient").keys() <= layout.whole
+    if sees_all and all(weighing.is_fair for weighing in weighings):
         yield {"weight": None, "clipping": None}
     if total := weighings[0].total:
         reference = weigh(alone[0], layout.whole).total if alone else None
         yield wrong_total(steps[0], total, reference)
-        yield {"scale": None} if np.isclose(total, reference or 1, rtol=1e-3) else {}
+        yield {"scale": None} if sees_all and np.isclose(total, reference or 1, rtol=1e-3) else {}
 
     has_drifted = False
     for step, one, is_same in zip(steps, alone, same, strict=False):
@@ -82,4 +82,4 @@ def _search(
             break
         yield dict.fromkeys(KINDS[1:], None)
         if not has_sum:
-            yield {"gradient": "no optimiser gets the sum, so only the update was compared"}
+            yield {"gradient": "the sum is made inside the step, so only the update was compared"}

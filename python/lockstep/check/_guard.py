@@ -23,6 +23,7 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "open": [(0, None)],
     "os.truncate": [(0, None)],
     "os.chmod": [(0, 2)],
+    "os.utime": [(0, 3)],
     "os.mkdir": [(0, 2)],
     "os.remove": [(0, 1)],
     "os.rmdir": [(0, 1)],
@@ -30,10 +31,13 @@ _CHANGES: dict[str, list[tuple[int, int | None]]] = {
     "os.link": [(1, 3)],
     "os.symlink": [(1, 2)],
 }
-_FOLLOW_LINKS = ("open", "os.truncate", "os.chmod")
+_FOLLOW_LINKS = ("open", "os.truncate", "os.chmod", "os.utime")
 
 
 def audit(event: str, arguments: tuple[Any, ...]) -> None:
+    if event == "sqlite3.connect":
+        for ending in ("", "-journal", "-wal", "-shm"):
+            back_up(os.fsdecode(arguments[0]) + ending)
     if event != "open" or arguments[2] & (os.O_WRONLY | os.O_RDWR):
         for path, folder in _CHANGES.get(event, ()):
             back_up(arguments[path], -1 if folder is None else arguments[folder], event)

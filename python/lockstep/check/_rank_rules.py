@@ -35,6 +35,7 @@ def layout_of(step: JointStep, alone: JointStep | None) -> Layout:
         }
     own = (sketch for one in step[0].passes for sketch in one.gradient.values())
     is_divided = any(np.isnan(sketch.values).any() for sketch in own)
+    is_divided |= step[0].used.isdisjoint(step[-1].used)
     return Layout(whole & used, is_divided or bool(gradients.keys() - whole))
 
 
@@ -65,7 +66,11 @@ def replicas_at_the_start(step: JointStep, layout: Layout) -> Finding | None:
 
 
 def _some(apart: list[tuple[str, float]]) -> str:
-    return f'"{apart[0][0]}" differs by {apart[0][1]:.3g} of its norm{others(len(apart))}'
+    return f'"{apart[0][0]}" differs by {percent(apart[0][1])}{others(len(apart))}'
+
+
+def percent(fraction: float) -> str:
+    return f"{100 * fraction:.3g}%"
 
 
 def others(count: int) -> str:
@@ -93,10 +98,8 @@ def replicas_drift(steps: list[JointStep], layout: Layout, tolerance: Tolerance)
             "the ranks update differently. Give all the same optimiser, or broadcast the result"
         )
         if len({tuple(rank.rates) for rank in step}) > 1 and step[0].held == step[-1].held:
-            kind, rates = (
-                "schedule",
-                ", ".join(f"{rank.rates[0]:.4g}" for rank in step if rank.rates),
-            )
+            kind = "schedule"
+            rates = ", ".join(f"{rank.rates[0]:.4g}" for rank in step if rank.rates)
             reason = f"their learning rates are {rates}. Advance the schedule alike on every rank"
     elif syncing == []:
         reason = (
@@ -110,10 +113,7 @@ def replicas_drift(steps: list[JointStep], layout: Layout, tolerance: Tolerance)
         )
     else:
         kind, apart = "gradient" if layout.is_divided else kind, unsummed
-        reason = (
-            "each rank has its own gradient for it. Sum that over the ranks, and change it alike "
-            "on all of them afterwards"
-        )
+        reason = "each rank has its own gradient for it. Sum that over the ranks before the step"
     what = f"the ranks' weights drift apart: {_some(apart)}"
     return Finding(kind, place, what, reason, step[0].number, apart[0][0])
 
@@ -130,7 +130,7 @@ def clipped_apart(step: JointStep, layout: Layout) -> Finding | None:
     for clips in zip(*(rank.clips for rank in step), strict=False):
         norms = [norm for norm, _ in clips]
         if np.ptp(norms) > 1e-3 * max(norms):
-            if is_summed(step, layout, "unclipped"):
+            if is_summed(step, layout, "unclipped") or not step[0].unclipped:
                 reason = _SHARD_NORM
             elif is_summed(step, layout) or not _apart(step, layout, "after", 1e-3):
                 reason = "the gradients are clipped before the sum. Clip once, after it"
@@ -149,6 +149,8 @@ _SHARD_NORM = (
 
 def shards_scaled_apart(step: JointStep, layout: Layout) -> Finding | None:
     """Finds clipping that is written by hand: each rank's gradient is right but for a factor."""
+    if not all(one.reductions for rank in step for one in rank.passes):
+        return None
     factors = []
     for rank in step:
         names = [name for name in rank.gradient if name in layout.whole]

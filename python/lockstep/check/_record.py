@@ -136,6 +136,7 @@ class Record:
     batches: list[Value] = field(default_factory=list)
     draws: list[Value] = field(default_factory=list)
     epochs: list[Epoch] = field(default_factory=list)
+    joins: list[int] = field(default_factory=list)  # Its steps so far, each time it leaves a Join.
     training: list[str] = field(default_factory=list)  # The loaders that it trains from.
     # The step, the place and the rows of each call of a model without gradients.
     tests: list[tuple[int, str, Array]] = field(default_factory=list)
@@ -157,4 +158,8 @@ def read_records(folder: Path) -> list[Record]:
             while True:
                 name, entry = pickle.load(file)
                 getattr(records[-1], name).append(entry)
+    # Under PyTorch's Join, a rank that runs out of data skips steps, so later ones do not pair up.
+    for counts in zip(*(record.joins for record in records if record.ranks), strict=False):
+        for record in records if len(set(counts)) > 1 else ():
+            del record.steps[min(counts) :]
     return sorted((record for record in records if record.ranks), key=lambda record: record.ranks)

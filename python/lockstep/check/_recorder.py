@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 from torch import nn
+from torch.distributed.algorithms.join import Join
 
 from lockstep.check import _tensors
 from lockstep.check._record import Array, Pass, Settings, Sketches, Step, append
@@ -24,6 +25,10 @@ _LOSSES = """cross_entropy nll_loss mse_loss l1_loss smooth_l1_loss huber_loss b
     binary_cross_entropy_with_logits"""
 _EXCHANGES = """all_reduce reduce all_gather all_gather_into_tensor all_gather_object gather
     gather_object send recv barrier"""
+
+
+def _mesh_axes(tensor: Any) -> int:
+    return int(tensor.device_mesh.ndim) if is_dtensor(tensor) else 0
 
 
 class Recorder:
@@ -55,6 +60,7 @@ class Recorder:
         nn.utils.clip_grad.clip_grad_norm_ = nn.utils.clip_grad_norm_
         wrap(torch.optim.Optimizer, "add_param_group", self.add_parameters)
         wrap(torch.optim.lr_scheduler.LRScheduler, "step", self.tick)
+        wrap(Join, "__exit__", self.join)
         wrap(dist, _EXCHANGES, self.exchange)
         # PyTorch passes the step of every class of optimiser through this decorator.
         decorate = torch.optim.Optimizer.profile_hook_step
@@ -97,10 +103,8 @@ class Recorder:
             )
         for name, (module, key) in self.slots.items():
             tensor = module._parameters.get(key)
-            # During a pass, FSDP replaces each shard with a copy of the whole.
-            if tensor is not None and (
-                is_dtensor(tensor) or not is_dtensor(self.weights.get(name))
-            ):
+            # During a pass, FSDP replaces each shard with a copy that is divided along fewer axes.
+            if tensor is not None and _mesh_axes(tensor) >= _mesh_axes(self.weights.get(name)):
                 self.weights[name] = tensor
 
     def call_module(self, original: Function, module: Any, /, *args: Any, **named: Any) -> Any:
@@ -138,6 +142,11 @@ class Recorder:
     def load_weights(self, original: Function, /, *args: Any, **named: Any) -> Any:
         self.finish_step_if_taken()
         return original(*args, **named)
+
+    def join(self, original: Function, /, *args: Any) -> Any:
+        self.finish_step_if_taken()
+        self.write("joins", self.step.number - 1)
+        return original(*args)
 
     def reduce(self, original: Function, /, *args: Any, **named: Any) -> Any:
         result = original(*args, **named)

@@ -30,13 +30,14 @@ Verdict = Finding | str | None
 
 @dataclass
 class Report:
+    steps: int  # How many were judged.
     findings: list[Finding] = field(default_factory=list)
     checked: list[str] = field(default_factory=list)  # Kinds that are fine or have a finding.
     not_checked: dict[str, str] = field(default_factory=dict)  # The reason for each other kind.
 
     @staticmethod
-    def of(verdicts: dict[str, Verdict]) -> "Report":
-        report = Report()
+    def of(verdicts: dict[str, Verdict], steps: int) -> "Report":
+        report = Report(steps)
         for kind in KINDS:
             if isinstance(verdict := verdicts[kind], str):
                 report.not_checked[kind] = verdict
@@ -65,7 +66,7 @@ class Report:
 
         lines = [paragraph("FOUND", f"{f.kind}: {f.message}") for f in self.findings]
         if fine := [kind for kind in self.checked if all(f.kind != kind for f in self.findings)]:
-            lines.append(paragraph("fine", ", ".join(fine)))
+            lines.append(paragraph("fine", f"{', '.join(fine)} (in {self.steps} steps)"))
         for reason in dict.fromkeys(self.not_checked.values()):
             kinds = ", ".join(kind for kind, why in self.not_checked.items() if why == reason)
             lines.append(paragraph("not checked", f"{kinds}: {reason}"))

@@ -4,7 +4,7 @@ import numpy as np
 
 from lockstep.check import _comparison as compare
 from lockstep.check._comparison import Difference, JointStep, Tolerance, agree, by_name, size
-from lockstep.check._rank_rules import Layout, is_summed, others
+from lockstep.check._rank_rules import Layout, is_summed, others, percent
 from lockstep.check._report import Finding, Verdict
 from lockstep.check._weighing import parts_of, unequal_terms
 
@@ -48,9 +48,9 @@ def against_one_process(
     is_rough: bool,
 ) -> Finding | None:
     def finding(kind: str, place: str, thing: str, found: Difference, reason: str) -> Finding:
-        what = (
-            f'the {thing} of "{found.name}" differs from that of one process by {found.error:.1%}'
-        )
+        what = f'the {thing} of "{found.name}" differs from that of one process by {percent(found.error)}'
+        if found.own_ratio is not None:
+            what = f'the {thing} of "{found.name}" is {found.own_ratio:.4g} times one process\'s'
         what += others(found.count)
         if found.ratio is not None:
             what = f"the {thing} is {found.ratio:.4g} times that of one process"
@@ -103,6 +103,8 @@ def _why_wrong(step: JointStep, alone: JointStep, found: Difference) -> str:
         return "it is not finite, as after a division by an empty share's 0 samples"
     if len(step[0].rates) > len(alone[0].rates) > 0:
         return "the optimiser steps inside the loop over micro-batches. Call it once, after them"
+    if divisor := _divisor(step, found.own_ratio or 1):
+        return f"only some parameters have {divisor}"
     if compare.same_loss(step, alone):
         return (
             "the loss is right, so the backward pass lacks a sum over the ranks, or has one too "
@@ -150,7 +152,7 @@ def judge_resume(
         drift = compare.weights_differ(again, step) if ours.number == 1 else None
         gradient = compare.gradients_differ(again, step, "gradient", Tolerance())
         if drift:
-            what = f'"{drift.name}" differs by {drift.error:.3g} of its norm{others(drift.count)}'
+            what = f'"{drift.name}" differs by {percent(drift.error)}{others(drift.count)}'
             lost = "all the weights"
         elif not all(map(compare.same_rows, ([r] for r in again), ([r] for r in step))):
             what, lost = "the ranks read other samples", "the epoch, and the position in it"
@@ -159,14 +161,14 @@ def judge_resume(
             what = f"the learning rate is {max(ours.rates):.4g} and not {max(theirs.rates):.4g}"
             lost = "the state of the optimiser and of its scheduler"
         elif gradient:
-            what = f'the gradient of "{gradient.name}" differs by {gradient.error:.1%}'
+            what = f'the gradient of "{gradient.name}" differs by {percent(gradient.error)}'
             lost = (
                 "each rank's random state"
                 if ours.number in draws_differ
                 else "everything that the loss depends on"
             )
         elif update := compare.updates_differ(again, step, 0.1 if ours.is_half else 0.01):
-            what = f'the update of "{update.name}" differs by {update.error:.1%}'
+            what = f'the update of "{update.name}" differs by {percent(update.error)}'
             lost = "the state of the optimiser, from every rank that holds a part of it"
         else:
             continue

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import re
 import shlex
 import signal
 import subprocess
@@ -18,6 +19,10 @@ from lockstep._error import Error
 from lockstep.check import _guard
 from lockstep.check._record import Record, Settings, read_records
 
+# A frame of a traceback that is not the user's, and not the last one.
+_LIBRARY_FRAME = (
+    r'(?m)^.*File ".*(-packages|lockstep/check)/.*\n((\[rank\d+\]: )?    .*\n)*(?=.*File ")'
+)
 _EXTRA_SECONDS = 15  # For the steps that only look for a second epoch and an evaluation.
 
 
@@ -62,10 +67,13 @@ class Runner:
             trouble = ""  # The short epochs after those steps may be the cause.
         elif not trouble and not (steps and len(records) >= size):
             trouble = "ended, but not every rank had taken a step (a backward pass, then an update)"
+        if trouble and not ranks and re.search("RANK|MASTER_ADDR|WORLD_SIZE", output):
+            trouble += ". If it expects a launcher, give -n"
         if not (folder / "hooked").exists():
-            trouble = "ran no Python that loaded the hooks. It must keep PYTHONPATH, and not use -I"
+            trouble = "ran no Python with the hooks. Start it with python, and keep PYTHONPATH"
         if trouble:
-            tail = "".join(f"\n  {line}" for line in output.splitlines()[-25:])
+            lines = re.sub(_LIBRARY_FRAME, "", output).splitlines()
+            tail = "".join(f"\n  {line}" for line in lines[-40:])
             raise ScriptFailed(
                 f"the script {trouble}" + f". Its output ends with:{tail}" * bool(tail)
             )
@@ -112,8 +120,8 @@ class Runner:
         time.sleep(1)
         places = ", ".join(f"{f.name} at {f.read_text()}" for f in sorted(folder.glob("where/*")))
         return (
-            f"did not finish step {steps + 1} in {self.timeout:g} s. If it is slow and not stuck, "
-            f"raise --timeout. It was waiting here: {places or 'outside Python'}"
+            f"has taken no step for {self.timeout:g} s, in or after step {steps + 1}. If it is "
+            f"slow and not stuck, raise --timeout.\nIt waits here: {places or 'outside Python'}"
         )
 
     def environment(self, folder: Path) -> dict[str, str]:

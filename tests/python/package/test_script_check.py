@@ -40,6 +40,8 @@ STYLES = {
     "compile+scaler+augment+worker": [],
     "gather+server+replacement": [],
     "muon+penalty+compress": [],
+    "join": [],
+    "cycle": ["order"],
     "augment+worker+one_seed": ["random"],
     "stream+workers_not_split": ["data"],
     "gather+aliased": ["weight"],
@@ -108,6 +110,12 @@ def test_a_style(check, style, kinds):
     assert kinds or {"replicas", "weight", "update"} <= set(report["checked"]), report
 
 
+@pytest.mark.parametrize(("layout", "ranks"), [("stages", "2"), ("mesh", "4")])
+def test_a_divided_model_is_compared_with_one_process(check, layout, ranks):
+    report = report_of(check(SCRIPTS / "divided.py", "--json", "-n", ranks, BUG=layout))
+    assert not report["findings"] and "update" in report["checked"], report
+
+
 def test_the_manuals_report_is_real_and_its_cure_works(warm_executable, monkeypatch):
     monkeypatch.chdir(ROOT / "examples/python")
     with pytest.raises(AssertionError) as failure:
@@ -128,7 +136,7 @@ def test_the_gpu_checks_script_has_one_bug_on_the_cpu(start):
 
 
 CHANGES_FILES = """
-    import pathlib, shutil
+    import pathlib, shutil, sqlite3
     train()
     if dist.get_rank() == 0:
         assert open("log.txt").read() == "log.txt"
@@ -147,6 +155,8 @@ CHANGES_FILES = """
         os.remove("latest")
         os.link("best", "latest")
         os.truncate("notes", 0)
+        pathlib.Path("best").touch()
+        sqlite3.connect("runs.db").execute("create table runs (loss)")
 """
 
 
@@ -228,7 +238,7 @@ def test_an_ended_check_leaves_no_file_and_no_process(check, tmp_path, tmp_path_
     [
         ("raise ValueError('no \\x1b[2J column')", r"(?s)failed with status.*no \\x1b\[2J column"),
         ("model(torch.ones(2))", "not every rank had taken a step"),
-        ("time.sleep(100)", r"did not finish step 1 in 5 s.*rank 0 at train.py:12, rank 1 at"),
+        ("time.sleep(100)", r"(?s)taken no step for 5 s.*rank 0 at train.py:12, rank 1 at"),
     ],
 )
 def test_a_script_that_cannot_be_checked_gets_the_reason(check, tmp_path, ending, message):

@@ -1,6 +1,7 @@
 """One training loop in many styles. BUG names the style, or the mistake, in words joined by +."""
 
 import copy
+import itertools
 import os
 
 import numpy as np
@@ -88,26 +89,36 @@ def gather_and_broadcast(gradient):
     dist.broadcast(gradient, 0)
 
 
-for epoch in range(2):
-    sampler.epoch = epoch
-    for x, y in loader:
-        scores = model(x.requires_grad_("penalty" in STYLE)).float()
-        loss = functional.cross_entropy(scores, y)
-        if "penalty" in STYLE:
-            slope = torch.autograd.grad(scores.sum(), x, create_graph=True)[0]
-            loss = loss + slope.square().sum(1).mean()
-        scaler.scale(loss).backward()
-        for parameter in net.parameters() if "gather" in STYLE else ():
-            gather_and_broadcast(parameter.grad)
-        if "by_hand" in STYLE:
-            for parameter in net.parameters():
-                parameter.data -= 0.1 * parameter.grad
-        elif rank == 0 or "server" not in STYLE:
-            scaler.step(optimizer)
-            scaler.update()
-        for parameter in net.parameters() if "server" in STYLE else ():
-            dist.broadcast(parameter.data, 0)
-        net.zero_grad()
-        if "average" in STYLE and rank == 0:
-            for old, new in zip(average.parameters(), net.parameters(), strict=True):
-                old.lerp_(new.detach(), 0.1)
+def batches():
+    for epoch in range(2):
+        sampler.epoch = epoch
+        if "cycle" in STYLE:
+            yield from itertools.islice(itertools.cycle(loader), 30)
+        elif "join" in STYLE:
+            with model.join():
+                yield from itertools.islice(loader, 4 + rank)
+        else:
+            yield from loader
+
+
+for x, y in batches():
+    scores = model(x.requires_grad_("penalty" in STYLE)).float()
+    loss = functional.cross_entropy(scores, y)
+    if "penalty" in STYLE:
+        slope = torch.autograd.grad(scores.sum(), x, create_graph=True)[0]
+        loss = loss + slope.square().sum(1).mean()
+    scaler.scale(loss).backward()
+    for parameter in net.parameters() if "gather" in STYLE else ():
+        gather_and_broadcast(parameter.grad)
+    if "by_hand" in STYLE:
+        for parameter in net.parameters():
+            parameter.data -= 0.1 * parameter.grad
+    elif rank == 0 or "server" not in STYLE:
+        scaler.step(optimizer)
+        scaler.update()
+    for parameter in net.parameters() if "server" in STYLE else ():
+        dist.broadcast(parameter.data, 0)
+    net.zero_grad()
+    if "average" in STYLE and rank == 0:
+        for old, new in zip(average.parameters(), net.parameters(), strict=True):
+            old.lerp_(new.detach(), 0.1)
