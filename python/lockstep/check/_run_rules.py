@@ -48,7 +48,7 @@ def against_one_process(
     is_rough: bool,
 ) -> Finding | None:
     def finding(kind: str, place: str, thing: str, found: Difference, reason: str) -> Finding:
-        what = f'the {thing} of "{found.name}" differs from that of one process by {percent(found.error)}'
+        what = f'the {thing} of "{found.name}" differs by {percent(found.error)} from one process'
         if found.own_ratio is not None:
             what = f'the {thing} of "{found.name}" is {found.own_ratio:.4g} times one process\'s'
         what += others(found.count)

@@ -88,8 +88,15 @@ def weigh(step: JointStep, whole: set[str]) -> Weighing:
     else:  # With plain SGD, the update shows the sum as well.
         updates = by_name(step, "update")
         target = flat(merge(updates[name]) for name in names) * -1
-    terms = range(min(part.loss[1] for part in parts))
-    weights, misfit = min((fit(fair_columns(parts, k), target) for k in terms), key=lambda f: f[1])
+    # A loss may have a penalty beside its cross-entropy, which need not count samples.
+    for part in parts:
+        main = [one for one in part.source.reductions if one.is_cross_entropy]
+        part.source = replace(part.source, reductions=main or part.source.reductions)
+    terms = range(min(len(part.source.reductions) for part in parts))
+    fits = sorted((fit(fair_columns(parts, k), target) for k in terms), key=lambda one: one[1])
+    weights, misfit = fits[0]
+    if misfit < _MISFIT < fits[-1][1]:
+        return Weighing()  # Only one process can tell whether the uneven part matters.
     if misfit < _MISFIT:
         is_one_mean = all(
             part.loss == (0, 1) and (part.terms.is_mean or part.terms.is_cross_entropy)

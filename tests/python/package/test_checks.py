@@ -145,6 +145,7 @@ def make_token_step(style):
             loss = nn.functional.cross_entropy(scores, targets, reduction="sum") * size / tokens
             if style == "token mean":
                 loss = nn.functional.cross_entropy(scores, targets) / len(batches)
+                loss = (0 * scores).sum() + loss  # An even part must not hide the uneven one.
             loss.backward()
         optimizer.step()
         optimizer.zero_grad()

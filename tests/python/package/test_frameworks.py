@@ -112,7 +112,7 @@ PADDED_TRAINER = """
         optim="sgd", learning_rate=1.0, average_tokens_across_devices="--wrong" not in sys.argv,
     )
     trainer = Trainer(model, settings, collate, rows)
-    test = rows[: 21 if "--wrong" in sys.argv else 16]
+    test = list(torch.randint(1, 32, (21 if "--wrong" in sys.argv else 16, 8)))
     if "--test-first" in sys.argv:
         trainer.evaluate(test)
     else:

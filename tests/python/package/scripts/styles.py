@@ -93,7 +93,7 @@ def batches():
     for epoch in range(2):
         sampler.epoch = epoch
         if "cycle" in STYLE:
-            yield from itertools.islice(itertools.cycle(loader), 30)
+            yield from itertools.islice(itertools.cycle(loader), 50)
         elif "join" in STYLE:
             with model.join():
                 yield from itertools.islice(loader, 4 + rank)
