@@ -182,7 +182,7 @@ def _feeds(records: list[Record], alone: Record, steps: int) -> dict[str, list[l
     """The ranks' batches and random numbers, for one process to get in place of its own."""
 
     def values(record: Record) -> dict[str, list[Value]]:
-        batches = [b for b in record.batches if b.source in record.training and b.step <= steps]
+        batches = [batch for batch in record.training_batches if batch.step <= steps]
         return by_source(batches + _noise(record, steps))
 
     feeds: dict[str, list[list[bytes]]] = {}

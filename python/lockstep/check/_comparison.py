@@ -67,7 +67,8 @@ def spread(pieces: list[Sketch]) -> float:
     """How far the ranks' copies of the same elements are apart."""
     if len({piece.shape for piece in pieces}) > 1:
         return math.inf
-    apart = max(size(np.nan_to_num(piece.values - merge(pieces), posinf=1)) for piece in pieces)
+    merged = merge(pieces)
+    apart = max(size(np.nan_to_num(piece.values - merged, posinf=1)) for piece in pieces)
     norms = [math.sqrt(piece.square) for piece in pieces if piece.size == math.prod(piece.shape)]
     # The norm shows a change in the few rows of an embedding that the sample misses.
     return apart or float(np.nan_to_num(np.ptp(norms or [0])))
@@ -158,6 +159,10 @@ def updates_differ(ours: JointStep, theirs: JointStep, limit: float) -> Differen
         return len(a) > 0 and not np.quantile(np.abs(a - b), 0.75) <= limit * np.abs(b).mean()
 
     return differ(compared, is_wrong)
+
+
+def first_backward(step: JointStep) -> str:
+    return next((one.place for rank in step for one in rank.passes), step[0].place)
 
 
 def rows_in(step: JointStep) -> Array:

@@ -5,7 +5,7 @@ from itertools import combinations, pairwise
 
 import numpy as np
 
-from lockstep.check._comparison import JointStep, flat, steps_of
+from lockstep.check._comparison import JointStep, first_backward, flat, steps_of
 from lockstep.check._record import Epoch, Record, Value
 from lockstep.check._report import Finding, Verdict
 
@@ -40,14 +40,14 @@ def _epochs(records: list[Record], are_training: bool) -> list[list[Epoch]]:
 
 def judge_data(records: list[Record], alone: list[Record], is_divided: bool) -> Verdict:
     steps = steps_of(records)
-    for batches in by_source(records[0].batches).values():
+    for batches in by_source(records[0].training_batches).values():
         for a, b in pairwise(batches):
-            if a.source in records[0].training and a.digest == b.digest and a.rows > 1:
+            if a.digest == b.digest and a.rows > 1:
                 if len({batch.digest for batch in batches if batch.rows}) > 1:
                     reason = "each worker yields the whole stream. Divide it by get_worker_info()"
                     return Finding("data", a.place, "a batch comes twice in a row", reason, a.step)
     epochs = _epochs(records, are_training=True)
-    read = sum(batch.rows for batch in records[0].batches if batch.source in records[0].training)
+    read = sum(batch.rows for batch in records[0].training_batches)
     # A script may slice each batch itself. Then its model gets at most half of what it reads.
     if epochs and sum(len(_first_rows(step)[0]) for step in steps) > 0.6 * read:
         if finding := _by_indices(epochs[0], _epochs(alone, True) if alone else [], is_divided):
@@ -84,7 +84,7 @@ def _by_indices(epochs: list[Epoch], alone: list[list[Epoch]], is_divided: bool)
 def _by_rows(
     steps: list[JointStep], alone: list[JointStep], is_divided: bool, draws: bool
 ) -> Finding | None:
-    place = next((one.place for rank in steps[0] for one in rank.passes), steps[0][0].place)
+    place = first_backward(steps[0])
     rows = [_first_rows(step) for step in steps]
     ranks = list(range(len(steps[0])))
     for a, b in combinations(ranks.copy(), 2):
@@ -161,10 +161,10 @@ def judge_order(records: list[Record]) -> Verdict:
 def judge_random(records: list[Record]) -> Verdict:
     steps = steps_of(records)
     sizes = {len(rows) for step in steps for one in step[0].passes for rows in one.inputs}
-    sizes |= {batch.rows for batch in records[0].batches if batch.source in records[0].training}
+    sizes |= {batch.rows for batch in records[0].training_batches}
 
     def data(record: Record) -> object:
-        batches = [batch.digest for batch in record.batches if batch.source in record.training]
+        batches = [batch.digest for batch in record.training_batches]
         return batches[:2], [step.rows.tolist() for step in record.steps[:2]]
 
     for (a, first), (b, second) in combinations(enumerate(records), 2):
@@ -230,13 +230,11 @@ def judge_evaluation(
     if epochs := next((e for e in _epochs(records, False) if e[0].step == step), None):
         shares = {tuple(epoch.indices) for epoch in epochs}
         counts, place = Counter(index for share in shares for index in share), epochs[0].place
-        if len(counts) == epochs[0].size or not expected or counts.total() >= expected.total():
-            expected = Counter(counts.keys())
-        if (
-            len(set().union(*(e.indices for e in epochs))) + len(epochs) * len(epochs[0].batches[0])
-            > epochs[0].size
-        ):
+        # A loader that reads all but a last batch on each rank is meant to read the whole dataset.
+        if len(counts) + len(epochs) * len(epochs[0].batches[0]) > epochs[0].size:
             expected = Counter(range(epochs[0].size))
+        elif not expected or counts.total() >= expected.total():
+            expected = Counter(counts.keys())
     if not expected:
         return "it is not clear which samples the test should have"
 

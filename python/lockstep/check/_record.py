@@ -143,6 +143,10 @@ class Record:
     # The step, the name and the first few results of each collective that follows such a call.
     exchanges: list[tuple[int, str, list[float]]] = field(default_factory=list)
 
+    @property
+    def training_batches(self) -> list[Value]:
+        return [batch for batch in self.batches if batch.source in self.training]
+
 
 def append(path: Path, name: str, entry: object) -> None:
     with open(path, "ab", buffering=0) as file:  # One write, since a loader's workers write too.

@@ -56,25 +56,25 @@ def against_one_process(
             what = f"the {thing} is {found.ratio:.4g} times that of one process"
         return Finding(kind, place, what, reason, step[0].number, found.name)
 
-    place = next((one.place for rank in step for one in rank.passes), step[0].place)
-    if is_summed(step, layout):
+    place, has_sum = compare.first_backward(step), is_summed(step, layout)
+    if has_sum:
         if found := compare.gradients_differ(step, alone, "summed", tolerance, slack):
             if unequal := unequal_terms(step):
                 return unequal
             if found.ratio is None:
                 return finding("gradient", place, "gradient", found, _why_wrong(step, alone, found))
             divisor = _divisor(step, found.ratio)
-            if divisor or not _is_scaled_by_hand(alone, layout):
+            if divisor or not _is_scaled_by_hand(alone):
                 return finding("scale", place, "gradient", found, divisor or _WRONG_DIVISOR)
         if found := found or compare.gradients_differ(step, alone, "gradient", tolerance, slack):
             place = step[0].clips[0][1] if step[0].clips else step[0].place
             reason = "the norm is not that of the whole gradient. Count each element once in it"
             return finding("clipping", place, "clipped gradient", found, reason)
-    is_exact = is_summed(step, layout) and not is_rough
+    is_exact = has_sum and not is_rough
     limit = 0.1 * slack if step[0].is_half else 0.01 if is_exact else 0.04 * slack
     if not (found := compare.updates_differ(step, alone, limit)):
         return None
-    if is_summed(step, layout):
+    if has_sum:
         reason = "the optimiser's settings or state depend on the ranks. Keep those of one process"
         return finding("update", step[0].place, "update", found, reason)
     summed = {name for name, pieces in by_name(step, "gradient").items() if agree(pieces)}
@@ -90,7 +90,7 @@ def against_one_process(
 _WRONG_DIVISOR = "a wrong divisor. Divide once, by the number of samples on all ranks"
 
 
-def _is_scaled_by_hand(alone: JointStep, layout: Layout) -> bool:
+def _is_scaled_by_hand(alone: JointStep) -> bool:
     names = [name for name in alone[0].summed if name in alone[0].before]
     if not (parts := parts_of(alone, names)):
         return False

@@ -104,9 +104,8 @@ class Runner:
                     patience = self.timeout if now < settings.steps else _EXTRA_SECONDS
                     steps, deadline = now, time.monotonic() + patience
                 if time.monotonic() > deadline:
-                    return "" if steps >= settings.steps else self.describe_hang(
-                        folder, steps
-                    ), False
+                    trouble = self.describe_hang(folder, steps) if steps < settings.steps else ""
+                    return trouble, False
             status = process.returncode
             return f"failed with status {status}" if status else "", status == 0
         finally:

@@ -142,17 +142,18 @@ class Sources:
         if (pieces := next(self.feeds.get(reading.source, iter(())), None)) is not None:
             return self.join_batches(loader, [pickle.loads(piece) for piece in pieces])
         value = Value(reading.source, reading.place, self.recorder.number, 0)
-        self.fetching = loader._dataset
+        self.fetching, has_room = loader._dataset, self.has_room(value.source)
         try:
             batch = original(loader)
-            value.digest, value.rows = digest(batch), len(rows_of(batch)) or 1
-            indices = reading.batches[reading.given : reading.given + 1]
-            value.pickled = self.pickled((batch, indices[0] if indices else []))
+            if has_room:
+                value.digest, value.rows = digest(batch), len(rows_of(batch)) or 1
+                indices = reading.batches[reading.given : reading.given + 1]
+                value.pickled = self.pickled((batch, indices[0] if indices else []))
             reading.given += 1
             return batch
         finally:
             self.fetching = None
-            if self.has_room(value.source):
+            if has_room:
                 self.recorder.write("batches", value)
 
     def join_batches(self, loader: Any, pieces: list[tuple[Any, list[int]]]) -> Any:

@@ -10,12 +10,12 @@ import time
 from pathlib import Path
 from types import FrameType
 
+from lockstep._error import libraries
 from lockstep.check import _guard
 
 FIRST_RANDOM_STATE = random.getstate()
 _FIRST_FOLDER = os.getcwd()
-_OURS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "")
-_LIBRARIES = (sysconfig.get_path("stdlib"), _OURS, "<frozen")
+_LIBRARIES = (sysconfig.get_path("stdlib"), *libraries, "<frozen")
 
 
 def is_users(file: str) -> bool:
