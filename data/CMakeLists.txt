@@ -26,7 +26,8 @@ lockstep_unit(lockstep_data text -O2
   text/read_text.cc
   text/tokenizer.cc
   text/tokens.cc
-  text/vocabulary.cc)
+  text/vocabulary.cc
+  text/windows.cc)
 target_link_libraries(lockstep_data
   PUBLIC lockstep::tensor
   PRIVATE lockstep_csv lockstep_exif lockstep_icu lockstep_icu_i18n lockstep_jpeg lockstep_json

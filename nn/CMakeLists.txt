@@ -3,19 +3,30 @@ lockstep_unit(lockstep_nn nn -O2
   generate.cc
   layers/convolution.cc
   layers/linear.cc
+  layers/modules.cc
   layers/parallel.cc
   model.cc
   models/cnn.cc
   models/gpt.cc
-  models/mlp.cc)
+  models/llama.cc
+  models/mlp.cc
+  tape/arena.cc
+  tape/layer_calls.cc
+  tape/parameter_gradients.cc
+  tape/passes.cc
+  tape/tape.cc
+  values/shapes.cc)
 lockstep_formula_unit(nn
   context.cc
-  layers/activations.cc
-  layers/attention.cc
-  layers/containers.cc
+  layers/dropout.cc
   layers/embedding.cc
   layers/layer_norm.cc
   layers/pooling.cc
   loss.cc
-  optimizer.cc)
+  optimizer.cc
+  values/arithmetic.cc
+  values/attention.cc
+  values/functions.cc
+  values/positions.cc
+  values/softmax.cc)
 target_link_libraries(lockstep_nn PUBLIC lockstep::tensor)

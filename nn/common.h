@@ -2,6 +2,8 @@
 // in the form that kernels take, and a few formulas.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
 #include <optional>
@@ -57,10 +59,18 @@ inline ConstView packed(const ConstView& x, Context& context) {
   return x.dtype() == DType::int64 ? context.keep(clone(x)) : copy(x, context.allocate(x.shape()));
 }
 
+/// `shape` with a new axis, which will have the number `at`.
+inline Shape with_new_axis(const Shape& shape, int at, std::int64_t length) {
+  std::array<std::int64_t, Shape::max_axes + 1> lengths{};
+  *std::copy(shape.begin(), shape.begin() + at, lengths.begin()) = length;
+  std::copy(shape.begin() + at, shape.end(), lengths.begin() + at + 1);
+  return Shape(std::span(lengths).first(shape.axes() + 1));
+}
+
 /// Joins all axes but the last.
 template <bool Writable>
 BasicView<Writable> as_rows(const BasicView<Writable>& x) {
-  return x.reshape({x.elements() / x.shape()[-1], x.shape()[-1]});
+  return x.reshape({x.shape().without(-1).elements(), x.shape()[-1]});
 }
 
 /// Processors are about a hundred times slower on subnormal numbers. So a value that is shrinking
@@ -70,6 +80,20 @@ LOCKSTEP_FORMULA inline float zero_below(float limit, float x) {
 }
 
 struct Sum : std::plus<> {};
+struct Times : std::multiplies<> {};
+
+inline void check_dropout(float probability, std::string_view user) {
+  if (probability >= 0 && probability < 1) return;
+  detail::bad_argument("{} needs a probability from 0 up to 1, not {}", user, probability);
+}
+
+/// Dropout is linear, so the same formula serves both directions.
+struct Drop {
+  float probability;
+  LOCKSTEP_FORMULA float operator()(float x, float draw) const {
+    return x * (draw < probability ? 0 : 1 / (1 - probability));
+  }
+};
 
 /// A term of a softmax. With the largest score subtracted, exp cannot overflow.
 struct ShiftedExp {

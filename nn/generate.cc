@@ -22,6 +22,37 @@ std::int64_t choose_token(std::span<const float> scores, float temperature, floa
   return std::ranges::upper_bound(running_sums, draw * total) - running_sums.begin();
 }
 
+/// The scores for the token that follows. With a cache, the model gets only the tokens it lacks.
+Tensor scores_after(std::span<const std::int64_t> tokens, const Model& model, Context& context,
+                    AttentionCache* cache) {
+  constexpr std::size_t most_at_once = 64;  // Each gets scores, which may be many.
+  while (true) {
+    std::span unseen = tokens.subspan(cache != nullptr ? cache->length() : 0);
+    const bool is_last = cache == nullptr || unseen.size() <= most_at_once;
+    if (!is_last) unseen = unseen.first(most_at_once);
+    const Tensor input = Tensor::of({1, std::ssize(unseen)}, unseen).to(model.device());
+    const ConstView scores = model.forward(input, context, {.forward_only = true, .cache = cache});
+    if (is_last) return to(scores.select(1, scores.shape()[1] - 1), Device::cpu);
+  }
+}
+
+/// A cache serves attention and the built-in positions. A user's model may join tokens or count
+/// them in other ways, and would then write the wrong text without a word.
+bool works_with_cache(const Model& model, std::int64_t token, std::int64_t length) {
+  Context context;
+  std::vector<std::int64_t> tokens(length);
+  RandomStream{0, RandomUse::sampling, 1}.choose(
+      tokens, scores_after(std::span(&token, 1), model, context, nullptr).elements());
+  try {
+    const Tensor whole = scores_after(tokens, model, context, nullptr);
+    AttentionCache cache(length);
+    scores_after(std::span(tokens).first(length - 1), model, context, &cache);
+    return equal(scores_after(tokens, model, context, &cache), whole);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 void generate(const Model& model, std::vector<std::int64_t> prompt, const GenerateOptions& options,
@@ -32,31 +63,30 @@ void generate(const Model& model, std::vector<std::int64_t> prompt, const Genera
         "and {}",
         prompt.size(), options.context, options.temperature);
   }
-  constexpr std::int64_t most_at_once = 64;  // Each gets scores, which may be many.
   std::vector<std::int64_t> window = std::move(prompt);
   const auto keep_last = [&](std::int64_t count) {
     window.erase(window.begin(), window.end() - std::min(count, std::ssize(window)));
   };
   keep_last(options.context);
-  AttentionCache cache(options.context);
+  const std::int64_t longest =
+      std::min(options.context, std::ssize(window) + std::min(options.count, options.context));
+  const bool uses_cache =
+      options.count > 0 && longest > 1 &&
+      works_with_cache(model, window.back(), std::min<std::int64_t>(longest, 16));
+  AttentionCache cache(longest);
   Context context;
   for (std::int64_t i = 0; i < options.count; ++i) {
     if (std::ssize(window) > options.context) {
       keep_last((options.context + 1) / 2);
       cache.clear();
     }
-    Tensor scores;
-    while (cache.length() < std::ssize(window)) {
-      const std::int64_t count = std::min(most_at_once, std::ssize(window) - cache.length());
-      const Tensor unseen = Tensor::of({1, count}, std::span(window).subspan(cache.length(), count))
-                                .to(model.device());
-      scores =
-          to(model.forward(unseen, context, {.cache = &cache}).select(1, count - 1), Device::cpu);
-    }
+    const Tensor scores = scores_after(window, model, context, uses_cache ? &cache : nullptr);
     float draw = 0;
     RandomStream{options.seed, RandomUse::sampling}.uniform(View::of(draw), i);
-    use(window.emplace_back(
-        choose_token(std::span(scores.data(), scores.elements()), options.temperature, draw)));
+    const std::int64_t token =
+        choose_token(std::span(scores.data(), scores.elements()), options.temperature, draw);
+    if (std::ranges::count(options.end_tokens, token) > 0) return;
+    use(window.emplace_back(token));
   }
 }
 

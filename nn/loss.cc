@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <limits>
+
 #include <lockstep/nn/loss.h>
 
 #include "base/gpu/waiting.h"
@@ -6,29 +9,49 @@
 namespace lockstep::nn {
 namespace {
 
-/// Takes each row's loss from its chosen class, and turns its softmax into its gradient.
-struct PickClass {
+/// One row's loss, and its gradient, which is its softmax less 1 for the right class.
+struct CrossEntropyOfRow {
   const std::int64_t* classes;
   const float* scores;
-  const float* tops;
-  const float* totals;
   float* gradient;
   float* losses;
   std::int64_t width;
+  float divisor;  ///< Of the gradient.
+  bool ignores;
+  std::int64_t ignored;
   detail::gpu::Complaint* complaints;  ///< On a GPU, where the classes have not been checked.
 
-  LOCKSTEP_FORMULA void operator()(std::int64_t row, std::int64_t /*begin*/,
-                                   std::int64_t /*end*/) const {
-    if (classes[row] < 0 || classes[row] >= width) {
-      *complaints = detail::gpu::Complaint::no_such_class;
-      losses[row] = 0;
+  LOCKSTEP_FORMULA void operator()(std::int64_t row, auto lanes) const {
+    const float* const x = scores + (row * width);
+    float* const dx = gradient + (row * width);
+    const std::int64_t right = classes[row];
+    if (const bool is_ignored = ignores && right == ignored;
+        is_ignored || right < 0 || right >= width) {
+      if (!is_ignored) *complaints = detail::gpu::Complaint::no_such_class;
+      for (std::int64_t i = lanes.first; i < width; i += lanes.step) dx[i] = 0;
+      if (lanes.first == 0) losses[row] = 0;
       return;
     }
-    const std::int64_t chosen = (row * width) + classes[row];
-    losses[row] = math::log(totals[row]) - (scores[chosen] - tops[row]);
-    gradient[chosen] -= 1;
+    const float top = lanes.fold_run(
+        0, width, -std::numeric_limits<float>::infinity(),
+        [](float a, float b) { return b > a ? b : a; }, [x](std::int64_t i) { return x[i]; });
+    LOCKSTEP_INDEPENDENT
+    for (std::int64_t i = lanes.first; i < width; i += lanes.step) dx[i] = ShiftedExp{}(x[i], top);
+    const float total = lanes.sum(0, width, [dx](std::int64_t i) { return dx[i]; });
+    for (std::int64_t i = lanes.first; i < width; i += lanes.step) dx[i] = dx[i] / total / divisor;
+    if (lanes.first != right % lanes.step) return;
+    dx[right] = ((ShiftedExp{}(x[right], top) / total) - 1) / divisor;
+    losses[row] = math::log(total) - (x[right] - top);
   }
 };
+
+/// The targets on the host, where they can be counted.
+std::span<const std::int64_t> on_host(const ConstView& target, Tensor& room) {
+  const bool is_there = target.device() == Device::cpu && target.packed();
+  if (!is_there) room = to(target, Device::cpu);
+  return {is_there ? target.data<std::int64_t>() : room.data<std::int64_t>(),
+          static_cast<std::size_t>(target.elements())};
+}
 
 struct SquaredDifference {
   LOCKSTEP_FORMULA float operator()(float a, float b) const { return (a - b) * (a - b); }
@@ -48,6 +71,13 @@ struct ScaledDifference {
 
 }  // namespace
 
+std::int64_t Loss::count_targets(const ConstView& target) const {
+  const std::optional<std::int64_t> ignored = ignored_target();
+  if (!ignored) return target.shape()[0];
+  Tensor room;
+  return target.elements() - std::ranges::count(on_host(target, room), *ignored);
+}
+
 Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& target,
                                    Context& context) const {
   const Shape& shape = output.shape();
@@ -60,25 +90,27 @@ Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& tar
   const std::int64_t rows = target.elements();
   const ConstView scores = packed(output, context).reshape({rows, shape[-1]});
   const ConstView classes = packed(target, context).reshape({rows});
-  check_indices(classes, rows, shape[-1], "class");
+  const bool is_on_gpu = scores.device() == Device::cuda;
   check_same_device(scores, classes);
-
-  const View top = max(scores, 1, context.allocate({rows, 1}));
-  const View gradient = map(ShiftedExp{}, context.allocate(scores.shape()), scores, top);
-  const View total = sum(gradient, 1, context.allocate({rows, 1}));
-  gradient /= total;
-  const View losses = context.allocate({rows});
-  for_each_span(
-      scores.device(), rows, 1,
-      PickClass{classes.data<std::int64_t>(), scores.data<float>(), top.data<float>(),
-                total.data<float>(), gradient.data<float>(), losses.data<float>(), shape[-1],
-                scores.device() == Device::cuda ? detail::gpu::complaint_box() : nullptr});
-  if (shape.axes() == 2) return {losses, gradient};
+  // On a GPU, the kernel checks them.
+  for (std::int64_t row = 0; row < rows && !is_on_gpu; ++row) {
+    const std::int64_t one = classes.data<std::int64_t>()[row];
+    if (one != options_.ignore && (one < 0 || one >= shape[-1]))
+      check_indices(classes.slice(0, row, row + 1), 1, shape[-1], "class");
+  }
 
   const std::int64_t tokens = target.shape().without(0).elements();
-  gradient /= static_cast<float>(tokens);
-  return {mean(losses.reshape({shape[0], tokens}), 1, context.allocate({shape[0]})),
-          gradient.reshape(shape)};
+  const View gradient = context.allocate(shape);
+  const View losses = context.allocate({shape[0], tokens});
+  for_each_row(scores.device(), rows,
+               CrossEntropyOfRow{classes.data<std::int64_t>(), scores.data<float>(),
+                                 gradient.data<float>(), losses.data<float>(), shape[-1],
+                                 options_.ignore ? 1 : static_cast<float>(tokens),
+                                 options_.ignore.has_value(), options_.ignore.value_or(0),
+                                 is_on_gpu ? detail::gpu::complaint_box() : nullptr});
+  if (shape.axes() == 2) return {losses.reshape({rows}), gradient};
+  const View of_samples = context.allocate({shape[0]});
+  return {options_.ignore ? sum(losses, 1, of_samples) : mean(losses, 1, of_samples), gradient};
 }
 
 std::optional<std::int64_t> CrossEntropy::count_correct(const ConstView& output,
@@ -88,7 +120,8 @@ std::optional<std::int64_t> CrossEntropy::count_correct(const ConstView& output,
   const Tensor classes = to(target, Device::cpu);
   std::int64_t correct = 0;
   for (std::int64_t row = 0; row < guesses.elements(); ++row) {
-    if (guesses.at<std::int64_t>({row}) == classes.at<std::int64_t>({row})) ++correct;
+    const std::int64_t right = classes.at<std::int64_t>({row});
+    if (right != options_.ignore && right == guesses.at<std::int64_t>({row})) ++correct;
   }
   return correct;
 }

@@ -7,6 +7,7 @@
 #include <lockstep/nn/model.h>
 
 #include "nn/common.h"
+#include "nn/tape/tape.h"
 
 namespace lockstep::nn {
 namespace {
@@ -16,7 +17,8 @@ using detail::bad_argument;
 void check_micro_batches(const Model& model, std::span<const std::int64_t> ends,
                          const ConstView& input) {
   if (ends.size() > 1 && !model.takes_many_micro_batches())
-    bad_argument("this model has a layer that takes only one micro-batch in a pass");
+    bad_argument(
+        "this model has a layer that communicates, so it takes only one micro-batch in a pass");
   if (ends.size() > Pass::most_micro_batches || ends.front() < 0 || !std::ranges::is_sorted(ends) ||
       ends.back() != input.shape()[0]) {
     bad_argument(
@@ -98,7 +100,7 @@ void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter
                   std::vector<const Parameter*>& shared) {
   layer.index_ = layers_++;
   communicates_ = communicates_ || layer.communicates();
-  takes_many_micro_batches_ = takes_many_micro_batches_ && layer.takes_many_micro_batches();
+  if (layer.communicates() && !layer.takes_many_micro_batches()) takes_many_micro_batches_ = false;
   layer.first_weight_ = length_;
   for (const auto& parameter : layer.parameters_) {
     parameter->name_.insert(0, prefix);
@@ -122,7 +124,7 @@ const Parameter& Model::parameter(std::string_view name) const {
 }
 
 ConstView Model::forward(const LastingView& input, Context& context, const Pass& pass) const {
-  if (context.owns(input))
+  if (context.tape_->arena().owns(input))
     bad_argument(
         "this input lies in the Context that its pass would overwrite; use another Context, or "
         "clone it");
@@ -131,64 +133,51 @@ ConstView Model::forward(const LastingView& input, Context& context, const Pass&
                  to_string(device()), to_string(input.device()));
   }
   if (!pass.micro_batch_ends.empty()) check_micro_batches(*this, pass.micro_batch_ends, input);
-  context.device_ = device();
-  const Pass given = pass;  // It may be the Context's own, which a reset changes.
-  context.reset();
-  context.pass_ = given;
+  Pass given = pass;  // It may be the Context's own, which a new pass changes.
   if (given.step == Pass::next_step)
-    context.pass_.step = given.training ? std::atomic_ref(counted_steps_)++ : 0;
-  context.pass_.forward_only = given.forward_only || given.cache != nullptr;
-  context.releases_ = takes_many_micro_batches_;
-  const ConstView output = root_->forward(packed(input, context), context);
-  context.output_shape_ = output.shape();
-  if (!context.pass_.forward_only) context.awaits_backward_of_ = root_.get();
+    given.step = given.training ? std::atomic_ref(counted_steps_)++ : 0;
+  if (given.cache != nullptr) {
+    given.forward_only = true;
+    given.cache->calls_ = 0;
+  }
+  const ConstView output = context.tape_->forward(*root_, parameters_, input, given, context);
   if (given.cache != nullptr) given.cache->length_ += input.shape()[1];
   return output;
 }
 
 void Model::backward(const ConstView& output_gradient, Context& context, const View& gradient,
                      const BackwardProgress& progress) const {
-  const ConstView start = begin_backward(output_gradient, context, gradient);
-  if (progress) context.progress_ = &progress;
-  root_->backward_parameters(start, context);
-  end_backward(context);
+  run_backward(output_gradient, context, gradient, progress, false);
 }
 
 ConstView Model::backward_to_input(const ConstView& output_gradient, Context& context,
                                    const View& gradient) const {
-  const ConstView input_gradient =
-      root_->backward(begin_backward(output_gradient, context, gradient), context);
-  end_backward(context);
-  return input_gradient;
+  return run_backward(output_gradient, context, gradient, {}, true);
 }
 
-ConstView Model::begin_backward(const ConstView& output_gradient, Context& context,
-                                const View& gradient) const {
-  if (std::exchange(context.awaits_backward_of_, nullptr) != root_.get()) {
-    bad_argument(
-        "each backward pass needs a forward pass of its model before it, in the same Context, and "
-        "not one that is forward_only");
-  }
-  check_gradient("the output", context.output_shape_, output_gradient);
+ConstView Model::run_backward(const ConstView& output_gradient, Context& context,
+                              const View& gradient, const BackwardProgress& progress,
+                              bool wants_input) const {
   check_gradient("the array of weights", weights_.shape(), gradient);
-  context.gradient_ = gradient;
-  context.parameters_ = &parameters_;
-  context.final_from_ = length_;
-  context.progress_ = nullptr;
-  context.has_gradient_.assign(parameters_.size(), false);
-  return packed(output_gradient, context);
+  return context.tape_->backward(*root_, output_gradient, gradient, progress, wants_input, context);
 }
 
-// Without these two checks, a mistake in a user's layer would silently train on stale numbers.
-void Model::end_backward(Context& context) const {
-  if (!context.saved_.empty())
-    bad_argument("a layer's forward saves more than its backward restores");
-  context.add_up_terms();
-  for (const Parameter* parameter : parameters_) {
-    if (!context.has_gradient_[parameter->index_])
-      bad_argument("the backward pass wrote no gradient for \"{}\"", parameter->name());
-  }
-  context.has_gradient_.clear();
+Value Layer::operator()(const Value& input) const {
+  return detail::Tape::current().call(*this, input);
 }
+
+LastingView Module::forward(const ConstView& input, Context& context) const {
+  return context.tape_->forward_stretch(*this, this, input, context);
+}
+
+LastingView Module::backward(const ConstView& output_gradient, Context& context) const {
+  return context.tape_->backward_stretch(output_gradient, true, context);
+}
+
+void Module::backward_parameters(const ConstView& output_gradient, Context& context) const {
+  context.tape_->backward_stretch(output_gradient, false, context);
+}
+
+bool Module::is_training() { return detail::Tape::current().pass().training; }
 
 }  // namespace lockstep::nn

@@ -10,7 +10,7 @@ lockstep_program(trainer -O1
   trainer/families.cc
   trainer/flag_names.cc
   trainer/flags.cc
-  trainer/gpt.cc
+  trainer/text_models.cc
   trainer/main.cc
   trainer/network.cc
   trainer/network_commands.cc

@@ -65,6 +65,8 @@ void check_options(const MatmulOptions& options, std::int64_t k, const View& out
     bad_argument("a product's ends must be at most {} numbers that rise to its k of {}, not {}",
                  MatmulOptions::most_parts, k, fmt::join(ends, ", "));
   }
+  if (!ends.empty() && options.triangle != MatmulOptions::Triangle::none)
+    bad_argument("a product with a triangle cannot have ends");
   if (!options.bias) return;
   if (options.bias->shape() != Shape{out.shape()[-1]}) {
     bad_argument("a product of shape {} cannot take a bias of shape {}", to_string(out.shape()),
@@ -86,6 +88,13 @@ void check_within_array(const NestedMatrix& a) {
     }
   }
   detail::check_slice(reached.begin, reached.end, a.array.shape());
+}
+
+detail::Band band_of(MatmulOptions::Triangle triangle, const Product& p) {
+  using enum MatmulOptions::Triangle;
+  if (triangle == lower_a) return {-1, 0, 1, p.k - p.m};
+  if (triangle == upper_a) return {1, 0, -1, p.m - p.k};
+  return triangle == lower_out ? detail::Band{-1, 1, 0, p.n - p.m} : detail::Band{};
 }
 
 /// If there is a `nested` matrix, `a` has only its shape and its first element.
@@ -111,6 +120,7 @@ View multiply(const ConstView& a, const ConstView& b, const View& out, const Mat
   }
   if (options.bias) product.bias = elements_of(*options.bias);
   product.sparse = options.sparse;
+  product.band = band_of(options.triangle, product);
   if (nested != nullptr) {
     product.is_nested = true;
     product.a_rows = nested->rows;

@@ -44,7 +44,10 @@ class LossMonitor {
     return own_losses(step).slice(0, micro_batch, micro_batch + 1);
   }
 
-  void record_loss_sum(std::int64_t step, const ConstView& x) { figures(step).loss_sum.start(x); }
+  void record_loss_sum(std::int64_t step, const ConstView& x, std::int64_t divisor) {
+    figures(step).loss_sum.start(x);
+    figures(step).divisor = static_cast<double>(divisor);
+  }
   void record_norm(std::int64_t step, const ConstView& x) { figures(step).norm.start(x); }
 
   /// Waits for the losses of the steps before `end`, and puts them into `progress`. Throws if one
@@ -63,8 +66,10 @@ class LossMonitor {
       if (!std::isfinite(figures(step).norm.value()))
         report_divergence(fmt::format("the gradient's norm is not finite at step {}", step + 1));
       const Range samples = sampler.place_in_epoch(step);
-      epoch_loss_sum = loss_sum + (samples.begin == 0 ? 0 : epoch_loss_sum);
-      progress.batch_loss = loss_sum / static_cast<double>(samples.size());
+      const double divisor = figures(step).divisor;
+      epoch_loss_sum = (loss_sum * (static_cast<double>(samples.size()) / divisor)) +
+                       (samples.begin == 0 ? 0 : epoch_loss_sum);
+      progress.batch_loss = loss_sum / divisor;
       progress.epoch_loss = epoch_loss_sum / static_cast<double>(samples.end);
     }
   }
@@ -79,6 +84,7 @@ class LossMonitor {
   struct Figures {
     Readback loss_sum;
     Readback norm;
+    double divisor = 1;
   };
 
   Figures& figures(std::int64_t step) { return figures_[step % figures_.size()]; }

@@ -174,21 +174,24 @@ Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& 
 
   // A block's result is 0 on all members but one, so the all-reduce is exact in any order.
   std::vector<double> losses(blocks_of(data));
-  std::array<std::int64_t, 2> counts{};
-  auto& [judged, correct] = counts;
+  std::array<std::int64_t, 3> counts{};
+  auto& [targets, judged, correct] = counts;
   const Range own = share_of(blocks_of(data), group.size(), group.rank());
   score_blocks(model, data, own, pass, [&](const ScoredBlock& block) {
     losses[block.index] = sum(loss.compute(block.outputs, block.targets, block.context).losses);
+    const std::int64_t in_block = loss.count_targets(block.targets);
+    targets += in_block;
     if (const auto count = loss.count_correct(block.outputs, block.targets)) {
-      judged += block.outputs.shape()[0];
+      judged += in_block;
       correct += *count;
     }
   });
   group.all_reduce(losses);
   group.all_reduce(counts);
 
-  const auto samples = static_cast<double>(data.size());
-  Evaluation result{data.size(), std::accumulate(losses.begin(), losses.end(), 0.0) / samples};
+  if (targets == 0) bad_argument("the loss ignores every target of the samples to evaluate on");
+  const double total = std::accumulate(losses.begin(), losses.end(), 0.0);
+  Evaluation result{data.size(), total / static_cast<double>(targets)};
   if (judged > 0) result.accuracy = static_cast<double>(correct) / static_cast<double>(judged);
   return result;
 }

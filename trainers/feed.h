@@ -19,11 +19,17 @@ class Feed {
 
   Feed(const Dataset& data, Device model_device) : data_(data), model_device_(model_device) {}
 
-  /// They last until the next call.
-  Batch fetch(std::span<const std::int64_t> indices) {
-    const Phase phase("fetch");
+  /// They last until the next call, and are still on the data set's device.
+  Batch fetch_in_place(std::span<const std::int64_t> indices) {
     const Batch fetched = room_in(fetched_, std::ssize(indices), data_.device());
     data_.fetch(indices, fetched.inputs, fetched.targets);
+    return fetched;
+  }
+
+  /// The same on the model's device.
+  Batch fetch(std::span<const std::int64_t> indices) {
+    const Phase phase("fetch");
+    const Batch fetched = fetch_in_place(indices);
     if (data_.device() == model_device_) return fetched;
     const Batch moved = room_in(moved_, std::ssize(indices), model_device_);
     return {copy(fetched.inputs, moved.inputs), copy(fetched.targets, moved.targets)};

@@ -14,6 +14,7 @@ namespace lockstep {
 /// takes steps with them, and trainer_state.cc saves and restores them.
 struct Trainer::Loop {
   void take_step();
+  std::int64_t count_targets();  ///< A collective. In this step's whole batch.
   void compute_gradient(const Range& micro_batches, const View& out, const View& own_loss,
                         const nn::BackwardProgress& on_progress);
   int choose_pass_length() const;  ///< In trainer_setup.cc.
@@ -70,7 +71,8 @@ struct Trainer::Loop {
   detail::LossMonitor monitor{group, sync->micro_batches(), model.device()};
 
   nn::Context context = nn::Context();
-  int pass_length = 0;  ///< How many micro-batches share a pass. The first step chooses it.
+  int pass_length = 0;       ///< How many micro-batches share a pass. The first step chooses it.
+  std::int64_t divisor = 1;  ///< Of this step's summed losses.
   ConstView gradient;
   Tensor gradient_norm = Tensor::empty({}, model.device());
 

@@ -67,6 +67,7 @@ void Trainer::Loop::take_step() {
   }
   if (stopping) stopping->use_best_weights(false);
   if (pass_length == 0) pass_length = choose_pass_length();
+  divisor = count_targets();
 
   const auto [sum, loss_sum] =
       sync->sum_many(pass_length, [this](const Range& node, const Buffer& out) {
@@ -75,7 +76,7 @@ void Trainer::Loop::take_step() {
       });
   gradient = ConstView::of(sum);
   if (options.verify) verify_gradient();
-  monitor.record_loss_sum(step, ConstView::of(loss_sum));
+  monitor.record_loss_sum(step, ConstView::of(loss_sum), divisor);
   if (options.clip_norm) {
     const Phase clipping("clip");
     const View clipped = View::of(sync->writable_sums().gradient);
@@ -100,6 +101,23 @@ void Trainer::Loop::take_step() {
   progress.seconds += Seconds(std::chrono::steady_clock::now() - start).count();
 }
 
+// Each rank's own mean would give a token more weight the fewer its rank has. So all ranks first
+// add up their counts, which are whole numbers, and therefore exact in any order.
+std::int64_t Trainer::Loop::count_targets() {
+  const std::span<const std::int64_t> batch = sampler.batch(progress.steps);
+  if (!loss.ignored_target()) return std::ssize(batch);
+  const Range own = share_of(sync->micro_batches(), group.size(), group.rank());
+  std::int64_t count = 0;
+  for (std::int64_t i = own.begin; i < own.end; ++i) {
+    const Range share = share_of(std::ssize(batch), sync->micro_batches(), i);
+    if (share.size() > 0)
+      count +=
+          loss.count_targets(feed.fetch_in_place(batch.subspan(share.begin, share.size())).targets);
+  }
+  group.all_reduce(count);
+  return std::max<std::int64_t>(count, 1);
+}
+
 // Nothing here depends on which rank runs it.
 void Trainer::Loop::compute_gradient(const Range& micro_batches, const View& out,
                                      const View& own_loss,
@@ -122,15 +140,16 @@ void Trainer::Loop::compute_gradient(const Range& micro_batches, const View& out
                       .first_sample = share.begin,
                       .micro_batch_ends = std::span(ends).first(
                           micro_batches.size() > 1 ? micro_batches.size() : 0),
-                      .any_order = options.sum_order == SumOrder::any};
+                      .any_order = options.sum_order == SumOrder::any,
+                      .recompute = options.recompute};
   const auto [inputs, targets] = feed.fetch(batch.subspan(share.begin, share.size()));
   std::optional<Phase> phase(std::in_place, "forward");
   const nn::Loss::Result result =
       loss.compute(model.forward(inputs, context, pass), targets, context);
 
   phase.emplace("backward");
-  // The divisor is the whole batch's size, so that uneven shares add up to its exact mean.
-  result.gradient /= static_cast<float>(batch.size());
+  // The divisor is the whole batch's, so that uneven shares add up to its exact mean.
+  result.gradient /= static_cast<float>(divisor);
   const std::int64_t weights = model.weights().elements();
   const ConstView losses = result.losses.broadcast_to({1, result.losses.elements()}).transpose();
   copy(context.sum_rows(losses, own_loss), out.slice(0, weights, weights + 1));

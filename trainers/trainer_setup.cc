@@ -102,12 +102,12 @@ int Trainer::Loop::choose_pass_length() const {
   const Tensor sample =
       Tensor::zeros(data.input_shape().with_leading(1), {data.input_dtype(), model.device()});
   nn::Context trial;
-  model.forward(sample, trial, {.training = true, .step = 0});
+  model.forward(sample, trial, {.training = true, .step = 0, .recompute = options.recompute});
   const std::int64_t rows = ((sampler.place_in_epoch(0).size() - 1) / sync->micro_batches()) + 1;
-  // The loss and the backward pass add about half as much again.
-  std::size_t bytes_each = rows * ((sample.elements() * sizeof(float)) + (trial.bytes() * 3 / 2));
-  for (const nn::Parameter* parameter : model.parameters())
-    bytes_each += parameter->is_shared() ? parameter->shape().elements() * sizeof(float) : 0;
+  // The loss and the backward pass add about half as much again, or a whole block to recompute.
+  const std::size_t of_sample = options.recompute ? 3 * trial.bytes() : trial.bytes() * 3 / 2;
+  const std::size_t bytes_each = (rows * ((sample.elements() * sizeof(float)) + of_sample)) +
+                                 trial.bytes_for_each_micro_batch();
   const std::size_t room = room_for_a_pass(model, std::min(group.size(), sync->micro_batches()));
   return static_cast<int>(
       std::clamp<std::size_t>(room / (bytes_each + 1), 1, nn::Pass::most_micro_batches));

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <lockstep/base/range.h>
-#include <lockstep/data/tokenizer.h>
+#include <lockstep/data/text.h>
 
 #include "base/os/descriptor.h"
 #include "data/arrays/array.h"
@@ -51,6 +51,9 @@ class Tokens {
   const std::string& name() const { return name_; }
   std::int64_t size() const { return size_; }
 
+  /// Whether they are records, whose prompts are marked as `Tokenizer::encode_all` does.
+  bool has_prompts() const { return files_.empty() && size_ > 0 && *in_memory_ < 0; }
+
   /// Fills `out` with the tokens from `first` on.
   void read(std::int64_t first, std::span<std::int64_t> out) const;
 
@@ -74,5 +77,14 @@ class Tokens {
   std::shared_ptr<const std::int32_t> in_memory_;
   std::vector<File> files_;
 };
+
+/// Where each record lies among tokens that have prompts.
+std::vector<Range> records_in(const Tokens& tokens);
+
+/// The windows that teach each token of those records' completions once. A record that is too long
+/// for one window gets several, and a warning.
+TokenWindows windows_of_records(const std::shared_ptr<const Tokens>& tokens,
+                                std::span<const Range> records, std::int64_t context,
+                                Warnings& warnings);
 
 }  // namespace lockstep::detail

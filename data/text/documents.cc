@@ -106,8 +106,7 @@ std::pair<Files, Files> split_by_name(const Files& paths, const std::string& fol
   return {train, test};
 }
 
-Document document_of(json& record, const std::string& field, std::string name) {
-  if (!record.is_object() && !record.is_string()) bad_input("{} is not a JSON object", name);
+std::string take_text(json& record, const std::string& field, const std::string& name) {
   if (record.is_object() && !record.contains(field)) {
     std::vector<std::string> fields;
     for (const auto& item : record.items()) fields.push_back(item.key());
@@ -119,7 +118,16 @@ Document document_of(json& record, const std::string& field, std::string name) {
   if (!text.is_string())
     bad_input("{} has a JSON {} in its field {}, and not text", name, text.type_name(),
               quote(field));
-  return {std::move(name), with_plain_line_ends(std::move(text.get_ref<std::string&>()))};
+  return with_plain_line_ends(std::move(text.get_ref<std::string&>()));
+}
+
+Document document_of(json& record, const std::optional<std::string>& field,
+                     const std::string& name) {
+  if (!record.is_object() && !record.is_string()) bad_input("{} is not a JSON object", name);
+  if (!field && !record.contains("text") && record.contains("prompt") &&
+      record.contains("completion"))
+    return {name, take_text(record, "completion", name), take_text(record, "prompt", name)};
+  return {name, take_text(record, field.value_or("text"), name)};
 }
 
 /// Python writes NaN and Infinity, which JSON lacks. This makes each a 0, outside of strings.
@@ -137,7 +145,7 @@ void replace_non_finite(std::string& text) {
 }
 
 /// The file is one list of records, or has one record after another.
-void add_records(const std::string& path, std::string text, const std::string& field,
+void add_records(const std::string& path, std::string text, const std::optional<std::string>& field,
                  std::vector<Document>& documents) {
   replace_non_finite(text);
   std::int64_t count = 0;
@@ -212,13 +220,14 @@ std::vector<Document> read_documents(const FileList& files, const std::optional<
         open_text(path, of_encodings)->read_all(memory_per_byte, advice, bytes));
     bytes += text.size();
     if (field || form_of(path) == Form::records) {
-      add_records(path, std::move(text), field.value_or("text"), documents);
+      add_records(path, std::move(text), field, documents);
     } else {
       documents.push_back({path, std::move(text)});
     }
   }
   if (!of_encodings.empty()) warnings.push_back(of_encodings.front());
-  std::erase_if(documents, [](const Document& document) { return document.text.empty(); });
+  std::erase_if(documents,
+                [](const Document& document) { return document.text.empty() && !document.prompt; });
   return documents;
 }
 

@@ -53,7 +53,10 @@ class Reading {
     std::vector<std::string_view> texts;
     for (std::size_t i = 0; i < parts_.size(); ++i) {
       if (is_text(parts_[i])) documents[i] = read_part(parts_[i]);
-      for (const Document& document : documents[i]) texts.push_back(document.text);
+      for (const Document& document : documents[i]) {
+        texts.push_back(document.text);
+        if (document.prompt) texts.push_back(*document.prompt);
+      }
     }
     const Tokenizer tokenizer =
         request_.tokenizer ? *request_.tokenizer : Tokenizer::of_characters(texts);
@@ -101,10 +104,14 @@ class Reading {
           ".bin or .npy file",
           files.name);
     }
-    // With no token to go between documents, each starts on a line of its own.
-    if (request_.tokenizer && request_.tokenizer->end_of_text()) return documents;
-    for (std::size_t i = 0; i + 1 < documents.size(); ++i) {
-      if (!documents[i].text.ends_with('\n')) documents[i].text += '\n';
+    const bool has_prompts =
+        std::ranges::any_of(documents, [](const Document& one) { return one.prompt.has_value(); });
+    const bool has_end_token = request_.tokenizer && request_.tokenizer->end_of_text();
+    for (Document& document : documents) {
+      if (has_prompts && !document.prompt) document.prompt = "";
+      // With no token to go between documents, each starts on a line of its own.
+      const bool needs_end = has_prompts || &document != &documents.back();
+      if (needs_end && !has_end_token && !document.text.ends_with('\n')) document.text += '\n';
     }
     return documents;
   }
@@ -176,94 +183,110 @@ struct Scan {
       piece.resize(std::min<std::int64_t>(tokens.size() - first, 1 << 16));
       tokens.read(first, piece);
       for (std::int64_t i = 0; i < std::ssize(piece); ++i) {
-        if (piece[i] < 0 || piece[i] >= limit) {
+        const std::int64_t token = piece[i] < 0 && tokens.has_prompts() ? ~piece[i] : piece[i];
+        if (token < 0 || token >= limit) {
           bad_input("{}, but {} is from 0 to {}", tokens.describe(first + i),
                     of_model ? "the model's vocabulary" : "a token", limit - 1);
         }
-        vocabulary = std::max(vocabulary, piece[i] + 1);
+        vocabulary = std::max(vocabulary, token + 1);
       }
       hash = fingerprint(hash + fingerprint(piece));
     }
   }
 };
 
-TextData text_data(const TextRequest& request, Corpus corpus, const Range& train, const Range& test,
-                   std::int64_t context, std::int64_t test_stride) {
-  Scan scan;
-  for (const auto& part : corpus.parts) scan.add(*part, request.vocabulary);
-  for (const auto& part : corpus.parts) {
-    if (part->size() > context) continue;
+/// Which tenths of some tokens, or of their records, a data set takes.
+struct Share {
+  std::shared_ptr<const Tokens> tokens;
+  Range tenths{0, 10};
+
+  Range of(std::int64_t count) const {
+    return {count * tenths.begin / 10, count * tenths.end / 10};
+  }
+};
+
+/// In a text, `stride_for` gives the windows' distance from the number of tokens.
+TokenWindows windows_of(const Share& share, std::int64_t context, Warnings& warnings,
+                        const std::function<std::int64_t(std::int64_t)>& stride_for) {
+  const Tokens& tokens = *share.tokens;
+  if (tokens.has_prompts()) {
+    const std::vector<Range> records = records_in(tokens);
+    const Range own = share.of(std::ssize(records));
+    if (own.size() == 0) {
+      bad_input(
+          "{} has only one record, which is held out for testing; give more, or "
+          "TextRequest::test_path",
+          tokens.name());
+    }
+    return windows_of_records(share.tokens, std::span(records).subspan(own.begin, own.size()),
+                              context, warnings);
+  }
+  const Range own = share.of(tokens.size());
+  if (tokens.size() <= context) {
     bad_input(
         "{} has only {} tokens, but one window needs {}; give more text, or a smaller "
         "TextRequest::context",
-        part->name(), part->size(), context + 1);
+        tokens.name(), tokens.size(), context + 1);
   }
-  if (test.size() <= context) {
+  if (own.size() <= context) {
     bad_input(
         "{} has only {} tokens, so the tenth that is held out lacks the {} for one window; give "
         "more text, a smaller TextRequest::context, or TextRequest::test_path",
-        corpus.parts.front()->name(), corpus.parts.front()->size(), context + 1);
+        tokens.name(), tokens.size(), context + 1);
   }
+  return {share.tokens, own, context, stride_for(own.size())};
+}
+
+/// Records are padded to one length, which need be no more than the longest has.
+std::int64_t context_for(const Tokens& tokens, std::int64_t most) {
+  if (!tokens.has_prompts()) return most;
+  return std::min(most, std::ranges::max(records_in(tokens), {}, &Range::size).size() - 1);
+}
+
+TextData text_data(const TextRequest& request, Corpus corpus, Purpose purpose) {
+  Scan scan;
+  for (const auto& part : corpus.parts) scan.add(*part, request.vocabulary);
+  const bool trains = purpose == Purpose::training;
+  const bool holds_out = trains && corpus.parts.size() == 1;
+  const Share first{corpus.parts.front(), {0, holds_out ? 9 : 10}};
+  const Share last{corpus.parts.back(), {holds_out ? 9 : 0, 10}};
+  const std::int64_t context = context_for(
+      *last.tokens, trains ? request.context
+                           : std::clamp<std::int64_t>(last.tokens->size() - 1, 1, request.context));
+  // A test runs after every epoch, and a tenth of a large corpus would take hours.
+  const TokenWindows test = windows_of(last, context, corpus.warnings, [&](std::int64_t tokens) {
+    return context * (trains ? (tokens / 250'000) + 1 : 1);
+  });
+  TokenWindows train = trains ? windows_of(first, context_for(*first.tokens, request.context),
+                                           corpus.warnings, [](std::int64_t) { return 1; })
+                              : test;
   return {
       request.vocabulary.value_or(corpus.tokenizer ? corpus.tokenizer->size() : scan.vocabulary),
       std::move(corpus.tokenizer),
-      {corpus.parts.front(), train, context, 1},
-      {corpus.parts.back(), test, context, test_stride},
+      std::move(train),
+      test,
       std::move(corpus.warnings),
       std::move(scan.hash)};
 }
 
-TextData for_training(const TextRequest& request, Corpus corpus) {
-  const bool holds_out = corpus.parts.size() == 1;
-  const std::int64_t first_size = corpus.parts.front()->size();
-  const std::int64_t cut = holds_out ? first_size * 9 / 10 : first_size;
-  const Range test{holds_out ? cut : 0, corpus.parts.back()->size()};
-  // The test runs after every epoch, and a tenth of a large corpus would take hours.
-  const std::int64_t every = (test.size() / 250'000) + 1;
-  return text_data(request, std::move(corpus), {0, cut}, test, request.context,
-                   every * request.context);
-}
-
-TextData for_scoring(const TextRequest& request, Corpus corpus) {
-  const Range all{0, corpus.parts.front()->size()};
-  const std::int64_t context = std::clamp<std::int64_t>(all.size() - 1, 1, request.context);
-  return text_data(request, std::move(corpus), all, all, context, context);
-}
-
 }  // namespace
 
-TokenWindows::TokenWindows(std::shared_ptr<const Tokens> tokens, const Range& range,
-                           std::int64_t context, std::int64_t stride)
-    : tokens_(std::move(tokens)), range_(range), context_(context), stride_(stride) {}
-
-void TokenWindows::fetch(std::span<const std::int64_t> indices, const View& inputs,
-                         const View& targets) const {
-  thread_local std::vector<std::int64_t> window;
-  window.resize(context_ + 1);
-  for (std::int64_t row = 0; row < std::ssize(indices); ++row) {
-    if (indices[row] < 0 || indices[row] >= size())
-      bad_argument("window {} is not among the {} that there are", indices[row], size());
-    tokens_->read(range_.begin + (indices[row] * stride_), window);
-    copy(ConstView::of(window).slice(0, 0, context_), inputs.select(0, row));
-    copy(ConstView::of(window).slice(0, 1, context_ + 1), targets.select(0, row));
-  }
-}
-
 TextData read_text(const TextRequest& request) {
-  return for_training(request, read_corpus(request, Purpose::training));
+  return text_data(request, read_corpus(request, Purpose::training), Purpose::training);
 }
 
 TextData read_test_text(const TextRequest& request) {
-  return for_scoring(request, read_corpus(request, Purpose::scoring));
+  return text_data(request, read_corpus(request, Purpose::scoring), Purpose::scoring);
 }
 
 TextData read_text(const Group& group, const TextRequest& request, std::source_location where) {
-  return for_training(request, read_corpus(group, request, Purpose::training, where));
+  return text_data(request, read_corpus(group, request, Purpose::training, where),
+                   Purpose::training);
 }
 
 TextData read_test_text(const Group& group, const TextRequest& request,
                         std::source_location where) {
-  return for_scoring(request, read_corpus(group, request, Purpose::scoring, where));
+  return text_data(request, read_corpus(group, request, Purpose::scoring, where), Purpose::scoring);
 }
 
 }  // namespace lockstep

@@ -138,6 +138,21 @@ class Encoder {
     append(vocabulary_.after);
   }
 
+  /// The two are cut into tokens apart, as they are when a model is given the prompt alone.
+  void add_completion(std::string_view prompt, std::string_view completion, std::string_view name) {
+    const std::size_t first = tokens.size();
+    name_ = name;
+    append(vocabulary_.before);
+    add_pieces(text_ = prompt, 0);
+    const std::size_t end_of_prompt = std::max(tokens.size(), first + 1);
+    add_pieces(text_ = completion, 0);
+    append(vocabulary_.after);
+    const std::optional<std::int32_t> end = vocabulary_.end_of_text;
+    if (end && (tokens.size() <= end_of_prompt || tokens.back() != end)) tokens.push_back(*end);
+    if (tokens.size() <= end_of_prompt) return tokens.resize(first);  // It has nothing to learn.
+    for (std::size_t i = first; i < end_of_prompt; ++i) tokens[i] = ~tokens[i];
+  }
+
   std::vector<std::int32_t> tokens;
 
  private:
@@ -147,7 +162,7 @@ class Encoder {
 
   /// Cuts the text at the added tokens of this round, and leaves the pieces to the next.
   void add_pieces(std::string_view text, std::size_t round) {
-    if (round == vocabulary_.added.size()) return add_plain(text);
+    if (round == vocabulary_.added.size()) return add_digits_apart(text);
     // Of several that start in one place, the longest is the last in the order of the alphabet.
     std::map<std::size_t, std::pair<std::size_t, std::int32_t>> places;
     for (const auto& [added, token] : vocabulary_.added.at(round)) {
@@ -162,6 +177,18 @@ class Encoder {
       done = end_and_token.first;
     }
     add_pieces(text.substr(done), round + 1);
+  }
+
+  void add_digits_apart(std::string_view text) {
+    std::size_t done = 0;
+    for (std::size_t end = 0; vocabulary_.splits_digits && end < text.size();) {
+      const std::size_t begin = end;
+      if (take(text, end) != Kind::number) continue;
+      add_plain(text.substr(done, begin - done));
+      add_plain(text.substr(begin, end - begin));
+      done = end;
+    }
+    add_plain(text.substr(done));
   }
 
   void add_plain(std::string_view text) {
@@ -268,6 +295,10 @@ std::vector<std::int32_t> Tokenizer::encode_all(const std::vector<Document>& doc
   const std::optional<std::int32_t> end = vocabulary_->end_of_text;
   const bool starts_with_end = !vocabulary_->before.empty() && vocabulary_->before.front() == end;
   for (const Document& document : documents) {
+    if (document.prompt) {
+      encoder.add_completion(*document.prompt, document.text, document.name);
+      continue;
+    }
     if (end && !tokens.empty() && tokens.back() != end && !starts_with_end) tokens.push_back(*end);
     encoder.add(document.text, document.name);
   }

@@ -32,7 +32,11 @@ std::unordered_map<char16_t, char> bytes_by_spelling() {
 
 class VocabularyReader {
  public:
-  explicit VocabularyReader(std::filesystem::path folder) : folder_(std::move(folder)) {}
+  explicit VocabularyReader(const std::filesystem::path& path) : folder_(path) {
+    if (std::error_code ignored; !is_regular_file(path, ignored)) return;
+    folder_ = path.parent_path();
+    named_file_ = path;
+  }
 
   std::optional<Vocabulary> read() try {
     if (!has("tokenizer.json") && !has("vocab.json") && !has("merges.txt")) return std::nullopt;
@@ -50,15 +54,20 @@ class VocabularyReader {
   }
 
  private:
+  /// A tokenizer.json that goes by another name has nothing to do with the files beside it.
+  std::filesystem::path path_of(std::string_view name) const {
+    if (named_file_.empty() || named_file_.filename() == "tokenizer.json") return folder_ / name;
+    return name == "tokenizer.json" ? named_file_ : "";
+  }
   bool has(const char* name) const {
     std::error_code ignored;
-    return exists(symlink_status(folder_ / name, ignored));
+    return exists(symlink_status(path_of(name), ignored));
   }
   const std::string& open(const char* name) {
-    file_ = folder_ / name;
+    file_ = path_of(name);
     return result_.files[name] = read_model_text(file_);
   }
-  json open_json(const char* name) { return parse_json(open(name), (folder_ / name).string()); }
+  json open_json(const char* name) { return parse_json(open(name), path_of(name).string()); }
 
   void require(bool holds, std::string_view otherwise) const {
     if (holds) return;
@@ -77,7 +86,12 @@ class VocabularyReader {
   }
 
   void read_settings() {
-    if (has("tokenizer_config.json")) settings_ = open_json("tokenizer_config.json");
+    if (has("tokenizer_config.json")) {
+      settings_ = open_json("tokenizer_config.json");
+    } else if (!named_file_.empty()) {
+      settings_ = {{"tokenizer_class", "PreTrainedTokenizerFast"}};  // The file says all.
+      result_.files["tokenizer_config.json"] = settings_.dump(2) + "\n";
+    }
     require_off(settings_, {"split_special_tokens"});
     const std::string name =
         is_on(settings_, "tokenizer_class") ? settings_.at("tokenizer_class") : "GPT2Tokenizer";
@@ -88,9 +102,22 @@ class VocabularyReader {
                         quote(name)));
   }
 
+  /// SmolLM's file cuts out each digit first. GPT-2's class in transformers 5 skips that step.
+  json without_digits(const json& words) {
+    if (words.is_null() || words.at("type") != "Sequence") return words;
+    const json& steps = words.at("pretokenizers");
+    if (steps.size() == 1) return steps.front();
+    if (steps.size() != 2 ||
+        steps.front() != json{{"type", "Digits"}, {"individual_digits", true}} ||
+        is_on(steps.back(), "add_prefix_space"))
+      return words;
+    result_.splits_digits = !has_gpt2_class_;
+    return steps.back();
+  }
+
   void read_whole(const json& all) {
     const json& model = all.at("model");
-    const json words = all.value("pre_tokenizer", json());
+    const json words = without_digits(all.value("pre_tokenizer", json()));
     require(model.value("type", "BPE") == "BPE", "its model is not BPE");
     require_off(all, {"normalizer"});
     require_off(model, {"dropout", "continuing_subword_prefix", "end_of_word_suffix"});
@@ -302,7 +329,8 @@ class VocabularyReader {
   }
 
   std::filesystem::path folder_;
-  std::string file_;  ///< The one that is being read.
+  std::filesystem::path named_file_;  ///< Empty if a folder was named.
+  std::string file_;                  ///< The one that is being read.
   std::unordered_map<char16_t, char> byte_of_ = bytes_by_spelling();
   json settings_ = json::object();  ///< From tokenizer_config.json.
   bool has_gpt2_class_ = true;
@@ -313,8 +341,8 @@ class VocabularyReader {
 
 }  // namespace
 
-std::optional<Tokenizer> Tokenizer::read(const std::filesystem::path& folder) {
-  std::optional<Vocabulary> vocabulary = VocabularyReader(folder).read();
+std::optional<Tokenizer> Tokenizer::read(const std::filesystem::path& path) {
+  std::optional<Vocabulary> vocabulary = VocabularyReader(path).read();
   return vocabulary ? std::optional(Tokenizer(std::move(*vocabulary))) : std::nullopt;
 }
 

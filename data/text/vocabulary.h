@@ -23,7 +23,8 @@ struct Vocabulary {
   std::unordered_map<std::string, std::int32_t> tokens;  ///< By their bytes.
   std::unordered_map<std::uint64_t, Merge> merges;       ///< By `pair_of`.
   bool ignores_merges = false;                           ///< For a word that is a token as a whole.
-  bool adds_space = false;  ///< Before a piece of text that starts with none.
+  bool splits_digits = false;  ///< Then each character of a number is a word of its own.
+  bool adds_space = false;     ///< Before a piece of text that starts with none.
 
   /// These are found in a text as they are, before all else. Hugging Face looks for them in two
   /// rounds, and those that it calls "normalized" come second.

@@ -1,7 +1,3 @@
-#include <algorithm>
-#include <array>
-#include <span>
-
 #include <lockstep/nn/sequence_layers.h>
 
 #include "nn/common.h"
@@ -21,9 +17,8 @@ LastingView Embedding::forward(const ConstView& input, Context& context) const {
   const ConstView tokens = input.reshape({input.elements()});
   check_indices(tokens, tokens.elements(), weight_.shape()[0], "token");
   context.save(input);
-  std::array<std::int64_t, Shape::max_axes + 1> lengths{};
-  *std::ranges::copy(input.shape(), lengths.begin()).out = weight_.shape()[1];
-  const View output = context.allocate(Shape(std::span(lengths).first(input.shape().axes() + 1)));
+  const View output =
+      context.allocate(with_new_axis(input.shape(), input.shape().axes(), weight_.shape()[1]));
   take_rows(weight_.value(), tokens, as_rows(output));
   return output;
 }

@@ -30,13 +30,15 @@ std::vector<Flag> network_flags(std::vector<Flag> more = {}) {
 Family text_family(std::string name, TextModel (*open)(const Flags&), std::vector<Flag> more = {}) {
   more.insert(more.begin(), {
       {"Data", "--text-field", "NAME", "text", "the field of each JSON record that has its text"},
+      {"Model", "--tokenizer", "PATH", "", "a tokenizer.json, or its folder, for a model that has none (default: a token "
+                                           "for each character)"},
       {"Model", "--prompt", "TEXT", "", "do not train, but print this text and how --init goes on with it"},
-      {"Model", "--generate", "N", "200", "the same, for this many tokens"},
+      {"Model", "--generate", "N", "200", "the same, for at most this many tokens"},
       {"Model", "--temperature", "T", "1", "how much chance is in that text; 0 takes the likeliest token"},
       {"Model", "--layers", "N", "4", "transformer blocks"},
       {"Model", "--heads", "N", "4", "attention heads"},
       {"Model", "--width", "N", "128", "values for each token"},
-      {"Model", "--context", "N", "64", "tokens that it sees at once"}});
+      {"Model", "--context", "N", "64", "tokens that it sees at once", "; with --init, the model's own, but a Llama learns and is scored on at most 1024"}});
   return {.name = std::move(name), .learns_from = "a text", .flags = std::move(more),
           .defaults = {{"--optimizer", "adamw"}, {"--beta2", "0.99"}, {"--weight-decay", "0.1"},
                        {"--schedule", "cosine"}, {"--clip-norm", "1"}, {"--batch-size", "12"},
@@ -59,7 +61,9 @@ const std::vector<Family>& families() {
                     {"--schedule", "cosine"}, {"--batch-size", "128"}, {"--epochs", "8"}, {"--sync", "sharded"}},
        .takes_images = true, .check_flags = check_network_flags, .prepare = prepare_network, .use = use_network},
 
-      text_family("gpt", open_gpt)};
+      text_family("gpt", open_gpt),
+      text_family("llama", open_llama, {{"Model", "--kv-heads", "N", "", "heads of keys and values, each of which serves "
+                                         "a group of attention heads (default: --heads)"}})};
   return all;
 }
 // clang-format on

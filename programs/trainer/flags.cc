@@ -35,7 +35,7 @@ std::vector<Flag> shared_flags() {
       {"Model", "--model", "NAME", families().front().name, fmt::format("One of {}; --init chooses it too", fmt::join(family_names(), ", "))},
       {"Model", "--dropout", "P", "0", "Chance of dropping a hidden value in training"},
       {"Model", "--init", "PATH", "", "Start from a run's folder, its model or a checkpoint, from layers that PyTorch "
-       "saved, or from a Hugging Face folder of GPT-2"},
+       "saved, or from a Hugging Face folder of GPT-2 or a Llama"},
       {"Model", "--evaluate", "PATH", "", "Do not train, but print how --init scores on these samples"},
       {"Optimisation", "--optimizer", "NAME", "sgd", "sgd or adamw"},
       {"Optimisation", "--lr", "X", "0.001", "Learning rate. With sgd the default is 0.05, and these are for adamw"},
@@ -57,6 +57,8 @@ std::vector<Flag> shared_flags() {
       {"Run", "--epochs", "N", "5", "Passes over the training data", ", but a small data set trains until it stops improving"},
       {"Run", "--total-steps", "N", "", "The length of the run, in place of --epochs"},
       {"Run", "--steps", "N", "", "Stop after this many steps; the schedule still spans the whole run"},
+      {"Run", "--recompute", "", "", "Keep only each block's input, and compute the rest again in the backward pass. It saves "
+       "memory, takes time, and changes no bit"},
       {"Run", "--verify", "", "", "Check each step's synced gradient against one that every rank computes alone"},
       {"Run", "--seed", "N", "0", "For initial weights, shuffling, dropout and generated text"},
       {"Output", "--out", "DIR", "", "A folder for the model, checkpoints, metrics and report"},
@@ -229,7 +231,8 @@ TrainerOptions read_training_flags(const Flags& flags) {
       .sync = flags.choice("--sync", sync_strategies()),
       .sum_order = is_fixed ? SumOrder::fixed : SumOrder::any,
       .verify = flags.is_on("--verify"),
-      .patience = flags.count("--patience", most_count)};
+      .patience = flags.count("--patience", most_count),
+      .recompute = flags.is_on("--recompute")};
   if (!flags.has("--epochs")) options.total_steps = flags.count("--total-steps", most_count);
   if (flags.text("--clip-norm") != "none")
     options.clip_norm = static_cast<float>(flags.positive("--clip-norm"));

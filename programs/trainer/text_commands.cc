@@ -46,9 +46,22 @@ void find_characters(const Group& group, const Flags& flags, TextModel& model) {
   model.tokenizer = text.tokenizer;
 }
 
+void take_tokenizer(const std::string& path, const Flags& flags, TextModel& model) {
+  if (model.tokenizer)
+    bad_input("{} has a tokenizer of its own; leave --tokenizer out", flags.text("--init"));
+  model.tokenizer = Tokenizer::read(path);
+  if (!model.tokenizer)
+    bad_input("--tokenizer {} is neither a file nor a folder with a tokenizer.json", path);
+  if (!model.vocabulary) model.vocabulary = model.tokenizer->size();
+}
+
 /// A collective.
 TextModel open_text_model(const Group& group, const Flags& flags) {
   TextModel model = flags.family->open_text_model(flags);
+  if (const auto path = flags.given("--tokenizer")) take_tokenizer(*path, flags, model);
+  if (const auto end = model.tokenizer ? model.tokenizer->end_of_text() : std::nullopt;
+      end && model.end_tokens.empty())
+    model.end_tokens = {*end};
   if (!model.initial.settings.empty() && !model.tokenizer) {
     find_characters(group, flags, model);
   } else if (!flags.trains()) {
@@ -60,11 +73,13 @@ TextModel open_text_model(const Group& group, const Flags& flags) {
 }
 
 /// Sets the defaults that depend on the text or on other flags.
-void plan_steps(Flags& flags, std::int64_t tokens, std::int64_t context, const Settings& resumed) {
+void plan_steps(Flags& flags, const TokenWindows& data, const Settings& resumed) {
   TrainerOptions& options = flags.training;
-  // An epoch has as many tokens as the text.
-  const std::int64_t epoch = ((tokens - 1) / (options.batch_size * context)) + 1;
-  options.random_batches_per_epoch = epoch;
+  // An epoch of a text has as many tokens as the text. One of records takes each of them once.
+  const std::int64_t epoch =
+      data.has_prompts() ? ((data.size() - 1) / options.batch_size) + 1
+                         : ((data.tokens() - 1) / (options.batch_size * data.input_shape()[0])) + 1;
+  if (!data.has_prompts()) options.random_batches_per_epoch = epoch;
   // An empty micro-batch would cost a whole gradient of zeros.
   if (!options.micro_batches && options.sum_order == SumOrder::fixed)
     options.micro_batches = std::min<std::int64_t>(options.batch_size, 8);
@@ -77,6 +92,12 @@ void plan_steps(Flags& flags, std::int64_t tokens, std::int64_t context, const S
   // A run that is made longer keeps the warm-up that it began with.
   rate.warmup_steps = resumed.empty() ? std::min<std::int64_t>(steps / 20, 100)
                                       : FlagValues(resumed).whole("--warmup-steps", 0, most_count);
+}
+
+const nn::Loss& loss_for(const TextData& data) {
+  static const nn::CrossEntropy of_all;
+  static const nn::CrossEntropy of_completions({.ignore = TokenWindows::ignored});
+  return data.train.has_prompts() || data.test.has_prompts() ? of_completions : of_all;
 }
 
 /// What comes before a text that has no prompt: the end of a document, or else of a line.
@@ -114,8 +135,8 @@ std::vector<std::int64_t> tokens_of(const std::string& prompt, const TextModel& 
 
 /// Gives `print` the prompt, and then each new piece of text.
 void write_text(const nn::Model& built, const TextModel& model, const std::string& prompt,
-                const nn::GenerateOptions& options,
-                const std::function<void(const std::string&)>& print) {
+                nn::GenerateOptions options, const std::function<void(const std::string&)>& print) {
+  options.end_tokens = model.end_tokens;
   const std::vector<std::int64_t> tokens = tokens_of(prompt, model);
   print(prompt);
   std::string unfinished;
@@ -163,7 +184,6 @@ void generate_text(const Group& alone, const Flags& flags) {
 
 void check_text_flags(const Flags& flags) {
   read_generate_flags(flags);
-  with_sizes({}, flags);
   if (!flags.has("--init")) flags.family->open_text_model(flags);  // The sizes must fit each other.
 }
 
@@ -172,20 +192,22 @@ Task prepare_text(const Group& world, Flags& flags, const TrainingRun& run) {
   const TextData data = read_text(world, request_for(flags, "--data", model));
   model.vocabulary = data.vocabulary;
   model.tokenizer = data.tokenizer;
-  plan_steps(flags, data.train.tokens(), model.context, run.resumed_settings());
+  model.sample_length = data.train.input_shape()[0];
+  plan_steps(flags, data.train, run.resumed_settings());
 
   Design design = model.design(model);
   design.record.settings[hash_of_tokens] = data.fingerprint;
   design.record.warnings = data.warnings;
   const bool has_characters = data.tokenizer && !data.tokenizer->has_byte_pairs();
-  static const nn::CrossEntropy loss;
   return {
       .model = std::move(design),
       .data = data,
-      .data_name = fmt::format(
-          "{}, {} train + {} test {}", flags.text("--data"), fmt::group_digits(data.train.tokens()),
-          fmt::group_digits(data.test.tokens()), has_characters ? "characters" : "tokens"),
-      .loss = loss,
+      .data_name =
+          fmt::format("{}, {} train + {} test {}{}", flags.text("--data"),
+                      fmt::group_digits(data.train.tokens()), fmt::group_digits(data.test.tokens()),
+                      has_characters ? "characters" : "tokens",
+                      data.train.has_prompts() ? ", of which only the completions count" : ""),
+      .loss = loss_for(data),
       .decays_only_matrices = true,
       .sample_text = std::bind_front(
           sample_text, std::make_shared<const TextModel>(std::move(model)), flags.training.seed)};
@@ -203,7 +225,7 @@ void use_text_model(const Group& world, const Flags& flags) {
   warn(world, data.warnings);
   Design design = model.design(model);
   const Evaluation result =
-      evaluate(world, build_model(design, 0, world.device()), nn::CrossEntropy(), data.test);
+      evaluate(world, build_model(design, 0, world.device()), loss_for(data), data.test);
   if (world.rank() == 0) print_scores(flags, result.samples, {{"test_loss", result.loss}});
 }
 

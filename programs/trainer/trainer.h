@@ -72,6 +72,8 @@ struct TextModel {
   std::optional<std::int64_t> vocabulary;  ///< A new model gets these two from its text.
   std::optional<Tokenizer> tokenizer;
   std::int64_t context = 0;
+  std::int64_t sample_length = 0;  ///< The context, or less if all records are shorter.
+  std::vector<std::int64_t> end_tokens;
 
   /// Call it once the vocabulary and the tokenizer are known. It takes `initial` out of the model.
   std::function<Design(TextModel&)> design;
@@ -163,14 +165,12 @@ void check_network_flags(const Flags& flags);
 Task prepare_network(const Group& world, Flags& flags, const TrainingRun& run);
 void use_network(const Group& world, const Flags& flags);
 
-// Models of text: text_commands.cc and gpt.cc.
-
-/// `config`, with the sizes and the dropout that the flags give.
-nn::GPTConfig with_sizes(nn::GPTConfig config, const FlagValues& flags);
+// Models of text: text_commands.cc and text_models.cc.
 
 void check_text_flags(const Flags& flags);
 Task prepare_text(const Group& world, Flags& flags, const TrainingRun& run);
 void use_text_model(const Group& world, const Flags& flags);
 TextModel open_gpt(const Flags& flags);
+TextModel open_llama(const Flags& flags);
 
 }  // namespace lockstep::program

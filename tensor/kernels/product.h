@@ -29,6 +29,17 @@ struct Strided {
 
 using Matrix = Strided<const float>;
 
+/// The term k of element (i, j) matters only if `of_i i + of_j j + of_k k <= limit`. Each factor is
+/// -1, 0 or 1.
+struct Band {
+  std::int64_t of_i = 0;
+  std::int64_t of_j = 0;
+  std::int64_t of_k = 0;
+  std::int64_t limit = 0;
+
+  Band transposed() const { return {of_j, of_i, of_k, limit}; }
+};
+
 /// out[m, n] = a[m, k] b[k, n]. No length is 0, and what `out` held is ignored.
 ///
 /// k is cut into parts, one for each micro-batch in a weight's gradient. Each part is a product of
@@ -58,6 +69,8 @@ struct Product {
   /// See `MatmulOptions::sparse`. Adding +0, in place of a bias, is what makes every zero +0.
   using Factor = MatmulOptions::Factor;
   Factor sparse = Factor::neither;
+
+  Band band{};  ///< From `MatmulOptions::triangle`.
 
   LOCKSTEP_FORMULA float with_bias(float value, std::int64_t column) const {
     if (sparse != Factor::neither) return value + 0.0F;

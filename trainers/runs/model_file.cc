@@ -138,6 +138,7 @@ std::optional<std::string> kind_in_file(const Safetensors& file,
     });
   };
   if (has("wte.weight", 2)) return "gpt";
+  if (has("embed_tokens.weight", 2)) return kind_in_config(folder).value_or("llama");
   // A weight of one axis is a norm's, which a perceptron and a CNN lack.
   if (has("weight", 1)) return kind_in_config(folder);
   // The trainer's own files name their activation, and PyTorch's have only layers that it knows.

@@ -118,7 +118,19 @@ enum class Reading : std::uint8_t { by_rows, by_columns, by_tables };
 struct Panel {
   Matrix b;
   const float* bias;
+  Range columns;
 };
+
+/// The terms that matter to a tile. Its chains may start late only if they are one run.
+Range terms_of_tile(const Product& p, const Range& rows, const Range& columns) {
+  const auto least = [](int64_t factor, const Range& range) {
+    return factor * (factor < 0 ? range.end - 1 : range.begin);
+  };
+  const int64_t room = p.band.limit - least(p.band.of_i, rows) - least(p.band.of_j, columns);
+  if (p.band.of_k > 0) return {0, std::clamp<int64_t>(room + 1, 0, p.k)};
+  if (p.band.of_k < 0) return {p.k > run_length ? 0 : std::clamp<int64_t>(-room, 0, p.k), p.k};
+  return {0, room < 0 ? 0 : p.k};
+}
 
 #define LOCKSTEP_EACH_OF_TILE(row, vector)                     \
   _Pragma("GCC unroll 8") for (int row = 0; row < Rows; ++row) \
@@ -126,8 +138,8 @@ struct Panel {
 
 /// One tile, through all parts and runs. Rows of `out` are dense.
 template <Reading How, int Rows, int Vectors>
-HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, const Panel& panel, float* out,
-                                int64_t out_pitch) {
+HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, const Panel& panel, Range terms,
+                                float* out, int64_t out_pitch) {
   HWY_ALIGN float stack[Product::most_waiting + 1][Rows][Vectors][lanes];
   const int64_t a_pitch = How == Reading::by_rows ? p.a.row_stride : p.a.column_stride;
   const float* const a = p.a.data + (How == Reading::by_rows      ? row * a_pitch
@@ -147,8 +159,8 @@ HWY_NOINLINE void multiply_tile(const Job& p, int64_t row, const Panel& panel, f
   LOCKSTEP_EACH_OF_TILE(r, v) __builtin_prefetch(out + (r * out_pitch) + (v * lanes), 1);
   int depth = 0;
   bool part_has_begun = false;
-  for (int64_t part = 0, k = 0;;) {
-    const std::int64_t part_end = p.part_ends[part];
+  for (int64_t part = 0, k = terms.begin;;) {
+    const std::int64_t part_end = std::min(p.part_ends[part], terms.end);
     const std::int64_t additions = p.additions[part];
     hn::Vec<decltype(full)> sums[Rows][Vectors];
     LOCKSTEP_EACH_OF_TILE(r, v) sums[r][v] = hn::Zero(full);
@@ -202,7 +214,8 @@ void multiply_rows(const Job& p, const Range& rows, const Panel& panel, int64_t 
     const auto tile = height == tile_rows ? multiply_tile<How, tile_rows, Vectors>
                       : height == 4       ? multiply_tile<How, 4, Vectors>
                                           : multiply_tile<How, 1, Vectors>;
-    tile(p, row, panel, &out.at(row - rows.begin, 0), out.row_stride);
+    const Range terms = terms_of_tile(p, {row, row + height}, panel.columns);
+    tile(p, row, panel, terms, &out.at(row - rows.begin, 0), out.row_stride);
     row += height;
   }
 }
@@ -263,7 +276,8 @@ void multiply_by_panels(Job p) {
     for (int64_t i = 0; i < count; ++i) {
       const int64_t column = first + (i * panel_width);
       panels[i] = {panel_of(p, column, room + (i * panel_width * p.k)),
-                   p.bias == nullptr ? nullptr : p.bias + column};
+                   p.bias == nullptr ? nullptr : p.bias + column,
+                   {column, std::min(column + panel_width, p.n)}};
     }
     for (int64_t row = 0; row < p.m; row += strip_rows) {
       for (int64_t i = 0; i < count; ++i)
@@ -287,8 +301,9 @@ int64_t cost_of(const Product& p) {
 
 // The transpose, b' a', has the same bits. It is cheaper for a few samples and a large weight.
 void multiply_the_cheaper_way(Job p) {
-  const Job transposed{{p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out.transposed(),
-                        p.part_count, p.part_ends, p.additions}};
+  Job transposed{{p.n, p.m, p.k, p.b.transposed(), p.a.transposed(), p.out.transposed(),
+                  p.part_count, p.part_ends, p.additions}};
+  transposed.band = p.band.transposed();
   const bool transposes = !p.is_nested && cost_of(transposed) < cost_of(p);
   // A tile can add only whole vectors of the bias.
   if (!transposes && p.n % lanes == 0) return multiply_by_panels(p);
@@ -334,6 +349,7 @@ void multiply_run_by_run(const Job& p, const Range& node, float* total) {
     run.part_count = 1;
     run.part_ends[0] = run.k;
     run.additions[0] = 0;
+    run.band.limit -= p.band.of_k * k;
     if (p.is_nested) run.k_offsets += k;
     if (!p.is_nested) run.a = p.a.from(0, k);
     run.b = p.b.from(k, 0);

@@ -2,8 +2,9 @@
 //
 // A path that ends in .bin holds token numbers as nanoGPT or llm.c writes them, and one that ends
 // in .npy holds them as an array of integers. Those stay on the disk, so they may exceed memory.
-// One that ends in .jsonl, .ndjson or .json holds records with a text each. Any other file is a
-// text. A folder stands for its files, in the order of their names.
+// One that ends in .jsonl, .ndjson or .json holds records, each with a text, or with a prompt and
+// its completion. Any other file is a text. A folder stands for its files, in the order of their
+// names.
 //
 // Every problem is an Error of kind `input` that names the file.
 #pragma once
@@ -27,18 +28,31 @@ namespace detail {
 class Tokens;
 }
 
-/// Windows of `context` tokens, which start `stride` tokens apart. A window's target is the same
-/// window one token further on.
+/// Windows of `context` tokens. A window's target is the same window one token further on.
+///
+/// Records of a prompt and its completion get windows of their own. A target is then `ignored` if
+/// it is part of a prompt, or is padding.
 class TokenWindows : public detail::TakesManyMicroBatches<TokenWindows, Dataset> {
  public:
-  /// For `read_text`. It takes the `range` of the tokens.
+  static constexpr std::int64_t ignored = -100;
+
+  /// For `read_text`. It takes the `range` of the tokens, with windows that start `stride` apart.
   TokenWindows(std::shared_ptr<const detail::Tokens> tokens, const Range& range,
                std::int64_t context, std::int64_t stride);
+
+  /// The same for records. Each of the `windows` has at most `context + 1` tokens.
+  TokenWindows(std::shared_ptr<const detail::Tokens> tokens, std::vector<Range> windows,
+               std::int64_t context);
 
   /// How many tokens the windows are cut from.
   std::int64_t tokens() const { return range_.size(); }
 
-  std::int64_t size() const override { return (tokens() - context_ - 1 + stride_) / stride_; }
+  /// Whether they are of records. The loss must then be `CrossEntropy({.ignore = ignored})`.
+  bool has_prompts() const { return windows_ != nullptr; }
+
+  std::int64_t size() const override {
+    return windows_ ? std::ssize(*windows_) : (tokens() - context_ - 1 + stride_) / stride_;
+  }
   Shape input_shape() const override { return {context_}; }
   Shape target_shape() const override { return {context_}; }
   DType input_dtype() const override { return DType::int64; }
@@ -50,7 +64,8 @@ class TokenWindows : public detail::TakesManyMicroBatches<TokenWindows, Dataset>
   std::shared_ptr<const detail::Tokens> tokens_;
   Range range_;
   std::int64_t context_;
-  std::int64_t stride_;
+  std::int64_t stride_ = 1;
+  std::shared_ptr<const std::vector<Range>> windows_;
 };
 
 /// What to read, and how.
@@ -75,7 +90,7 @@ struct TextRequest {
 struct TextData {
   std::int64_t vocabulary;
   std::optional<Tokenizer> tokenizer;  ///< None if the file holds token numbers.
-  TokenWindows train;                  ///< A window starts at every token.
+  TokenWindows train;                  ///< In a text, a window starts at every token.
   TokenWindows test;  ///< Windows that do not overlap, with up to about 250,000 tokens in all.
   std::vector<std::string> warnings;
   std::string fingerprint;  ///< A hash of the tokens, for a resumed run to check.

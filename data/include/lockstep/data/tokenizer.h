@@ -20,6 +20,9 @@ struct Vocabulary;
 struct Document {
   std::string name;  ///< For messages.
   std::string text;
+
+  /// If set, `text` is the completion of this prompt, and is all that a model should learn.
+  std::optional<std::string> prompt;
 };
 
 /// Turns text into token numbers, and back. A token is either one character or, as in GPT-2's
@@ -32,8 +35,8 @@ class Tokenizer {
   /// Reads a folder's tokenizer.json, or else its vocab.json and merges.txt, as Hugging Face saves
   /// them, with the added tokens and the settings in the files beside those. Returns nothing if the
   /// folder has neither. Throws an Error of kind `input` if the files are damaged, or have a
-  /// setting that changes the tokens and that it cannot obey.
-  static std::optional<Tokenizer> read(const std::filesystem::path& folder);
+  /// setting that changes the tokens and that it cannot obey. `path` may also be a tokenizer.json.
+  static std::optional<Tokenizer> read(const std::filesystem::path& path);
 
   /// The names and contents of the files to save, so that `read` and Hugging Face can load it.
   const std::map<std::string, std::string>& files() const;
@@ -51,6 +54,9 @@ class Tokenizer {
   std::vector<std::int32_t> encode(std::string_view text, std::string_view name = "the text") const;
 
   /// The tokens of one document after another, with `end_of_text` between them if there is one.
+  ///
+  /// A document with a prompt always ends in that token. Its first token and those of its prompt
+  /// are given as `~token`, which is negative, so that they can be told from the completion's.
   std::vector<std::int32_t> encode_all(const std::vector<Document>& documents) const;
 
   /// Decodes one token after another, and returns the characters that each completes. A token may

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
@@ -12,6 +12,10 @@
 #include <lockstep/base/range.h>
 #include <lockstep/tensor/matmul.h>
 #include <lockstep/tensor/tensor.h>
+
+namespace lockstep::detail {
+class Tape;
+}
 
 namespace lockstep::nn {
 
@@ -29,8 +33,8 @@ class AttentionCache {
   std::int64_t length() const { return length_; }
   void clear() { length_ = 0; }
 
-  /// For a layer. Appends `latest`, [n, tokens, features], to what it appended in earlier passes,
-  /// and returns all of that.
+  /// For a layer. Appends `latest`, [n, tokens, features], to what the same call appended in
+  /// earlier passes, and returns all of that.
   ConstView extend(const Layer& layer, const ConstView& latest);
 
  private:
@@ -38,7 +42,8 @@ class AttentionCache {
 
   std::int64_t capacity_;
   std::int64_t length_ = 0;
-  std::map<const Layer*, Tensor> by_layer_;
+  std::vector<std::pair<const Layer*, Tensor>> by_call_;
+  std::size_t calls_ = 0;  ///< In this pass.
 };
 
 /// Which samples a pass is about, and when. Random numbers depend on this and on nothing else.
@@ -67,6 +72,11 @@ struct Pass {
 
   /// If set, the input continues the sequences in this cache. It implies `forward_only`.
   AttentionCache* cache = nullptr;
+
+  /// Saves memory, takes about a third more time, and changes no bit. Only the input of each block
+  /// is kept, and the backward pass computes the rest again. The blocks are the Modules that the
+  /// model's outermost Module calls, if they have layers or parameters.
+  bool recompute = false;
 };
 
 /// Which of an array's rows belong to each micro-batch of a pass. A sample may have several rows.
@@ -94,19 +104,23 @@ class MicroBatchRows {
 /// Is told, during a backward pass, that the flat gradient is final from element `first` on.
 using BackwardProgress = std::function<void(std::int64_t first)>;
 
-/// The memory of one forward pass and its backward pass. The caller owns it, so one model can have
-/// several passes in flight. It keeps its memory for the next pass, which then allocates nothing.
+/// One forward pass and its backward pass: their memory, and the record of what was computed. The
+/// caller owns it, so one model can have several passes in flight. It keeps its memory for the next
+/// pass, which then allocates nothing.
 ///
-/// Views from it, a model's output among them, last until it is used for another forward pass.
-/// A layer that says `takes_many_micro_batches` is an exception: the views that it does not save or
-/// return last only until its call returns.
+/// A model's output lasts until the Context is used for another forward pass. The views that a
+/// layer gets from it last only until the layer's call returns, unless it saves or returns them.
 class Context {
  public:
   /// A forward pass moves it to its model's device, so `device` matters only to a loss used alone.
-  explicit Context(Device device = Device::cpu) : device_(device) {}
+  explicit Context(Device device = Device::cpu);
+  Context(Context&& other) noexcept;
+  Context& operator=(Context&& other) noexcept;
+  ~Context();
 
-  /// The one that the latest forward pass was given.
-  const Pass& pass() const { return pass_; }
+  /// The one that the latest forward pass was given. A layer that takes one micro-batch at a time
+  /// sees the pass of that micro-batch.
+  const Pass& pass() const;
 
   /// Ends the life of its views, so that their memory can be used again. A forward pass does this,
   /// so call it only between uses of a loss alone.
@@ -117,7 +131,7 @@ class Context {
 
   /// Takes over a tensor, so that it can be returned or saved: `return context.keep(x * y);`. That
   /// is the short way to write a layer; `allocate` is the one that costs no allocation.
-  View keep(Tensor tensor) { return kept_.emplace_back(std::move(tensor)); }
+  View keep(Tensor tensor);
 
   /// Remembers a view, not its elements, for the backward pass, which restores them last first.
   void save(const LastingView& view);
@@ -125,12 +139,12 @@ class Context {
 
   /// Numbers uniform in [0, 1), a row for each sample. A row depends on the pass's seed and step,
   /// on the layer and on the sample's place in the whole batch, but not on how that batch was cut.
-  /// So a second call in one pass gives the same numbers.
+  /// So asking again, even in `backward`, gives the same numbers.
   View uniform(const Layer& layer, const Shape& shape);
 
   /// Where the backward pass puts the gradient of `parameter`, before the layer that asks returns.
-  /// Asking twice in one pass throws, since a layer that is used twice would overwrite its own
-  /// first gradient.
+  /// Asking twice throws, since a layer that runs one child twice would overwrite that child's
+  /// first gradient. A Module can use a layer twice.
   View gradient(const Parameter& parameter);
 
   /// `matmul`, but with cuBLAS if the pass allows that.
@@ -155,56 +169,20 @@ class Context {
   /// How much memory it holds.
   std::size_t bytes() const;
 
+  /// The most that the latest pass's backward pass needs for each further micro-batch, to keep
+  /// gradients apart. Those are of parameters that are shared or reused, or that no layer sums.
+  std::size_t bytes_for_each_micro_batch() const;
+
   /// A layer that holds others may call this when one's backward has returned. Its gradients can
   /// then travel while the pass goes on.
   void done_with(const Layer& child);
 
  private:
   friend class Model;
-  friend class Sequential;
+  friend class Module;
 
-  struct Block {
-    Tensor memory;
-    std::int64_t elements = 0;  ///< That this pass asked for.
-    bool is_saved = false;
-  };
-
-  /// A shared parameter's gradient, kept apart for each micro-batch. The first micro-batch's is
-  /// stored in the model's flat gradient, where their sum will end up.
-  struct Terms {
-    const Parameter* parameter;
-    View first;
-    View others;
-
-    View of(std::int64_t micro_batch) const {
-      return micro_batch == 0 ? first : others.select(0, micro_batch - 1);
-    }
-  };
-
-  bool owns(const ConstView& view) const;
-  void keep_block_of(const ConstView& view);
-  void release_blocks(std::size_t first_live, const ConstView& but);
-  std::pair<Terms, bool> terms_of(const Parameter& parameter);
-  void add_up_terms();
-
-  Device device_;
-  Pass pass_;
+  std::unique_ptr<detail::Tape> tape_;
   Tensor one_;
-  std::vector<Tensor> kept_;
-  std::vector<Block> blocks_;
-  std::size_t blocks_used_ = 0;
-  bool releases_ = false;
-  std::vector<std::size_t> live_;  ///< Blocks that may still be released, the oldest first.
-  std::vector<std::size_t> free_;  ///< Released blocks, which `allocate` can use again.
-  std::vector<Terms> terms_;
-  std::vector<ConstView> saved_;
-  Shape output_shape_;
-  const Layer* awaits_backward_of_ = nullptr;
-  View gradient_;
-  const std::vector<const Parameter*>* parameters_ = nullptr;
-  std::int64_t final_from_ = 0;
-  const BackwardProgress* progress_ = nullptr;
-  std::vector<bool> has_gradient_;  ///< By parameter. Empty outside a backward pass.
 };
 
 }  // namespace lockstep::nn

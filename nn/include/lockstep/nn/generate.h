@@ -9,20 +9,24 @@
 namespace lockstep::nn {
 
 struct GenerateOptions {
-  std::int64_t count = 0;    ///< How many tokens to add.
+  std::int64_t count = 0;    ///< The most tokens to add.
   std::int64_t context = 0;  ///< The most tokens that the model may see at once.
 
   /// The scores are divided by this before a token is drawn. So a lower temperature makes likely
   /// tokens even likelier, and 0 always takes the likeliest.
   float temperature = 1;
   std::uint64_t seed = 0;
+
+  /// The text ends when the model chooses one of these, which is then left out.
+  std::vector<std::int64_t> end_tokens;
 };
 
 /// Continues `prompt`, which needs at least one token. It calls `use` with each new token as soon
 /// as that is chosen. The tokens are the same on every machine.
 ///
 /// Only the latest token passes through the model, since an AttentionCache remembers the earlier
-/// ones. When the context is full, the older half of its tokens is dropped.
+/// ones. If a trial shows that the cache changes the model's scores, as in a recurrent network, the
+/// model gets all tokens each time. When the context is full, the older half of them is dropped.
 void generate(const Model& model, std::vector<std::int64_t> prompt, const GenerateOptions& options,
               const std::function<void(std::int64_t token)>& use);
 

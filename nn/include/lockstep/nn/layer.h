@@ -1,4 +1,4 @@
-// What a layer is. To add one, derive from Layer in a file of your own.
+// What a layer is. To add one, derive from Module, or from Layer to write its backward pass too.
 #pragma once
 
 #include <concepts>
@@ -12,10 +12,17 @@
 
 #include <lockstep/base/detail/micro_batches.h>
 #include <lockstep/nn/context.h>
+#include <lockstep/nn/value.h>
 #include <lockstep/tensor/ops.h>
 #include <lockstep/tensor/random.h>
 
+namespace lockstep::detail {
+class ParameterGradients;
+}
+
 namespace lockstep::nn {
+
+class Module;
 
 /// Gives a parameter its first value, on the CPU. Any randomness must come from the stream.
 using Initializer = std::function<void(const View& value, const RandomStream& random)>;
@@ -57,7 +64,7 @@ class Parameter {
   }
 
  private:
-  friend class Context;
+  friend class detail::ParameterGradients;
   friend class Layer;
   friend class Model;
 
@@ -82,6 +89,9 @@ class Layer {
  public:
   virtual ~Layer() = default;
 
+  /// For a Module's `forward`: runs the layer.
+  Value operator()(const Value& input) const;
+
   /// Returns the output, in memory from `context`, and saves there what `backward` will need.
   virtual LastingView forward(const ConstView& input, Context& context) const = 0;
 
@@ -100,14 +110,12 @@ class Layer {
   /// data-parallel trainer can refuse it.
   virtual bool communicates() const { return false; }
 
-  /// Whether one pass may hold several micro-batches, which is faster and changes no bit. Return
-  /// true only if the layer keeps two rules:
-  /// - It leaves every sum over samples to the Context's functions, such as `sum_rows`.
-  /// - Once a call has returned, it uses only the views that it gave to `Context::save`. The
-  ///   Context then uses the memory of the others again within the pass.
+  /// Whether one call may be for several micro-batches, which is faster and changes no bit. Return
+  /// true only if the layer leaves every sum over samples to the Context's functions, such as
+  /// `sum_rows`. Otherwise it is called once for each micro-batch of a pass.
   ///
-  /// If any layer returns false, its model gets a pass for each micro-batch. A class that derives
-  /// from a built-in layer might break the rules, so it returns false unless it overrides this.
+  /// A class that derives from a built-in layer might break that rule, so it returns false unless
+  /// it overrides this.
   virtual bool takes_many_micro_batches() const { return false; }
 
   /// How many weights it has with its children. Weights take no memory until the layer is in a
@@ -128,14 +136,18 @@ class Layer {
 
   /// A parameter "bias" of a child "fc" is called "fc.bias", or just "bias" if `name` is empty.
   template <std::derived_from<Layer> Child>
-  const Layer& add_child(std::string name, Child child) {
-    return add_child(std::move(name), std::make_unique<Child>(std::move(child)));
+  const Child& add_child(std::string name, Child child) {
+    return static_cast<const Child&>(
+        add_child(std::move(name), std::make_unique<Child>(std::move(child))));
   }
   const Layer& add_child(std::string name, std::unique_ptr<Layer> child);
 
  private:
-  friend class Context;
+  friend class detail::Tape;
   friend class Model;
+
+  /// Null if its backward pass is written by hand.
+  virtual const Module* as_module() const { return nullptr; }
 
   std::vector<std::unique_ptr<Parameter>> parameters_;
   std::vector<const Parameter*> shared_;

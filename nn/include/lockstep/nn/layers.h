@@ -7,12 +7,12 @@
 #include <utility>
 #include <vector>
 
-#include <lockstep/nn/layer.h>
+#include <lockstep/nn/module.h>
 
 namespace lockstep::detail {
 
 /// For Residual. Throws Error unless both have one shape.
-ConstView add_branches(const ConstView& skip, const ConstView& body, nn::Context& context);
+nn::Value add_branches(const nn::Value& skip, const nn::Value& body);
 
 }  // namespace lockstep::detail
 
@@ -53,46 +53,46 @@ class Linear : public detail::BuiltInLayer<Linear> {
 };
 
 /// max(x, 0).
-class ReLU : public detail::BuiltInLayer<ReLU> {
+class ReLU : public detail::BuiltInModule<ReLU> {
  public:
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  using Module::forward;
+  Value forward(Value x) const override { return relu(x); }
 };
 
 /// x times the standard normal distribution function of x.
-class GELU : public detail::BuiltInLayer<GELU> {
+class GELU : public detail::BuiltInModule<GELU> {
  public:
   /// The exact form uses erf. The other approximates it with tanh, as GPT-2 does.
   enum class Form : std::uint8_t { exact, tanh };
 
   GELU() = default;
   explicit GELU(Form form) : form_(form) {}
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  using Module::forward;
+  Value forward(Value x) const override { return form_ == Form::exact ? gelu(x) : gelu_tanh(x); }
 
  private:
   Form form_ = Form::exact;
 };
 
 /// The hyperbolic tangent.
-class Tanh : public detail::BuiltInLayer<Tanh> {
+class Tanh : public detail::BuiltInModule<Tanh> {
  public:
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  using Module::forward;
+  Value forward(Value x) const override { return tanh(x); }
 };
 
 /// 1 / (1 + exp(-x)).
-class Sigmoid : public detail::BuiltInLayer<Sigmoid> {
+class Sigmoid : public detail::BuiltInModule<Sigmoid> {
  public:
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  using Module::forward;
+  Value forward(Value x) const override { return sigmoid(x); }
 };
 
 /// exp(x) / sum(exp(x)) along the last axis.
-class Softmax : public detail::BuiltInLayer<Softmax> {
+class Softmax : public detail::BuiltInModule<Softmax> {
  public:
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  using Module::forward;
+  Value forward(Value x) const override { return softmax(x); }
 };
 
 struct LayerNormOptions {
@@ -114,6 +114,18 @@ class LayerNorm : public detail::BuiltInLayer<LayerNorm> {
   float epsilon_;
 };
 
+/// Divides the last axis by its root mean square, and then scales by `weight`, which starts at 1.
+class RMSNorm : public detail::BuiltInLayer<RMSNorm> {
+ public:
+  explicit RMSNorm(std::int64_t features, float epsilon = 1e-5F);
+  LastingView forward(const ConstView& input, Context& context) const override;
+  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+
+ private:
+  const Parameter& weight_;
+  float epsilon_;
+};
+
 /// In training, zeroes each element with `probability`, from 0 up to 1, and scales the rest up to
 /// keep the mean. Otherwise it does nothing.
 class Dropout : public detail::BuiltInLayer<Dropout> {
@@ -129,7 +141,7 @@ class Dropout : public detail::BuiltInLayer<Dropout> {
 /// One layer after another: `Sequential(Linear(2, 8), ReLU(), Linear(8, 1))`. Each is named by its
 /// position, so that model's parameters are "0.weight", "0.bias", "2.weight" and "2.bias".
 /// `Sequential(Sequential(...))` is a move; to nest just one in another, use `add`.
-class Sequential : public detail::BuiltInLayer<Sequential> {
+class Sequential : public detail::BuiltInModule<Sequential> {
  public:
   template <class... Layers>
   explicit Sequential(Layers... layers) {
@@ -148,34 +160,24 @@ class Sequential : public detail::BuiltInLayer<Sequential> {
     layers_.push_back(&add_child(std::move(name), std::move(layer)));
   }
 
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
-  void backward_parameters(const ConstView& output_gradient, Context& context) const override;
+  using Module::forward;
+  Value forward(Value x) const override;
 
  private:
-  ConstView backward_down_to(std::size_t first, ConstView gradient, Context& context) const;
-
   std::vector<const Layer*> layers_;
 };
 
 /// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body", unless
 /// you name it.
 template <class Body>
-class Residual : public detail::BuiltInLayer<Residual<Body>> {
+class Residual : public detail::BuiltInModule<Residual<Body>> {
  public:
   explicit Residual(Body body) : Residual("body", std::move(body)) {}
   Residual(std::string name, Body body)
       : body_(this->add_child(std::move(name), std::move(body))) {}
 
-  LastingView forward(const ConstView& input, Context& context) const override {
-    return detail::add_branches(input, body_.forward(input, context), context);
-  }
-  LastingView backward(const ConstView& output_gradient, Context& context) const override {
-    return detail::add_branches(output_gradient, body_.backward(output_gradient, context), context);
-  }
-  void backward_parameters(const ConstView& output_gradient, Context& context) const override {
-    body_.backward_parameters(output_gradient, context);
-  }
+  using Module::forward;
+  Value forward(Value x) const override { return detail::add_branches(x, body_(x)); }
 
  private:
   const Layer& body_;

@@ -30,19 +30,38 @@ class Loss {
     return std::nullopt;
   }
 
+  /// If set, the int64 targets with this value count for nothing, as padding should. A row's loss
+  /// is then the sum over its other targets. The caller divides by their number in the whole batch,
+  /// which `count_targets` helps to find, and not by the number of rows.
+  virtual std::optional<std::int64_t> ignored_target() const { return std::nullopt; }
+
+  /// How many of these targets are not ignored. If the loss ignores none, the number of rows.
+  std::int64_t count_targets(const ConstView& target) const;
+
   /// Whether one pass may hold several micro-batches. Return true only if each row's loss and
   /// gradient depend on that row alone.
   virtual bool takes_many_micro_batches() const { return false; }
 };
 
+struct CrossEntropyOptions {
+  std::optional<std::int64_t> ignore;  ///< See `Loss::ignored_target`. PyTorch ignores -100.
+};
+
 /// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n]. For
 /// sequences, scores are [n, tokens, classes] and classes [n, tokens]. A sequence's loss is the
-/// mean of its tokens', and `count_correct` returns nothing.
+/// mean of its tokens', unless a target is ignored, and `count_correct` returns nothing.
 class CrossEntropy : public detail::TakesManyMicroBatches<CrossEntropy, Loss> {
  public:
+  CrossEntropy() = default;
+  explicit CrossEntropy(const CrossEntropyOptions& options) : options_(options) {}
+
   Result compute(const ConstView& output, const ConstView& target, Context& context) const override;
   std::optional<std::int64_t> count_correct(const ConstView& output,
                                             const ConstView& target) const override;
+  std::optional<std::int64_t> ignored_target() const override { return options_.ignore; }
+
+ private:
+  CrossEntropyOptions options_;
 };
 
 /// The mean of (output - target)^2 over a sample's elements. Both are float32 and of one shape,

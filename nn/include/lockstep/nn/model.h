@@ -27,7 +27,7 @@ class Model {
   /// Whether any of its layers does.
   bool communicates() const { return communicates_; }
 
-  /// Whether every layer allows several micro-batches in one pass.
+  /// Whether one pass may hold several. Only a layer that communicates can prevent that.
   bool takes_many_micro_batches() const { return takes_many_micro_batches_; }
 
   /// The flat buffer, on one axis. Writing to it changes the parameters.
@@ -54,9 +54,8 @@ class Model {
  private:
   void enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found,
              std::vector<const Parameter*>& shared);
-  ConstView begin_backward(const ConstView& output_gradient, Context& context,
-                           const View& gradient) const;
-  void end_backward(Context& context) const;
+  ConstView run_backward(const ConstView& output_gradient, Context& context, const View& gradient,
+                         const BackwardProgress& progress, bool wants_input) const;
 
   std::unique_ptr<Layer> root_;
   std::uint64_t layers_ = 0;

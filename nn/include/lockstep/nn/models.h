@@ -1,4 +1,4 @@
-// The trainer's three models. Each function gives the layers, for a Model to take.
+// The trainer's models. Each function gives the layers, for a Model to take.
 #pragma once
 
 #include <array>
@@ -54,5 +54,29 @@ struct GPTConfig {
 /// GPT-2, with the parameters of Hugging Face's GPT2LMHeadModel. From tokens [n, tokens] it gives
 /// scores [n, tokens, vocabulary] for the token that follows each.
 Sequential make_gpt(const GPTConfig& config);
+
+/// The GPT's sizes, and those that only a Llama has. Here `dropout` applies to attention alone.
+struct LlamaConfig {
+  std::int64_t vocabulary = 0;
+  std::int64_t context = 64;  ///< For its files. The model itself takes any number of tokens.
+  std::int64_t width = 128;
+  std::int64_t layers = 4;
+  std::int64_t heads = 4;
+  std::int64_t kv_heads = 0;    ///< Heads of keys and values. 0 means as many as `heads`.
+  std::int64_t head_width = 0;  ///< 0 means width / heads.
+  std::int64_t hidden = 0;      ///< Of a feed-forward layer. 0 means 8/3 width, rounded up to 32s.
+  bool tied = true;             ///< Whether the scores use the tokens' embeddings as their weight.
+  float dropout = 0;
+  float epsilon = 1e-5F;
+  float rotary_base = 10000;
+  float deviation = 0.02F;
+
+  /// With each 0 above replaced by what it means. Throws Error if the sizes do not fit each other.
+  LlamaConfig completed() const;
+};
+
+/// A Llama, with the parameters of Hugging Face's LlamaForCausalLM. It takes and gives what a GPT
+/// does.
+Sequential make_llama(const LlamaConfig& config);
 
 }  // namespace lockstep::nn

@@ -9,6 +9,8 @@
 #include <lockstep/nn/loss.h>
 #include <lockstep/nn/model.h>
 #include <lockstep/nn/models.h>
+#include <lockstep/nn/module.h>
 #include <lockstep/nn/optimizer.h>
 #include <lockstep/nn/parallel.h>
 #include <lockstep/nn/sequence_layers.h>
+#include <lockstep/nn/value.h>

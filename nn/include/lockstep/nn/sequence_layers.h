@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include <lockstep/nn/layer.h>
+#include <lockstep/nn/module.h>
 
 namespace lockstep::nn {
 
@@ -42,16 +42,17 @@ class PositionEmbedding : public detail::BuiltInLayer<PositionEmbedding> {
 ///
 /// The input is [n, tokens, 3 width]: each token's query, key and value, as one Linear gives them.
 /// Each of the three is cut into `heads` equal parts. The output is [n, tokens, width].
-class CausalAttention : public detail::BuiltInLayer<CausalAttention> {
+class CausalAttention : public detail::BuiltInModule<CausalAttention> {
  public:
   /// `dropout` applies to the weights that a token gives the others.
   explicit CausalAttention(std::int64_t heads, float dropout = 0);
-  LastingView forward(const ConstView& input, Context& context) const override;
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  using Module::forward;
+  Value forward(Value x) const override;
 
  private:
   std::int64_t heads_;
-  const Layer& dropout_;
+  float dropout_;
+  const Layer& dropout_layer_;
 };
 
 }  // namespace lockstep::nn

@@ -31,6 +31,12 @@ struct MatmulOptions {
   /// Such a product cannot have a bias.
   enum class Factor : std::uint8_t { neither, a, b };
   Factor sparse = Factor::neither;
+
+  /// Work that a kernel is free to leave out, for causal attention. Only that triangle of `a` has
+  /// numbers other than 0, or only that triangle of `out` is needed. The triangle includes the
+  /// diagonal, which ends in the matrix's last element. Such a product cannot have `ends`.
+  enum class Triangle : std::uint8_t { none, lower_a, upper_a, lower_out };
+  Triangle triangle = Triangle::none;
 };
 
 Tensor matmul(const ConstView& a, const ConstView& b);

@@ -61,12 +61,15 @@ struct TrainerOptions {
   /// If set, nothing is shuffled. Each batch is drawn at random from all samples, and an epoch is
   /// this many steps. That suits the windows of a text, which overlap and may be billions.
   std::optional<std::int64_t> random_batches_per_epoch;
+
+  /// Saves memory, takes more time, and changes no bit. See `nn::Pass::recompute`.
+  bool recompute = false;
 };
 
 /// How a model does on a data set. It is the same on every member.
 struct Evaluation {
   std::int64_t samples = 0;
-  double loss = 0;                 ///< The mean over the samples.
+  double loss = 0;                 ///< The mean over the samples, or over the targets not ignored.
   std::optional<double> accuracy;  ///< From 0 to 1, if the loss counts correct answers.
 };
 

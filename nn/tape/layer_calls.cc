@@ -1,0 +1,170 @@
+// What happens when a Module calls a layer. Another Module just records its own operations. A layer
+// with a hand-written backward pass is one operation.
+#include <algorithm>
+
+#include "base/errors.h"
+#include "nn/tape/tape.h"
+
+namespace lockstep::detail {
+
+nn::Value Tape::call(const nn::Layer& layer, const nn::Value& input) {
+  const nn::Module* const module = layer.as_module();
+  if (module == nullptr) return call_hand_written(layer, input);
+  const bool is_block = frame_.layer == root_ && &layer != root_ && layer.index_ &&
+                        !(layer.children_.empty() && layer.parameters_.empty());
+  if (is_block && pass().recompute && records_) return call_to_recompute(*module, input);
+  return call_module(*module, input);
+}
+
+nn::Value Tape::call_module(const nn::Module& module, const nn::Value& input) {
+  const Frame caller = std::exchange(frame_, {&module, arena_.temporaries(), mark()});
+  nn::Value output = module.forward(input);
+  frame_ = caller;
+  return output;
+}
+
+/// The forward pass keeps only the input. The backward pass runs the module again, and this time
+/// records it. Both runs use the same slot for the input, so its gradients meet in the usual order.
+nn::Value Tape::call_to_recompute(const nn::Module& module, const nn::Value& input) {
+  const Mark start = mark();
+  const auto first_slot = static_cast<int>(slots_.size());
+  records_ = false;
+  nn::Value output = call_module(module, input);
+  records_ = true;
+  if (output.slot_ < first_slot || !needs_gradient(output)) return output;
+  const auto run_again = [this, &module](Step& step) {
+    const Node& node = step.node_;
+    slots_[node.inputs[0]].value = {arena_, node.kept_inputs[0].view()};
+    draw_count_ = node.start.draws;
+    const int again = call_module(module, {*this, node.inputs[0]}).slot_;
+    slots_[again].gradient = Held(arena_, step.dy_);
+    replay_down_to(node.start.nodes);
+  };
+  push({.backward = run_again, .start = start, .output = output.slot_}, {{input, true}});
+  return output;
+}
+
+/// Calls `use(parameter, is_direct)` for all that the layer may give a gradient. A parameter is
+/// direct unless a Module lies between the two, whose operations the tape sees for itself.
+void Tape::for_each_parameter(const nn::Layer& layer, bool is_direct, const auto& use) {
+  for (const auto& parameter : layer.parameters_) use(*parameter, is_direct);
+  for (const nn::Parameter* parameter : layer.shared_) use(*parameter, false);
+  for (const auto& [name, child] : layer.children_)
+    for_each_parameter(*child, is_direct && child->as_module() == nullptr, use);
+}
+
+nn::Value Tape::call_hand_written(const nn::Layer& layer, const nn::Value& input) {
+  // It may be a temporary, which would be gone before the backward pass.
+  if (!layer.index_ && frame_.layer->index_)
+    bad_argument("a Module calls a layer that is in no Model; register it with add_child");
+  const Mark start = mark();
+  const bool of_samples = has_samples(input);
+  bool by_micro_batch = !of_samples || !layer.takes_many_micro_batches();
+  if (!pass().forward_only) {
+    for_each_parameter(layer, true, [&](const nn::Parameter& parameter, bool is_direct) {
+      parameters_.note_use(parameter, start.nodes, is_direct);
+      by_micro_batch = by_micro_batch || (is_direct && parameters_.is_reused(parameter));
+      if (by_micro_batch) parameters_.expect_terms(parameter);
+    });
+  }
+
+  const Frame caller = std::exchange(frame_, {&layer, frame_.temporaries, start});
+  const ConstView x = arena_.packed(view(input));
+  std::optional<ConstView> output;
+  const auto run = [&](const MicroBatch& part) {
+    draw_count_ = start.draws;
+    const ConstView y = layer.forward(of_samples ? part.rows_of(x) : x, *context_);
+    if (part.count == 1 || !of_samples) return (void)(output = y);
+    const std::int64_t each = y.shape().axes() == 0 ? 0 : y.shape()[0] / part.samples.size();
+    if (!output && each > 0) output = arena_.allocate(y.shape().with(0, each * part.all_samples));
+    if (!output || part.rows_of(*output).shape() != y.shape()) {
+      bad_argument("a layer's output must have its samples on the first axis, but {} gave {}",
+                   to_string(part.rows_of(x).shape()), to_string(y.shape()));
+    }
+    copy(y, part.rows_of(writable(*output)));
+  };
+  by_micro_batch ? for_each_micro_batch(of_samples, false, std::ref(run)) : run({});
+  frame_ = caller;
+
+  nn::Value value = new_value(output.value_or(x), of_samples, true);
+  if (records_) {
+    push({.backward = [this, &layer](Step& step) { backward_hand_written(layer, step); },
+          .start = start,
+          .output = value.slot_,
+          .runs_by_micro_batch = by_micro_batch},
+         {{input}});
+  } else {
+    saved_.resize(start.saved);
+  }
+  arena_.drop_temporaries(frame_.temporaries);
+  return value;
+}
+
+void Tape::backward_hand_written(const nn::Layer& layer, Step& step) {
+  const std::size_t call = parameters_.begin_call();
+  const ConstView dy = arena_.packed(step.dy());
+  if (step.wants(0)) {
+    const ConstView dx = arena_.packed(layer.backward(dy, *context_));
+    const Shape shape = step.input(0).shape();
+    if (dx.elements() != shape.elements()) {
+      bad_argument("a layer's input has shape {}, but its backward returns shape {}",
+                   to_string(shape), to_string(dx.shape()));
+    }
+    step.add(0, dx.reshape(shape));
+  } else {
+    layer.backward_parameters(dy, *context_);
+  }
+  parameters_.end_call(call);
+  if (step.part_.samples.begin > 0) return;  // The earlier micro-batches are still to come.
+
+  // Without these two checks, a mistake in a user's layer would silently train on stale numbers.
+  if (saved_.size() > step.node_.start.saved || nodes_.size() > step.node_.start.nodes)
+    bad_argument("a layer's forward saves more than its backward restores");
+  for_each_parameter(layer, true, [&](const nn::Parameter& parameter, bool is_direct) {
+    if (is_direct && !parameters_.is_written(parameter))
+      bad_argument("the backward pass wrote no gradient for \"{}\"", parameter.name());
+  });
+}
+
+void Tape::save(const ConstView& view) { saved_.emplace_back(arena_, view); }
+
+ConstView Tape::restore() {
+  if (saved_.size() <= frame_.start.saved)
+    bad_argument("a layer's backward restores more than its forward saved");
+  const ConstView view = arena_.add_temporary(std::move(saved_.back()));
+  saved_.pop_back();
+  return view;
+}
+
+void Tape::done_with(const nn::Layer& child) {
+  // The micro-batches run from the last to the first.
+  if (micro_batches().begin == 0)
+    parameters_.complete_written({child.first_weight_, child.end_weight_});
+}
+
+// Only the uses before this operation count, so that a backward pass can draw the same numbers.
+RandomStream Tape::random_for(const nn::Layer& layer) {
+  // All such layers would draw the same numbers.
+  if (!layer.index_ && pass().training) {
+    bad_argument(
+        "a layer that draws random numbers, such as a Dropout, is in no Model. A layer that holds "
+        "another must register it with add_child");
+  }
+  const std::uint64_t earlier_uses =
+      std::ranges::count(std::span(draws_).first(frame_.start.draws), &layer);
+  if (!frame_.is_backward) {
+    draws_.resize(std::max(draws_.size(), draw_count_ + 1));
+    draws_[draw_count_++] = &layer;
+  }
+  return {pass().seed, RandomUse::layer, static_cast<std::uint64_t>(pass().step),
+          layer.index_.value_or(0) + (earlier_uses << 32)};
+}
+
+RandomStream Tape::random_for_operation(const nn::Layer* layer) {
+  const Frame module = std::exchange(frame_, {.start = mark()});
+  const RandomStream random = random_for(layer != nullptr ? *layer : *module.layer);
+  frame_ = module;
+  return random;
+}
+
+}  // namespace lockstep::detail

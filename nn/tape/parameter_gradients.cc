@@ -1,0 +1,153 @@
+#include "nn/tape/parameter_gradients.h"
+
+#include <algorithm>
+
+#include "base/errors.h"
+#include "base/sum_tree.h"
+
+namespace lockstep::detail {
+namespace {
+
+[[noreturn]] void refuse_second_request(const nn::Parameter& parameter) {
+  bad_argument(
+      "the gradient of \"{}\" was asked for twice. To use a layer twice, call it from an "
+      "nn::Module; to tie the weights of two layers, call Layer::share",
+      parameter.name());
+}
+
+}  // namespace
+
+void ParameterGradients::forget_pass() {
+  for (State& state : states_) state = {.is_reused = state.is_reused};
+  requests_.clear();
+  progress_ = nullptr;
+}
+
+void ParameterGradients::begin_forward(Parameters parameters, std::int64_t micro_batches) {
+  if (parameters.data() != parameters_.data()) states_.clear();
+  states_.resize(parameters.size());
+  parameters_ = parameters;
+  micro_batches_ = micro_batches;
+}
+
+bool ParameterGradients::has(const nn::Parameter& parameter) const {
+  return parameter.index_ < parameters_.size() && parameters_[parameter.index_] == &parameter;
+}
+
+void ParameterGradients::note_use(const nn::Parameter& parameter, std::size_t position,
+                                  bool counts) {
+  // A block that is computed again in the backward pass has been counted.
+  if (!has(parameter) || progress_ != nullptr) return;
+  State& state = states_[parameter.index_];
+  state.first_use = std::min(state.first_use, position);
+  if (counts && ++state.uses > 1 && !parameter.is_shared()) state.is_reused = true;
+}
+
+std::size_t ParameterGradients::count_reused() const {
+  return std::ranges::count_if(states_, &State::is_reused);
+}
+
+void ParameterGradients::expect_terms(const nn::Parameter& parameter) {
+  if (has(parameter)) states_[parameter.index_].expects_terms = true;
+}
+
+std::int64_t ParameterGradients::weights_with_terms() const {
+  std::int64_t weights = 0;
+  for (const nn::Parameter* one : parameters_)
+    weights += state_of(*one).expects_terms || one->is_shared() ? one->shape().elements() : 0;
+  return weights;
+}
+
+void ParameterGradients::begin_backward(const View& flat, const nn::BackwardProgress& progress) {
+  flat_ = flat;
+  progress_ = &progress;
+  incomplete_ = parameters_.size();
+}
+
+ParameterGradients::State& ParameterGradients::state_to_write(const nn::Parameter& parameter) {
+  if (progress_ == nullptr || !has(parameter)) {
+    bad_argument("the gradient of \"{}\" exists only in its model's backward pass",
+                 parameter.name());
+  }
+  State& state = states_[parameter.index_];
+  if (state.is_summed) refuse_second_request(parameter);
+  return state;
+}
+
+std::pair<View, bool> ParameterGradients::term(const nn::Parameter& parameter,
+                                               std::int64_t micro_batch) {
+  State& state = state_to_write(parameter);
+  const bool is_new = !state.written[micro_batch];
+  state.written[micro_batch] = true;
+  if (micro_batch == 0) return {parameter.within(flat_), is_new};
+  if (state.later_terms.view().elements() == 0) {
+    state.later_terms = {arena_,
+                         arena_.allocate({micro_batches_ - 1, parameter.shape().elements()})};
+  }
+  const View terms = writable(state.later_terms.view());
+  return {terms.select(0, micro_batch - 1).reshape(parameter.shape()), is_new};
+}
+
+View ParameterGradients::to_overwrite(const nn::Parameter& parameter, const Range& micro_batches) {
+  State& state = state_to_write(parameter);
+  if (std::ranges::count(requests_, &parameter, &Request::parameter) > 0 ||
+      (micro_batches.size() > 1 && state.written.any()))
+    refuse_second_request(parameter);
+  const auto [own, is_new] = term(parameter, micro_batches.begin);
+  state.is_summed = micro_batches.size() > 1;
+  const View given = is_new ? own : arena_.allocate(parameter.shape());
+  requests_.push_back({&parameter, own, is_new ? Held() : Held(arena_, given)});
+  return given;
+}
+
+void ParameterGradients::end_call(std::size_t first_request) {
+  for (const Request& request : std::span(requests_).subspan(first_request)) {
+    if (request.spare.view().elements() > 0) request.term += request.spare.view();
+  }
+  requests_.resize(first_request);
+}
+
+/// Leaves the sum of the node's terms in the first of them.
+void ParameterGradients::add_by_tree(const nn::Parameter& parameter, const Range& node) {
+  if (node.size() == 1) {
+    if (const auto [own, is_new] = term(parameter, node.begin); is_new) fill(own, 0);
+    return;
+  }
+  const auto [left, right] = halves(node);
+  add_by_tree(parameter, left);
+  add_by_tree(parameter, right);
+  term(parameter, left.begin).first += term(parameter, right.begin).first;
+}
+
+/// Goes from the end of the flat gradient toward its start, since `progress` is told of one place.
+void ParameterGradients::complete_while(const auto& is_final) {
+  const std::size_t before = incomplete_;
+  for (; incomplete_ > 0 && is_final(*parameters_[incomplete_ - 1]); --incomplete_) {
+    State& state = states_[incomplete_ - 1];
+    const bool has_terms = state.later_terms.view().elements() > 0;
+    if (!state.is_summed)
+      add_by_tree(*parameters_[incomplete_ - 1], {0, has_terms ? micro_batches_ : 1});
+    state.is_summed = true;
+    state.later_terms = {};
+  }
+  if (incomplete_ < before && *progress_) (*progress_)(parameters_[incomplete_]->offset_);
+}
+
+void ParameterGradients::complete_unused_before(std::size_t position) {
+  complete_while([&](const nn::Parameter& one) { return state_of(one).first_use >= position; });
+}
+
+void ParameterGradients::complete_written(const Range& weights) {
+  if (progress_ == nullptr) return;
+  complete_while([&](const nn::Parameter& one) {
+    return one.offset_ >= weights.begin && one.offset_ < weights.end && is_written(one) &&
+           !is_reused(one) && !one.is_shared();
+  });
+}
+
+void ParameterGradients::end_backward() {
+  complete_unused_before(0);
+  progress_ = nullptr;
+}
+
+}  // namespace lockstep::detail

@@ -1,0 +1,34 @@
+// What the operations on Values share. An operation checks its inputs, computes its result in the
+// tape's arena, and records a function for the backward pass.
+#pragma once
+
+#include "nn/common.h"
+#include "nn/tape/tape.h"
+
+namespace lockstep::nn {
+
+using detail::Step;
+using detail::Tape;
+
+/// Such as "[n, 3]", where n stands for the samples.
+std::string describe(const Value& x);
+
+/// Throws if `axis` of `x` counts samples. `operation` is what would be done along it.
+void refuse_sample_axis(const Value& x, int axis, std::string_view operation);
+
+/// `x` is to be broadcast to a result with that many axes, and that many rows of samples. Throws if
+/// that would move its samples, repeat them, or give each a row of its own from `x`.
+void check_broadcast(const Value& x, int axes, std::int64_t rows, std::string_view operation);
+
+inline ConstView flipped(const ConstView& matrices) { return matrices.transpose(-1, -2); }
+
+/// The position of the pass's first token.
+inline std::int64_t first_position(const Pass& pass) {
+  return pass.cache == nullptr ? 0 : pass.cache->length();
+}
+
+/// `attention`, with its random numbers taken from the stream of `dropout_layer`.
+Value attend(const Value& queries, const Value& keys, const Value& values,
+             const AttentionOptions& options, const Layer* dropout_layer);
+
+}  // namespace lockstep::nn

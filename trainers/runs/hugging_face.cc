@@ -1,0 +1,190 @@
+#include "trainers/runs/hugging_face.h"
+
+#include <set>
+
+#include <lockstep/base/memory.h>
+#include <lockstep/data/detail/text_file.h>
+#include <lockstep/tensor/ops.h>
+
+#include "base/errors.h"
+#include "base/text.h"
+#include "trainers/checks.h"
+#include "trainers/runs/run_folder.h"
+
+namespace lockstep::detail {
+namespace {
+
+using nlohmann::json;
+
+std::string shown(const json& value) {
+  return quote(value.is_string() ? value.get<std::string>() : value.dump());
+}
+
+/// transformers saves a large model in several files, which an index lists.
+SavedModel read_shards(const std::filesystem::path& index) try {
+  std::set<std::string> shards;
+  const json all = parse_json(read_model_text(index), index.string());
+  for (const json& shard : all.at("weight_map")) shards.insert(shard.get<std::string>());
+  SavedModel whole{.file = index};
+  const MemoryLimit limit = lowest_memory_limit();
+  std::uint64_t bytes = 0;
+  for (const std::string& shard : shards) {
+    if (shard.find('/') != std::string::npos)
+      bad_input("{} names {}, which is not in its folder", whole.file, quote(shard));
+    SavedModel part = read_model(index.parent_path() / shard);
+    for (const auto& [name, array] : part.parameters) bytes += array.elements() * sizeof(float);
+    if (bytes > limit.bytes / 2)
+      bad_input("the files that {} lists take over half of {}", whole.file, limit.name);
+    whole.parameters.merge(part.parameters);
+  }
+  return whole;
+} catch (const json::exception& error) {
+  bad_input("{} is damaged: {}", index.string(), describe_json_error(error.what()));
+}
+
+SavedModel read_weights(const std::filesystem::path& path) {
+  std::error_code ignored;
+  if (!is_directory(path, ignored) || exists(path / "model.safetensors", ignored))
+    return read_model(path);
+  const std::filesystem::path index = path / "model.safetensors.index.json";
+  if (exists(index, ignored)) return read_shards(index);
+  if (resumable_after(-1, path)) return read_model(path);
+  bad_input(
+      "{} has no model.safetensors. Download that too, or have transformers write it with "
+      "save_pretrained",
+      path.string());
+}
+
+}  // namespace
+
+ModelConfig::ModelConfig(const std::string& text, std::string file_name)
+    : file(std::move(file_name)), all(parse_json(text, file)) {
+  if (!all.is_object()) bad_input("{} is damaged: it is not a JSON object", file);
+}
+
+void ModelConfig::require_type(std::string_view type) const {
+  const json own = all.value("model_type", json());
+  if (own == type) return;
+  bad_input(
+      "{} has the model_type {}, and not '{}'. Of Hugging Face's models, Lockstep has 'gpt2' and "
+      "'llama'",
+      file, shown(own), type);
+}
+
+std::int64_t ModelConfig::size(const char* key, std::int64_t usual, std::int64_t most) const {
+  const json value = all.value(key, json());
+  if (value.is_null()) return usual;
+  if (value.is_number_integer() && value >= 1 && value <= most) return value.get<std::int64_t>();
+  bad_input("{} has {} as its {}, which must be an integer from 1 to {}", file, quote(value.dump()),
+            key, most);
+}
+
+void ModelConfig::require(const json& required, std::string_view owner) const {
+  for (const auto& [key, value] : required.items()) {
+    if (all.value(key, value) == value) continue;
+    bad_input("{} has {} as its {}, but Lockstep has only {} {}", file, shown(all.at(key)), key,
+              owner, shown(value));
+  }
+}
+
+std::filesystem::path folder_with_config(const std::filesystem::path& path) {
+  std::error_code ignored;
+  const std::filesystem::path parent = path.has_parent_path() ? path.parent_path() : ".";
+  std::filesystem::path folder = is_directory(path, ignored) ? path : parent;
+  if (exists(folder / "config.json", ignored)) return folder;
+  const std::string file = read_model(path).file;
+  bad_input("{} needs its config.json beside it; bring the model's whole folder", file);
+}
+
+SavedModel read_hugging_face_weights(const std::filesystem::path& path) {
+  SavedModel saved = read_weights(path);
+  // Older files also hold what every layer can compute: GPT-2's mask, or a Llama's frequencies.
+  std::erase_if(saved.parameters, [](const auto& named) {
+    return named.first.ends_with(".attn.bias") || named.first.ends_with(".attn.masked_bias") ||
+           named.first.ends_with("rotary_emb.inv_freq");
+  });
+  for (const auto& [name, array] : saved.parameters) {
+    if (!is_finite(array)) bad_input("{} holds weights that are not finite", saved.file);
+  }
+  return saved;
+}
+
+// Not every file: other weights and the model's card would describe the model before training.
+std::map<std::string, std::string> files_to_carry(const std::filesystem::path& folder) {
+  std::map<std::string, std::string> files{
+      {"config.json", read_model_text(folder / "config.json")}};
+  std::error_code ignored;
+  for (const std::string place : {"", "additional_chat_templates/"}) {
+    for (const auto& entry : std::filesystem::directory_iterator(folder / place, ignored)) {
+      const std::string name = entry.path().filename();
+      const bool is_wanted = name == "generation_config.json" || name == "chat_template.json" ||
+                             name.ends_with(".jinja") || name.starts_with("LICENSE") ||
+                             name.starts_with("NOTICE");
+      if (is_wanted && !name.starts_with('.') && !name.ends_with(".pdf") &&
+          entry.is_regular_file(ignored))
+        files[place + name] = read_model_text(entry.path());
+    }
+  }
+  return files;
+}
+
+std::vector<std::int64_t> end_tokens_in(const std::map<std::string, std::string>& files,
+                                        const std::filesystem::path& folder) {
+  for (const char* name : {"generation_config.json", "config.json"}) {
+    if (!files.contains(name)) continue;
+    const ModelConfig config(files.at(name), folder / name);
+    const json given = config.all.value("eos_token_id", json());
+    std::vector<std::int64_t> tokens;
+    for (const json& token : given) {  // One number counts as a list of one, and null as empty.
+      if (!token.is_number_integer())
+        bad_input("{} has {} as its eos_token_id, which is no token", config.file, shown(given));
+      tokens.push_back(token);
+    }
+    if (!tokens.empty()) return tokens;
+  }
+  return {};
+}
+
+void put_under(const std::string& prefix, SavedModel& saved) {
+  for (auto& [name, array] : std::exchange(saved.parameters, {})) {
+    const bool is_right = name.starts_with(prefix) || name == "lm_head.weight";
+    saved.parameters[is_right ? name : prefix + name] = std::move(array);
+  }
+}
+
+void tie_head_to(const std::string& embedding, SavedModel& saved) {
+  const auto head = saved.parameters.extract("lm_head.weight");
+  if (head.empty()) return;
+  const auto [tokens, is_new] = saved.parameters.try_emplace(embedding, std::move(head.mapped()));
+  if (is_new || equal(tokens->second, head.mapped())) return;
+  bad_input("{} has an lm_head of its own, but its config.json ties that to {}", saved.file,
+            embedding);
+}
+
+void check_weight_count(const SavedModel& saved, const nn::Layer& layers) {
+  auto stored = static_cast<double>(saved.weights.elements());
+  for (const auto& [name, array] : saved.parameters)
+    stored += static_cast<double>(array.elements());
+  if (stored == layers.count_weights()) return;
+  bad_input("{} holds {:.0f} weights, but the config.json beside it describes {:.0f}", saved.file,
+            stored, layers.count_weights());
+}
+
+double as_written(float x) { return parse_number<double>(fmt::format("{}", x)).value_or(x); }
+
+std::map<std::string, std::string> with_config(json config,
+                                               const std::optional<Tokenizer>& tokenizer,
+                                               std::map<std::string, std::string> files) {
+  const std::optional<std::int64_t> end = tokenizer ? tokenizer->end_of_text() : std::nullopt;
+  for (const char* key : {"bos_token_id", "eos_token_id"})
+    config.emplace(key, end ? json(*end) : json());
+  // transformers would round the weights to the type that this names.
+  for (const char* key : {"dtype", "torch_dtype"}) {
+    if (config.contains(key)) config[key] = "float32";
+  }
+  files["config.json"] = config.dump(2) + "\n";
+  if (tokenizer) files.insert(tokenizer->files().begin(), tokenizer->files().end());
+  return files;
+}
+
+}  // namespace lockstep::detail
