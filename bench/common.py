@@ -34,7 +34,7 @@ class Setup:
     text: Path
     rounds: int
     baseline: Path | None
-    gpt2: Path | None
+    pretrained: Path | None
     summary: list[tuple[str, str, str]] = field(default_factory=list)
 
     @property

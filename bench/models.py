@@ -1,4 +1,4 @@
-"""The CNN, the GPT and fine-tuning on two cores, beside PyTorch."""
+"""The CNN, the GPT, the Llama and fine-tuning on two cores, beside PyTorch."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,7 +20,6 @@ from common import (
 from training import DDP, THREADS
 
 OURS = "Lockstep"
-CONTEXT = 64
 STEPS = 80
 
 
@@ -39,14 +38,14 @@ def side_by_side(
     outputs = setup.alternate(sides)
 
     speeds = {name: speeds_in(runs) for name, runs in outputs.items()}
-    has_text = peer_arguments[0] == "gpt"
-    unit, scale = ("Tokens a second", CONTEXT) if has_text else ("Samples a second", 1)
+    has_text = peer_arguments[0] != "cnn"
+    unit = "Tokens a second" if has_text else "Samples a second"
     heading(f"{work}, {peer_arguments[2]} steps", unit, "MiB a rank", *["Test loss"] * has_text)
     for name, runs in outputs.items():
         output = "".join(runs)
         row(
             name,
-            rounded(scale * median(speeds[name])),
+            rounded(median(figures_in(output, "tokens_per_second") if has_text else speeds[name])),
             rounded(median(figures_in(output, "peak_memory_mib"))),
             *([f"{median(figures_in(output, 'test_loss')):.2f}"] if has_text else []),
         )
@@ -56,16 +55,21 @@ def side_by_side(
 
 
 def compare(setup: Setup) -> None:
-    section(title := "The CNN and the GPT")
+    section(title := "The larger models")
     flags = ["--model", "cnn", "--data", setup.images, "--steps", STEPS]
     side_by_side(setup, title, "Training the CNN", flags, ["cnn", setup.images, STEPS])
-    flags = ["--model", "gpt", "--data", setup.text, "--total-steps", STEPS]
-    side_by_side(setup, title, "Training the GPT", flags, ["gpt", setup.text, STEPS])
+    long_context = ["--width", 256, "--context", 1024, "--batch-size", 4]
+    for work, model, steps, sizes in [
+        ("Training the GPT", "gpt", STEPS, []),
+        ("Training the GPT on 1,024 tokens", "gpt", 10, long_context),
+        ("Training the Llama", "llama", STEPS, []),
+    ]:
+        flags = ["--model", model, "--data", setup.text, "--total-steps", steps, *sizes]
+        side_by_side(setup, title, work, flags, [model, setup.text, steps, *sizes])
 
 
 def compare_fine_tuning(setup: Setup) -> None:
     section(title := "Fine-tuning")
-    flags = ["--init", setup.gpt2, "--data", setup.text, "--total-steps", 40]
-    flags += ["--batch-size", 4, "--micro-batches", 2, "--context", CONTEXT]
-    arguments = ["gpt", setup.text, 40, "--init", setup.gpt2, "--batch-size", 4]
-    side_by_side(setup, title, "Fine-tuning GPT-2", flags, arguments)
+    both = ["--init", setup.pretrained, "--batch-size", 4, "--context", 64]
+    flags = [*both, "--data", setup.text, "--total-steps", 20, "--micro-batches", 2]
+    side_by_side(setup, title, "Fine-tuning", flags, ["gpt", setup.text, 20, *both])

@@ -50,7 +50,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--text", type=Path, default="/usr/share/games/fortunes/songs-poems")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side (default: 3)")
     parser.add_argument(
-        "--gpt2", type=Path, help="a Hugging Face folder of GPT-2; adds the part fine-tuning"
+        "--pretrained", type=Path, help="a Hugging Face folder of GPT-2 or a Llama; adds the part fine-tuning"
     )
     parser.add_argument(
         "--baseline",
@@ -63,7 +63,7 @@ def parse_arguments() -> argparse.Namespace:
     if args.rounds < 1:
         parser.error("--rounds must be at least 1")
     args.parts = args.parts or list(USUAL_PARTS)
-    for part, flag in {"fine-tuning": "gpt2", "baseline": "baseline"}.items():
+    for part, flag in {"fine-tuning": "pretrained", "baseline": "baseline"}.items():
         if getattr(args, flag) and part not in args.parts:
             args.parts.append(part)
         if part in args.parts and not getattr(args, flag):
@@ -81,7 +81,7 @@ def main() -> None:
     args = parse_arguments()
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(
-            args.build, Path(scratch), args.data, args.text, args.rounds, args.baseline, args.gpt2
+            args.build, Path(scratch), args.data, args.text, args.rounds, args.baseline, args.pretrained
         )
         machine.describe(setup)
         for part in args.parts:

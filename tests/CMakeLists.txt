@@ -149,6 +149,7 @@ lockstep_test(nn_test
     nn/optimizer_test.cc
     nn/parallel_test.cc
     nn/user_layer_test.cc
+    nn/values_test.cc
   LIBRARIES lockstep::nn)
 
 lockstep_test(trainers_test
@@ -157,6 +158,7 @@ lockstep_test(trainers_test
     trainers/idx_test.cc
     trainers/numpy_test.cc
     trainers/passes_test.cc
+    trainers/random_models_test.cc
     trainers/table_file_test.cc
     trainers/table_test.cc
     trainers/text_test.cc
@@ -223,7 +225,7 @@ lockstep_configure(print_layer_cases)
 target_compile_options(print_layer_cases PRIVATE -O0)
 target_link_libraries(print_layer_cases PRIVATE lockstep::nn lockstep_json GTest::gmock)
 
-foreach(peer browser perfetto pytorch pytorch_layers tensorboard timeline transformers)
+foreach(peer browser llama perfetto pytorch pytorch_layers tensorboard timeline transformers)
   set(python [[${LOCKSTEP_TEST_PYTHON:-python3}]])
   if(peer MATCHES "perfetto|timeline")
     set(python ${PROJECT_SOURCE_DIR}/.cache/python-tools/bin/python)  # From ./dev viewers.

@@ -1,10 +1,10 @@
-"""The trainer's CNN and GPT in PyTorch, with the same recipes. It runs under torchrun:
+"""The trainer's CNN, GPT and Llama in PyTorch, with the same recipes. It runs under torchrun:
 
-    pytorch_models.py {cnn,gpt} DATA STEPS [FLAGS]
+    pytorch_models.py {cnn,gpt,llama} DATA STEPS [FLAGS]
 
 It is as fast as plain PyTorch gets: all data on the device, images with their channels last, fused
 attention, the fused optimiser, and no DDP wrapper when there is one rank. With --init it fine-tunes
-that GPT-2 through transformers. The GPT's other flags are the trainer's, and so is its DATA: a
+that model through transformers. The other flags are the trainer's, and so is DATA for text: a
 text, or a .bin file of 16-bit token numbers.
 """
 
@@ -37,9 +37,10 @@ class Task:
     test: Tensor | None = None  # Windows of tokens.
 
 
-def attend(parts: Tensor, heads: int) -> Tensor:
-    by_head = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts.chunk(3, 2))
-    return scaled_dot_product_attention(*by_head, is_causal=True).transpose(1, 2).flatten(2)
+def attend(parts: Tensor, heads: int, turn: Callable[[Tensor], Tensor] = lambda x: x) -> Tensor:
+    q, k, v = (part.unflatten(2, (heads, -1)).transpose(1, 2) for part in parts.chunk(3, 2))
+    by_head = scaled_dot_product_attention(turn(q), turn(k), v, is_causal=True)
+    return by_head.transpose(1, 2).flatten(2)
 
 
 class GPT(nn.Module):
@@ -70,6 +71,44 @@ class GPT(nn.Module):
         for to_parts, from_heads, widen, narrow in self.blocks:
             x = x + from_heads(attend(to_parts(x), self.heads))
             x = x + narrow(widen(x))
+        return nn.functional.linear(self.norm(x), self.tokens.weight)
+
+
+class Llama(nn.Module):
+    """The queries, keys and values come from one product, and so do the gate and what it gates."""
+
+    def __init__(self, vocabulary: int, layers: int, heads: int, width: int, context: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.tokens, self.norm = nn.Embedding(vocabulary, width), nn.RMSNorm(width, 1e-5)
+        hidden, pairs = math.ceil(8 * width / 96) * 32, width // heads // 2
+        self.blocks = nn.ModuleList(
+            nn.ModuleList(
+                [
+                    nn.Sequential(nn.RMSNorm(width, 1e-5), nn.Linear(width, 3 * width, False)),
+                    nn.Linear(width, width, False),
+                    nn.Sequential(nn.RMSNorm(width, 1e-5), nn.Linear(width, 2 * hidden, False)),
+                    nn.Linear(hidden, width, False),
+                ]
+            )
+            for _ in range(layers)
+        )
+        for weight in self.parameters():
+            if weight.dim() == 2:
+                nn.init.normal_(weight, std=0.02)
+        angles = torch.outer(torch.arange(context), 10000 ** (-torch.arange(pairs) / pairs))
+        self.cosines = angles.cos().repeat(1, 2)
+        self.sines = torch.cat([-angles.sin(), angles.sin()], 1)
+
+    def turn(self, x: Tensor) -> Tensor:
+        return x * self.cosines + x.roll(x.shape[-1] // 2, -1) * self.sines
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        x = self.tokens(tokens)
+        for to_parts, from_heads, widen, narrow in self.blocks:
+            x = x + from_heads(attend(to_parts(x), self.heads, self.turn))
+            gate, gated = widen(x).chunk(2, -1)
+            x = x + narrow(nn.functional.silu(gate) * gated)
         return nn.functional.linear(self.norm(x), self.tokens.weight)
 
 
@@ -108,17 +147,18 @@ def read_tokens(path: Path) -> Tensor:
 
 def text_task(args: argparse.Namespace, device: torch.device) -> Task:
     if args.init:
-        from transformers import AutoTokenizer, GPT2LMHeadModel
+        from transformers import AutoModelForCausalLM, AutoTokenizer
 
         tokens = torch.tensor(
             AutoTokenizer.from_pretrained(args.init).encode(args.data.read_text())
         )
-        network = Pretrained(GPT2LMHeadModel.from_pretrained(args.init)).to(device)
+        model = AutoModelForCausalLM.from_pretrained(args.init, dtype=torch.float32)
+        network = Pretrained(model).to(device)
     else:
         tokens = read_tokens(args.data)
         shape = args.layers, args.heads, args.width, args.context
         with device:
-            network = GPT(int(tokens.max()) + 1, *shape)
+            network = (GPT if args.model == "gpt" else Llama)(int(tokens.max()) + 1, *shape)
     groups = [
         {"params": [p for p in network.parameters() if p.dim() == axes], "weight_decay": decay}
         for axes, decay in [(1, 0), (2, 0.1)]
@@ -184,7 +224,7 @@ def test_loss(network: nn.Module, windows: Tensor) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser()
-    parser.add_argument("model", choices=["cnn", "gpt"])
+    parser.add_argument("model", choices=["cnn", "gpt", "llama"])
     parser.add_argument("data", type=Path)
     parser.add_argument("steps", type=int)
     parser.add_argument("--gpu", action="store_true")
@@ -192,7 +232,7 @@ def main() -> None:
     parser.add_argument("--init")
     sizes = {"layers": 4, "heads": 4, "width": 128, "context": 64, "batch-size": 12}
     for flag, default in sizes.items():
-        parser.add_argument(f"--{flag}", type=int, default=default, help="for gpt")
+        parser.add_argument(f"--{flag}", type=int, default=default, help="for text")
     args = parser.parse_args()
     device = join_job(args.gpu)
     # By default cuDNN rounds a convolution's inputs to TF32, which has 10 of float32's 23 bits.

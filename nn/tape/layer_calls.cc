@@ -71,7 +71,7 @@ nn::Value Tape::call_hand_written(const nn::Layer& layer, const nn::Value& input
   const Frame caller = std::exchange(frame_, {&layer, frame_.temporaries, start});
   const ConstView x = arena_.packed(view(input));
   std::optional<ConstView> output;
-  const auto run = [&](const MicroBatch& part) {
+  const auto run = [&](const PassPart& part) {
     draw_count_ = start.draws;
     const ConstView y = layer.forward(of_samples ? part.rows_of(x) : x, *context_);
     if (part.count == 1 || !of_samples) return (void)(output = y);
@@ -121,8 +121,7 @@ void Tape::backward_hand_written(const nn::Layer& layer, Step& step) {
   if (saved_.size() > step.node_.start.saved || nodes_.size() > step.node_.start.nodes)
     bad_argument("a layer's forward saves more than its backward restores");
   for_each_parameter(layer, true, [&](const nn::Parameter& parameter, bool is_direct) {
-    if (is_direct && !parameters_.is_written(parameter))
-      bad_argument("the backward pass wrote no gradient for \"{}\"", parameter.name());
+    if (is_direct) parameters_.require(parameter);
   });
 }
 

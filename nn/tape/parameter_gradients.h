@@ -53,8 +53,9 @@ class ParameterGradients {
   std::size_t begin_call() const { return requests_.size(); }
   void end_call(std::size_t first_request);
 
-  bool is_written(const nn::Parameter& parameter) const {
-    return has(parameter) && state_of(parameter).written.any();
+  /// The backward pass must write its gradient. Others are 0 if nothing has added to them.
+  void require(const nn::Parameter& parameter) {
+    if (has(parameter)) states_[parameter.index_].is_required = true;
   }
 
   /// Completes the gradients that no operation before `position` of the tape adds to.
@@ -70,6 +71,7 @@ class ParameterGradients {
     int uses = 0;
     bool is_reused = false;
     bool expects_terms = false;
+    bool is_required = false;
     std::size_t first_use = std::numeric_limits<std::size_t>::max();
     std::bitset<nn::Pass::most_micro_batches> written;
     bool is_summed = false;  ///< Then the flat gradient holds the sum of all terms.

@@ -1,7 +1,7 @@
 // The two ends of a pass, where views become Values and Values become views.
 #include <atomic>
 
-#include "nn/common.h"
+#include "base/errors.h"
 #include "nn/tape/tape.h"
 
 namespace lockstep::detail {
@@ -100,7 +100,10 @@ ConstView Tape::backward_stretch(const ConstView& output_gradient, bool wants_in
   const Activation activation(*this, context);
   const Node end = std::move(nodes_.back());
   nodes_.pop_back();
-  nn::check_gradient("the output", slots_[end.output].value.view().shape(), output_gradient);
+  if (const Shape& shape = slots_[end.output].value.view().shape(); shape != output_gradient.shape()) {
+    bad_argument("the output has shape {}, but its gradient has shape {}", to_string(shape),
+                 to_string(output_gradient.shape()));
+  }
   slots_[end.output].gradient = Held(arena_, output_gradient);
   if (!wants_input) slots_[end.inputs[0]].needs_gradient = false;
   replay_down_to(end.start.nodes);

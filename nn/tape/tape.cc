@@ -101,7 +101,7 @@ nn::Value Tape::value_of(const nn::Parameter& parameter) {
 /// Leaves out the micro-batches that are empty. For values without samples, each call looks like
 /// the start of the batch, so that all draw the same random numbers.
 void Tape::for_each_micro_batch(bool has_samples, bool is_reversed,
-                                const std::function<void(const MicroBatch&)>& use) {
+                                const std::function<void(const PassPart&)>& use) {
   const Scope whole = scope_;
   const std::span ends = whole.pass.micro_batch_ends;
   const std::int64_t count = whole.micro_batches.size();
@@ -127,7 +127,7 @@ void Tape::replay_down_to(std::size_t position) {
     // A result that the model's output does not depend on has no gradient.
     if (const std::optional<Held> dy = std::exchange(slots_[node.output].gradient, {})) {
       frame_ = {caller.layer, arena_.temporaries(), node.start, true};
-      const auto run = [&](const MicroBatch& part) {
+      const auto run = [&](const PassPart& part) {
         Step step(*this, node, dy->view(), part);
         node.backward(step);
         arena_.drop_temporaries(frame_.temporaries);

@@ -46,7 +46,7 @@ struct Input {
 };
 
 /// One of the micro-batches of a pass, or all of them as one.
-struct MicroBatch {
+struct PassPart {
   std::int64_t index = 0;
   std::int64_t count = 1;
   Range samples;
@@ -189,7 +189,7 @@ class Tape {
   void push(Node node, std::initializer_list<Input> inputs);
   void replay_down_to(std::size_t position);
   void for_each_micro_batch(bool has_samples, bool is_reversed,
-                            const std::function<void(const MicroBatch&)>& use);
+                            const std::function<void(const PassPart&)>& use);
 
   nn::Value call_module(const nn::Module& module, const nn::Value& input);
   nn::Value call_to_recompute(const nn::Module& module, const nn::Value& input);
@@ -243,7 +243,7 @@ class Step {
  private:
   friend class Tape;
 
-  Step(Tape& tape, const Tape::Node& node, const ConstView& dy, const MicroBatch& part)
+  Step(Tape& tape, const Tape::Node& node, const ConstView& dy, const PassPart& part)
       : tape_(tape), node_(node), dy_(dy), part_(part) {}
 
   Tape::Slot& slot(int i) const { return tape_.slots_[node_.inputs.at(i)]; }
@@ -252,7 +252,7 @@ class Step {
   Tape& tape_;
   const Tape::Node& node_;
   const ConstView& dy_;
-  const MicroBatch& part_;
+  const PassPart& part_;
 };
 
 }  // namespace lockstep::detail

@@ -93,16 +93,22 @@ std::vector<Flag> all_flags() {
       flag.help = fmt::format("For {}: {}", owners_of(flag.name), flag.help);
       if (!lists(all, flag.name)) all.push_back(flag);
     }
-    for (Flag& flag : all) {
-      const auto mention = [&](const Settings& defaults, const char* condition) {
-        if (!defaults.contains(flag.name)) return;
+  }
+  for (Flag& flag : all) {
+    const auto mention = [&](const Settings Family::*defaults, const char* condition) {
+      std::map<std::string, std::vector<std::string>> by_value;
+      for (const Family& family : families()) {
+        if ((family.*defaults).contains(flag.name))
+          by_value[(family.*defaults).at(flag.name)].push_back(family.name);
+      }
+      for (const auto& [value, names] : by_value) {
         const bool is_first = flag.default_value.empty() && flag.other_defaults.empty();
-        flag.other_defaults += fmt::format("{}for {}{}, {}", is_first ? "" : "; ", family.name,
-                                           condition, defaults.at(flag.name));
-      };
-      mention(family.defaults, "");
-      mention(family.defaults_with_init, " with --init");
-    }
+        flag.other_defaults += fmt::format("{}for {}{}, {}", is_first ? "" : "; ",
+                                           fmt::join(names, " or "), condition, value);
+      }
+    };
+    mention(&Family::defaults, "");
+    mention(&Family::defaults_with_init, " with --init");
   }
   return all;
 }

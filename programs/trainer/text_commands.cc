@@ -184,6 +184,7 @@ void generate_text(const Group& alone, const Flags& flags) {
 
 void check_text_flags(const Flags& flags) {
   read_generate_flags(flags);
+  check_sizes(flags);
   if (!flags.has("--init")) flags.family->open_text_model(flags);  // The sizes must fit each other.
 }
 

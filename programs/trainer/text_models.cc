@@ -180,6 +180,8 @@ TextModel open_model(const Flags& flags, std::int64_t most_default_context) {
 
 }  // namespace
 
+void check_sizes(const FlagValues& flags) { with_sizes(nn::GPTConfig(), flags); }
+
 TextModel open_gpt(const Flags& flags) { return open_model<Gpt>(flags, most_count); }
 
 // Published Llamas allow so many tokens that a whole context would rarely fit in memory.

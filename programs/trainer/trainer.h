@@ -167,6 +167,9 @@ void use_network(const Group& world, const Flags& flags);
 
 // Models of text: text_commands.cc and text_models.cc.
 
+/// Throws if a size is out of range.
+void check_sizes(const FlagValues& flags);
+
 void check_text_flags(const Flags& flags);
 Task prepare_text(const Group& world, Flags& flags, const TrainingRun& run);
 void use_text_model(const Group& world, const Flags& flags);

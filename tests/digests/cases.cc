@@ -98,11 +98,11 @@ std::string images(Device device) {
 }
 
 /// The weights after training, and what they then write.
-std::string sequences(Device device) {
+std::string sequences(nn::Sequential layers, Device device) {
   const Tensor tokens = argmax(normal_numbers({14, 21, 17}), 2);
   const TensorDataset data =
       TensorDataset::of_tokens(clone(tokens.slice(1, 0, 20)), clone(tokens.slice(1, 1, 21)));
-  nn::Model model(nn::make_gpt({17, 20, 24, 2, 3, 0.1F}), 3, device);
+  nn::Model model(std::move(layers), 3, device);
   nn::AdamW optimizer({.weight_decay = 0.1}, nn::NoDecay::of_vectors(model));
   std::string hashes = train_in_place(model, nn::CrossEntropy(), optimizer, data,
                                       {7, 5, 2, {0.01, nn::Schedule::Decay::cosine, 1, 0.001}, 1});
@@ -129,7 +129,9 @@ std::vector<PinnedDigest> small_digests(Device device) {
           {"plain SGD on one long micro-batch", "cede7140df98ad1d",
            train(every_layer(device), cross_entropy, nn::SGD(), classes, {310, 1, 2, {0.1}})},
           {"the layers for images", "5950a415b65228e6", images(device)},
-          {"a GPT, and its text", "8299804e605c6646", sequences(device)}};
+          {"a GPT, and its text", "8299804e605c6646", sequences(nn::make_gpt({17, 20, 24, 2, 3, 0.1F}), device)},
+          {"a Llama, and its text", "LLAMA1",
+           sequences(nn::make_llama({.vocabulary = 17, .width = 24, .layers = 2, .kv_heads = 2, .dropout = 0.1F}), device)}};
 }
 
 PinnedDigest readme_run(Device device) {

@@ -149,7 +149,7 @@ TEST(Training, TheProgramLearnsFashionMnistWithOneDigest) {
 
 using ModelsOnGpu = WithModelData;
 
-TEST_F(ModelsOnGpu, TheCnnAndTheGptHaveTheirPinnedDigests) {
+TEST_F(ModelsOnGpu, EachHasItsPinnedDigest) {
   for (const auto& [task, digest] : pinned_runs()) {
     for (const char* job :
          {"1 --backend nccl --sync master-worker", "3 --backend nccl --sync all-reduce",

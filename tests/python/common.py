@@ -36,6 +36,11 @@ def run_sample(page, phrase, **names):
     return names
 
 
+def edit(file, change):
+    change(content := json.loads(file.read_text()) if file.exists() else {})
+    file.write_text(json.dumps(content))
+
+
 def trainer(flags):
     command = [sys.argv[1], *flags.split()]
     return subprocess.run(

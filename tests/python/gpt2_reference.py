@@ -27,5 +27,8 @@ def mean_loss(model, tokens, context):
 def greedy_text(model, tokenizer, prompt, count):
     tokens = tokenizer.encode(prompt)
     for _ in range(count):
-        tokens.append(model(torch.tensor([tokens])).logits[0, -1].argmax().item())
+        token = model(torch.tensor([tokens])).logits[0, -1].argmax().item()
+        if token == model.generation_config.eos_token_id:
+            break
+        tokens.append(token)
     return tokenizer.decode(tokens, clean_up_tokenization_spaces=False)

@@ -23,6 +23,24 @@ def attention(x):
     return F.scaled_dot_product_attention(*parts, is_causal=True).transpose(1, 2).flatten(2)
 
 
+def attend(queries, keys, values, causal=True):
+    parts = [part.transpose(1, 2) for part in (queries, keys, values)]
+    return F.scaled_dot_product_attention(*parts, is_causal=causal, enable_gqa=True).transpose(1, 2)
+
+
+def rotary(x):
+    angles = torch.arange(7.0, dtype=x.dtype)[:, None, None] * 50 ** (-torch.arange(3.0) / 3)
+    turned = torch.complex(*x.chunk(2, -1)) * torch.exp(1j * angles)
+    return torch.cat([turned.real, turned.imag], -1)
+
+
+def on_both(name):
+    function = getattr(F, name, None) or getattr(torch, name)
+    return lambda x, w: function(x) + function(w)
+
+
+FUNCTIONS = ["neg", "exp", "abs", "sin", "cos", "tanh", "erf", "relu", "silu", "gelu", "sigmoid"]
+
 # Each takes the input, and then the weight and the bias if it has them.
 LAYERS = {
     "convolution": channels_last(lambda x, w, b: F.conv2d(x, w, b, padding=1)),
@@ -44,6 +62,24 @@ LAYERS = {
     "gelu with tanh": lambda x: F.gelu(x, approximate="tanh"),
     "linear without bias": F.linear,
     "layer norm without bias": lambda x, w: F.layer_norm(x, w.shape, w),
+    "rms norm": lambda x, w: F.rms_norm(x, w.shape, w, 1e-5),
+    **{name: on_both(name) for name in FUNCTIONS},
+    "log and sqrt": lambda x: (x * x + 1).log() * (x * x + 2).sqrt(),
+    "broadcasting": lambda x, w, b: (b - x) * w / (3 + b * x * x * b),
+    "broadcast samples": lambda x, w: x[:, :, None] * x[:, None] - w,
+    "where": lambda x, w: torch.where(x < w, x * (x >= -1), w),
+    "views": lambda x, w: x.mT[:, 1::2].flatten(1)[:, 6:] * w.T.flatten(),
+    "concatenate": lambda x, w, b: torch.cat([x, x[:, 1:], x * x], 1) * torch.cat([w, b]),
+    "reductions": lambda x, w: x.sum(1) * x.amax(1) + (x - x.amin(2, True)).mean(1) * w.mean(0),
+    "softmax of columns": lambda x, w: x.softmax(1) * w.softmax(0),
+    "product with a weight": lambda x, w, b: x @ (w @ b),
+    "product of stacks": lambda x, w: w @ (x @ x.mT),
+    "product of rows": lambda x, w: x @ w.T,
+    "rotary": rotary,
+    "positions of tokens": lambda x: x * torch.arange(7),
+    "grouped attention": lambda x: attend(*x.split([6, 2, 2], 2)),
+    "long attention": lambda x: attend(*x.split([2, 1, 1], 2)),
+    "cross attention": lambda x: attend(x[:, :4], x[:, 4:], x[:, 4:, :, :3], causal=False),
 }
 
 

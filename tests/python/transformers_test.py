@@ -10,7 +10,7 @@ import subprocess
 import sys
 import unittest
 
-from common import ROOT, WithFolder, main, need, run_sample, train
+from common import ROOT, WithFolder, edit, main, need, run_sample, train
 
 need("torch", "transformers", "numpy")
 
@@ -21,11 +21,6 @@ from transformers import AutoTokenizer, GPT2LMHeadModel  # noqa: E402
 
 TINY = ROOT / "tests/trainers/samples/tiny-gpt2"
 TEXT = "\n".join(AWKWARD_TEXTS) * 3
-
-
-def edit(file, change):
-    change(content := json.loads(file.read_text()) if file.exists() else {})
-    file.write_text(json.dumps(content))
 
 
 class Transformers(WithFolder):

@@ -73,13 +73,23 @@ TEST(Allocation, TheCountSeesTensorsStringsAndMalloc) {
   EXPECT_EQ(allocations_in([] { std::free(std::malloc(1)); }), 1);
 }
 
-LOCKSTEP_TEST(Allocation, AWarmStepOfTheCnnOrTheGptMakesNone, 1) {
-  const auto in_warm_steps = [&](nn::Sequential layers, const TensorDataset& data) {
+class OwnBlock : public nn::Module {
+  nn::Value forward(nn::Value x) const override {
+    x = twice_(twice_(x) * exp(gain_) - max(x, 1, nn::keep_axis));
+    return nn::concatenate({x.slice(2, 0, 3), softmax(x, 1).slice(2, 3, 5)}, 2);
+  }
+  const nn::Parameter& gain_ = add_parameter("gain", {5}, nn::init::constant(0));
+  const nn::Layer& twice_ = add_child("twice", nn::Linear(5, 5));
+};
+
+LOCKSTEP_TEST(Allocation, AWarmStepOfAnyModelMakesNone, 1) {
+  const auto in_warm_steps = [&](nn::Sequential layers, const TensorDataset& data,
+                                 bool recompute = false) {
     nn::Model model(std::move(layers));
-    const nn::CrossEntropy loss;
+    const nn::CrossEntropy loss({.ignore = recompute ? std::optional(-100) : std::nullopt});
     nn::AdamW optimizer({}, nn::NoDecay::of_vectors(model));
     Trainer trainer(world, model, loss, optimizer, data,
-                    {.batch_size = 8, .random_batches_per_epoch = 100});
+                    {.batch_size = 8, .random_batches_per_epoch = 100, .recompute = recompute});
     for (int step = 0; step < 3; ++step) trainer.step();
     return allocations_in([&] { trainer.step(); });
   };
@@ -87,6 +97,13 @@ LOCKSTEP_TEST(Allocation, AWarmStepOfTheCnnOrTheGptMakesNone, 1) {
   EXPECT_EQ(in_warm_steps(nn::make_gpt({.vocabulary = 5}),
                           TensorDataset::of_tokens(tokens.clone(), tokens.clone())),
             0);
+  const auto sequences = TensorDataset::of_tokens(tokens.clone(), tokens.clone());
+  for (const bool recompute : {false, true}) {
+    EXPECT_EQ(in_warm_steps(nn::make_llama({.vocabulary = 5, .kv_heads = 2, .dropout = 0.1F}),
+                            sequences, recompute),
+              0);
+    EXPECT_EQ(in_warm_steps(nn::Sequential(nn::Embedding(5, 5), OwnBlock()), sequences, recompute), 0);
+  }
   EXPECT_EQ(in_warm_steps(nn::make_cnn({{8, 8, 1}, 2}),
                           {Tensor::ones({8, 8, 8, 1}), clone(tokens.select(1, 0))}),
             0);

@@ -1,4 +1,4 @@
-// Generated data for the trainer's CNN and GPT, and the digests that those reach on it.
+// Generated data for the trainer's larger models, and the digests that those reach on it.
 #pragma once
 
 #include <array>
@@ -58,7 +58,9 @@ class WithModelData : public WithFiles {
              "5760c3d97daeb968"},
             {"--model gpt --batch-size 3 --micro-batches 8 --steps 2 --data " +
                  write("pinned.txt", made_up_text(900)),
-             "942cff3ba817855e"}};
+             "942cff3ba817855e"},
+            {"--model llama --batch-size 3 --micro-batches 8 --steps 2 --data " + path("pinned.txt"),
+             "20304690c32f5140"}};
   }
 };
 

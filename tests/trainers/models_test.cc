@@ -1,4 +1,4 @@
-// The trainer program with its CNN and its GPT.
+// The trainer program with its CNN, its GPT and its Llama.
 #include <fmt/format.h>
 
 #include <lockstep/lockstep.h>
@@ -21,6 +21,7 @@ class Models : public WithModelData {
     return "--model gpt --layers 1 --heads 2 --width 8 --context 12 --dropout 0.1 --data " +
            write("text.txt", made_up_text(3000));
   }
+  std::string small_llama() const { return replaced(small_gpt(), "gpt", "llama --kv-heads 1"); }
 
   /// Returns the copy.
   std::string copy_of(const std::string& name) const {
@@ -58,13 +59,13 @@ TEST_F(Models, EachHasThatDigestAtEveryVectorWidth) {
 }
 
 TEST_F(Models, EachIsVerifiedTracedAndResumedOnOtherRanks) {
-  for (const std::string& task : {small_cnn(), small_gpt()}) {
+  for (const std::string& task : {small_cnn(), small_gpt(), small_llama()}) {
     const TemporaryDirectory folder;
     const std::string run = fmt::format("{} --resume --out {}", task, folder.path().string());
     const ProgramResult first = trainer(run + " --steps 4 --world-size 3 --verify --trace");
     EXPECT_THAT(first.err, HasSubstr("verified 4 steps"));
     EXPECT_THAT(read_file(folder.path() / "trace.json"), HasSubstr("backward"));
-    EXPECT_EQ(result_of(run + " --steps 25 --world-size 2 --sync master-worker --backend gloo")
+    EXPECT_EQ(result_of(run + " --steps 25 --world-size 2 --sync master-worker --backend gloo --recompute")
                   .at("digest"),
               result_of(task + " --steps 25 --world-size 1").at("digest"));
     EXPECT_TRUE(is_refusal(trainer(run + " --dropout 0.5"), {"--dropout was"}));
@@ -74,7 +75,7 @@ TEST_F(Models, EachIsVerifiedTracedAndResumedOnOtherRanks) {
 
 TEST_F(Models, TheSamplesOfEachStillOpenAndResume) {
   for (const auto& [name, task] :
-       {std::pair("format-1-cnn", small_cnn()), {"format-1-gpt", small_gpt()}}) {
+       {std::pair("format-1-cnn", small_cnn()), {"format-1-gpt", small_gpt()}, {"format-1-llama", small_llama()}}) {
     const ProgramResult resumed =
         trainer(fmt::format("{} --steps 9 --resume --out {}", task, copy_of(name)));
     EXPECT_THAT(resumed.err, HasSubstr("step 7"));
@@ -127,6 +128,32 @@ TEST_F(Models, AGptLearnsATextAndWritesLikeIt) {
   EXPECT_TRUE(says(report, {"adamw", "the number of steps in an epoch"}));
   EXPECT_THAT(report, Not(HasSubstr("--momentum")));
   EXPECT_TRUE(is_refusal(trainer(init + " --prompt Quiz"), {"--prompt has 'Q'"}));
+}
+
+TEST_F(Models, ALlamaLearnsCompletionsAndStopsAtTheirEnd) {
+  std::string records;
+  for (int i = 0; i < 60; ++i) {
+    records += json{{"prompt", fmt::format("{}{} is", std::string(i % 7, 'a'), i % 2)},
+                    {"completion", i % 2 == 0 ? " even" : " rather odd"}}.dump() + "\n";
+  }
+  const std::string task = fmt::format(
+      "--model llama --layers 1 --width 32 --lr 0.01 --total-steps 150 --tokenizer {} --data {}",
+      gpt2_, write("pairs.jsonl", records));
+  const json result = result_of(task + " --world-size 3 --out " + path("run"));
+  EXPECT_LT(result.at("test_loss"), 0.05);  // A prompt's tokens cannot be guessed that well.
+  EXPECT_EQ(result_of(task + " --world-size 1").at("digest"), result.at("digest"));
+  EXPECT_EQ(trainer("--temperature 0 --prompt 'aa1 is' --init " + path("run")).out,
+            "aa1 is rather odd\n");
+}
+
+TEST_F(Models, FlagsThatALlamaCannotTakeAreNamed) {
+  EXPECT_TRUE(is_refusal(trainer(small_llama() + " --kv-heads 3"), {"--kv-heads must divide"}));
+  EXPECT_TRUE(is_refusal(trainer(small_llama() + " --width 6"), {"multiple of 4"}));
+  EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --kv-heads 1"), {"is for --model llama"}));
+  EXPECT_TRUE(is_refusal(trainer(small_llama() + " --tokenizer " + path("no")), {"--tokenizer"}));
+  const std::string init = "--prompt The --init " + sample("format-1-llama");
+  EXPECT_TRUE(is_refusal(trainer(init + " --kv-heads 2"), {"has --kv-heads 1"}));
+  EXPECT_TRUE(is_refusal(trainer(init + " --tokenizer " + gpt2_), {"a tokenizer of its own"}));
 }
 
 TEST_F(Models, ARefusedResumeOfAGptSaysThatItsEpochsWouldChange) {
@@ -244,7 +271,7 @@ TEST_F(Models, AFolderOfAnotherModelOrWithAFileMissingIsRefused) {
     return trainer("--generate 1 --init " + folder);
   };
   EXPECT_TRUE(
-      is_refusal(with_config("\"gpt2\"", "\"llama\""), {"config.json", "'llama'", "only 'gpt2'"}));
+      is_refusal(with_config("\"gpt2\"", "\"bert\""), {"config.json", "'bert'", "'gpt2' and 'llama'"}));
   EXPECT_TRUE(is_refusal(with_config("gelu_new", "relu"), {"'relu' as its activation_function"}));
   EXPECT_TRUE(is_refusal(with_config("\"n_layer\": 2", "\"n_layer\": 3"),
                          {"the config.json beside it describes"}));

@@ -72,11 +72,11 @@ LOCKSTEP_TEST(Passes, HowManyMicroBatchesShareOneChangesNoBit, 3) {
   }
 }
 
-LOCKSTEP_TEST(Passes, OnlyLayersLossesAndDataThatSaySoShareOne, 1) {
+LOCKSTEP_TEST(Passes, ASlowLayerSlowsOnlyItselfButALossOrDataDecideForAll, 1) {
   const TrainerOptions options{.batch_size = 12, .micro_batches = 3};
   EXPECT_THAT(passes_of(world, options, true).rows, ElementsAre(12));
   EXPECT_THAT(passes_of(world, options, false).rows, ElementsAre(4, 4, 4));
-  EXPECT_THAT(passes_of<OwnLinear>(world, options, true).rows, ElementsAre(4, 4, 4));
+  EXPECT_THAT(passes_of<OwnLinear>(world, options, true).rows, ElementsAre(12));
   EXPECT_THAT((passes_of<nn::Linear, OwnLoss>(world, options, true).rows), ElementsAre(4, 4, 4));
   EXPECT_THAT((passes_of<nn::Linear, nn::MeanSquaredError, OwnData>(world, options, true).rows),
               ElementsAre(4, 4, 4));
@@ -105,8 +105,11 @@ TEST(Passes, EndsThatDoNotFitAreRefused) {
   EXPECT_TRUE(refuses([&] { forward(model, {2, 5}); }, {"4 rows", "2, 5"}));
   EXPECT_TRUE(refuses([&] { forward(model, {3, 2, 4}); }, {"rise"}));
   EXPECT_TRUE(refuses([&] { forward(model, std::vector<std::int64_t>(9, 4)); }, {"at most 8"}));
-  EXPECT_TRUE(
-      refuses([&] { forward(nn::Model(OwnLinear(2, 1)), {2, 4}); }, {"only one micro-batch"}));
+  struct Talks : OwnLinear {
+    using OwnLinear::OwnLinear;
+    bool communicates() const override { return true; }
+  };
+  EXPECT_TRUE(refuses([&] { forward(nn::Model(Talks(2, 1)), {2, 4}); }, {"only one micro-batch"}));
 }
 
 void fill_with_count(const Range& micro_batches, const Buffer& out) {

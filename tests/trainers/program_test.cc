@@ -292,7 +292,7 @@ TEST(TrainerProgram, HelpGivesDefaultsAndExamples) {
   EXPECT_TRUE(says(result.out, {"--world-size N", "Examples:", "Exit status"}));
   const std::string unwrapped = std::regex_replace(result.out, std::regex(R"(\s+)"), " ");
   EXPECT_TRUE(says(unwrapped, {"For mlp or cnn: widths", "(default: 256,128; for cnn, 128)",
-                               "(default: 256; for cnn, 128; for gpt, 12)"}));
+                               "(default: 256; for gpt or llama, 12; for cnn, 128)"}));
 }
 
 TEST(TrainerProgram, VerifyPassesEveryStrategyAndChangesNothing) {

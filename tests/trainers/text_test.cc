@@ -59,6 +59,26 @@ TEST_F(Text, TheLastTenthIsHeldOutAndTargetsAreOneTokenOn) {
   EXPECT_THAT(window(data.test, 2), ElementsAre(196, 197, 198, 197, 198, 199));
 }
 
+TEST_F(Text, RecordsWithPromptsTeachEachTokenOfTheirCompletionsOnce) {
+  // The tokens are the end of a line, and then a to f.
+  const std::string records = R"({"prompt": "ab", "completion": "c"}
+                                 {"prompt": "abcdef", "completion": "edcb"}
+                                 {"text": "fe"}
+                                 {"prompt": "d", "completion": ""})";
+  const TextData data = read_text({.path = write("pairs.jsonl", records), .context = 4});
+  constexpr int no = TokenWindows::ignored;
+  ASSERT_EQ(data.train.size(), 4);
+  EXPECT_THAT(window(data.train, 0), ElementsAre(1, 2, 3, 0, no, 3, 0, no));
+  EXPECT_THAT(window(data.train, 1), ElementsAre(3, 4, 5, 6, no, no, no, 5));
+  EXPECT_THAT(window(data.train, 2), ElementsAre(5, 4, 3, 2, 4, 3, 2, 0));
+  EXPECT_THAT(window(data.train, 3), ElementsAre(6, 5, 0, 0, 5, 0, no, no));
+  EXPECT_THAT(window(data.test, 0), ElementsAre(4, 0, 0, 0, 0, no, no, no));
+  EXPECT_TRUE(says(data.warnings.at(0), {"1 of 3 records", "context of 10"}));
+  EXPECT_TRUE(is_refused({write("one.jsonl", R"({"prompt": "a", "completion": "b"})")}, {"one record"}));
+  EXPECT_TRUE(is_refused({write("chat.jsonl", R"({"prompt": [], "completion": "b"})")},
+                         {"record 1", "array", "'prompt'"}));
+}
+
 TEST_F(Text, EveryFormOfTokenFileGivesTheSameTokens) {
   const auto hash = [&](const std::string& name, const std::string& bytes) {
     return read_text({.path = write(name, bytes), .context = 3}).fingerprint;
