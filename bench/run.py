@@ -50,7 +50,9 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--text", type=Path, default="/usr/share/games/fortunes/songs-poems")
     parser.add_argument("--rounds", type=int, default=3, help="runs of each side (default: 3)")
     parser.add_argument(
-        "--pretrained", type=Path, help="a Hugging Face folder of GPT-2 or a Llama; adds the part fine-tuning"
+        "--pretrained",
+        type=Path,
+        help="a Hugging Face folder of GPT-2 or a Llama; adds the part fine-tuning",
     )
     parser.add_argument(
         "--baseline",
@@ -81,7 +83,13 @@ def main() -> None:
     args = parse_arguments()
     with tempfile.TemporaryDirectory() as scratch:
         setup = Setup(
-            args.build, Path(scratch), args.data, args.text, args.rounds, args.baseline, args.pretrained
+            args.build,
+            Path(scratch),
+            args.data,
+            args.text,
+            args.rounds,
+            args.baseline,
+            args.pretrained,
         )
         machine.describe(setup)
         for part in args.parts:

@@ -32,7 +32,7 @@ std::vector<Range> whole_nodes(const Range& root, const Range& owned) {
 }  // namespace
 
 TreeSum::TreeSum(const Group& group, int terms, std::int64_t length, Device device,
-                 const std::string& name)
+                 const std::string& name, Total total)
     : group_(group),
       in_place_(group),
       neighbours_(group),
@@ -40,15 +40,14 @@ TreeSum::TreeSum(const Group& group, int terms, std::int64_t length, Device devi
       length_(length),
       stride_((length + floats_in_256_bytes - 1) / floats_in_256_bytes * floats_in_256_bytes),
       device_(device),
+      shares_total_(total == Total::shared),
       sums_(group.size()) {
   if (terms < 1 || length < 0)
     detail::bad_argument("a tree sum cannot have {} terms of {} floats", terms, length);
-  if (share_memory(name)) {
-    total_ = row(rows_of_host());
-  } else {
+  if (!share_memory(name)) {
     find_hosts(std::identity());
     rows_ = allocate(rows_of_host() * stride_);
-    total_ = row(0);
+    shares_total_ = false;
   }
   std::int64_t next_row = 0;
   for (const int member : own_host()) {
@@ -56,6 +55,7 @@ TreeSum::TreeSum(const Group& group, int terms, std::int64_t length, Device devi
     for (const Range& node : nodes_of({member})) sums_[member].push_back({node, row(next_row++)});
     if (sums_[member].empty()) ++next_row;
   }
+  total_ = shares_total_ ? row(rows_of_host()) : own_memory_;
 }
 
 void TreeSum::find_hosts(const std::function<int(int)>& host_of_member) {
@@ -67,7 +67,8 @@ void TreeSum::find_hosts(const std::function<int(int)>& host_of_member) {
   }
 }
 
-/// The total gets a row of its own, so a member may begin its next sum while others still read it.
+/// A shared total gets a row of its own, so a member may begin its next sum while others still read
+/// it.
 bool TreeSum::share_memory(const std::string& name) {
   detail::Session& session = detail::session_of(group_);
   const auto host_of = [&](int member) { return session.host_of(group_.world_rank(member)); };
@@ -77,7 +78,7 @@ bool TreeSum::share_memory(const std::string& name) {
   // Members that differ in these numbers share nothing. The first call that sends tells them so.
   const HostGroup host(group_, fmt::format("{} {} {}", host_of(group_.rank()), terms_, length_));
   if (host.hosts() != hosts_) return false;
-  const std::int64_t elements = (rows_of_host() + 1) * stride_;
+  const std::int64_t elements = (rows_of_host() + (shares_total_ ? 1 : 0)) * stride_;
   const SharedBuffer shared = host.share(elements * sizeof(float));
   if (!shared.memory) return false;
   rows_ = Buffer(memory_.emplace_back(shared.memory).get(), DType::float32, {elements});
@@ -92,7 +93,7 @@ bool TreeSum::share_memory(const std::string& name) {
       settings.shared_memory = memory;
     });
   };
-  in_place_ = sharing(group_, row(rows_of_host()));
+  in_place_ = sharing(group_, shares_total_ ? row(rows_of_host()) : Buffer());
   neighbours_ = sharing(group_.subgroup(own_host()), rows_);
   return true;
 }
@@ -224,6 +225,12 @@ TreeSum::Slices TreeSum::plan_slices(const std::vector<Range>& slices) {
   for (std::size_t i = 0; i < rounds && hosts_.size() > 1; ++i)
     plan.rounds_.emplace_back(sent[i], received[i]);
   return plan;
+}
+
+void TreeSum::Slices::add_up() const {
+  own_.run();
+  // The others may still be reading this member's memory, which it is about to change.
+  if (tree_->is_shared() && !tree_->shares_total_) tree_->neighbours_.barrier();
 }
 
 void TreeSum::Slices::exchange(std::vector<Pending>* in_flight) const {

@@ -130,7 +130,8 @@ void ParameterGradients::complete_while(const auto& is_final) {
     state.is_summed = true;
     state.later_terms = {};
   }
-  if (incomplete_ > 0 && incomplete_ < before && *progress_) (*progress_)(parameters_[incomplete_]->offset_);
+  if (incomplete_ > 0 && incomplete_ < before && *progress_)
+    (*progress_)(parameters_[incomplete_]->offset_);
 }
 
 void ParameterGradients::complete_unused_before(std::size_t position) {
@@ -143,15 +144,16 @@ void ParameterGradients::complete_unused_before(std::size_t position) {
 void ParameterGradients::complete_written(const Range& weights) {
   if (progress_ == nullptr) return;
   complete_while([&](const nn::Parameter& one) {
-    return one.offset_ >= weights.begin && one.offset_ < weights.end && state_of(one).written.any() &&
-           !is_reused(one) && !one.is_shared();
+    return one.offset_ >= weights.begin && one.offset_ < weights.end &&
+           state_of(one).written.any() && !is_reused(one) && !one.is_shared();
   });
 }
 
 void ParameterGradients::end_backward() {
   complete_unused_before(0);
   if (incomplete_ > 0)
-    bad_argument("the backward pass wrote no gradient for \"{}\"", parameters_[incomplete_ - 1]->name());
+    bad_argument("the backward pass wrote no gradient for \"{}\"",
+                 parameters_[incomplete_ - 1]->name());
   progress_ = nullptr;
 }
 

@@ -100,7 +100,8 @@ ConstView Tape::backward_stretch(const ConstView& output_gradient, bool wants_in
   const Activation activation(*this, context);
   const Node end = std::move(nodes_.back());
   nodes_.pop_back();
-  if (const Shape& shape = slots_[end.output].value.view().shape(); shape != output_gradient.shape()) {
+  if (const Shape& shape = slots_[end.output].value.view().shape();
+      shape != output_gradient.shape()) {
     bad_argument("the output has shape {}, but its gradient has shape {}", to_string(shape),
                  to_string(output_gradient.shape()));
   }

@@ -4,7 +4,7 @@
 //
 // All the weights together would need memory for tokens x tokens numbers. So they are computed for
 // one block of queries at a time, used at once, and computed again in the backward pass. A block
-// leaves out the keys that none of its queries can see.
+// leaves out the keys that none of its queries can see. Only a short sequence keeps its weights.
 #include <cmath>
 
 #include "nn/values/operation.h"
@@ -23,7 +23,8 @@ struct Block {
   std::int64_t member;
   std::int64_t group_size;
   Range queries;
-  std::int64_t keys;  ///< How many its last query sees.
+  std::int64_t keys;          ///< How many its last query sees.
+  std::int64_t first_weight;  ///< Its place among the weights of all blocks.
 
   /// Its matrices in [n, tokens, heads, width], as [samples, heads, tokens, width].
   template <bool Writable>
@@ -42,9 +43,14 @@ struct Block {
   }
 
   /// The start of `room`, with a row of that length for each query.
-  View matrices_in(const View& room, std::int64_t length) const {
+  template <bool Writable>
+  BasicView<Writable> matrices_in(const BasicView<Writable>& room, std::int64_t length) const {
     const Shape shape{samples.size(), key_heads.size(), queries.size(), length};
     return room.slice(0, 0, shape.elements()).reshape(shape);
+  }
+  template <bool Writable>
+  BasicView<Writable> weights_in(const BasicView<Writable>& all) const {
+    return matrices_in(all.slice(0, first_weight, all.elements()), keys);
   }
 };
 
@@ -62,11 +68,18 @@ class Attention {
             const ConstView& values, detail::Arena& arena)
       : recipe_(recipe), queries_(queries), keys_(keys), values_(values), arena_(arena) {}
 
-  View forward() const {
+  /// Room to keep the weights in, if they are no larger than the queries, keys, values and output.
+  View room_to_keep() const {
+    if (key_count_ > 4 * keys_.shape()[-1]) return {};
+    return arena_.allocate({queries_.shape().with(-1, key_count_).elements()});
+  }
+
+  View forward(const View& kept) const {
     const View output = arena_.allocate(queries_.shape().with(-1, values_.shape()[-1]));
     for_each_block([&](const Block& block) {
-      const View weights = weights_of(block);
-      matmul(drop(weights, draws_for(block), weights), block.of_keys(values_),
+      const View room = block.matrices_in(weights_room_, block.keys);
+      const View weights = weights_of(block, kept.elements() > 0 ? block.weights_in(kept) : room);
+      matmul(drop(weights, draws_for(block), room), block.of_keys(values_),
              block.of_queries(output), hint(Triangle::lower_a));
     });
     return output;
@@ -95,7 +108,10 @@ class Attention {
     };
     for_each_block([&](const Block& block) {
       const ConstView dy = block.of_queries(step.dy());
-      const View weights = weights_of(block);
+      const ConstView weights =
+          step.kept().elements() > 0
+              ? block.weights_in(step.kept())
+              : weights_of(block, block.matrices_in(weights_room_, block.keys));
       const ConstView draws = draws_for(block);
       const View d_scores = block.matrices_in(room, block.keys);
       add_to_keys(block, d_values, drop(weights, draws, d_scores), dy);
@@ -111,17 +127,21 @@ class Attention {
 
  private:
   void for_each_block(const auto& use) const {
+    std::int64_t weights = 0;
     for (std::int64_t sample = 0; sample < samples_; sample += block_samples_) {
       for (std::int64_t head = 0; head < key_heads_; head += block_heads_) {
         for (std::int64_t member = 0; member < group_size_; ++member) {
           for (std::int64_t first = 0; first < query_count_; first += block_queries_) {
             const std::int64_t end = std::min(first + block_queries_, query_count_);
-            use(Block{.samples = {sample, sample + block_samples_},
-                      .key_heads = {head, std::min(head + block_heads_, key_heads_)},
-                      .member = member,
-                      .group_size = group_size_,
-                      .queries = {first, end},
-                      .keys = key_count_ - (recipe_.causal ? query_count_ - end : 0)});
+            const Block block{.samples = {sample, sample + block_samples_},
+                              .key_heads = {head, std::min(head + block_heads_, key_heads_)},
+                              .member = member,
+                              .group_size = group_size_,
+                              .queries = {first, end},
+                              .keys = key_count_ - (recipe_.causal ? query_count_ - end : 0),
+                              .first_weight = weights};
+            use(block);
+            weights += block_samples_ * block.key_heads.size() * block.queries.size() * block.keys;
           }
         }
       }
@@ -137,10 +157,9 @@ class Attention {
             1 / std::sqrt(static_cast<float>(keys_.shape()[-1]))};
   }
 
-  View weights_of(const Block& block) const {
-    const View scores =
-        matmul(block.of_queries(queries_), flipped(block.of_keys(keys_)),
-               block.matrices_in(weights_room_, block.keys), hint(Triangle::lower_out));
+  View weights_of(const Block& block, const View& out) const {
+    const View scores = matmul(block.of_queries(queries_), flipped(block.of_keys(keys_)), out,
+                               hint(Triangle::lower_out));
     return softmax_of(block).forward(scores, scores);
   }
 
@@ -231,11 +250,13 @@ Value attend(const Value& queries, const Value& keys, const Value& values,
     recipe.random = tape.random_for_operation(dropout_layer);
     recipe.first_draw = tape.elements_before({shape[0], shape[2], shape[1], all_keys.shape()[1]});
   }
-  return tape.record(
-      Attention(recipe, tape.view(queries), all_keys, all_values, tape.arena()).forward(),
-      {{queries, true}, {keys, true}, {values, true}}, [recipe](Step& step) {
-        Attention(recipe, step.input(0), step.input(1), step.input(2), step.arena()).backward(step);
-      });
+  const Attention operation(recipe, tape.view(queries), all_keys, all_values, tape.arena());
+  const View kept = tape.records() ? operation.room_to_keep() : View();
+  const auto backward = [recipe](Step& step) {
+    Attention(recipe, step.input(0), step.input(1), step.input(2), step.arena()).backward(step);
+  };
+  return tape.record(operation.forward(kept), {{queries, true}, {keys, true}, {values, true}},
+                     backward, kept);
 }
 
 Value attention(const Value& queries, const Value& keys, const Value& values,

@@ -95,7 +95,7 @@ std::vector<Flag> all_flags() {
     }
   }
   for (Flag& flag : all) {
-    const auto mention = [&](const Settings Family::*defaults, const char* condition) {
+    const auto mention = [&](const Settings Family::* defaults, const char* condition) {
       std::map<std::string, std::vector<std::string>> by_value;
       for (const Family& family : families()) {
         if ((family.*defaults).contains(flag.name))

@@ -120,18 +120,22 @@ std::vector<PinnedDigest> small_digests(Device device) {
   const nn::CrossEntropy cross_entropy;
   const nn::MeanSquaredError squared_error;
   const nn::Schedule cosine{0.01, nn::Schedule::Decay::cosine, 3};
-  return {{"functions and reductions", "61bd049fd5fbe517", functions_and_reductions(device)},
-          {"cross-entropy, SGD with momentum and decay, clipping", "b87c0bc4f11172c3",
-           train(every_layer(device), cross_entropy, nn::SGD({0.9, 0.01}), classes,
-                 {61, 8, 2, {0.1}, 0.05F})},
-          {"squared error, AdamW, warm-up and cosine", "ab78ded1a3b0c24d",
-           train(every_layer(device), squared_error, nn::AdamW(), numbers, {50, 3, 2, cosine})},
-          {"plain SGD on one long micro-batch", "cede7140df98ad1d",
-           train(every_layer(device), cross_entropy, nn::SGD(), classes, {310, 1, 2, {0.1}})},
-          {"the layers for images", "5950a415b65228e6", images(device)},
-          {"a GPT, and its text", "8299804e605c6646", sequences(nn::make_gpt({17, 20, 24, 2, 3, 0.1F}), device)},
-          {"a Llama, and its text", "LLAMA1",
-           sequences(nn::make_llama({.vocabulary = 17, .width = 24, .layers = 2, .kv_heads = 2, .dropout = 0.1F}), device)}};
+  return {
+      {"functions and reductions", "61bd049fd5fbe517", functions_and_reductions(device)},
+      {"cross-entropy, SGD with momentum and decay, clipping", "b87c0bc4f11172c3",
+       train(every_layer(device), cross_entropy, nn::SGD({0.9, 0.01}), classes,
+             {61, 8, 2, {0.1}, 0.05F})},
+      {"squared error, AdamW, warm-up and cosine", "ab78ded1a3b0c24d",
+       train(every_layer(device), squared_error, nn::AdamW(), numbers, {50, 3, 2, cosine})},
+      {"plain SGD on one long micro-batch", "cede7140df98ad1d",
+       train(every_layer(device), cross_entropy, nn::SGD(), classes, {310, 1, 2, {0.1}})},
+      {"the layers for images", "5950a415b65228e6", images(device)},
+      {"a GPT, and its text", "8299804e605c6646",
+       sequences(nn::make_gpt({17, 20, 24, 2, 3, 0.1F}), device)},
+      {"a Llama, and its text", "8bb43965259125ef",
+       sequences(nn::make_llama(
+                     {.vocabulary = 17, .width = 24, .layers = 2, .kv_heads = 2, .dropout = 0.1F}),
+                 device)}};
 }
 
 PinnedDigest readme_run(Device device) {

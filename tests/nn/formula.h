@@ -8,7 +8,8 @@
 
 namespace lockstep::testing {
 
-/// The function gets the input, and the parameters "weight" and "bias". Those without a shape are 0.
+/// The function gets the input, and the parameters "weight" and "bias". Those without a shape are
+/// 0.
 class Formula : public nn::Module {
  public:
   using X = const nn::Value&;

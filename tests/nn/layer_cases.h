@@ -54,43 +54,63 @@ inline std::vector<LayerCase> operation_cases() {
     all.push_back({name, [=] { return Sequential(Formula(f, weight, bias)); },
                    std::make_shared<Tensor>(random_tensor(input, 4))});
   };
-  const std::map<std::string, Value (*)(X)> functions{
-      {"neg", nn::operator-}, {"exp", nn::exp},   {"abs", nn::abs},         {"sin", nn::sin},
-      {"cos", nn::cos},       {"tanh", nn::tanh}, {"erf", nn::erf},         {"relu", nn::relu},
-      {"silu", nn::silu},     {"gelu", nn::gelu}, {"sigmoid", nn::sigmoid}};
+  const std::map<std::string, Value (*)(X)> functions{{"neg", nn::operator- },
+                                                       {"exp", nn::exp},
+                                                       {"abs", nn::abs},
+                                                       {"sin", nn::sin},
+                                                       {"cos", nn::cos},
+                                                       {"tanh", nn::tanh},
+                                                       {"erf", nn::erf},
+                                                       {"relu", nn::relu},
+                                                       {"silu", nn::silu},
+                                                       {"gelu", nn::gelu},
+                                                       {"sigmoid", nn::sigmoid}};
   // Each on a value with samples, and on one without.
   for (const auto& [name, function] : functions)
     add(name, {3, 19}, [f = function](X x, X w, X) { return f(x) + f(w); }, Shape{19});
   add("log and sqrt", {3, 5}, [](X x, X, X) { return log(x * x + 1) * sqrt(x * x + 2); });
-  add("broadcasting", {3, 4, 5}, [](X x, X w, X b) { return (b - x) * w / (3 + b * x * x * b); },
+  add(
+      "broadcasting", {3, 4, 5}, [](X x, X w, X b) { return (b - x) * w / (3 + b * x * x * b); },
       Shape{1, 4, 1}, Shape{5});
-  add("broadcast samples", {3, 4}, [](X x, X w, X) { return x.reshape({-1, 4, 1}) * x.reshape({-1, 1, 4}) - w; },
-      Shape{});
+  add(
+      "broadcast samples", {3, 4},
+      [](X x, X w, X) { return x.reshape({-1, 4, 1}) * x.reshape({-1, 1, 4}) - w; }, Shape{});
   add("where", {3, 8}, [](X x, X w, X) { return where(x < w, x * (x >= -1), w); }, Shape{8});
-  add("views", {3, 4, 6}, [](X x, X w, X) {
+  add(
+      "views", {3, 4, 6},
+      [](X x, X w, X) {
         return x.transpose(1, 2).slice(1, 1, 6, 2).flatten().unflatten(1, 2).select(1, 1) *
                w.transpose().reshape({6});
-      }, Shape{2, 3});
-  add("concatenate", {3, 2, 4}, [](X x, X w, X b) {
+      },
+      Shape{2, 3});
+  add(
+      "concatenate", {3, 2, 4},
+      [](X x, X w, X b) {
         return concatenate({x, x.slice(1, 1, 2), x * x}, 1) * concatenate({w, b}, 0);
-      }, Shape{1}, Shape{3});
-  add("reductions", {3, 4, 5}, [](X x, X w, X) {
+      },
+      Shape{1}, Shape{3});
+  add(
+      "reductions", {3, 4, 5},
+      [](X x, X w, X) {
         return sum(x, 1) * max(x, 1) + mean(x - min(x, 2, keep_axis), -2) * mean(w, 0);
-      }, Shape{2, 5});
-  add("softmax of columns", {3, 4, 5}, [](X x, X w, X) { return softmax(x, 1) * softmax(w, 0); }, Shape{5});
-  add("product with a weight", {3, 4, 5}, [](X x, X w, X b) { return matmul(x, matmul(w, b)); },
+      },
+      Shape{2, 5});
+  add(
+      "softmax of columns", {3, 4, 5}, [](X x, X w, X) { return softmax(x, 1) * softmax(w, 0); },
+      Shape{5});
+  add(
+      "product with a weight", {3, 4, 5}, [](X x, X w, X b) { return matmul(x, matmul(w, b)); },
       Shape{5, 2}, Shape{2, 6});
-  add("product of stacks", {3, 2, 4, 5},
+  add(
+      "product of stacks", {3, 2, 4, 5},
       [](X x, X w, X) { return matmul(w, matmul(x, x.transpose(2, 3))); }, Shape{2, 3, 4});
   add("product of rows", {3, 5}, [](X x, X w, X) { return matmul(x, w.transpose()); }, Shape{4, 5});
   add("rotary", {3, 7, 2, 6}, [](X x, X, X) { return rotary(x, 50); });
   add("positions of tokens", {3, 7}, [](X x, X, X) { return x * positions(x); });
-  add("grouped attention", {3, 9, 10, 4}, [](X x, X, X) {
-    return attention(x.slice(2, 0, 6), x.slice(2, 6, 8), x.slice(2, 8, 10));
-  });
-  add("long attention", {3, 260, 4, 2}, [](X x, X, X) {
-    return attention(x.slice(2, 0, 2), x.slice(2, 2, 3), x.slice(2, 3, 4));
-  });
+  add("grouped attention", {3, 9, 10, 4},
+      [](X x, X, X) { return attention(x.slice(2, 0, 6), x.slice(2, 6, 8), x.slice(2, 8, 10)); });
+  add("long attention", {3, 260, 4, 2},
+      [](X x, X, X) { return attention(x.slice(2, 0, 2), x.slice(2, 2, 3), x.slice(2, 3, 4)); });
   add("cross attention", {3, 9, 2, 4}, [](X x, X, X) {
     const Value others = x.slice(1, 4, 9);
     return attention(x.slice(1, 0, 4), others, others.slice(3, 0, 3), {.causal = false});

@@ -15,7 +15,8 @@ using X = Formula::X;
 Tensor result_of_formula(const std::function<nn::Value(X)>& function, const Tensor& x,
                          const nn::Pass& pass = {}) {
   nn::Context context;
-  return clone(nn::Model(Formula([&](X in, X, X) { return function(in); })).forward(x, context, pass));
+  return clone(
+      nn::Model(Formula([&](X in, X, X) { return function(in); })).forward(x, context, pass));
 }
 
 // Lengths of 1 and equal lengths would hide these faults from a check of shapes alone.
@@ -76,8 +77,9 @@ TEST(Values, TokensCanBeSlicedComparedAndPrinted) {
     printed << x.select(1, 2);
     return detach(x.slice(1, 1, 3).flatten()) > 4;
   };
-  EXPECT_THAT(values_of(result_of_formula(mask, Tensor::of({2, 3}, {9, 4, 5, 0, 7, 1}, DType::int64))),
-              ElementsAre(0, 1, 1, 0));
+  EXPECT_THAT(
+      values_of(result_of_formula(mask, Tensor::of({2, 3}, {9, 4, 5, 0, 7, 1}, DType::int64))),
+      ElementsAre(0, 1, 1, 0));
   EXPECT_EQ(printed.str(), "[5, 1]");
 }
 
@@ -142,8 +144,9 @@ TEST(Attention, ItsBlocksGiveTheBitsOfThePlainFormula) {
     const nn::Pass pass{.training = true, .seed = 1, .step = 2, .first_sample = 3};
     const auto plain = LayerCase{"", [] { return nn::Sequential(PlainAttention()); }, input}.run(
         Device::cpu, pass);
-    const auto fused = LayerCase{"", [] { return nn::Sequential(nn::CausalAttention(2, 0.25F)); }, input}
-                           .run(Device::cpu, pass);
+    const auto fused =
+        LayerCase{"", [] { return nn::Sequential(nn::CausalAttention(2, 0.25F)); }, input}.run(
+            Device::cpu, pass);
     EXPECT_TRUE(equal(fused.at("y"), plain.at("y"))) << tokens;
     EXPECT_TRUE(equal(fused.at("dx"), plain.at("dx"))) << tokens;
   }
@@ -196,8 +199,9 @@ TEST(Generation, ALlamaPassesOneTokenAtATimeAndStopsAtAnEndToken) {
     latest_length = x.length(1);
     return x;
   };
-  const nn::Model model(nn::Sequential(
-      nn::make_llama({.vocabulary = 9, .width = 8, .layers = 2, .kv_heads = 2}), Formula(notes_length)));
+  const nn::Model model(
+      nn::Sequential(nn::make_llama({.vocabulary = 9, .width = 8, .layers = 2, .kv_heads = 2}),
+                     Formula(notes_length)));
   std::vector<std::int64_t> tokens;
   const auto collect = [&](std::int64_t token) { tokens.push_back(token); };
   nn::generate(model, {1}, {.count = 20, .context = 30}, collect);

@@ -102,7 +102,8 @@ LOCKSTEP_TEST(Allocation, AWarmStepOfAnyModelMakesNone, 1) {
     EXPECT_EQ(in_warm_steps(nn::make_llama({.vocabulary = 5, .kv_heads = 2, .dropout = 0.1F}),
                             sequences, recompute),
               0);
-    EXPECT_EQ(in_warm_steps(nn::Sequential(nn::Embedding(5, 5), OwnBlock()), sequences, recompute), 0);
+    EXPECT_EQ(in_warm_steps(nn::Sequential(nn::Embedding(5, 5), OwnBlock()), sequences, recompute),
+              0);
   }
   EXPECT_EQ(in_warm_steps(nn::make_cnn({{8, 8, 1}, 2}),
                           {Tensor::ones({8, 8, 8, 1}), clone(tokens.select(1, 0))}),

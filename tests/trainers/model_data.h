@@ -53,14 +53,15 @@ class WithModelData : public WithFiles {
 
   /// Two steps of each model at its default size: the flags, and the digest.
   std::map<std::string, std::string> pinned_runs() const {
-    return {{"--model cnn --batch-size 20 --steps 2 --data " +
-                 write_images("pinned", made_up_images(50, 28, 1)),
-             "5760c3d97daeb968"},
-            {"--model gpt --batch-size 3 --micro-batches 8 --steps 2 --data " +
-                 write("pinned.txt", made_up_text(900)),
-             "942cff3ba817855e"},
-            {"--model llama --batch-size 3 --micro-batches 8 --steps 2 --data " + path("pinned.txt"),
-             "20304690c32f5140"}};
+    return {
+        {"--model cnn --batch-size 20 --steps 2 --data " +
+             write_images("pinned", made_up_images(50, 28, 1)),
+         "5760c3d97daeb968"},
+        {"--model gpt --batch-size 3 --micro-batches 8 --steps 2 --data " +
+             write("pinned.txt", made_up_text(900)),
+         "942cff3ba817855e"},
+        {"--model llama --batch-size 3 --micro-batches 8 --steps 2 --data " + path("pinned.txt"),
+         "20304690c32f5140"}};
   }
 };
 

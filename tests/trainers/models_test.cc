@@ -65,17 +65,20 @@ TEST_F(Models, EachIsVerifiedTracedAndResumedOnOtherRanks) {
     const ProgramResult first = trainer(run + " --steps 4 --world-size 3 --verify --trace");
     EXPECT_THAT(first.err, HasSubstr("verified 4 steps"));
     EXPECT_THAT(read_file(folder.path() / "trace.json"), HasSubstr("backward"));
-    EXPECT_EQ(result_of(run + " --steps 25 --world-size 2 --sync master-worker --backend gloo --recompute")
-                  .at("digest"),
-              result_of(task + " --steps 25 --world-size 1").at("digest"));
+    EXPECT_EQ(
+        result_of(run +
+                  " --steps 25 --world-size 2 --sync master-worker --backend gloo --recompute")
+            .at("digest"),
+        result_of(task + " --steps 25 --world-size 1").at("digest"));
     EXPECT_TRUE(is_refusal(trainer(run + " --dropout 0.5"), {"--dropout was"}));
     EXPECT_TRUE(is_refusal(trainer("--resume --out " + folder.path().string()), {"--model was"}));
   }
 }
 
 TEST_F(Models, TheSamplesOfEachStillOpenAndResume) {
-  for (const auto& [name, task] :
-       {std::pair("format-1-cnn", small_cnn()), {"format-1-gpt", small_gpt()}, {"format-1-llama", small_llama()}}) {
+  for (const auto& [name, task] : {std::pair("format-1-cnn", small_cnn()),
+                                   {"format-1-gpt", small_gpt()},
+                                   {"format-1-llama", small_llama()}}) {
     const ProgramResult resumed =
         trainer(fmt::format("{} --steps 9 --resume --out {}", task, copy_of(name)));
     EXPECT_THAT(resumed.err, HasSubstr("step 7"));
@@ -134,7 +137,9 @@ TEST_F(Models, ALlamaLearnsCompletionsAndStopsAtTheirEnd) {
   std::string records;
   for (int i = 0; i < 60; ++i) {
     records += json{{"prompt", fmt::format("{}{} is", std::string(i % 7, 'a'), i % 2)},
-                    {"completion", i % 2 == 0 ? " even" : " rather odd"}}.dump() + "\n";
+                    {"completion", i % 2 == 0 ? " even" : " rather odd"}}
+                   .dump() +
+               "\n";
   }
   const std::string task = fmt::format(
       "--model llama --layers 1 --width 32 --lr 0.01 --total-steps 150 --tokenizer {} --data {}",
@@ -270,8 +275,8 @@ TEST_F(Models, AFolderOfAnotherModelOrWithAFileMissingIsRefused) {
     write("tiny-gpt2/config.json", replaced(read_file(gpt2_ + "/config.json"), from, to));
     return trainer("--generate 1 --init " + folder);
   };
-  EXPECT_TRUE(
-      is_refusal(with_config("\"gpt2\"", "\"bert\""), {"config.json", "'bert'", "'gpt2' and 'llama'"}));
+  EXPECT_TRUE(is_refusal(with_config("\"gpt2\"", "\"bert\""),
+                         {"config.json", "'bert'", "'gpt2' and 'llama'"}));
   EXPECT_TRUE(is_refusal(with_config("gelu_new", "relu"), {"'relu' as its activation_function"}));
   EXPECT_TRUE(is_refusal(with_config("\"n_layer\": 2", "\"n_layer\": 3"),
                          {"the config.json beside it describes"}));

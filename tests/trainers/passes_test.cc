@@ -133,7 +133,7 @@ TEST(SharedSums, OnOneHostAllReadTheSameMemoryUnlessTheSystemRefusesIt) {
   on_ranks(3,
            [](Group& world) {
              for (const std::string& strategy : sync_strategies())
-               EXPECT_TRUE(sums_are_shared(world, strategy)) << strategy;
+               EXPECT_EQ(sums_are_shared(world, strategy), strategy != "sharded") << strategy;
              const rlimit small_files{10'000, 10'000};
              setrlimit(RLIMIT_FSIZE, &small_files);
              for (const std::string& strategy : sync_strategies())

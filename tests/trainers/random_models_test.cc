@@ -36,7 +36,8 @@ class HandWrittenHolder : public nn::Layer {
     return context.keep(body_.forward(x, context) * context.uniform(*this, x.shape()));
   }
   LastingView backward(const ConstView& dy, nn::Context& context) const override {
-    const ConstView dx = body_.backward(context.keep(dy * context.uniform(*this, dy.shape())), context);
+    const ConstView dx =
+        body_.backward(context.keep(dy * context.uniform(*this, dy.shape())), context);
     context.done_with(body_);
     return dx;
   }
@@ -69,7 +70,8 @@ class RandomBlock : public nn::Module {
       const nn::Value a = values.back();
       const nn::Value b = pick(values);
       const nn::Value w = pick(weights);
-      if (random() % 3 == 0) weights.push_back(tanh(random() % 2 == 0 ? (*pick(layers_))(w) : w * w));
+      if (random() % 3 == 0)
+        weights.push_back(tanh(random() % 2 == 0 ? (*pick(layers_))(w) : w * w));
       values.push_back(random() % 2 == 0 ? (*pick(layers_))(a) : operation(random() % 10, a, b, w));
     }
     return tanh(values.back() + pick(values));
@@ -79,15 +81,24 @@ class RandomBlock : public nn::Module {
   static nn::Value operation(std::uint64_t kind, const nn::Value& a, const nn::Value& b,
                              const nn::Value& w) {
     switch (kind) {
-      case 0: return a * sigmoid(b) + w;
-      case 1: return a / (2 + w * w) - b;
-      case 2: return matmul(a, matmul(w.transpose(1, 2), w).select(0, 0)) / 3;
-      case 3: return matmul(softmax(matmul(a, b.transpose(1, 2)), 1), w);
-      case 4: return nn::concatenate({b.slice(2, 1, 4), mean(a, 2, nn::keep_axis)}, 2);
-      case 5: return a - sum(b * w, 1, nn::keep_axis) / 3;
-      case 6: return silu(a.reshape({-1, 2}) * w.flatten(0).slice(0, 0, 2)).reshape({-1, 3, 4});
-      case 7: return a + normal_like(b) * uniform_like(w);
-      case 8: return rotary(a.unflatten(2, 2)).flatten(2);
+      case 0:
+        return a * sigmoid(b) + w;
+      case 1:
+        return a / (2 + w * w) - b;
+      case 2:
+        return matmul(a, matmul(w.transpose(1, 2), w).select(0, 0)) / 3;
+      case 3:
+        return matmul(softmax(matmul(a, b.transpose(1, 2)), 1), w);
+      case 4:
+        return nn::concatenate({b.slice(2, 1, 4), mean(a, 2, nn::keep_axis)}, 2);
+      case 5:
+        return a - sum(b * w, 1, nn::keep_axis) / 3;
+      case 6:
+        return silu(a.reshape({-1, 2}) * w.flatten(0).slice(0, 0, 2)).reshape({-1, 3, 4});
+      case 7:
+        return a + normal_like(b) * uniform_like(w);
+      case 8:
+        return rotary(a.unflatten(2, 2)).flatten(2);
       default:
         return attention(a.unflatten(2, 2), b.unflatten(2, 2).slice(2, 0, 1),
                          a.unflatten(2, 2).slice(2, 1, 2), {.dropout = 0.1F})
@@ -170,8 +181,8 @@ LOCKSTEP_TEST(IgnoredTargets, EveryRealTokenOfTheBatchCountsTheSameAtAnyWorldSiz
 }
 
 LOCKSTEP_TEST(IgnoredTargets, ABatchWithNoneLeftHasNoLossAndNoGradient, 2) {
-  const TensorDataset data = TensorDataset::of_tokens(random_tokens({4, 3}, 4),
-                                                      Tensor::full({4, 3}, -100, DType::int64));
+  const TensorDataset data =
+      TensorDataset::of_tokens(random_tokens({4, 3}, 4), Tensor::full({4, 3}, -100, DType::int64));
   const nn::CrossEntropy loss({.ignore = -100});
   nn::Model model(nn::Embedding(4, 5));
   nn::SGD optimizer;

@@ -74,7 +74,8 @@ TEST_F(Text, RecordsWithPromptsTeachEachTokenOfTheirCompletionsOnce) {
   EXPECT_THAT(window(data.train, 3), ElementsAre(6, 5, 0, 0, 5, 0, no, no));
   EXPECT_THAT(window(data.test, 0), ElementsAre(4, 0, 0, 0, 0, no, no, no));
   EXPECT_TRUE(says(data.warnings.at(0), {"1 of 3 records", "context of 10"}));
-  EXPECT_TRUE(is_refused({write("one.jsonl", R"({"prompt": "a", "completion": "b"})")}, {"one record"}));
+  EXPECT_TRUE(
+      is_refused({write("one.jsonl", R"({"prompt": "a", "completion": "b"})")}, {"one record"}));
   EXPECT_TRUE(is_refused({write("chat.jsonl", R"({"prompt": [], "completion": "b"})")},
                          {"record 1", "array", "'prompt'"}));
 }

@@ -44,6 +44,8 @@ class Sharded : public Strategy {
     return slices;
   }
 
+  TreeSum::Total where_total_lies() const override { return TreeSum::Total::apart; }
+
   void prepare() override {
     everyones_extras_ = parts_of(total(), slices_within(extras()));
     if (tree_) {

@@ -16,7 +16,8 @@ namespace detail {
 void Strategy::set_up_once() {
   if (is_set_up_) return;
   if (options_.sum_order == SumOrder::fixed) {
-    tree_.emplace(group_, micro_batches_, whole().end, options_.device, "gradient sync");
+    tree_.emplace(group_, micro_batches_, whole().end, options_.device, "gradient sync",
+                  where_total_lies());
     own_sums_ = tree_->own_sums();
     total_ = tree_->total();
   } else {

@@ -26,6 +26,8 @@ class Strategy : public GradientSync {
   /// Called once, before the first step. It may make collectives.
   virtual void prepare() = 0;
 
+  virtual TreeSum::Total where_total_lies() const { return TreeSum::Total::shared; }
+
   /// A step. It leaves the sums of `owned()` and of the extras in `total()`.
   virtual void add_up(const ComputeMany& compute) = 0;
 

@@ -123,6 +123,7 @@ struct Panel {
 
 /// The terms that matter to a tile. Its chains may start late only if they are one run.
 Range terms_of_tile(const Product& p, const Range& rows, const Range& columns) {
+  if (p.band.of_i == 0 && p.band.of_j == 0) return {0, p.k};
   const auto least = [](int64_t factor, const Range& range) {
     return factor * (factor < 0 ? range.end - 1 : range.begin);
   };
@@ -253,6 +254,23 @@ Matrix panel_of(const Product& p, int64_t column, float* room) {
   return {room, pitch, 1};
 }
 
+/// Copies the whole block of `b` that starts at `column` to its panels, if its rows are dense. To
+/// read each row once is faster than to read a piece of it for each panel.
+bool copy_block(const Product& p, int64_t column, float* room) {
+  if (p.b.column_stride != 1 || column + block_width > p.n || p.m == 1 || p.n == panel_width)
+    return false;
+  const int64_t rows = p.k;
+  const Matrix block = p.b.from(0, column);
+  for (int64_t k = 0; k < rows; ++k) {
+    for (int64_t j = 0; j < block_width; j += lanes) {
+      float* const panel = room + (j / panel_width * panel_width * rows);
+      hn::Store(hn::LoadU(full, &block.at(k, 0) + j), full,
+                panel + (k * panel_width) + (j % panel_width));
+    }
+  }
+  return true;
+}
+
 /// Columns of `a` are read where they lie, unless their pitch would fill only a few sets of the
 /// cache, or so many panels use them that a copy pays. Narrow tiles have no time to wait for them.
 bool must_copy_a(const Product& p) {
@@ -273,9 +291,11 @@ void multiply_by_panels(Job p) {
   for (int64_t first = 0; first < p.n; first += block_width) {
     const int64_t count = round_up(std::min(block_width, p.n - first), panel_width) / panel_width;
     Panel panels[block_width / panel_width];
+    const bool is_copied = copy_block(p, first, room);
     for (int64_t i = 0; i < count; ++i) {
       const int64_t column = first + (i * panel_width);
-      panels[i] = {panel_of(p, column, room + (i * panel_width * p.k)),
+      float* const own = room + (i * panel_width * p.k);
+      panels[i] = {is_copied ? Matrix{own, panel_width, 1} : panel_of(p, column, own),
                    p.bias == nullptr ? nullptr : p.bias + column,
                    {column, std::min(column + panel_width, p.n)}};
     }

@@ -39,6 +39,7 @@ pinned-digests 90 run_tests Training.ThePinnedDigestsComeOutOnTheGpu
 layers 60 run_tests Training.TheLayersForImagesAndSequencesHaveTheCpusBits
 cnn 90 train_model cnn
 gpt 90 train_model gpt
+llama 90 train_model llama
 case-gather 60 run_tests Backends/UseCases.EveryRankPassesAnOutputListToGather/nccl
 case-hello 60 run_tests Backends/OnGpu.EachRankAddsATensorOfOnesToItselfOnTheGpuOfItsLocalRank/gloo
 case-send 60 run_tests Backends/OnGpu.OneRankDoublesALargeTensorAndSendsItAfterTheOthersHaveLeft/nccl
@@ -62,6 +63,7 @@ pytorch-check 120 try_lockstep_check
 pytorch-alone 120 time_perceptron 1
 pytorch-cnn 120 time_model cnn
 pytorch-gpt 120 time_model gpt
+pytorch-llama 120 time_model llama
 pytorch-gpt2 120 time_gpt2
 pytorch-gpt2-bf16 120 time_gpt2 --bfloat16
 EOF
@@ -152,7 +154,7 @@ train() {
   echo "Found: $figures, digest $digest, as on the CPU"
 }
 
-data_for() { [[ $1 == gpt ]] && echo "$here/manual.txt" || echo "${LOCKSTEP_TEST_FASHION_MNIST:?}"; }
+data_for() { [[ $1 == gpt || $1 == llama ]] && echo "$here/manual.txt" || echo "${LOCKSTEP_TEST_FASHION_MNIST:?}"; }
 
 train_perceptron() {
   train perceptron "$1" "$2" 0.8 --data "$(data_for mlp)" --hidden $hidden --batch-size $batch_size --epochs 1

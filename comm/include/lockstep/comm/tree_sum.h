@@ -59,8 +59,9 @@ class TreeSum {
     /// for this host's members. With `in_flight` it then only starts to send, and appends handles.
     void exchange(std::vector<Pending>* in_flight = nullptr) const;
 
-    /// Call it when the exchange has ended. It writes this member's slice of the `total`.
-    void add_up() const { own_.run(); }
+    /// Call it when the exchange has ended. It writes this member's slice of the `total`. With
+    /// `Total::apart` it is a collective.
+    void add_up() const;
 
    private:
     friend class TreeSum;
@@ -72,9 +73,13 @@ class TreeSum {
     Additions own_;
   };
 
+  /// Whether the members of a host share one total. If each needs only its own slice, they can keep
+  /// it `apart`, in their `own_memory`. That saves the memory of one array.
+  enum class Total : std::uint8_t { shared, apart };
+
   /// A collective, for `terms` arrays of `length` floats. Reports call its steps by its `name`.
   TreeSum(const Group& group, int terms, std::int64_t length, Device device = Device::cpu,
-          const std::string& name = "tree sum");
+          const std::string& name = "tree sum", Total total = Total::shared);
   TreeSum(const TreeSum&) = delete;
   TreeSum& operator=(const TreeSum&) = delete;
 
@@ -123,6 +128,7 @@ class TreeSum {
   std::int64_t length_;
   std::int64_t stride_;  ///< From one row to the next. A row holds the value of one node.
   Device device_;
+  bool shares_total_;
 
   /// The members that share memory. Where nothing is shared, each member counts as a host.
   std::vector<std::vector<int>> hosts_;
