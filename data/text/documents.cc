@@ -124,10 +124,17 @@ std::string take_text(json& record, const std::string& field, const std::string&
 Document document_of(json& record, const std::optional<std::string>& field,
                      const std::string& name) {
   if (!record.is_object() && !record.is_string()) bad_input("{} is not a JSON object", name);
-  if (!field && !record.contains("text") && record.contains("prompt") &&
-      record.contains("completion"))
-    return {name, take_text(record, "completion", name), take_text(record, "prompt", name)};
-  return {name, take_text(record, field.value_or("text"), name)};
+  const bool has_prompt = record.contains("prompt");
+  const bool has_completion = record.contains("completion");
+  if (field || record.contains("text") || !(has_prompt || has_completion))
+    return {name, take_text(record, field.value_or("text"), name)};
+  if (has_prompt != has_completion) {
+    bad_input(
+        "{} needs both of the fields 'prompt' and 'completion', but has only '{}'. To learn one "
+        "field as a whole text, name it by TextRequest::text_field",
+        name, has_prompt ? "prompt" : "completion");
+  }
+  return {name, take_text(record, "completion", name), take_text(record, "prompt", name)};
 }
 
 /// Python writes NaN and Infinity, which JSON lacks. This makes each a 0, outside of strings.

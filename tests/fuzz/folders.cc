@@ -1,4 +1,5 @@
-// A GPT's folder. A "|||" separates the parts of an input, and their number says what they are:
+// A GPT's or a Llama's folder. A "|||" separates the parts of an input, and their number says what
+// they are:
 //
 //   config.json
 //   tokenizer.json ||| a text
@@ -11,18 +12,20 @@
 namespace lockstep::fuzz {
 namespace {
 
-/// run.sh has put weights into gpt/.
-void try_config(std::string_view config) {
-  write("gpt/config.json", config);
-  require(kind_of_model("gpt") == "gpt");
-  std::optional<SavedGPT> gpt;
-  may_refuse([&] { gpt = read_gpt("gpt"); });
-  if (!gpt) return;
-  nn::Model model(nn::make_gpt(gpt->config));
-  may_refuse([&] { gpt->weights.load_into(model); });
-  const auto files = gpt_files(gpt->config, std::nullopt);
-  write("gpt/config.json", files.at("config.json"));
-  require(gpt_files(read_gpt("gpt").config, std::nullopt) == files);
+/// run.sh has put weights into the folder, which is named after its kind of model.
+void try_config(std::string_view config, const std::string& folder, auto read, auto make,
+                auto files_of) {
+  const std::string file = folder + "/config.json";
+  write(file.c_str(), config);
+  std::optional<decltype(read(folder))> saved;
+  may_refuse([&] { saved = read(folder); });
+  if (!saved) return;
+  require(kind_of_model(folder) == folder);
+  nn::Model model(make(saved->config));
+  may_refuse([&] { saved->weights.load_into(model); });
+  const auto files = files_of(saved->config, std::nullopt, {});
+  write(file.c_str(), files.at("config.json"));
+  require(files_of(read(folder).config, std::nullopt, {}) == files);
 }
 
 void try_tokenizer(const char* folder, std::string_view text) {
@@ -44,7 +47,9 @@ extern "C" int LLVMFuzzerTestOneInput(const char* data, std::size_t size) {
   const std::size_t first = bytes.find("|||");
   const std::size_t last = bytes.rfind("|||");
   if (first == std::string_view::npos) {
-    try_config(bytes);
+    try_config(bytes, "gpt", lockstep::read_gpt, lockstep::nn::make_gpt, lockstep::gpt_files);
+    try_config(bytes, "llama", lockstep::read_llama, lockstep::nn::make_llama,
+               lockstep::llama_files);
   } else if (last < first + 3) {
     write("whole/tokenizer.json", bytes.substr(0, first));
     try_tokenizer("whole", bytes.substr(first + 3));

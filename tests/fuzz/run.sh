@@ -21,9 +21,11 @@ seed_arrays() {
 }
 
 seed_folders() {
-  mkdir -p ../gpt ../whole ../pair
+  mkdir -p ../gpt ../llama ../whole ../pair
   cp "$samples/format-1-gpt/model.safetensors" ../gpt
   cp "$samples/format-1-gpt/config.json" config
+  cp "$samples/format-1-llama/model.safetensors" ../llama
+  cp "$samples/format-1-llama/config.json" llama
   { cat "$samples/format-1-gpt/tokenizer.json" && printf '|||the hen\n'; } >characters
   # In these files, Ġ stands for a space, and Ã and © for the two bytes of é.
   local tokens='{"a":0,"b":1,"Ġ":2,"ab":3,"Ġab":4,"Ã":5,"©":6,"<|endoftext|>":7}'
@@ -57,6 +59,7 @@ seed_texts() {
   printf 'A café 🙂\r\nof two lines,\rand a third\n' >plain
   iconv -f UTF-8 -t UTF-16 plain >wide
   gzip <plain >gzipped
+  printf '{"prompt":"ab","completion":"c"}\n{"text":"d"}\n{"prompt":"","completion":"ef"}' >records
   local tokens
   tokens=$(printf '\\x%02x\\0' {1..24})
   printf '%b' "$tokens" >nano-gpt

@@ -1,4 +1,4 @@
-// What a GPT learns from: any one file, read as a text and as token numbers.
+// What a GPT learns from: any one file, read as a text, as records and as token numbers.
 #include <array>
 
 #include <lockstep/data/detail/text_file.h>
@@ -10,7 +10,7 @@
 extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
   using namespace lockstep;
   using namespace lockstep::fuzz;
-  for (const char* name : {"data.txt", "data.bin"}) {
+  for (const char* name : {"data.txt", "data.jsonl", "data.bin"}) {
     std::optional<TextData> data;
     may_refuse([&] { data = read_text({.path = write(name, {bytes, size}), .context = 1}); });
     if (!data) continue;
@@ -19,9 +19,11 @@ extern "C" int LLVMFuzzerTestOneInput(const char* bytes, std::size_t size) {
       std::array<std::int64_t, 2> tokens{};
       const View both = View::of(tokens).reshape({2, 1});
       windows.fetch({&last, 1}, both.slice(0, 0, 1), both.slice(0, 1, 2));
+      if (tokens[1] == TokenWindows::ignored && windows.has_prompts()) tokens[1] = 0;
       for (const std::int64_t token : tokens) require(token >= 0 && token < data->vocabulary);
     }
-    if (data->tokenizer) require_round_trip(*data->tokenizer, detail::read_model_text(name));
+    if (data->tokenizer && name == std::string_view("data.txt"))
+      require_round_trip(*data->tokenizer, detail::read_model_text(name));
   }
   return 0;
 }

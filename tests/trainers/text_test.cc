@@ -76,6 +76,7 @@ TEST_F(Text, RecordsWithPromptsTeachEachTokenOfTheirCompletionsOnce) {
   EXPECT_TRUE(says(data.warnings.at(0), {"1 of 3 records", "context of 10"}));
   EXPECT_TRUE(
       is_refused({write("one.jsonl", R"({"prompt": "a", "completion": "b"})")}, {"one record"}));
+  EXPECT_TRUE(is_refused({write("half.jsonl", R"({"prompt": "a"})")}, {"has only 'prompt'"}));
   EXPECT_TRUE(is_refused({write("chat.jsonl", R"({"prompt": [], "completion": "b"})")},
                          {"record 1", "array", "'prompt'"}));
 }

@@ -43,8 +43,8 @@ nn::GPTConfig read_gpt_config(const std::string& text, const std::string& file) 
                              .width = given.size("n_embd", 768, 1'000'000),
                              .layers = given.size("n_layer", 12, 1000),
                              .heads = given.size("n_head", 12, 1'000'000),
-                             .dropout = all.value("resid_pdrop", 0.1F),
-                             .epsilon = all.value("layer_norm_epsilon", 1e-5F),
+                             .dropout = given.number("resid_pdrop", 0.1F),
+                             .epsilon = given.number("layer_norm_epsilon", 1e-5F),
                              .deviation = 0};
   json required = gpt2_choices();
   if (!all["n_inner"].is_null()) required["n_inner"] = 4 * config.width;

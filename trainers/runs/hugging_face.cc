@@ -79,6 +79,12 @@ std::int64_t ModelConfig::size(const char* key, std::int64_t usual, std::int64_t
             key, most);
 }
 
+float ModelConfig::number(const char* key, float usual) const {
+  const json value = all.value(key, json(usual));
+  if (value.is_number()) return value.get<float>();
+  bad_input("{} has {} as its {}, which must be a number", file, quote(value.dump()), key);
+}
+
 void ModelConfig::require(const json& required, std::string_view owner) const {
   for (const auto& [key, value] : required.items()) {
     if (all.value(key, value) == value) continue;

@@ -17,6 +17,9 @@ struct ModelConfig {
   /// A whole number from 1 to `most`. It is `usual` if the key is missing or null.
   std::int64_t size(const char* key, std::int64_t usual, std::int64_t most) const;
 
+  /// It is `usual` if the key is missing.
+  float number(const char* key, float usual) const;
+
   /// Throws if a key of `required` has another value here. `owner` is such as "GPT-2's".
   void require(const nlohmann::json& required, std::string_view owner) const;
 

@@ -12,13 +12,13 @@ using nlohmann::json;
 
 /// transformers 5 keeps the rotary settings in one object, and earlier versions have two keys.
 float read_rotary_base(const ModelConfig& given) {
-  float base = given.all.value("rope_theta", 10000.0F);
+  float base = given.number("rope_theta", 10000.0F);
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
     if (given.all.value(key, json()).is_null()) continue;
     const ModelConfig rotary(given.all.at(key).dump(), fmt::format("{} ({})", given.file, key));
     rotary.require({{"rope_type", "default"}, {"type", "default"}, {"partial_rotary_factor", 1}},
                    "the plain Llama's");
-    base = rotary.all.value("rope_theta", base);
+    base = rotary.number("rope_theta", base);
   }
   return base;
 }
@@ -44,8 +44,8 @@ nn::LlamaConfig read_llama_config(const std::string& text, const std::string& fi
                                .head_width = given.size("head_dim", 0, 10'000),
                                .hidden = given.size("intermediate_size", 11008, 10'000'000),
                                .tied = given.all.value("tie_word_embeddings", false),
-                               .dropout = given.all.value("attention_dropout", 0.0F),
-                               .epsilon = given.all.value("rms_norm_eps", 1e-6F),
+                               .dropout = given.number("attention_dropout", 0.0F),
+                               .epsilon = given.number("rms_norm_eps", 1e-6F),
                                .rotary_base = read_rotary_base(given),
                                .deviation = 0};
   const auto is_positive = [](float x) { return x > 0 && std::isfinite(x); };
