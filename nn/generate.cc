@@ -36,8 +36,8 @@ Tensor scores_after(std::span<const std::int64_t> tokens, const Model& model, Co
   }
 }
 
-/// A cache serves attention and the built-in positions. A user's model may join tokens or count
-/// them in other ways, and would then write the wrong text without a word.
+/// A Module that a cache would mislead throws. A hand-written layer that knows nothing of the cache
+/// shows it only in its results.
 bool works_with_cache(const Model& model, std::int64_t token, std::int64_t length) {
   Context context;
   std::vector<std::int64_t> tokens(length);

@@ -18,7 +18,8 @@ void check_micro_batches(const Model& model, std::span<const std::int64_t> ends,
                          const ConstView& input) {
   if (ends.size() > 1 && !model.takes_many_micro_batches())
     bad_argument(
-        "this model has a layer that communicates, so it takes only one micro-batch in a pass");
+        "this model takes only one micro-batch in a pass, since its outermost layer does, or one "
+        "that communicates");
   if (ends.size() > Pass::most_micro_batches || ends.front() < 0 || !std::ranges::is_sorted(ends) ||
       ends.back() != input.shape()[0]) {
     bad_argument(
@@ -64,6 +65,12 @@ double Layer::count_weights() const {
   return count;
 }
 
+bool Layer::is_slow() const {
+  const auto child_is_slow = [](const auto& named) { return named.second->is_slow(); };
+  return as_module() == nullptr &&
+         (!takes_many_micro_batches() || std::ranges::any_of(children_, child_is_slow));
+}
+
 const Parameter& Layer::add_parameter(std::string name, const Shape& shape,
                                       Initializer initializer) {
   return *parameters_.emplace_back(
@@ -100,7 +107,8 @@ void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter
                   std::vector<const Parameter*>& shared) {
   layer.index_ = layers_++;
   communicates_ = communicates_ || layer.communicates();
-  if (layer.communicates() && !layer.takes_many_micro_batches()) takes_many_micro_batches_ = false;
+  if (layer.is_slow() && (layer.communicates() || &layer == root_.get()))
+    takes_many_micro_batches_ = false;
   layer.first_weight_ = length_;
   for (const auto& parameter : layer.parameters_) {
     parameter->name_.insert(0, prefix);

@@ -111,7 +111,8 @@ std::string take_text(json& record, const std::string& field, const std::string&
     std::vector<std::string> fields;
     for (const auto& item : record.items()) fields.push_back(item.key());
     bad_input(
-        "{} has no field {}. Name the one with the text by TextRequest::text_field; it has {}",
+        "{} has no field {}, and no 'prompt' and 'completion'. Name the one with the text by "
+        "TextRequest::text_field; it has {}",
         name, quote(field), fields.empty() ? "none" : list_some(fields));
   }
   json& text = record.is_object() ? record[field] : record;
@@ -153,11 +154,17 @@ void replace_non_finite(std::string& text) {
 
 /// The file is one list of records, or has one record after another.
 void add_records(const std::string& path, std::string text, const std::optional<std::string>& field,
-                 std::vector<Document>& documents) {
+                 std::vector<Document>& documents, Warnings& notes) {
   replace_non_finite(text);
   std::int64_t count = 0;
   const auto next_name = [&] { return fmt::format("{}, record {}", path, count + 1); };
   const auto add = [&](json& record) {
+    if (count == 0 && !field && record.contains("text") && record.contains("completion")) {
+      notes.push_back(fmt::format(
+          "{} has the fields 'text' and 'completion', and only 'text' is learned. To learn the "
+          "completions, remove 'text'; to keep it this way, give TextRequest::text_field",
+          path));
+    }
     documents.push_back(document_of(record, field, next_name()));
     ++count;
   };
@@ -220,6 +227,7 @@ std::vector<Document> read_documents(const FileList& files, const std::optional<
   std::vector<Document> documents;
   std::uint64_t bytes = 0;
   Warnings of_encodings;
+  Warnings of_fields;
   for (const std::string& path : files.paths) {
     constexpr std::uint64_t memory_per_byte = sizeof(std::int32_t);  // A byte may become a token.
     constexpr std::string_view advice = "Save its tokens as a .bin file, which stays on the disk";
@@ -227,12 +235,14 @@ std::vector<Document> read_documents(const FileList& files, const std::optional<
         open_text(path, of_encodings)->read_all(memory_per_byte, advice, bytes));
     bytes += text.size();
     if (field || form_of(path) == Form::records) {
-      add_records(path, std::move(text), field, documents);
+      add_records(path, std::move(text), field, documents, of_fields);
     } else {
       documents.push_back({path, std::move(text)});
     }
   }
-  if (!of_encodings.empty()) warnings.push_back(of_encodings.front());
+  for (const Warnings& alike : {of_encodings, of_fields}) {
+    if (!alike.empty()) warnings.push_back(alike.front());
+  }
   std::erase_if(documents,
                 [](const Document& document) { return document.text.empty() && !document.prompt; });
   return documents;

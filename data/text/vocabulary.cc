@@ -35,7 +35,7 @@ class VocabularyReader {
   explicit VocabularyReader(const std::filesystem::path& path) : folder_(path) {
     if (std::error_code ignored; !is_regular_file(path, ignored)) return;
     folder_ = path.parent_path();
-    named_file_ = path;
+    if (path.filename() != "vocab.json" && path.filename() != "merges.txt") named_file_ = path;
   }
 
   std::optional<Vocabulary> read() try {
@@ -329,7 +329,7 @@ class VocabularyReader {
   }
 
   std::filesystem::path folder_;
-  std::filesystem::path named_file_;  ///< Empty if a folder was named.
+  std::filesystem::path named_file_;  ///< The tokenizer.json, if that was named.
   std::string file_;                  ///< The one that is being read.
   std::unordered_map<char16_t, char> byte_of_ = bytes_by_spelling();
   json settings_ = json::object();  ///< From tokenizer_config.json.

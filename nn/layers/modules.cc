@@ -11,12 +11,17 @@ nn::Value nn::Sequential::forward(Value x) const {
   return x;
 }
 
-nn::Value detail::add_branches(const nn::Value& skip, const nn::Value& body) {
-  if (const Tape& tape = Tape::current(); tape.view(skip).shape() != tape.view(body).shape()) {
+nn::Value detail::add_branch(const nn::Value& x, const nn::Layer& body) {
+  Tape& tape = Tape::current();
+  // The body gets a Value of its own, so that its gradients are added up before the other joins
+  // them.
+  const nn::Value y =
+      body(tape.record(tape.view(x), {{x}}, [](Step& step) { step.add(0, step.dy()); }));
+  if (tape.view(x).shape() != tape.view(y).shape()) {
     bad_argument("Residual needs a body that keeps the shape, but it turns {} into {}",
-                 to_string(tape.view(skip).shape()), to_string(tape.view(body).shape()));
+                 to_string(tape.view(x).shape()), to_string(tape.view(y).shape()));
   }
-  return skip + body;
+  return x + y;
 }
 
 // The child is never called. Its place in the model chooses the random numbers.

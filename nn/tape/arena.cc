@@ -65,18 +65,22 @@ std::size_t Arena::take_block(std::int64_t elements) {
   return blocks_used_++;
 }
 
-View Arena::allocate(const Shape& shape) {
-  float* const data =
-      shape.elements() == 0 ? nullptr : blocks_[take_block(shape.elements())].memory.data();
-  const View view(data, DType::float32, Layout(shape), device_);
+View Arena::allocate(const Shape& shape, DType dtype) {
+  const auto floats = static_cast<std::int64_t>(((shape.elements() * size_of(dtype)) + 3) / 4);
+  float* const data = floats == 0 ? nullptr : blocks_[take_block(floats)].memory.data();
+  const View view(data, dtype, Layout(shape), device_);
   temporaries_.emplace_back(*this, view);
   return view;
 }
 
 ConstView Arena::packed(const ConstView& x) {
-  if (x.packed()) return x;
-  if (x.dtype() != DType::int64) return copy(x, allocate(x.shape()));
-  return copy(x, {allocate({2 * x.elements()}).data(), x.dtype(), Layout(x.shape()), device_});
+  return x.packed() ? x : copy(x, allocate(x.shape(), x.dtype()));
+}
+
+Held Arena::take_temporary() {
+  Held last = std::move(temporaries_.back());
+  temporaries_.pop_back();
+  return last;
 }
 
 bool Arena::owns(const ConstView& view) const {

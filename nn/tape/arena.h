@@ -48,8 +48,8 @@ class Arena {
   void reset(Device device);
   Device device() const { return device_; }
 
-  /// Packed float32 memory, which is held as a temporary.
-  View allocate(const Shape& shape);
+  /// Packed memory, which is held as a temporary.
+  View allocate(const Shape& shape, DType dtype = DType::float32);
 
   /// `x` itself, or a temporary copy that has no gaps.
   ConstView packed(const ConstView& x);
@@ -59,6 +59,7 @@ class Arena {
 
   /// The temporaries are a stack. An operation lets go of those that it has added.
   ConstView add_temporary(Held held) { return temporaries_.emplace_back(std::move(held)).view(); }
+  Held take_temporary();
   std::size_t temporaries() const { return temporaries_.size(); }
   void drop_temporaries(std::size_t keep) { temporaries_.resize(keep); }
 

@@ -53,50 +53,84 @@ void Tape::for_each_parameter(const nn::Layer& layer, bool is_direct, const auto
     for_each_parameter(*child, is_direct && child->as_module() == nullptr, use);
 }
 
-nn::Value Tape::call_hand_written(const nn::Layer& layer, const nn::Value& input) {
-  // It may be a temporary, which would be gone before the backward pass.
-  if (!layer.index_ && frame_.layer->index_)
-    bad_argument("a Module calls a layer that is in no Model; register it with add_child");
-  const Mark start = mark();
-  const bool of_samples = has_samples(input);
-  bool by_micro_batch = !of_samples || !layer.takes_many_micro_batches();
-  if (!pass().forward_only) {
-    for_each_parameter(layer, true, [&](const nn::Parameter& parameter, bool is_direct) {
-      parameters_.note_use(parameter, start.nodes, is_direct);
-      by_micro_batch = by_micro_batch || (is_direct && parameters_.is_reused(parameter));
-      if (by_micro_batch) parameters_.expect_terms(parameter);
-    });
-  }
+/// Notes the layer's use of its parameters. Returns whether it must take one micro-batch at a time.
+bool Tape::note_uses(const nn::Layer& layer, bool of_samples) {
+  bool by_micro_batch = !of_samples || layer.is_slow();
+  if (pass().forward_only) return by_micro_batch;
+  for_each_parameter(layer, true, [&](const nn::Parameter& parameter, bool is_direct) {
+    parameters_.note_use(parameter, nodes_.size(), is_direct);
+    by_micro_batch = by_micro_batch || (is_direct && parameters_.is_reused(parameter));
+    if (by_micro_batch) parameters_.expect_terms(parameter);
+  });
+  return by_micro_batch;
+}
 
+ConstView Tape::forward_hand_written(const nn::Layer& layer, const ConstView& input,
+                                     const Mark& start) {
   const Frame caller = std::exchange(frame_, {&layer, frame_.temporaries, start});
-  const ConstView x = arena_.packed(view(input));
+  draw_count_ = start.draws;
+  const ConstView output = layer.forward(arena_.packed(input), *context_);
+  frame_ = caller;
+  return output;
+}
+
+/// Joins the outputs of a call for each micro-batch.
+ConstView Tape::forward_by_micro_batch(const nn::Layer& layer, const ConstView& x,
+                                       bool of_samples) {
+  const Mark start = mark();
   std::optional<ConstView> output;
   const auto run = [&](const PassPart& part) {
-    draw_count_ = start.draws;
-    const ConstView y = layer.forward(of_samples ? part.rows_of(x) : x, *context_);
+    const ConstView y = forward_hand_written(layer, of_samples ? part.rows_of(x) : x, start);
     if (part.count == 1 || !of_samples) return (void)(output = y);
     const std::int64_t each = y.shape().axes() == 0 ? 0 : y.shape()[0] / part.samples.size();
-    if (!output && each > 0) output = arena_.allocate(y.shape().with(0, each * part.all_samples));
+    if (!output && each > 0)
+      output = arena_.allocate(y.shape().with(0, each * part.all_samples), y.dtype());
     if (!output || part.rows_of(*output).shape() != y.shape()) {
       bad_argument("a layer's output must have its samples on the first axis, but {} gave {}",
                    to_string(part.rows_of(x).shape()), to_string(y.shape()));
     }
     copy(y, part.rows_of(writable(*output)));
   };
-  by_micro_batch ? for_each_micro_batch(of_samples, false, std::ref(run)) : run({});
-  frame_ = caller;
+  for_each_micro_batch(of_samples, false, std::ref(run));
+  return output.value_or(x);
+}
 
-  nn::Value value = new_value(output.value_or(x), of_samples, true);
+// A slow layer has promised nothing. Its backward may count on its latest forward call, and on all
+// the memory of that call. So that memory is saved or, if the pass has several micro-batches, each
+// gets its forward call again just before its backward call.
+nn::Value Tape::call_hand_written(const nn::Layer& layer, const nn::Value& input) {
+  // It may be a temporary, which would be gone before the backward pass.
+  if (!layer.index_ && frame_.layer->index_)
+    bad_argument("a Module calls a layer that is in no Model; register it with add_child");
+  const Mark start = mark();
+  const bool of_samples = has_samples(input);
+  const bool by_micro_batch = note_uses(layer, of_samples);
+  const bool is_slow = layer.is_slow();
+  const bool runs_again = is_slow && micro_batches().size() > 1;
+
+  const bool recorded = std::exchange(records_, records_ && !runs_again);
+  const ConstView x = view(input);
+  nn::Value value = new_value(by_micro_batch ? forward_by_micro_batch(layer, x, of_samples)
+                                             : forward_hand_written(layer, x, start),
+                              of_samples, true);
+  if (!records_) saved_.resize(start.saved);
+  const std::size_t extras = is_slow && records_ ? arena_.temporaries() - frame_.temporaries : 0;
+  for (std::size_t i = 0; i < extras; ++i) saved_.push_back(arena_.take_temporary());
+  arena_.drop_temporaries(frame_.temporaries);
+  records_ = recorded;
+
+  const auto backward = [this, &layer, runs_again, extras](Step& step) {
+    if (runs_again) forward_hand_written(layer, step.input(0), step.node_.start);
+    for (std::size_t i = 0; i < extras; ++i) restore();
+    backward_hand_written(layer, step);
+  };
   if (records_) {
-    push({.backward = [this, &layer](Step& step) { backward_hand_written(layer, step); },
+    push({.backward = backward,
           .start = start,
           .output = value.slot_,
           .runs_by_micro_batch = by_micro_batch},
-         {{input}});
-  } else {
-    saved_.resize(start.saved);
+         {{input, is_slow}});
   }
-  arena_.drop_temporaries(frame_.temporaries);
   return value;
 }
 

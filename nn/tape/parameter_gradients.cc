@@ -90,6 +90,12 @@ std::pair<View, bool> ParameterGradients::term(const nn::Parameter& parameter,
 
 View ParameterGradients::to_overwrite(const nn::Parameter& parameter, const Range& micro_batches) {
   State& state = state_to_write(parameter);
+  if (parameter.is_shared()) {
+    bad_argument(
+        "\"{}\" is shared, so a hand-written layer must add to its gradient with "
+        "add_outer_products or add_rows. A Module can use it as it is, without Layer::share",
+        parameter.name());
+  }
   if (std::ranges::count(requests_, &parameter, &Request::parameter) > 0 ||
       (micro_batches.size() > 1 && state.written.any()))
     refuse_second_request(parameter);

@@ -189,7 +189,9 @@ void Step::add(int i, ConstView gradient) const {
   for (int axis = 0; axis < shape.axes(); ++axis) {
     if (gradient.shape()[axis] != shape[axis]) gradient = sum_along(axis);
   }
-  if (!slot(i).gradient && part_.count == 1) {
+  // A sum over samples always starts from 0, so that even the sign of a zero is the same for any
+  // cut.
+  if (!slot(i).gradient && part_.count == 1 && slot(i).has_samples) {
     slot(i).gradient = Held(arena(), gradient);
   } else {
     sum_so_far(i) += gradient;

@@ -218,7 +218,8 @@ void check_operands(const Value& queries, const Value& keys, const Value& values
                     const AttentionOptions& options) {
   const Tape& tape = Tape::current();
   const auto is_sequence = [&](const Value& x) {
-    return x.axes() == 4 && tape.has_samples(x) && tape.view(x).shape().without(0).elements() > 0;
+    return x.axes() == 4 && tape.has_samples(x) == tape.has_samples(keys) &&
+           tape.view(x).shape().without(0).elements() > 0;
   };
   const Shape& q = tape.view(queries).shape();
   const Shape& k = tape.view(keys).shape();
@@ -226,10 +227,11 @@ void check_operands(const Value& queries, const Value& keys, const Value& values
       q[2] % k[2] != 0 || q[3] != k[3] || (options.causal && q[1] != k[1]) ||
       k.without(3) != tape.view(values).shape().without(3)) {
     detail::bad_argument(
-        "attention needs queries, keys and values of shape [n, tokens, heads, width], where the "
-        "number of key heads divides that of the queries, but got {}, {} and {}",
+        "attention needs queries, keys and values of shape [n, tokens, heads, width] for the same "
+        "samples, where the number of key heads divides that of the queries, but got {}, {} and {}",
         describe(queries), describe(keys), describe(values));
   }
+  if (!options.causal) refuse_cache(keys, "attention that is not causal");
   check_dropout(options.dropout, "attention");
 }
 
@@ -241,14 +243,15 @@ Value attend(const Value& queries, const Value& keys, const Value& values,
   Tape& tape = Tape::current();
   ConstView all_keys = tape.view(keys);
   ConstView all_values = tape.view(values);
-  if (AttentionCache* cache = tape.pass().cache; cache != nullptr && options.causal) {
+  if (AttentionCache* cache = tape.has_samples(keys) ? tape.pass().cache : nullptr) {
     all_keys = cache->extend(tape.running_layer(), all_keys);
     all_values = cache->extend(tape.running_layer(), all_values);
   }
   Recipe recipe{options.causal, tape.pass().training ? options.dropout : 0, {}, 0};
   if (const Shape& shape = tape.view(queries).shape(); recipe.dropout > 0) {
     recipe.random = tape.random_for_operation(dropout_layer);
-    recipe.first_draw = tape.elements_before({shape[0], shape[2], shape[1], all_keys.shape()[1]});
+    if (tape.has_samples(keys))
+      recipe.first_draw = tape.elements_before({shape[0], shape[2], shape[1], all_keys.shape()[1]});
   }
   const Attention operation(recipe, tape.view(queries), all_keys, all_values, tape.arena());
   const View kept = tape.records() ? operation.room_to_keep() : View();

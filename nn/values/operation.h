@@ -13,7 +13,11 @@ using detail::Tape;
 /// Such as "[n, 3]", where n stands for the samples.
 std::string describe(const Value& x);
 
-/// Throws if `axis` of `x` counts samples. `operation` is what would be done along it.
+/// For an operation on the tokens of `x`, which a cache would hide. Throws if the pass has one.
+void refuse_cache(const Value& x, std::string_view operation);
+
+/// Throws if `axis` of `x` counts samples, or tokens that a cache hides. `operation` is what would
+/// be done along it.
 void refuse_sample_axis(const Value& x, int axis, std::string_view operation);
 
 /// `x` is to be broadcast to a result with that many axes, and that many rows of samples. Throws if
@@ -22,9 +26,10 @@ void check_broadcast(const Value& x, int axes, std::int64_t rows, std::string_vi
 
 inline ConstView flipped(const ConstView& matrices) { return matrices.transpose(-1, -2); }
 
-/// The position of the pass's first token.
-inline std::int64_t first_position(const Pass& pass) {
-  return pass.cache == nullptr ? 0 : pass.cache->length();
+/// The position of the first token of `x`. A cache holds only sequences that have samples.
+inline std::int64_t first_position(const Value& x) {
+  const AttentionCache* const cache = Tape::current().pass().cache;
+  return cache != nullptr && Tape::current().has_samples(x) ? cache->length() : 0;
 }
 
 /// `attention`, with its random numbers taken from the stream of `dropout_layer`.

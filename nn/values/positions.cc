@@ -94,9 +94,8 @@ View turned(const ConstView& x, float base, std::int64_t first, float direction,
 
 Value positions(const Value& x) {
   Tape& tape = Tape::current();
-  const View out = tape.arena().allocate({x.length(1)});
-  for_each_span(out.device(), out.elements(), 1,
-                CountFrom{first_position(tape.pass()), out.data<float>()});
+  const View out = tape.arena().allocate({tape.view(x).shape()[1]});
+  for_each_span(out.device(), out.elements(), 1, CountFrom{first_position(x), out.data<float>()});
   return tape.constant(out, false);
 }
 
@@ -108,7 +107,7 @@ Value rotary(const Value& x, float base) {
         describe(x), base);
   }
   Tape& tape = Tape::current();
-  const View y = turned(tape.view(x), base, first_position(tape.pass()), 1, tape.arena());
+  const View y = turned(tape.view(x), base, first_position(x), 1, tape.arena());
   // The gradient turns the other way. A pass with a cache has no backward pass, so it starts at 0.
   return tape.record(
       y, {{x}}, [base](Step& step) { step.add(0, turned(step.dy(), base, 0, -1, step.arena())); });

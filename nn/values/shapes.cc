@@ -45,9 +45,19 @@ std::string describe(const Value& x) {
   return fmt::format("[{}]", fmt::join(lengths, ", "));
 }
 
+void refuse_cache(const Value& x, std::string_view operation) {
+  if (Tape::current().pass().cache == nullptr || !Tape::current().has_samples(x)) return;
+  bad_argument(
+      "with an AttentionCache, {} cannot take the tokens of {}, since the pass has only the latest "
+      "of them. Only causal attention, rotary and positions know of the others",
+      operation, describe(x));
+}
+
 void refuse_sample_axis(const Value& x, int axis, std::string_view operation) {
   const Tape& tape = Tape::current();
-  if (tape.view(x).shape().resolve(axis) > 0 || !tape.has_samples(x)) return;
+  const int resolved = tape.view(x).shape().resolve(axis);
+  if (resolved == 1) refuse_cache(x, operation);
+  if (resolved > 0 || !tape.has_samples(x)) return;
   bad_argument(
       "{} cannot take axis 0 of {}, which counts the samples. The result would depend on how the "
       "batch is cut among ranks",
@@ -93,11 +103,14 @@ std::int64_t Value::length(int axis) const {
 
 Value Value::slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const {
   refuse_sample_axis(*this, axis, "slice");
+  if (begin < 0) begin += length(axis);
+  if (end < 0) end += length(axis);
   return part_of(*this, [=](const auto& x) { return x.slice(axis, begin, end, step); });
 }
 
 Value Value::select(int axis, std::int64_t index) const {
   refuse_sample_axis(*this, axis, "select");
+  if (index < 0) index += length(axis);
   return part_of(*this, [=](const auto& x) { return x.select(axis, index); });
 }
 
@@ -120,6 +133,7 @@ Value Value::reshape(std::initializer_list<std::int64_t> lengths) const {
         "for any number of samples",
         describe(*this), fmt::join(all, ", "));
   }
+  refuse_cache(*this, "reshape");
   const Shape row(all.subspan(1));
   const std::int64_t elements = tape.view(*this).elements();
   const std::int64_t samples = has_samples ? std::max<std::int64_t>(tape.samples(), 1) : 1;
@@ -142,6 +156,7 @@ Value Value::unflatten(int axis, std::int64_t parts) const {
 Value Value::flatten(int first_axis) const {
   Shape shape = Tape::current().view(*this).shape();
   const int at = shape.resolve(first_axis);
+  if (at <= 1) refuse_cache(*this, "flatten");
   while (shape.axes() > at + 1) shape = shape.with(-2, shape[-2] * shape[-1]).without(-1);
   return with_shape(*this, shape);
 }
@@ -165,19 +180,26 @@ Value normal_like(const Value& x) { return random_like<&RandomStream::normal>(x)
 Value concatenate(std::span<const Value> parts, int axis) {
   if (parts.empty()) bad_argument("concatenate needs at least one value");
   Tape& tape = Tape::current();
-  const bool has_samples = tape.has_samples(parts.front());
-  const Shape others = tape.view(parts.front()).shape().with(axis, 0);
+  const auto with_samples =
+      std::ranges::find_if(parts, [&](const Value& part) { return tape.has_samples(part); });
+  const bool has_samples = with_samples != parts.end();
+  const Value& model = has_samples ? *with_samples : parts.front();
+  refuse_sample_axis(model, axis, "concatenate");
+  const Shape others = tape.view(model).shape().with(axis, 0);
+  DType dtype = tape.view(model).dtype();
   std::int64_t length = 0;
   for (const Value& part : parts) {
-    refuse_sample_axis(part, axis, "concatenate");
-    if (tape.has_samples(part) != has_samples || part.axes() != others.axes() ||
-        tape.view(part).shape().with(axis, 0) != others) {
-      bad_argument("concatenate needs values that differ only along axis {}, not {} and {}", axis,
-                   describe(parts.front()), describe(part));
+    const bool is_repeated = has_samples && !tape.has_samples(part);
+    if (part.axes() != others.axes() ||
+        tape.view(part).shape().with(axis, 0) != (is_repeated ? others.with(0, 1) : others)) {
+      bad_argument("concatenate needs values that differ only along axis {}, not {} and {}{}", axis,
+                   describe(model), describe(part),
+                   is_repeated ? ". One without samples needs a first axis of length 1" : "");
     }
+    if (tape.view(part).dtype() != dtype) dtype = DType::float32;
     length += part.length(axis);
   }
-  const View out = tape.arena().allocate(others.with(axis, length));
+  const View out = tape.arena().allocate(others.with(axis, length), dtype);
   Value joined = tape.constant(out, has_samples);
   std::int64_t end = 0;
   for (const Value& part : parts) {

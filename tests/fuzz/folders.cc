@@ -16,7 +16,7 @@ namespace {
 void try_config(std::string_view config, const std::string& folder, auto read, auto make,
                 auto files_of) {
   const std::string file = folder + "/config.json";
-  write(file.c_str(), config);
+  write(file, config);
   std::optional<decltype(read(folder))> saved;
   may_refuse([&] { saved = read(folder); });
   if (!saved) return;
@@ -24,7 +24,7 @@ void try_config(std::string_view config, const std::string& folder, auto read, a
   nn::Model model(make(saved->config));
   may_refuse([&] { saved->weights.load_into(model); });
   const auto files = files_of(saved->config, std::nullopt, {});
-  write(file.c_str(), files.at("config.json"));
+  write(file, files.at("config.json"));
   require(files_of(read(folder).config, std::nullopt, {}) == files);
 }
 

@@ -105,6 +105,13 @@ inline std::vector<LayerCase> operation_cases() {
       "product of stacks", {3, 2, 4, 5},
       [](X x, X w, X) { return matmul(w, matmul(x, x.transpose(2, 3))); }, Shape{2, 3, 4});
   add("product of rows", {3, 5}, [](X x, X w, X) { return matmul(x, w.transpose()); }, Shape{4, 5});
+  add(
+      "class token", {3, 2, 4},
+      [](X x, X w, X) {
+        return concatenate({w, maximum(x, 0.5F).slice(1, 0, -1), minimum(x, w)}, 1) *
+               x.select(1, -1).unflatten(1, 1);
+      },
+      Shape{1, 1, 4});
   add("rotary", {3, 7, 2, 6}, [](X x, X, X) { return rotary(x, 50); });
   add("positions of tokens", {3, 7}, [](X x, X, X) { return x * positions(x); });
   add("grouped attention", {3, 9, 10, 4},

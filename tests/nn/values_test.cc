@@ -175,33 +175,38 @@ TEST(Recompute, ADeepModelNeedsMemoryForLittleMoreThanOneBlock) {
 }
 
 TEST(Generation, AModelThatACacheWouldMisleadWritesTheRightText) {
-  // The first counts positions by itself, and the second mixes tokens without attention.
-  const std::array<Formula::Function, 2> mixers{
+  // The first two look far back or count positions by themselves. The third adds up all tokens.
+  const std::array<Formula::Function, 3> mixers{
+      [](X x, X, X) { return x.length(1) <= 17 ? x : x + 9 * x.slice(1, 0, 1); },
       [](X x, X w, X) { return x + w.slice(0, 0, x.length(1)); },
       [](X x, X w, X) { return sin(x * w.select(0, 0) + 3 * sum(x, 1, nn::keep_axis)); }};
   for (const Formula::Function& mixer : mixers) {
-    const nn::Model model(nn::Sequential(nn::Embedding(9, 9), Formula(mixer, Shape{20, 9})));
+    const nn::Model model(nn::Sequential(nn::Embedding(9, 9), Formula(mixer, Shape{30, 9})));
     std::vector<std::int64_t> tokens{1};
     nn::Context context;
-    nn::generate(model, {1}, {.count = 12, .context = 20, .temperature = 0}, [&](auto token) {
+    nn::generate(model, {1}, {.count = 24, .context = 30, .temperature = 0}, [&](auto token) {
       const std::int64_t count = std::ssize(tokens);
       const ConstView scores = model.forward(ConstView::of(tokens).reshape({1, count}), context);
       EXPECT_THAT(values_of(argmax(scores.select(1, count - 1), 1)), ElementsAre(token));
       tokens.push_back(token);
     });
-    EXPECT_EQ(tokens.size(), 13);
+    EXPECT_EQ(tokens.size(), 25);
   }
 }
 
 TEST(Generation, ALlamaPassesOneTokenAtATimeAndStopsAtAnEndToken) {
-  std::int64_t latest_length = 0;
-  const auto notes_length = [&](X x, X, X) {
-    latest_length = x.length(1);
-    return x;
+  struct NotesLength : nn::Dropout {
+    explicit NotesLength(std::int64_t& where) : Dropout(0), length(where) {}
+    LastingView forward(const ConstView& x, nn::Context& /*context*/) const override {
+      length = x.shape()[1];
+      return x;
+    }
+    std::int64_t& length;
   };
+  std::int64_t latest_length = 0;
   const nn::Model model(
       nn::Sequential(nn::make_llama({.vocabulary = 9, .width = 8, .layers = 2, .kv_heads = 2}),
-                     Formula(notes_length)));
+                     NotesLength(latest_length)));
   std::vector<std::int64_t> tokens;
   const auto collect = [&](std::int64_t token) { tokens.push_back(token); };
   nn::generate(model, {1}, {.count = 20, .context = 30}, collect);

@@ -112,7 +112,7 @@ class Llama(WithFolder):
             "mlp_bias": True,
             "hidden_act": "gelu",
             "rope_scaling": {"rope_type": "llama3", "factor": 8},
-            "rope_parameters": {"rope_type": "yarn"},
+            "rope_parameters": {"factor": 8},
             "quantization_config": {"bits": 4},
             "num_key_value_heads": "two",
         }

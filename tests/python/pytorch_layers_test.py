@@ -75,6 +75,9 @@ LAYERS = {
     "product with a weight": lambda x, w, b: x @ (w @ b),
     "product of stacks": lambda x, w: w @ (x @ x.mT),
     "product of rows": lambda x, w: x @ w.T,
+    "class token": lambda x, w: (
+        torch.cat([w.expand(3, 1, 4), x.clamp(min=0.5)[:, :-1], x.minimum(w)], 1) * x[:, -1:]
+    ),
     "rotary": rotary,
     "positions of tokens": lambda x: x * torch.arange(7),
     "grouped attention": lambda x: attend(*x.split([6, 2, 2], 2)),

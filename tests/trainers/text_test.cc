@@ -76,6 +76,9 @@ TEST_F(Text, RecordsWithPromptsTeachEachTokenOfTheirCompletionsOnce) {
   EXPECT_TRUE(says(data.warnings.at(0), {"1 of 3 records", "context of 10"}));
   EXPECT_TRUE(
       is_refused({write("one.jsonl", R"({"prompt": "a", "completion": "b"})")}, {"one record"}));
+  const std::string both =
+      write("both.jsonl", R"({"text": "abc", "prompt": "", "completion": ""})");
+  EXPECT_TRUE(says(read_test_text({both}).warnings.at(0), {"only 'text' is learned"}));
   EXPECT_TRUE(is_refused({write("half.jsonl", R"({"prompt": "a"})")}, {"has only 'prompt'"}));
   EXPECT_TRUE(is_refused({write("chat.jsonl", R"({"prompt": [], "completion": "b"})")},
                          {"record 1", "array", "'prompt'"}));

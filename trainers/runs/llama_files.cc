@@ -16,8 +16,12 @@ float read_rotary_base(const ModelConfig& given) {
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
     if (given.all.value(key, json()).is_null()) continue;
     const ModelConfig rotary(given.all.at(key).dump(), fmt::format("{} ({})", given.file, key));
-    rotary.require({{"rope_type", "default"}, {"type", "default"}, {"partial_rotary_factor", 1}},
-                   "the plain Llama's");
+    const json plain{{"rope_type", "default"}, {"type", "default"}, {"partial_rotary_factor", 1}};
+    rotary.require(plain, "the plain Llama's");
+    for (const auto& [name, value] : rotary.all.items()) {
+      if (!plain.contains(name) && name != "rope_theta")
+        bad_input("{} sets {}, which Lockstep does not have", rotary.file, quote(name));
+    }
     base = rotary.number("rope_theta", base);
   }
   return base;

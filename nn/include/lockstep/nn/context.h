@@ -108,8 +108,9 @@ using BackwardProgress = std::function<void(std::int64_t first)>;
 /// caller owns it, so one model can have several passes in flight. It keeps its memory for the next
 /// pass, which then allocates nothing.
 ///
-/// A model's output lasts until the Context is used for another forward pass. The views that a
-/// layer gets from it last only until the layer's call returns, unless it saves or returns them.
+/// A model's output lasts until the Context is used for another forward pass. A layer's own views
+/// last until its `backward` returns. If it says `takes_many_micro_batches`, they last only until
+/// the call returns that made them, unless it saves or returns them.
 class Context {
  public:
   /// A forward pass moves it to its model's device, so `device` matters only to a loss used alone.

@@ -25,8 +25,8 @@ struct GenerateOptions {
 /// as that is chosen. The tokens are the same on every machine.
 ///
 /// Only the latest token passes through the model, since an AttentionCache remembers the earlier
-/// ones. If a trial shows that the cache changes the model's scores, as in a recurrent network, the
-/// model gets all tokens each time. When the context is full, the older half of them is dropped.
+/// ones. A Module that works on the axis of tokens in another way, or asks for its length, gets all
+/// tokens each time instead. When the context is full, the older half of them is dropped.
 void generate(const Model& model, std::vector<std::int64_t> prompt, const GenerateOptions& options,
               const std::function<void(std::int64_t token)>& use);
 

@@ -100,8 +100,8 @@ class Layer {
   virtual LastingView backward(const ConstView& output_gradient, Context& context) const = 0;
 
   /// Called instead of `backward` on a model's first layer, whose input needs no gradient. Override
-  /// it if that saves work. Linear and the containers do, so a class that changes their `backward`
-  /// must override this too.
+  /// it if that saves work. Linear, Conv2d, Embedding and the containers do, so a class that
+  /// changes their `backward` must override this too.
   virtual void backward_parameters(const ConstView& output_gradient, Context& context) const {
     backward(output_gradient, context);
   }
@@ -112,7 +112,8 @@ class Layer {
 
   /// Whether one call may be for several micro-batches, which is faster and changes no bit. Return
   /// true only if the layer leaves every sum over samples to the Context's functions, such as
-  /// `sum_rows`. Otherwise it is called once for each micro-batch of a pass.
+  /// `sum_rows`. Otherwise it is called for each micro-batch of a pass by itself, and its `forward`
+  /// runs again before each `backward`.
   ///
   /// A class that derives from a built-in layer might break that rule, so it returns false unless
   /// it overrides this.
@@ -148,6 +149,9 @@ class Layer {
 
   /// Null if its backward pass is written by hand.
   virtual const Module* as_module() const { return nullptr; }
+
+  /// Whether it is hand-written, and it or a layer that it calls takes one micro-batch at a time.
+  bool is_slow() const;
 
   std::vector<std::unique_ptr<Parameter>> parameters_;
   std::vector<const Parameter*> shared_;

@@ -11,8 +11,8 @@
 
 namespace lockstep::detail {
 
-/// For Residual. Throws Error unless both have one shape.
-nn::Value add_branches(const nn::Value& skip, const nn::Value& body);
+/// For Residual. Throws Error unless the body keeps the shape.
+nn::Value add_branch(const nn::Value& x, const nn::Layer& body);
 
 }  // namespace lockstep::detail
 
@@ -162,6 +162,9 @@ class Sequential : public detail::BuiltInModule<Sequential> {
 
   using Module::forward;
   Value forward(Value x) const override;
+  void backward_parameters(const ConstView& output_gradient, Context& context) const override {
+    Module::backward_parameters(output_gradient, context);
+  }
 
  private:
   std::vector<const Layer*> layers_;
@@ -177,7 +180,10 @@ class Residual : public detail::BuiltInModule<Residual<Body>> {
       : body_(this->add_child(std::move(name), std::move(body))) {}
 
   using Module::forward;
-  Value forward(Value x) const override { return detail::add_branches(x, body_(x)); }
+  Value forward(Value x) const override { return detail::add_branch(x, body_); }
+  void backward_parameters(const ConstView& output_gradient, Context& context) const override {
+    Module::backward_parameters(output_gradient, context);
+  }
 
  private:
   const Layer& body_;

@@ -49,7 +49,7 @@ struct CrossEntropyOptions {
 
 /// -log softmax(output)[target], for scores [n, classes] and int64 class numbers [n]. For
 /// sequences, scores are [n, tokens, classes] and classes [n, tokens]. A sequence's loss is the
-/// mean of its tokens', unless a target is ignored, and `count_correct` returns nothing.
+/// mean of its tokens', or their sum if `ignore` is set, and `count_correct` returns nothing.
 class CrossEntropy : public detail::TakesManyMicroBatches<CrossEntropy, Loss> {
  public:
   CrossEntropy() = default;

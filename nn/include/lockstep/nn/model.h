@@ -27,7 +27,8 @@ class Model {
   /// Whether any of its layers does.
   bool communicates() const { return communicates_; }
 
-  /// Whether one pass may hold several. Only a layer that communicates can prevent that.
+  /// Whether one pass may hold several micro-batches. Only the outermost layer, or one that
+  /// communicates, can prevent that.
   bool takes_many_micro_batches() const { return takes_many_micro_batches_; }
 
   /// The flat buffer, on one axis. Writing to it changes the parameters.

@@ -41,6 +41,9 @@ template <class Self>
 class BuiltInModule : public nn::Module {
  public:
   bool takes_many_micro_batches() const override { return is_exactly<Self>(*this); }
+  void backward_parameters(const ConstView& output_gradient, nn::Context& context) const override {
+    backward(output_gradient, context);
+  }
 
  private:
   friend Self;

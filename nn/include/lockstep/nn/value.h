@@ -5,6 +5,7 @@
 // how the batch is cut. For the same reason a Value does not tell how many samples it has.
 #pragma once
 
+#include <concepts>
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
@@ -37,7 +38,7 @@ class Value {
   int axes() const;
   std::int64_t length(int axis) const;
 
-  /// As a View's.
+  /// As a View's, but a negative position counts from the end.
   Value slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step = 1) const;
   Value select(int axis, std::int64_t index) const;
   Value transpose(int axis_a = 0, int axis_b = 1) const;
@@ -85,6 +86,9 @@ inline Value operator>=(const Value& a, const Value& b) { return b <= a; }
 /// `a` where the condition is not 0, and `b` elsewhere.
 Value where(const Value& condition, const Value& a, const Value& b);
 
+inline Value maximum(const Value& a, const Value& b) { return where(a < b, b, a); }
+inline Value minimum(const Value& a, const Value& b) { return where(b < a, b, a); }
+
 Value exp(const Value& x);
 Value log(const Value& x);
 Value sqrt(const Value& x);
@@ -119,10 +123,15 @@ Value mean(const Value& x, int axis, AxisOfResult result = drop_axis);
 Value max(const Value& x, int axis, AxisOfResult result = drop_axis);
 Value min(const Value& x, int axis, AxisOfResult result = drop_axis);
 
+/// A number would be taken for an axis. To bound each element, use `maximum` or `minimum`.
+Value max(const Value& x, std::floating_point auto bound) = delete;
+Value min(const Value& x, std::floating_point auto bound) = delete;
+
 /// exp(x) / sum(exp(x)).
 Value softmax(const Value& x, int axis = -1);
 
-/// Joins values that differ in no axis but `axis`.
+/// Joins values that differ in no axis but `axis`. One without samples, such as a class token, has
+/// a first axis of length 1, and is repeated for each sample.
 Value concatenate(std::span<const Value> parts, int axis);
 inline Value concatenate(std::initializer_list<Value> parts, int axis) {
   return concatenate(std::span(parts.begin(), parts.size()), axis);
