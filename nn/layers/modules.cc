@@ -37,9 +37,7 @@ nn::Value nn::CausalAttention::forward(Value x) const {
         "heads divide, not {}",
         heads_, to_string(Tape::current().view(x).shape()));
   }
-  const Value parts = x.unflatten(2, 3).unflatten(3, heads_);
-  return attend(parts.select(2, 0), parts.select(2, 1), parts.select(2, 2), {.dropout = dropout_},
-                &dropout_layer_)
+  return attention_of_parts(x.unflatten(2, 3).unflatten(3, heads_), dropout_, dropout_layer_)
       .flatten(2);
 }
 

@@ -85,10 +85,8 @@ class Attention {
     return output;
   }
 
-  void backward(const Step& step) const {
-    const View d_queries = arena_.allocate(queries_.shape());
-    const View d_keys = arena_.allocate(keys_.shape());
-    const View d_values = arena_.allocate(values_.shape());
+  void backward(const Step& step, const View& d_queries, const View& d_keys,
+                const View& d_values) const {
     const View room = arena_.allocate(weights_room_.shape());
     const View spare = arena_.allocate(
         {matrices_ * key_count_ * std::max(keys_.shape()[-1], values_.shape()[-1])});
@@ -120,9 +118,6 @@ class Attention {
       matmul(d_scores, block.of_keys(keys_), block.of_queries(d_queries), hint(Triangle::lower_a));
       add_to_keys(block, d_keys, d_scores, block.of_queries(queries_));
     });
-    step.add(0, d_queries);
-    step.add(1, d_keys);
-    step.add(2, d_values);
   }
 
  private:
@@ -235,10 +230,15 @@ void check_operands(const Value& queries, const Value& keys, const Value& values
   check_dropout(options.dropout, "attention");
 }
 
-}  // namespace
+struct Attended {
+  Recipe recipe;
+  View output;
+  View kept;
+};
 
-Value attend(const Value& queries, const Value& keys, const Value& values,
-             const AttentionOptions& options, const Layer* dropout_layer) {
+/// The random numbers are those of `dropout_layer`, if there is one.
+Attended attend(const Value& queries, const Value& keys, const Value& values,
+                const AttentionOptions& options, const Layer* dropout_layer) {
   check_operands(queries, keys, values, options);
   Tape& tape = Tape::current();
   ConstView all_keys = tape.view(keys);
@@ -255,16 +255,36 @@ Value attend(const Value& queries, const Value& keys, const Value& values,
   }
   const Attention operation(recipe, tape.view(queries), all_keys, all_values, tape.arena());
   const View kept = tape.records() ? operation.room_to_keep() : View();
-  const auto backward = [recipe](Step& step) {
-    Attention(recipe, step.input(0), step.input(1), step.input(2), step.arena()).backward(step);
-  };
-  return tape.record(operation.forward(kept), {{queries, true}, {keys, true}, {values, true}},
-                     backward, kept);
+  return {recipe, operation.forward(kept), kept};
 }
+
+}  // namespace
 
 Value attention(const Value& queries, const Value& keys, const Value& values,
                 const AttentionOptions& options) {
-  return attend(queries, keys, values, options, nullptr);
+  const Attended result = attend(queries, keys, values, options, nullptr);
+  const auto backward = [recipe = result.recipe](Step& step) {
+    std::array<View, 3> gradients;
+    for (int i = 0; i < 3; ++i) gradients.at(i) = step.arena().allocate(step.input(i).shape());
+    Attention(recipe, step.input(0), step.input(1), step.input(2), step.arena())
+        .backward(step, gradients[0], gradients[1], gradients[2]);
+    for (int i = 0; i < 3; ++i) step.add(i, gradients.at(i));
+  };
+  return Tape::current().record(result.output, {{queries, true}, {keys, true}, {values, true}},
+                                backward, result.kept);
+}
+
+Value attention_of_parts(const Value& parts, float dropout, const Layer& dropout_layer) {
+  const Attended result = attend(parts.select(2, 0), parts.select(2, 1), parts.select(2, 2),
+                                 {.dropout = dropout}, &dropout_layer);
+  const auto backward = [recipe = result.recipe](Step& step) {
+    const ConstView x = step.input(0);
+    const View dx = step.arena().allocate(x.shape());
+    Attention(recipe, x.select(2, 0), x.select(2, 1), x.select(2, 2), step.arena())
+        .backward(step, dx.select(2, 0), dx.select(2, 1), dx.select(2, 2));
+    step.add(0, dx);
+  };
+  return Tape::current().record(result.output, {{parts, true}}, backward, result.kept);
 }
 
 }  // namespace lockstep::nn

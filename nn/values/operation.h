@@ -32,8 +32,8 @@ inline std::int64_t first_position(const Value& x) {
   return cache != nullptr && Tape::current().has_samples(x) ? cache->length() : 0;
 }
 
-/// `attention`, with its random numbers taken from the stream of `dropout_layer`.
-Value attend(const Value& queries, const Value& keys, const Value& values,
-             const AttentionOptions& options, const Layer* dropout_layer);
+/// Causal `attention` on [n, tokens, 3, heads, width], with the random numbers of `dropout_layer`.
+/// It writes the three gradients side by side, which saves adding them up.
+Value attention_of_parts(const Value& parts, float dropout, const Layer& dropout_layer);
 
 }  // namespace lockstep::nn
