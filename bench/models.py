@@ -15,7 +15,6 @@ from common import (
     rounded,
     row,
     section,
-    speeds_in,
 )
 from training import DDP, THREADS
 
@@ -37,15 +36,17 @@ def side_by_side(
         note_absent("PyTorch")
     outputs = setup.alternate(sides)
 
-    speeds = {name: speeds_in(runs) for name, runs in outputs.items()}
     has_text = peer_arguments[0] != "cnn"
+    # The trainer rounds its speeds, and may take only two sequences in a second.
+    figure = "tokens_per_second" if has_text else "samples_per_second"
+    speeds = {name: figures_in("".join(runs), figure) for name, runs in outputs.items()}
     unit = "Tokens a second" if has_text else "Samples a second"
     heading(f"{work}, {peer_arguments[2]} steps", unit, "MiB a rank", *["Test loss"] * has_text)
     for name, runs in outputs.items():
         output = "".join(runs)
         row(
             name,
-            rounded(median(figures_in(output, "tokens_per_second") if has_text else speeds[name])),
+            rounded(median(speeds[name])),
             rounded(median(figures_in(output, "peak_memory_mib"))),
             *([f"{median(figures_in(output, 'test_loss')):.2f}"] if has_text else []),
         )
