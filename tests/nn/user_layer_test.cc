@@ -110,6 +110,7 @@ TEST(UserLayer, NestedResidualsAddAsHandWrittenOnesDo) {
 
 TEST(UserLayer, OneThatDerivesFromAnActivationMayComeFirstAndMayGiveTokens) {
   struct Crop : nn::Tanh {
+    using Tanh::forward;
     const nn::Parameter& unused = add_parameter("unused", {1}, nn::init::constant(0));
     LastingView forward(const ConstView& x, nn::Context& /*context*/) const override {
       return x.slice(1, 0, 2);

@@ -141,7 +141,7 @@ class Dropout : public detail::BuiltInLayer<Dropout> {
 /// One layer after another: `Sequential(Linear(2, 8), ReLU(), Linear(8, 1))`. Each is named by its
 /// position, so that model's parameters are "0.weight", "0.bias", "2.weight" and "2.bias".
 /// `Sequential(Sequential(...))` is a move; to nest just one in another, use `add`.
-class Sequential : public detail::BuiltInModule<Sequential> {
+class Sequential : public detail::BuiltInModule<Sequential, true> {
  public:
   template <class... Layers>
   explicit Sequential(Layers... layers) {
@@ -162,9 +162,6 @@ class Sequential : public detail::BuiltInModule<Sequential> {
 
   using Module::forward;
   Value forward(Value x) const override;
-  void backward_parameters(const ConstView& output_gradient, Context& context) const override {
-    Module::backward_parameters(output_gradient, context);
-  }
 
  private:
   std::vector<const Layer*> layers_;
@@ -173,7 +170,7 @@ class Sequential : public detail::BuiltInModule<Sequential> {
 /// y = x + body(x), for a layer that keeps its input's shape. That layer is named "body", unless
 /// you name it.
 template <class Body>
-class Residual : public detail::BuiltInModule<Residual<Body>> {
+class Residual : public detail::BuiltInModule<Residual<Body>, true> {
  public:
   explicit Residual(Body body) : Residual("body", std::move(body)) {}
   Residual(std::string name, Body body)
@@ -181,9 +178,6 @@ class Residual : public detail::BuiltInModule<Residual<Body>> {
 
   using Module::forward;
   Value forward(Value x) const override { return detail::add_branch(x, body_); }
-  void backward_parameters(const ConstView& output_gradient, Context& context) const override {
-    Module::backward_parameters(output_gradient, context);
-  }
 
  private:
   const Layer& body_;

@@ -37,11 +37,12 @@ class Module : public Layer {
 namespace lockstep::detail {
 
 /// A Module, unless a user has derived from it. Such a class may have a hand-written `backward`.
-template <class Self>
+template <class Self, bool IsContainer = false>
 class BuiltInModule : public nn::Module {
  public:
   bool takes_many_micro_batches() const override { return is_exactly<Self>(*this); }
   void backward_parameters(const ConstView& output_gradient, nn::Context& context) const override {
+    if (IsContainer) return Module::backward_parameters(output_gradient, context);
     backward(output_gradient, context);
   }
 
