@@ -69,7 +69,7 @@ use_installed() {
   sample docs/testing.md cmake my_tests >>project/CMakeLists.txt
   sample docs/testing.md cpp LOCKSTEP_TEST >project/my_tests.cc
   sample docs/gpu.md cmake lockstep_formulas >>project/CMakeLists.txt
-  sample docs/library.md cpp 'class Scale' >project/scale.cc
+  cp "$source/tests/package/scale.cc" project/
   build_project -DCMAKE_PREFIX_PATH="$work/moved"
   check_flags_of my_tests.dir
   ctest --test-dir project/build --no-tests=error --output-on-failure
