@@ -6,6 +6,7 @@
 #include <array>
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <string_view>
 
@@ -94,6 +95,14 @@ struct Drop {
     return x * (draw < probability ? 0 : 1 / (1 - probability));
   }
 };
+
+/// The largest of a row's first `count` scores.
+LOCKSTEP_FORMULA float largest_of(const float* scores, std::int64_t count, auto lanes) {
+  return lanes.fold_run(
+      0, count, -std::numeric_limits<float>::infinity(),
+      [](float a, float b) { return b > a ? b : a; },
+      [scores](std::int64_t i) { return scores[i]; });
+}
 
 /// A term of a softmax. With the largest score subtracted, exp cannot overflow.
 struct ShiftedExp {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <limits>
 
 #include <lockstep/nn/loss.h>
 
@@ -32,9 +31,7 @@ struct CrossEntropyOfRow {
       if (lanes.first == 0) losses[row] = 0;
       return;
     }
-    const float top = lanes.fold_run(
-        0, width, -std::numeric_limits<float>::infinity(),
-        [](float a, float b) { return b > a ? b : a; }, [x](std::int64_t i) { return x[i]; });
+    const float top = largest_of(x, width, lanes);
     LOCKSTEP_INDEPENDENT
     for (std::int64_t i = lanes.first; i < width; i += lanes.step) dx[i] = ShiftedExp{}(x[i], top);
     const float total = lanes.sum(0, width, [dx](std::int64_t i) { return dx[i]; });
@@ -44,14 +41,6 @@ struct CrossEntropyOfRow {
     losses[row] = math::log(total) - (x[right] - top);
   }
 };
-
-/// The targets on the host, where they can be counted.
-std::span<const std::int64_t> on_host(const ConstView& target, Tensor& room) {
-  const bool is_there = target.device() == Device::cpu && target.packed();
-  if (!is_there) room = to(target, Device::cpu);
-  return {is_there ? target.data<std::int64_t>() : room.data<std::int64_t>(),
-          static_cast<std::size_t>(target.elements())};
-}
 
 struct SquaredDifference {
   LOCKSTEP_FORMULA float operator()(float a, float b) const { return (a - b) * (a - b); }
@@ -74,8 +63,10 @@ struct ScaledDifference {
 std::int64_t Loss::count_targets(const ConstView& target) const {
   const std::optional<std::int64_t> ignored = ignored_target();
   if (!ignored) return target.shape()[0];
-  Tensor room;
-  return target.elements() - std::ranges::count(on_host(target, room), *ignored);
+  if (target.device() != Device::cpu || !target.packed())
+    return count_targets(to(target, Device::cpu));
+  const std::span all(target.data<std::int64_t>(), target.elements());
+  return target.elements() - std::ranges::count(all, *ignored);
 }
 
 Loss::Result CrossEntropy::compute(const ConstView& output, const ConstView& target,

@@ -198,7 +198,8 @@ struct Scan {
 /// Which tenths of some tokens, or of their records, a data set takes.
 struct Share {
   std::shared_ptr<const Tokens> tokens;
-  Range tenths{0, 10};
+  Range tenths;
+  std::span<const Range> records;  ///< All of them, or none if the tokens are a text.
 
   Range of(std::int64_t count) const {
     return {count * tenths.begin / 10, count * tenths.end / 10};
@@ -210,16 +211,15 @@ TokenWindows windows_of(const Share& share, std::int64_t context, Warnings& warn
                         const std::function<std::int64_t(std::int64_t)>& stride_for) {
   const Tokens& tokens = *share.tokens;
   if (tokens.has_prompts()) {
-    const std::vector<Range> records = records_in(tokens);
-    const Range own = share.of(std::ssize(records));
+    const Range own = share.of(std::ssize(share.records));
     if (own.size() == 0) {
       bad_input(
           "{} has only one record, which is held out for testing; give more, or "
           "TextRequest::test_path",
           tokens.name());
     }
-    return windows_of_records(share.tokens, std::span(records).subspan(own.begin, own.size()),
-                              context, warnings);
+    return windows_of_records(share.tokens, share.records.subspan(own.begin, own.size()), context,
+                              warnings);
   }
   const Range own = share.of(tokens.size());
   if (tokens.size() <= context) {
@@ -238,26 +238,30 @@ TokenWindows windows_of(const Share& share, std::int64_t context, Warnings& warn
 }
 
 /// Records are padded to one length, which need be no more than the longest has.
-std::int64_t context_for(const Tokens& tokens, std::int64_t most) {
-  if (!tokens.has_prompts()) return most;
-  return std::min(most, std::ranges::max(records_in(tokens), {}, &Range::size).size() - 1);
+std::int64_t context_for(const Share& share, std::int64_t most) {
+  if (share.records.empty()) return most;
+  return std::min(most, std::ranges::max(share.records, {}, &Range::size).size() - 1);
 }
 
 TextData text_data(const TextRequest& request, Corpus corpus, Purpose purpose) {
   Scan scan;
-  for (const auto& part : corpus.parts) scan.add(*part, request.vocabulary);
+  std::vector<std::vector<Range>> records;
+  for (const auto& part : corpus.parts) {
+    scan.add(*part, request.vocabulary);
+    records.push_back(part->has_prompts() ? records_in(*part) : std::vector<Range>());
+  }
   const bool trains = purpose == Purpose::training;
   const bool holds_out = trains && corpus.parts.size() == 1;
-  const Share first{corpus.parts.front(), {0, holds_out ? 9 : 10}};
-  const Share last{corpus.parts.back(), {holds_out ? 9 : 0, 10}};
+  const Share first{corpus.parts.front(), {0, holds_out ? 9 : 10}, records.front()};
+  const Share last{corpus.parts.back(), {holds_out ? 9 : 0, 10}, records.back()};
   const std::int64_t context = context_for(
-      *last.tokens, trains ? request.context
-                           : std::clamp<std::int64_t>(last.tokens->size() - 1, 1, request.context));
+      last, trains ? request.context
+                   : std::clamp<std::int64_t>(last.tokens->size() - 1, 1, request.context));
   // A test runs after every epoch, and a tenth of a large corpus would take hours.
   const TokenWindows test = windows_of(last, context, corpus.warnings, [&](std::int64_t tokens) {
     return context * (trains ? (tokens / 250'000) + 1 : 1);
   });
-  TokenWindows train = trains ? windows_of(first, context_for(*first.tokens, request.context),
+  TokenWindows train = trains ? windows_of(first, context_for(first, request.context),
                                            corpus.warnings, [](std::int64_t) { return 1; })
                               : test;
   return {

@@ -53,9 +53,9 @@ void Tape::for_each_parameter(const nn::Layer& layer, bool is_direct, const auto
     for_each_parameter(*child, is_direct && child->as_module() == nullptr, use);
 }
 
-/// Notes the layer's use of its parameters. Returns whether it must take one micro-batch at a time.
-bool Tape::note_uses(const nn::Layer& layer, bool of_samples) {
-  bool by_micro_batch = !of_samples || layer.is_slow();
+/// Notes the layer's use of its parameters. Returns whether it must take one micro-batch at a time,
+/// because `by_micro_batch` says so or because it is used twice.
+bool Tape::note_uses(const nn::Layer& layer, bool by_micro_batch) {
   if (pass().forward_only) return by_micro_batch;
   for_each_parameter(layer, true, [&](const nn::Parameter& parameter, bool is_direct) {
     parameters_.note_use(parameter, nodes_.size(), is_direct);
@@ -104,8 +104,8 @@ nn::Value Tape::call_hand_written(const nn::Layer& layer, const nn::Value& input
     bad_argument("a Module calls a layer that is in no Model; register it with add_child");
   const Mark start = mark();
   const bool of_samples = has_samples(input);
-  const bool by_micro_batch = note_uses(layer, of_samples);
   const bool is_slow = layer.is_slow();
+  const bool by_micro_batch = note_uses(layer, is_slow || !of_samples);
   const bool runs_again = is_slow && micro_batches().size() > 1;
 
   const bool recorded = std::exchange(records_, records_ && !runs_again);

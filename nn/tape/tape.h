@@ -194,7 +194,7 @@ class Tape {
   nn::Value call_module(const nn::Module& module, const nn::Value& input);
   nn::Value call_to_recompute(const nn::Module& module, const nn::Value& input);
   nn::Value call_hand_written(const nn::Layer& layer, const nn::Value& input);
-  bool note_uses(const nn::Layer& layer, bool of_samples);
+  bool note_uses(const nn::Layer& layer, bool by_micro_batch);
   ConstView forward_hand_written(const nn::Layer& layer, const ConstView& input, const Mark& start);
   ConstView forward_by_micro_batch(const nn::Layer& layer, const ConstView& x, bool of_samples);
   void backward_hand_written(const nn::Layer& layer, Step& step);

@@ -44,11 +44,9 @@ struct SoftmaxOfRow {
       const float scaled = x[i] * scale;
       y[i] = i < visible ? scaled : lowest;
     }
-    const auto value = [y](std::int64_t i) { return y[i]; };
-    const float top =
-        lanes.fold_run(0, end, lowest, [](float a, float b) { return b > a ? b : a; }, value);
+    const float top = largest_of(y, end, lanes);
     for (int i = lanes.first; i < end; i += lanes.step) y[i] = ShiftedExp{}(y[i], top);
-    const float total = lanes.sum(0, end, value);
+    const float total = lanes.sum(0, end, [y](std::int64_t i) { return y[i]; });
     for (int i = lanes.first; i < end; i += lanes.step) y[i] /= total;
     for (int i = end + lanes.first; i < mask.length; i += lanes.step) y[i] = 0;
   }

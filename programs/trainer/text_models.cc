@@ -38,7 +38,8 @@ Config with_sizes(Config config, const FlagValues& flags) {
   config.layers = flags.whole("--layers", 1, 1000);
   config.heads = flags.whole("--heads", 1, 1'000'000);
   config.width = flags.whole("--width", 1, 1'000'000);
-  config.context = flags.whole("--context", 1, 100'000'000);
+  // The same limits as for a config.json, so that a run's folder can be read again.
+  config.context = flags.whole("--context", 1, has_kv_heads<Config> ? 100'000'000 : 1'000'000);
   config.dropout = static_cast<float>(flags.fraction("--dropout"));
   if constexpr (has_kv_heads<Config>)
     config.kv_heads = flags.count("--kv-heads", 1'000'000).value_or(config.heads);

@@ -83,6 +83,17 @@ TEST(Values, TokensCanBeSlicedComparedAndPrinted) {
   EXPECT_EQ(printed.str(), "[5, 1]");
 }
 
+TEST(Values, AModuleKnowsWhetherItIsTraining) {
+  class Doubles : public nn::Module {
+    nn::Value forward(nn::Value x) const override { return is_training() ? 2 * x : x; }
+  };
+  const nn::Model model{Doubles()};
+  const Tensor x = Tensor::ones({1, 1});
+  nn::Context context;
+  EXPECT_THAT(values_of(model.forward(x, context)), ElementsAre(1));
+  EXPECT_THAT(values_of(model.forward(x, context, {.training = true})), ElementsAre(2));
+}
+
 /// The gradient of the sum of the outputs.
 std::vector<double> gradient_of_sum(const nn::Model& model, const Tensor& x) {
   nn::Context context;

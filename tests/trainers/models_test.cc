@@ -154,6 +154,7 @@ TEST_F(Models, ALlamaLearnsCompletionsAndStopsAtTheirEnd) {
 TEST_F(Models, FlagsThatALlamaCannotTakeAreNamed) {
   EXPECT_TRUE(is_refusal(trainer(small_llama() + " --kv-heads 3"), {"--kv-heads must divide"}));
   EXPECT_TRUE(is_refusal(trainer(small_llama() + " --width 6"), {"multiple of 4"}));
+  EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --context 1000001"), {"--context", "1000000"}));
   EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --kv-heads 1"), {"is for --model llama"}));
   EXPECT_TRUE(is_refusal(trainer(small_llama() + " --tokenizer " + path("no")), {"--tokenizer"}));
   const std::string init = "--prompt The --init " + sample("format-1-llama");
