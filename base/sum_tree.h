@@ -2,6 +2,7 @@
 #pragma once
 
 #include <utility>
+#include <vector>
 
 #include <lockstep/base/range.h>
 
@@ -11,6 +12,16 @@ namespace lockstep::detail {
 inline std::pair<Range, Range> halves(const Range& node) {
   const std::int64_t middle = node.begin + ((node.size() + 1) / 2);
   return {{node.begin, middle}, {middle, node.end}};
+}
+
+/// The largest nodes under `root` that lie within `owned`, from left to right.
+inline std::vector<Range> whole_nodes(const Range& root, const Range& owned) {
+  if (root.end <= owned.begin || owned.end <= root.begin) return {};
+  if (owned.begin <= root.begin && root.end <= owned.end) return {root};
+  const auto [left, right] = halves(root);
+  std::vector<Range> nodes = whole_nodes(left, owned);
+  for (const Range& node : whole_nodes(right, owned)) nodes.push_back(node);
+  return nodes;
 }
 
 }  // namespace lockstep::detail

@@ -14,8 +14,12 @@ lockstep_unit(lockstep_nn nn -O2
   tape/layer_calls.cc
   tape/parameter_gradients.cc
   tape/passes.cc
+  tape/slicing.cc
   tape/tape.cc
-  values/shapes.cc)
+  values/shapes.cc
+  weights/initializers.cc
+  weights/places.cc
+  weights/weights.cc)
 lockstep_formula_unit(nn
   context.cc
   layers/dropout.cc

@@ -86,7 +86,8 @@ std::size_t Context::bytes_for_each_micro_batch() const {
 void Context::done_with(const Layer& child) { tape_->done_with(child); }
 
 View Context::uniform(const Layer& layer, const Shape& shape) {
-  return tape_->random_for(layer).uniform(allocate(shape), tape_->elements_before(shape));
+  return tape_->draw(&RandomStream::uniform, tape_->random_for(layer), shape,
+                     tape_->input_slicing(), true);
 }
 
 View Context::gradient(const Parameter& parameter) {

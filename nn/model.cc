@@ -28,29 +28,23 @@ void check_micro_batches(const Model& model, std::span<const std::int64_t> ends,
   }
 }
 
+void refuse_if_divided(const Model& model, std::string_view call) {
+  if (!model.is_divided()) return;
+  bad_argument(
+      "{} needs a whole model, but a Trainer has divided this one among ranks. Call make_whole() "
+      "on every rank's model first",
+      call);
+}
+
+void check_flat_gradient(const Model& model, const View& gradient) {
+  refuse_if_divided(model, "backward()");
+  check_gradient("the array of weights", {model.length()}, gradient);
+}
+
 }  // namespace
 
-Initializer init::constant(float value) {
-  return [value](const View& out, const RandomStream&) { fill(out, value); };
-}
-
-Initializer init::uniform(float low, float high) {
-  return [low, high](const View& out, const RandomStream& random) {
-    random.uniform(out) *= high - low;
-    out += low;
-  };
-}
-
-Initializer init::normal(float mean, float deviation) {
-  if (deviation == 0) return constant(mean);
-  return [mean, deviation](const View& out, const RandomStream& random) {
-    random.normal(out) *= deviation;
-    out += mean;
-  };
-}
-
 ConstView Parameter::value() const {
-  if (value_) return *value_;
+  if (weights_ != nullptr) return weights_->value_of(*this);
   bad_argument(
       "the parameter \"{}\" has no value, because its layer is in no Model. A layer that holds "
       "another must register it with add_child",
@@ -94,14 +88,13 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
     (*own)->is_shared_ = true;
   }
 
-  weights_ = Tensor::zeros({length_});
-  for (const Parameter* parameter : found) {
-    parameter->initializer_(parameter->within(weights()),
-                            {seed, RandomUse::weights, 0, parameter->index_});
-  }
-  if (device != Device::cpu) weights_ = weights_.to(device);
-  for (Parameter* parameter : found) parameter->value_ = parameter->within(weights());
+  survey(*root_, true, true);
+  weights_ = std::make_unique<detail::Weights>(found, seed, device);
 }
+
+Model::Model(Model&&) noexcept = default;
+Model& Model::operator=(Model&&) noexcept = default;
+Model::~Model() = default;
 
 void Model::enrol(Layer& layer, const std::string& prefix, std::vector<Parameter*>& found,
                   std::vector<const Parameter*>& shared) {
@@ -131,43 +124,54 @@ const Parameter& Model::parameter(std::string_view name) const {
   return **found;
 }
 
+/// Finds the outer Modules, and counts the slices.
+void Model::survey(Layer& layer, bool may_be_outer, bool may_be_sliced) {
+  const bool is_module = layer.as_module() != nullptr;
+  const bool has_most = 2 * (layer.end_weight_ - layer.first_weight_) > length_;
+  layer.is_outer_ = may_be_outer && is_module &&
+                    (&layer == root_.get() || (has_most && !layer.children_.empty()));
+  if (const int count = std::max(layer.takes_.count, layer.gives_.count); count > 1) {
+    if (!may_be_sliced)
+      bad_argument("a Linear with slices cannot be inside a layer that writes its backward pass");
+    slices_ = slices_ == 1 ? count : std::min(slices_, count);
+  }
+  for (const auto& [name, child] : layer.children_)
+    survey(*child, layer.is_outer_, may_be_sliced && is_module);
+}
+
+Device Model::device() const { return weights_->device(); }
+bool Model::is_divided() const { return weights_->division() != nullptr; }
+
+void Model::make_whole() {
+  if (!is_divided()) return;
+  Tensor memory = weights_->copy_of(detail::Places({0, length_}));
+  detail::Arrangement whole = weights_->whole_in(memory);
+  whole.memory = std::move(memory);
+  weights_->arrange(std::move(whole));
+}
+
+View Model::weights() { return detail::writable(std::as_const(*this).weights()); }
+
+ConstView Model::weights() const {
+  refuse_if_divided(*this, "weights()");
+  return weights_->memory();
+}
+
 ConstView Model::forward(const LastingView& input, Context& context, const Pass& pass) const {
-  if (context.tape_->arena().owns(input))
-    bad_argument(
-        "this input lies in the Context that its pass would overwrite; use another Context, or "
-        "clone it");
-  if (input.device() != device()) {
-    bad_argument("the model is on {}, but its input is on {}; move that with to()",
-                 to_string(device()), to_string(input.device()));
-  }
-  if (!pass.micro_batch_ends.empty()) check_micro_batches(*this, pass.micro_batch_ends, input);
-  Pass given = pass;  // It may be the Context's own, which a new pass changes.
-  if (given.step == Pass::next_step)
-    given.step = given.training ? std::atomic_ref(counted_steps_)++ : 0;
-  if (given.cache != nullptr) {
-    given.forward_only = true;
-    given.cache->calls_ = 0;
-  }
-  const ConstView output = context.tape_->forward(*root_, parameters_, input, given, context);
-  if (given.cache != nullptr) given.cache->length_ += input.shape()[1];
-  return output;
+  if (is_divided()) return weights_->division()->forward(*this, input, context, pass);
+  return detail::Weights::forward(*this, input, context, pass, nullptr);
 }
 
 void Model::backward(const ConstView& output_gradient, Context& context, const View& gradient,
                      const BackwardProgress& progress) const {
-  run_backward(output_gradient, context, gradient, progress, false);
+  check_flat_gradient(*this, gradient);
+  detail::Weights::backward(*this, output_gradient, context, gradient, progress, false);
 }
 
 ConstView Model::backward_to_input(const ConstView& output_gradient, Context& context,
                                    const View& gradient) const {
-  return run_backward(output_gradient, context, gradient, {}, true);
-}
-
-ConstView Model::run_backward(const ConstView& output_gradient, Context& context,
-                              const View& gradient, const BackwardProgress& progress,
-                              bool wants_input) const {
-  check_gradient("the array of weights", weights_.shape(), gradient);
-  return context.tape_->backward(*root_, output_gradient, gradient, progress, wants_input, context);
+  check_flat_gradient(*this, gradient);
+  return detail::Weights::backward(*this, output_gradient, context, gradient, {}, true);
 }
 
 Value Layer::operator()(const Value& input) const {
@@ -189,3 +193,38 @@ void Module::backward_parameters(const ConstView& output_gradient, Context& cont
 bool Module::is_training() { return detail::Tape::current().pass().training; }
 
 }  // namespace lockstep::nn
+
+namespace lockstep::detail {
+
+ConstView Weights::forward(const nn::Model& model, const ConstView& input, nn::Context& context,
+                           const nn::Pass& pass, BlockHook* hook) {
+  if (context.tape_->arena().owns(input))
+    bad_argument(
+        "this input lies in the Context that its pass would overwrite; use another Context, or "
+        "clone it");
+  if (input.device() != model.device()) {
+    bad_argument("the model is on {}, but its input is on {}; move that with to()",
+                 to_string(model.device()), to_string(input.device()));
+  }
+  if (!pass.micro_batch_ends.empty()) nn::check_micro_batches(model, pass.micro_batch_ends, input);
+  nn::Pass given = pass;  // It may be the Context's own, which a new pass changes.
+  if (given.step == nn::Pass::next_step)
+    given.step = given.training ? std::atomic_ref(model.counted_steps_)++ : 0;
+  if (given.cache != nullptr) {
+    given.forward_only = true;
+    given.cache->calls_ = 0;
+  }
+  const ConstView output = context.tape_->forward(*model.root_, model.parameters_, of(model), input,
+                                                  given, context, hook);
+  if (given.cache != nullptr) given.cache->length_ += input.shape()[1];
+  return output;
+}
+
+ConstView Weights::backward(const nn::Model& model, const ConstView& output_gradient,
+                            nn::Context& context, const View& gradient,
+                            const nn::BackwardProgress& progress, bool wants_input) {
+  return context.tape_->backward(*model.root_, output_gradient, gradient, progress, wants_input,
+                                 context);
+}
+
+}  // namespace lockstep::detail

@@ -17,6 +17,8 @@ namespace {
 using detail::bad_argument;
 using detail::Product;
 
+thread_local std::int64_t multiply_adds = 0;
+
 /// The axes before a matrix's own two.
 Shape batch_of(const Shape& shape) { return shape.without(-1).without(-1); }
 
@@ -111,6 +113,7 @@ View multiply(const ConstView& a, const ConstView& b, const View& out, const Mat
   if (a.elements() == 0 || b.elements() == 0)
     return options.bias ? copy(*options.bias, out) : fill(out, 0);
 
+  multiply_adds += out.elements() * a.shape()[-1];
   Product product = detail::describe_product(a, b, options.ends, out);
   const std::int64_t count = batch_of(out.shape()).elements();
   if (options.any_order && out.device() == Device::cuda && count == 1 && nested == nullptr &&
@@ -145,6 +148,8 @@ View multiply(const ConstView& a, const ConstView& b, const View& out, const Mat
 }
 
 }  // namespace
+
+std::int64_t multiply_adds_so_far() { return multiply_adds; }
 
 Tensor matmul(const ConstView& a, const ConstView& b) {
   Tensor out = Tensor::empty(product_shape(a.shape(), b.shape()), a.device());

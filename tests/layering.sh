@@ -30,7 +30,7 @@ allow comm 'base|comm' 'base|comm'
 allow tensor 'base|tensor' 'base|tensor'
 allow nn 'base|comm|tensor|nn' 'base|nn'
 allow data 'base|comm|tensor|data' 'base|data'
-allow trainers "$all" 'base|trainers'
+allow trainers "$all" 'base|nn|trainers'
 allow testing 'base|comm|tensor|nn|data|testing' 'base|testing'
 allow programs "$all" programs
 allow python "$all|testing" python

@@ -2,6 +2,12 @@ lockstep_library(trainers)
 lockstep_unit(lockstep_trainers loop -O2
   checks.cc
   evaluation.cc
+  layout/grid.cc
+  layout/mosaic.cc
+  layout/outline.cc
+  layout/shards.cc
+  layout/stages.cc
+  passes.cc
   settings.cc
   sync/all_reduce.cc
   sync/master_worker.cc
@@ -11,6 +17,7 @@ lockstep_unit(lockstep_trainers loop -O2
   trainer_setup.cc
   trainer_state.cc
   verifier.cc)
+lockstep_formula_unit(trainers layout/mosaic_norm.cc)
 lockstep_unit(lockstep_trainers runs -O1
   runs/checkpoint_file.cc
   runs/gpt_files.cc

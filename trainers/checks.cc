@@ -4,8 +4,11 @@
 #include <map>
 
 #include <fmt/ranges.h>
+#include <xxhash.h>
 
 #include <lockstep/tensor/ops.h>
+
+#include "nn/weights/weights.h"
 
 namespace lockstep::detail {
 
@@ -57,6 +60,22 @@ void check_agreement(const Group& group, const Facts& facts, std::string_view ad
 
 bool is_finite(const ConstView& x) {
   return x.elements() == 0 || (std::isfinite(min(x)) && std::isfinite(max(x)));
+}
+
+Hash::Hash() : state_(XXH3_createState(), XXH3_freeState) { XXH3_64bits_reset(state_.get()); }
+void Hash::add(const ConstBuffer& piece) {
+  XXH3_64bits_update(state_.get(), piece.data(), piece.bytes());
+}
+std::string Hash::text() const { return fmt::format("{:016x}", XXH3_64bits_digest(state_.get())); }
+
+std::pair<std::string, bool> hash_of_weights(const nn::Model& model) {
+  Hash hash;
+  bool are_finite = true;
+  Weights::of(model).read(true, [&](std::int64_t /*first*/, const ConstView& piece) {
+    hash.add(piece);
+    are_finite = are_finite && is_finite(piece);
+  });
+  return {hash.text(), are_finite};
 }
 
 void report_divergence(const std::string& finding, std::vector<int> ranks) {

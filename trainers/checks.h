@@ -10,6 +10,8 @@
 #include "base/text.h"
 #include "trainers/sampler.h"
 
+struct XXH3_state_s;
+
 namespace lockstep::detail {
 
 /// A collective. The world ranks, in rising order, of the members that pass true.
@@ -23,6 +25,20 @@ using Facts = std::vector<std::pair<std::string, std::string>>;
 void check_agreement(const Group& group, const Facts& facts, std::string_view advice);
 
 bool is_finite(const ConstView& x);
+
+/// The `fingerprint` of bytes that come in pieces.
+class Hash {
+ public:
+  Hash();
+  void add(const ConstBuffer& piece);
+  std::string text() const;
+
+ private:
+  std::shared_ptr<XXH3_state_s> state_;
+};
+
+/// A collective if the model is divided. Its digest, and whether all its weights are finite.
+std::pair<std::string, bool> hash_of_weights(const nn::Model& model);
 
 /// Throws the Error of kind `diverged`.
 [[noreturn]] void report_divergence(const std::string& finding, std::vector<int> ranks = {});

@@ -7,6 +7,7 @@
 #include <lockstep/trainers/trainer.h>
 
 #include "base/errors.h"
+#include "trainers/own_share.h"
 
 namespace lockstep::detail {
 
@@ -52,9 +53,9 @@ inline std::pair<Subset, Subset> set_a_tenth_aside(const Dataset& data, std::uin
 /// epoch. Each member keeps only the weights that it updates.
 class EarlyStopping : public TrainingObserver {
  public:
-  EarlyStopping(const Dataset& data, std::uint64_t seed, nn::Model& model, GradientSync& sync)
-      : parts_(set_a_tenth_aside(data, seed)), model_(model), sync_(sync) {
-    other_weights = clone(owned_weights());
+  EarlyStopping(const Dataset& data, std::uint64_t seed, OwnShare& share)
+      : parts_(set_a_tenth_aside(data, seed)), share_(share) {
+    other_weights = clone(share.weights());
   }
 
   const Dataset& training() const { return parts_.first; }
@@ -66,17 +67,18 @@ class EarlyStopping : public TrainingObserver {
     if (best_step > 0 && loss >= best_loss) return;
     best_step = progress.steps;
     best_loss = loss;
-    copy(owned_weights(), other_weights);
+    copy(share_.weights(), other_weights);
   }
 
   /// A collective. Gives the model its best weights, or its latest ones again.
   void use_best_weights(bool wanted) {
     if (best_step == 0 || model_has_best == wanted) return;
-    Tensor replaced = clone(owned_weights());
-    copy(other_weights, owned_weights());
+    const View own = share_.weights();
+    Tensor replaced = clone(own);
+    copy(other_weights, own);
     other_weights = std::move(replaced);
     model_has_best = wanted;
-    sync_.share_weights(model_.weights());
+    share_.publish();
   }
 
   std::int64_t best_step = 0;  ///< 0 until an epoch has ended.
@@ -85,13 +87,8 @@ class EarlyStopping : public TrainingObserver {
   bool model_has_best = false;
 
  private:
-  View owned_weights() const {
-    return model_.weights().slice(0, sync_.owned().begin, sync_.owned().end);
-  }
-
   std::pair<Subset, Subset> parts_;
-  nn::Model& model_;
-  GradientSync& sync_;
+  OwnShare& share_;
 };
 
 }  // namespace lockstep::detail

@@ -17,10 +17,19 @@
 #include "base/text.h"
 #include "trainers/checks.h"
 #include "trainers/feed.h"
+#include "trainers/layout/grid.h"
 
 namespace lockstep {
 namespace detail {
 namespace {
+
+/// A block's views are on the model's device, and last until the next block.
+struct ScoredBlock {
+  std::int64_t index;
+  ConstView outputs;
+  ConstView targets;
+  nn::Context& context;
+};
 
 /// Each token or pixel gets many values in a model, so a block has fewer sequences or images.
 std::int64_t rows_per_block(const Dataset& data) {
@@ -57,14 +66,62 @@ std::vector<std::int64_t> count_classes(const Group& group, const Dataset& data,
   return counts;
 }
 
+/// Runs a model on one block after another.
+class Scorer {
+ public:
+  Scorer(const nn::Model& model, const Dataset& data, const nn::Pass& pass)
+      : model_(model), data_(data), pass_(pass) {}
+
+  /// With a `grid`, only its last stage gets the outputs.
+  ScoredBlock score(std::int64_t block, Grid* grid = nullptr) {
+    pass_.forward_only = true;
+    pass_.first_sample = block * rows_per_block(data_);
+    indices_.resize(std::min(rows_per_block(data_), data_.size() - pass_.first_sample));
+    std::iota(indices_.begin(), indices_.end(), pass_.first_sample);
+    const auto [inputs, targets] = feed_.fetch(indices_);
+    const Phase phase("forward");
+    return {block,
+            grid != nullptr ? grid->forward_to_last(model_, inputs, context_, pass_)
+                            : model_.forward(inputs, context_, pass_),
+            targets, context_};
+  }
+
+ private:
+  const nn::Model& model_;
+  const Dataset& data_;
+  nn::Pass pass_;
+  Feed feed_{data_, model_.device()};
+  nn::Context context_;
+  std::vector<std::int64_t> indices_;
+};
+
+/// A collective. The replicas share out the blocks, and each block reaches `use` on one member.
+void score_share(const Group& group, const nn::Model& model, const Dataset& data,
+                 const nn::Pass& pass, const std::function<void(const ScoredBlock&)>& use) {
+  Grid* const grid = Grid::of(model);
+  if (grid != nullptr && grid->group().size() != group.size())
+    bad_argument("a divided model can be scored only by the group that it is divided among");
+  if (grid != nullptr) grid->refresh();
+  const Group& replicas = grid != nullptr ? grid->replicas() : group;
+  const Range own = share_of(blocks_of(data), replicas.size(), replicas.rank());
+  Scorer scorer(model, data, pass);
+  for (std::int64_t block = own.begin; block < own.end; ++block) {
+    const ScoredBlock scored = scorer.score(block, grid);
+    if (grid == nullptr || grid->reports()) use(scored);
+  }
+  // Replicas with one block more still need this one's shards.
+  if (grid != nullptr && grid->shards() != nullptr &&
+      own.size() * replicas.size() < blocks_of(data))
+    scorer.score(0, grid);
+}
+
 Figures figures_of_regression(const Group& group, const nn::Model& model, const Dataset& test,
                               const Preprocessing& how) {
   // For each block, each target's squared errors and then the squares of all targets. A block's
   // sums are 0 on all members but one, so they add up to the same bits at any world size.
   const std::int64_t width = how.outputs;
   std::vector<double> sums(blocks_of(test) * (width + 1));
-  const Range blocks = share_of(blocks_of(test), group.size(), group.rank());
-  score_blocks(model, test, blocks, {}, [&](const ScoredBlock& block) {
+  score_share(group, model, test, {}, [&](const ScoredBlock& block) {
     const Tensor outputs = to(block.outputs, Device::cpu);
     const Tensor targets = to(block.targets, Device::cpu);
     const auto own = std::span(sums).subspan(block.index * (width + 1), width + 1);
@@ -141,28 +198,18 @@ std::string line_of(const Cells& cells) { return fmt::format("{}\n", fmt::join(c
 
 }  // namespace
 
-void score_blocks(const nn::Model& model, const Dataset& data, const Range& blocks, nn::Pass pass,
-                  const std::function<void(const ScoredBlock&)>& use) {
-  Feed feed(data, model.device());
-  nn::Context context;
-  std::vector<std::int64_t> indices;
-  const std::int64_t block_rows = rows_per_block(data);
-  pass.forward_only = true;
-  for (std::int64_t block = blocks.begin; block < blocks.end; ++block) {
-    pass.first_sample = block * block_rows;
-    indices.resize(std::min(block_rows, data.size() - pass.first_sample));
-    std::iota(indices.begin(), indices.end(), pass.first_sample);
-    const auto [inputs, targets] = feed.fetch(indices);
-    const Phase phase("forward");
-    use({block, model.forward(inputs, context, pass), targets, context});
-  }
+Shape shape_of_outputs(const nn::Model& model, const Dataset& data) {
+  const Shape shape = Scorer(model, data, {}).score(0).outputs.shape();
+  return shape[0] == std::min(rows_per_block(data), data.size()) ? shape.without(0) : Shape();
 }
 
 void for_each_output(const nn::Model& model, const Dataset& data,
                      const std::function<void(const Tensor&, const Tensor&)>& use) {
-  score_blocks(model, data, {0, blocks_of(data)}, {}, [&](const ScoredBlock& block) {
+  Scorer scorer(model, data, {});
+  for (std::int64_t index = 0; index < blocks_of(data); ++index) {
+    const ScoredBlock block = scorer.score(index);
     use(to(block.outputs, Device::cpu), to(block.targets, Device::cpu));
-  });
+  }
 }
 
 Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& loss,
@@ -176,8 +223,7 @@ Evaluation evaluate(const Group& group, const nn::Model& model, const nn::Loss& 
   std::vector<double> losses(blocks_of(data));
   std::array<std::int64_t, 3> counts{};
   auto& [targets, judged, correct] = counts;
-  const Range own = share_of(blocks_of(data), group.size(), group.rank());
-  score_blocks(model, data, own, pass, [&](const ScoredBlock& block) {
+  score_share(group, model, data, pass, [&](const ScoredBlock& block) {
     losses[block.index] = sum(loss.compute(block.outputs, block.targets, block.context).losses);
     const std::int64_t in_block = loss.count_targets(block.targets);
     targets += in_block;

@@ -7,16 +7,8 @@
 
 namespace lockstep::detail {
 
-/// A block's views are on the model's device, and last until the next block.
-struct ScoredBlock {
-  std::int64_t index;
-  ConstView outputs;
-  ConstView targets;
-  nn::Context& context;
-};
-
-void score_blocks(const nn::Model& model, const Dataset& data, const Range& blocks, nn::Pass pass,
-                  const std::function<void(const ScoredBlock&)>& use);
+/// That of one sample. It has no axis unless each sample has one row.
+Shape shape_of_outputs(const nn::Model& model, const Dataset& data);
 
 /// Calls `use` with the model's outputs and the targets, on the host, for one block after another.
 void for_each_output(const nn::Model& model, const Dataset& data,

@@ -5,7 +5,7 @@
 
 #include "trainers/checks.h"
 #include "trainers/early_stopping.h"
-#include "trainers/feed.h"
+#include "trainers/passes.h"
 #include "trainers/sampler.h"
 
 namespace lockstep {
@@ -15,10 +15,13 @@ namespace lockstep {
 struct Trainer::Loop {
   void take_step();
   std::int64_t count_targets();  ///< A collective. In this step's whole batch.
-  void compute_gradient(const Range& micro_batches, const View& out, const View& own_loss,
-                        const nn::BackwardProgress& on_progress);
-  int choose_pass_length() const;  ///< In trainer_setup.cc.
-  void verify_gradient();          ///< In verifier.cc.
+  ConstView sum_gradients();     ///< A collective. It sets `gradient`, and returns the losses' sum.
+  void verify_gradient();        ///< In verifier.cc.
+
+  // In trainer_setup.cc.
+  int choose_pass_length() const;
+  std::unique_ptr<detail::Strategy> make_sync() const;
+  void check_model_is_unchanged() const;
 
   /// Puts into `progress` how far the run has come.
   void count_steps(std::int64_t steps) {
@@ -34,18 +37,19 @@ struct Trainer::Loop {
     return options.total_steps.value_or(options.epochs * sampler.steps_per_epoch());
   }
 
-  View owned_weights() const {
-    return model.weights().slice(0, sync->owned().begin, sync->owned().end);
-  }
-
   /// Whether the weights may be updated before the host has seen the step's loss. Ranks that may
   /// regroup go on with their weights, which must never take a sum that was cut off.
   bool may_run_ahead() const {
     return model.device() == Device::cuda && Carryover::of(group) == nullptr;
   }
 
-  StateInPlace::Arrays arrays(bool model_has_best) const;
-  StateInPlace unchecked_state(const Trainer& trainer) const;
+  /// What this member has of an array of the state.
+  struct Array {
+    View values;
+    const detail::Mosaic& mosaic;
+  };
+  std::map<std::string, Array> arrays(bool model_has_best);
+  StateInPlace unchecked_state(const Trainer& trainer);
 
   Group group;
   nn::Model& model;
@@ -54,26 +58,27 @@ struct Trainer::Loop {
   const Dataset& all_data;
   TrainerOptions options;
 
-  /// The loss rides behind the gradient, so it is summed in the same order.
-  std::unique_ptr<GradientSync> sync = make_gradient_sync(group, model.weights().elements(),
-                                                          {.strategy = options.sync,
-                                                           .sum_order = options.sum_order,
-                                                           .micro_batches = options.micro_batches,
-                                                           .extras = 1,
-                                                           .device = model.device()});
+  detail::Grid* grid = detail::Grid::arrange(group, model, all_data, options);  ///< May be null.
+  detail::Weights& weights = detail::Weights::of(model);
+  const detail::Mosaic whole{group, model.length()};
+  Group replicas = grid != nullptr ? grid->replicas() : group;
+  int micro_batches =
+      detail::micro_batches_for(options.micro_batches, options.sum_order, replicas.size());
+  std::unique_ptr<detail::Strategy> sync = make_sync();  ///< Null if the Grid has Shards.
+  int arrangement = weights.arrangements;
+  detail::OwnShare share{group, model, sync.get(),
+                         grid == nullptr && (options.sync != "sharded" || group.size() == 1)};
   std::unique_ptr<detail::EarlyStopping> stopping =
-      options.patience
-          ? std::make_unique<detail::EarlyStopping>(all_data, options.seed, model, *sync)
-          : nullptr;
+      options.patience ? std::make_unique<detail::EarlyStopping>(all_data, options.seed, share)
+                       : nullptr;
   const Dataset& data = stopping ? stopping->training() : all_data;
   detail::Sampler sampler{data.size(), options};
-  detail::Feed feed{data, model.device()};
-  detail::LossMonitor monitor{group, sync->micro_batches(), model.device()};
+  detail::Passes passes{model, loss, data, options, grid};
+  detail::LossMonitor monitor{group, micro_batches, model.device()};
 
-  nn::Context context = nn::Context();
-  int pass_length = 0;       ///< How many micro-batches share a pass. The first step chooses it.
-  std::int64_t divisor = 1;  ///< Of this step's summed losses.
+  int pass_length = 0;  ///< How many micro-batches share a pass. The first step chooses it.
   ConstView gradient;
+  Tensor loss_of_last_stage = Tensor::empty({1}, model.device());
   Tensor gradient_norm = Tensor::empty({}, model.device());
 
   Progress progress;

@@ -40,8 +40,8 @@ std::vector<Setting> settings_of(const Trainer& trainer, const std::string& data
        "TrainerOptions::batch_size"},
       // All batch sizes beyond the data's size give the same batches.
       {"batch size", as_text(std::min(options.batch_size, samples)), is_origin},
-      {"number of micro-batches", as_text(trainer.sync().micro_batches()), must_match,
-       "--micro-batches", "TrainerOptions::micro_batches"},
+      {"number of micro-batches", as_text(trainer.micro_batches()), must_match, "--micro-batches",
+       "TrainerOptions::micro_batches"},
       {"total steps", as_text(options.total_steps), may_stretch, "--total-steps",
        "TrainerOptions::total_steps"},
       {"random batches in an epoch", as_text(options.random_batches_per_epoch), is_of_samples,
@@ -62,9 +62,10 @@ std::vector<Setting> settings_of(const Trainer& trainer, const std::string& data
        "TrainerOptions::sum_order"},
       {"device", as_text(to_string(model.device())), is_device, "--device", "nn::Model::device"},
       {"number of steps", as_text(trainer.progress().total_steps), is_free},
-      {"sync strategy", options.sync, is_free},
+      {"number of slices", model.slices() == 1 ? std::nullopt : as_text(model.slices()), must_match,
+       "--slices", "nn::Slices::count"},
       {"choice to verify", options.verify ? "yes" : "no", is_free},
-      {"number of weights", as_text(model.weights().elements()), is_free},
+      {"number of weights", as_text(model.length()), is_free},
       {"number of parameters", as_text(model.parameters().size()), is_origin}};
 }
 
@@ -90,7 +91,7 @@ void check_members_agree(const Group& group, const Trainer& trainer) {
   Facts facts;
   for (const Setting& setting : settings_of(trainer))
     facts.emplace_back(setting.name, setting.value.value_or("none"));
-  facts.emplace_back("initial weights", fingerprint(trainer.model().weights()));
+  facts.emplace_back("initial weights", hash_of_weights(trainer.model()).first);
   check_agreement(group, facts, "Give every rank the same data, model, seed and settings.");
 }
 

@@ -39,7 +39,12 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Gr
 
   if (std::exchange(loop_->was_interrupted, false)) end_epoch_if_due();
   while (now.steps < now.total_steps) {
-    step(where);
+    if (observer != nullptr && observer->keeps_view_of_weights()) {
+      step(where);
+    } else {
+      const CallSite site(where);
+      loop_->take_step();
+    }
     if (observer != nullptr) observer->after_step(now);
     end_epoch_if_due();
   }
@@ -54,6 +59,7 @@ const Progress& Trainer::fit(const Dataset* test, TrainingObserver* observer, Gr
 const Progress& Trainer::step(Group::Where where) {
   const CallSite site(where);
   loop_->take_step();
+  loop_->weights.memory();  // It waits for the weights that still travel.
   return loop_->progress;
 }
 
@@ -65,22 +71,19 @@ void Trainer::Loop::take_step() {
     bad_argument("all {} steps are done; raise {} to take more", step,
                  options.total_steps ? "TrainerOptions::total_steps" : "TrainerOptions::epochs");
   }
+  check_model_is_unchanged();
   if (stopping) stopping->use_best_weights(false);
   if (pass_length == 0) pass_length = choose_pass_length();
-  divisor = count_targets();
+  passes.plan = {step, sampler.batch(step), micro_batches};
+  passes.plan.divisor = count_targets();
 
-  const auto [sum, loss_sum] =
-      sync->sum_many(pass_length, [this](const Range& node, const Buffer& out) {
-        compute_gradient(node, View::of(out), monitor.own_loss(progress.steps, node.begin),
-                         [this](std::int64_t first) { sync->done_from(first); });
-      });
-  gradient = ConstView::of(sum);
+  const ConstView loss_sum = sum_gradients();
   if (options.verify) verify_gradient();
-  monitor.record_loss_sum(step, ConstView::of(loss_sum), divisor);
+  monitor.record_loss_sum(step, loss_sum, passes.plan.divisor);
   if (options.clip_norm) {
     const Phase clipping("clip");
-    const View clipped = View::of(sync->writable_sums().gradient);
-    sync->norm(gradient_norm);
+    const View clipped = sync ? View::of(sync->writable_sums().gradient) : writable(gradient);
+    share.norm(clipped, gradient_norm);
     nn::clip_by_global_norm(clipped, *options.clip_norm, gradient_norm);
     gradient = clipped;
     monitor.record_norm(step, gradient_norm);
@@ -93,9 +96,9 @@ void Trainer::Loop::take_step() {
 
   const Phase updating("update");
   is_updating = true;
-  if (sync->owned().size() > 0)
-    optimizer.step(owned_weights(), gradient, options.learning_rate.at(step, scheduled_steps()));
-  sync->share_weights(model.weights());
+  if (gradient.elements() > 0)
+    optimizer.step(share.weights(), gradient, options.learning_rate.at(step, scheduled_steps()));
+  share.publish();
   is_updating = false;
   count_steps(step + 1);
   progress.seconds += Seconds(std::chrono::steady_clock::now() - start).count();
@@ -104,63 +107,56 @@ void Trainer::Loop::take_step() {
 // Each rank's own mean would give a token more weight the fewer its rank has. So all ranks first
 // add up their counts, which are whole numbers, and therefore exact in any order.
 std::int64_t Trainer::Loop::count_targets() {
-  const std::span<const std::int64_t> batch = sampler.batch(progress.steps);
-  if (!loss.ignored_target()) return std::ssize(batch);
-  const Range own = share_of(sync->micro_batches(), group.size(), group.rank());
+  const StepPlan& plan = passes.plan;
+  if (!loss.ignored_target()) return std::ssize(plan.batch);
+  const Range own = share_of(micro_batches, replicas.size(), replicas.rank());
   std::int64_t count = 0;
   for (std::int64_t i = own.begin; i < own.end; ++i) {
-    const Range share = share_of(std::ssize(batch), sync->micro_batches(), i);
-    if (share.size() > 0)
-      count +=
-          loss.count_targets(feed.fetch_in_place(batch.subspan(share.begin, share.size())).targets);
+    const Range samples = plan.samples_in({i, i + 1});
+    if (samples.size() == 0) continue;
+    count += loss.count_targets(
+        passes.feed().fetch_in_place(plan.batch.subspan(samples.begin, samples.size())).targets);
   }
-  group.all_reduce(count);
+  replicas.all_reduce(count);
   return std::max<std::int64_t>(count, 1);
 }
 
-// Nothing here depends on which rank runs it.
-void Trainer::Loop::compute_gradient(const Range& micro_batches, const View& out,
-                                     const View& own_loss,
-                                     const nn::BackwardProgress& on_progress) {
-  const std::span<const std::int64_t> batch = sampler.batch(progress.steps);
-  const auto samples_in = [&](std::int64_t micro_batch) {
-    return share_of(std::ssize(batch), sync->micro_batches(), micro_batch);
-  };
-  const Range share{samples_in(micro_batches.begin).begin, samples_in(micro_batches.end - 1).end};
-  if (share.size() == 0) {
-    fill(out, 0);
-    return;
+ConstView Trainer::Loop::sum_gradients() {
+  if (grid != nullptr) grid->refresh();
+  ConstView loss_sum;
+  if (sync) {
+    if (options.pipeline_parallel > 1) passes.plan_pipeline(replicas);
+    const auto sums = sync->sum_many(pass_length, [this](const Range& node, const Buffer& out) {
+      // A pipeline's messages must not wait behind a bucket.
+      const auto on_progress = [this](std::int64_t first) {
+        if (options.pipeline_parallel == 1) sync->done_from(first);
+      };
+      passes.compute(node, View::of(out), monitor.own_loss(progress.steps, node.begin),
+                     on_progress);
+    });
+    gradient = ConstView::of(sums.gradient);
+    loss_sum = ConstView::of(sums.extras);
+  } else {
+    Shards& shards = *grid->shards();
+    passes.nodes = shards.deal(micro_batches, pass_length);
+    for (int pass = 0; const Range& node : passes.nodes)
+      passes.finish(pass++, {{}, shards.loss(), monitor.own_loss(progress.steps, node.begin)});
+    gradient = shards.gradient();
+    loss_sum = shards.loss_sum();
   }
-  std::array<std::int64_t, nn::Pass::most_micro_batches> ends{};
-  for (std::int64_t i = 0; i < micro_batches.size(); ++i)
-    ends.at(i) = samples_in(micro_batches.begin + i).end - share.begin;
-  const nn::Pass pass{.training = true,
-                      .seed = options.seed,
-                      .step = progress.steps,
-                      .first_sample = share.begin,
-                      .micro_batch_ends = std::span(ends).first(
-                          micro_batches.size() > 1 ? micro_batches.size() : 0),
-                      .any_order = options.sum_order == SumOrder::any,
-                      .recompute = options.recompute};
-  const auto [inputs, targets] = feed.fetch(batch.subspan(share.begin, share.size()));
-  std::optional<Phase> phase(std::in_place, "forward");
-  const nn::Loss::Result result =
-      loss.compute(model.forward(inputs, context, pass), targets, context);
-
-  phase.emplace("backward");
-  // The divisor is the whole batch's, so that uneven shares add up to its exact mean.
-  result.gradient /= static_cast<float>(divisor);
-  const std::int64_t weights = model.weights().elements();
-  const ConstView losses = result.losses.broadcast_to({1, result.losses.elements()}).transpose();
-  copy(context.sum_rows(losses, own_loss), out.slice(0, weights, weights + 1));
-  model.backward(result.gradient, context, out.slice(0, 0, weights), on_progress);
+  if (options.pipeline_parallel == 1) return loss_sum;
+  grid->stage().pipeline().broadcast(copy(loss_sum, loss_of_last_stage),
+                                     options.pipeline_parallel - 1);
+  return loss_of_last_stage;
 }
 
 double Trainer::gradient_norm(Group::Where where) {
   const CallSite site(where);
   if (options().clip_norm) return loop_->monitor.norm();
   if (model().device() != Device::cpu) return 0;
-  loop_->sync->norm(loop_->gradient_norm);
+  loop_->check_model_is_unchanged();
+  if (loop_->pass_length == 0) return 0;
+  loop_->share.norm(loop_->gradient, loop_->gradient_norm);
   return loop_->gradient_norm.at({});
 }
 
@@ -172,10 +168,9 @@ Evaluation Trainer::evaluate(const Dataset& data, Group::Where where) {
 
 std::string Trainer::digest(Group::Where where) const {
   const CallSite site(where);
-  const ConstView weights = model().weights();
-  if (!is_finite(weights))
+  const auto [hash, is_finite] = hash_of_weights(model());
+  if (!is_finite)
     report_divergence(fmt::format("a weight is not finite after step {}", progress().steps));
-  std::string hash = fingerprint(weights);
   check_agreement(
       loop_->group, {{"weights", hash}},
       "Give every rank the same optimiser, and use lockstep::math in your own formulas.");

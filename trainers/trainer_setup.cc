@@ -2,6 +2,8 @@
 #include <algorithm>
 #include <limits>
 
+#include <fmt/ranges.h>
+
 #include <lockstep/base/detail/call_site.h>
 
 #include "base/errors.h"
@@ -15,7 +17,19 @@ using namespace detail;
 
 namespace {
 
-TrainerOptions checked(TrainerOptions options, const Dataset& data) {
+/// A collective, since members that differ in the layout could not even form their groups.
+TrainerOptions checked(const Group& group, const nn::Model& model, const Dataset& data,
+                       TrainerOptions options) {
+  if (!group.is_member()) bad_argument("this rank is not a member of the group that is to train");
+  if (model.communicates()) {
+    bad_argument(
+        "the trainer cannot take a layer that communicates, since ranks run unequal numbers of "
+        "micro-batches; give its Linears nn::Slices instead, or write the loop yourself");
+  }
+  if (options.sync != fully_sharded && std::ranges::count(sync_strategies(), options.sync) == 0) {
+    bad_argument("there is no sync strategy called '{}'; choose {}, {}", options.sync,
+                 fmt::join(sync_strategies(), ", "), fully_sharded);
+  }
   const auto at_least = [](std::string_view name, std::int64_t value, std::int64_t least) {
     if (value < least)
       bad_argument("the trainer needs {} of at least {}, not {}", name, least, value);
@@ -28,11 +42,20 @@ TrainerOptions checked(TrainerOptions options, const Dataset& data) {
   at_least("warmup_steps", options.learning_rate.warmup_steps, 0);
   at_least("total_steps", options.total_steps.value_or(1), 1);
   at_least("random_batches_per_epoch", options.random_batches_per_epoch.value_or(1), 1);
+  at_least("micro_batches", options.micro_batches.value_or(1), 1);
+  at_least("a tensor_parallel", options.tensor_parallel, 1);
+  at_least("a pipeline_parallel", options.pipeline_parallel, 1);
   if (options.patience && options.random_batches_per_epoch)
     bad_argument("a patience needs shuffled epochs, and not random batches");
   if (options.epochs > std::numeric_limits<std::int64_t>::max() / data.size())
     bad_argument("{} epochs are more than can be counted", options.epochs);
-  return options;
+  check_agreement(group,
+                  {{"sync strategy", options.sync},
+                   {"number of tensor-parallel ranks", std::to_string(options.tensor_parallel)},
+                   {"number of stages", std::to_string(options.pipeline_parallel)},
+                   {"number of weights", std::to_string(model.length())}},
+                  "Give every rank the same data, model, seed and settings.");
+  return fit_layout(group, std::move(options));
 }
 
 void warn_of_slow_processors(const Group& group, Device device) {
@@ -47,7 +70,7 @@ void warn_of_slow_processors(const Group& group, Device device) {
 
 /// How much memory a pass of several micro-batches may take.
 std::size_t room_for_a_pass(const nn::Model& model, int busy_ranks) {
-  const std::size_t weights = model.weights().elements() * sizeof(float);
+  const std::size_t weights = Weights::of(model).arrangement().places.length() * sizeof(float);
   // A longer pass reads the weights and writes their gradient less often, but its values outgrow
   // the CPU's caches. Next to a large model more counts as small, since separate passes need spare
   // gradients to add up.
@@ -66,18 +89,13 @@ std::size_t room_for_a_pass(const nn::Model& model, int busy_ranks) {
 
 Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
                  nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
-                 TrainerOptions options, Group::Where where)
-    : loop_(new Loop{std::move(group), model, loss, optimizer, data,
-                     checked(std::move(options), data)}) {
-  if (model.communicates()) {
-    bad_argument(
-        "the trainer cannot take a layer that communicates, since ranks run unequal numbers of "
-        "micro-batches; write the loop yourself");
-  }
+                 TrainerOptions options, Group::Where where) {
+  const CallSite site(where);
+  options = checked(group, model, data, std::move(options));
+  loop_.reset(new Loop{std::move(group), model, loss, optimizer, data, std::move(options)});
   if (const std::optional<std::int64_t> steps = loop_->options.total_steps)
     loop_->options.epochs = loop_->sampler.epochs_begun_in(*steps);
   loop_->plan_steps();
-  const CallSite site(where);
   check_members_agree(loop_->group, *this);
   warn_of_slow_processors(loop_->group, model.device());
 }
@@ -93,24 +111,52 @@ void Trainer::Loop::plan_steps() {
     progress.total_steps = std::min(progress.total_steps, progress.steps);
 }
 
+std::unique_ptr<Strategy> Trainer::Loop::make_sync() const {
+  if (options.sync == fully_sharded) return nullptr;
+  const std::int64_t length = weights.memory().elements();
+  // The first bucket and the last travel while nothing is computed, so they should be small. Yet
+  // each costs a call.
+  std::optional<std::int64_t> bucket_length;
+  if (is_worth_overlapping(replicas, model.device()))
+    bucket_length = std::clamp<std::int64_t>(length / 12, 1 << 15, 25 << 18);
+  return make_strategy(replicas, length,
+                       {.strategy = options.sync,
+                        .sum_order = options.sum_order,
+                        .micro_batches = micro_batches,
+                        .extras = 1,
+                        .device = model.device(),
+                        .bucket_length = bucket_length});
+}
+
+void Trainer::Loop::check_model_is_unchanged() const {
+  if (arrangement == weights.arrangements) return;
+  bad_argument(
+      "this Trainer cannot go on, since make_whole or another Trainer has rearranged its model");
+}
+
 // This choice changes the speed, and no bit.
 int Trainer::Loop::choose_pass_length() const {
   if (!model.takes_many_micro_batches() || !loss.takes_many_micro_batches() ||
-      !data.takes_many_micro_batches() || options.sum_order == SumOrder::any)
+      !data.takes_many_micro_batches() || options.sum_order == SumOrder::any ||
+      options.pipeline_parallel > 1)
     return 1;
 
   const Tensor sample =
       Tensor::zeros(data.input_shape().with_leading(1), {data.input_dtype(), model.device()});
   nn::Context trial;
-  model.forward(sample, trial, {.training = true, .step = 0, .recompute = options.recompute});
-  const std::int64_t rows = ((sampler.place_in_epoch(0).size() - 1) / sync->micro_batches()) + 1;
+  const nn::Pass pass{.training = true, .step = 0, .recompute = options.recompute};
+  if (grid != nullptr) grid->refresh();
+  Weights::forward(model, sample, trial, pass, grid != nullptr ? &grid->stage() : nullptr);
+  const std::int64_t rows = ((sampler.place_in_epoch(0).size() - 1) / micro_batches) + 1;
   // The loss and the backward pass add about half as much again, or a whole block to recompute.
   const std::size_t of_sample = options.recompute ? 3 * trial.bytes() : trial.bytes() * 3 / 2;
   const std::size_t bytes_each = (rows * ((sample.elements() * sizeof(float)) + of_sample)) +
                                  trial.bytes_for_each_micro_batch();
-  const std::size_t room = room_for_a_pass(model, std::min(group.size(), sync->micro_batches()));
-  return static_cast<int>(
+  const std::size_t room = room_for_a_pass(model, std::min(replicas.size(), micro_batches));
+  auto length = static_cast<int>(
       std::clamp<std::size_t>(room / (bytes_each + 1), 1, nn::Pass::most_micro_batches));
+  if (grid != nullptr) group.all_reduce(length, ReduceOp::min);  // They talk during a pass.
+  return length;
 }
 
 std::int64_t Trainer::steps_per_epoch() const { return loop_->sampler.steps_per_epoch(); }
@@ -120,7 +166,16 @@ const nn::Model& Trainer::model() const { return loop_->model; }
 const nn::Loss& Trainer::loss() const { return loop_->loss; }
 const Dataset& Trainer::data() const { return loop_->data; }
 const Progress& Trainer::progress() const { return loop_->progress; }
-const GradientSync& Trainer::sync() const { return *loop_->sync; }
+int Trainer::micro_batches() const { return loop_->micro_batches; }
 ConstView Trainer::gradient() const { return loop_->gradient; }
+
+const GradientSync& Trainer::sync() const {
+  if (!loop_->sync) bad_argument("a fully sharded Trainer has no GradientSync");
+  return *loop_->sync;
+}
+
+std::string Trainer::layout() const {
+  return model().is_divided() ? Grid::of(model())->describe() : "";
+}
 
 }  // namespace lockstep

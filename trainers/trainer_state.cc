@@ -13,18 +13,36 @@ using namespace detail;
 
 constexpr std::string_view optimizer_prefix = "optimizer.";
 
-StateInPlace::Arrays Trainer::Loop::arrays(bool model_has_best) const {
-  StateInPlace::Arrays parts{{model_has_best ? "best_weights" : "weights",
-                              {model.weights(), {0, model.weights().elements()}}}};
+auto Trainer::Loop::arrays(bool model_has_best) -> std::map<std::string, Array> {
+  check_model_is_unchanged();
+  std::map<std::string, Array> all{{model_has_best ? "best_weights" : "weights",
+                                    {weights.memory(), grid != nullptr ? grid->mosaic() : whole}}};
   if (stopping)
-    parts.insert(
-        {model_has_best ? "weights" : "best_weights", {stopping->other_weights, sync->owned()}});
-  for (const auto& [name, own] : optimizer.state(owned_weights()))
-    parts.insert({std::string(optimizer_prefix) + name, {own, sync->owned()}});
-  return parts;
+    all.insert(
+        {model_has_best ? "weights" : "best_weights", {stopping->other_weights, share.mosaic()}});
+  for (const auto& [name, own] : optimizer.state(share.weights()))
+    all.insert({std::string(optimizer_prefix) + name, {own, share.mosaic()}});
+  return all;
 }
 
-StateInPlace Trainer::Loop::unchecked_state(const Trainer& trainer) const {
+namespace {
+
+StateInPlace::Arrays in_pieces(const auto& arrays) {
+  StateInPlace::Arrays all;
+  for (const auto& [name, array] : arrays) {
+    all[name] = {[array](bool for_everyone, const UsePiece& use) {
+                   array.mosaic.read(array.values, for_everyone, use);
+                 },
+                 [array](std::int64_t first, const ConstView& piece) {
+                   array.mosaic.own().write(first, piece, array.values);
+                 }};
+  }
+  return all;
+}
+
+}  // namespace
+
+StateInPlace Trainer::Loop::unchecked_state(const Trainer& trainer) {
   return {{.steps = progress.steps,
            .epoch_loss_sum = monitor.epoch_loss_sum,
            .batch_loss = progress.batch_loss,
@@ -32,32 +50,31 @@ StateInPlace Trainer::Loop::unchecked_state(const Trainer& trainer) const {
            .best_step = stopping ? stopping->best_step : 0,
            .best_loss = stopping ? stopping->best_loss : 0,
            .origin = origin_of(trainer)},
-          arrays(stopping && stopping->model_has_best),
-          model.weights().elements()};
+          in_pieces(arrays(stopping && stopping->model_has_best)),
+          model.length()};
 }
 
 StateInPlace Trainer::state_in_place(Group::Where where) {
   const CallSite site(where);
   loop_->monitor.review_steps_before(progress().steps, loop_->sampler, loop_->progress);
   digest();
-  StateInPlace own = loop_->unchecked_state(*this);
-  for (const auto& [name, part] : own.arrays) {
+  for (const auto& [name, part] : loop_->arrays(false)) {
     if (name.starts_with(optimizer_prefix) &&
         !ranks_where(loop_->group, !is_finite(part.values)).empty()) {
       report_divergence(fmt::format("the optimiser's {} is not finite after step {}",
                                     name.substr(optimizer_prefix.size()), progress().steps));
     }
   }
-  return own;
+  return loop_->unchecked_state(*this);
 }
 
 std::optional<StateInPlace> Trainer::state_after_failure() {
-  const bool is_divided = options().sync == "sharded" && loop_->group.size() > 1;
-  if (is_divided || loop_->is_updating || loop_->may_run_ahead()) return std::nullopt;
-  StateInPlace own = loop_->unchecked_state(*this);
-  for (const auto& [name, part] : own.arrays) {
+  if (!loop_->share.mosaic().is_whole() || loop_->is_updating || loop_->may_run_ahead())
+    return std::nullopt;
+  for (const auto& [name, part] : loop_->arrays(false)) {
     if (!is_finite(part.values)) return std::nullopt;
   }
+  StateInPlace own = loop_->unchecked_state(*this);
   own.position.was_interrupted = true;
   return own;
 }
@@ -71,9 +88,10 @@ TrainerState Trainer::state(Group::Where where) {
                     : name == "best_weights"
                         ? saved.best_weights
                         : saved.optimizer[name.substr(optimizer_prefix.size())];
-    whole = Tensor::empty(model().weights().shape());
-    copy(part.values, whole.slice(0, part.range.begin, part.range.end));
-    loop_->sync->share_weights(whole);
+    whole = Tensor::empty({own.length});
+    part.read(true, [&](std::int64_t first, const ConstView& piece) {
+      copy(piece, whole.slice(0, first, first + piece.elements()));
+    });
   }
   return saved;
 }
@@ -94,7 +112,8 @@ void Trainer::restore_in_place(const TrainerState& position,
     bad_argument("a state of {} steps is not one of this run, which has {}", steps,
                  scheduled_steps());
   Loop& loop = *loop_;
-  fill(loop.arrays(/*model_has_best=*/false));
+  fill(in_pieces(loop.arrays(/*model_has_best=*/false)));
+  ++loop.weights.version;
   loop.optimizer.resume_after(steps);
   loop.is_updating = false;
   loop.was_interrupted = position.was_interrupted && steps > 0;
@@ -120,14 +139,18 @@ void Trainer::restore(const TrainerState& state) {
     given.emplace(std::string(optimizer_prefix) + name, array);
   restore_in_place(state, [&](const StateInPlace::Arrays& arrays) {
     const auto fits = [&](const auto& named) {
-      return arrays.contains(named.first) && named.second.shape() == model().weights().shape();
+      return arrays.contains(named.first) && named.second.shape() == Shape{model().length()};
     };
     if (given.size() != arrays.size() || !std::ranges::all_of(given, fits)) {
       bad_argument("a state of {} weights is not one of this model, optimiser and run",
                    state.weights.elements());
     }
-    for (const auto& [name, part] : arrays)
-      copy(given.at(name).slice(0, part.range.begin, part.range.end), part.values);
+    for (const auto& [name, array] : arrays) {
+      for (std::int64_t first = 0; first < model().length(); first += piece_length) {
+        const std::int64_t end = std::min(first + piece_length, model().length());
+        array.write(first, to(given.at(name).slice(0, first, end), Device::cpu));
+      }
+    }
   });
 }
 

@@ -53,11 +53,22 @@ std::string name_element(const nn::Model& model, std::int64_t index) {
 void Trainer::Loop::verify_gradient() {
   const Phase phase("verify");
   Tensor unused_loss = Tensor::empty({1}, model.device());
-  const auto compute = [&](const Range& one, const View& out) {
-    compute_gradient(one, out, unused_loss, {});
+  Tensor sizes = Tensor::zeros({model.length() + 1}, model.device());
+  Tensor alone;
+  const auto compute_alone = [&] {
+    Passes of_whole(model, loss, data, options, nullptr);
+    of_whole.plan = passes.plan;
+    const auto compute = [&](const Range& one, const View& out) {
+      of_whole.compute(one, out, unused_loss, {});
+    };
+    alone = sum_alone({0, micro_batches}, compute, sizes).to(Device::cpu);
   };
-  Tensor sizes = Tensor::zeros({model.weights().elements() + 1}, model.device());
-  const Tensor alone = sum_alone({0, sync->micro_batches()}, compute, sizes).to(Device::cpu);
+  if (grid == nullptr) {
+    compute_alone();
+  } else {
+    Tensor all = weights.copy_of(whole.own());
+    weights.pretend(weights.whole_in(all), compute_alone);
+  }
   sizes = sizes.to(Device::cpu);
   const Tensor own = to(gradient, Device::cpu);
 
@@ -65,16 +76,18 @@ void Trainer::Loop::verify_gradient() {
   const float slack =
       options.sum_order == SumOrder::fixed
           ? 0
-          : static_cast<float>(sync->micro_batches()) * std::numeric_limits<float>::epsilon();
+          : static_cast<float>(micro_batches) * std::numeric_limits<float>::epsilon();
   constexpr double none = std::numeric_limits<double>::infinity();
   std::array<double, 3> difference{none};  // Its index, the synced value and the right one.
-  for (std::int64_t i = sync->owned().end; i-- > sync->owned().begin;) {
-    const float value = own.data()[i - sync->owned().begin];
-    const float right = alone.data()[i];
-    const bool both_diverged = !std::isfinite(value) && !std::isfinite(right);
-    if (!both_diverged && !(std::abs(value - right) <= slack * sizes.data()[i]))
-      difference = {static_cast<double>(i), value, right};
-  }
+  share.mosaic().own().for_each_run({0, own.elements()}, [&](const Patch& run) {
+    for (std::int64_t i = run.whole; i < run.whole + run.length && difference[0] == none; ++i) {
+      const float value = own.data()[run.own + i - run.whole];
+      const float right = alone.data()[i];
+      const bool both_diverged = !std::isfinite(value) && !std::isfinite(right);
+      if (!both_diverged && !(std::abs(value - right) <= slack * sizes.data()[i]))
+        difference = {static_cast<double>(i), value, right};
+    }
+  });
 
   std::vector<std::array<double, 3>> all(group.size());
   group.all_gather(difference, all);

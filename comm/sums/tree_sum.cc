@@ -19,16 +19,6 @@ Buffer slice_of(const Buffer& whole, const Range& elements) {
   return whole.slice(elements.begin, elements.end);
 }
 
-/// The largest nodes under `root` that lie within `owned`, from left to right.
-std::vector<Range> whole_nodes(const Range& root, const Range& owned) {
-  if (root.end <= owned.begin || owned.end <= root.begin) return {};
-  if (owned.begin <= root.begin && root.end <= owned.end) return {root};
-  const auto [left, right] = detail::halves(root);
-  std::vector<Range> nodes = whole_nodes(left, owned);
-  for (const Range& node : whole_nodes(right, owned)) nodes.push_back(node);
-  return nodes;
-}
-
 }  // namespace
 
 TreeSum::TreeSum(const Group& group, int terms, std::int64_t length, Device device,
@@ -108,8 +98,8 @@ std::vector<Range> TreeSum::nodes_of(const std::vector<int>& members) const {
   const auto first_term = [&](int turn) {
     return turn < busy ? share_of(terms_, busy, turn).begin : terms_;
   };
-  return whole_nodes({0, terms_},
-                     {first_term(turns_[members.front()]), first_term(turns_[members.back()] + 1)});
+  return detail::whole_nodes(
+      {0, terms_}, {first_term(turns_[members.front()]), first_term(turns_[members.back()] + 1)});
 }
 
 /// A member with no node still has a row, which is its `own_memory`.
@@ -196,7 +186,7 @@ int TreeSum::carrier_for(int owner, const std::vector<int>& host) const {
   return host[turns_[owner] % host.size()];
 }
 
-TreeSum::Slices TreeSum::plan_slices(const std::vector<Range>& slices) {
+TreeSum::Slices TreeSum::plan_slices(const std::vector<Range>& slices, const Range& returned) {
   if (std::ssize(slices) != group_.size())
     detail::bad_argument("{} slices are not one for each of {} members", slices.size(),
                          group_.size());
@@ -221,6 +211,10 @@ TreeSum::Slices TreeSum::plan_slices(const std::vector<Range>& slices) {
     const std::vector<PartialSum> inbox = make_inbox(nodes_of(host), own.size(), own.size());
     for (std::size_t i = 0; i < inbox.size(); ++i)
       received[i][carrier_for(rank, host)] = plan.own_.known.emplace_back(inbox[i]).value;
+  }
+  for (std::size_t host = 1; host < hosts_.size() && returned.size() > 0; ++host) {
+    if (rank == 0) sent[0][hosts_[host].front()] = slice_of(total_, returned);
+    if (rank == hosts_[host].front()) received[0][0] = slice_of(total_, returned);
   }
   for (std::size_t i = 0; i < rounds && hosts_.size() > 1; ++i)
     plan.rounds_.emplace_back(sent[i], received[i]);

@@ -152,13 +152,6 @@ void Safetensors::read(const std::string& name, std::uint64_t first, const Buffe
   }
 }
 
-Tensor Safetensors::copy_as_float(const std::string& name) const {
-  const auto& [dtype, shape, offset] = entry(name);
-  Tensor stored = Tensor::empty(shape, dtype.value_or(DType::uint8));
-  read(name, 0, stored);
-  return dtype == DType::float32 ? std::move(stored) : cast(stored, DType::float32);
-}
-
 void Safetensors::refuse(std::string_view problem) const { bad_input("{} {}", file_, problem); }
 
 }  // namespace lockstep::detail

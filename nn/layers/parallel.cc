@@ -1,38 +1,74 @@
+#include <map>
+
+#include <lockstep/comm/tree_sum.h>
 #include <lockstep/nn/parallel.h>
 
 #include "nn/common.h"
+#include "nn/weights/slices.h"
 
 namespace lockstep::nn {
 namespace {
 
-Range own_share(const Group& group, std::int64_t width, std::string_view layer) {
+/// Adds up the terms of the members' slices by the sum tree, and gives every member the total.
+class SliceSums {
+ public:
+  explicit SliceSums(Group group) : group_(std::move(group)) {}
+
+  ConstView add_up(int slices, const Shape& shape, Device device,
+                   const detail::SliceGroup::Compute& compute) {
+    const Plan& plan = plan_for(slices, shape.elements(), device);
+    // The tree hands its terms out host by host, so it may number this member's otherwise.
+    const Range own = share_of(slices, group_.size(), group_.rank());
+    const std::vector<PartialSum>& sums = plan.tree.own_sums();
+    const std::int64_t shift = own.begin - sums.front().node.begin;
+    for (const auto& [node, value] : sums)
+      compute({node.begin + shift, node.end + shift}, View::of(value).reshape(shape));
+    plan.parts.exchange();
+    plan.parts.add_up();
+    plan.tree.group().all_gatherv(plan.totals.part(group_.rank(), group_.size()), plan.totals);
+    return ConstView::of(plan.tree.total()).reshape(shape);
+  }
+
+ private:
+  struct Plan {
+    Plan(const Group& group, int slices, const std::vector<Range>& ranges, Device device)
+        : tree(group, slices, ranges.back().end, device, "sum of slices"),
+          parts(tree.plan_slices(ranges)) {
+      std::vector<Buffer> list;
+      list.reserve(ranges.size());
+      for (const Range& range : ranges) list.push_back(tree.total().slice(range.begin, range.end));
+      totals = list;
+    }
+
+    TreeSum tree;
+    TreeSum::Slices parts;
+    Parts totals;
+  };
+
+  const Plan& plan_for(int slices, std::int64_t length, Device device) {
+    const std::tuple key(slices, length, device);
+    if (const auto found = plans_.find(key); found != plans_.end()) return found->second;
+    if (plans_.size() >= 16) plans_.clear();  // Generating text may ask for ever new lengths.
+    std::vector<Range> ranges(group_.size());
+    for (int i = 0; i < group_.size(); ++i) ranges[i] = share_of(length, group_.size(), i);
+    return plans_.try_emplace(key, group_, slices, ranges, device).first->second;
+  }
+
+  Group group_;
+  std::map<std::tuple<int, std::int64_t, Device>, Plan> plans_;
+};
+
+/// The options with one slice for each member on that `side`.
+LinearOptions divided(LinearOptions options, Slices LinearOptions::* side, const Group& group,
+                      std::int64_t width, std::string_view layer) {
   if (!group.is_member())
     detail::bad_argument("{} needs a group that this rank is a member of", layer);
   if (width < group.size()) {
     detail::bad_argument("{} cannot divide a width of {} among {} members", layer, width,
                          group.size());
   }
-  return share_of(width, group.size(), group.rank());
-}
-
-/// A block of what a whole Linear of `inputs` starts with. A random number depends on its position
-/// alone, so no member ever needs the whole.
-Initializer part_of_linear(std::int64_t inputs, std::int64_t row_length, std::int64_t first) {
-  return [=, bound = fan_in_bound(inputs)](const View& block, const RandomStream& random) {
-    for (std::int64_t row = 0; row < block.shape()[0]; ++row)
-      random.uniform(block.select(0, row), first + (row * row_length));
-    block *= 2 * bound;
-    block -= bound;
-  };
-}
-
-/// The Linear that holds those rows and columns of a whole one's weight.
-Linear linear_block(std::int64_t inputs, const Range& rows, const Range& columns) {
-  const std::int64_t first = (rows.begin * inputs) + columns.begin;
-  LinearOptions options;
-  options.initial_weight = part_of_linear(inputs, inputs, first);
-  options.initial_bias = part_of_linear(inputs, 1, rows.begin);
-  return {columns.size(), rows.size(), options};
+  (options.*side).count = group.size();
+  return options;
 }
 
 template <bool Writable>
@@ -67,27 +103,21 @@ LastingView AllGather::backward(const ConstView& output_gradient, Context& conte
 }
 
 ColumnParallelLinear::ColumnParallelLinear(const Group& group, std::int64_t inputs,
-                                           std::int64_t outputs)
-    : Linear(linear_block(inputs, own_share(group, outputs, "ColumnParallelLinear"), {0, inputs})),
-      group_(group) {}
+                                           std::int64_t outputs, const LinearOptions& options)
+    : Linear(
+          inputs, outputs,
+          divided(options, &LinearOptions::output_slices, group, outputs, "ColumnParallelLinear"),
+          std::make_shared<detail::SliceGroup>(detail::slice_group_of(group))) {}
 
-LastingView ColumnParallelLinear::backward(const ConstView& output_gradient,
-                                           Context& context) const {
-  const ConstView own_part = Linear::backward(output_gradient, context);
-  const View input_gradient = copy(own_part, context.allocate(own_part.shape()));
-  group_.all_reduce(input_gradient);
-  return input_gradient;
-}
-
-RowParallelLinear::RowParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs)
-    : Linear(linear_block(inputs, {0, outputs}, own_share(group, inputs, "RowParallelLinear"))),
-      group_(group) {}
-
-LastingView RowParallelLinear::forward(const ConstView& input, Context& context) const {
-  const View output = multiply(input, nullptr, context);
-  group_.all_reduce(output);
-  output += bias_->value();  // After the sum, so that it counts once.
-  return output;
-}
+RowParallelLinear::RowParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs,
+                                     const LinearOptions& options)
+    : Linear(inputs, outputs,
+             divided(options, &LinearOptions::input_slices, group, inputs, "RowParallelLinear"),
+             std::make_shared<detail::SliceGroup>(detail::slice_group_of(group))) {}
 
 }  // namespace lockstep::nn
+
+lockstep::detail::SliceGroup lockstep::detail::slice_group_of(const Group& group) {
+  return {group.rank(), group.size(),
+          std::bind_front(&nn::SliceSums::add_up, std::make_shared<nn::SliceSums>(group))};
+}

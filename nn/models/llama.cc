@@ -11,13 +11,18 @@ namespace lockstep::nn {
 namespace llama {
 namespace {
 
-Linear projection(std::int64_t inputs, std::int64_t outputs, float deviation) {
-  return {inputs, outputs, {.bias = false, .initial_weight = init::normal(0, deviation)}};
+Linear projection(std::int64_t outputs, const LlamaConfig& c, const Slices& slices) {
+  return {c.width,
+          outputs,
+          {.bias = false, .initial_weight = init::normal(0, c.deviation), .output_slices = slices}};
 }
 
 /// Every branch adds to one running sum, so their last layers start smaller in a deeper model.
-Linear last_of_branch(std::int64_t inputs, const LlamaConfig& c) {
-  return projection(inputs, c.width, c.deviation / std::sqrt(static_cast<float>(2 * c.layers)));
+Linear last_of_branch(std::int64_t inputs, const LlamaConfig& c, const Slices& slices) {
+  const float deviation = c.deviation / std::sqrt(static_cast<float>(2 * c.layers));
+  return {inputs,
+          c.width,
+          {.bias = false, .initial_weight = init::normal(0, deviation), .input_slices = slices}};
 }
 
 /// Each token gathers from the tokens before it.
@@ -33,24 +38,31 @@ class Attention : public Module {
   }
 
  private:
+  /// A head of keys stays in one slice with the heads of queries that it serves.
+  Slices slices_of(std::int64_t heads) const {
+    return {c_.slices, heads / c_.kv_heads * c_.head_width};
+  }
   Linear to_heads(std::int64_t heads) const {
-    return projection(c_.width, heads * c_.head_width, c_.deviation);
+    return projection(heads * c_.head_width, c_, slices_of(heads));
+  }
+  Linear from_heads() const {
+    return last_of_branch(c_.heads * c_.head_width, c_, slices_of(c_.heads));
   }
 
   LlamaConfig c_;
   const Layer& query_ = add_child("q_proj", to_heads(c_.heads));
   const Layer& key_ = add_child("k_proj", to_heads(c_.kv_heads));
   const Layer& value_ = add_child("v_proj", to_heads(c_.kv_heads));
-  const Layer& out_ = add_child("o_proj", last_of_branch(c_.heads* c_.head_width, c_));
+  const Layer& out_ = add_child("o_proj", from_heads());
 };
 
 /// Each token then works on what it has gathered, by itself.
 class FeedForward : public Module {
  public:
   explicit FeedForward(const LlamaConfig& c)
-      : gate_(add_child("gate_proj", projection(c.width, c.hidden, c.deviation))),
-        up_(add_child("up_proj", projection(c.width, c.hidden, c.deviation))),
-        down_(add_child("down_proj", last_of_branch(c.hidden, c))) {}
+      : gate_(add_child("gate_proj", projection(c.hidden, c, {c.slices}))),
+        up_(add_child("up_proj", projection(c.hidden, c, {c.slices}))),
+        down_(add_child("down_proj", last_of_branch(c.hidden, c, {c.slices}))) {}
 
   Value forward(Value x) const override {
     const Value gate = silu(gate_(x));
@@ -97,14 +109,18 @@ LlamaConfig LlamaConfig::completed() const {
   }
   if (c.kv_heads < 1 || heads % c.kv_heads != 0)
     detail::bad_argument("a Llama's {} heads cannot share {} kv_heads evenly", heads, c.kv_heads);
+  for (int count = 8; c.slices == 0; --count) {
+    if (c.kv_heads % count == 0 && (count <= c.hidden || count == 1)) c.slices = count;
+  }
+  if (c.slices < 1 || c.slices > c.kv_heads)
+    detail::bad_argument("a Llama's {} kv_heads cannot make {} slices", c.kv_heads, c.slices);
   return c;
 }
 
 Sequential make_llama(const LlamaConfig& config) {
   const LlamaConfig c = config.completed();
   Embedding tokens(c.vocabulary, c.width, init::normal(0, c.deviation));
-  Linear scores =
-      c.tied ? Linear(tokens.weight()) : llama::projection(c.width, c.vocabulary, c.deviation);
+  Linear scores = c.tied ? Linear(tokens.weight()) : llama::projection(c.vocabulary, c, {});
 
   Sequential model;
   model.add("model.embed_tokens", std::move(tokens));

@@ -8,12 +8,22 @@
 namespace lockstep::detail {
 
 nn::Value Tape::call(const nn::Layer& layer, const nn::Value& input) {
+  if (is_outside_blocks_ && !layer.is_outer_) {
+    ++blocks_begun_;
+    return hook_ != nullptr ? hook_->call(*this, layer, input) : run_block(layer, input);
+  }
   const nn::Module* const module = layer.as_module();
-  if (module == nullptr) return call_hand_written(layer, input);
-  const bool is_block = frame_.layer == root_ && &layer != root_ && layer.index_ &&
-                        !(layer.children_.empty() && layer.parameters_.empty());
-  if (is_block && pass().recompute && records_) return call_to_recompute(*module, input);
-  return call_module(*module, input);
+  return module != nullptr ? call_module(*module, input) : call_hand_written(layer, input);
+}
+
+nn::Value Tape::run_block(const nn::Layer& block, const nn::Value& input) {
+  const nn::Module* const module = block.as_module();
+  const bool recomputes = module != nullptr && pass().recompute && records_ && block.index_ &&
+                          !(block.children_.empty() && block.parameters_.empty());
+  is_outside_blocks_ = false;
+  nn::Value output = recomputes ? call_to_recompute(*module, input) : call(block, input);
+  is_outside_blocks_ = true;
+  return output;
 }
 
 nn::Value Tape::call_module(const nn::Module& module, const nn::Value& input) {
@@ -56,8 +66,9 @@ void Tape::for_each_parameter(const nn::Layer& layer, bool is_direct, const auto
 /// Notes the layer's use of its parameters. Returns whether it must take one micro-batch at a time,
 /// because `by_micro_batch` says so or because it is used twice.
 bool Tape::note_uses(const nn::Layer& layer, bool by_micro_batch) {
-  if (pass().forward_only) return by_micro_batch;
   for_each_parameter(layer, true, [&](const nn::Parameter& parameter, bool is_direct) {
+    if (hook_ != nullptr) hook_->note_use(parameter);
+    if (pass().forward_only) return;
     parameters_.note_use(parameter, nodes_.size(), is_direct);
     by_micro_batch = by_micro_batch || (is_direct && parameters_.is_reused(parameter));
     if (by_micro_batch) parameters_.expect_terms(parameter);
@@ -104,6 +115,8 @@ nn::Value Tape::call_hand_written(const nn::Layer& layer, const nn::Value& input
     bad_argument("a Module calls a layer that is in no Model; register it with add_child");
   const Mark start = mark();
   const bool of_samples = has_samples(input);
+  const Slicing slicing = slicing_after(layer, input);
+  input_slicing_ = slicing_of(input);
   const bool is_slow = layer.is_slow();
   const bool by_micro_batch = note_uses(layer, is_slow || !of_samples);
   const bool runs_again = is_slow && micro_batches().size() > 1;
@@ -131,7 +144,8 @@ nn::Value Tape::call_hand_written(const nn::Layer& layer, const nn::Value& input
           .runs_by_micro_batch = by_micro_batch},
          {{input, is_slow}});
   }
-  return value;
+  input_slicing_ = {};
+  return sliced(value, slicing);
 }
 
 void Tape::backward_hand_written(const nn::Layer& layer, Step& step) {

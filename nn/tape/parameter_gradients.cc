@@ -15,6 +15,10 @@ namespace {
       parameter.name());
 }
 
+const ParameterMemory& memory_of(const nn::Parameter& parameter) {
+  return Weights::of(parameter)->arrangement().parameters[Weights::index_of(parameter)];
+}
+
 }  // namespace
 
 void ParameterGradients::forget_pass() {
@@ -31,14 +35,15 @@ void ParameterGradients::begin_forward(Parameters parameters, std::int64_t micro
 }
 
 bool ParameterGradients::has(const nn::Parameter& parameter) const {
-  return parameter.index_ < parameters_.size() && parameters_[parameter.index_] == &parameter;
+  return Weights::index_of(parameter) < parameters_.size() &&
+         parameters_[Weights::index_of(parameter)] == &parameter;
 }
 
 void ParameterGradients::note_use(const nn::Parameter& parameter, std::size_t position,
                                   bool counts) {
   // A block that is computed again in the backward pass has been counted.
   if (!has(parameter) || progress_ != nullptr) return;
-  State& state = states_[parameter.index_];
+  State& state = states_[Weights::index_of(parameter)];
   state.first_use = std::min(state.first_use, position);
   if (counts && ++state.uses > 1 && !parameter.is_shared()) state.is_reused = true;
 }
@@ -48,7 +53,7 @@ std::size_t ParameterGradients::count_reused() const {
 }
 
 void ParameterGradients::expect_terms(const nn::Parameter& parameter) {
-  if (has(parameter)) states_[parameter.index_].expects_terms = true;
+  if (has(parameter)) states_[Weights::index_of(parameter)].expects_terms = true;
 }
 
 std::int64_t ParameterGradients::weights_with_terms() const {
@@ -69,9 +74,13 @@ ParameterGradients::State& ParameterGradients::state_to_write(const nn::Paramete
     bad_argument("the gradient of \"{}\" exists only in its model's backward pass",
                  parameter.name());
   }
-  State& state = states_[parameter.index_];
+  State& state = states_[Weights::index_of(parameter)];
   if (state.is_summed) refuse_second_request(parameter);
   return state;
+}
+
+std::optional<View> ParameterGradients::gradient_of(const nn::Parameter& parameter) const {
+  return memory_of(parameter).gradient_in(flat_);
 }
 
 std::pair<View, bool> ParameterGradients::term(const nn::Parameter& parameter,
@@ -79,13 +88,13 @@ std::pair<View, bool> ParameterGradients::term(const nn::Parameter& parameter,
   State& state = state_to_write(parameter);
   const bool is_new = !state.written[micro_batch];
   state.written[micro_batch] = true;
-  if (micro_batch == 0) return {parameter.within(flat_), is_new};
-  if (state.later_terms.view().elements() == 0) {
-    state.later_terms = {arena_,
-                         arena_.allocate({micro_batches_ - 1, parameter.shape().elements()})};
-  }
+  const std::optional<View> first = gradient_of(parameter);
+  if (!first) bad_argument("another rank has the gradient of \"{}\"", parameter.name());
+  if (micro_batch == 0) return {*first, is_new};
+  if (state.later_terms.view().elements() == 0)
+    state.later_terms = {arena_, arena_.allocate({micro_batches_ - 1, first->elements()})};
   const View terms = writable(state.later_terms.view());
-  return {terms.select(0, micro_batch - 1).reshape(parameter.shape()), is_new};
+  return {terms.select(0, micro_batch - 1).reshape(first->shape()), is_new};
 }
 
 View ParameterGradients::to_overwrite(const nn::Parameter& parameter, const Range& micro_batches) {
@@ -101,7 +110,7 @@ View ParameterGradients::to_overwrite(const nn::Parameter& parameter, const Rang
     refuse_second_request(parameter);
   const auto [own, is_new] = term(parameter, micro_batches.begin);
   state.is_summed = micro_batches.size() > 1;
-  const View given = is_new ? own : arena_.allocate(parameter.shape());
+  const View given = is_new ? own : arena_.allocate(own.shape());
   requests_.push_back({&parameter, own, is_new ? Held() : Held(arena_, given)});
   return given;
 }
@@ -125,19 +134,24 @@ void ParameterGradients::add_by_tree(const nn::Parameter& parameter, const Range
   term(parameter, left.begin).first += term(parameter, right.begin).first;
 }
 
+void ParameterGradients::complete(const nn::Parameter& parameter) {
+  State& state = states_[Weights::index_of(parameter)];
+  if (state.is_required && state.written.none())
+    bad_argument("the backward pass wrote no gradient for \"{}\"", parameter.name());
+  const bool has_terms = state.later_terms.view().elements() > 0;
+  if (!state.is_summed) add_by_tree(parameter, {0, has_terms ? micro_batches_ : 1});
+  state.is_summed = true;
+  state.later_terms = {};
+}
+
 /// Goes from the end of the flat gradient toward its start, since `progress` is told of one place.
 void ParameterGradients::complete_while(const auto& is_final) {
   const std::size_t before = incomplete_;
   for (; incomplete_ > 0 && is_final(*parameters_[incomplete_ - 1]); --incomplete_) {
-    State& state = states_[incomplete_ - 1];
-    const bool has_terms = state.later_terms.view().elements() > 0;
-    if (!state.is_summed)
-      add_by_tree(*parameters_[incomplete_ - 1], {0, has_terms ? micro_batches_ : 1});
-    state.is_summed = true;
-    state.later_terms = {};
+    if (gradient_of(*parameters_[incomplete_ - 1])) complete(*parameters_[incomplete_ - 1]);
   }
   if (incomplete_ > 0 && incomplete_ < before && *progress_)
-    (*progress_)(parameters_[incomplete_]->offset_);
+    (*progress_)(memory_of(*parameters_[incomplete_]).offset.value_or(0));
 }
 
 void ParameterGradients::complete_unused_before(std::size_t position) {
@@ -150,16 +164,13 @@ void ParameterGradients::complete_unused_before(std::size_t position) {
 void ParameterGradients::complete_written(const Range& weights) {
   if (progress_ == nullptr) return;
   complete_while([&](const nn::Parameter& one) {
-    return one.offset_ >= weights.begin && one.offset_ < weights.end &&
+    return Weights::offset_of(one) >= weights.begin && Weights::offset_of(one) < weights.end &&
            state_of(one).written.any() && !is_reused(one) && !one.is_shared();
   });
 }
 
 void ParameterGradients::end_backward() {
-  complete_unused_before(0);
-  if (incomplete_ > 0)
-    bad_argument("the backward pass wrote no gradient for \"{}\"",
-                 parameters_[incomplete_ - 1]->name());
+  complete_while([](const nn::Parameter&) { return true; });
   progress_ = nullptr;
 }
 

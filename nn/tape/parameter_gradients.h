@@ -9,9 +9,8 @@
 #include <bitset>
 #include <limits>
 
-#include <lockstep/nn/layer.h>
-
 #include "nn/tape/arena.h"
+#include "nn/weights/weights.h"
 
 namespace lockstep::detail {
 
@@ -55,8 +54,16 @@ class ParameterGradients {
 
   /// The backward pass must write its gradient. Others are 0 if nothing has added to them.
   void require(const nn::Parameter& parameter) {
-    if (has(parameter)) states_[parameter.index_].is_required = true;
+    if (has(parameter)) states_[Weights::index_of(parameter)].is_required = true;
   }
+
+  /// Its gradient holds a term already, from the uses that come later in the model.
+  void add_to_earlier_term(const nn::Parameter& parameter) {
+    states_[Weights::index_of(parameter)].written[0] = true;
+  }
+
+  /// Adds up its terms. Nothing may be added to it afterwards.
+  void complete(const nn::Parameter& parameter);
 
   /// Completes the gradients that no operation before `position` of the tape adds to.
   void complete_unused_before(std::size_t position);
@@ -86,7 +93,10 @@ class ParameterGradients {
   };
 
   bool has(const nn::Parameter& parameter) const;
-  const State& state_of(const nn::Parameter& parameter) const { return states_[parameter.index_]; }
+  const State& state_of(const nn::Parameter& parameter) const {
+    return states_[Weights::index_of(parameter)];
+  }
+  std::optional<View> gradient_of(const nn::Parameter& parameter) const;
   State& state_to_write(const nn::Parameter& parameter);
   void add_by_tree(const nn::Parameter& parameter, const Range& node);
   void complete_while(const auto& is_final);

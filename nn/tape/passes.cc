@@ -33,15 +33,22 @@ void Tape::reset(Device device) {
   frame_ = {};
   records_ = true;
   replays_ = 0;
+  slices_ = nullptr;
+  input_slicing_ = {};
+  hook_ = nullptr;
+  blocks_begun_ = 0;
+  is_outside_blocks_ = skips_ = false;
 }
 
 ConstView Tape::forward(const nn::Layer& root, ParameterGradients::Parameters parameters,
-                        const ConstView& input, const nn::Pass& pass, nn::Context& context) {
+                        Weights& weights, const ConstView& input, const nn::Pass& pass,
+                        nn::Context& context, BlockHook* hook) {
   const std::int64_t samples = input.shape().axes() == 0 ? 1 : input.shape()[0];
   const std::int64_t micro_batches =
       samples == 0 ? 1 : std::max<std::int64_t>(std::ssize(pass.micro_batch_ends), 1);
   // A layer that is used twice must take one micro-batch at a time, which its first use cannot
-  // know. So the first pass that finds such a layer starts again.
+  // know. So the first pass that finds such a layer starts again. With a hook it always does, since
+  // ranks with passes of other lengths must make the same calls.
   while (true) {
     reset(input.device());
     parameters_.begin_forward(parameters, micro_batches);
@@ -49,9 +56,13 @@ ConstView Tape::forward(const nn::Layer& root, ParameterGradients::Parameters pa
     if (micro_batches == 1) scope_.pass.micro_batch_ends = {};
     records_ = !pass.forward_only;
     root_ = &root;
+    slices_ = &weights.arrangement().slices;
+    hook_ = hook;
+    is_outside_blocks_ = true;
     const std::size_t known = parameters_.count_reused();
     const ConstView output = forward_stretch(root, nullptr, input, context);
-    if (micro_batches > 1 && parameters_.count_reused() > known) continue;
+    is_outside_blocks_ = false;
+    if ((micro_batches > 1 || hook != nullptr) && parameters_.count_reused() > known) continue;
     if (std::exchange(records_, true)) awaits_backward_ = mark();
     return output;
   }
@@ -80,9 +91,14 @@ ConstView Tape::forward_stretch(const nn::Layer& layer, const nn::Module* module
   const Activation activation(*this, context);
   const Mark start = mark();
   const Frame caller = std::exchange(frame_, {&layer, arena_.temporaries(), start});
-  const nn::Value x = new_value(input, true, input.dtype() == DType::float32);
-  const nn::Value y = module != nullptr ? module->forward(x) : call(layer, x);
+  BlockHook* const hook = module == nullptr ? hook_ : nullptr;
+  if (hook != nullptr) hook->begin(*this);
+  nn::Value x = new_value(input, true, input.dtype() == DType::float32);
+  nn::Value y = module != nullptr ? module->forward(x) : call(layer, x);
   if (!has_samples(y)) bad_argument("a Module's output must depend on its input");
+  if (slicing_of(y).is_cut())
+    bad_argument("a Linear with output_slices needs one with input_slices after it");
+  if (hook != nullptr) hook->end(*this, x, y);
   if (records_) {
     push({.backward = [](Step&) {}, .start = start, .output = y.slot_, .ends_stretch = true},
          {{x}});

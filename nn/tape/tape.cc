@@ -40,11 +40,21 @@ int Tape::index_of(const nn::Value& x) const {
 nn::Value Tape::new_value(const ConstView& view, bool has_samples, bool needs_gradient) {
   Held held(arena_, view);  // Before `slots_` grows, since `view` may lie there.
   slots_.push_back({std::move(held), 0, has_samples, needs_gradient});
+  slots_.back().made_at = blocks_begun_;
   return {*this, static_cast<int>(slots_.size()) - 1};
 }
 
-nn::Value Tape::constant(const ConstView& result, bool has_samples) {
-  nn::Value value = new_value(result, has_samples, false);
+nn::Value Tape::constant(const ConstView& result, std::initializer_list<Input> inputs) {
+  const auto of_samples = [this](const Input& input) { return has_samples(input.value); };
+  const nn::Value value = new_value(result, std::ranges::any_of(inputs, of_samples), false);
+  arena_.drop_temporaries(frame_.temporaries);
+  return sliced(value, joint_slicing(inputs));
+}
+
+/// Zeros that take no memory, in place of what another stage computes.
+nn::Value Tape::stand_in(const Shape& shape, DType dtype, bool has_samples, bool needs_gradient) {
+  const nn::Value value = new_value(fill(arena_.allocate({}, dtype), 0).broadcast_to(shape),
+                                    has_samples, needs_gradient);
   arena_.drop_temporaries(frame_.temporaries);
   return value;
 }
@@ -76,12 +86,16 @@ nn::Value Tape::record(const ConstView& result, std::initializer_list<Input> inp
           .runs_by_micro_batch = adds_over_samples},
          inputs);
   }
-  nn::Value value = new_value(result, any_samples, any_gradient);
+  const nn::Value value = new_value(result, any_samples, any_gradient);
   arena_.drop_temporaries(frame_.temporaries);
-  return value;
+  return sliced(value, joint_slicing(inputs));
 }
 
 nn::Value Tape::value_of(const nn::Parameter& parameter) {
+  if (skips_) return stand_in(parameter.shape(), DType::float32, false, true);
+  if (Weights::slicing_of(parameter).is_cut())
+    bad_argument("\"{}\" is cut into slices, so only its Linear can use it", parameter.name());
+  if (hook_ != nullptr) hook_->note_use(parameter);
   nn::Value value = new_value(parameter.value(), false, true);
   if (!pass().forward_only) parameters_.note_use(parameter, nodes_.size(), true);
   parameters_.expect_terms(parameter);
@@ -125,7 +139,8 @@ void Tape::replay_down_to(std::size_t position) {
     const Node node = std::move(nodes_.back());
     nodes_.pop_back();
     // A result that the model's output does not depend on has no gradient.
-    if (const std::optional<Held> dy = std::exchange(slots_[node.output].gradient, {})) {
+    if (const std::optional<Held> dy =
+            node.output < 0 ? Held() : std::exchange(slots_[node.output].gradient, {})) {
       frame_ = {caller.layer, arena_.temporaries(), node.start, true};
       const auto run = [&](const PassPart& part) {
         Step step(*this, node, dy->view(), part);

@@ -23,6 +23,23 @@ namespace lockstep::detail {
 
 class Step;
 
+/// Stands between a model's outer Modules and the blocks that they call. Shards and stages use it.
+class BlockHook {
+ public:
+  virtual ~BlockHook() = default;
+  virtual void begin(Tape& /*tape*/) {}
+
+  /// It may leave the call to `Tape::run_block`.
+  virtual nn::Value call(Tape& tape, const nn::Layer& block, const nn::Value& input) = 0;
+  virtual void note_use(const nn::Parameter& /*parameter*/) {}
+
+  /// It may choose other Values as the two ends of the pass.
+  virtual void end(Tape& /*tape*/, nn::Value& /*input*/, nn::Value& /*output*/) {}
+};
+
+/// Throws an Error that says what cannot be done to a sliced Value.
+[[noreturn]] void refuse_on_slices(std::string_view what);
+
 /// A node's backward pass. Unlike a std::function, it never allocates.
 class Backward {
  public:
@@ -86,7 +103,8 @@ class Tape {
 
   void reset(Device device);
   ConstView forward(const nn::Layer& root, ParameterGradients::Parameters parameters,
-                    const ConstView& input, const nn::Pass& pass, nn::Context& context);
+                    Weights& weights, const ConstView& input, const nn::Pass& pass,
+                    nn::Context& context, BlockHook* hook);
   ConstView backward(const nn::Layer& root, const ConstView& output_gradient, const View& gradient,
                      const nn::BackwardProgress& progress, bool wants_input, nn::Context& context);
 
@@ -100,6 +118,7 @@ class Tape {
   // Layers as operations: layer_calls.cc.
 
   nn::Value call(const nn::Layer& layer, const nn::Value& input);
+  nn::Value run_block(const nn::Layer& block, const nn::Value& input);
   const nn::Layer& running_layer() const { return *frame_.layer; }
   void save(const ConstView& view);
   ConstView restore();
@@ -111,9 +130,38 @@ class Tape {
   /// The same for an operation. It counts as a use of `layer`, or else of the Module that runs it.
   RandomStream random_for_operation(const nn::Layer* layer = nullptr);
 
+  // Slices: slicing.cc.
+
+  const SliceGroup& slices() const {
+    static const SliceGroup alone;
+    return slices_ != nullptr ? *slices_ : alone;
+  }
+  const Slicing& slicing_of(const nn::Value& x) const { return slots_[index_of(x)].slicing; }
+  Shape whole_shape(const nn::Value& x) const {
+    return slices().whole_shape(view(x).shape(), slicing_of(x));
+  }
+
+  /// A result is sliced as its inputs are. An operation that moves axes corrects that with this.
+  nn::Value sliced(nn::Value x, const Slicing& slicing) {
+    slots_[index_of(x)].slicing = slicing;
+    return x;
+  }
+
+  /// Random numbers for this rank's part of an array, which go by their place in the whole batch.
+  using Draw = View (RandomStream::*)(const View&, std::int64_t) const;
+  View draw(Draw kind, const RandomStream& random, const Shape& shape, const Slicing& cut,
+            bool has_samples);
+
+  /// That of the input of the hand-written layer that is running.
+  const Slicing& input_slicing() const { return input_slicing_; }
+
   // Values and operations: tape.cc.
 
-  const ConstView& view(const nn::Value& x) const { return slots_[index_of(x)].value.view(); }
+  const ConstView& view(const nn::Value& x) const {
+    const Slot& slot = slots_[index_of(x)];
+    slot.read_at = blocks_begun_;
+    return slot.value.view();
+  }
   bool has_samples(const nn::Value& x) const { return slots_[index_of(x)].has_samples; }
   bool needs_gradient(const nn::Value& x) const { return slots_[index_of(x)].needs_gradient; }
 
@@ -127,11 +175,18 @@ class Tape {
                    const ConstView& kept = {});
 
   /// The same for a result that has no gradient.
-  nn::Value constant(const ConstView& result, bool has_samples);
+  nn::Value constant(const ConstView& result, std::initializer_list<Input> inputs = {});
 
   nn::Value value_of(const nn::Parameter& parameter);
 
+  /// The backward pass will do this when it comes back to here.
+  void on_backward(Backward action) {
+    if (records_) push({.backward = action, .start = mark()}, {});
+  }
+
  private:
+  friend class Rehearsal;
+  friend class Stage;
   friend class nn::Value;
   friend class Step;
 
@@ -143,6 +198,12 @@ class Tape {
 
     /// Without samples, and in a pass of several micro-batches, it is [micro-batches, elements].
     std::optional<Held> gradient;
+
+    Slicing slicing;
+
+    /// How many blocks had begun when it was made, and when it was last read.
+    int made_at = 0;
+    mutable int read_at = 0;
   };
 
   /// How far the tape's stacks reached when an operation began.
@@ -157,7 +218,7 @@ class Tape {
 
     Backward backward;
     Mark start;
-    int output = -1;
+    int output = -1;  ///< There is none for `on_backward`.
     std::array<int, most_inputs> inputs{-1, -1, -1};
     std::array<Held, most_inputs> kept_inputs;
     Held kept;
@@ -185,6 +246,13 @@ class Tape {
 
   int index_of(const nn::Value& x) const;
   nn::Value new_value(const ConstView& view, bool has_samples, bool needs_gradient);
+  void skip(bool skips) {
+    skips_ = skips;
+    records_ = !skips && !pass().forward_only;
+  }
+  nn::Value stand_in(const Shape& shape, DType dtype, bool has_samples, bool needs_gradient);
+  Slicing joint_slicing(std::initializer_list<Input> inputs) const;
+  Slicing slicing_after(const nn::Layer& layer, const nn::Value& input) const;
   Mark mark() const { return {nodes_.size(), saved_.size(), draw_count_}; }
   void push(Node node, std::initializer_list<Input> inputs);
   void replay_down_to(std::size_t position);
@@ -213,6 +281,12 @@ class Tape {
   std::uint64_t id_ = 0;  ///< Of the pass, so that a Value from another is noticed.
   const nn::Layer* root_ = nullptr;
   nn::Context* context_ = nullptr;
+  const SliceGroup* slices_ = nullptr;
+  Slicing input_slicing_;
+  BlockHook* hook_ = nullptr;
+  int blocks_begun_ = 0;
+  bool is_outside_blocks_ = false;
+  bool skips_ = false;  ///< Whether this part of the model is another stage's.
   Scope scope_;
   Frame frame_;
   bool records_ = true;

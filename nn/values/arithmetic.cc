@@ -26,10 +26,6 @@ struct DivisorGradient {
   LOCKSTEP_FORMULA float operator()(float dy, float y, float b) const { return -dy * y / b; }
 };
 
-bool any_samples(std::initializer_list<const Value*> inputs) {
-  return std::ranges::any_of(inputs, [](auto* x) { return Tape::current().has_samples(*x); });
-}
-
 /// The shape to which all broadcast.
 Shape joint_shape(std::string_view operation, std::initializer_list<const Value*> inputs) {
   const Tape& tape = Tape::current();
@@ -67,7 +63,7 @@ ConstView zero(const Step& step) { return fill(step.arena().allocate({}), 0); }
 /// `reduce` is the function for tensors. The result keeps the axis.
 View reduced(std::string_view operation, View (*reduce)(const ConstView&, int, const View&),
              const Value& x, int axis) {
-  refuse_sample_axis(x, axis, operation);
+  refuse_divided_axis(x, axis, operation);
   detail::Arena& arena = Tape::current().arena();
   const ConstView all = arena.packed(Tape::current().view(x));
   return reduce(all, axis, arena.allocate(all.shape().with(axis, 1)));
@@ -124,11 +120,11 @@ Value operator/(const Value& a, const Value& b) {
 }
 
 Value operator<(const Value& a, const Value& b) {
-  return Tape::current().constant(combined<IsBelow>("a comparison", a, b), any_samples({&a, &b}));
+  return Tape::current().constant(combined<IsBelow>("a comparison", a, b), {{a}, {b}});
 }
 
 Value operator<=(const Value& a, const Value& b) {
-  return Tape::current().constant(combined<IsAtMost>("a comparison", a, b), any_samples({&a, &b}));
+  return Tape::current().constant(combined<IsAtMost>("a comparison", a, b), {{a}, {b}});
 }
 
 Value where(const Value& condition, const Value& a, const Value& b) {
@@ -149,7 +145,7 @@ Value sum(const Value& x, int axis, AxisOfResult result) {
 }
 
 Value mean(const Value& x, int axis, AxisOfResult result) {
-  refuse_sample_axis(x, axis, "mean");
+  refuse_divided_axis(x, axis, "mean");
   return sum(x, axis, result) / static_cast<float>(x.length(axis));
 }
 
@@ -165,21 +161,23 @@ Value matmul(const Value& a, const Value& b) {
   Tape& tape = Tape::current();
   if (a.axes() < 2 || b.axes() < 2)
     detail::bad_argument("matmul needs two matrices, not {} and {}", describe(a), describe(b));
-  refuse_sample_axis(b, -2, "the sum in matmul");
+  refuse_divided_axis(b, -2, "the sum in matmul");
+  refuse_divided_axis(a, -1, "the sum in matmul");
   if (a.length(-1) != b.length(-2)) {
     detail::bad_argument("matmul needs shapes [..., m, k] and [..., k, n], not {} and {}",
                          describe(a), describe(b));
   }
   const ConstView left = tape.view(a);
   const ConstView right = tape.view(b);
-  if (any_samples({&a, &b}) && b.axes() > 2) {
+  if ((tape.has_samples(a) || tape.has_samples(b)) && b.axes() > 2) {
     const std::int64_t rows = (tape.has_samples(a) ? left : right).shape()[0];
     for (const Value* x : {&a, &b})
       check_broadcast(*x, std::max(a.axes(), b.axes()), rows, "matmul");
   }
   const Shape stacks =
       broadcast_shape(left.shape().with(-1, 1).with(-2, 1), right.shape().with(-1, 1).with(-2, 1));
-  const View y = tape.arena().allocate(stacks.with(-2, left.shape()[-2]).with(-1, b.length(-1)));
+  const View y =
+      tape.arena().allocate(stacks.with(-2, left.shape()[-2]).with(-1, right.shape()[-1]));
 
   // With one matrix on the right, all rows on the left make one large product.
   static constexpr auto operand = [](detail::Arena& arena, const ConstView& x, bool joins) {

@@ -59,7 +59,8 @@ struct Recipe {
   bool causal;
   float dropout;  ///< It is 0 outside training.
   RandomStream random;
-  std::int64_t first_draw;
+  std::int64_t first_draw;       ///< Of this rank's first head, in the first sample.
+  std::int64_t draws_of_sample;  ///< For the heads of all ranks.
 };
 
 class Attention {
@@ -163,10 +164,12 @@ class Attention {
     if (recipe_.dropout == 0) return {};
     const View draws = block.matrices_in(draws_room_, key_count_);
     const auto first_of = [&](std::int64_t sample, std::int64_t key_head) {
-      const std::int64_t head = (((sample * key_heads_) + key_head) * group_size_) + block.member;
-      return recipe_.first_draw + (((head * query_count_) + block.queries.begin) * key_count_);
+      const std::int64_t head = (key_head * group_size_) + block.member;
+      return recipe_.first_draw + (sample * recipe_.draws_of_sample) +
+             (((head * query_count_) + block.queries.begin) * key_count_);
     };
-    if (group_size_ == 1 && block.queries.size() == query_count_)
+    if (group_size_ == 1 && block.queries.size() == query_count_ &&
+        recipe_.draws_of_sample == key_heads_ * query_count_ * key_count_)
       return recipe_.random.uniform(draws, first_of(block.samples.begin, block.key_heads.begin));
     for (std::int64_t i = 0; i < block.samples.size(); ++i) {
       for (std::int64_t j = 0; j < block.key_heads.size(); ++j) {
@@ -226,6 +229,7 @@ void check_operands(const Value& queries, const Value& keys, const Value& values
         "samples, where the number of key heads divides that of the queries, but got {}, {} and {}",
         describe(queries), describe(keys), describe(values));
   }
+  check_slices_are_heads(queries, "attention");
   if (!options.causal) refuse_cache(keys, "attention that is not causal");
   check_dropout(options.dropout, "attention");
 }
@@ -247,11 +251,14 @@ Attended attend(const Value& queries, const Value& keys, const Value& values,
     all_keys = cache->extend(tape.running_layer(), all_keys);
     all_values = cache->extend(tape.running_layer(), all_values);
   }
-  Recipe recipe{options.causal, tape.pass().training ? options.dropout : 0, {}, 0};
-  if (const Shape& shape = tape.view(queries).shape(); recipe.dropout > 0) {
+  Recipe recipe{options.causal, tape.pass().training ? options.dropout : 0, {}, 0, 0};
+  if (const Shape shape = tape.whole_shape(queries); recipe.dropout > 0) {
+    const Shape draws{shape[0], shape[2], shape[1], all_keys.shape()[1]};
+    const detail::Slicing& cut = tape.slicing_of(queries);
     recipe.random = tape.random_for_operation(dropout_layer);
-    if (tape.has_samples(keys))
-      recipe.first_draw = tape.elements_before({shape[0], shape[2], shape[1], all_keys.shape()[1]});
+    recipe.draws_of_sample = draws.without(0).elements();
+    recipe.first_draw = (tape.has_samples(keys) ? tape.elements_before(draws) : 0) +
+                        (recipe.draws_of_sample / cut.units * tape.slices().units_of(cut).begin);
   }
   const Attention operation(recipe, tape.view(queries), all_keys, all_values, tape.arena());
   const View kept = tape.records() ? operation.room_to_keep() : View();

@@ -20,6 +20,12 @@ void refuse_cache(const Value& x, std::string_view operation);
 /// be done along it.
 void refuse_sample_axis(const Value& x, int axis, std::string_view operation);
 
+/// The same, and also if that axis is cut into slices.
+void refuse_divided_axis(const Value& x, int axis, std::string_view operation);
+
+/// Throws if `x` is sliced in any other way than by its heads, in [n, tokens, heads, width].
+void check_slices_are_heads(const Value& x, std::string_view operation);
+
 /// `x` is to be broadcast to a result with that many axes, and that many rows of samples. Throws if
 /// that would move its samples, repeat them, or give each a row of its own from `x`.
 void check_broadcast(const Value& x, int axes, std::int64_t rows, std::string_view operation);

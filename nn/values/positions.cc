@@ -94,9 +94,9 @@ View turned(const ConstView& x, float base, std::int64_t first, float direction,
 
 Value positions(const Value& x) {
   Tape& tape = Tape::current();
-  const View out = tape.arena().allocate({tape.view(x).shape()[1]});
+  const View out = tape.arena().allocate({tape.whole_shape(x)[1]});
   for_each_span(out.device(), out.elements(), 1, CountFrom{first_position(x), out.data<float>()});
-  return tape.constant(out, false);
+  return tape.constant(out);
 }
 
 Value rotary(const Value& x, float base) {
@@ -106,6 +106,7 @@ Value rotary(const Value& x, float base) {
         "{} and {}",
         describe(x), base);
   }
+  check_slices_are_heads(x, "rotary");
   Tape& tape = Tape::current();
   const View y = turned(tape.view(x), base, first_position(x), 1, tape.arena());
   // The gradient turns the other way. A pass with a cache has no backward pass, so it starts at 0.

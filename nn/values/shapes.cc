@@ -19,26 +19,52 @@ Value part_of(const Value& x, Take take) {
                      [take](Step& step) { take(step.sum_so_far(0)) += step.dy(); });
 }
 
-Value with_shape(const Value& x, const Shape& shape) {
-  Tape& tape = Tape::current();
-  return tape.record(tape.arena().packed(tape.view(x)).reshape(shape), {{x}}, [](Step& step) {
-    step.add(0, step.arena().packed(step.dy()).reshape(step.input(0).shape()));
-  });
+/// The slicing of `x` once it has another whole shape. Its units must lie along one axis again.
+detail::Slicing slicing_in(const Shape& shape, const Value& x) {
+  detail::Slicing cut = Tape::current().slicing_of(x);
+  if (!cut.is_cut()) return cut;
+  const std::int64_t section =
+      detail::SliceGroup().patch_in(Tape::current().whole_shape(x), cut).stride;
+  std::int64_t after = 1;
+  for (cut.axis = -1; cut.axis > -shape.axes(); after *= shape[cut.axis--]) {
+    if (section / cut.units % after != 0 || after * shape[cut.axis] % section != 0) continue;
+    cut.sections = after * shape[cut.axis] / section;
+    return cut;
+  }
+  detail::refuse_on_slices(
+      fmt::format("{} cannot be reshaped so that its {} units no longer lie along one axis",
+                  describe(x), cut.units));
 }
 
-template <auto Draw>
-Value random_like(const Value& x) {
+/// `shape` is that of the whole, if `x` is sliced.
+Value with_shape(const Value& x, const Shape& shape) {
   Tape& tape = Tape::current();
-  const View out = tape.arena().allocate(tape.view(x).shape());
-  const std::int64_t first = tape.has_samples(x) ? tape.elements_before(out.shape()) : 0;
-  return tape.constant((tape.random_for_operation().*Draw)(out, first), tape.has_samples(x));
+  const detail::Slicing cut = slicing_in(shape, x);
+  const ConstView y =
+      tape.arena().packed(tape.view(x)).reshape(tape.slices().own_shape(shape, cut));
+  const auto backward = [](Step& step) {
+    step.add(0, step.arena().packed(step.dy()).reshape(step.input(0).shape()));
+  };
+  return tape.sliced(tape.record(y, {{x}}, backward), cut);
+}
+
+Value random_like(Tape::Draw kind, const Value& x) {
+  Tape& tape = Tape::current();
+  return tape.constant(tape.draw(kind, tape.random_for_operation(), tape.view(x).shape(),
+                                 tape.slicing_of(x), tape.has_samples(x)),
+                       {{x}});
+}
+
+/// As a Slicing counts it.
+int from_last(const Value& x, int axis) {
+  return Tape::current().view(x).shape().resolve(axis) - x.axes();
 }
 
 }  // namespace
 
 std::string describe(const Value& x) {
   const Tape& tape = Tape::current();
-  const Shape& shape = tape.view(x).shape();
+  const Shape shape = tape.whole_shape(x);
   std::vector<std::string> lengths;
   for (const std::int64_t length : shape) lengths.push_back(std::to_string(length));
   if (tape.has_samples(x) && !lengths.empty()) lengths.front() = "n";
@@ -64,6 +90,20 @@ void refuse_sample_axis(const Value& x, int axis, std::string_view operation) {
       operation, describe(x));
 }
 
+void refuse_divided_axis(const Value& x, int axis, std::string_view operation) {
+  refuse_sample_axis(x, axis, operation);
+  const detail::Slicing& cut = Tape::current().slicing_of(x);
+  if (!cut.is_cut() || cut.axis != from_last(x, axis)) return;
+  detail::refuse_on_slices(
+      fmt::format("{} cannot take axis {} of {}", operation, axis, describe(x)));
+}
+
+void check_slices_are_heads(const Value& x, std::string_view operation) {
+  const detail::Slicing& cut = Tape::current().slicing_of(x);
+  if (!cut.is_cut() || (cut.axis == -2 && cut.sections == 1)) return;
+  detail::refuse_on_slices(fmt::format("{} needs each unit to be whole heads", operation));
+}
+
 void check_broadcast(const Value& x, int axes, std::int64_t rows, std::string_view operation) {
   const Tape& tape = Tape::current();
   const Shape& shape = tape.view(x).shape();
@@ -87,38 +127,45 @@ void check_broadcast(const Value& x, int axes, std::int64_t rows, std::string_vi
 Value::Value(const Parameter& parameter) : Value(Tape::current().value_of(parameter)) {}
 
 Value::Value(float number)
-    : Value(Tape::current().constant(fill(Tape::current().arena().allocate({}), number), false)) {}
+    : Value(Tape::current().constant(fill(Tape::current().arena().allocate({}), number))) {}
 
 Value Value::constant(const ConstView& x) {
   Tape& tape = Tape::current();
-  return tape.constant(copy(x, tape.arena().allocate(x.shape())), false);
+  return tape.constant(copy(x, tape.arena().allocate(x.shape())));
 }
 
 int Value::axes() const { return Tape::current().view(*this).shape().axes(); }
 
 std::int64_t Value::length(int axis) const {
   refuse_sample_axis(*this, axis, "length");
-  return Tape::current().view(*this).shape()[axis];
+  return Tape::current().whole_shape(*this)[axis];
 }
 
 Value Value::slice(int axis, std::int64_t begin, std::int64_t end, std::int64_t step) const {
-  refuse_sample_axis(*this, axis, "slice");
+  refuse_divided_axis(*this, axis, "slice");
   if (begin < 0) begin += length(axis);
   if (end < 0) end += length(axis);
   return part_of(*this, [=](const auto& x) { return x.slice(axis, begin, end, step); });
 }
 
 Value Value::select(int axis, std::int64_t index) const {
-  refuse_sample_axis(*this, axis, "select");
+  refuse_divided_axis(*this, axis, "select");
   if (index < 0) index += length(axis);
-  return part_of(*this, [=](const auto& x) { return x.select(axis, index); });
+  detail::Slicing cut = Tape::current().slicing_of(*this);
+  if (cut.is_cut() && from_last(*this, axis) > cut.axis) ++cut.axis;
+  return Tape::current().sliced(
+      part_of(*this, [=](const auto& x) { return x.select(axis, index); }), cut);
 }
 
 Value Value::transpose(int axis_a, int axis_b) const {
   for (const int axis : {axis_a, axis_b}) refuse_sample_axis(*this, axis, "transpose");
   Tape& tape = Tape::current();
-  return tape.record(tape.view(*this).transpose(axis_a, axis_b), {{*this}},
-                     [=](Step& step) { step.add(0, step.dy().transpose(axis_a, axis_b)); });
+  detail::Slicing cut = tape.slicing_of(*this);
+  const int a = from_last(*this, axis_a);
+  const int b = from_last(*this, axis_b);
+  if (cut.is_cut() && (cut.axis == a || cut.axis == b)) cut.axis = a + b - cut.axis;
+  const auto backward = [=](Step& step) { step.add(0, step.dy().transpose(a, b)); };
+  return tape.sliced(tape.record(tape.view(*this).transpose(a, b), {{*this}}, backward), cut);
 }
 
 Value Value::reshape(std::initializer_list<std::int64_t> lengths) const {
@@ -135,7 +182,7 @@ Value Value::reshape(std::initializer_list<std::int64_t> lengths) const {
   }
   refuse_cache(*this, "reshape");
   const Shape row(all.subspan(1));
-  const std::int64_t elements = tape.view(*this).elements();
+  const std::int64_t elements = tape.whole_shape(*this).elements();
   const std::int64_t samples = has_samples ? std::max<std::int64_t>(tape.samples(), 1) : 1;
   if (row.elements() == 0 || (elements / samples) % row.elements() != 0) {
     bad_argument("cannot reshape {} to [{}], since {} would not fill whole rows", describe(*this),
@@ -146,7 +193,7 @@ Value Value::reshape(std::initializer_list<std::int64_t> lengths) const {
 
 Value Value::unflatten(int axis, std::int64_t parts) const {
   refuse_sample_axis(*this, axis, "unflatten");
-  const Shape shape = Tape::current().view(*this).shape();
+  const Shape shape = Tape::current().whole_shape(*this);
   if (parts < 1 || shape[axis] % parts != 0)
     bad_argument("axis {} of {} cannot be cut into {} equal parts", axis, describe(*this), parts);
   const int at = shape.resolve(axis);
@@ -154,7 +201,7 @@ Value Value::unflatten(int axis, std::int64_t parts) const {
 }
 
 Value Value::flatten(int first_axis) const {
-  Shape shape = Tape::current().view(*this).shape();
+  Shape shape = Tape::current().whole_shape(*this);
   const int at = shape.resolve(first_axis);
   if (at <= 1) refuse_cache(*this, "flatten");
   while (shape.axes() > at + 1) shape = shape.with(-2, shape[-2] * shape[-1]).without(-1);
@@ -170,11 +217,11 @@ Value detach(const Value& x) {
   const ConstView view = tape.view(x);
   return tape.constant(
       view.dtype() == DType::float32 ? view : copy(view, tape.arena().allocate(view.shape())),
-      tape.has_samples(x));
+      {{x}});
 }
 
-Value uniform_like(const Value& x) { return random_like<&RandomStream::uniform>(x); }
-Value normal_like(const Value& x) { return random_like<&RandomStream::normal>(x); }
+Value uniform_like(const Value& x) { return random_like(&RandomStream::uniform, x); }
+Value normal_like(const Value& x) { return random_like(&RandomStream::normal, x); }
 
 // Each part is an operation of its own, which fills its place in the same memory.
 Value concatenate(std::span<const Value> parts, int axis) {
@@ -184,7 +231,7 @@ Value concatenate(std::span<const Value> parts, int axis) {
       std::ranges::find_if(parts, [&](const Value& part) { return tape.has_samples(part); });
   const bool has_samples = with_samples != parts.end();
   const Value& model = has_samples ? *with_samples : parts.front();
-  refuse_sample_axis(model, axis, "concatenate");
+  refuse_divided_axis(model, axis, "concatenate");
   const Shape others = tape.view(model).shape().with(axis, 0);
   DType dtype = tape.view(model).dtype();
   std::int64_t length = 0;
@@ -200,7 +247,7 @@ Value concatenate(std::span<const Value> parts, int axis) {
     length += part.length(axis);
   }
   const View out = tape.arena().allocate(others.with(axis, length), dtype);
-  Value joined = tape.constant(out, has_samples);
+  Value joined = tape.constant(out, {{model}});
   std::int64_t end = 0;
   for (const Value& part : parts) {
     const std::int64_t begin = std::exchange(end, end + part.length(axis));

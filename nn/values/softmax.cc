@@ -97,7 +97,7 @@ View SoftmaxRows::backward(const ConstView& weights, const ConstView& gradient,
 }
 
 Value softmax(const Value& x, int axis) {
-  refuse_sample_axis(x, axis, "softmax");
+  refuse_divided_axis(x, axis, "softmax");
   if (axis != -1 && axis != x.axes() - 1) return softmax(x.transpose(axis, -1)).transpose(axis, -1);
   Tape& tape = Tape::current();
   const ConstView scores = tape.arena().packed(tape.view(x));

@@ -13,25 +13,38 @@ namespace {
 
 std::int64_t divide_rounding_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
-int micro_batches_of(const TrainerOptions& options, int ranks) {
-  return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : ranks);
+int replicas_of(const TrainerOptions& options, int ranks) {
+  return std::max(ranks / ranks_of_replica(options), 1);
 }
 
-/// How many arrays as large as the weights a rank holds. Saving and resuming add none.
-double copies_of_weights(const Flags& flags, int ranks, bool is_first) {
+int micro_batches_of(const TrainerOptions& options, int replicas) {
+  return options.micro_batches.value_or(options.sum_order == SumOrder::fixed ? 8 : replicas);
+}
+
+/// About how many floats a rank holds for the weights, their gradients and the optimiser. Saving
+/// and resuming add none.
+double floats_for_weights(const Flags& flags, const Design& design, int replicas, bool is_first) {
   const TrainerOptions& options = flags.training;
-  const int micro_batches = micro_batches_of(options, ranks);
-  const auto own = static_cast<unsigned>(std::max(micro_batches / ranks, 1));
-  // A gradient for each level of the rank's part of the sum tree, whose lowest adds four at once.
-  const auto gradients = static_cast<double>(std::bit_width(own)) + (own >= 4 ? 1 : 0);
-  const double senders =
-      options.sum_order == SumOrder::fixed ? std::min(ranks, micro_batches) - 1 : 0;
-  const double as_master = is_first ? senders : 0;
-  const double received = options.sync == "master-worker" ? as_master : senders / ranks;
+  const double divided =
+      (design.layers.count_weights() - design.kept_whole) / options.tensor_parallel;
+  // An embedding is as much work for the last stage as it is memory for the first.
+  const double held = design.kept_whole + (divided / options.pipeline_parallel);
   const double of_optimizer = flags.optimizer == "adamw" ? 2 : flags.momentum > 0 ? 1 : 0;
   // Early stopping keeps the best weights, and needs as much again to swap them in.
   const double state = of_optimizer + (options.patience ? 2 : 0);
-  return 1 + gradients + received + (state / (options.sync == "sharded" ? ranks : 1));
+  if (options.sync == fully_sharded) {
+    const double gathered = design.kept_whole + std::min(2 / design.blocks, 1.0) * divided;
+    return ((2 + state) * held / replicas) + (2 * gathered);
+  }
+  const int micro_batches = micro_batches_of(options, replicas);
+  const auto own = static_cast<unsigned>(std::max(micro_batches / replicas, 1));
+  // A gradient for each level of the rank's part of the sum tree, whose lowest adds four at once.
+  const auto gradients = static_cast<double>(std::bit_width(own)) + (own >= 4 ? 1 : 0);
+  const double senders =
+      options.sum_order == SumOrder::fixed ? std::min(replicas, micro_batches) - 1 : 0;
+  const double as_master = is_first ? senders : 0;
+  const double received = options.sync == "master-worker" ? as_master : senders / replicas;
+  return held * (1 + gradients + received + (state / (options.sync == "sharded" ? replicas : 1)));
 }
 
 }  // namespace
@@ -81,26 +94,31 @@ std::string describe_length(const Trainer& trainer, std::int64_t samples, bool i
 // The default cannot grow with the world size, since the digest depends on it. Nor can a run change
 // the number later, so the user must choose before it begins.
 void refuse_idle_ranks(int ranks, const TrainerOptions& options) {
-  if (options.micro_batches || ranks <= micro_batches_of(options, ranks)) return;
+  const int replicas = replicas_of(options, ranks);
+  if (options.micro_batches || replicas <= micro_batches_of(options, replicas)) return;
   bad_input(
-      "{0} ranks are more than the default of {1} micro-batches can keep busy. Give "
+      "{0} {3} are more than the default of {1} micro-batches can keep busy. Give "
       "--micro-batches {0}{2}, and keep that at every world size, since the digest depends on it",
-      ranks, micro_batches_of(options, ranks),
-      options.batch_size < ranks ? fmt::format(" and a --batch-size of at least {}", ranks) : "");
+      replicas, micro_batches_of(options, replicas),
+      options.batch_size < replicas ? fmt::format(" and a --batch-size of at least {}", replicas)
+                                    : "",
+      replicas == ranks ? "ranks" : "replicas");
 }
 
 void check_model_fits(const Flags& flags, const Design& design, const Group& world) {
-  const double bytes = sizeof(float) * design.layers.count_weights();
+  const int replicas = replicas_of(flags.training, world.size());
+  // A stage has a part of each pass, but as many passes as there are stages.
   const double of_pass = sizeof(float) * design.values_per_sample *
                          std::ceil(static_cast<double>(flags.training.batch_size) /
-                                   micro_batches_of(flags.training, world.size()));
+                                   micro_batches_of(flags.training, replicas));
+  const auto bytes_of_rank = [&](bool is_first) {
+    return of_pass + (sizeof(float) * floats_for_weights(flags, design, replicas, is_first));
+  };
   const bool on_gpu = world.device() == Device::cuda;
   const int neighbours = std::getenv("LOCKSTEP_PORT") != nullptr ? world.size() - 1 : 0;
   // Under Lockstep's launcher every rank counts as rank 0 does, so that all say the same.
-  const double own = of_pass + (bytes * copies_of_weights(flags, world.size(),
-                                                          neighbours > 0 || world.rank() == 0));
-  const double others =
-      (of_pass + (bytes * copies_of_weights(flags, world.size(), false))) * neighbours;
+  const double own = bytes_of_rank(neighbours > 0 || world.rank() == 0);
+  const double others = bytes_of_rank(false) * neighbours;
   for (const MemoryLimit& limit :
        on_gpu ? std::vector<MemoryLimit>{{"this GPU's free memory", gpu_free_bytes(), 0, true}}
               : memory_limits()) {
@@ -108,26 +126,30 @@ void check_model_fits(const Flags& flags, const Design& design, const Group& wor
         static_cast<double>(limit.used) + own + (limit.is_per_process ? 0 : others);
     if (needed <= static_cast<double>(limit.bytes)) continue;
     constexpr double gib = 1 << 30;
-    bad_input("the model ({}) needs over {:.2f} GiB{}, but {} is {:.2f} GiB; lower {}{}",
+    bad_input("the model ({}) needs over {:.2f} GiB{}, but {} is {:.2f} GiB; lower {}{}{}",
               design.name, needed / gib, limit.is_per_process ? " in one rank" : "", limit.name,
               static_cast<double>(limit.bytes) / gib, design.size_flags,
               2 * of_pass > own                   ? " or --batch-size, or raise --micro-batches"
               : flags.training.micro_batches == 1 ? ""
-                                                  : " or --micro-batches");
+                                                  : " or --micro-batches",
+              (limit.is_per_process || neighbours == 0) && flags.training.sync != fully_sharded
+                  ? ", or divide it among more ranks with --sync fully-sharded"
+                  : "");
   }
 }
 
 std::vector<std::string> find_waste(int ranks, const Trainer& trainer) {
   const TrainerOptions& options = trainer.options();
+  const int replicas = replicas_of(options, ranks);
   std::vector<std::string> warnings;
-  if (ranks > options.batch_size) {
+  if (replicas > options.batch_size) {
     warnings.push_back(
         fmt::format("a batch of {} leaves some of the {} ranks idle; raise --batch-size",
                     options.batch_size, ranks));
-  } else if (ranks > trainer.sync().micro_batches()) {
+  } else if (replicas > trainer.micro_batches()) {
     warnings.push_back(
-        fmt::format("only {0} of {1} ranks will have work; set --micro-batches {1} to use them all",
-                    trainer.sync().micro_batches(), ranks));
+        fmt::format("only {0} of {1} ranks will have work; set --micro-batches {2} to use them all",
+                    trainer.micro_batches() * ranks_of_replica(options), ranks, replicas));
   }
   const std::int64_t steps = trainer.scheduled_steps();
   if (options.max_steps > steps && options.total_steps) {

@@ -38,6 +38,8 @@ Family text_family(std::string name, TextModel (*open)(const Flags&), std::vecto
       {"Model", "--layers", "N", "4", "transformer blocks"},
       {"Model", "--heads", "N", "4", "attention heads"},
       {"Model", "--width", "N", "128", "values for each token"},
+      {"Model", "--slices", "N", "", "the most ranks that can divide a block. The digest depends on it (default: for gpt, 1; "
+                                     "for llama, the largest number up to 8 that divides --kv-heads)"},
       {"Model", "--context", "N", "64", "tokens that it sees at once", "; with --init, the model's own, but a Llama learns and is scored on at most 1024"}});
   return {.name = std::move(name), .learns_from = "a text", .flags = std::move(more),
           .defaults = {{"--optimizer", "adamw"}, {"--beta2", "0.99"}, {"--weight-decay", "0.1"},

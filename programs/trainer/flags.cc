@@ -9,19 +9,26 @@ Examples:
   trainer --world-size 4 --backend nccl
   trainer --world-size 4 --model cnn --data /usr/share/datasets/fashion-mnist
   trainer --world-size 4 --model gpt --data book.txt --out writer
+  trainer --world-size 4 --model llama --data book.txt --tensor-parallel 2 --sync fully-sharded
   trainer --init writer --prompt 'Once upon' --generate 300
   trainer --data houses.csv --target price --out run
   trainer --init run/model.safetensors --predict new-houses.csv > prices.csv
   trainer --init run/model.safetensors --evaluate sold-houses.csv
 
 Progress goes to standard error. The digest, a hash of the final weights, goes to standard
-output, and is the same at every world size.
+output, and is the same at every world size and in every layout.
 Exit status: 0 done, 1 failed while running, 2 bad flags or input, 128+N stopped by signal N.
 )";
 
 std::vector<std::string> family_names() {
   std::vector<std::string> names;
   for (const Family& family : families()) names.push_back(family.name);
+  return names;
+}
+
+std::vector<std::string> sync_names() {
+  std::vector<std::string> names = sync_strategies();
+  names.emplace_back(fully_sharded);
   return names;
 }
 
@@ -49,7 +56,9 @@ std::vector<Flag> shared_flags() {
       {"Optimisation", "--clip-norm", "X", "none", "Scale the summed gradient down to at most this norm, or none. On "
        "small data the trainer may choose 1, and then says so"},
       {"Run", "--sync", "NAME", "master-worker", fmt::format("How gradients are summed: {}. With --min-world-size, a "
-       "default of sharded becomes all-reduce", fmt::join(sync_strategies(), ", "))},
+       "default of sharded becomes all-reduce", fmt::join(sync_names(), ", "))},
+      {"Run", "--tensor-parallel", "N", "1", "Ranks that divide the --slices of each block among them"},
+      {"Run", "--pipeline-parallel", "N", "1", "Ranks that divide the blocks among them, as the stages of a pipeline"},
       {"Run", "--sum-order", "NAME", "fixed", "fixed, for the same bits at any world size; or any, the backend's own, for large jobs"},
       {"Run", "--batch-size", "N", "256", "Samples in a step, over all ranks"},
       {"Run", "--micro-batches", "N", "", "Pieces that each batch is cut into, whatever the world size; each rank needs one "
@@ -234,11 +243,13 @@ TrainerOptions read_training_flags(const Flags& flags) {
       .max_steps = flags.count("--steps", most_count),
       .learning_rate = read_schedule(flags),
       .seed = flags.whole<std::uint64_t>("--seed", 0, std::numeric_limits<std::uint64_t>::max()),
-      .sync = flags.choice("--sync", sync_strategies()),
+      .sync = flags.choice("--sync", sync_names()),
       .sum_order = is_fixed ? SumOrder::fixed : SumOrder::any,
       .verify = flags.is_on("--verify"),
       .patience = flags.count("--patience", most_count),
-      .recompute = flags.is_on("--recompute")};
+      .recompute = flags.is_on("--recompute"),
+      .tensor_parallel = flags.whole<int>("--tensor-parallel", 1, 4096),
+      .pipeline_parallel = flags.whole<int>("--pipeline-parallel", 1, 4096)};
   if (!flags.has("--epochs")) options.total_steps = flags.count("--total-steps", most_count);
   if (flags.text("--clip-norm") != "none")
     options.clip_norm = static_cast<float>(flags.positive("--clip-norm"));

@@ -22,6 +22,8 @@ int main(int argc, char** argv) {
       flags.training.batch_size, flags.training.micro_batches.value_or(program::most_count)));
   flags.job.max_default_world_size = std::max(busy_ranks, flags.job.min_world_size);
   flags.job.world_size = flags.trains() ? 0 : 1;
+  if (const int each = program::ranks_of_replica(flags.training); each > 1)
+    flags.job.world_size = each;
 
   const auto body = [&](Group& world) {
     try {

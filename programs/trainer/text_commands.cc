@@ -150,9 +150,10 @@ void write_text(const nn::Model& built, const TextModel& model, const std::strin
 
 std::string sample_text(const std::shared_ptr<const TextModel>& model, std::uint64_t seed,
                         const nn::Model& built) {
-  // A token's time grows with the weights, and this should take a second or two.
-  const std::int64_t count =
-      std::clamp<std::int64_t>(3'000'000'000 / built.weights().elements(), 10, 500);
+  // A token's time grows with the weights, and this should take a second or two. In a divided
+  // model, the ranks also talk for each token.
+  const std::int64_t count = std::clamp<std::int64_t>(
+      (built.is_divided() ? 200'000'000 : 3'000'000'000) / built.length(), 10, 500);
   std::string text;
   write_text(built, *model, "", {.count = count, .context = model->context, .seed = seed},
              [&](const std::string& piece) { text += piece; });

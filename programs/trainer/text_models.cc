@@ -12,6 +12,8 @@ struct Gpt {
   static constexpr auto read = read_gpt;
   static constexpr auto files = gpt_files;
 
+  static std::int64_t most_slices(const Config& c) { return c.heads; }
+
   /// How many floats a block keeps for each token, until its backward pass.
   static std::int64_t kept_by_block(const Config& c) { return (c.dropout > 0 ? 18 : 16) * c.width; }
 };
@@ -23,6 +25,7 @@ struct Llama {
   static constexpr auto read = read_llama;
   static constexpr auto files = llama_files;
 
+  static std::int64_t most_slices(const Config& c) { return c.kv_heads; }
   static std::int64_t kept_by_block(const Config& config) {
     const Config c = config.completed();
     return (4 * c.width) + (2 * (c.heads + c.kv_heads) * c.head_width) + (4 * c.hidden);
@@ -43,6 +46,7 @@ Config with_sizes(Config config, const FlagValues& flags) {
   config.dropout = static_cast<float>(flags.fraction("--dropout"));
   if constexpr (has_kv_heads<Config>)
     config.kv_heads = flags.count("--kv-heads", 1'000'000).value_or(config.heads);
+  if (const auto slices = flags.count("--slices", 4096)) config.slices = static_cast<int>(*slices);
   return config;
 }
 
@@ -82,8 +86,9 @@ void check_sizes_fit(const Config& config) {
 /// sizes but the vocabulary's, which follows from the number of weights.
 template <class Kind>
 auto read_without_config(const std::string& path, const std::filesystem::path& folder) {
-  SavedModel saved = read_model(path);
-  if (!saved.settings.contains("--init")) return Kind::read(path);  // Which says what is missing.
+  SavedModel saved = read_model(path, Reading::later);
+  if (!saved.settings.contains("--init"))
+    return Kind::read(path, Reading::later);  // Which says what is missing.
   if (saved.settings.at("--init") != "none") {
     bad_input(
         "{} does not keep the sizes and the tokenizer of the model that its run started from. Copy "
@@ -92,8 +97,7 @@ auto read_without_config(const std::string& path, const std::filesystem::path& f
   }
   auto config = with_sizes<typename Kind::Config>({.vocabulary = 1, .deviation = 0},
                                                   FlagValues(saved.settings));
-  const double rest =
-      static_cast<double>(saved.weights.elements()) - Kind::make(config).count_weights();
+  const double rest = saved.count_weights() - Kind::make(config).count_weights();
   config.vocabulary += static_cast<std::int64_t>(std::max(rest, 0.0)) / config.width;
   return SavedTextModel<typename Kind::Config>{config, std::move(saved), Tokenizer::read(folder)};
 }
@@ -103,7 +107,7 @@ auto read_initial(const std::filesystem::path& path) {
   std::error_code ignored;
   const std::filesystem::path folder = is_directory(path, ignored) ? path : path.parent_path();
   if (!exists(folder / "config.json", ignored)) return read_without_config<Kind>(path, folder);
-  auto saved = Kind::read(path);
+  auto saved = Kind::read(path, Reading::later);
   if (!saved.weights.settings.contains("--heads")) return saved;
   // The config.json beside a checkpoint may be from before its run, so the run's flags count. Only
   // --context does not, since a run may use fewer positions than its model has.
@@ -139,6 +143,8 @@ Design design_model(typename Kind::Config config, const Settings& files, bool re
                               counted(config.layers, "layer"), heads, config.width, model.context,
                               fmt::group_digits(config.vocabulary)),
           .values_per_sample = values * static_cast<double>(model.sample_length),
+          .kept_whole = static_cast<double>(config.vocabulary) * static_cast<double>(config.width),
+          .blocks = static_cast<double>(config.layers),
           .size_flags = "--layers, --width, --context",
           .record = {.settings = settings, .files = Kind::files(config, model.tokenizer, files)}};
 }
@@ -168,6 +174,10 @@ TextModel open_model(const Flags& flags, std::int64_t most_default_context) {
                 *init);
   } else {
     check_sizes_fit(config);
+  }
+  if (config.slices > Kind::most_slices(config)) {
+    bad_input("--slices can be at most {}, since each needs a head{} of its own",
+              Kind::most_slices(config), has_kv_heads<typename Kind::Config> ? " of keys" : "");
   }
   return {
       .initial = std::move(saved.weights),

@@ -25,6 +25,8 @@ void take_over_choices(Flags& flags, const Settings& resumed) {
   for (const std::string& flag : chosen) {
     if (resumed.contains(flag)) flags.set_defaults({{flag, resumed.at(flag)}});
   }
+  if (flags.family->open_text_model != nullptr)
+    flags.set_defaults({{"--slices", resumed.contains("--slices") ? resumed.at("--slices") : "1"}});
   flags.training = read_training_flags(flags);
 }
 
@@ -40,11 +42,10 @@ std::unique_ptr<nn::Optimizer> make_optimizer(const Flags& flags, const nn::NoDe
 RunDescription describe_run(const Group& world, const Flags& flags, const Trainer& trainer,
                             const Task& task) {
   RunDescription description = task.model.record;
-  const ConstView weights = trainer.model().weights();
   // Checkpoints keep the settings' names and values, so neither may change its form. A setting that
   // is added must be left out at its default, since older checkpoints lack it.
   Settings& settings = description.settings;
-  settings.insert({{"--init", flags.has("--init") ? "hash " + fingerprint(weights) : "none"},
+  settings.insert({{"--init", flags.has("--init") ? "hash " + trainer.digest() : "none"},
                    {"--optimizer", flags.optimizer},
                    {"--momentum", fmt::to_string(flags.momentum)},
                    {"--weight-decay", fmt::to_string(flags.weight_decay)}});
@@ -56,7 +57,7 @@ RunDescription describe_run(const Group& world, const Flags& flags, const Traine
       "{} {} on {}, {}, {} sync{} | {}, {} weights | {}", world.size(),
       world.size() == 1 ? "rank" : "ranks", world.backend(), to_string(world.device()),
       flags.training.sync, flags.training.sum_order == SumOrder::any ? " in any order" : "",
-      task.model.name, fmt::group_digits(weights.elements()), task.data_name)};
+      task.model.name, fmt::group_digits(trainer.model().length()), task.data_name)};
   if (!flags.run.folder) heading.emplace_back("no --out was given, so the model will not be saved");
   description.summary.insert(description.summary.begin(), heading.begin(), heading.end());
   std::ranges::copy(flags.warnings, std::back_inserter(description.warnings));
@@ -85,6 +86,8 @@ std::string to_json(const Group& world, const Flags& flags, const RunResult& res
       {"device", to_string(world.device())},
       {"sync", flags.training.sync},
       {"sum_order", to_string(flags.training.sum_order)},
+      {"tensor_parallel", flags.training.tensor_parallel},
+      {"pipeline_parallel", flags.training.pipeline_parallel},
       {"steps", result.progress.steps},
       {"test_samples", result.progress.test.value_or(Evaluation{}).samples}};
   if (result.progress.best_epoch > 0) json["best_epoch"] = result.progress.best_epoch;
@@ -111,6 +114,7 @@ void train(const Group& world, Flags flags) {
   TrainingRun run(world, flags.run);
   const Settings& resumed = run.resumed_settings();
   if (!resumed.empty()) take_over_choices(flags, resumed);
+  flags.training = fit_layout(world, flags.training);
   refuse_idle_ranks(world.size(), flags.training);
 
   // The family reads the data, which is either samples or a text, and describes the model.

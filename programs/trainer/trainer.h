@@ -49,11 +49,13 @@ struct Design {
   SavedModel initial;            ///< What --init holds, if it was given.
   std::string name;              ///< Such as "784-256-10 relu".
   double values_per_sample = 0;  ///< How many floats a pass holds for each sample.
+  double kept_whole = 0;         ///< The weights that no layout divides, such as an embedding.
+  double blocks = 1;             ///< How many equal blocks have the others.
   std::string size_flags;        ///< The flags that would make it smaller.
   RunDescription record;         ///< What a run shows and saves of it.
 };
 
-/// Uses up the design's layers, and frees its initial weights, which are as large as the model's.
+/// Uses up the design's layers and its initial weights, which may be as large as the model's.
 nn::Model build_model(Design& design, std::uint64_t seed, Device device);
 
 /// What a family hands to `train`.
@@ -127,6 +129,10 @@ std::string describe_length(const Trainer& trainer, std::int64_t samples, bool i
 
 /// Linux grants memory that it does not have and kills whoever touches it, so this asks first.
 void check_model_fits(const Flags& flags, const Design& design, const Group& world);
+
+inline int ranks_of_replica(const TrainerOptions& options) {
+  return options.tensor_parallel * options.pipeline_parallel;
+}
 
 /// Throws if the default number of micro-batches would leave some ranks without work.
 void refuse_idle_ranks(int ranks, const TrainerOptions& options);

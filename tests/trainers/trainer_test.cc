@@ -419,7 +419,7 @@ LOCKSTEP_TEST(Trainer, AMemberGivesItsStateAloneUnlessThatIsSharded, 2) {
     const StateInPlace state = first.trainer.state_in_place();
     Rig second(world, 40, options);
     second.trainer.restore_in_place(state.position, [&](const StateInPlace::Arrays& arrays) {
-      for (const auto& [name, part] : arrays) copy(state.arrays.at(name).values, part.values);
+      for (const auto& [name, array] : arrays) state.arrays.at(name).read(true, array.write);
     });
     EXPECT_EQ(second.trainer.fit().epoch_loss, first.trainer.fit().epoch_loss);
     EXPECT_EQ(second.trainer.digest(), first.trainer.digest());

@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include <xxhash.h>
-
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
 #include "base/os/output_file.h"
+#include "nn/weights/places.h"
+#include "trainers/checks.h"
 
 namespace lockstep::detail {
 namespace {
@@ -15,27 +15,10 @@ namespace {
 constexpr const char* version = "1";
 constexpr std::string_view setting_prefix = "setting.";
 
-// Arrays pass through memory in pieces of this many floats.
-constexpr std::int64_t piece_length = 1 << 17;
-
-/// The `fingerprint` of bytes that come in pieces.
-class Hash {
- public:
-  Hash() { XXH3_64bits_reset(state_.get()); }
-  void add(const ConstBuffer& piece) {
-    XXH3_64bits_update(state_.get(), piece.data(), piece.bytes());
-  }
-
-  /// As the checksum lists an array.
-  std::string describe(DType dtype, const Shape& shape) const {
-    return fmt::format("{}{} {:016x}", to_string(dtype), to_string(shape),
-                       XXH3_64bits_digest(state_.get()));
-  }
-
- private:
-  std::unique_ptr<XXH3_state_t, decltype(&XXH3_freeState)> state_{XXH3_createState(),
-                                                                  XXH3_freeState};
-};
+/// As the checksum lists an array.
+std::string describe(DType dtype, const Shape& shape, const Hash& hash) {
+  return fmt::format("{}{} {}", to_string(dtype), to_string(shape), hash.text());
+}
 
 std::string checksum_of(const Metadata& hashes, Metadata metadata) {
   metadata.erase("checksum");
@@ -71,42 +54,18 @@ Number number_in(const Safetensors& file, const std::string& key) {
   file.refuse(fmt::format("is damaged: its '{}' is no number", key));
 }
 
-/// Passes a whole array to `use`, piece by piece, on rank 0 or on everyone. Each piece comes from
-/// the first member that has it.
-void collect_pieces(const Group* group, bool for_everyone, const StateInPlace::Part& own,
-                    const std::function<void(const ConstBuffer&)>& use) {
-  const int rank = group != nullptr ? group->rank() : 0;
-  std::vector ends(group != nullptr ? group->size() : 1, own.range.end);
-  if (group != nullptr) group->all_gather(own.range.end, ends);
-  Tensor room = Tensor::empty({std::min(piece_length, std::ranges::max(ends))});
-  std::int64_t at = 0;
-  for (int member = 0; member < std::ssize(ends); ++member) {
-    while (at < ends[member]) {
-      const View piece = room.slice(0, 0, std::min(piece_length, ends[member] - at));
-      const std::int64_t first = std::exchange(at, at + piece.elements()) - own.range.begin;
-      if (rank == member) copy(own.values.slice(0, first, first + piece.elements()), piece);
-      if (group != nullptr && for_everyone) {
-        group->broadcast(piece, member);
-      } else if (group != nullptr && member != 0) {
-        if (rank == member) group->send(piece, 0);
-        if (rank == 0) group->recv(piece, member);
-      }
-      if (for_everyone || rank == 0) use(piece);
-    }
-  }
-}
-
 // The header holds the checksum and comes first, and an object store cannot seek. So the arrays
 // are collected twice: to hash them, and then to write them.
-void write_checkpoint(const Group* group, bool for_everyone, const StateInPlace& state,
-                      const Recipe& recipe, const std::function<void(std::string_view)>& write) {
+void write_checkpoint(bool for_everyone, const StateInPlace& state, const Recipe& recipe,
+                      const std::function<void(std::string_view)>& write) {
   const ConstBuffer whole(nullptr, DType::float32, {state.length});
   Metadata hashes;
   NamedArrays layout;
   for (const auto& [name, part] : state.arrays) {
     Hash hash;
-    collect_pieces(group, for_everyone, part, [&](const ConstBuffer& piece) { hash.add(piece); });
-    hashes[name] = hash.describe(whole.dtype(), whole.shape());
+    part.read(for_everyone,
+              [&](std::int64_t /*first*/, const ConstView& piece) { hash.add(piece); });
+    hashes[name] = describe(whole.dtype(), whole.shape(), hash);
     layout.emplace_back(name, whole);
   }
   Metadata metadata = metadata_of(state.position, recipe);
@@ -114,32 +73,43 @@ void write_checkpoint(const Group* group, bool for_everyone, const StateInPlace&
 
   write(safetensors_header(layout, metadata));
   for (const auto& [name, part] : state.arrays) {
-    collect_pieces(group, for_everyone, part, [&](const ConstBuffer& piece) {
-      write({static_cast<const char*>(piece.data()), piece.bytes()});
+    part.read(for_everyone, [&](std::int64_t /*first*/, const ConstView& piece) {
+      write({static_cast<const char*>(piece.data()), ConstBuffer(piece).bytes()});
     });
   }
 }
 
 }  // namespace
 
-void save_checkpoint(const Group* group, const StateInPlace& state, const Recipe& recipe,
-                     const std::filesystem::path& path) {
-  const bool writes = group == nullptr || group->rank() == 0;
+void save_checkpoint(const StateInPlace& state, const Recipe& recipe,
+                     const std::filesystem::path& path, bool writes, bool all_write) {
   const auto file = writes ? std::make_unique<NewFile>(path) : nullptr;
-  write_checkpoint(group, /*for_everyone=*/false, state, recipe, [&](std::string_view bytes) {
+  write_checkpoint(all_write, state, recipe, [&](std::string_view bytes) {
     if (file) file->write(bytes);
   });
   if (file) file->commit();
 }
 
-std::string checkpoint_bytes(const Group* group, const StateInPlace& state, const Recipe& recipe) {
-  std::string bytes;
-  write_checkpoint(group, /*for_everyone=*/true, state, recipe, [&](std::string_view more) {
-    if (bytes.empty())
-      bytes.reserve(more.size() + (state.arrays.size() * state.length * sizeof(float)));
-    bytes += more;
+std::shared_ptr<const Safetensors> checkpoint_in_memory(const StateInPlace& state,
+                                                        const Recipe& recipe) {
+  const auto bytes = std::make_shared<std::string>();
+  write_checkpoint(/*for_everyone=*/true, state, recipe, [&](std::string_view more) {
+    if (bytes->empty())
+      bytes->reserve(more.size() + (state.arrays.size() * state.length * sizeof(float)));
+    *bytes += more;
   });
-  return bytes;
+  return {new Safetensors("the state in memory", *bytes),
+          [bytes](const Safetensors* file) { delete file; }};
+}
+
+std::shared_ptr<const Safetensors> checkpoint_in_nameless_file(const StateInPlace& state,
+                                                               const Recipe& recipe) {
+  const std::filesystem::path path =
+      std::filesystem::temp_directory_path() / ("lockstep-state-" + random_token());
+  save_checkpoint(state, recipe, path, /*writes=*/true, /*all_write=*/true);
+  auto file = std::make_shared<const Safetensors>(path);
+  std::filesystem::remove(path);
+  return file;
 }
 
 std::string checksum_of(const Safetensors& file) {
@@ -154,7 +124,7 @@ std::string checksum_of(const Safetensors& file) {
       file.read(name, at, piece);
       hash.add(piece);
     }
-    hashes[name] = hash.describe(dtype, entry.shape);
+    hashes[name] = describe(dtype, entry.shape, hash);
   }
   return checksum_of(hashes, file.metadata());
 }
@@ -191,7 +161,7 @@ Checkpoint parse_checkpoint(const Safetensors& file) {
 
 void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& checkpoint) {
   const Safetensors* const file = checkpoint.file.get();
-  const std::int64_t length = trainer.model().weights().elements();
+  const std::int64_t length = trainer.model().length();
   const std::int64_t steps = checkpoint.position.steps;
   if (steps < 0 || steps > trainer.scheduled_steps())
     bad_input("the checkpoint is of step {}, which this run does not have", steps);
@@ -211,11 +181,7 @@ void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& 
         const View piece = room.slice(0, 0, std::min(piece_length, length - at));
         if (file != nullptr) file->read(name, at * sizeof(float), piece);
         group.broadcast(piece, checkpoint.holder);
-        const std::int64_t begin = std::max(at, own.range.begin);
-        const std::int64_t end = std::min(at + piece.elements(), own.range.end);
-        if (begin >= end) continue;
-        copy(piece.slice(0, begin - at, end - at),
-             own.values.slice(0, begin - own.range.begin, end - own.range.begin));
+        own.write(at, piece);
       }
     }
   });

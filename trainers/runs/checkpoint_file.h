@@ -42,11 +42,16 @@ struct Checkpoint {
   std::shared_ptr<const Safetensors> file;  ///< Only on that one.
 };
 
-/// These two are collectives of `group`, unless that is null and `state` is whole. Rank 0 writes
-/// the file, and needs no room for the state. Every member gets the bytes.
-void save_checkpoint(const Group* group, const StateInPlace& state, const Recipe& recipe,
-                     const std::filesystem::path& path);
-std::string checkpoint_bytes(const Group* group, const StateInPlace& state, const Recipe& recipe);
+/// These three are collectives, unless the state is from after a failure. In the first, the member
+/// that `writes` is rank 0, unless `all_write`. It needs no room for the state.
+void save_checkpoint(const StateInPlace& state, const Recipe& recipe,
+                     const std::filesystem::path& path, bool writes, bool all_write);
+
+/// Every member gets one. The second is a temporary file, which goes when it is closed.
+std::shared_ptr<const Safetensors> checkpoint_in_memory(const StateInPlace& state,
+                                                        const Recipe& recipe);
+std::shared_ptr<const Safetensors> checkpoint_in_nameless_file(const StateInPlace& state,
+                                                               const Recipe& recipe);
 
 /// A collective, in which only the holder reads the file, piece by piece.
 void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& checkpoint);

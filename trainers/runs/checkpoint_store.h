@@ -98,13 +98,6 @@ inline KeptRun* next_kept_run(const Group& group) {
   return &run;
 }
 
-/// A file that owns its bytes.
-inline std::shared_ptr<const Safetensors> file_in_memory(std::string contents) {
-  const auto bytes = std::make_shared<const std::string>(std::move(contents));
-  return {new Safetensors("the state in memory", *bytes),
-          [bytes](const Safetensors* file) { delete file; }};
-}
-
 /// Keeps a run's checkpoints: in its folder, if it has one, and in each member's memory, if the job
 /// may regroup. A run goes on from the newest of all.
 class CheckpointStore {
@@ -163,7 +156,8 @@ class CheckpointStore {
     trainer_ = &trainer;
     recipe_ = std::move(recipe);
     // A sharded member has only a part of the state, so it cannot wait for a failure to keep it.
-    const bool saves_in_memory = kept_ != nullptr && trainer.options().sync == "sharded";
+    const bool saves_in_memory =
+        kept_ != nullptr && (trainer.options().sync == "sharded" || trainer.model().is_divided());
     Warnings warnings;
     if (newest_.holder >= 0) {
       warnings = compare_for_resume(trainer, newest_.recipe, recipe_, only_writes_first_model(),
@@ -194,7 +188,7 @@ class CheckpointStore {
     kept_->steps_reached = trainer_->progress().steps;
     // A member that has no whole state makes do with the last `save`.
     if (const std::optional<StateInPlace> state = trainer_->state_after_failure())
-      kept_->checkpoint = file_in_memory(checkpoint_bytes(nullptr, *state, recipe_));
+      kept_->checkpoint = checkpoint_in_memory(*state, recipe_);
   }
 
   /// Saves what it can with no collective. Returns whether this process wrote a file.
@@ -242,10 +236,14 @@ class CheckpointStore {
     StateInPlace state = trainer_->state_in_place();
     if (!path_) {
       state.position.was_interrupted = true;  // A run goes on from memory only after a failure.
-      kept_->checkpoint = file_in_memory(checkpoint_bytes(&group_, state, recipe_));
+      // A model is divided because no member has room for it.
+      kept_->checkpoint = trainer_->model().is_divided()
+                              ? checkpoint_in_nameless_file(state, recipe_)
+                              : checkpoint_in_memory(state, recipe_);
       return;
     }
-    save_checkpoint(&group_, state, recipe_, checkpoint_path(*path_, state.position.steps));
+    save_checkpoint(state, recipe_, checkpoint_path(*path_, state.position.steps),
+                    group_.rank() == 0, /*all_write=*/false);
     if (folder_ && !has_lost_folder()) folder_->remove_checkpoints_before(state.position.steps);
   }
 

@@ -63,7 +63,7 @@ nn::GPTConfig read_gpt_config(const std::string& text, const std::string& file) 
 
 }  // namespace
 
-SavedGPT read_gpt(const std::filesystem::path& path) {
+SavedGPT read_gpt(const std::filesystem::path& path, Reading reading) {
   const std::filesystem::path folder = folder_with_config(path);
   const std::map<std::string, std::string> files = files_to_carry(folder);
   SavedGPT saved{read_gpt_config(files.at("config.json"), folder / "config.json"),
@@ -71,7 +71,7 @@ SavedGPT read_gpt(const std::filesystem::path& path) {
                  end_tokens_in(files, folder)};
   put_under("transformer.", saved.weights);
   tie_head_to("transformer.wte.weight", saved.weights);
-  check_weight_count(saved.weights, nn::make_gpt(saved.config));
+  saved.weights = weights_for(nn::make_gpt(saved.config), std::move(saved.weights), reading);
   return saved;
 }
 

@@ -2,12 +2,12 @@
 
 #include <set>
 
-#include <lockstep/base/memory.h>
 #include <lockstep/data/detail/text_file.h>
 #include <lockstep/tensor/ops.h>
 
 #include "base/errors.h"
 #include "base/text.h"
+#include "nn/weights/places.h"
 #include "trainers/checks.h"
 #include "trainers/runs/run_folder.h"
 
@@ -26,16 +26,10 @@ SavedModel read_shards(const std::filesystem::path& index) try {
   const json all = parse_json(read_model_text(index), index.string());
   for (const json& shard : all.at("weight_map")) shards.insert(shard.get<std::string>());
   SavedModel whole{.file = index};
-  const MemoryLimit limit = lowest_memory_limit();
-  std::uint64_t bytes = 0;
   for (const std::string& shard : shards) {
     if (shard.find('/') != std::string::npos)
       bad_input("{} names {}, which is not in its folder", whole.file, quote(shard));
-    SavedModel part = read_model(index.parent_path() / shard);
-    for (const auto& [name, array] : part.parameters) bytes += array.elements() * sizeof(float);
-    if (bytes > limit.bytes / 2)
-      bad_input("the files that {} lists take over half of {}", whole.file, limit.name);
-    whole.parameters.merge(part.parameters);
+    whole.in_file.merge(read_model(index.parent_path() / shard, Reading::later).in_file);
   }
   return whole;
 } catch (const json::exception& error) {
@@ -45,14 +39,25 @@ SavedModel read_shards(const std::filesystem::path& index) try {
 SavedModel read_weights(const std::filesystem::path& path) {
   std::error_code ignored;
   if (!is_directory(path, ignored) || exists(path / "model.safetensors", ignored))
-    return read_model(path);
+    return read_model(path, Reading::later);
   const std::filesystem::path index = path / "model.safetensors.index.json";
   if (exists(index, ignored)) return read_shards(index);
-  if (resumable_after(-1, path)) return read_model(path);
+  if (resumable_after(-1, path)) return read_model(path, Reading::later);
   bad_input(
       "{} has no model.safetensors. Download that too, or have transformers write it with "
       "save_pretrained",
       path.string());
+}
+
+/// Whether that `holds` for every piece of the array.
+bool all_pieces(const ArrayInFile& array,
+                const std::function<bool(std::int64_t first, const ConstView&)>& holds) {
+  for (std::int64_t first = 0; first < array.shape.elements(); first += piece_length) {
+    Tensor piece = Tensor::empty({std::min(piece_length, array.shape.elements() - first)});
+    array.read(first, piece);
+    if (!holds(first, piece)) return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -98,19 +103,21 @@ std::filesystem::path folder_with_config(const std::filesystem::path& path) {
   const std::filesystem::path parent = path.has_parent_path() ? path.parent_path() : ".";
   std::filesystem::path folder = is_directory(path, ignored) ? path : parent;
   if (exists(folder / "config.json", ignored)) return folder;
-  const std::string file = read_model(path).file;
+  const std::string file = read_model(path, Reading::later).file;
   bad_input("{} needs its config.json beside it; bring the model's whole folder", file);
 }
 
 SavedModel read_hugging_face_weights(const std::filesystem::path& path) {
   SavedModel saved = read_weights(path);
   // Older files also hold what every layer can compute: GPT-2's mask, or a Llama's frequencies.
-  std::erase_if(saved.parameters, [](const auto& named) {
+  std::erase_if(saved.in_file, [](const auto& named) {
     return named.first.ends_with(".attn.bias") || named.first.ends_with(".attn.masked_bias") ||
            named.first.ends_with("rotary_emb.inv_freq");
   });
-  for (const auto& [name, array] : saved.parameters) {
-    if (!is_finite(array)) bad_input("{} holds weights that are not finite", saved.file);
+  for (const auto& [name, array] : saved.in_file) {
+    if (!all_pieces(
+            array, [](std::int64_t /*first*/, const ConstView& piece) { return is_finite(piece); }))
+      bad_input("{} holds weights that are not finite", saved.file);
   }
   return saved;
 }
@@ -152,28 +159,33 @@ std::vector<std::int64_t> end_tokens_in(const std::map<std::string, std::string>
 }
 
 void put_under(const std::string& prefix, SavedModel& saved) {
-  for (auto& [name, array] : std::exchange(saved.parameters, {})) {
-    const bool is_right = name.starts_with(prefix) || name == "lm_head.weight";
-    saved.parameters[is_right ? name : prefix + name] = std::move(array);
+  for (auto& [name, array] : std::exchange(saved.in_file, {})) {
+    const bool is_right = name.empty() || name.starts_with(prefix) || name == "lm_head.weight";
+    saved.in_file[is_right ? name : prefix + name] = std::move(array);
   }
 }
 
 void tie_head_to(const std::string& embedding, SavedModel& saved) {
-  const auto head = saved.parameters.extract("lm_head.weight");
+  const auto head = saved.in_file.extract("lm_head.weight");
   if (head.empty()) return;
-  const auto [tokens, is_new] = saved.parameters.try_emplace(embedding, std::move(head.mapped()));
-  if (is_new || equal(tokens->second, head.mapped())) return;
+  const auto [tokens, is_new] = saved.in_file.try_emplace(embedding, head.mapped());
+  const auto is_in_head = [&](std::int64_t first, const ConstView& piece) {
+    Tensor other = Tensor::empty(piece.shape());
+    head.mapped().read(first, other);
+    return equal(piece, other);
+  };
+  if (is_new ||
+      (tokens->second.shape == head.mapped().shape && all_pieces(tokens->second, is_in_head)))
+    return;
   bad_input("{} has an lm_head of its own, but its config.json ties that to {}", saved.file,
             embedding);
 }
 
-void check_weight_count(const SavedModel& saved, const nn::Layer& layers) {
-  auto stored = static_cast<double>(saved.weights.elements());
-  for (const auto& [name, array] : saved.parameters)
-    stored += static_cast<double>(array.elements());
-  if (stored == layers.count_weights()) return;
+SavedModel weights_for(const nn::Layer& layers, SavedModel saved, Reading reading) {
+  if (saved.count_weights() == layers.count_weights())
+    return finish_reading(std::move(saved), reading);
   bad_input("{} holds {:.0f} weights, but the config.json beside it describes {:.0f}", saved.file,
-            stored, layers.count_weights());
+            saved.count_weights(), layers.count_weights());
 }
 
 double as_written(float x) { return parse_number<double>(fmt::format("{}", x)).value_or(x); }

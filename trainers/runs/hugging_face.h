@@ -30,7 +30,8 @@ struct ModelConfig {
 /// The folder that `path` stands for. Throws unless that has a config.json.
 std::filesystem::path folder_with_config(const std::filesystem::path& path);
 
-/// The weights of a folder, which may be in shards, or those of one file. They are all finite.
+/// The weights of a folder, which may be in shards, or those of one file. They are all finite,
+/// and still `in_file`.
 SavedModel read_hugging_face_weights(const std::filesystem::path& path);
 
 /// config.json, and the files that stay true of a model when it is trained further.
@@ -46,8 +47,9 @@ void put_under(const std::string& prefix, SavedModel& saved);
 /// Leaves a tied weight under the name of the embedding alone. A file may have either or both.
 void tie_head_to(const std::string& embedding, SavedModel& saved);
 
-/// Call it before a model is made, which sizes that are wrong could make too large for memory.
-void check_weight_count(const SavedModel& saved, const nn::Layer& layers);
+/// Ends the reading. Throws unless the layers have as many weights, since sizes that are wrong
+/// could make a model too large for memory.
+SavedModel weights_for(const nn::Layer& layers, SavedModel saved, Reading reading);
 
 /// As it is written, and not with the digits that a double would add.
 double as_written(float x);

@@ -71,7 +71,7 @@ nn::LlamaConfig read_llama_config(const std::string& text, const std::string& fi
 
 }  // namespace
 
-SavedLlama read_llama(const std::filesystem::path& path) {
+SavedLlama read_llama(const std::filesystem::path& path, Reading reading) {
   const std::filesystem::path folder = folder_with_config(path);
   const std::map<std::string, std::string> files = files_to_carry(folder);
   const nn::LlamaConfig config = read_llama_config(files.at("config.json"), folder / "config.json");
@@ -82,7 +82,7 @@ SavedLlama read_llama(const std::filesystem::path& path) {
                    end_tokens_in(files, folder)};
   put_under("model.", saved.weights);
   if (config.tied) tie_head_to("model.embed_tokens.weight", saved.weights);
-  check_weight_count(saved.weights, nn::make_llama(config));
+  saved.weights = weights_for(nn::make_llama(config), std::move(saved.weights), reading);
   return saved;
 }
 

@@ -10,8 +10,10 @@
 
 #include "base/errors.h"
 #include "base/json.h"
+#include "base/os/output_file.h"
 #include "base/text.h"
 #include "trainers/checks.h"
+#include "trainers/layout/grid.h"
 #include "trainers/runs/run_folder.h"
 
 namespace lockstep {
@@ -32,31 +34,42 @@ void check_is_whole(const nn::Model& model) {
 
 void save_parameters(const nn::Model& model, const std::filesystem::path& path, Metadata metadata) {
   check_is_whole(model);
-  const Tensor from_gpu =
-      model.device() == Device::cpu ? Tensor() : to(model.weights(), Device::cpu);
-  const ConstView weights = model.device() == Device::cpu ? model.weights() : from_gpu.view();
-  if (!is_finite(weights))
-    report_divergence(fmt::format("a weight is not finite, so {} was not written", path.string()));
-  NamedArrays arrays;
+  NamedArrays layout;
   for (const nn::Parameter* parameter : model.parameters())
-    arrays.emplace_back(parameter->name(), parameter->within(weights));
+    layout.emplace_back(parameter->name(),
+                        ConstBuffer(nullptr, DType::float32, parameter->shape()));
   metadata["format"] = "pt";
-  save_safetensors(path, arrays, metadata);
+  const bool writes = !model.is_divided() || Grid::of(model)->group().rank() == 0;
+  const auto file = writes ? std::make_unique<NewFile>(path) : nullptr;
+  if (file) file->write(safetensors_header(layout, metadata));
+  bool are_finite = true;
+  Weights::of(model).read(
+      /*for_everyone=*/false, [&](std::int64_t /*first*/, const ConstView& piece) {
+        are_finite = are_finite && is_finite(piece);
+        file->write({static_cast<const char*>(piece.data()), ConstBuffer(piece).bytes()});
+      });
+  if (!are_finite)
+    report_divergence(fmt::format("a weight is not finite, so {} was not written", path.string()));
+  if (file) file->commit();
 }
 
-void check_fits_in_memory(const Safetensors& file, std::int64_t elements) {
-  // The weights are there once as read, and once in a model.
-  const MemoryLimit limit = lowest_memory_limit();
-  if (elements * sizeof(float) > limit.bytes / 2) file.refuse("takes over half of " + limit.name);
+using OpenFile = std::shared_ptr<const Safetensors>;
+
+ArrayInFile array_in(const OpenFile& file, const std::string& name) {
+  const Safetensors::Entry& entry = file->entry(name);
+  const auto read = [file, name, dtype = entry.dtype.value_or(DType::uint8)](std::int64_t first,
+                                                                             const View& out) {
+    if (dtype == DType::float32) return file->read(name, first * sizeof(float), out);
+    Tensor stored = Tensor::empty(out.shape(), dtype);
+    file->read(name, first * size_of(dtype), stored);
+    copy(stored, out);
+  };
+  return {entry.shape, read};
 }
 
-SavedModel read_parameters(const std::filesystem::path& path, const Safetensors& file) {
-  std::int64_t elements = 0;
-  for (const auto& [name, entry] : file.entries()) elements += entry.shape.elements();
-  check_fits_in_memory(file, elements);
-  SavedModel saved{.file = path, .metadata = file.metadata()};
-  for (const auto& [name, entry] : file.entries())
-    saved.parameters[name] = file.copy_as_float(name);
+SavedModel read_parameters(const std::filesystem::path& path, const OpenFile& file) {
+  SavedModel saved{.file = path, .metadata = file->metadata()};
+  for (const auto& [name, entry] : file->entries()) saved.in_file[name] = array_in(file, name);
   return saved;
 }
 
@@ -68,30 +81,31 @@ Preprocessing parse_preprocessing(const Safetensors& file, const std::string& te
 
 /// This is the one place that knows the versions of the model format. Older files of version 1 lack
 /// only "steps" and some fields of the preprocessing, whose `from_json` fills those in.
-SavedModel read_model_file(const std::filesystem::path& path, const Safetensors& file) {
+SavedModel read_model_file(const std::filesystem::path& path, const OpenFile& open) {
+  const Safetensors& file = *open;
   const Metadata& metadata = file.metadata();
-  if (!metadata.contains("lockstep_model")) return read_parameters(path, file);
+  if (!metadata.contains("lockstep_model")) return read_parameters(path, open);
   if (metadata.at("lockstep_model") != model_version) {
     file.refuse(fmt::format("is in version {} of the model format, and needs a newer Lockstep",
                             quote(metadata.at("lockstep_model"))));
   }
-  SavedModel saved = read_parameters(path, file);
+  SavedModel saved = read_parameters(path, open);
   if (metadata.contains("preprocessing"))
     saved.preprocessing = parse_preprocessing(file, metadata.at("preprocessing"));
   return saved;
 }
 
 /// Takes the weights that the run would save as its model if it ended at this step.
-SavedModel read_checkpoint_as_model(const std::filesystem::path& path, const Safetensors& file) {
+SavedModel read_checkpoint_as_model(const std::filesystem::path& path, const OpenFile& open) {
+  const Safetensors& file = *open;
   check_intact(file);
   const Checkpoint checkpoint = parse_checkpoint(file);
-  for (const auto& [name, entry] : file.entries())
-    check_fits_in_memory(file, entry.shape.elements());
   SavedModel saved{
       .file = path,
       .metadata = file.metadata(),
-      .weights = file.copy_as_float(checkpoint.position.best_step > 0 ? "best_weights" : "weights"),
-      .settings = checkpoint.recipe.settings};
+      .settings = checkpoint.recipe.settings,
+      .in_file = {
+          {"", array_in(open, checkpoint.position.best_step > 0 ? "best_weights" : "weights")}}};
   if (!checkpoint.recipe.preprocessing.empty())
     saved.preprocessing = parse_preprocessing(file, checkpoint.recipe.preprocessing);
   return saved;
@@ -152,7 +166,57 @@ std::optional<std::string> kind_in_file(const Safetensors& file,
   return has("weight", 4) ? "cnn" : "mlp";
 }
 
+std::vector<ReadRun> sources_in_flat(const SavedModel& saved, const ArrayInFile& flat,
+                                     const nn::Model& model) {
+  // The first release's checkpoints lack this hash, so only their number of weights is checked.
+  const auto hash = saved.metadata.find("parameters");
+  if (flat.shape != Shape{model.length()} ||
+      (hash != saved.metadata.end() && hash->second != hash_of_parameters(model)))
+    bad_input("{} is for a model whose parameters have other names or shapes", saved.file);
+  std::vector<ReadRun> sources;
+  for (const nn::Parameter* parameter : model.parameters()) {
+    sources.emplace_back([read = flat.read, offset = Weights::offset_of(*parameter)](
+                             std::int64_t first, const View& out) { read(offset + first, out); });
+  }
+  return sources;
+}
+
+std::vector<ReadRun> sources_by_name(const std::string& file,
+                                     const std::map<std::string, ArrayInFile>& arrays,
+                                     const nn::Model& model) {
+  for (const auto& [name, array] : arrays) {
+    if (std::ranges::count(model.parameters(), name, &nn::Parameter::name) == 0)
+      bad_input("{} holds {}, which the model does not have", file, quote(name));
+  }
+  std::vector<ReadRun> sources;
+  for (const nn::Parameter* parameter : model.parameters()) {
+    const std::string& name = parameter->name();
+    if (!arrays.contains(name)) bad_input("{} lacks the model's {}", file, quote(name));
+    const auto& [shape, read] = arrays.at(name);
+    if (shape != parameter->shape()) {
+      bad_input("{} holds {} of shape {}, but the model's is {}", file, quote(name),
+                to_string(shape), to_string(parameter->shape()));
+    }
+    sources.push_back(read);
+  }
+  return sources;
+}
+
 }  // namespace
+
+SavedModel detail::finish_reading(SavedModel saved, Reading reading) {
+  if (reading == Reading::later) return saved;
+  // The weights are there once as read, and once in a model.
+  const MemoryLimit limit = lowest_memory_limit();
+  if (2 * sizeof(float) * saved.count_weights() > static_cast<double>(limit.bytes))
+    bad_input("{} takes over half of {}", saved.file, limit.name);
+  for (const auto& [name, array] : std::exchange(saved.in_file, {})) {
+    Tensor& all = saved.settings.empty() ? saved.parameters[name] : saved.weights;
+    all = Tensor::empty(array.shape);
+    array.read(0, all);
+  }
+  return saved;
+}
 
 void detail::refuse_own_keys(const Metadata& metadata, std::vector<std::string> keys) {
   keys.insert(keys.end(), {"format", "lockstep_checkpoint", "lockstep_model", "preprocessing"});
@@ -168,7 +232,8 @@ void save_weights(const nn::Model& model, const std::filesystem::path& path) {
 
 void load_weights(nn::Model& model, const std::filesystem::path& path) {
   check_is_whole(model);
-  read_parameters(path, Safetensors(path)).load_into(model);
+  finish_reading(read_parameters(path, std::make_shared<Safetensors>(path)), Reading::now)
+      .load_into(model);
 }
 
 void save_model(const nn::Model& model, const std::filesystem::path& path,
@@ -179,13 +244,13 @@ void save_model(const nn::Model& model, const std::filesystem::path& path,
   save_parameters(model, path, std::move(metadata));
 }
 
-SavedModel read_model(const std::filesystem::path& path) {
+SavedModel read_model(const std::filesystem::path& path, Reading reading) {
   const std::filesystem::path found = file_of(path);
   std::error_code ignored;
   if (const auto advice = exists(found, ignored) ? std::nullopt : later_checkpoint(found, -1))
     bad_input("there is no {} yet, but its run has {}", found.string(), *advice);
-  const Safetensors file(found);
-  const bool is_checkpoint = file.metadata().contains("lockstep_checkpoint");
+  const OpenFile file = std::make_shared<Safetensors>(found);
+  const bool is_checkpoint = file->metadata().contains("lockstep_checkpoint");
   SavedModel saved =
       is_checkpoint ? read_checkpoint_as_model(found, file) : read_model_file(found, file);
   const std::optional<std::int64_t> steps = steps_in(saved.metadata);
@@ -196,7 +261,7 @@ SavedModel read_model(const std::filesystem::path& path) {
     saved.warnings.push_back(
         fmt::format("{} is from step {}, but its run has {}", saved.file, *steps, *advice));
   }
-  return saved;
+  return finish_reading(std::move(saved), reading);
 }
 
 std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
@@ -209,32 +274,28 @@ std::optional<std::string> kind_of_model(const std::filesystem::path& path) {
   }
 }
 
+double SavedModel::count_weights() const {
+  auto count = static_cast<double>(weights.elements());
+  for (const auto& [name, array] : parameters) count += static_cast<double>(array.elements());
+  for (const auto& [name, array] : in_file) count += static_cast<double>(array.shape.elements());
+  return count;
+}
+
 void SavedModel::load_into(nn::Model& model) const {
   check_is_whole(model);
-  if (weights.elements() > 0) {
-    // The first release's checkpoints lack this hash, so only their number of weights is checked.
-    const auto hash = metadata.find("parameters");
-    if (weights.shape() != model.weights().shape() ||
-        (hash != metadata.end() && hash->second != hash_of_parameters(model)))
-      bad_input("{} is for a model whose parameters have other names or shapes", file);
-    copy(weights, model.weights());
-    return;
-  }
-  for (const auto& [name, array] : parameters) {
-    if (std::ranges::count(model.parameters(), name, &nn::Parameter::name) == 0)
-      bad_input("{} holds {}, which the model does not have", file, quote(name));
-  }
-  for (const nn::Parameter* parameter : model.parameters()) {
-    const std::string& name = parameter->name();
-    if (!parameters.contains(name)) bad_input("{} lacks the model's {}", file, quote(name));
-    const Tensor& stored = parameters.at(name);
-    if (stored.shape() != parameter->shape()) {
-      bad_input("{} holds {} of shape {}, but the model's is {}", file, quote(name),
-                to_string(stored.shape()), to_string(parameter->shape()));
-    }
-  }
-  for (const nn::Parameter* parameter : model.parameters())
-    copy(parameters.at(parameter->name()), parameter->within(model.weights()));
+  std::map<std::string, ArrayInFile> arrays = in_file;
+  const auto add = [&](const std::string& name, const Tensor& array) {
+    arrays[name] = {
+        array.shape(), [&array](std::int64_t first, const View& out) {
+          copy(array.reshape({array.elements()}).slice(0, first, first + out.elements()), out);
+        }};
+  };
+  for (const auto& [name, array] : parameters) add(name, array);
+  if (weights.elements() > 0) add("", weights);
+  const bool is_flat = weights.elements() > 0 || (!settings.empty() && arrays.contains(""));
+  Weights::of(model).load(is_flat ? sources_in_flat(*this, arrays.at(""), model)
+                                  : sources_by_name(file, arrays, model));
+  if (in_file.empty()) Weights::of(model).memory();  // The tensors may not last.
 }
 
 }  // namespace lockstep

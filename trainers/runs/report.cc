@@ -120,11 +120,7 @@ std::string test_section(const Report& run) {
   if (run.test == nullptr || !run.preprocessing) return "";
   const Preprocessing& how = *run.preprocessing;
   // A model of one's own may give its outputs another meaning than the preprocessing does.
-  bool fits = false;
-  score_blocks(run.model, *run.test, {0, 1}, {}, [&](const ScoredBlock& block) {
-    fits = block.outputs.shape() == Shape{block.targets.shape()[0], how.outputs};
-  });
-  if (!fits) return "";
+  if (shape_of_outputs(run.model, *run.test) != Shape{how.outputs}) return "";
   if (how.labels.empty())
     return section("Predictions", "For up to 1,000 test samples.",
                    predictions_against_truth(run, how));
@@ -201,7 +197,14 @@ Warnings doubts_about(const RunResult& result, const Trainer& trainer,
   return warnings;
 }
 
-std::string to_html(const Report& run) {
+std::string sections_on_model(const Report& run) {
+  std::string html = test_section(run);
+  if (!run.description.sample_text) return html;
+  return html + section("Sample", "Text that the saved model wrote by itself.",
+                        "<pre>" + escape(run.description.sample_text()) + "</pre>");
+}
+
+std::string to_html(const Report& run, const std::string& on_model) {
   std::string html = headline(run.result);
   for (const std::string& line : run.description.summary) html += "<p>" + escape(line) + "</p>\n";
   for (const std::string& line : run.description.warnings)
@@ -210,11 +213,7 @@ std::string to_html(const Report& run) {
       "Learning",
       "The train loss is each epoch's mean. The gradient's norm is from before any clipping.",
       curves(run));
-  html += test_section(run);
-  if (run.description.sample_text) {
-    html += section("Sample", "Text that the saved model wrote by itself.",
-                    "<pre>" + escape(run.description.sample_text()) + "</pre>");
-  }
+  html += on_model;
   html += timing_sections(run.recordings);
   std::vector<std::vector<std::string>> rows{{"setting", "value"}};
   for (const auto& [name, value] : run.description.settings) rows.push_back({name, value});

@@ -69,7 +69,10 @@ struct Report {
   Recordings recordings;
 };
 
+/// The sections that run the model. That is a collective if the model is divided.
+std::string sections_on_model(const Report& run);
+
 /// One self-contained page.
-std::string to_html(const Report& run);
+std::string to_html(const Report& run, const std::string& on_model);
 
 }  // namespace lockstep::detail

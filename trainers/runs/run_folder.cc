@@ -192,7 +192,8 @@ bool save_in_turn(const StateInPlace& state, const Recipe& recipe, const fs::pat
     if (has_turn) break;
     std::this_thread::sleep_for(std::chrono::milliseconds(10));
   }
-  save_checkpoint(nullptr, state, recipe, checkpoint_path(folder, steps));
+  save_checkpoint(state, recipe, checkpoint_path(folder, steps), /*writes=*/true,
+                  /*all_write=*/true);
   return true;
 }
 

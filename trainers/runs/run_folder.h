@@ -54,6 +54,9 @@ std::optional<std::int64_t> resumable_after(std::int64_t step, const std::filesy
 /// Throws if a user's metadata has one of these `keys`, or one that every model file has.
 void refuse_own_keys(const Settings& metadata, std::vector<std::string> keys);
 
+/// Reads the arrays that are still `in_file`, if that is to be done now.
+SavedModel finish_reading(SavedModel saved, Reading reading);
+
 /// The step of its run after which a model was saved, if its metadata says.
 std::optional<std::int64_t> steps_in(const Metadata& metadata);
 

@@ -2,6 +2,8 @@
 // end.
 #include <sys/resource.h>
 
+#include <fmt/ranges.h>
+
 #include <lockstep/base/detail/call_site.h>
 #include <lockstep/comm/stop_signal.h>
 #include <lockstep/trainers/training_run.h>
@@ -60,6 +62,8 @@ class TrainingRun::State : public TrainingObserver {
     save_or_stop_if_due(progress, /*ends_epoch=*/true);
   }
 
+  bool keeps_view_of_weights() const override { return false; }
+
   CheckpointStore store;
 
  private:
@@ -89,6 +93,7 @@ class TrainingRun::State : public TrainingObserver {
 
     record_ = description;
     record_.warnings.insert(record_.warnings.begin(), of_data.begin(), of_data.end());
+    if (trainer_->model().is_divided()) record_.summary.push_back("layout: " + trainer_->layout());
     for (std::string& line : record_.summary) line = tell(line);
     for (std::string& warning : record_.warnings) warning = warn(warning);
     const Progress& now = trainer_->progress();
@@ -136,9 +141,12 @@ class TrainingRun::State : public TrainingObserver {
     if (options_.folder) write_results(result, test, how, takes_steps);
     rusage usage{};
     getrusage(RUSAGE_SELF, &usage);
-    result.peak_memory_mib = (usage.ru_maxrss + 1023) / 1024;
     // Nobody leaves before all is on the disk, since a late signal then ends the job.
-    group_.all_reduce(result.peak_memory_mib, ReduceOp::max);
+    std::vector<std::int64_t> peaks(group_.size());
+    group_.all_gather(std::int64_t{(usage.ru_maxrss + 1023) / 1024}, peaks);
+    result.peak_memory_mib = std::ranges::max(peaks);
+    if (trainer.model().is_divided())
+      tell(fmt::format("peak memory of each rank: {} MiB", fmt::join(peaks, ", ")));
     return result;
   }
 
@@ -183,27 +191,31 @@ class TrainingRun::State : public TrainingObserver {
                      bool took_steps) {
     Recordings recordings = gather_recordings(group_);
     const std::optional<RunFolder>& folder = store.folder();
-    if (!folder) return;
-    const std::filesystem::path& path = folder->path();
-    const bool reports = took_steps || !folder->has_report_of(result.progress.steps);
+    // Only rank 0 writes, but a divided model needs every rank to save it and to run it.
+    const nn::Model& model = trainer_->model();
+    if (!folder && !model.is_divided()) return;
+    const std::filesystem::path path = options_.folder.value_or("");
+    int reports = took_steps || (folder && !folder->has_report_of(result.progress.steps)) ? 1 : 0;
+    if (model.is_divided()) group_.broadcast(reports, 0);
     for (const auto& [name, bytes] : record_.files) {
+      if (!folder) break;
       std::error_code ignored;  // Writing the file then says what is wrong.
       create_directories((path / name).parent_path(), ignored);
       replace_file(path / name, bytes);
     }
     const auto preprocessing = how != nullptr ? std::optional(*how) : std::nullopt;
     record_.model_metadata["steps"] = std::to_string(result.progress.steps);
-    save_model(trainer_->model(), path / "model.safetensors", preprocessing,
-               record_.model_metadata);
-    if (reports) {
+    save_model(model, path / "model.safetensors", preprocessing, record_.model_metadata);
+    if (reports != 0) {
       record_.settings.clear();
       for (const auto& [name, value] : settings_to_report(*trainer_, store.recipe().settings))
         record_.settings[options_.reword(name)] = value;
-      replace_file(path / "report.html",
-                   to_html({path, record_, result, log_.history(), preprocessing, trainer_->model(),
-                            test, std::move(recordings)}));
+      const Report report{path,          record_, result, log_.history(),
+                          preprocessing, model,   test,   std::move(recordings)};
+      const std::string of_model = sections_on_model(report);
+      if (folder) replace_file(path / "report.html", to_html(report, of_model));
     }
-    tell(fmt::format("saved model.safetensors{} in {}", reports ? " and report.html" : "",
+    tell(fmt::format("saved model.safetensors{} in {}", reports != 0 ? " and report.html" : "",
                      path.string()));
   }
 

@@ -13,71 +13,43 @@ class AllReduce : public Strategy {
   using Strategy::Strategy;
 
  private:
-  struct Bucket {
-    Range range;
-    std::optional<TreeSum::Slices> slices;  ///< This and the next are for the fixed order.
-    Parts sums_of_slices;
-  };
-
-  std::int64_t bucket_length() const {
-    // Within one buffer nothing is sent, so there is nothing to gain from buckets.
-    if (tree_ && tree_->is_in_one_buffer()) return whole().end;
-    constexpr std::int64_t mib = (1 << 20) / sizeof(float);
-    return options_.bucket_length.value_or(std::clamp((whole().end + 7) / 8, mib, 25 * mib));
-  }
-
-  // The buckets start from the end, as a backward pass does.
   void prepare() override {
-    for (std::int64_t end = whole().end; end > 0; end -= bucket_length()) {
-      Bucket& bucket = buckets_.emplace_back();
-      bucket.range = {std::max<std::int64_t>(end - bucket_length(), 0), end};
-      if (!tree_) continue;
+    constexpr std::int64_t mib = (1 << 20) / sizeof(float);
+    cut_into_buckets(
+        options_.bucket_length.value_or(std::clamp((whole().end + 7) / 8, mib, 25 * mib)));
+    for (Bucket& bucket : buckets_) {
+      if (!tree_) break;
       bucket.slices = tree_->plan_slices(cut_into_slices(bucket.range));
-      bucket.sums_of_slices = parts_of(total(), cut_into_slices(bucket.range));
+      bucket.parts = parts_of(total(), cut_into_slices(bucket.range));
     }
   }
 
-  // Members may start a bucket at different times, but they always make their calls in one order.
-  void add_up(const ComputeMany& compute) override {
-    // If `compute` throws, this drops the handles, so that no bucket stays in flight.
-    struct Dropper {
-      std::vector<Pending>& handles;
-      ~Dropper() { handles.clear(); }
-    } const dropper{in_flight_};
-    started_ = 0;
-    compute_own_sums(compute);
-    for (const Bucket& bucket : std::span(buckets_).subspan(started_)) {
-      bucket.slices ? bucket.slices->exchange() : group_.all_reduce(part_of(total(), bucket.range));
-    }
-    for (const Pending& pending : in_flight_) pending.wait();
-    for (const Bucket& bucket : buckets_) {
-      if (!bucket.slices || !tree_) continue;
-      bucket.slices->add_up();
-      all_gather_in_place(tree_->group(), bucket.sums_of_slices);
+  // A bucket's sums are gathered once the next bucket is on its way, so the link is never idle.
+  void send(std::size_t index, std::vector<Pending>* in_flight) override {
+    const Bucket& bucket = buckets_[index];
+    if (bucket.slices) {
+      bucket.slices->exchange(in_flight);
+      if (index > 0) gather_sums(buckets_[index - 1], in_flight != nullptr);
+    } else if (in_flight != nullptr) {
+      in_flight->push_back(group_.all_reduce_async(part_of(total(), bucket.range)));
+    } else {
+      group_.all_reduce(part_of(total(), bucket.range));
     }
   }
 
-  // The last bucket has nothing left to overlap with, so it is sent without a second thread.
-  void on_final_from(std::int64_t first) override {
-    for (; started_ + 1 < buckets_.size() && buckets_[started_].range.begin >= first; ++started_) {
-      const Bucket& bucket = buckets_[started_];
-      if (bucket.slices) {
-        bucket.slices->exchange(&in_flight_);
-      } else {
-        in_flight_.push_back(group_.all_reduce_async(part_of(total(), bucket.range)));
-      }
-    }
-  }
+  void finish() override { gather_sums(buckets_.back(), false); }
 
-  std::vector<Bucket> buckets_;
-  std::size_t started_ = 0;
-  std::vector<Pending> in_flight_;
+  void gather_sums(const Bucket& bucket, bool goes_on) {
+    if (!tree_) return;
+    bucket.add_up();
+    all_gather_in_place(tree_->group(), bucket.parts, goes_on ? &bucket.in_flight : nullptr);
+  }
 };
 
 }  // namespace
 
-std::unique_ptr<GradientSync> make_all_reduce(const Group& group, std::int64_t length,
-                                              const SyncOptions& options) {
+std::unique_ptr<Strategy> make_all_reduce(const Group& group, std::int64_t length,
+                                          const SyncOptions& options) {
   return std::make_unique<AllReduce>(group, length, options);
 }
 

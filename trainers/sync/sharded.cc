@@ -1,10 +1,14 @@
 // Each member adds up one slice of the gradient and updates those weights, and all then gather the
 // weights. As much moves as in an all-reduce, but a member has only 1/n of the optimiser's state
 // and does 1/n of its work.
+//
+// With several buckets, a member has one slice of each. Then every link carries each bucket as soon
+// as it is final, and the next forward pass can begin as soon as its first weights have come.
 #include <algorithm>
 
 #include <lockstep/tensor/ops.h>
 
+#include "base/errors.h"
 #include "trainers/sync/strategy.h"
 
 namespace lockstep::detail {
@@ -13,30 +17,47 @@ namespace {
 class Sharded : public Strategy {
  public:
   Sharded(const Group& group, std::int64_t length, const SyncOptions& options)
-      : Strategy(group, length, options), shards_(slices_within({0, length})) {
+      : Strategy(group, length, options) {
+    cut_into_buckets(options.sum_order == SumOrder::fixed ? options.bucket_length : std::nullopt);
+    std::int64_t count = 0;
+    for (const Bucket& bucket : buckets_) {
+      own_.insert(own_.begin(), slices_within(bucket.range, {0, length})[group.rank()]);
+      count += own_.front().size();
+    }
+    if (own_.size() > 1) joined_ = Tensor::empty({count}, options.device);
     std::vector<Range> blocks;
-    blocks.reserve(shards_.size());
-    for (const Range& shard : shards_)
+    for (const Range& shard : slices_within(whole(), {0, length}))
       blocks.push_back({blocks_in(shard.begin), blocks_in(shard.end)});
     everyones_block_norms_ = parts_of(block_norms_, blocks);
   }
 
-  Range owned() const override { return shards_[group_.rank()]; }
+  std::vector<Range> owned_parts() const override { return own_; }
+  Range owned() const override {
+    if (own_.size() == 1) return own_.front();
+    bad_argument("between hosts or GPUs, a sharded Trainer's member owns a slice of each bucket");
+  }
 
   void share_weights(const Buffer& weights) override {
     Strategy::share_weights(weights);
-    // The list is kept, since making one allocates.
-    if (weights.data() != weights_ || everyones_weights_.list() == nullptr) {
-      weights_ = weights.data();
-      everyones_weights_ = parts_of(weights, shards_);
+    for (auto bucket = buckets_.rbegin(); bucket != buckets_.rend(); ++bucket) {
+      // The lists are kept, since making one allocates.
+      if (weights.data() != weights_ || bucket->parts.list() == nullptr)
+        bucket->parts = parts_of(weights, slices_within(bucket->range, {0, length_}));
+      all_gather_in_place(group_, bucket->parts, own_.size() > 1 ? &bucket->in_flight : nullptr);
     }
-    all_gather_in_place(group_, everyones_weights_);
+    weights_ = weights.data();
+  }
+
+  void await_weights(std::int64_t count) override {
+    for (auto bucket = buckets_.rbegin(); bucket != buckets_.rend(); ++bucket) {
+      if (bucket->range.begin < count) bucket->await();
+    }
   }
 
  private:
-  /// The part of each member's slice that lies within `bounds`.
-  std::vector<Range> slices_within(const Range& bounds) const {
-    std::vector<Range> slices = cut_into_slices(whole());
+  /// The part of each member's slice of `range` that lies within `bounds`.
+  std::vector<Range> slices_within(const Range& range, const Range& bounds) const {
+    std::vector<Range> slices = cut_into_slices(range);
     for (auto& [begin, end] : slices) {
       begin = std::clamp(begin, bounds.begin, bounds.end);
       end = std::clamp(end, bounds.begin, bounds.end);
@@ -46,43 +67,45 @@ class Sharded : public Strategy {
 
   TreeSum::Total where_total_lies() const override { return TreeSum::Total::apart; }
 
+  Buffer owned_part_of(const Buffer& total) override {
+    return own_.size() == 1 ? part_of(total, owned()) : Buffer(joined_);
+  }
+
   void prepare() override {
-    everyones_extras_ = parts_of(total(), slices_within(extras()));
-    if (tree_) {
-      slices_ = tree_->plan_slices(cut_into_slices(whole()));
-    } else {
-      reduced_ = Tensor::empty({slice_length(whole())}, options_.device);
+    everyones_extras_ = parts_of(total(), slices_within(buckets_.front().range, extras()));
+    if (!tree_) reduced_ = Tensor::empty({slice_length(whole())}, options_.device);
+    for (Bucket& bucket : buckets_) {
+      if (tree_) bucket.slices = tree_->plan_slices(cut_into_slices(bucket.range));
     }
   }
 
-  void add_up(const ComputeMany& compute) override {
-    compute_own_sums(compute);
-    if (slices_) {
-      slices_->exchange();
-      slices_->add_up();
-    } else {
-      group_.reduce_scatter(unordered_sum_, reduced_);
-      const std::int64_t first = group_.rank() * reduced_.elements();
-      copy(reduced_, unordered_sum_.slice(0, first, first + reduced_.elements()));
-    }
+  void send(std::size_t bucket, std::vector<Pending>* in_flight) override {
+    if (const auto& slices = buckets_[bucket].slices) return slices->exchange(in_flight);
+    group_.reduce_scatter(unordered_sum_, reduced_);
+    const std::int64_t first = group_.rank() * reduced_.elements();
+    copy(reduced_, unordered_sum_.slice(0, first, first + reduced_.elements()));
+  }
+
+  void finish() override {
+    for (const Bucket& bucket : buckets_) bucket.add_up();
     all_gather_in_place(tree_ ? tree_->group() : group_, everyones_extras_);
+    if (own_.size() > 1) join_parts(ConstView::of(total()), own_, joined_);
   }
 
   void gather_block_norms() override { all_gather_in_place(group_, everyones_block_norms_); }
 
-  std::vector<Range> shards_;
-  std::optional<TreeSum::Slices> slices_;
+  std::vector<Range> own_;
+  Tensor joined_;   ///< The sums of those, if they are several.
   Tensor reduced_;  ///< For any order, since a reduce-scatter does not work in place.
   Parts everyones_extras_;
   Parts everyones_block_norms_;
-  Parts everyones_weights_;
   const void* weights_ = nullptr;
 };
 
 }  // namespace
 
-std::unique_ptr<GradientSync> make_sharded(const Group& group, std::int64_t length,
-                                           const SyncOptions& options) {
+std::unique_ptr<Strategy> make_sharded(const Group& group, std::int64_t length,
+                                       const SyncOptions& options) {
   return std::make_unique<Sharded>(group, length, options);
 }
 

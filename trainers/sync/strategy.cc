@@ -43,9 +43,37 @@ GradientSync::ConstSums Strategy::sum_many(int most_micro_batches, const Compute
     bad_argument("a call must be for at least 1 micro-batch, not {}", most_micro_batches);
   set_up_once();
   most_in_a_call_ = most_micro_batches;
-  add_up(compute);
+  // If anything throws, this drops the handles, so that no bucket stays in flight.
+  struct Dropper {
+    std::vector<Bucket>& buckets;
+    ~Dropper() {
+      for (const Bucket& bucket : buckets) bucket.in_flight.clear();
+    }
+  } const dropper{buckets_};
+  buckets_sent_ = 0;
+  compute_own_sums(compute);
+  while (buckets_sent_ < buckets_.size()) send_next_bucket();
+  finish();
+  for (const Bucket& bucket : buckets_) bucket.await();
   latest_ = total();
-  return {part_of(total(), owned()), part_of(total(), extras())};
+  return {owned_part_of(total()), part_of(total(), extras())};
+}
+
+void Strategy::cut_into_buckets(std::optional<std::int64_t> length) {
+  // Within one buffer nothing is sent, so there is nothing to gain from buckets.
+  if (tree_ && tree_->is_in_one_buffer()) length.reset();
+  std::int64_t end = whole().end;
+  do {
+    const std::int64_t most = std::min(end, length_) - length.value_or(end);
+    const std::int64_t begin = std::max<std::int64_t>(most, 0) / block_length * block_length;
+    buckets_.push_back({{begin, std::exchange(end, begin)}});
+  } while (end > 0);
+}
+
+// The last bucket has nothing left to overlap with, so it is sent without a second thread.
+void Strategy::send_next_bucket() {
+  const std::size_t bucket = buckets_sent_++;
+  send(bucket, buckets_sent_ < buckets_.size() ? &buckets_[bucket].in_flight : nullptr);
 }
 
 void Strategy::compute_own_sums(const ComputeMany& compute) {
@@ -94,7 +122,9 @@ void Strategy::done_from(std::int64_t first) {
   if (first < 0 || first > whole().end)
     bad_argument("done_from({}) is outside the {} elements", first, whole().end);
   add_down_from(first);
-  if (running_->is_last) on_final_from(running_->added_from);
+  while (running_->is_last && buckets_sent_ + 1 < buckets_.size() &&
+         buckets_[buckets_sent_].range.begin >= running_->added_from)
+    send_next_bucket();
 }
 
 GradientSync::Sums Strategy::writable_sums() {
@@ -105,7 +135,7 @@ GradientSync::Sums Strategy::writable_sums() {
       copy(View::of(part_of(latest_, range)), View::of(part_of(own, range)));
     latest_ = own;
   }
-  return {part_of(own, owned()), part_of(own, extras())};
+  return {owned_part_of(own), part_of(own, extras())};
 }
 
 void Strategy::norm(const Buffer& out) {
@@ -149,6 +179,15 @@ Parts Strategy::parts_of(const Buffer& flat, const std::vector<Range>& ranges) {
   return parts;
 }
 
+View join_parts(const ConstView& all, std::span<const Range> parts, const View& out) {
+  std::int64_t at = 0;
+  for (const Range& part : parts) {
+    copy(all.slice(0, part.begin, part.end), out.slice(0, at, at + part.size()));
+    at += part.size();
+  }
+  return out;
+}
+
 }  // namespace detail
 
 using namespace detail;
@@ -159,6 +198,13 @@ std::vector<std::string> sync_strategies() { return {"master-worker", "all-reduc
 
 std::unique_ptr<GradientSync> make_gradient_sync(const Group& group, std::int64_t length,
                                                  const SyncOptions& options) {
+  SyncOptions used = options;
+  if (used.strategy == "sharded" && used.bucket_length > 0) used.bucket_length.reset();
+  return make_strategy(group, length, used);
+}
+
+std::unique_ptr<Strategy> detail::make_strategy(const Group& group, std::int64_t length,
+                                                const SyncOptions& options) {
   if (!group.is_member()) bad_argument("this rank is not a member of the group that is to sync");
   const auto at_least = [](std::string_view name, std::int64_t value, std::int64_t least) {
     if (value < least) bad_argument("a sync needs {} of at least {}, not {}", name, least, value);

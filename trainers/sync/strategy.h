@@ -6,6 +6,13 @@
 
 namespace lockstep::detail {
 
+inline int micro_batches_for(std::optional<int> given, SumOrder order, int members) {
+  return given.value_or(order == SumOrder::any ? members : 8);
+}
+
+/// Copies those parts of `all` end to end into `out`, and returns that.
+View join_parts(const ConstView& all, std::span<const Range> parts, const View& out);
+
 /// What the strategies have in common: the memory for a step's sums, and the additions that a
 /// member does alone. A strategy says how the members' sums become the total.
 class Strategy : public GradientSync {
@@ -22,24 +29,50 @@ class Strategy : public GradientSync {
   void norm(const Buffer& out) override;
   void share_weights(const Buffer& weights) override;
 
+  /// For a Trainer, under which a sharded member may own several ranges. Its sums are then joined,
+  /// and `share_weights` returns at once.
+  virtual std::vector<Range> owned_parts() const { return {owned()}; }
+
+  /// Waits until the first so many weights of the latest `share_weights` have come.
+  virtual void await_weights(std::int64_t /*count*/) {}
+
  protected:
   /// Called once, before the first step. It may make collectives.
   virtual void prepare() = 0;
 
   virtual TreeSum::Total where_total_lies() const { return TreeSum::Total::shared; }
 
-  /// A step. It leaves the sums of `owned()` and of the extras in `total()`.
-  virtual void add_up(const ComputeMany& compute) = 0;
+  /// A part of the gradient that travels by itself.
+  struct Bucket {
+    Range range;
+    std::optional<TreeSum::Slices> slices;  ///< For the fixed order.
+    Parts parts;                            ///< What the members then gather.
+    mutable std::vector<Pending> in_flight;
 
-  /// During a step: this member's own sums are final from element `first` on.
-  virtual void on_final_from(std::int64_t /*first*/) {}
+    void await() const {
+      for (const Pending& pending : in_flight) pending.wait();
+      in_flight.clear();
+    }
+    void add_up() const {
+      await();
+      if (slices) slices->add_up();
+    }
+  };
+
+  /// They start from the end, as a backward pass does. With no `length` there is only one.
+  void cut_into_buckets(std::optional<std::int64_t> length);
+
+  /// A step calls this for each bucket in order, once this member's own sums are final there. With
+  /// `in_flight` it only starts its calls. Members may start at different times.
+  virtual void send(std::size_t bucket, std::vector<Pending>* in_flight) = 0;
+
+  /// Then this. It leaves the owned sums and those of the extras in `total()`.
+  virtual void finish() = 0;
+
+  virtual Buffer owned_part_of(const Buffer& total) { return part_of(total, owned()); }
 
   /// Fills in the norms of the blocks that other members own.
   virtual void gather_block_norms() {}
-
-  /// Computes this member's micro-batches, and adds up the nodes of the tree that it owns whole.
-  /// Under SumOrder::any that is one sum, which goes into `total()`.
-  void compute_own_sums(const ComputeMany& compute);
 
   /// The gradient with the extras behind it.
   Range whole() const { return {0, length_ + options_.extras}; }
@@ -65,8 +98,11 @@ class Strategy : public GradientSync {
   }
   static Parts parts_of(const Buffer& flat, const std::vector<Range>& ranges);
 
-  static void all_gather_in_place(const Group& group, const Parts& parts) {
-    group.all_gatherv(parts.part(group.rank(), group.size()), parts);
+  static void all_gather_in_place(const Group& group, const Parts& parts,
+                                  std::vector<Pending>* in_flight = nullptr) {
+    const Buffer own = parts.part(group.rank(), group.size());
+    if (in_flight == nullptr) return group.all_gatherv(own, parts);
+    in_flight->push_back(group.all_gatherv_async(own, parts));
   }
 
   Group group_;
@@ -75,6 +111,7 @@ class Strategy : public GradientSync {
   std::optional<TreeSum> tree_;  ///< Under SumOrder::fixed.
   Tensor unordered_sum_;         ///< Under SumOrder::any. Zeros pad it to equal slices.
   Tensor block_norms_ = Tensor::empty({blocks_in(length_)}, options_.device);
+  std::vector<Bucket> buckets_;
 
  private:
   /// The call of `compute` that is running. It writes `stack_[depth]`, which is then added into the
@@ -87,11 +124,16 @@ class Strategy : public GradientSync {
   };
 
   void set_up_once();
+
+  /// Computes this member's micro-batches, and adds up the nodes of the tree that it owns whole.
+  /// Under SumOrder::any that is one sum, which goes into `total()`.
+  void compute_own_sums(const ComputeMany& compute);
+  void send_next_bucket();
   void compute_node(const Range& node, const ComputeMany& compute, Call call);
   void add_down_from(std::int64_t first);
 
-  int micro_batches_ =
-      options_.micro_batches.value_or(options_.sum_order == SumOrder::any ? group_.size() : 8);
+  int micro_batches_ = micro_batches_for(options_.micro_batches, options_.sum_order, group_.size());
+  std::size_t buckets_sent_ = 0;
   int most_in_a_call_ = 1;
   std::vector<PartialSum> own_sums_;
   std::vector<Buffer> stack_{Buffer()};  ///< One of those, and then the `spares_`.
@@ -102,11 +144,15 @@ class Strategy : public GradientSync {
   Buffer latest_;  ///< The total, or this member's own copy of it.
 };
 
-std::unique_ptr<GradientSync> make_master_worker(const Group& group, std::int64_t length,
-                                                 const SyncOptions& options);
-std::unique_ptr<GradientSync> make_all_reduce(const Group& group, std::int64_t length,
-                                              const SyncOptions& options);
-std::unique_ptr<GradientSync> make_sharded(const Group& group, std::int64_t length,
-                                           const SyncOptions& options);
+std::unique_ptr<Strategy> make_master_worker(const Group& group, std::int64_t length,
+                                             const SyncOptions& options);
+std::unique_ptr<Strategy> make_all_reduce(const Group& group, std::int64_t length,
+                                          const SyncOptions& options);
+std::unique_ptr<Strategy> make_sharded(const Group& group, std::int64_t length,
+                                       const SyncOptions& options);
+
+/// As `make_gradient_sync`, but "sharded" too follows the `bucket_length`.
+std::unique_ptr<Strategy> make_strategy(const Group& group, std::int64_t length,
+                                        const SyncOptions& options);
 
 }  // namespace lockstep::detail

@@ -103,8 +103,9 @@ class TreeSum {
   /// sums, and then member 0 gathers the hosts' sums. A level with one member is left out.
   std::vector<Level> plan_gather();
 
-  /// Member i will add up the elements `slices[i]`.
-  Slices plan_slices(const std::vector<Range>& slices);
+  /// Member i will add up the elements `slices[i]`. If member 0 adds up all of them, the same
+  /// exchange can take the `returned` elements of its total back to the other hosts.
+  Slices plan_slices(const std::vector<Range>& slices, const Range& returned = {});
 
  private:
   bool is_shared() const { return hosts_.size() < sums_.size(); }

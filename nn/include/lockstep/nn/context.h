@@ -15,7 +15,8 @@
 
 namespace lockstep::detail {
 class Tape;
-}
+class Weights;
+}  // namespace lockstep::detail
 
 namespace lockstep::nn {
 
@@ -38,7 +39,7 @@ class AttentionCache {
   ConstView extend(const Layer& layer, const ConstView& latest);
 
  private:
-  friend class Model;
+  friend class detail::Weights;
 
   std::int64_t capacity_;
   std::int64_t length_ = 0;
@@ -74,8 +75,7 @@ struct Pass {
   AttentionCache* cache = nullptr;
 
   /// Saves memory, takes about a third more time, and changes no bit. Only the input of each block
-  /// is kept, and the backward pass computes the rest again. The blocks are the Modules that the
-  /// model's outermost Module calls, if they have layers or parameters.
+  /// is kept, and the backward pass computes the rest again. See Model for what a block is.
   bool recompute = false;
 };
 
@@ -179,7 +179,7 @@ class Context {
   void done_with(const Layer& child);
 
  private:
-  friend class Model;
+  friend class detail::Weights;
   friend class Module;
 
   std::unique_ptr<detail::Tape> tape_;

@@ -17,8 +17,22 @@
 #include <lockstep/tensor/random.h>
 
 namespace lockstep::detail {
-class ParameterGradients;
-}
+
+class Weights;
+
+/// How one axis of an array is cut into a model's slices. See `nn::Slices`.
+struct Slicing {
+  int count = 1;
+  int axis = -1;  ///< Counted from the last.
+  std::int64_t sections = 1;
+  std::int64_t units = 1;  ///< In each section.
+
+  bool is_cut() const { return count > 1; }
+  std::int64_t first_unit_of(std::int64_t slice) const { return slice * units / count; }
+  bool operator==(const Slicing&) const = default;
+};
+
+}  // namespace lockstep::detail
 
 namespace lockstep::nn {
 
@@ -54,7 +68,8 @@ class Parameter {
   /// Whether a layer of its Model has called `share` on it.
   bool is_shared() const { return is_shared_; }
 
-  /// Its slice of the weights. Throws Error if its layer is not in a Model.
+  /// Its slice of the weights. Throws Error if its layer is not in a Model. In a divided model it
+  /// is this rank's part, and throws if another rank has it.
   ConstView value() const;
 
   /// Its slice of `flat`, which is laid out like its Model's weights: a gradient, say.
@@ -64,8 +79,9 @@ class Parameter {
   }
 
  private:
-  friend class detail::ParameterGradients;
+  friend class detail::Weights;
   friend class Layer;
+  friend class Linear;
   friend class Model;
 
   Parameter(std::string name, const Shape& shape, Initializer initializer)
@@ -77,7 +93,8 @@ class Parameter {
   std::size_t index_ = 0;
   std::int64_t offset_ = 0;
   bool is_shared_ = false;
-  std::optional<View> value_;
+  detail::Slicing slicing_;
+  detail::Weights* weights_ = nullptr;
 };
 
 /// A differentiable function of a batch, whose first axis counts samples.
@@ -145,6 +162,7 @@ class Layer {
 
  private:
   friend class detail::Tape;
+  friend class Linear;
   friend class Model;
 
   /// Null if its backward pass is written by hand.
@@ -159,6 +177,9 @@ class Layer {
   std::optional<std::uint64_t> index_;  ///< Its place in its Model, which picks its random stream.
   std::int64_t first_weight_ = 0;  ///< Its own and its children's lie from here up to the next.
   std::int64_t end_weight_ = 0;
+  bool is_outer_ = false;  ///< Whether the layers that it calls are the model's blocks.
+  detail::Slicing takes_;  ///< How its input must be sliced,
+  detail::Slicing gives_;  ///< and how its output is.
 };
 
 }  // namespace lockstep::nn

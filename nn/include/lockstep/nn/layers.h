@@ -11,6 +11,8 @@
 
 namespace lockstep::detail {
 
+struct SliceGroup;
+
 /// For Residual. Throws Error unless the body keeps the shape.
 nn::Value add_branch(const nn::Value& x, const nn::Layer& body);
 
@@ -18,11 +20,27 @@ nn::Value add_branch(const nn::Value& x, const nn::Layer& body);
 
 namespace lockstep::nn {
 
+/// Cuts the values between two Linears into slices, which tensor-parallel ranks can divide among
+/// them. Give the first Linear these as its `output_slices`, and the second as its `input_slices`:
+///
+///     Sequential(Linear(8, 32, {.output_slices = {4}}), GELU(), Linear(32, 8, {.input_slices =
+///     {4}}))
+///
+/// A sum over those values is then the sum tree of one term for each slice. So the bits depend on
+/// the slices, and never on the ranks. Whatever stands between the two must treat each slice alone.
+struct Slices {
+  int count = 1;              ///< They may differ in size by a unit.
+  std::int64_t unit = 1;      ///< So many neighbours stay together, such as an attention head's.
+  std::int64_t sections = 1;  ///< Equal parts that are each cut: queries, keys and values, say.
+};
+
 struct LinearOptions {
   bool bias = true;
   Initializer initial_weight;  ///< If unset, uniform as described below.
   Initializer initial_bias;
   bool inputs_first = false;  ///< Makes `weight` [inputs, outputs], as in GPT-2's files.
+  Slices output_slices;       ///< A Linear may have one of these two.
+  Slices input_slices;
 };
 
 /// y = x W' + b along the last axis, with `weight` [outputs, inputs] and `bias` [outputs]. Both
@@ -41,15 +59,24 @@ class Linear : public detail::BuiltInLayer<Linear> {
   void backward_parameters(const ConstView& output_gradient, Context& context) const override;
 
  private:
+  friend class ColumnParallelLinear;
   friend class RowParallelLinear;
 
-  /// The forward pass, with that bias or none.
-  View multiply(const ConstView& input, const Parameter* bias, Context& context) const;
+  /// With a `group`, it has only that member's slices from the start.
+  Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options,
+         std::shared_ptr<const detail::SliceGroup> group);
+  const Parameter& add_sliced(std::string name, const Shape& shape, const detail::Slicing& cut,
+                              const Initializer& initializer);
   ConstView outputs_by_inputs() const;
+  View multiply(const ConstView& a, const ConstView& b, const detail::Slicing& cut,
+                const Parameter* bias, Context& context) const;
 
+  std::shared_ptr<const detail::SliceGroup> group_;
+  detail::Slicing of_inputs_;
+  detail::Slicing of_outputs_;
+  bool inputs_first_ = false;
   const Parameter& weight_;
   const Parameter* bias_ = nullptr;
-  bool inputs_first_ = false;
 };
 
 /// max(x, 0).

@@ -49,6 +49,9 @@ struct GPTConfig {
 
   /// The standard deviation of the initial weights. 0 saves time if you will load other weights.
   float deviation = 0.02F;
+
+  /// Up to `heads`. So many ranks can divide each block; see `Slices`. The bits depend on it.
+  int slices = 1;
 };
 
 /// GPT-2, with the parameters of Hugging Face's GPT2LMHeadModel. From tokens [n, tokens] it gives
@@ -70,6 +73,7 @@ struct LlamaConfig {
   float epsilon = 1e-5F;
   float rotary_base = 10000;
   float deviation = 0.02F;
+  int slices = 0;  ///< Up to `kv_heads`. 0 means the largest number up to 8 that divides those.
 
   /// With each 0 above replaced by what it means. Throws Error if the sizes do not fit each other.
   LlamaConfig completed() const;

@@ -10,6 +10,10 @@
 #include <lockstep/base/range.h>
 #include <lockstep/tensor/tensor.h>
 
+namespace lockstep::detail {
+class Weights;
+}
+
 namespace lockstep::nn {
 
 class Model;
@@ -50,7 +54,7 @@ class NoDecay {
                      const std::function<void(const Range& part, bool decays)>& use) const;
 
  private:
-  ConstView all_weights_;
+  detail::Weights* weights_ = nullptr;
   std::vector<Range> left_alone_;
 };
 

@@ -1,5 +1,5 @@
 // Layers that communicate. Their forward and backward passes are collectives of their group, so
-// every member makes each of them, in the same order. The data-parallel Trainer refuses them.
+// every member makes each of them, in the same order. The Trainer refuses them.
 #pragma once
 
 #include <cstdint>
@@ -26,36 +26,29 @@ class AllGather : public Layer {
   int axis_;
 };
 
-/// A Linear whose outputs are divided among the members, by `share_of`. All give it the same input,
-/// and each gets its own columns of the output. The backward pass all-reduces the input's gradient.
+/// A Linear whose outputs are divided among the members, with one slice for each. All give it the
+/// same input, and each gets its own columns of the output. The backward pass adds up the members'
+/// gradients of the input. Its parameters are those rows of what a whole Linear starts with.
 ///
-/// Its parameters are those rows of what `Linear(inputs, outputs)` starts with in its place.
+/// This and the next are for a loop of your own. For the Trainer, give a Linear `Slices` instead.
 class ColumnParallelLinear : public Linear {
  public:
-  /// Throws Error if there are fewer outputs than members.
-  ColumnParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs);
-  LastingView backward(const ConstView& output_gradient, Context& context) const override;
+  /// Throws Error if there are fewer outputs than members. The slices' `count` is ignored.
+  ColumnParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs,
+                       const LinearOptions& options = {});
   bool communicates() const override { return true; }
-
- private:
-  Group group_;
 };
 
 /// A Linear whose inputs are divided among the members, as a ColumnParallelLinear leaves them. The
-/// forward pass all-reduces the partial products, so all get the whole output, and all must give
-/// the backward pass the same gradient.
-///
-/// Its weight is those columns of what `Linear(inputs, outputs)` starts with in its place. Every
-/// member has the whole bias.
+/// forward pass adds up the partial products, so all get the whole output, and all must give the
+/// backward pass the same gradient. Its weight is those columns of what a whole Linear starts with,
+/// and every member has the whole bias.
 class RowParallelLinear : public Linear {
  public:
-  /// Throws Error if there are fewer inputs than members.
-  RowParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs);
-  LastingView forward(const ConstView& input, Context& context) const override;
+  /// Throws Error if there are fewer inputs than members. The slices' `count` is ignored.
+  RowParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs,
+                    const LinearOptions& options = {});
   bool communicates() const override { return true; }
-
- private:
-  Group group_;
 };
 
 }  // namespace lockstep::nn

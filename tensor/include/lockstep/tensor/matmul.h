@@ -43,6 +43,10 @@ Tensor matmul(const ConstView& a, const ConstView& b);
 View matmul(const ConstView& a, const ConstView& b, const View& out,
             const MatmulOptions& options = {});
 
+/// How many multiply-adds this thread's products have had, with those that a kernel may leave out.
+/// Each is two floating-point operations.
+std::int64_t multiply_adds_so_far();
+
 /// An index that counts through three axes of an array, the last one fastest. Strides are counted
 /// in elements, and may be negative. The `count` must be below 2^32.
 struct NestedIndex {

@@ -34,8 +34,8 @@ using SavedLlama = SavedTextModel<nn::LlamaConfig>;
 /// `path` is the folder, or a model file or checkpoint in it. The weights may also be in shards.
 /// Throws an Error of kind `input` that names the file and what is wrong with it, or the setting
 /// that Lockstep does not have.
-SavedGPT read_gpt(const std::filesystem::path& path);
-SavedLlama read_llama(const std::filesystem::path& path);
+SavedGPT read_gpt(const std::filesystem::path& path, Reading reading = Reading::now);
+SavedLlama read_llama(const std::filesystem::path& path, Reading reading = Reading::now);
 
 /// The names and contents of the files that Hugging Face needs beside model.safetensors.
 /// If the model was read from a folder, pass its `files` too. They are carried over, and

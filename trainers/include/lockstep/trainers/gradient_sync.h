@@ -48,8 +48,9 @@ struct SyncOptions {
 
   Device device = Device::cpu;  ///< Where the buffers are.
 
-  /// How many floats "all-reduce" sends at once. If unset, an eighth of the gradient, but from 1 to
-  /// 25 MiB. Within a host nothing is sent, so on one host it has no effect.
+  /// About how many floats are sent at once. If unset, "all-reduce" sends an eighth of the
+  /// gradient, but from 1 to 25 MiB, and "master-worker" all of it. It has no effect on "sharded",
+  /// or on one host, within which nothing is sent.
   std::optional<std::int64_t> bucket_length;
 };
 

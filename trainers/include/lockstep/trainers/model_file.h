@@ -1,9 +1,10 @@
 // A model in a safetensors file, with the preprocessing of its inputs. Nothing here is a
-// collective.
+// collective, except saving a divided model.
 #pragma once
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -20,6 +21,16 @@ void save_model(const nn::Model& model, const std::filesystem::path& path,
                 const std::optional<Preprocessing>& preprocessing,
                 std::map<std::string, std::string> metadata = {});
 
+/// When a file's weights are read. With `later` they stay in the file until a model needs them, so
+/// each rank of a divided model reads only its own part.
+enum class Reading : std::uint8_t { now, later };
+
+/// An array that is still in its file. `read` fills `out` with its elements from `first` on.
+struct ArrayInFile {
+  Shape shape;
+  std::function<void(std::int64_t first, const View& out)> read;
+};
+
 /// What a model file holds. That is weights but no layers, so make the model first, and then load
 /// into it.
 struct SavedModel {
@@ -34,6 +45,11 @@ struct SavedModel {
   Tensor weights;
   std::map<std::string, std::string> settings;
 
+  /// With `Reading::later`, this takes the place of `parameters`, and under "" that of `weights`.
+  std::map<std::string, ArrayInFile> in_file;
+
+  double count_weights() const;
+
   /// Unless the names and shapes are exactly the model's, this throws an Error of kind `input` and
   /// leaves the model as it was.
   void load_into(nn::Model& model) const;
@@ -42,7 +58,7 @@ struct SavedModel {
 /// `path` is a model file, a PyTorch state_dict, a checkpoint, or a run's folder. A folder with no
 /// model yet gives its newest intact checkpoint, with a warning. Throws an Error of kind `input`
 /// that names the file and what is wrong with it.
-SavedModel read_model(const std::filesystem::path& path);
+SavedModel read_model(const std::filesystem::path& path, Reading reading = Reading::now);
 
 /// Which of the trainer's models `path` holds, such as "mlp", "cnn" or "gpt". For a Hugging Face
 /// folder of another model, this is its model_type. It loads no weights. It returns nothing if

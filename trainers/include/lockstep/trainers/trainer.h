@@ -16,6 +16,10 @@
 
 namespace lockstep {
 
+/// A `TrainerOptions::sync` under which each replica keeps only a shard of the weights too. It
+/// gathers a block's weights just before it needs them.
+inline constexpr const char* fully_sharded = "fully-sharded";
+
 /// The same on every member.
 struct TrainerOptions {
   /// Samples in a step, over all ranks. An epoch's last batch may be shorter. If it would have only
@@ -40,7 +44,8 @@ struct TrainerOptions {
   /// For shuffling and dropout. The initial weights have the Model's seed.
   std::uint64_t seed = 0;
 
-  /// One of `sync_strategies()`. Under "sharded" the optimiser gets a slice of the weights.
+  /// One of `sync_strategies()`, or `fully_sharded`. Under that and under "sharded", the optimiser
+  /// gets only this member's part of the weights.
   std::string sync = "master-worker";
 
   SumOrder sum_order = SumOrder::fixed;
@@ -64,7 +69,17 @@ struct TrainerOptions {
 
   /// Saves memory, takes more time, and changes no bit. See `nn::Pass::recompute`.
   bool recompute = false;
+
+  /// So many ranks divide the model's `nn::Slices`, and so many divide its blocks into the stages
+  /// of a pipeline. Their product must divide the group's size. Each such set of ranks is one
+  /// *replica* of the model, and the replicas share out the micro-batches. No layout changes a bit.
+  int tensor_parallel = 1;
+  int pipeline_parallel = 1;
 };
+
+/// The options that a Trainer on that group will use. They differ only if the job has lost ranks,
+/// and the layout does not fit those that are left. It is no collective.
+TrainerOptions fit_layout(const Group& group, TrainerOptions options);
 
 /// How a model does on a data set. It is the same on every member.
 struct Evaluation {
@@ -115,17 +130,23 @@ struct TrainerState {
   bool was_interrupted = false;
 };
 
-/// A member's part of a TrainerState, in the trainer's own memory. Use it to save a state piece by
+/// A TrainerState whose arrays stay in the members' own memory. Use it to save a state piece by
 /// piece, where a member has no room for a copy of the whole. The next step changes the arrays.
 struct StateInPlace {
-  /// The `values` are this `range` of an array that is as long as the weights.
-  struct Part {
-    View values;
-    Range range;
+  /// An array that is as long as the weights. Its pieces are on the host, and begin at `first`.
+  struct Array {
+    using Use = std::function<void(std::int64_t first, const ConstView& piece)>;
+
+    /// A collective, unless it is from `state_after_failure`. It gives `use` all pieces in order,
+    /// on rank 0 or on everyone.
+    std::function<void(bool for_everyone, const Use& use)> read;
+
+    /// Keeps what this member has of a piece.
+    Use write;
   };
 
   /// By name: "weights", "optimizer.NAME" and, with a `patience`, "best_weights".
-  using Arrays = std::map<std::string, Part>;
+  using Arrays = std::map<std::string, Array>;
 
   TrainerState position;  ///< All but the arrays.
   Arrays arrays;
@@ -142,11 +163,15 @@ class TrainingObserver {
 
   /// Also called when `max_steps` cuts an epoch short.
   virtual void after_epoch(const Progress& /*progress*/) {}
+
+  /// Return false if `after_step` looks at no view of the weights that it took earlier. The next
+  /// step can then begin while they still travel.
+  virtual bool keeps_view_of_weights() const { return true; }
 };
 
-/// Synchronous data-parallel training. In a step each member computes the gradients of its own
-/// micro-batches, a GradientSync sums them, and every member applies that sum to its own copy of
-/// the weights, or to its share of them. The weights have the same bits for any size of group, on
+/// Synchronous training. In a step each replica computes the gradients of its own micro-batches,
+/// the sum tree adds them, and every member applies that sum to its own copy of the weights, or to
+/// its share of them. The weights have the same bits for any size of group, in any layout, and on
 /// any machine. It computes on the model's device.
 ///
 /// The constructor and the functions that say so are collectives. Leave their `where` to its
@@ -155,7 +180,8 @@ class Trainer {
  public:
   /// Keeps references to the model, loss, optimiser and data, so none may be a temporary. Throws
   /// Error if an option is out of range, if a layer communicates, or if members differ in their
-  /// options, their initial weights or their data's size.
+  /// options, their initial weights or their data's size. If the layout divides the model, earlier
+  /// views of its weights end; see `nn::Model::is_divided`.
   Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn::Loss> loss,
           nn::Optimizer& optimizer, std::reference_wrapper<const Dataset> data,
           TrainerOptions options, Group::Where where = Group::Where::current());
@@ -191,11 +217,11 @@ class Trainer {
   StateInPlace state_in_place(Group::Where where = Group::Where::current());
 
   /// The same with no collective, for after a failure. Returns nothing unless this member has all
-  /// of a sound state. It has not under "sharded", after a step that broke off in the middle of its
-  /// update, or on a GPU in a job that cannot regroup.
+  /// of a sound state. It has not under "sharded", in a divided model, after a step that broke off
+  /// in the middle of its update, or on a GPU in a job that cannot regroup.
   std::optional<StateInPlace> state_after_failure();
 
-  /// Like `restore`, but `fill` writes this member's parts of the arrays.
+  /// Like `restore`, but `fill` writes the arrays. Every member must write all their pieces.
   void restore_in_place(const TrainerState& position,
                         const std::function<void(const StateInPlace::Arrays&)>& fill);
 
@@ -212,10 +238,16 @@ class Trainer {
   const Dataset& data() const;
 
   const Progress& progress() const;
+  int micro_batches() const;
+
+  /// Throws Error under `fully_sharded`, which has none.
   const GradientSync& sync() const;
 
+  /// How the model is divided, such as "2 replicas x 2 stages". Empty if it is whole.
+  std::string layout() const;
+
   /// What the latest step gave the optimiser: the gradient of the batch's mean loss, after
-  /// clipping. Under "sharded" that is this member's slice.
+  /// clipping. It is this member's part, if the optimiser gets only that.
   ConstView gradient() const;
 
   /// A collective, to call right after a step. The norm of its gradient, before clipping. A GPU is

@@ -25,8 +25,8 @@ struct TrainingRunOptions {
   bool resume = false;
 
   /// Saves after every so many steps too. With 0, the run still saves after each epoch and once a
-  /// minute, as far as that takes under 3% of the time. A "sharded" job that may regroup needs no
-  /// folder for this: it then saves in memory.
+  /// minute, as far as that takes under 3% of the time. A job that may regroup needs no folder for
+  /// this: "sharded" then saves in memory, and a divided model in a temporary file.
   std::int64_t checkpoint_every = 0;
 
   /// Writes trace.json when the job ends, in the folder or else here. A job has only one trace.
@@ -54,7 +54,8 @@ struct RunDescription {
   /// The names and contents of further files to put beside the model, such as those of `gpt_files`.
   std::map<std::string, std::string> files;
 
-  /// If set, rank 0 calls it after training, and the report shows the text that it returns.
+  /// If set, rank 0 calls it after training, and the report shows the text that it returns. If
+  /// the model is divided, every rank calls it.
   std::function<std::string()> sample_text;
 };
 

@@ -1,5 +1,5 @@
 // A model's parameters as a safetensors file: each under its name, as in a PyTorch state_dict.
-// Neither function is a collective, and both refuse a model with a layer that communicates.
+// Both functions refuse a model with a layer that communicates.
 #pragma once
 
 #include <filesystem>
@@ -9,7 +9,8 @@
 namespace lockstep {
 
 /// Replaces the file, or throws an Error and leaves it as it was: of kind `diverged` if a weight is
-/// not finite, or else `storage`. Call it on one rank.
+/// not finite, or else `storage`. Call it on one rank or, if the model is divided, on all. Rank 0
+/// then writes the file.
 void save_weights(const nn::Model& model, const std::filesystem::path& path);
 
 /// Takes any DType, and a model on any device. Unless the file has exactly the model's names and

@@ -44,6 +44,7 @@ class Safetensors {
   };
 
   const std::map<std::string, Entry>& entries() const { return entries_; }
+  const Entry& entry(const std::string& name) const;  ///< Throws unless it has a dtype.
   const Metadata& metadata() const { return metadata_; }
   const std::string& metadata(const std::string& key) const;
 
@@ -52,14 +53,12 @@ class Safetensors {
 
   /// Fills `out` with the array's bytes, from the `first` on.
   void read(const std::string& name, std::uint64_t first, const Buffer& out) const;
-  Tensor copy_as_float(const std::string& name) const;
 
   /// Throws "<file> <problem>".
   [[noreturn]] void refuse(std::string_view problem) const;
 
  private:
   void parse(std::string_view start, std::uint64_t size);
-  const Entry& entry(const std::string& name) const;
 
   std::string file_;
   std::string_view bytes_;

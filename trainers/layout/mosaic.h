@@ -1,0 +1,66 @@
+#pragma once
+
+#include <lockstep/comm/group.h>
+#include <lockstep/tensor/tensor.h>
+
+#include "nn/weights/places.h"
+
+namespace lockstep::detail {
+
+/// An array as long as a model's weights, of which each member of a group has some places. Several
+/// may have the same place. This knows only the places, so it serves every array that has them.
+class Mosaic {
+ public:
+  /// Every member has the whole. Then nothing here communicates.
+  Mosaic(Group group, std::int64_t length)
+      : group_(std::move(group)), length_(length), own_({0, length}) {}
+
+  /// A collective.
+  Mosaic(Group group, std::int64_t length, Places own);
+
+  const Places& own() const { return own_; }
+  bool is_whole() const { return everyones_.empty(); }
+
+  /// A collective. Gives `use` the whole array piece by piece, on rank 0 or on everyone. A member
+  /// sees its own `values` wherever it has any, so that a hash shows if two copies differ.
+  void read(const ConstView& values, bool for_everyone, const UsePiece& use) const;
+
+ private:
+  friend class MosaicNorm;
+
+  Group group_;
+  std::int64_t length_;
+  Places own_;
+  std::vector<Places> everyones_;  ///< Empty for a member that only repeats an earlier one.
+};
+
+/// The norm of such an array, with the bits that docs/arithmetic.md gives: the norm of the norms of
+/// its blocks. A block that lies on several members is first brought together on one of them.
+class MosaicNorm {
+ public:
+  MosaicNorm(const Mosaic& mosaic, Device device);
+
+  /// A collective.
+  void compute(const ConstView& values, const View& out);
+
+ private:
+  /// Rows of three numbers for a kernel: from where, to where, and how many floats.
+  using Table = std::vector<std::int64_t>;
+
+  /// The divided blocks travel in rounds, so that they need little memory.
+  struct Round {
+    Tensor to_outbox;
+    ConstParts outbox;
+    Parts inbox;
+    Tensor from_inbox;
+    Tensor blocks;
+  };
+
+  Group group_;
+  Tensor norms_;
+  Tensor whole_blocks_;
+  std::vector<Round> rounds_;
+  Tensor room_;  ///< For the outbox, the inbox, and the blocks that are put together.
+};
+
+}  // namespace lockstep::detail
