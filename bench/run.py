@@ -9,6 +9,7 @@ from pathlib import Path
 import all_reduce
 import baseline
 import hosts
+import layouts
 import machine
 import models
 import products
@@ -21,6 +22,7 @@ from common import Setup, heading, row, section
 USUAL_PARTS = {
     "training": training.compare,
     "models": models.compare,
+    "layouts": layouts.compare,
     "products": products.compare,
     "all-reduce": all_reduce.compare,
     "torch-backend": all_reduce.compare_in_pytorch,

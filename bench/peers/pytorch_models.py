@@ -74,28 +74,33 @@ class GPT(nn.Module):
         return nn.functional.linear(self.norm(x), self.tokens.weight)
 
 
-class Llama(nn.Module):
+class LlamaBlock(nn.Module):
     """The queries, keys and values come from one product, and so do the gate and what it gates."""
 
-    def __init__(self, vocabulary: int, layers: int, heads: int, width: int, context: int) -> None:
+    def __init__(self, heads: int, width: int) -> None:
         super().__init__()
         self.heads = heads
+        hidden = math.ceil(8 * width / 96) * 32
+        self.to_parts = nn.Sequential(nn.RMSNorm(width, 1e-5), nn.Linear(width, 3 * width, False))
+        self.from_heads = nn.Linear(width, width, False)
+        self.widen = nn.Sequential(nn.RMSNorm(width, 1e-5), nn.Linear(width, 2 * hidden, False))
+        self.narrow = nn.Linear(hidden, width, False)
+
+    def forward(self, x: Tensor, turn: Callable[[Tensor], Tensor]) -> Tensor:
+        x = x + self.from_heads(attend(self.to_parts(x), self.heads, turn))
+        gate, gated = self.widen(x).chunk(2, -1)
+        return x + self.narrow(nn.functional.silu(gate) * gated)
+
+
+class Llama(nn.Module):
+    def __init__(self, vocabulary: int, layers: int, heads: int, width: int, context: int) -> None:
+        super().__init__()
         self.tokens, self.norm = nn.Embedding(vocabulary, width), nn.RMSNorm(width, 1e-5)
-        hidden, pairs = math.ceil(8 * width / 96) * 32, width // heads // 2
-        self.blocks = nn.ModuleList(
-            nn.ModuleList(
-                [
-                    nn.Sequential(nn.RMSNorm(width, 1e-5), nn.Linear(width, 3 * width, False)),
-                    nn.Linear(width, width, False),
-                    nn.Sequential(nn.RMSNorm(width, 1e-5), nn.Linear(width, 2 * hidden, False)),
-                    nn.Linear(hidden, width, False),
-                ]
-            )
-            for _ in range(layers)
-        )
+        self.blocks = nn.ModuleList(LlamaBlock(heads, width) for _ in range(layers))
         for weight in self.parameters():
             if weight.dim() == 2:
                 nn.init.normal_(weight, std=0.02)
+        pairs = width // heads // 2
         angles = torch.outer(torch.arange(context), 10000 ** (-torch.arange(pairs) / pairs))
         self.cosines = angles.cos().repeat(1, 2)
         self.sines = torch.cat([-angles.sin(), angles.sin()], 1)
@@ -105,10 +110,8 @@ class Llama(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.tokens(tokens)
-        for to_parts, from_heads, widen, narrow in self.blocks:
-            x = x + from_heads(attend(to_parts(x), self.heads, self.turn))
-            gate, gated = widen(x).chunk(2, -1)
-            x = x + narrow(nn.functional.silu(gate) * gated)
+        for block in self.blocks:
+            x = block(x, self.turn)
         return nn.functional.linear(self.norm(x), self.tokens.weight)
 
 
