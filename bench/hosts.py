@@ -28,9 +28,10 @@ from training import DDP, SMALL
 
 SECTION = "Across hosts"
 MEGABITS = 1000
-GPT_HOSTS = 4
-GPT_STEPS = 16
+NETWORKS = ((2, 1000), (2, 250), (4, 1000), (4, 250))  # Hosts, and Mbit/s.
+GPT_STEPS = 40
 GPT_BATCH = 12
+WAYS = (*SYNCS, "fully-sharded", "tensor-parallel", "pipeline-parallel")
 
 
 @dataclass(frozen=True)
@@ -38,15 +39,33 @@ class Link:
     latency: float  # Seconds for one small message.
     bandwidth: float  # Bytes a second, each way.
 
-    def seconds(self, sync: str, hosts: int, gradient_bytes: float) -> float:
-        """What a step spends on the network, if none of it is hidden behind the backward pass."""
-        levels = math.ceil(math.log2(hosts))
-        if sync == "master-worker":  # All send to one host, and the sum comes back down a tree.
-            gradients, messages = hosts - 1.0 + levels, hosts - 1 + levels
-        else:  # Every host sends a slice to every other, twice.
-            gradients, messages = 2 * (hosts - 1) / hosts, 2 * (hosts - 1)
-        # Each of the two calls first compares its signatures.
-        return gradients * gradient_bytes / self.bandwidth + (messages + 2 * levels) * self.latency
+
+@dataclass(frozen=True)
+class Work:
+    """The sizes that the cost model needs, in bytes."""
+
+    gradient: float
+    tied: float  # An embedding that the last stage uses too.
+    values: float  # What one block hands to the next, for the whole batch.
+    sums_of_slices: int  # In a step. Each is as large as the values.
+    micro_batches: int
+
+    def seconds(self, way: str, hosts: int, link: Link, computing: float) -> float:
+        """A step's time, by the formulas of docs/performance.md."""
+        others = (hosts - 1) / hosts
+        # A call first compares its signatures, and then sends a message to every other host.
+        call = (math.ceil(math.log2(hosts)) + hosts - 1) * link.latency
+        if way == "tensor-parallel":
+            each = 2 * others * self.values / link.bandwidth + 2 * call
+            return computing + self.sums_of_slices * each
+        if way == "pipeline-parallel":
+            each = (self.values / self.micro_batches + self.tied) / link.bandwidth + link.latency
+            return computing + (self.micro_batches + 2 * (hosts - 1)) * each
+        return max(computing, self.on_wire(way, hosts, link)) + 24 * call
+
+    def on_wire(self, sync: str, hosts: int, link: Link) -> float:
+        gradients = {"master-worker": hosts, "fully-sharded": 3}.get(sync, 2) * (hosts - 1) / hosts
+        return gradients * self.gradient / link.bandwidth
 
 
 def milliseconds_a_step(output: str, batch_size: int) -> float:
@@ -81,55 +100,69 @@ def compare_two_hosts_of_two(setup: Setup) -> None:
         setup.summarise("Training on two simulated hosts", SECTION, "2 ranks each", DDP, ratio)
 
 
-def fit_link(setup: Setup) -> Link:
+def fit_link(setup: Setup, megabits: int) -> Link:
     """From a small broadcast and a large one, between two hosts."""
     large = 8 << 20
     command = (setup.build / "bin/lockstep-bench", "--json", "--ops", "broadcast")
-    with Cluster(2, MEGABITS) as cluster:
+    with Cluster(2, megabits) as cluster:
         output = cluster.output_of(1, *command, "--bytes", f"4,{large}")
     of_small, of_large = (time / 1e6 for time in figures_in(output, "microseconds"))
     return Link(of_small, large / (of_large - of_small))
 
 
-def compare_gpt(setup: Setup, link: Link) -> None:
+def flags_of(way: str, ranks: int) -> tuple[object, ...]:
+    if way == "tensor-parallel":
+        return ("--slices", 4, "--tensor-parallel", ranks)
+    return (f"--{way}", ranks) if way == "pipeline-parallel" else ("--sync", way)
+
+
+def time_gpt(setup: Setup, hosts: int, megabits: int) -> dict[str, float]:
+    """Milliseconds a step. A way's computing time is its time with all ranks on one host."""
     trainer = (setup.trainer, "--model", "gpt", "--data", setup.text, "--json")
     ours = (*trainer, "--device", "cpu", "--total-steps", GPT_STEPS)
     peer = (sys.executable, "-B", PEERS / "pytorch_models.py", "gpt", setup.text, GPT_STEPS)
-    # Each character has an embedding, and the other weights are the same for any text.
-    gradient_bytes = 4 * (801_536 + 128 * len(set(setup.text.read_text())))
-    one_host = "Lockstep, all ranks on one host"
-    with Cluster(GPT_HOSTS, MEGABITS) as cluster:
-        sides: dict[str, Callable[[], str]] = {
-            one_host: partial(output_of, *ours, "--world-size", GPT_HOSTS),
-            **{sync: partial(cluster.output_of, 1, *ours, "--sync", sync) for sync in SYNCS},
-        }
+    with Cluster(hosts, megabits) as cluster:
+        sides: dict[str, Callable[[], str]] = {}
+        for way in WAYS:
+            command = (*ours, *flags_of(way, hosts))
+            sides[way] = partial(cluster.output_of, 1, *command)
+            sides[f"{way} alone"] = partial(output_of, *command, "--world-size", hosts)
         if HAS_PYTORCH:
             sides[DDP] = partial(cluster.output_of, 1, *peer)
-        outputs = setup.alternate(sides)
-    times = {
-        name: median(milliseconds_a_step(output, GPT_BATCH) for output in runs)
-        for name, runs in outputs.items()
-    }
+        return {
+            name: median(milliseconds_a_step(output, GPT_BATCH) for output in runs)
+            for name, runs in setup.alternate(sides).items()
+        }
+
+
+def compare_gpt(setup: Setup) -> None:
+    # Each character has an embedding, and the other weights are the same for any text.
+    embedding = 4 * 128 * len(set(setup.text.read_text()))
+    work = Work(4 * 801_536 + embedding, embedding, 4 * GPT_BATCH * 64 * 128, 4 * 6, 8)
+    links = {megabits: fit_link(setup, megabits) for megabits in (1000, 250)}
+    runs = [(hosts, links[rate], time_gpt(setup, hosts, rate)) for hosts, rate in NETWORKS]
     note(
-        f"{GPT_HOSTS} hosts of one rank each train the default GPT. A small message takes "
-        f"{1e6 * link.latency:.0f} µs, and a link carries {link.bandwidth * 8e-6:.0f} Mbit/s."
+        "Hosts of one rank each train the default GPT. The formula's estimates are in brackets. "
+        f"A small message takes {1e6 * links[1000].latency:.0f} µs, and the links carry "
+        + " and ".join(f"{link.bandwidth * 8e-6:.0f}" for link in links.values())
+        + " Mbit/s."
     )
-    heading("Program", "ms a step", "The formula's estimate")
-    for name, time in times.items():
-        if name in SYNCS:
-            estimate = times[one_host] + 1000 * link.seconds(name, GPT_HOSTS, gradient_bytes)
-            row(f"Lockstep, `{name}`", rounded(time), rounded(estimate))
-        else:
-            row(name, rounded(time), "")
-
-
-def predict(latency: float) -> None:
-    link, hosts = Link(latency, 25e9 / 8), (2, 8, 128)
-    heading("Predicted ms on the network, at 25 Gbit/s", *(f"{n} hosts" for n in hosts))
-    for name, weights in {"The default GPT": 810e3, "GPT-2": 124e6}.items():
-        for sync in SYNCS[:2]:
-            times = (1000 * link.seconds(sync, n, 4 * weights) for n in hosts)
-            row(f"{name}, `{sync}`", *map(rounded, times))
+    heading("ms a step", *(f"{hosts} hosts, {rate} Mbit/s" for hosts, rate in NETWORKS))
+    for way in WAYS:
+        cells = []
+        for hosts, link, times in runs:
+            estimate = 1000 * work.seconds(way, hosts, link, times[f"{way} alone"] / 1000)
+            cells.append(f"{rounded(times[way])} ({rounded(estimate)})")
+        row(f"Lockstep, `{way}`", *cells)
+    if HAS_PYTORCH:
+        row(DDP, *(rounded(times[DDP]) for _, _, times in runs))
+        hosts_of_one = runs[0][2][DDP] / runs[0][2]["sharded"]
+        setup.summarise("The GPT on two simulated hosts", SECTION, "1 rank each", DDP, hosts_of_one)
+    row("`sharded`, all ranks on one host", *(rounded(t["sharded alone"]) for _, _, t in runs))
+    row(
+        "`sharded`, its time on the wire",
+        *(rounded(1000 * work.on_wire("sharded", hosts, link)) for hosts, link, _ in runs),
+    )
 
 
 def compare(setup: Setup) -> None:
@@ -138,6 +171,4 @@ def compare(setup: Setup) -> None:
         note("Several hosts are left out, since network namespaces need root.")
         return
     compare_two_hosts_of_two(setup)
-    link = fit_link(setup)
-    compare_gpt(setup, link)
-    predict(link.latency)
+    compare_gpt(setup)

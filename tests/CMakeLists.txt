@@ -166,6 +166,8 @@ lockstep_test(trainers_test
     trainers/weights_file_test.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zip lockstep_zlib rapidcheck)
 
+lockstep_test(layouts_test SOURCES trainers/layouts_test.cc LIBRARIES lockstep::lockstep)
+
 lockstep_test(pictures_test
   SOURCES trainers/formats_test.cc trainers/pictures_test.cc trainers/shapes_test.cc
   LIBRARIES lockstep::lockstep lockstep_jpeg lockstep_json lockstep_png lockstep_zlib

@@ -32,7 +32,7 @@ double floats_for_weights(const Flags& flags, const Design& design, int replicas
   const double of_optimizer = flags.optimizer == "adamw" ? 2 : flags.momentum > 0 ? 1 : 0;
   // Early stopping keeps the best weights, and needs as much again to swap them in.
   const double state = of_optimizer + (options.patience ? 2 : 0);
-  if (options.sync == fully_sharded) {
+  if (options.sync == "fully-sharded") {
     const double gathered = design.kept_whole + std::min(2 / design.blocks, 1.0) * divided;
     return ((2 + state) * held / replicas) + (2 * gathered);
   }
@@ -132,7 +132,7 @@ void check_model_fits(const Flags& flags, const Design& design, const Group& wor
               2 * of_pass > own                   ? " or --batch-size, or raise --micro-batches"
               : flags.training.micro_batches == 1 ? ""
                                                   : " or --micro-batches",
-              (limit.is_per_process || neighbours == 0) && flags.training.sync != fully_sharded
+              (limit.is_per_process || neighbours == 0) && flags.training.sync != "fully-sharded"
                   ? ", or divide it among more ranks with --sync fully-sharded"
                   : "");
   }

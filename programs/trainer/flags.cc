@@ -28,7 +28,7 @@ std::vector<std::string> family_names() {
 
 std::vector<std::string> sync_names() {
   std::vector<std::string> names = sync_strategies();
-  names.emplace_back(fully_sharded);
+  names.emplace_back("fully-sharded");
   return names;
 }
 

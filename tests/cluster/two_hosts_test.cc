@@ -1,6 +1,8 @@
 // Two hosts, in network namespaces.
 #include "tests/support/two_hosts.h"
 
+#include <fstream>
+
 #include "tests/cluster/common.h"
 
 namespace lockstep::testing {
@@ -55,6 +57,40 @@ TEST_F(AcrossHosts, AStepCarriesOneGradientEachWayAndNoneByTcpWithinAHost) {
       EXPECT_LT(hosts->bytes_through(1, "lo") - within, gradient_bytes / 10);
     }
   }
+}
+
+// Between hosts, gradients and weights travel in buckets while the passes run.
+TEST_F(AcrossHosts, EveryLayoutOverlapsAndGivesTheSameDigest) {
+  const TemporaryDirectory folder;
+  const std::string text = folder.path() / "text.txt";
+  std::ofstream(text) << std::string(400, 'a') << "the quick brown fox" << std::string(400, 'b');
+  const Command training{built("bin/trainer"), "--model", "llama", "--data", text, "--context", "8",
+                         "--layers", "2", "--steps", "4"};
+  const std::string digest = Program(training + Command{"--world-size", "1"}).wait().out;
+  for (const char* sync : {"master-worker", "all-reduce", "sharded", "fully-sharded"}) {
+    for (const char* way : {"--seed=0", "--tensor-parallel=2", "--pipeline-parallel=2"}) {
+      JobByHand job(6, {{"MASTER_ADDR", TwoHosts::ipv4(0)}});
+      for (int rank = 0; rank < 6; ++rank)
+        job.start(rank, hosts->on(rank % 3 == 1 ? 1 : 0, training + Command{"--sync", sync, way}));
+      const ProgramResult result = together(job.wait());
+      EXPECT_EQ(result.out, digest) << sync << way << result.err;
+    }
+  }
+}
+
+TEST_F(AcrossHosts, TensorParallelRanksShareAHostHoweverTheyAreNumbered) {
+  const TemporaryDirectory folder;
+  const std::string text = folder.path() / "text.txt";
+  std::ofstream(text) << std::string(4000, 'a') << 'b';
+  const double before = hosts->bytes_through(1, "wire");
+  JobByHand job(4, {{"MASTER_ADDR", TwoHosts::ipv4(0)}});
+  for (int rank = 0; rank < 4; ++rank) {
+    job.start(rank, hosts->on(rank % 2, {built("bin/trainer"), "--model", "llama", "--data", text, "--width", "16",
+                                         "--batch-size", "64", "--steps", "4", "--tensor-parallel", "2"}));
+  }
+  EXPECT_EQ(together(job.wait()).status, 0);
+  // The sums of slices are 30 MB, and the gradients under 1 MB.
+  EXPECT_LT(hosts->bytes_through(1, "wire") - before, 3e6);
 }
 
 TEST_F(AcrossHosts, ContainersOfOneNameAreStillTwoHosts) {

@@ -17,15 +17,15 @@ void try_config(std::string_view config, const std::string& folder, auto read, a
                 auto files_of) {
   const std::string file = folder + "/config.json";
   write(file, config);
-  std::optional<decltype(read(folder))> saved;
-  may_refuse([&] { saved = read(folder); });
+  std::optional<decltype(read(folder, Reading::now))> saved;
+  may_refuse([&] { saved = read(folder, Reading::now); });
   if (!saved) return;
   require(kind_of_model(folder) == folder);
   nn::Model model(make(saved->config));
   may_refuse([&] { saved->weights.load_into(model); });
   const auto files = files_of(saved->config, std::nullopt, {});
   write(file, files.at("config.json"));
-  require(files_of(read(folder).config, std::nullopt, {}) == files);
+  require(files_of(read(folder, Reading::now).config, std::nullopt, {}) == files);
 }
 
 void try_tokenizer(const char* folder, std::string_view text) {

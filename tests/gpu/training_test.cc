@@ -16,6 +16,7 @@
 #include "tests/support/expect.h"
 #include "tests/support/length.h"
 #include "tests/support/values.h"
+#include "tests/trainers/layout_cases.h"
 #include "tests/trainers/model_data.h"
 
 namespace lockstep::testing {
@@ -63,6 +64,11 @@ TEST(Training, ThePinnedDigestsComeOutOnTheGpu) {
   std::vector<PinnedDigest> digests = small_digests(Device::cuda);
   if (wants_long_runs()) digests.push_back(readme_run(Device::cuda));
   for (const auto& [name, expected, found] : digests) EXPECT_EQ(found, expected) << name;
+}
+
+TEST(Training, TheLayoutsGiveTheBitsOfOneCpu) {
+  for (std::uint32_t seed = 0; seed < (wants_long_runs() ? 30 : 6); ++seed)
+    LayoutCase(seed, 4).check(seed % 6 == 5 ? "gloo" : "nccl", Device::cuda);
 }
 
 TEST(Training, EveryLayerLossAndOptimiserFollowsTheCpu) {

@@ -172,7 +172,7 @@ TrainerOptions fit_layout(const Group& group, TrainerOptions options) {
   std::tie(options.tensor_parallel, options.pipeline_parallel) =
       detail::largest_layout(group.size(), options.tensor_parallel, options.pipeline_parallel);
   // Each rank would now have more of the model than before, so shards make up for that.
-  options.sync = fully_sharded;
+  options.sync = detail::fully_sharded;
   return options;
 }
 

@@ -10,6 +10,8 @@
 
 namespace lockstep::detail {
 
+inline constexpr const char* fully_sharded = "fully-sharded";
+
 /// The Division of a model that a Trainer has divided. The model keeps it.
 class Grid : public Division {
  public:

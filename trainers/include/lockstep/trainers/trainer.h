@@ -16,10 +16,6 @@
 
 namespace lockstep {
 
-/// A `TrainerOptions::sync` under which each replica keeps only a shard of the weights too. It
-/// gathers a block's weights just before it needs them.
-inline constexpr const char* fully_sharded = "fully-sharded";
-
 /// The same on every member.
 struct TrainerOptions {
   /// Samples in a step, over all ranks. An epoch's last batch may be shorter. If it would have only
@@ -44,7 +40,7 @@ struct TrainerOptions {
   /// For shuffling and dropout. The initial weights have the Model's seed.
   std::uint64_t seed = 0;
 
-  /// One of `sync_strategies()`, or `fully_sharded`. Under that and under "sharded", the optimiser
+  /// One of `sync_strategies()`, or "fully-sharded". Under that and under "sharded", the optimiser
   /// gets only this member's part of the weights.
   std::string sync = "master-worker";
 
@@ -240,7 +236,7 @@ class Trainer {
   const Progress& progress() const;
   int micro_batches() const;
 
-  /// Throws Error under `fully_sharded`, which has none.
+  /// Throws Error under "fully-sharded", which has none.
   const GradientSync& sync() const;
 
   /// How the model is divided, such as "2 replicas x 2 stages". Empty if it is whole.
