@@ -45,7 +45,8 @@ lockstep_unit(lockstep_comm net -O1 net/channel.cc net/event_loop.cc net/sockets
 lockstep_unit(lockstep_comm gloo -O2
   backends/gloo/connections.cc
   backends/gloo/gloo_backend.cc
-  backends/gloo/mesh.cc)
+  backends/gloo/mesh.cc
+  backends/gloo/streams.cc)
 target_link_libraries(lockstep_comm
   PUBLIC lockstep::base
   PRIVATE lockstep_asio lockstep_eigen lockstep_gloo lockstep_sodium lockstep_xxhash ${CMAKE_DL_LIBS})

@@ -51,6 +51,12 @@ ConstView Parameter::value() const {
       name_);
 }
 
+void Parameter::check_is_whole(std::int64_t length) const {
+  if (weights_ == nullptr || weights_->division() == nullptr || length >= weights_->length())
+    return;
+  bad_argument("\"{}\" cannot be found within a rank's part of a divided model", name_);
+}
+
 double Layer::count_weights() const {
   double count = 0;
   for (const auto& parameter : parameters_)
@@ -89,7 +95,7 @@ Model::Model(std::unique_ptr<Layer> root, std::uint64_t seed, Device device)
   }
 
   survey(*root_, true, true);
-  weights_ = std::make_unique<detail::Weights>(found, seed, device);
+  weights_ = std::make_shared<detail::Weights>(found, seed, device);
 }
 
 Model::Model(Model&&) noexcept = default;
@@ -143,11 +149,7 @@ Device Model::device() const { return weights_->device(); }
 bool Model::is_divided() const { return weights_->division() != nullptr; }
 
 void Model::make_whole() {
-  if (!is_divided()) return;
-  Tensor memory = weights_->copy_of(detail::Places({0, length_}));
-  detail::Arrangement whole = weights_->whole_in(memory);
-  whole.memory = std::move(memory);
-  weights_->arrange(std::move(whole));
+  if (is_divided()) weights_->make_whole();
 }
 
 View Model::weights() { return detail::writable(std::as_const(*this).weights()); }

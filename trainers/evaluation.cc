@@ -99,8 +99,7 @@ class Scorer {
 void score_share(const Group& group, const nn::Model& model, const Dataset& data,
                  const nn::Pass& pass, const std::function<void(const ScoredBlock&)>& use) {
   Grid* const grid = Grid::of(model);
-  if (grid != nullptr && grid->group().size() != group.size())
-    bad_argument("a divided model can be scored only by the group that it is divided among");
+  if (grid != nullptr) grid->check_is_among(group, "score");
   if (grid != nullptr) grid->refresh();
   const Group& replicas = grid != nullptr ? grid->replicas() : group;
   const Range own = share_of(blocks_of(data), replicas.size(), replicas.rank());

@@ -59,9 +59,11 @@ struct Trainer::Loop {
   TrainerOptions options;
 
   detail::Grid* grid = detail::Grid::arrange(group, model, all_data, options);  ///< May be null.
-  detail::Weights& weights = detail::Weights::of(model);
+  std::shared_ptr<detail::Weights> kept_weights = detail::Weights::shared(model);
+  detail::Weights& weights = *kept_weights;  ///< Calls in flight may still write to them.
   const detail::Mosaic whole{group, model.length()};
   Group replicas = grid != nullptr ? grid->replicas() : group;
+  std::optional<Group> overlapping = detail::for_overlapping(replicas, model.device());
   int micro_batches =
       detail::micro_batches_for(options.micro_batches, options.sum_order, replicas.size());
   std::unique_ptr<detail::Strategy> sync = make_sync();  ///< Null if the Grid has Shards.

@@ -18,11 +18,7 @@ class OwnShare {
         mosaic_(is_whole
                     ? Mosaic(group, model.length())
                     : Mosaic(group, model.length(), held_.arrangement().places.select(parts_))) {
-    if (parts_.size() == 1) return;
-    joined_ = Tensor::empty({mosaic_.own().length()}, model.device());
-    held_.stepped = joined_;
-    held_.stepped_places = mosaic_.own();
-    held_.await = [sync](std::int64_t count) { sync->await_weights(count); };
+    if (parts_.size() > 1) joined_ = Tensor::empty({mosaic_.own().length()}, model.device());
   }
   OwnShare(const OwnShare&) = delete;
   ~OwnShare() {
@@ -35,6 +31,11 @@ class OwnShare {
   View weights() {
     const View all = held_.memory();
     if (parts_.size() == 1) return all.slice(0, parts_.front().begin, parts_.front().end);
+    if (held_.stepped.data() != joined_.data()) {  // The model may have other Trainers too.
+      held_.stepped = joined_;
+      held_.stepped_places = mosaic_.own();
+      held_.await = [sync = sync_](std::int64_t count) { sync->await_weights(count); };
+    }
     return join_parts(all, parts_, joined_);
   }
 

@@ -17,6 +17,18 @@ using namespace detail;
 
 namespace {
 
+/// Of each parameter's first few weights. Once a model is divided, no two ranks may have the same
+/// weight, and it is too late to see that they began with different models.
+std::string hash_of_first_weights(const nn::Model& model) {
+  if (model.is_divided()) return "";
+  Places firsts;
+  for (const nn::Parameter* parameter : model.parameters()) {
+    firsts.add({.whole = Weights::offset_of(*parameter),
+                .length = std::min<std::int64_t>(parameter->shape().elements(), 256)});
+  }
+  return fingerprint(Weights::of(model).copy_of(firsts));
+}
+
 /// A collective, since members that differ in the layout could not even form their groups.
 TrainerOptions checked(const Group& group, const nn::Model& model, const Dataset& data,
                        TrainerOptions options) {
@@ -53,7 +65,8 @@ TrainerOptions checked(const Group& group, const nn::Model& model, const Dataset
                   {{"sync strategy", options.sync},
                    {"number of tensor-parallel ranks", std::to_string(options.tensor_parallel)},
                    {"number of stages", std::to_string(options.pipeline_parallel)},
-                   {"number of weights", std::to_string(model.length())}},
+                   {"number of weights", std::to_string(model.length())},
+                   {"initial weights", divides_model(options) ? hash_of_first_weights(model) : ""}},
                   "Give every rank the same data, model, seed and settings.");
   return fit_layout(group, std::move(options));
 }
@@ -69,12 +82,13 @@ void warn_of_slow_processors(const Group& group, Device device) {
 }
 
 /// How much memory a pass of several micro-batches may take.
-std::size_t room_for_a_pass(const nn::Model& model, int busy_ranks) {
+std::size_t room_for_a_pass(const nn::Model& model, int busy_ranks, bool overlaps) {
   const std::size_t weights = Weights::of(model).arrangement().places.length() * sizeof(float);
   // A longer pass reads the weights and writes their gradient less often, but its values outgrow
   // the CPU's caches. Next to a large model more counts as small, since separate passes need spare
-  // gradients to add up.
-  if (model.device() == Device::cpu) return std::max<std::size_t>(24 << 20, 2 * weights);
+  // gradients to add up. Between hosts it counts more that only the last pass can send early.
+  if (model.device() == Device::cpu)
+    return std::max<std::size_t>(overlaps ? 96 << 20 : 24 << 20, 2 * weights);
 
   // A GPU is busy only with long passes. Ranks that share it may all look before any has taken its
   // part. Still to come are the optimiser's state, the rank's gradients, and a master's copy of
@@ -115,11 +129,15 @@ std::unique_ptr<Strategy> Trainer::Loop::make_sync() const {
   if (options.sync == fully_sharded) return nullptr;
   const std::int64_t length = weights.memory().elements();
   // The first bucket and the last travel while nothing is computed, so they should be small. Yet
-  // each costs a call.
+  // each costs a call, and on a GPU a call costs more. A user's optimiser may count on getting one
+  // slice of the model's own weights.
+  const bool takes_any_weights = is_exactly<nn::SGD>(optimizer) || is_exactly<nn::AdamW>(optimizer);
   std::optional<std::int64_t> bucket_length;
-  if (is_worth_overlapping(replicas, model.device()))
-    bucket_length = std::clamp<std::int64_t>(length / 12, 1 << 15, 25 << 18);
-  return make_strategy(replicas, length,
+  if (overlapping && (options.sync != "sharded" || takes_any_weights)) {
+    bucket_length = std::clamp<std::int64_t>(
+        length / 26, model.device() == Device::cpu ? 1 << 14 : 1 << 18, 25 << 18);
+  }
+  return make_strategy(overlapping.value_or(replicas), length,
                        {.strategy = options.sync,
                         .sum_order = options.sum_order,
                         .micro_batches = micro_batches,
@@ -152,10 +170,12 @@ int Trainer::Loop::choose_pass_length() const {
   const std::size_t of_sample = options.recompute ? 3 * trial.bytes() : trial.bytes() * 3 / 2;
   const std::size_t bytes_each = (rows * ((sample.elements() * sizeof(float)) + of_sample)) +
                                  trial.bytes_for_each_micro_batch();
-  const std::size_t room = room_for_a_pass(model, std::min(replicas.size(), micro_batches));
+  const std::size_t room =
+      room_for_a_pass(model, std::min(replicas.size(), micro_batches), overlapping.has_value());
   auto length = static_cast<int>(
       std::clamp<std::size_t>(room / (bytes_each + 1), 1, nn::Pass::most_micro_batches));
-  if (grid != nullptr) group.all_reduce(length, ReduceOp::min);  // They talk during a pass.
+  // The ranks of a divided model make calls during their passes, which must therefore match.
+  if (grid != nullptr) group.all_reduce(length, ReduceOp::min);
   return length;
 }
 
@@ -167,7 +187,11 @@ const nn::Loss& Trainer::loss() const { return loop_->loss; }
 const Dataset& Trainer::data() const { return loop_->data; }
 const Progress& Trainer::progress() const { return loop_->progress; }
 int Trainer::micro_batches() const { return loop_->micro_batches; }
-ConstView Trainer::gradient() const { return loop_->gradient; }
+
+ConstView Trainer::gradient() const {
+  loop_->check_model_is_unchanged();
+  return loop_->gradient;
+}
 
 const GradientSync& Trainer::sync() const {
   if (!loop_->sync) bad_argument("a fully sharded Trainer has no GradientSync");

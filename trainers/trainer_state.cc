@@ -146,10 +146,8 @@ void Trainer::restore(const TrainerState& state) {
                    state.weights.elements());
     }
     for (const auto& [name, array] : arrays) {
-      for (std::int64_t first = 0; first < model().length(); first += piece_length) {
-        const std::int64_t end = std::min(first + piece_length, model().length());
+      for (const auto [first, end] : pieces_of(model().length()))
         array.write(first, to(given.at(name).slice(0, first, end), Device::cpu));
-      }
     }
   });
 }

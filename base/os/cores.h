@@ -20,6 +20,10 @@ std::optional<int> core_quota(const std::filesystem::path& root = "/");
 /// How many cores it can keep busy.
 int usable_cores();
 
+/// For a thread that wakes often and does little. Linux 6.12 and later then let it interrupt one
+/// that computes, so it need not wait milliseconds for a core. It gets no more time in all.
+void ask_for_short_turns();
+
 /// While it lives, keeps the thread that made it, and those which that starts, on one core.
 class Pin {
  public:

@@ -1,6 +1,7 @@
 // The cores and the memory that the host, cgroups and ulimit leave to this process.
 #include <sched.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <algorithm>
 #include <array>
@@ -91,6 +92,21 @@ std::optional<int> core_quota(const fs::path& root) {
 int usable_cores() {
   const int allowed = std::max(static_cast<int>(allowed_cores().size()), 1);
   return std::min(allowed, core_quota().value_or(allowed));
+}
+
+void ask_for_short_turns() {
+  // The start of the kernel's `sched_attr`, which older C libraries lack.
+  struct {
+    std::uint32_t size, policy;
+    std::uint64_t flags;
+    std::uint32_t nice, priority;
+    std::uint64_t nanoseconds, deadline, period;
+  } settings{};
+  if (syscall(SYS_sched_getattr, 0, &settings, sizeof(settings), 0) != 0 ||
+      settings.policy != SCHED_OTHER)
+    return;
+  settings.nanoseconds = 100'000;
+  syscall(SYS_sched_setattr, 0, &settings, 0);
 }
 
 Pin::Pin(int core) : thread_(gettid()), before_(allowed_cores()) { set_cores(thread_, {core}); }

@@ -1,6 +1,7 @@
 #include "comm/group/executor.h"
 
 #include "base/errors.h"
+#include "base/os/cores.h"
 #include "base/os/signals.h"
 
 namespace lockstep::detail {
@@ -107,6 +108,7 @@ void Executor::check_not_stopped() const {
 }
 
 void Executor::work() {
+  ask_for_short_turns();
   std::unique_lock lock(mutex_);
   while (true) {
     work_is_due_.wait(lock, [this] { return queue_.empty() ? stopped_ : !busy_; });

@@ -17,7 +17,7 @@ class SliceSums {
   ConstView add_up(int slices, const Shape& shape, Device device,
                    const detail::SliceGroup::Compute& compute) {
     const Plan& plan = plan_for(slices, shape.elements(), device);
-    // The tree hands its terms out host by host, so it may number this member's otherwise.
+    // The tree numbers its terms host by host, which may differ from the order of the ranks.
     const Range own = share_of(slices, group_.size(), group_.rank());
     const std::vector<PartialSum>& sums = plan.tree.own_sums();
     const std::int64_t shift = own.begin - sums.front().node.begin;

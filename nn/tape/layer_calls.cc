@@ -8,7 +8,8 @@
 namespace lockstep::detail {
 
 nn::Value Tape::call(const nn::Layer& layer, const nn::Value& input) {
-  if (is_outside_blocks_ && !layer.is_outer_) {
+  // A Module that is in no Model, such as a temporary one, counts as a part of its caller.
+  if (is_outside_blocks_ && !layer.is_outer_ && layer.index_) {
     ++blocks_begun_;
     return hook_ != nullptr ? hook_->call(*this, layer, input) : run_block(layer, input);
   }
@@ -18,7 +19,7 @@ nn::Value Tape::call(const nn::Layer& layer, const nn::Value& input) {
 
 nn::Value Tape::run_block(const nn::Layer& block, const nn::Value& input) {
   const nn::Module* const module = block.as_module();
-  const bool recomputes = module != nullptr && pass().recompute && records_ && block.index_ &&
+  const bool recomputes = module != nullptr && pass().recompute && records_ &&
                           !(block.children_.empty() && block.parameters_.empty());
   is_outside_blocks_ = false;
   nn::Value output = recomputes ? call_to_recompute(*module, input) : call(block, input);

@@ -40,7 +40,7 @@ Slicing Tape::joint_slicing(std::initializer_list<Input> inputs) const {
 Slicing Tape::slicing_after(const nn::Layer& layer, const nn::Value& input) const {
   const Slicing& given = slicing_of(input);
   if (given == layer.takes_) return layer.gives_;
-  if (&typeid(layer) == &typeid(nn::Dropout)) return given;
+  if (is_exactly<nn::Dropout>(layer)) return given;
   if (!layer.takes_.is_cut())
     refuse_on_slices("of the layers with a backward pass of their own, only Dropout can stand");
   bad_argument(

@@ -95,7 +95,6 @@ nn::Value Tape::value_of(const nn::Parameter& parameter) {
   if (skips_) return stand_in(parameter.shape(), DType::float32, false, true);
   if (Weights::slicing_of(parameter).is_cut())
     bad_argument("\"{}\" is cut into slices, so only its Linear can use it", parameter.name());
-  if (hook_ != nullptr) hook_->note_use(parameter);
   nn::Value value = new_value(parameter.value(), false, true);
   if (!pass().forward_only) parameters_.note_use(parameter, nodes_.size(), true);
   parameters_.expect_terms(parameter);

@@ -152,7 +152,7 @@ class Tape {
   View draw(Draw kind, const RandomStream& random, const Shape& shape, const Slicing& cut,
             bool has_samples);
 
-  /// That of the input of the hand-written layer that is running.
+  /// While a hand-written layer runs, this says how its input is sliced.
   const Slicing& input_slicing() const { return input_slicing_; }
 
   // Values and operations: tape.cc.

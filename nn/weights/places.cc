@@ -6,6 +6,13 @@
 
 namespace lockstep::detail {
 
+std::vector<Range> pieces_of(std::int64_t length) {
+  std::vector<Range> pieces;
+  for (std::int64_t first = 0; first < length; first += piece_length)
+    pieces.push_back({first, std::min(first + piece_length, length)});
+  return pieces;
+}
+
 void Places::add(Patch patch) {
   if (patch.runs * patch.length == 0) return;
   patch.own = length();

@@ -28,8 +28,12 @@ struct Patch {
 /// Takes an array in pieces on the host. `first` is the piece's position in the whole.
 using UsePiece = std::function<void(std::int64_t first, const ConstView& piece)>;
 
-/// Arrays pass through the host's memory in pieces of this many floats.
+/// The pieces in which an array of that length passes through the host's memory.
+std::vector<Range> pieces_of(std::int64_t length);
 inline constexpr std::int64_t piece_length = 1 << 17;
+
+/// A gradient's norm is the norm of its blocks' norms, and a block has this many floats.
+inline constexpr std::int64_t block_length = 256;
 
 class Places {
  public:

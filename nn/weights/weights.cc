@@ -20,12 +20,15 @@ Weights::Weights(const std::vector<nn::Parameter*>& parameters, std::uint64_t se
 Arrangement& Weights::arrangement() {
   if (is_made_) return now_;
   const std::scoped_lock lock(making_);
-  if (is_made_) return now_;
-  Tensor memory = read_sources(Places({0, length_}));
+  if (!is_made_) make_whole();
+  return now_;
+}
+
+void Weights::make_whole() {
+  Tensor memory = copy_of(Places({0, length_}));
   Arrangement whole = whole_in(memory);
   whole.memory = std::move(memory);
   arrange(std::move(whole));
-  return now_;
 }
 
 View Weights::memory() {
@@ -35,10 +38,11 @@ View Weights::memory() {
 
 ConstView Weights::value_of(const nn::Parameter& parameter) {
   const ParameterMemory& own = arrangement().parameters[parameter.index_];
+  if (now_.on_read) now_.on_read(parameter);
   if (!own.value) {
     bad_argument(
         "this rank does not have \"{}\" now, since a Trainer has divided its model among ranks. "
-        "Call make_whole() on every rank's model first",
+        "In a Module, use it as a Value; elsewhere, call make_whole() on every rank first",
         parameter.name());
   }
   if (await && own.offset) await(*own.offset + own.value->elements());
@@ -69,8 +73,8 @@ void Weights::load(std::vector<ReadRun> sources) {
 void Weights::read(bool for_everyone, const UsePiece& use) {
   if (division() != nullptr) return division()->read(for_everyone, use);
   const ConstView whole = memory();
-  for (std::int64_t first = 0; first < length_; first += piece_length) {
-    const ConstView piece = whole.slice(0, first, std::min(first + piece_length, length_));
+  for (const auto [first, end] : pieces_of(length_)) {
+    const ConstView piece = whole.slice(0, first, end);
     device_ == Device::cpu ? use(first, piece) : use(first, to(piece, Device::cpu));
   }
 }

@@ -47,13 +47,15 @@ struct Arrangement {
   Places places;                            ///< Of the `memory`.
   std::vector<ParameterMemory> parameters;  ///< In the model's order.
   SliceGroup slices;
-  std::unique_ptr<Division> division;  ///< Null if the model is whole.
+  std::function<void(const nn::Parameter&)> on_read;  ///< If set, it is told of each `value()`.
+  std::unique_ptr<Division> division;                 ///< Null if the model is whole.
 };
 
 class Weights {
  public:
   /// The Weights of a model, and what else the Trainer needs of its insides.
   static Weights& of(const nn::Model& model) { return *model.weights_; }
+  static std::shared_ptr<Weights> shared(const nn::Model& model) { return model.weights_; }
   static Weights* of(const nn::Parameter& parameter) { return parameter.weights_; }
   static std::size_t index_of(const nn::Parameter& parameter) { return parameter.index_; }
   static std::int64_t offset_of(const nn::Parameter& parameter) { return parameter.offset_; }
@@ -89,13 +91,16 @@ class Weights {
   /// A collective if the model is divided. The weights at those places, for a new arrangement.
   Tensor copy_of(const Places& places);
 
+  /// A collective if the model is divided. Gives this rank all the weights.
+  void make_whole();
+
   /// A whole model in `memory`. If that is too short, all parameters begin at its start.
   Arrangement whole_in(const View& memory) const;
 
-  /// From now on the model has that arrangement, and it forgets where it began.
+  /// From now on the model has that arrangement. Its initializers and files are no longer needed.
   void arrange(Arrangement arrangement);
 
-  /// Has another arrangement while `use` runs.
+  /// Gives the model that arrangement only while `use` runs.
   void pretend(Arrangement arrangement, const std::function<void()>& use);
 
   /// Counts the changes of the weights, so that a copy of some can tell that it is stale.
@@ -108,7 +113,7 @@ class Weights {
   ConstView stepped;
   Places stepped_places;
 
-  /// Clears those three.
+  /// Clears `await` and `stepped`.
   void forget_trainer() noexcept {
     await = nullptr;
     stepped = {};

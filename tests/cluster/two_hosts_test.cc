@@ -64,8 +64,9 @@ TEST_F(AcrossHosts, EveryLayoutOverlapsAndGivesTheSameDigest) {
   const TemporaryDirectory folder;
   const std::string text = folder.path() / "text.txt";
   std::ofstream(text) << std::string(400, 'a') << "the quick brown fox" << std::string(400, 'b');
-  const Command training{built("bin/trainer"), "--model", "llama", "--data", text, "--context", "8",
-                         "--layers", "2", "--steps", "4"};
+  const Command training{
+      built("bin/trainer"), "--model", "llama",   "--data", text, "--context", "8",
+      "--layers",           "2",       "--steps", "4"};
   const std::string digest = Program(training + Command{"--world-size", "1"}).wait().out;
   for (const char* sync : {"master-worker", "all-reduce", "sharded", "fully-sharded"}) {
     for (const char* way : {"--seed=0", "--tensor-parallel=2", "--pipeline-parallel=2"}) {
@@ -85,8 +86,9 @@ TEST_F(AcrossHosts, TensorParallelRanksShareAHostHoweverTheyAreNumbered) {
   const double before = hosts->bytes_through(1, "wire");
   JobByHand job(4, {{"MASTER_ADDR", TwoHosts::ipv4(0)}});
   for (int rank = 0; rank < 4; ++rank) {
-    job.start(rank, hosts->on(rank % 2, {built("bin/trainer"), "--model", "llama", "--data", text, "--width", "16",
-                                         "--batch-size", "64", "--steps", "4", "--tensor-parallel", "2"}));
+    job.start(rank, hosts->on(rank % 2, {built("bin/trainer"), "--model", "llama", "--data", text,
+                                         "--width", "16", "--batch-size", "64", "--steps", "4",
+                                         "--tensor-parallel", "2"}));
   }
   EXPECT_EQ(together(job.wait()).status, 0);
   // The sums of slices are 30 MB, and the gradients under 1 MB.

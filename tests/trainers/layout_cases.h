@@ -19,7 +19,8 @@ class OwnAttention : public nn::Module {
   nn::Value forward(nn::Value x) const override {
     const nn::Value parts = in_(x).unflatten(2, 2).unflatten(3, 5).transpose(1, 3);
     const nn::Value keys = parts.select(2, 0);
-    const nn::Value scores = matmul(keys, keys.transpose(2, 3)) / static_cast<float>(keys.length(1));
+    const nn::Value scores =
+        matmul(keys, keys.transpose(2, 3)) / static_cast<float>(keys.length(1));
     const nn::Value mixed = matmul(dropout_(softmax(scores)), parts.select(2, 1));
     const nn::Value noise = normal_like(mixed);
     return out_((mixed + 0.1F * noise).transpose(1, 2).flatten(2));
@@ -32,8 +33,8 @@ class OwnAttention : public nn::Module {
 };
 
 /// It has what the built-in models lack: a parameter outside its blocks, a block and a Dropout that
-/// it uses twice, a layer that only training uses, one that is never used, and an initializer of its
-/// own.
+/// it uses twice, a layer that only training uses, one that is never used, one that returns its
+/// input, a temporary one, and an initializer of its own.
 class OwnModel : public nn::Module {
  public:
   nn::Value forward(nn::Value tokens) const override {
@@ -42,7 +43,7 @@ class OwnModel : public nn::Module {
     x += twice_(x);
     if (is_training()) x = dropout_(x);
     x += attention_(norm_(x));
-    x += narrow_(gelu(wide_(x)));
+    x += narrow_(nn::GELU()(wide_(nothing_(x))));
     x += twice_(x);
     return scores_(dropout_(x * offset_ + is_early));
   }
@@ -58,6 +59,7 @@ class OwnModel : public nn::Module {
   const nn::Layer& dropout_ = add_child("dropout", nn::Dropout(0.1F));
   const nn::Layer& narrow_ = add_child("narrow", nn::Linear(23, 6, {.input_slices = {11}}));
   const nn::Layer& twice_ = add_child("twice", nn::Sequential(nn::Linear(6, 6), nn::Tanh()));
+  const nn::Layer& nothing_ = add_child("nothing", nn::Sequential());
   const nn::Layer& unused_ = add_child("unused", nn::Linear(3, 3));
   const nn::Layer& norm_ = add_child("norm", nn::LayerNorm(6));
   const nn::Layer& attention_ = add_child("attention", OwnAttention());
@@ -129,14 +131,25 @@ class LayoutCase {
     most_tensor_ = draw(0, 1) == 0 ? kv_heads : draw(1, kv_heads);
     most_stages_ = layers + 2;
     if (seed_ % 3 == 0) {
-      const nn::GPTConfig config{.vocabulary = 11, .context = 5, .width = 6L * kv_heads, .layers = layers,
-                                 .heads = kv_heads, .dropout = dropout, .slices = most_tensor_};
+      const nn::GPTConfig config{.vocabulary = 11,
+                                 .context = 5,
+                                 .width = 6L * kv_heads,
+                                 .layers = layers,
+                                 .heads = kv_heads,
+                                 .dropout = dropout,
+                                 .slices = most_tensor_};
       make_ = [config] { return std::make_unique<nn::Sequential>(nn::make_gpt(config)); };
     } else if (seed_ % 3 == 1) {
-      const nn::LlamaConfig config{.vocabulary = 11, .width = draw(5, 30), .layers = layers,
-                                   .heads = std::int64_t{kv_heads} * draw(1, 3), .kv_heads = kv_heads,
-                                   .head_width = 4, .hidden = draw(5, 300), .tied = draw(0, 1) == 0,
-                                   .dropout = dropout, .slices = most_tensor_};
+      const nn::LlamaConfig config{.vocabulary = 11,
+                                   .width = draw(5, 30),
+                                   .layers = layers,
+                                   .heads = std::int64_t{kv_heads} * draw(1, 3),
+                                   .kv_heads = kv_heads,
+                                   .head_width = 4,
+                                   .hidden = draw(5, 300),
+                                   .tied = draw(0, 1) == 0,
+                                   .dropout = dropout,
+                                   .slices = most_tensor_};
       make_ = [config] { return std::make_unique<nn::Sequential>(nn::make_llama(config)); };
     } else {
       make_ = [] { return std::make_unique<OwnModel>(); };

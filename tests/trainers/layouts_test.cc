@@ -26,7 +26,8 @@ struct Divided {
   Divided(const Group& group, Root root, const TrainerOptions& options)
       : model(std::move(root), 1), trainer(group, model, loss, optimizer, data, options) {}
 
-  TensorDataset data = TensorDataset::of_tokens(random_tokens({8, 5}, 11), random_tokens({8, 5}, 7));
+  TensorDataset data =
+      TensorDataset::of_tokens(random_tokens({8, 5}, 11), random_tokens({8, 5}, 7));
   nn::Model model;
   nn::CrossEntropy loss;
   nn::AdamW optimizer;
@@ -68,13 +69,19 @@ LOCKSTEP_TEST(Layouts, ADividedModelRunsAndSavesAsTheWholeOneDoes, 8) {
   EXPECT_EQ(divided.trainer.evaluate(whole.data).loss, whole.trainer.evaluate(whole.data).loss);
 
   EXPECT_TRUE(refuses([&] { divided.model.weights(); }, {"divided", "make_whole()"}));
+  EXPECT_TRUE(refuses([&] { divided.model.parameters()[0]->within(divided.trainer.gradient()); },
+                      {"a rank's part"}));
+  EXPECT_TRUE(refuses(
+      [&] { evaluate(world.subgroup({world.rank()}), divided.model, whole.loss, whole.data); },
+      {"only the group"}));
   divided.model.make_whole();
   EXPECT_TRUE(equal(divided.model.weights(), whole.model.weights()));
   EXPECT_TRUE(refuses([&] { divided.trainer.state(); }, {"cannot go on", "make_whole"}));
 }
 
 LOCKSTEP_TEST(Layouts, AnotherTrainerDividesTheModelAnew, 2) {
-  const auto twice = [](const Group& group, const TrainerOptions& first, const TrainerOptions& second) {
+  const auto twice = [](const Group& group, const TrainerOptions& first,
+                        const TrainerOptions& second) {
     Divided run(group, small_llama(), first);
     run.trainer.fit();
     nn::SGD optimizer;
@@ -97,15 +104,19 @@ LOCKSTEP_TEST(Layouts, StagesAreBalancedByWorkAndNotByTheNumberOfBlocks, 2) {
 
 LOCKSTEP_TEST(Layouts, OneThatCannotWorkIsRefusedWithOneThatCan, 6) {
   const auto refusal = [&](auto root, const TrainerOptions& options, const Phrases& phrases) {
-    return is_error(error_from([&] { Divided(world, std::move(root), options); }), ErrorKind::input, phrases);
+    return is_error(error_from([&] { Divided(world, std::move(root), options); }), ErrorKind::input,
+                    phrases);
   };
-  EXPECT_TRUE(refusal(small_llama(), {.tensor_parallel = 3}, {"the model has 2", "tensor_parallel = 2"}));
-  EXPECT_TRUE(refusal(small_llama(), {.tensor_parallel = 2, .pipeline_parallel = 4},
-                      {"takes 8 ranks, but there are 6", "tensor_parallel = 2", "pipeline_parallel = 3"}));
+  EXPECT_TRUE(
+      refusal(small_llama(), {.tensor_parallel = 3}, {"the model has 2", "tensor_parallel = 2"}));
+  EXPECT_TRUE(
+      refusal(small_llama(), {.tensor_parallel = 2, .pipeline_parallel = 4},
+              {"takes 8 ranks, but there are 6", "tensor_parallel = 2", "pipeline_parallel = 3"}));
   // The sum needs the first block's input, so no stage can begin within the branch.
-  EXPECT_TRUE(refusal(
-      nn::Sequential(nn::Embedding(11, 11), nn::Residual(nn::Sequential(nn::Linear(11, 3), nn::Linear(3, 11)))),
-      {.pipeline_parallel = 3}, {"only into 2", "pipeline_parallel = 2"}));
+  EXPECT_TRUE(
+      refusal(nn::Sequential(nn::Embedding(11, 11),
+                             nn::Residual(nn::Sequential(nn::Linear(11, 3), nn::Linear(3, 11)))),
+              {.pipeline_parallel = 3}, {"only into 2", "pipeline_parallel = 2"}));
 }
 
 TEST(Layouts, RanksThatDifferInTheirsAreTold) {
@@ -113,6 +124,14 @@ TEST(Layouts, RanksThatDifferInTheirsAreTold) {
     Divided(world, small_llama(), {.pipeline_parallel = 1 + world.rank()});
   });
   EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch, {"differ in the number of stages"}));
+}
+
+TEST(Layouts, RanksThatBeginWithOtherWeightsAreTold) {
+  const JobOutcome outcome = run_job(2, [](Group& world) {
+    Divided(world, nn::Embedding(11, 11, nn::init::constant(static_cast<float>(world.rank()))),
+            {.sync = "fully-sharded"});
+  });
+  EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch, {"differ in the initial weights"}));
 }
 
 TEST(Layouts, SurvivorsChooseOneThatFitsAndEndWithTheSameDigest) {
@@ -131,10 +150,12 @@ TEST(Layouts, SurvivorsChooseOneThatFitsAndEndWithTheSameDigest) {
   const RunOptions may_regroup{.job = {.min_world_size = 1}};
   const JobOutcome alone = run_job(1, [&](Group& world) { train(world, {}, -1); }, may_regroup);
   const JobOutcome outcome = run_job(
-      4, [&](Group& world) { train(world, {.tensor_parallel = 2, .pipeline_parallel = 2}, 0); }, may_regroup);
+      4, [&](Group& world) { train(world, {.tensor_parallel = 2, .pipeline_parallel = 2}, 0); },
+      may_regroup);
   EXPECT_EQ(outcome.status, 0) << outcome.log;
   EXPECT_EQ(outcome.ranks[1].out, alone.ranks[0].out);
-  EXPECT_TRUE(says(outcome.ranks[1].err, {"layout: 3 fully sharded replicas", "resuming after step"}));
+  EXPECT_TRUE(
+      says(outcome.ranks[1].err, {"layout: 3 fully sharded replicas", "resuming after step"}));
 }
 
 /// Does something to the values between the two Linears of a pair.
@@ -168,12 +189,14 @@ TEST(Slices, WhatWouldMixThemIsRefusedOnOneRankToo) {
                       {"cut in the same way"}));
   const nn::LinearOptions first{.output_slices = {2}};
   const nn::LinearOptions second{.input_slices = {2}};
-  EXPECT_TRUE(refused(nn::Sequential(nn::Linear(3, 4, first), nn::LayerNorm(4), nn::Linear(4, 3, second)),
-                      {"only Dropout"}));
+  EXPECT_TRUE(
+      refused(nn::Sequential(nn::Linear(3, 4, first), nn::LayerNorm(4), nn::Linear(4, 3, second)),
+              {"only Dropout"}));
   EXPECT_TRUE(refused(nn::Linear(3, 4, first), {"needs one with input_slices"}));
   EXPECT_TRUE(refused(nn::Linear(3, 4, second), {"output_slices"}));
   EXPECT_TRUE(refuses([] { nn::Linear(3, 4, {.output_slices = {3, 2}}); }, {"4 into 3 slices"}));
-  EXPECT_TRUE(refuses([] { nn::Linear(4, 4, {.output_slices = {2}, .input_slices = {2}}); }, {"not both"}));
+  EXPECT_TRUE(
+      refuses([] { nn::Linear(4, 4, {.output_slices = {2}, .input_slices = {2}}); }, {"not both"}));
 }
 
 TEST(Slices, TheirProductsAreAddedByTheSumTree) {
@@ -186,12 +209,13 @@ TEST(Slices, TheirProductsAreAddedByTheSumTree) {
   const float* const t = terms.data();
   nn::Context context;
   EXPECT_EQ(model.forward(x, context).at({0, 0}),
-            (((t[0] + t[1]) + t[2]) + ((t[3] + t[4]) + t[5])) + (((t[6] + t[7]) + t[8]) + (t[9] + t[10])));
+            (((t[0] + t[1]) + t[2]) + ((t[3] + t[4]) + t[5])) +
+                (((t[6] + t[7]) + t[8]) + (t[9] + t[10])));
 }
 
 LOCKSTEP_TEST(Slices, TheParallelLinearsTakeALinearsOptionsAndGiveItsBits, 3) {
-  const nn::LinearOptions first{.initial_weight = nn::init::normal(0, 1), .inputs_first = true,
-                                .output_slices = {3, 2}};
+  const nn::LinearOptions first{
+      .initial_weight = nn::init::normal(0, 1), .inputs_first = true, .output_slices = {3, 2}};
   const nn::LinearOptions second{.bias = false, .input_slices = {3, 2}};
   const auto results_of = [](const nn::Model& model) {
     const Tensor x = random_tensor({4, 5}, 1);
@@ -200,9 +224,11 @@ LOCKSTEP_TEST(Slices, TheParallelLinearsTakeALinearsOptionsAndGiveItsBits, 3) {
     Tensor gradient = Tensor::empty({model.length()});
     return std::pair(values_of(y), values_of(model.backward_to_input(y, context, gradient)));
   };
-  EXPECT_EQ(results_of(nn::Model(nn::Sequential(nn::ColumnParallelLinear(world, 5, 14, first), nn::Tanh(),
-                                                nn::RowParallelLinear(world, 14, 2, second)))),
-            results_of(nn::Model(nn::Sequential(nn::Linear(5, 14, first), nn::Tanh(), nn::Linear(14, 2, second)))));
+  EXPECT_EQ(
+      results_of(nn::Model(nn::Sequential(nn::ColumnParallelLinear(world, 5, 14, first), nn::Tanh(),
+                                          nn::RowParallelLinear(world, 14, 2, second)))),
+      results_of(nn::Model(
+          nn::Sequential(nn::Linear(5, 14, first), nn::Tanh(), nn::Linear(14, 2, second)))));
 }
 
 }  // namespace

@@ -47,11 +47,14 @@ TEST_F(Models, EachHasOneDigestAtAnyWorldSizeUnderEveryStrategy) {
 
 TEST_F(Models, EachHasThatDigestInEveryLayout) {
   for (const auto& [task, digest] : pinned_runs()) {
-    std::vector<std::string> layouts{"--world-size 3 --sync fully-sharded", "--pipeline-parallel 3"};
+    std::vector<std::string> layouts{"--world-size 3 --sync fully-sharded",
+                                     "--pipeline-parallel 3"};
     if (task.starts_with("--model llama"))
-      layouts.emplace_back("--world-size 8 --tensor-parallel 2 --pipeline-parallel 2 --sync fully-sharded");
+      layouts.emplace_back(
+          "--world-size 8 --tensor-parallel 2 --pipeline-parallel 2 --sync fully-sharded");
     for (const std::string& layout : layouts)
-      EXPECT_EQ(result_of(fmt::format("{} {}", task, layout)).at("digest"), digest) << task << layout;
+      EXPECT_EQ(result_of(fmt::format("{} {}", task, layout)).at("digest"), digest)
+          << task << layout;
   }
 }
 
@@ -60,13 +63,16 @@ TEST_F(Models, AnyLayoutResumesAnyOtherAndSavesTheFilesOfOneProcess) {
     const TemporaryDirectory folder;
     const std::string slices = task.starts_with("--model gpt") ? " --tensor-parallel 2" : "";
     const std::string run = fmt::format("{} --resume --out {}/a", task, folder.path().string());
-    const ProgramResult first = trainer(run + " --steps 3 --pipeline-parallel 2 --verify --trace" + slices);
-    EXPECT_TRUE(says(first.err, {"layout: 1 replica x 2 stages", "verified 3 steps", "peak memory of each rank: "}));
+    const ProgramResult first =
+        trainer(run + " --steps 3 --pipeline-parallel 2 --verify --trace" + slices);
+    EXPECT_TRUE(says(first.err, {"layout: 1 replica x 2 stages", "verified 3 steps",
+                                 "peak memory of each rank: "}));
     EXPECT_THAT(read_file(folder.path() / "a/trace.json"), HasSubstr("backward"));
     result_of(run + " --steps 5 --world-size 1");
     result_of(run + " --steps 9 --world-size 4 --sync fully-sharded --backend gloo" + slices);
     result_of(fmt::format("{} --steps 9 --world-size 1 --out {}/b", task, folder.path().string()));
-    EXPECT_EQ(read_file(folder.path() / "a/model.safetensors"), read_file(folder.path() / "b/model.safetensors"));
+    EXPECT_EQ(read_file(folder.path() / "a/model.safetensors"),
+              read_file(folder.path() / "b/model.safetensors"));
     const auto on_model = [&](const char* name) {
       const std::string page = read_file(folder.path() / name / "report.html");
       const std::size_t begin = page.find(slices.empty() ? "Confusion matrix" : "wrote by itself");
@@ -77,17 +83,22 @@ TEST_F(Models, AnyLayoutResumesAnyOtherAndSavesTheFilesOfOneProcess) {
 }
 
 TEST_F(Models, EachRankOfALayoutReadsItsOwnPartOfAFolder) {
-  const std::string task = fmt::format("--init {} --slices 2 --context 8 --steps 2 --data {}", gpt2_,
-                                       write("text.txt", made_up_text(3000)));
-  EXPECT_EQ(result_of(task + " --world-size 8 --tensor-parallel 2 --pipeline-parallel 2 --sync fully-sharded").at("digest"),
-            result_of(task + " --world-size 1").at("digest"));
+  const std::string task = fmt::format("--init {} --slices 2 --context 8 --steps 2 --data {}",
+                                       gpt2_, write("text.txt", made_up_text(3000)));
+  EXPECT_EQ(
+      result_of(task +
+                " --world-size 8 --tensor-parallel 2 --pipeline-parallel 2 --sync fully-sharded")
+          .at("digest"),
+      result_of(task + " --world-size 1").at("digest"));
 }
 
 TEST_F(Models, ALayoutThatCannotWorkIsRefusedWithTheFlagsOfOneThatCan) {
-  EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --tensor-parallel 2"),
-                         {"gets more with --slices", "--tensor-parallel 1 with --pipeline-parallel 1"}));
+  EXPECT_TRUE(
+      is_refusal(trainer(small_gpt() + " --tensor-parallel 2"),
+                 {"gets more with --slices", "--tensor-parallel 1 with --pipeline-parallel 1"}));
   EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --slices 3"), {"--slices can be at most 2"}));
-  EXPECT_TRUE(is_refusal(trainer("--world-size 3 --pipeline-parallel 2"), {"Start a multiple of 2"}));
+  EXPECT_TRUE(
+      is_refusal(trainer("--world-size 3 --pipeline-parallel 2"), {"Start a multiple of 2"}));
 }
 
 // Digests.without_vectors does the same for small models, on every change.

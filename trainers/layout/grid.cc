@@ -53,8 +53,8 @@ void check_layout(int ranks, const nn::Model& model, const ConstView& sample,
             problem, works.first, works.second);
 }
 
-/// This rank's tensor-parallel group, its replicas and its pipeline. The first talks the most, so
-/// it gets neighbours on a host. The last talks the least.
+/// This rank's tensor-parallel group, its replicas and its pipeline. Tensor-parallel ranks exchange
+/// the most data, so they are neighbours on a host. Stages exchange the least.
 std::array<Group, 3> axes_of(const Group& group, int tensor, int stages) {
   std::vector<int> order;
   const HostGroup hosts(group);
@@ -73,8 +73,10 @@ std::array<Group, 3> axes_of(const Group& group, int tensor, int stages) {
 
 }  // namespace
 
-bool is_worth_overlapping(const Group& group, Device device) {
-  return group.size() > 1 && (device == Device::cuda || HostGroup(group).hosts().size() > 1);
+std::optional<Group> for_overlapping(const Group& group, Device device) {
+  if (group.size() == 1 || (device == Device::cpu && HostGroup(group).hosts().size() == 1))
+    return std::nullopt;
+  return with_settings(group, [](CallSettings& settings) { settings.overlaps = true; });
 }
 
 Grid::Grid(const Group& group, const std::array<Group, 3>& axes, const nn::Model& model,
@@ -89,7 +91,8 @@ Grid::Grid(const Group& group, const std::array<Group, 3>& axes, const nn::Model
 Grid* Grid::arrange(const Group& group, nn::Model& model, const Dataset& data,
                     const TrainerOptions& options) {
   const bool has_shards = options.sync == fully_sharded;
-  if (options.tensor_parallel == 1 && options.pipeline_parallel == 1 && !has_shards) {
+  if (model.is_divided()) of(model)->check_is_among(group, "train");
+  if (!divides_model(options)) {
     model.make_whole();
     return nullptr;
   }
@@ -107,9 +110,10 @@ Grid* Grid::arrange(const Group& group, nn::Model& model, const Dataset& data,
                                        Weights::offset_of(*parameter)));
   }
   if (has_shards) {
+    const std::optional<Group> overlapping = for_overlapping(grid->replicas_, model.device());
     grid->stage_.inner =
-        &grid->shards_.emplace(grid->replicas_, model, grid->stage_.outline(),
-                               is_worth_overlapping(grid->replicas_, model.device()), own);
+        &grid->shards_.emplace(overlapping.value_or(grid->replicas_), model, grid->stage_.outline(),
+                               overlapping.has_value(), own);
   }
   own.memory = grid->weights_.copy_of(own.places);
   for (const nn::Parameter* parameter : model.parameters()) {
@@ -124,6 +128,17 @@ Grid* Grid::arrange(const Group& group, nn::Model& model, const Dataset& data,
   own.division = std::move(grid);
   Weights::of(model).arrange(std::move(own));
   return of(model);
+}
+
+void Grid::check_is_among(const Group& group, std::string_view use) const {
+  bool is_same = group.size() == group_.size();
+  for (int i = 0; is_same && i < group.size(); ++i)
+    is_same = group.world_rank(i) == group_.world_rank(i);
+  if (is_same) return;
+  bad_argument(
+      "only the group that a model is divided among can {} it. Call make_whole() on all its ranks "
+      "first",
+      use);
 }
 
 std::string Grid::describe() const {

@@ -12,6 +12,11 @@ namespace lockstep::detail {
 
 inline constexpr const char* fully_sharded = "fully-sharded";
 
+inline bool divides_model(const TrainerOptions& options) {
+  return options.tensor_parallel > 1 || options.pipeline_parallel > 1 ||
+         options.sync == fully_sharded;
+}
+
 /// The Division of a model that a Trainer has divided. The model keeps it.
 class Grid : public Division {
  public:
@@ -25,13 +30,16 @@ class Grid : public Division {
     return static_cast<Grid*>(Weights::of(model).division());
   }
 
+  /// Throws unless the model is divided among just those ranks. `use` says what they would do.
+  void check_is_among(const Group& group, std::string_view use) const;
+
   const Group& group() const { return group_; }
   const Group& replicas() const { return replicas_; }
   Stage& stage() { return stage_; }
   Shards* shards() { return shards_ ? &*shards_ : nullptr; }
   const Mosaic& mosaic() const { return mosaic_; }
 
-  /// Whether this is the one rank of its replica that tells of the model's output.
+  /// Several ranks of a replica get the model's output, and only this one must count it.
   bool reports() const { return stage_.is_last() && tensor_.rank() == 0; }
 
   /// Such as "2 replicas x 2 stages".
@@ -64,7 +72,8 @@ class Grid : public Division {
   std::int64_t refreshed_ = -1;  ///< The version of the weights.
 };
 
-/// A collective. Whether data between the members takes long enough to be worth sending early.
-bool is_worth_overlapping(const Group& group, Device device);
+/// A collective. If data between the members takes long enough to be worth sending while they
+/// compute, this returns the group for that.
+std::optional<Group> for_overlapping(const Group& group, Device device);
 
 }  // namespace lockstep::detail

@@ -29,13 +29,12 @@ void Mosaic::read(const ConstView& values, bool for_everyone, const UsePiece& us
   const bool receives = for_everyone || group_.rank() == 0;
   if (is_whole() && !receives) return;
   Tensor room = Tensor::empty({std::min(piece_length, length_)});
-  for (std::int64_t first = 0; first < length_; first += piece_length) {
-    const Range whole{first, std::min(first + piece_length, length_)};
+  for (const Range& whole : pieces_of(length_)) {
     const auto put_in_place = [&](const Places& places, const Tensor& part) {
       const Range range = places.own_within(whole);
       places.for_each_run(range, [&](const Patch& run) {
         std::copy_n(part.data() + (run.own - range.begin), run.length,
-                    room.data() + (run.whole - first));
+                    room.data() + (run.whole - whole.begin));
       });
     };
     const Range range = own_.own_within(whole);
@@ -51,7 +50,7 @@ void Mosaic::read(const ConstView& values, bool for_everyone, const UsePiece& us
     }
     if (!receives) continue;
     put_in_place(own_, own);
-    use(first, room.slice(0, 0, whole.size()));
+    use(whole.begin, room.slice(0, 0, whole.size()));
   }
 }
 

@@ -8,7 +8,6 @@
 namespace lockstep::detail {
 namespace {
 
-constexpr std::int64_t block_length = 256;
 constexpr std::int64_t floats_in_a_round = 1 << 19;
 
 struct CopyRuns {

@@ -24,6 +24,7 @@ class Rehearsal : public BlockHook {
     const nn::Value output = tape.run_block(block, input);
 
     call.output = describe(output);
+    call.returns_input = tape.index_of(output) == tape.index_of(input);
     call.draws.assign(tape.draws_.begin() + first_draw,
                       tape.draws_.begin() + static_cast<std::ptrdiff_t>(tape.draw_count_));
     call.work += static_cast<double>(multiply_adds_so_far() - before);
@@ -43,6 +44,7 @@ class Rehearsal : public BlockHook {
       uses.outlasts_a_block = true;
       return;
     }
+    if (std::ranges::count(of_block_, &uses) > 0) return;
     of_block_.push_back(&uses);
     Outline::Call& call = outline_.calls.back();
     if (call.first_parameter == nullptr) call.first_parameter = &parameter;
@@ -95,7 +97,9 @@ Outline outline_of(const nn::Model& model, const ConstView& input, bool training
   Rehearsal rehearsal(outline);
   const Tensor sample = Tensor::zeros(input.shape().with(0, 1), {input.dtype(), model.device()});
   Weights& weights = Weights::of(model);
-  weights.pretend(weights.whole_in(zeros), [&] {
+  Arrangement of_zeros = weights.whole_in(zeros);
+  of_zeros.on_read = [&](const nn::Parameter& parameter) { rehearsal.note_use(parameter); };
+  weights.pretend(std::move(of_zeros), [&] {
     nn::Context context;
     Weights::forward(model, sample, context,
                      {.training = training, .step = 0, .forward_only = true}, &rehearsal);

@@ -27,6 +27,7 @@ struct Outline {
     std::vector<const nn::Layer*> draws;  ///< The block's layers that draw random numbers.
     const nn::Parameter* first_parameter = nullptr;  ///< If the block has any.
     double work = 0;
+    bool returns_input = false;  ///< The very same Value, as an empty Sequential does.
 
     /// Whether the rest of the pass needs nothing from before but this call's input.
     bool can_begin_stage = false;

@@ -33,7 +33,7 @@ Shards::Shards(Group replicas, const nn::Model& model, const Outline& outline, b
   make_room();
 }
 
-/// Within the unit. Every replica adds up the loss, which has no parameters.
+/// Counted from the unit's start. The loss has no parameters, and every replica gets all of it.
 Range Shards::shard_of(const Unit& unit, int replica) const {
   if (unit.parameters.empty()) return unit.range;
   return share_of(unit.range.size(), replicas_.size(), replica);
@@ -49,7 +49,7 @@ void Shards::find_units(const nn::Model& model, const Outline& outline) {
     if (!outlasts_a_block && !calls.empty() && calls.front() == calls.back())
       block = outline.calls[calls.front()].block;
     const bool continues = !units_.empty() && units_.back().block == block;
-    // A block has one unit at most, which its only call gathers.
+    // Only a block that is called once gets a unit, and only one. Other weights stay gathered.
     if (block != nullptr && !continues &&
         (std::ranges::count(units_, block, &Unit::block) > 0 ||
          std::ranges::count(outline.calls, block, &Outline::Call::block) > 1))
@@ -84,10 +84,10 @@ void Shards::make_room() {
       unit.weights = rooms_.at(room).weights.slice(0, 0, length);
       unit.gradient = rooms_.at(room).gradient.slice(0, 0, length);
     } else {
-      unit.weights = lasting_.emplace_back(Tensor::empty({length}, device_));
-      unit.gradient = lasting_.emplace_back(Tensor::empty({length}, device_));
-      show(unit, &ParameterMemory::value, &unit.weights);
-      show(unit, &ParameterMemory::apart, &unit.gradient);
+      unit.weights = always_gathered_.emplace_back(Tensor::empty({length}, device_));
+      unit.gradient = always_gathered_.emplace_back(Tensor::empty({length}, device_));
+      point_to(unit, &ParameterMemory::value, &unit.weights);
+      point_to(unit, &ParameterMemory::apart, &unit.gradient);
     }
     std::vector<Buffer> shards;
     std::vector<ConstBuffer> outgoing;
@@ -106,8 +106,8 @@ void Shards::make_room() {
 }
 
 /// Tells the unit's parameters that their values or gradients lie in that `memory`, or nowhere.
-void Shards::show(const Unit& unit, std::optional<View> ParameterMemory::* field,
-                  const View* memory) {
+void Shards::point_to(const Unit& unit, std::optional<View> ParameterMemory::* field,
+                      const View* memory) {
   std::int64_t end = 0;
   for (const auto& [parameter, shape] : unit.parameters) {
     const std::int64_t begin = std::exchange(end, end + shape.elements());
@@ -124,7 +124,7 @@ void Shards::refresh(Arrangement& arrangement) {
   for (Room& room : rooms_) {
     room.gathering.wait();
     if (room.gathered != nullptr)
-      show(*std::exchange(room.gathered, nullptr), &ParameterMemory::value, nullptr);
+      point_to(*std::exchange(room.gathered, nullptr), &ParameterMemory::value, nullptr);
   }
   for (const Unit& unit : units_) {
     if (unit.block == nullptr && !unit.parameters.empty())
@@ -137,7 +137,7 @@ void Shards::gather(int turn, bool is_ahead) {
   Room& room = rooms_.at(turn % 2);
   if (room.gathered == &unit) return;
   room.gathering.wait();
-  if (room.gathered != nullptr) show(*room.gathered, &ParameterMemory::value, nullptr);
+  if (room.gathered != nullptr) point_to(*room.gathered, &ParameterMemory::value, nullptr);
   room.gathered = &unit;
   const View shard = own_part(unit, arrangement_->memory);
   if (is_ahead) {
@@ -152,7 +152,7 @@ void Shards::use(int turn, int next) {
   gather(turn, false);
   if (overlaps_ && next >= 0 && next < std::ssize(by_turn_)) gather(next, true);
   rooms_.at(turn % 2).gathering.wait();
-  show(*by_turn_[turn], &ParameterMemory::value, &by_turn_[turn]->weights);
+  point_to(*by_turn_[turn], &ParameterMemory::value, &by_turn_[turn]->weights);
 }
 
 // A unit always returns to the same room. So the views of its weights that the forward pass has
@@ -164,13 +164,13 @@ nn::Value Shards::call(Tape& tape, const nn::Layer& block, const nn::Value& inpu
   use(turn, turn + 1);
   tape.on_backward([this, turn](Step&) {
     send(*by_turn_[turn], turn % 2);
-    show(*by_turn_[turn], &ParameterMemory::apart, nullptr);
+    point_to(*by_turn_[turn], &ParameterMemory::apart, nullptr);
   });
   nn::Value output = tape.run_block(block, input);
   tape.on_backward([this, turn](Step&) {
     use(turn, turn - 1);
     add_up(turn % 2);
-    show(*by_turn_[turn], &ParameterMemory::apart, &by_turn_[turn]->gradient);
+    point_to(*by_turn_[turn], &ParameterMemory::apart, &by_turn_[turn]->gradient);
   });
   return output;
 }

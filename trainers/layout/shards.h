@@ -26,7 +26,7 @@ class Shards : public BlockHook {
   const std::vector<Range>& deal(int micro_batches, int most);
 
   /// These two are collectives, and bracket each of those backward passes. If the pass is `idle`,
-  /// it runs only to keep the others company, and its gradient counts as 0.
+  /// it runs only because the others need its shards, and its gradient counts as 0.
   void begin_backward(nn::Context& context, int pass, bool is_idle);
   void end_backward();
 
@@ -69,7 +69,7 @@ class Shards : public BlockHook {
   }
   void find_units(const nn::Model& model, const Outline& outline);
   void make_room();
-  void show(const Unit& unit, std::optional<View> ParameterMemory::* field, const View* memory);
+  void point_to(const Unit& unit, std::optional<View> ParameterMemory::* field, const View* memory);
   void gather(int turn, bool is_ahead);
   void use(int turn, int next);
   void send(const Unit& unit, int in_room);
@@ -82,7 +82,7 @@ class Shards : public BlockHook {
   std::vector<Unit> units_;     ///< In the model's order. The last is the loss.
   std::vector<Unit*> by_turn_;  ///< Those with a block, in the order of the forward pass.
   std::int64_t length_ = 0;     ///< Of the own shards together.
-  std::vector<Tensor> lasting_;
+  std::vector<Tensor> always_gathered_;
   std::array<Tensor, 2> inboxes_;
   std::vector<Tensor> sums_;  ///< The nodes of the tree that are complete so far.
 

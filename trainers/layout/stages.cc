@@ -126,7 +126,7 @@ void Stage::borrow(Arrangement& arrangement) {
     const Shape shape =
         arrangement.slices.own_shape(one.parameter->shape(), Weights::slicing_of(*one.parameter));
     one.gradient = Tensor::empty(shape, device_);
-    // A stage that only hands it on can do so through one buffer.
+    // A stage that does not use it only passes it along, and one buffer is enough for that.
     const bool uses_it = std::ranges::count(stages_of_[index], pipeline_.rank()) > 0;
     if (uses_it) one.value = Tensor::empty(shape, device_);
     arrangement.parameters[index] = {.value = uses_it ? one.value.view() : one.gradient.view(),
@@ -243,6 +243,7 @@ nn::Value Stage::call(Tape& tape, const nn::Layer& block, const nn::Value& input
     return inner != nullptr ? inner->call(tape, block, input) : tape.run_block(block, input);
   const Outline::Call& skipped = now_->outline.calls[index];
   for (const nn::Layer* layer : skipped.draws) tape.random_for_operation(layer);
+  if (skipped.returns_input) return input;
   const Outline::Array& output = skipped.output;
   return tape.stand_in(output.shape_for(tape.samples()), output.dtype, output.has_samples,
                        output.needs_gradient);

@@ -177,8 +177,8 @@ void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& 
 
     Tensor room = Tensor::empty({std::min(piece_length, length)});
     for (const auto& [name, own] : arrays) {
-      for (std::int64_t at = 0; at < length; at += piece_length) {
-        const View piece = room.slice(0, 0, std::min(piece_length, length - at));
+      for (const auto [at, end] : pieces_of(length)) {
+        const View piece = room.slice(0, 0, end - at);
         if (file != nullptr) file->read(name, at * sizeof(float), piece);
         group.broadcast(piece, checkpoint.holder);
         own.write(at, piece);

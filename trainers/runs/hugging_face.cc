@@ -52,8 +52,8 @@ SavedModel read_weights(const std::filesystem::path& path) {
 /// Whether that `holds` for every piece of the array.
 bool all_pieces(const ArrayInFile& array,
                 const std::function<bool(std::int64_t first, const ConstView&)>& holds) {
-  for (std::int64_t first = 0; first < array.shape.elements(); first += piece_length) {
-    Tensor piece = Tensor::empty({std::min(piece_length, array.shape.elements() - first)});
+  for (const auto [first, end] : pieces_of(array.shape.elements())) {
+    Tensor piece = Tensor::empty({end - first});
     array.read(first, piece);
     if (!holds(first, piece)) return false;
   }

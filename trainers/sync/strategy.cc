@@ -1,6 +1,7 @@
 #include "trainers/sync/strategy.h"
 
 #include <algorithm>
+#include <thread>
 
 #include <fmt/ranges.h>
 
@@ -74,6 +75,8 @@ void Strategy::cut_into_buckets(std::optional<std::int64_t> length) {
 void Strategy::send_next_bucket() {
   const std::size_t bucket = buckets_sent_++;
   send(bucket, buckets_sent_ < buckets_.size() ? &buckets_[bucket].in_flight : nullptr);
+  // The bucket moves only once every member has it ready, and one may be waiting for this core.
+  if (buckets_sent_ < buckets_.size()) std::this_thread::yield();
 }
 
 void Strategy::compute_own_sums(const ComputeMany& compute) {

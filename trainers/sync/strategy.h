@@ -4,6 +4,8 @@
 #include <lockstep/tensor/tensor.h>
 #include <lockstep/trainers/gradient_sync.h>
 
+#include "nn/weights/places.h"
+
 namespace lockstep::detail {
 
 inline int micro_batches_for(std::optional<int> given, SumOrder order, int members) {
@@ -59,7 +61,8 @@ class Strategy : public GradientSync {
     }
   };
 
-  /// They start from the end, as a backward pass does. With no `length` there is only one.
+  /// The first bucket is the gradient's end, which a backward pass fills first. With no `length`
+  /// there is only one.
   void cut_into_buckets(std::optional<std::int64_t> length);
 
   /// A step calls this for each bucket in order, once this member's own sums are final there. With
@@ -79,9 +82,7 @@ class Strategy : public GradientSync {
   Range extras() const { return {length_, whole().end}; }
   Buffer total() const { return total_; }
 
-  /// Slices are whole blocks of this many floats, and a norm is the norm of its blocks' norms.
-  static constexpr std::int64_t block_length = 256;
-
+  /// Slices are whole blocks, so that each member can take the norms of its own.
   static std::int64_t blocks_in(std::int64_t length) {
     return (length + block_length - 1) / block_length;
   }

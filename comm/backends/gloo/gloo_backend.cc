@@ -9,6 +9,7 @@
 #include "comm/backends/choice.h"
 #include "comm/backends/gloo/mesh.h"
 #include "comm/backends/gloo/signatures.h"
+#include "comm/backends/gloo/streams.h"
 #include "comm/group/direct_exchange.h"
 #include "comm/group/reduction.h"
 #include "comm/group/staging.h"
@@ -56,6 +57,7 @@ class GlooBackend : public Backend {
  public:
   explicit GlooBackend(const BackendSetup& setup)
       : mesh_(setup),
+        streams_(setup.with_prefix("streams")),
         world_(Membership::everyone(setup.world_size, setup.rank)),
         checks_(setup.options.check_signatures) {}
 
@@ -66,9 +68,15 @@ class GlooBackend : public Backend {
     everyone_ = mesh_.view(world_).get();
   }
 
-  void abort(const Error& /*cause*/) override { mesh_.abort(); }
+  void abort(const Error& /*cause*/) override {
+    mesh_.abort();
+    streams_.abort();
+  }
 
   void collective(const Operation& call, const Signature& signature) override {
+    if (call.settings && call.settings->overlaps && call.uneven && !call.was_compared &&
+        call.is<Verb::all_gather, Verb::all_to_all>())
+      return streams_.exchange(call, signature);
     const Context& context = mesh_.view(*call.group);
     if (!call.uneven &&
         lanes_of(call) * call.subject().bytes() <= SignatureExchange::room(context->size)) {
@@ -240,6 +248,7 @@ class GlooBackend : public Backend {
   }
 
   Mesh mesh_;
+  Streams streams_;
   Membership world_;
   gloo::Context* everyone_ = nullptr;  ///< The view of `world_`, which any thread may use.
   bool checks_;

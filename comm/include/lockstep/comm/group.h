@@ -39,6 +39,9 @@ struct CallSettings {
   /// The true name of an element type that DType lacks, and that travels as another. It must last.
   std::string_view dtype;
 
+  /// The same on every member. It says that these calls run while the ranks compute.
+  bool overlaps = false;
+
   int tag = 0;
   std::optional<Seconds> timeout;
 };

@@ -75,6 +75,7 @@ class Parameter {
   /// Its slice of `flat`, which is laid out like its Model's weights: a gradient, say.
   template <bool Writable>
   BasicView<Writable> within(const BasicView<Writable>& flat) const {
+    check_is_whole(flat.elements());
     return flat.slice(0, offset_, offset_ + shape_.elements()).reshape(shape_);
   }
 
@@ -86,6 +87,8 @@ class Parameter {
 
   Parameter(std::string name, const Shape& shape, Initializer initializer)
       : name_(std::move(name)), shape_(shape), initializer_(std::move(initializer)) {}
+
+  void check_is_whole(std::int64_t length) const;
 
   std::string name_;
   Shape shape_;

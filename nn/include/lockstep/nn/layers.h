@@ -23,8 +23,8 @@ namespace lockstep::nn {
 /// Cuts the values between two Linears into slices, which tensor-parallel ranks can divide among
 /// them. Give the first Linear these as its `output_slices`, and the second as its `input_slices`:
 ///
-///     Sequential(Linear(8, 32, {.output_slices = {4}}), GELU(), Linear(32, 8, {.input_slices =
-///     {4}}))
+///     Sequential(Linear(8, 32, {.output_slices = {4}}), GELU(),
+///                Linear(32, 8, {.input_slices = {4}}))
 ///
 /// A sum over those values is then the sum tree of one term for each slice. So the bits depend on
 /// the slices, and never on the ranks. Whatever stands between the two must treat each slice alone.

@@ -90,7 +90,7 @@ class Model {
   bool communicates_ = false;
   bool takes_many_micro_batches_ = true;
   std::vector<const Parameter*> parameters_;
-  std::unique_ptr<detail::Weights> weights_;
+  std::shared_ptr<detail::Weights> weights_;
 };
 
 }  // namespace lockstep::nn

@@ -40,8 +40,9 @@ struct TrainerOptions {
   /// For shuffling and dropout. The initial weights have the Model's seed.
   std::uint64_t seed = 0;
 
-  /// One of `sync_strategies()`, or "fully-sharded". Under that and under "sharded", the optimiser
-  /// gets only this member's part of the weights.
+  /// One of `sync_strategies()`, or "fully-sharded", under which each replica also keeps only a
+  /// shard of the weights. Under both sharded kinds, and with several ranks in a replica, the
+  /// optimiser gets only this member's part of the weights.
   std::string sync = "master-worker";
 
   SumOrder sum_order = SumOrder::fixed;
