@@ -61,7 +61,7 @@ class Work:
         if way == "pipeline-parallel":
             each = (self.values / self.micro_batches + self.tied) / link.bandwidth + link.latency
             return computing + (self.micro_batches + 2 * (hosts - 1)) * each
-        return max(computing, self.on_wire(way, hosts, link)) + 24 * call
+        return max(computing, self.on_wire(way, hosts, link)) + 26 * call
 
     def on_wire(self, sync: str, hosts: int, link: Link) -> float:
         gradients = {"master-worker": hosts, "fully-sharded": 3}.get(sync, 2) * (hosts - 1) / hosts
@@ -123,7 +123,8 @@ def time_gpt(setup: Setup, hosts: int, megabits: int) -> dict[str, float]:
     peer = (sys.executable, "-B", PEERS / "pytorch_models.py", "gpt", setup.text, GPT_STEPS)
     with Cluster(hosts, megabits) as cluster:
         sides: dict[str, Callable[[], str]] = {}
-        for way in WAYS:
+        # The slow link would make the other ways take minutes.
+        for way in WAYS if megabits == MEGABITS else ("sharded",):
             command = (*ours, *flags_of(way, hosts))
             sides[way] = partial(cluster.output_of, 1, *command)
             sides[f"{way} alone"] = partial(output_of, *command, "--world-size", hosts)
@@ -151,13 +152,16 @@ def compare_gpt(setup: Setup) -> None:
     for way in WAYS:
         cells = []
         for hosts, link, times in runs:
+            if way not in times:
+                cells.append("")
+                continue
             estimate = 1000 * work.seconds(way, hosts, link, times[f"{way} alone"] / 1000)
             cells.append(f"{rounded(times[way])} ({rounded(estimate)})")
         row(f"Lockstep, `{way}`", *cells)
     if HAS_PYTORCH:
         row(DDP, *(rounded(times[DDP]) for _, _, times in runs))
-        hosts_of_one = runs[0][2][DDP] / runs[0][2]["sharded"]
-        setup.summarise("The GPT on two simulated hosts", SECTION, "1 rank each", DDP, hosts_of_one)
+        ratio = runs[0][2][DDP] / runs[0][2]["sharded"]
+        setup.summarise("The GPT on two simulated hosts", SECTION, "1 rank each", DDP, ratio)
     row("`sharded`, all ranks on one host", *(rounded(t["sharded alone"]) for _, _, t in runs))
     row(
         "`sharded`, its time on the wire",

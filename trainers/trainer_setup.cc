@@ -57,6 +57,11 @@ TrainerOptions checked(const Group& group, const nn::Model& model, const Dataset
   at_least("micro_batches", options.micro_batches.value_or(1), 1);
   at_least("a tensor_parallel", options.tensor_parallel, 1);
   at_least("a pipeline_parallel", options.pipeline_parallel, 1);
+  if (options.verify && options.tensor_parallel > 1 && options.sum_order == SumOrder::any &&
+      model.device() == Device::cuda)
+    bad_input(
+        "cuBLAS rounds each slice differently, so with TrainerOptions::tensor_parallel only the "
+        "fixed sum order can be verified");
   if (options.patience && options.random_batches_per_epoch)
     bad_argument("a patience needs shuffled epochs, and not random batches");
   if (options.epochs > std::numeric_limits<std::int64_t>::max() / data.size())

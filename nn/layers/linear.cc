@@ -23,8 +23,8 @@ Slicing slicing_of(const Slices& slices, std::int64_t width) {
   if (count == 1) return {};
   if (count < 1 || unit < 1 || sections < 1 || width % sections != 0 ||
       width / sections % unit != 0 || width / sections / unit < count) {
-    detail::bad_argument("a Linear cannot cut a width of {} into {} slices of whole units of {}{}",
-                         width, count, unit,
+    detail::bad_argument("a Linear cannot cut a width of {} into {} slices{}{}", width, count,
+                         unit == 1 ? "" : fmt::format(" that keep each {} values together", unit),
                          sections == 1 ? "" : fmt::format(", in each of {} sections", sections));
   }
   return {.count = count, .sections = sections, .units = width / sections / unit};
@@ -59,7 +59,7 @@ struct SlicedProduct {
     const Range k{start_of(node.begin), start_of(node.end)};
     std::array<std::int64_t, MatmulOptions::most_parts> ends{};
     for (int i = 0; i < node.size(); ++i) ends.at(i) = start_of(node.begin + i + 1) - k.begin;
-    const bool any_order = context.pass().any_order;
+    const bool any_order = context.pass().any_order && out.device() == Device::cuda;
     return matmul(
         a.slice(1, k.begin, k.end), b.slice(0, k.begin, k.end), out,
         {.ends = std::span(ends).first(any_order ? 0 : node.size()), .any_order = any_order});
@@ -123,15 +123,16 @@ View Linear::multiply(const ConstView& a, const ConstView& b, const Slicing& cut
     return result;
   }
   const detail::SliceGroup& group = group_ ? *group_ : detail::Weights::tape_of(context).slices();
+  const Shape by_section = out.shape().with_leading(cut.sections);
   const auto compute = [&](const Range& node, const View& terms) {
     for (std::int64_t section = 0; section < cut.sections; ++section) {
       const Range k = share_of(b.shape()[0], cut.sections, section);
       SlicedProduct{as_rows(a).slice(1, k.begin, k.end), b.slice(0, k.begin, k.end), cut,
                     group.units_of(cut), context}
-          .of(node, terms.select(0, section));
+          .of(node, terms.reshape(by_section).select(0, section));
     }
   };
-  const Shape shape = out.shape().with_leading(cut.sections);
+  const Shape& shape = cut.sections == 1 ? result.shape() : by_section;
   ConstView sums;
   if (group.members > 1) {
     sums = group.add_up(cut.count, shape, out.device(), std::ref(compute));
@@ -140,6 +141,7 @@ View Linear::multiply(const ConstView& a, const ConstView& b, const Slicing& cut
     compute({0, cut.count}, own);
     sums = own;
   }
+  sums = sums.reshape(by_section);
   if (sums.data() != out.data()) copy(sums.select(0, 0), out);
   for (std::int64_t section = 1; section < cut.sections; ++section) out += sums.select(0, section);
   if (bias != nullptr) out += bias->value();  // After the sum, so that it counts once.

@@ -17,12 +17,8 @@ class SliceSums {
   ConstView add_up(int slices, const Shape& shape, Device device,
                    const detail::SliceGroup::Compute& compute) {
     const Plan& plan = plan_for(slices, shape.elements(), device);
-    // The tree numbers its terms host by host, which may differ from the order of the ranks.
-    const Range own = share_of(slices, group_.size(), group_.rank());
-    const std::vector<PartialSum>& sums = plan.tree.own_sums();
-    const std::int64_t shift = own.begin - sums.front().node.begin;
-    for (const auto& [node, value] : sums)
-      compute({node.begin + shift, node.end + shift}, View::of(value).reshape(shape));
+    for (const auto& [node, value] : plan.tree.own_sums())
+      compute(node, View::of(value).reshape(shape));
     plan.parts.exchange();
     plan.parts.add_up();
     plan.tree.group().all_gatherv(plan.totals.part(group_.rank(), group_.size()), plan.totals);
@@ -57,6 +53,19 @@ class SliceSums {
   Group group_;
   std::map<std::tuple<int, std::int64_t, Device>, Plan> plans_;
 };
+
+/// Each member has one slice, and an all-reduce adds their terms in the backend's own order.
+std::shared_ptr<const detail::SliceGroup> one_slice_each(const Group& group) {
+  const auto add_up = [group, room = std::make_shared<Tensor>()](
+                          int /*slices*/, const Shape& shape, Device device,
+                          const detail::SliceGroup::Compute& compute) -> ConstView {
+    if (room->shape() != shape) *room = Tensor::empty(shape, device);
+    compute({group.rank(), group.rank() + 1}, *room);
+    group.all_reduce(*room);
+    return *room;
+  };
+  return std::make_shared<detail::SliceGroup>(group.rank(), group.size(), add_up);
+}
 
 /// The options with one slice for each member on that `side`.
 LinearOptions divided(LinearOptions options, Slices LinearOptions::* side, const Group& group,
@@ -107,13 +116,13 @@ ColumnParallelLinear::ColumnParallelLinear(const Group& group, std::int64_t inpu
     : Linear(
           inputs, outputs,
           divided(options, &LinearOptions::output_slices, group, outputs, "ColumnParallelLinear"),
-          std::make_shared<detail::SliceGroup>(detail::slice_group_of(group))) {}
+          one_slice_each(group)) {}
 
 RowParallelLinear::RowParallelLinear(const Group& group, std::int64_t inputs, std::int64_t outputs,
                                      const LinearOptions& options)
     : Linear(inputs, outputs,
              divided(options, &LinearOptions::input_slices, group, inputs, "RowParallelLinear"),
-             std::make_shared<detail::SliceGroup>(detail::slice_group_of(group))) {}
+             one_slice_each(group)) {}
 
 }  // namespace lockstep::nn
 

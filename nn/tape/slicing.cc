@@ -41,12 +41,20 @@ Slicing Tape::slicing_after(const nn::Layer& layer, const nn::Value& input) cons
   const Slicing& given = slicing_of(input);
   if (given == layer.takes_) return layer.gives_;
   if (is_exactly<nn::Dropout>(layer)) return given;
-  if (!layer.takes_.is_cut())
-    refuse_on_slices("of the layers with a backward pass of their own, only Dropout can stand");
+  const std::string name = layer.parameters_.empty()
+                               ? "a hand-written layer"
+                               : "the layer of \"" + layer.parameters_.front()->name() + '"';
+  const auto describe = [](const Slicing& cut) {
+    if (!cut.is_cut()) return std::string("no slices");
+    return fmt::format("{} units in {} slices{}{}", cut.units, cut.count,
+                       cut.sections == 1 ? "" : fmt::format(" and {} sections", cut.sections),
+                       cut.axis == -1 ? "" : fmt::format(" along axis {}", cut.axis));
+  };
   bad_argument(
-      "a Linear with input_slices needs an input whose last axis is cut in the same way, into {} "
-      "slices of {} units in all. Give the Linear before it those output_slices",
-      layer.takes_.count, layer.takes_.units);
+      "{} takes an input with {}, but gets one with {}. A Linear's input_slices must be the "
+      "output_slices of the Linear before it. Between the two, use only Dropout, activations and "
+      "operations on Values",
+      name, describe(layer.takes_), describe(given));
 }
 
 // The numbers of other ranks' slices are drawn too, which is far simpler than skipping them.

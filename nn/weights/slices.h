@@ -52,7 +52,8 @@ struct SliceGroup {
   }
 };
 
-/// In layers/parallel.cc. It is no collective.
+/// In layers/parallel.cc. It is no collective. The members of a host must be neighbours in the
+/// group.
 SliceGroup slice_group_of(const Group& group);
 
 }  // namespace lockstep::detail

@@ -151,6 +151,16 @@ std::vector<std::string> find_waste(int ranks, const Trainer& trainer) {
         fmt::format("only {0} of {1} ranks will have work; set --micro-batches {2} to use them all",
                     trainer.micro_batches() * ranks_of_replica(options), ranks, replicas));
   }
+  if (options.pipeline_parallel > 1 &&
+      trainer.micro_batches() < replicas * options.pipeline_parallel) {
+    warnings.push_back(
+        fmt::format("with so few micro-batches, the stages will mostly wait for each other; raise "
+                    "--micro-batches to {} or more",
+                    4 * replicas * options.pipeline_parallel));
+  }
+  if (options.sync == "fully-sharded" && replicas == 1)
+    warnings.emplace_back(
+        "there is only one replica, so --sync fully-sharded saves nothing; raise --world-size");
   const std::int64_t steps = trainer.scheduled_steps();
   if (options.max_steps > steps && options.total_steps) {
     warnings.push_back(

@@ -61,8 +61,8 @@ std::vector<Flag> shared_flags() {
       {"Run", "--pipeline-parallel", "N", "1", "Ranks that divide the blocks among them, as the stages of a pipeline"},
       {"Run", "--sum-order", "NAME", "fixed", "fixed, for the same bits at any world size; or any, the backend's own, for large jobs"},
       {"Run", "--batch-size", "N", "256", "Samples in a step, over all ranks"},
-      {"Run", "--micro-batches", "N", "", "Pieces that each batch is cut into, whatever the world size; each rank needs one "
-       "(default: 8, or one a rank under --sum-order any; for a model of text, at most --batch-size)"},
+      {"Run", "--micro-batches", "N", "", "Pieces that each batch is cut into, whatever the world size; each replica needs one "
+       "(default: 8, or one a replica under --sum-order any; for a model of text, at most --batch-size)"},
       {"Run", "--epochs", "N", "5", "Passes over the training data", ", but a small data set trains until it stops improving"},
       {"Run", "--total-steps", "N", "", "The length of the run, in place of --epochs"},
       {"Run", "--steps", "N", "", "Stop after this many steps; the schedule still spans the whole run"},

@@ -46,7 +46,6 @@ Config with_sizes(Config config, const FlagValues& flags) {
   config.dropout = static_cast<float>(flags.fraction("--dropout"));
   if constexpr (has_kv_heads<Config>)
     config.kv_heads = flags.count("--kv-heads", 1'000'000).value_or(config.heads);
-  if (const auto slices = flags.count("--slices", 4096)) config.slices = static_cast<int>(*slices);
   return config;
 }
 
@@ -161,6 +160,7 @@ TextModel open_model(const Flags& flags, std::int64_t most_default_context) {
         {{"--context", std::to_string(std::min(saved.config.context, most_default_context))}});
   }
   auto config = with_sizes(saved.config, values);
+  if (const auto slices = flags.count("--slices", 4096)) config.slices = static_cast<int>(*slices);
   const std::int64_t context = config.context;
   if (init) {
     for (const auto& [flag, value] : flags_of(config)) {

@@ -132,7 +132,7 @@ std::vector<PinnedDigest> small_digests(Device device) {
       {"the layers for images", "5950a415b65228e6", images(device)},
       {"a GPT, and its text", "8299804e605c6646",
        sequences(nn::make_gpt({17, 20, 24, 2, 3, 0.1F}), device)},
-      {"a Llama, and its text", "8bb43965259125ef",
+      {"a Llama, and its text", "38a19358d3c48389",
        sequences(nn::make_llama(
                      {.vocabulary = 17, .width = 24, .layers = 2, .kv_heads = 2, .dropout = 0.1F}),
                  device)}};

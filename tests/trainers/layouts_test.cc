@@ -134,6 +134,19 @@ TEST(Layouts, RanksThatBeginWithOtherWeightsAreTold) {
   EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch, {"differ in the initial weights"}));
 }
 
+TEST(Layouts, TheRanksOfAReplicaMustGiveItTheSameInput) {
+  for (const int tensor : {1, 2}) {
+    const JobOutcome outcome = run_job(2, [&](Group& world) {
+      const Divided run(world, small_llama(),
+                        {.tensor_parallel = tensor, .pipeline_parallel = 3 - tensor});
+      const Tensor tokens = Tensor::full({1, 3}, world.rank(), DType::int64);
+      nn::Context context;
+      run.model.forward(tokens, context);
+    });
+    EXPECT_TRUE(is_error(outcome.failure, ErrorKind::mismatch, {"different inputs"}));
+  }
+}
+
 TEST(Layouts, SurvivorsChooseOneThatFitsAndEndWithTheSameDigest) {
   const auto train = [](Group& world, const TrainerOptions& layout, int lost) {
     TrainerOptions options = layout;
@@ -185,13 +198,14 @@ TEST(Slices, WhatWouldMixThemIsRefusedOnOneRankToo) {
   EXPECT_TRUE(refused(Between([](X x, X) { return x * nn::Value::constant(Tensor::ones({12})); }),
                       {"a constant cannot differ"}));
   EXPECT_TRUE(refused(Between([](X x, X) { return x.unflatten(1, 6).flatten(); }), {"reshaped"}));
-  EXPECT_TRUE(refused(Between([](X x, X) { return x.unflatten(1, 4).transpose(1, 2).flatten(); }),
-                      {"cut in the same way"}));
+  EXPECT_TRUE(
+      refused(Between([](X x, X) { return x.unflatten(1, 4).transpose(1, 2).flatten(); }),
+              {"\"second.weight\" takes an input with 4 units in 2 slices, but", "3 sections"}));
   const nn::LinearOptions first{.output_slices = {2}};
   const nn::LinearOptions second{.input_slices = {2}};
   EXPECT_TRUE(
       refused(nn::Sequential(nn::Linear(3, 4, first), nn::LayerNorm(4), nn::Linear(4, 3, second)),
-              {"only Dropout"}));
+              {"\"1.weight\" takes an input with no slices", "only Dropout"}));
   EXPECT_TRUE(refused(nn::Linear(3, 4, first), {"needs one with input_slices"}));
   EXPECT_TRUE(refused(nn::Linear(3, 4, second), {"output_slices"}));
   EXPECT_TRUE(refuses([] { nn::Linear(3, 4, {.output_slices = {3, 2}}); }, {"4 into 3 slices"}));
@@ -213,10 +227,10 @@ TEST(Slices, TheirProductsAreAddedByTheSumTree) {
                 (((t[6] + t[7]) + t[8]) + (t[9] + t[10])));
 }
 
-LOCKSTEP_TEST(Slices, TheParallelLinearsTakeALinearsOptionsAndGiveItsBits, 3) {
+LOCKSTEP_TEST(Slices, TheParallelLinearsTakeALinearsOptionsAndGiveItsBits, 2) {
   const nn::LinearOptions first{
-      .initial_weight = nn::init::normal(0, 1), .inputs_first = true, .output_slices = {3, 2}};
-  const nn::LinearOptions second{.bias = false, .input_slices = {3, 2}};
+      .initial_weight = nn::init::normal(0, 1), .inputs_first = true, .output_slices = {2, 2}};
+  const nn::LinearOptions second{.bias = false, .input_slices = {2, 2}};
   const auto results_of = [](const nn::Model& model) {
     const Tensor x = random_tensor({4, 5}, 1);
     nn::Context context;

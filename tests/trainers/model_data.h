@@ -61,7 +61,7 @@ class WithModelData : public WithFiles {
              write("pinned.txt", made_up_text(900)),
          "942cff3ba817855e"},
         {"--model llama --batch-size 3 --micro-batches 8 --steps 2 --data " + path("pinned.txt"),
-         "20304690c32f5140"}};
+         "420fd6912ea4e37e"}};
   }
 };
 

@@ -92,10 +92,25 @@ TEST_F(Models, EachRankOfALayoutReadsItsOwnPartOfAFolder) {
       result_of(task + " --world-size 1").at("digest"));
 }
 
+TEST_F(Models, SlicesBelongToARunAndNotToItsWeights) {
+  const std::string run = small_gpt() + " --steps 2 --slices 2 --out " + path("run");
+  const ProgramResult first =
+      trainer(run + " --tensor-parallel 2 --pipeline-parallel 2 --sum-order any --verify");
+  EXPECT_TRUE(says(first.err, {"verified 2 steps", "stages will mostly wait"}));
+  const std::string again = small_gpt() + " --steps 2 --init " + path("run");
+  EXPECT_EQ(result_of(again + "/checkpoint-000000002.safetensors").at("digest"),
+            result_of(again).at("digest"));
+}
+
 TEST_F(Models, ALayoutThatCannotWorkIsRefusedWithTheFlagsOfOneThatCan) {
-  EXPECT_TRUE(
-      is_refusal(trainer(small_gpt() + " --tensor-parallel 2"),
-                 {"gets more with --slices", "--tensor-parallel 1 with --pipeline-parallel 1"}));
+  EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --tensor-parallel 2"),
+                         {"with more --slices", "use --sync fully-sharded"}));
+  EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --slices 2 --world-size 4 --tensor-parallel 4"),
+                         {"--tensor-parallel 2 with --pipeline-parallel 1"}));
+  EXPECT_TRUE(is_refusal(Program(trainer_command("--pipeline-parallel 2 --min-world-size 1"),
+                                 {{"TMPDIR", path("none")}})
+                             .wait(),
+                         {"TMPDIR"}));
   EXPECT_TRUE(is_refusal(trainer(small_gpt() + " --slices 3"), {"--slices can be at most 2"}));
   EXPECT_TRUE(
       is_refusal(trainer("--world-size 3 --pipeline-parallel 2"), {"Start a multiple of 2"}));

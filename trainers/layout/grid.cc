@@ -32,7 +32,7 @@ void check_layout(int ranks, const nn::Model& model, const ConstView& sample,
   std::string problem;
   if (tensor > model.slices()) {
     problem = fmt::format(
-        "{} tensor-parallel ranks need as many slices, but the model has {}. Give it more with "
+        "{} tensor-parallel ranks need as many slices, but the model has {}. Give its Linears more "
         "nn::Slices, or use",
         tensor, model.slices());
   } else if (stages > blocks) {
@@ -49,8 +49,12 @@ void check_layout(int ranks, const nn::Model& model, const ConstView& sample,
   }
   const auto works =
       largest_layout(ranks, std::min(tensor, model.slices()), std::min(stages, blocks));
-  bad_input("{} TrainerOptions::tensor_parallel = {} with TrainerOptions::pipeline_parallel = {}",
-            problem, works.first, works.second);
+  if (works == std::pair(1, 1))
+    bad_input("{} TrainerOptions::sync = fully-sharded instead", problem);
+  bad_input(
+      "{} TrainerOptions::tensor_parallel = {} with TrainerOptions::pipeline_parallel = {} on "
+      "these {} ranks",
+      problem, works.first, works.second, ranks);
 }
 
 /// This rank's tensor-parallel group, its replicas and its pipeline. Tensor-parallel ranks exchange
@@ -69,6 +73,18 @@ std::array<Group, 3> axes_of(const Group& group, int tensor, int stages) {
   };
   const int replicas = group.size() / (tensor * stages);
   return {along(1, tensor), along(tensor, replicas), along(tensor * replicas, stages)};
+}
+
+/// A collective. Otherwise the members would silently mix their inputs.
+void check_same_input(const Group& group, const ConstView& input) {
+  if (group.size() == 1) return;
+  const std::string own = fingerprint(to_string(input.shape()) + fingerprint(clone(input)));
+  std::string all(own.size() * group.size(), ' ');
+  group.all_gather(own, all);
+  if (all.substr(own.size()) == all.substr(0, all.size() - own.size())) return;
+  throw_error(ErrorKind::mismatch,
+              "ranks gave different inputs to a model that is divided among them. All ranks of a "
+              "replica must give forward() the same one");
 }
 
 }  // namespace
@@ -168,6 +184,8 @@ ConstView Grid::forward_to_last(const nn::Model& model, const ConstView& input,
 
 ConstView Grid::forward(const nn::Model& model, const ConstView& input, nn::Context& context,
                         const nn::Pass& pass) {
+  check_same_input(tensor_, input);
+  check_same_input(stage_.pipeline(), input);
   const ConstView own = forward_to_last(model, input, context, pass);
   const Group& pipeline = stage_.pipeline();
   if (pipeline.size() == 1) return own;

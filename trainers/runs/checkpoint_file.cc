@@ -102,10 +102,18 @@ std::shared_ptr<const Safetensors> checkpoint_in_memory(const StateInPlace& stat
           [bytes](const Safetensors* file) { delete file; }};
 }
 
+std::filesystem::path temporary_folder() {
+  std::error_code error;
+  std::filesystem::path folder = std::filesystem::temp_directory_path(error);
+  if (error)
+    bad_input("a divided model keeps its checkpoint in TMPDIR, which cannot be used: {}",
+              error.message());
+  return folder;
+}
+
 std::shared_ptr<const Safetensors> checkpoint_in_nameless_file(const StateInPlace& state,
                                                                const Recipe& recipe) {
-  const std::filesystem::path path =
-      std::filesystem::temp_directory_path() / ("lockstep-state-" + random_token());
+  const std::filesystem::path path = temporary_folder() / ("lockstep-state-" + random_token());
   save_checkpoint(state, recipe, path, /*writes=*/true, /*all_write=*/true);
   auto file = std::make_shared<const Safetensors>(path);
   std::filesystem::remove(path);

@@ -53,6 +53,9 @@ std::shared_ptr<const Safetensors> checkpoint_in_memory(const StateInPlace& stat
 std::shared_ptr<const Safetensors> checkpoint_in_nameless_file(const StateInPlace& state,
                                                                const Recipe& recipe);
 
+/// Where that file goes. Throws if there is no such folder.
+std::filesystem::path temporary_folder();
+
 /// A collective, in which only the holder reads the file, piece by piece.
 void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& checkpoint);
 

@@ -65,8 +65,8 @@ void Strategy::cut_into_buckets(std::optional<std::int64_t> length) {
   if (tree_ && tree_->is_in_one_buffer()) length.reset();
   std::int64_t end = whole().end;
   do {
-    const std::int64_t most = std::min(end, length_) - length.value_or(end);
-    const std::int64_t begin = std::max<std::int64_t>(most, 0) / block_length * block_length;
+    std::int64_t begin = std::max<std::int64_t>(end - length.value_or(end), 0);
+    if (options_.strategy == "sharded") begin -= begin % block_length;  // For the norm's sake.
     buckets_.push_back({{begin, std::exchange(end, begin)}});
   } while (end > 0);
 }

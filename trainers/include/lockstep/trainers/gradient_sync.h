@@ -48,7 +48,7 @@ struct SyncOptions {
 
   Device device = Device::cpu;  ///< Where the buffers are.
 
-  /// About how many floats are sent at once. If unset, "all-reduce" sends an eighth of the
+  /// How many floats are sent at once. If unset, "all-reduce" sends an eighth of the
   /// gradient, but from 1 to 25 MiB, and "master-worker" all of it. It has no effect on "sharded",
   /// or on one host, within which nothing is sent.
   std::optional<std::int64_t> bucket_length;
