@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include <lockstep/base/detail/call_site.h>
+#include <lockstep/comm/host_group.h>
 
 #include "base/errors.h"
 #include "base/gpu/runtime.h"
@@ -139,8 +140,12 @@ std::unique_ptr<Strategy> Trainer::Loop::make_sync() const {
   const bool takes_any_weights = is_exactly<nn::SGD>(optimizer) || is_exactly<nn::AdamW>(optimizer);
   std::optional<std::int64_t> bucket_length;
   if (overlapping && (options.sync != "sharded" || takes_any_weights)) {
-    bucket_length = std::clamp<std::int64_t>(
-        length / 26, model.device() == Device::cpu ? 1 << 14 : 1 << 18, 25 << 18);
+    // A call also costs more if a host has several members. Only master-worker gains even then.
+    const bool is_relayed = options.sync != "master-worker" &&
+                            std::ssize(HostGroup(replicas).hosts()) < replicas.size();
+    const bool calls_are_cheap = model.device() == Device::cpu && !is_relayed;
+    bucket_length =
+        std::clamp<std::int64_t>(length / 26, calls_are_cheap ? 1 << 14 : 1 << 18, 25 << 18);
   }
   return make_strategy(overlapping.value_or(replicas), length,
                        {.strategy = options.sync,

@@ -33,8 +33,10 @@ double floats_for_weights(const Flags& flags, const Design& design, int replicas
   // Early stopping keeps the best weights, and needs as much again to swap them in.
   const double state = of_optimizer + (options.patience ? 2 : 0);
   if (options.sync == "fully-sharded") {
-    const double gathered = design.kept_whole + std::min(2 / design.blocks, 1.0) * divided;
-    return ((2 + state) * held / replicas) + (2 * gathered);
+    // What is gathered has weights, a gradient and what arrives. A tied embedding has two
+    // gradients.
+    const double of_two_blocks = std::min(2 / design.blocks, 1.0) * divided;
+    return ((2 + state) * held / replicas) + (3 * of_two_blocks) + (4 * design.kept_whole);
   }
   const int micro_batches = micro_batches_of(options, replicas);
   const auto own = static_cast<unsigned>(std::max(micro_batches / replicas, 1));

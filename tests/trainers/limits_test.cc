@@ -47,6 +47,21 @@ TEST_F(Limits, AShardedStateThatTravelsInManyPiecesResumesOnOtherRanks) {
   EXPECT_EQ(trainer(run + " --steps 5 --world-size 2").out, trainer(task + " --steps 5").out);
 }
 
+TEST_F(Limits, ADividedModelTrainsAndResumesUnderALimitThatRefusesOneRank) {
+  if (under_sanitizer) GTEST_SKIP() << why_skipped;
+  const std::string task =
+      "--model llama --width 384 --layers 12 --context 4 --batch-size 2 --data " +
+      write("text.txt", std::string(100, 'a') + 'b') + " --resume --out " + path("run");
+  const std::string limit = "-d 300000";
+  EXPECT_TRUE(
+      is_refusal(under(limit, task + " --world-size 1"), {"ulimit -d", "--sync fully-sharded"}));
+  for (const char* layout : {"--steps 1 --tensor-parallel 4", "--steps 2 --pipeline-parallel 4",
+                             "--steps 3 --world-size 4 --sync fully-sharded"}) {
+    const ProgramResult result = under(limit, fmt::format("{} {}", task, layout));
+    EXPECT_EQ(result.status, 0) << layout << result.err;
+  }
+}
+
 TEST_F(Limits, GuardsNameTheLimitThatIsTooTight) {
   if (under_sanitizer) GTEST_SKIP() << why_skipped;
   const std::string wide = "--world-size 2 --hidden 12000,12000";
