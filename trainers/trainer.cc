@@ -124,7 +124,8 @@ std::int64_t Trainer::Loop::count_targets() {
 ConstView Trainer::Loop::sum_gradients() {
   if (grid != nullptr) grid->refresh();
   ConstView loss_sum;
-  if (sync) {
+  Shards* const shards = grid != nullptr ? grid->shards() : nullptr;
+  if (shards == nullptr) {
     if (options.pipeline_parallel > 1) passes.plan_pipeline(replicas);
     const auto sums = sync->sum_many(pass_length, [this](const Range& node, const Buffer& out) {
       // A pipeline's messages must not wait behind a bucket.
@@ -137,14 +138,13 @@ ConstView Trainer::Loop::sum_gradients() {
     gradient = ConstView::of(sums.gradient);
     loss_sum = ConstView::of(sums.extras);
   } else {
-    Shards& shards = *grid->shards();
-    passes.nodes = shards.deal(micro_batches, pass_length);
+    passes.nodes = shards->deal(micro_batches, pass_length);
     for (int pass = 0; const Range& node : passes.nodes)
-      passes.finish(pass++, {{}, shards.loss(), monitor.own_loss(progress.steps, node.begin)});
-    gradient = shards.gradient();
-    loss_sum = shards.loss_sum();
+      passes.finish(pass++, {{}, shards->loss(), monitor.own_loss(progress.steps, node.begin)});
+    gradient = shards->gradient();
+    loss_sum = shards->loss_sum();
   }
-  if (options.pipeline_parallel == 1) return loss_sum;
+  if (grid == nullptr || options.pipeline_parallel == 1) return loss_sum;
   grid->stage().pipeline().broadcast(copy(loss_sum, loss_of_last_stage),
                                      options.pipeline_parallel - 1);
   return loss_of_last_stage;

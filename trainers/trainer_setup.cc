@@ -112,7 +112,8 @@ Trainer::Trainer(Group group, nn::Model& model, std::reference_wrapper<const nn:
                  TrainerOptions options, Group::Where where) {
   const CallSite site(where);
   options = checked(group, model, data, std::move(options));
-  loop_.reset(new Loop{std::move(group), model, loss, optimizer, data, std::move(options)});
+  loop_ = std::make_unique<Loop>(std::move(group), model, loss.get(), optimizer, data.get(),
+                                 std::move(options));
   if (const std::optional<std::int64_t> steps = loop_->options.total_steps)
     loop_->options.epochs = loop_->sampler.epochs_begun_in(*steps);
   loop_->plan_steps();

@@ -142,7 +142,7 @@ class Tape {
   }
 
   /// A result is sliced as its inputs are. An operation that moves axes corrects that with this.
-  nn::Value sliced(nn::Value x, const Slicing& slicing) {
+  nn::Value sliced(const nn::Value& x, const Slicing& slicing) {
     slots_[index_of(x)].slicing = slicing;
     return x;
   }

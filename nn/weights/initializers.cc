@@ -5,27 +5,30 @@ namespace {
 
 /// An initializer whose every element depends on its position alone.
 struct ByPosition {
-  View (RandomStream::*draw)(const View&, std::int64_t) const;  ///< Null for a constant.
+  enum class Kind : std::uint8_t { constant, uniform, normal } kind;
   float scale;
   float shift;
 
   void operator()(const View& out, const RandomStream& random, std::int64_t first = 0) const {
-    if (draw == nullptr) return (void)fill(out, shift);
-    (random.*draw)(out, first) *= scale;
+    if (kind == Kind::constant) return (void)fill(out, shift);
+    (kind == Kind::uniform ? random.uniform(out, first) : random.normal(out, first)) *= scale;
     out += shift;
   }
 };
 
 }  // namespace
 
-nn::Initializer nn::init::constant(float value) { return ByPosition{nullptr, 0, value}; }
+nn::Initializer nn::init::constant(float value) {
+  return ByPosition{ByPosition::Kind::constant, 0, value};
+}
 
 nn::Initializer nn::init::uniform(float low, float high) {
-  return ByPosition{&RandomStream::uniform, high - low, low};
+  return ByPosition{ByPosition::Kind::uniform, high - low, low};
 }
 
 nn::Initializer nn::init::normal(float mean, float deviation) {
-  return ByPosition{deviation == 0 ? nullptr : &RandomStream::normal, deviation, mean};
+  if (deviation == 0) return constant(mean);
+  return ByPosition{ByPosition::Kind::normal, deviation, mean};
 }
 
 detail::ReadRun detail::initial_value(const nn::Initializer& initializer, const Shape& shape,

@@ -64,12 +64,13 @@ TEST_F(Models, AnyLayoutResumesAnyOtherAndSavesTheFilesOfOneProcess) {
     const std::string slices = task.starts_with("--model gpt") ? " --tensor-parallel 2" : "";
     const std::string run = fmt::format("{} --resume --out {}/a", task, folder.path().string());
     const ProgramResult first =
-        trainer(run + " --steps 3 --pipeline-parallel 2 --verify --trace" + slices);
+        trainer(fmt::format("{}{} --steps 3 --pipeline-parallel 2 --verify --trace", run, slices));
     EXPECT_TRUE(says(first.err, {"layout: 1 replica x 2 stages", "verified 3 steps",
                                  "peak memory of each rank: "}));
     EXPECT_THAT(read_file(folder.path() / "a/trace.json"), HasSubstr("backward"));
     result_of(run + " --steps 5 --world-size 1");
-    result_of(run + " --steps 9 --world-size 4 --sync fully-sharded --backend gloo" + slices);
+    result_of(fmt::format("{}{} --steps 9 --world-size 4 --sync fully-sharded --backend gloo", run,
+                          slices));
     result_of(fmt::format("{} --steps 9 --world-size 1 --out {}/b", task, folder.path().string()));
     EXPECT_EQ(read_file(folder.path() / "a/model.safetensors"),
               read_file(folder.path() / "b/model.safetensors"));

@@ -41,6 +41,7 @@ void Mosaic::read(const ConstView& values, bool for_everyone, const UsePiece& us
     const Tensor own = to(values.slice(0, range.begin, range.end), Device::cpu);
     if (!is_whole()) {
       std::vector<Tensor> parts;
+      parts.reserve(everyones_.size());
       for (const Places& places : everyones_)
         parts.push_back(Tensor::empty({receives ? places.own_within(whole).size() : 0}));
       const ConstView sent = own.slice(0, 0, everyones_[group_.rank()].own_within(whole).size());

@@ -134,7 +134,8 @@ MosaicNorm::MosaicNorm(const Mosaic& mosaic, Device device)
       if (judge == rank) std::ranges::copy(run, std::back_inserter(received[one->member]));
     }
     if (judge == rank) blocks.insert(blocks.end(), {in_round, block, range.size()});
-    if ((in_round += block_length) == floats_in_a_round) end_round();
+    in_round += block_length;
+    if (in_round == floats_in_a_round) end_round();
   }
   if (in_round > 0) end_round();
   whole_blocks_ = on_device(whole_blocks);

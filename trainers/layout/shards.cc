@@ -215,6 +215,7 @@ void Shards::send(const Unit& unit, int in_room) {
   if (is_idle_) fill(unit.gradient, 0);
   const std::int64_t length = shard_of(unit, replicas_.rank()).size();
   std::vector<Buffer> incoming;
+  incoming.reserve(replicas_.size());
   for (int replica = 0; replica < replicas_.size(); ++replica) {
     incoming.push_back(inboxes_.at(in_room)
                            .select(0, replica)

@@ -39,18 +39,20 @@ class Sharded : public Strategy {
 
   void share_weights(const Buffer& weights) override {
     Strategy::share_weights(weights);
-    for (auto bucket = buckets_.rbegin(); bucket != buckets_.rend(); ++bucket) {
+    for (std::size_t i = buckets_.size(); i-- > 0;) {
+      Bucket& bucket = buckets_[i];
       // The lists are kept, since making one allocates.
-      if (weights.data() != weights_ || bucket->parts.list() == nullptr)
-        bucket->parts = parts_of(weights, slices_within(bucket->range, {0, length_}));
-      all_gather_in_place(group_, bucket->parts, own_.size() > 1 ? &bucket->in_flight : nullptr);
+      if (weights.data() != weights_ || bucket.parts.list() == nullptr)
+        bucket.parts = parts_of(weights, slices_within(bucket.range, {0, length_}));
+      all_gather_in_place(group_, bucket.parts, own_.size() > 1 ? &bucket.in_flight : nullptr);
     }
     weights_ = weights.data();
   }
 
   void await_weights(std::int64_t count) override {
-    for (auto bucket = buckets_.rbegin(); bucket != buckets_.rend(); ++bucket) {
-      if (bucket->range.begin < count) bucket->await();
+    for (std::size_t i = buckets_.size(); i-- > 0;) {
+      Bucket& bucket = buckets_[i];
+      if (bucket.range.begin < count) bucket.await();
     }
   }
 
