@@ -112,6 +112,7 @@ std::string Preprocessing::to_json() const {
   add_scalings(all, "", scalings);
   if (image.axes() > 0) all["image"] = std::vector(image.begin(), image.end());
   if (sample.axes() > 0) all["sample"] = std::vector(sample.begin(), sample.end());
+  if (from_pictures) all["from_pictures"] = true;
   return all.dump();
 }
 
@@ -146,6 +147,7 @@ Preprocessing Preprocessing::from_json(const std::string& text) try {
   if (all.value("first_release", false)) how.read_as = Release::first;
   how.image = shape_from(all, "image", how.inputs);
   how.sample = shape_from(all, "sample", how.inputs);
+  how.from_pictures = all.value("from_pictures", false);
   require(
       !all.contains("image") || (how.image.axes() == 3 &&
                                  std::ranges::count(how.fields, Role::category, &Field::role) == 0),

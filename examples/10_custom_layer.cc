@@ -48,11 +48,6 @@ std::string train(const Group& group) {
 
 int main(int argc, char** argv) {
   lesson::read_flags(argc, argv, about);
-  const auto body = [](Group& world) {
-    const std::string together = train(world);
-    if (world.rank() != 0) return;
-    if (train(world.subgroup({0})) != together) throw std::runtime_error("the weights differ");
-    std::printf("checked the weights: they equal those of one process, bit for bit\n");
-  };
+  const auto body = [](Group& world) { lesson::check_digest(world, train(world), train); };
   return run(argc, argv, body, {.world_size = 4});
 }

@@ -16,9 +16,9 @@ int main(int argc, char** argv) {
     const int stages = world.size();
     for (const int micro_batches : {1, 2, 8}) {
       const auto train = [&](const Group& group) {
-        return lesson::train(group, nn::make_llama(lesson::llama_for(text)), text, /*step_count=*/3,
-                             {.micro_batches = micro_batches, .pipeline_parallel = group.size()},
-                             /*batch_size=*/64);
+        return lesson::train(
+            group, nn::make_llama(lesson::llama_for(text)), text, /*step_count=*/3,
+            {.batch_size = 64, .micro_batches = micro_batches, .pipeline_parallel = group.size()});
       };
       const lesson::Run pipeline = train(world);
       lesson::check_digest(world, pipeline.digest, [&](const Group& one) {

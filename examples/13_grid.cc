@@ -14,8 +14,9 @@ int main(int argc, char** argv) {
   const auto body = [&](Group& world) {
     const TextData text = lesson::read_text(flags);
     const auto train = [&](const Group& group, int ranks_in_row) {
-      return lesson::train(group, nn::make_llama(lesson::llama_for(text)), text, /*step_count=*/5,
-                           {.sync = "all-reduce", .tensor_parallel = ranks_in_row});
+      return lesson::train(
+          group, nn::make_llama(lesson::llama_for(text)), text, /*step_count=*/5,
+          {.batch_size = 8, .sync = "all-reduce", .tensor_parallel = ranks_in_row});
     };
     const lesson::Run grid = train(world, 2);
     std::string peers;

@@ -25,8 +25,9 @@ int main(int argc, char** argv) {
     const TextData text = lesson::read_text(flags);
     // Recomputation keeps the activations small, so that they do not hide what we measure.
     const auto train = [&](const Group& group, const char* sync) {
-      return lesson::train(group, nn::make_llama(lesson::llama_for(text)), text, /*step_count=*/5,
-                           {.micro_batches = world.size(), .sync = sync, .recompute = true});
+      return lesson::train(
+          group, nn::make_llama(lesson::llama_for(text)), text, /*step_count=*/5,
+          {.batch_size = 8, .micro_batches = world.size(), .sync = sync, .recompute = true});
     };
     lesson::print_once(world, "%-13s %10s %10s %10s   digest\n", "on rank 0", "predicted", "holds",
                        "sends");

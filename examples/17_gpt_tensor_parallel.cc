@@ -27,7 +27,7 @@ int main(int argc, char** argv) {
     const TextData text = lesson::read_text(flags);
     const auto train = [&](const Group& group) {
       return lesson::train(group, make_model(text.vocabulary), text, /*step_count=*/50,
-                           {.micro_batches = 1, .tensor_parallel = group.size()});
+                           {.batch_size = 8, .micro_batches = 1, .tensor_parallel = group.size()});
     };
     const lesson::Run run = train(world);
     lesson::print_once(world, "in 50 steps the loss fell from %.2f to %.2f\n", run.first_loss,

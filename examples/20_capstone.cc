@@ -60,9 +60,10 @@ int main(int argc, char** argv) {
     lesson::need_ranks(world, 4);
     const TextData text = lesson::read_text(flags);
     const auto train = [&](const Group& group, TrainerOptions options) {
+      options.batch_size = batch_size;
       options.micro_batches = micro_batches;
       return lesson::train(group, nn::make_llama(lesson::llama_for(text)), text,
-                           flags.contains("--long") ? 1000 : 10, options, batch_size);
+                           flags.contains("--long") ? 1000 : 10, options);
     };
     lesson::print_once(world, "%-14s %-16s %9s    each rank holds\n", "layout", "digest", "sends");
     std::string digest;

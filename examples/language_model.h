@@ -74,11 +74,9 @@ struct Run {
   std::vector<int> peers;  ///< The other ranks that took part in them.
 };
 
-/// Trains for that many steps. The `options` choose the layout.
+/// Trains for that many steps. The `options` choose the batch and the layout.
 inline Run train(const lockstep::Group& group, lockstep::nn::Sequential layers,
-                 const lockstep::TextData& text, int step_count, lockstep::TrainerOptions options,
-                 std::int64_t batch_size = 8) {
-  options.batch_size = batch_size;
+                 const lockstep::TextData& text, int step_count, lockstep::TrainerOptions options) {
   options.total_steps = options.random_batches_per_epoch = step_count;
   options.learning_rate = {.peak = 0.001, .warmup_steps = step_count / 5};
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include <lockstep/base/detail/call_site.h>
 #include <lockstep/nn/generate.h>
 
 #include "base/errors.h"
@@ -56,7 +57,8 @@ bool works_with_cache(const Model& model, std::int64_t token, std::int64_t lengt
 }  // namespace
 
 void generate(const Model& model, std::vector<std::int64_t> prompt, const GenerateOptions& options,
-              const std::function<void(std::int64_t token)>& use) {
+              const std::function<void(std::int64_t token)>& use, std::source_location where) {
+  const detail::CallSite site(where);
   if (prompt.empty() || options.context < 1 || !(options.temperature >= 0)) {
     detail::bad_argument(
         "generate needs a prompt, a context and a temperature of at least 0, but has {} tokens, {} "

@@ -137,11 +137,12 @@ std::unique_ptr<Strategy> Trainer::Loop::make_sync() const {
   const bool takes_any_weights = is_exactly<nn::SGD>(optimizer) || is_exactly<nn::AdamW>(optimizer);
   std::optional<std::int64_t> bucket_length;
   if (grid.overlapping() && (options.sync != "sharded" || takes_any_weights)) {
-    // A call also costs more if a host has several members. Only master-worker gains even then.
-    const bool is_relayed = options.sync != "master-worker" && grid.replicas_share_hosts();
-    const bool calls_are_cheap = model.device() == Device::cpu && !is_relayed;
-    bucket_length =
-        std::clamp<std::int64_t>(length / 26, calls_are_cheap ? 1 << 14 : 1 << 18, 25 << 18);
+    std::int64_t shortest = model.device() == Device::cpu ? 1 << 14 : 1 << 18;
+    // A call also costs more if a host has several members. Master-worker gains most from buckets,
+    // since without them it uses one direction of a link at a time.
+    if (grid.replicas_share_hosts() && model.device() == Device::cpu)
+      shortest = options.sync == "master-worker" ? 1 << 16 : 1 << 18;
+    bucket_length = std::clamp<std::int64_t>(length / 26, shortest, 25 << 18);
   }
   return make_strategy(grid.overlapping().value_or(grid.replicas()), length,
                        {.strategy = options.sync,

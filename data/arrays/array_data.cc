@@ -192,9 +192,10 @@ void arrange(Array& x, const DataRequest& request, Preprocessing& how) {
   if (how.image.axes() > 0 || (request.as_images && !request.preprocessing)) {
     how.image = arrange_images(x, how.image, request);
   } else if (how.sample.axes() > 0) {
-    arrange_as(x, how.sample);
+    arrange_as(x, how);
   } else if (x.values.shape()[1] == how.inputs) {
     how.sample = sample_shape(x);
+    how.from_pictures = x.has_channels_last;
   }
 }
 

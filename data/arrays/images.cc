@@ -44,27 +44,22 @@ Shape image_for(const Preprocessing& how) {
   const Shape& sample = how.sample;
   if (sample.axes() == 2) return {sample[0], sample[1], 1};
   if (sample.axes() != 3) return how.image;
-  // A picture has one channel or three, which mostly tells even for a tiny one.
-  const auto could_be_channels = [](std::int64_t length) { return length == 1 || length == 3; };
-  const bool are_first = could_be_channels(sample[0]) != could_be_channels(sample[2])
-                             ? could_be_channels(sample[0])
-                             : has_channels_first(sample);
-  return are_first ? with_channels_last(sample) : sample;
+  return !how.from_pictures && has_channels_first(sample) ? with_channels_last(sample) : sample;
 }
 
-void arrange_as(Array& x, const Shape& wanted) {
+void arrange_as(Array& x, const Preprocessing& how) {
   const Shape given = without_ones(sample_shape(x));
-  const Shape known = without_ones(wanted);
+  const Shape known = without_ones(how.sample);
   if (given == known) return;
   // A matrix is flattened row by row, but channels may come first or last.
   if (given.elements() == known.elements() && given.axes() + known.axes() == 3) return;
   if (given.axes() == 3 && known.axes() == 3) {
-    const bool to_last = !has_channels_first(known);
+    const bool to_last = how.from_pictures || !has_channels_first(known);
     if (to_last ? with_channels_last(given) == known : given == with_channels_last(known))
       return move_channels(x, given, to_last);
   }
   bad_input("a sample is {} values in the model's training data, but {} in {}; give it that shape",
-            fmt::join(wanted, " x "), fmt::join(sample_shape(x), " x "), x.name);
+            fmt::join(how.sample, " x "), fmt::join(sample_shape(x), " x "), x.name);
 }
 
 Shape arrange_images(Array& x, const Shape& wanted, const DataRequest& request) {

@@ -17,8 +17,8 @@ Shape image_for(const Preprocessing& how);
 /// the `wanted` ones, unless that has no axes. Then the request or the axes' lengths must tell.
 Shape arrange_images(Array& x, const Shape& wanted, const DataRequest& request);
 
-/// Gives `x` the order of values that a perceptron's training samples had, whose shape is `wanted`.
-/// Throws unless that order is certain.
-void arrange_as(Array& x, const Shape& wanted);
+/// Gives `x` the order of values that a perceptron's training samples had. Throws unless that order
+/// is certain.
+void arrange_as(Array& x, const Preprocessing& how);
 
 }  // namespace lockstep::detail

@@ -1,11 +1,13 @@
 // Finding a user's files, telling what they are, and reading their bytes or their text.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <span>
 
 #include "base/errors.h"
 #include "base/text.h"
@@ -110,6 +112,10 @@ class InputFile final : public Source {
   explicit InputFile(const std::filesystem::path& path, FileFormats wanted = {});
   std::size_t read(void* data, std::size_t bytes) override;
 
+  /// Fills `out` from anywhere in a file that is not gzipped. It throws if the file has been
+  /// written to since it was opened, for a caller would then mix old and new bytes.
+  void read_at(std::int64_t offset, std::span<char> out) const;
+
   /// Its first bytes, whatever has been read.
   std::string_view start() const { return start_; }
   bool is_gzipped() const { return gzipped_ != nullptr; }
@@ -118,6 +124,7 @@ class InputFile final : public Source {
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, nullptr};
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> gzipped_{nullptr, nullptr};
   std::string start_;
+  std::array<std::int64_t, 3> stamp_{};  ///< When it was opened.
 };
 
 /// The one way from a user's bytes to text. A file in UTF-8, UTF-16, UTF-32 or Windows-1252 is read

@@ -1,7 +1,5 @@
 #include <algorithm>
 #include <array>
-#include <fstream>
-#include <sstream>
 
 #include <lockstep/data/detail/safetensors.h>
 
@@ -48,23 +46,20 @@ Safetensors::Safetensors(std::string file, std::string_view bytes)
 }
 
 Safetensors::Safetensors(const std::filesystem::path& path) : file_(path) {
-  InputFile file(path, {FileFormat::safetensors, FileFormat::zip});
-  std::string start = file.read_string(16);
+  const auto file =
+      std::make_shared<InputFile>(path, FileFormats{FileFormat::safetensors, FileFormat::zip});
+  std::string start = file->read_string(16);
   check_format(*this, start);
-  const auto length = wire::decode<std::uint64_t>(start.substr(0, 8));
-  start += file.read_string(std::min<std::uint64_t>(length, longest_header));
-  if (!file.is_gzipped()) {
-    // A run may have replaced the file by now, so the header too must come from this stream.
-    stream_ = std::make_shared<std::ifstream>(path, std::ios::binary);
-    stream_->read(start.data(), std::ssize(start));
-    if (!stream_->seekg(0, std::ios::end)) refuse("changed while it was being read");
-    parse(start, stream_->tellg());
+  if (file->is_gzipped()) {  // Such a file cannot be read from the middle.
+    unpacked_ = std::make_shared<const std::string>(start + file->read_all());
+    bytes_ = *unpacked_;
+    parse(bytes_, bytes_.size());
     return;
   }
-  // A gzipped file cannot be read from the middle.
-  start += file.read_all();
-  parse(start, start.size());
-  stream_ = std::make_shared<std::istringstream>(std::move(start));
+  const auto length = wire::decode<std::uint64_t>(start.substr(0, 8));
+  start += file->read_string(std::min<std::uint64_t>(length, longest_header));
+  parse(start, file->capacity());
+  source_ = file;
 }
 
 void Safetensors::parse(std::string_view start, std::uint64_t size) try {
@@ -129,12 +124,8 @@ ConstBuffer Safetensors::buffer(const std::string& name) const {
 void Safetensors::read(const std::string& name, std::uint64_t first, const Buffer& out) const {
   const std::uint64_t offset = entry(name).offset + first;
   auto* const to = static_cast<char*>(out.data());
-  if (!stream_) {
-    bytes_.copy(to, out.bytes(), offset);
-  } else if (!stream_->seekg(static_cast<std::streamoff>(offset))
-                  .read(to, static_cast<std::streamsize>(out.bytes()))) {
-    refuse(stream_->eof() ? "is cut short" : "cannot be read: " + last_system_error());
-  }
+  if (source_) return source_->read_at(static_cast<std::int64_t>(offset), {to, out.bytes()});
+  bytes_.copy(to, out.bytes(), offset);
 }
 
 void Safetensors::refuse(std::string_view problem) const { bad_input("{} {}", file_, problem); }

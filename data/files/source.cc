@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+#include <unistd.h>
 #include <zip.h>
 
 #include <algorithm>
@@ -39,6 +41,13 @@ class ZipMember : public Source {
   std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_;
 };
 
+/// Its size, and the seconds and nanoseconds of its last change.
+std::array<std::int64_t, 3> stamp_of(std::FILE* file) {
+  struct stat status{};
+  fstat(fileno(file), &status);
+  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+}
+
 }  // namespace
 
 std::string Source::read_string(std::size_t most_bytes) {
@@ -75,11 +84,12 @@ InputFile::InputFile(const std::filesystem::path& path, FileFormats wanted)
     : Source(path.string()) {
   check_is_local(path);
   std::error_code error;
-  const std::uintmax_t size = std::filesystem::file_size(path, error);
+  (void)std::filesystem::file_size(path, error);
   if (error == std::errc::not_supported) refuse("is not a plain file; save its contents to one");
   if (error) refuse("cannot be read: {}", error.message());
   file_ = {std::fopen(path.c_str(), "rbe"), std::fclose};
   if (!file_) refuse("cannot be opened: {}", last_system_error());
+  stamp_ = stamp_of(file_.get());
   constexpr std::size_t start_bytes = 1 << 16;
   start_ = read_string(start_bytes);
   if (is_gzip(start_)) {
@@ -90,7 +100,7 @@ InputFile::InputFile(const std::filesystem::path& path, FileFormats wanted)
   }
   if (gzipped_ ? gzrewind(gzipped_.get()) != 0 : std::fseek(file_.get(), 0, SEEK_SET) != 0)
     refuse("cannot be read: {}", last_system_error());
-  capacity_ = gzipped_ ? size * best_deflate_ratio : size;
+  capacity_ = stamp_[0] * (gzipped_ ? best_deflate_ratio : 1);
   if (const auto what = foreign_format(path, start_, wanted)) refuse("is {}", *what);
 }
 
@@ -107,6 +117,17 @@ std::size_t InputFile::read(void* data, std::size_t bytes) {
   if (status == Z_BUF_ERROR) refuse("is cut short: its gzip data ends early. Fetch it again.");
   if (status != Z_OK) refuse("is damaged: its gzip data does not check out. Fetch it again.");
   return count;
+}
+
+void InputFile::read_at(std::int64_t offset, std::span<char> out) const {
+  ssize_t count = 1;
+  for (; !out.empty() && count > 0; offset += count, out = out.subspan(count)) {
+    count = TEMP_FAILURE_RETRY(pread(fileno(file_.get()), out.data(), out.size(), offset));
+    if (count < 0) refuse("cannot be read: {}", last_system_error());
+  }
+  if (stamp_of(file_.get()) != stamp_)
+    refuse("was overwritten while it was being read. Wait until it is complete, and try again");
+  if (!out.empty()) refuse("is cut short");
 }
 
 std::vector<std::pair<std::string, Opener>> members_of_zip(const std::filesystem::path& path) {

@@ -148,7 +148,7 @@ void call_for(const detail::Place& place, const nb::callable& work) {
 Group join(const std::string& backend, std::optional<double> timeout, const MeetingPoint* point) {
   // A script does not say where it will compute. And a pinned rank would keep PyTorch's threads and
   // its data loaders on one core too.
-  JobOptions options{.backend = backend, .follow_buffers = true, .pin_to_cores = false};
+  JobOptions options{.backend = backend, .pin_to_cores = false, .follow_buffers = true};
   if (timeout) options.timeout = Seconds(*timeout);
   const Wait wait;
   const auto job =

@@ -59,6 +59,16 @@ TEST_F(AcrossHosts, AStepCarriesOneGradientEachWayAndNoneByTcpWithinAHost) {
   }
 }
 
+// Each call waits for every rank. On a fast link, many of them take longer than they save.
+TEST_F(AcrossHosts, ASmallGradientHasFewBucketsIfRanksShareAHost) {
+  const TemporaryDirectory folder;
+  const std::string trace = folder.path() / "trace.json";
+  JobByHand job(4, {{"MASTER_ADDR", TwoHosts::ipv4(0)}, {"LOCKSTEP_TRACE", trace}});
+  start_all(job, {built("bin/trainer"), "--hidden", "512,512", "--steps", "1"});
+  ASSERT_EQ(together(job.wait()).status, 0);
+  EXPECT_EQ(occurrences(read_file(trace), "\"all_to_allv\""), 4 * 5);  // Five on each rank.
+}
+
 // Between hosts, gradients and weights travel in buckets while the passes run.
 TEST_F(AcrossHosts, EveryLayoutOverlapsAndGivesTheSameDigest) {
   const TemporaryDirectory folder;

@@ -97,7 +97,10 @@ void expect_what_the_page_shows(const std::string& lesson) {
   // libtorch brings a Gloo of its own, which must not take the place of ours.
   if (wants_long_runs() || lesson == libtorch_example) backends.emplace_back("gloo");
   // These count the bytes that are sent, so they keep to their own choice.
-  if (lesson == "15_fully_sharded" || lesson == "20_capstone") backends = {"gloo"};
+  if (lesson == "15_fully_sharded" || lesson == "20_capstone") {
+    if (gpu_count() > 0) GTEST_SKIP() << "this lesson is for the CPU, and is tested there";
+    backends = {"gloo"};
+  }
   for (const std::string& backend : backends) {
     const TemporaryDirectory folder;
     for (const auto& [command, output] : commands) {

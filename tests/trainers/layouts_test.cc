@@ -250,6 +250,17 @@ TEST(Layouts, TheRanksOfAReplicaMustGiveItTheSameInput) {
   }
 }
 
+TEST(Layouts, AReportNamesTheLineThatCalledGenerate) {
+  const JobOutcome outcome = run_job(2, [](Group& world) {
+    const Divided run(world, small_llama(), {.tensor_parallel = 2});
+    if (world.rank() == 0) return world.barrier();
+    nn::generate(run.model, {1}, {.count = 1, .context = 8}, [](std::int64_t) {});
+  });
+  ASSERT_TRUE(outcome.failure);
+  EXPECT_THAT(outcome.failure->what(), HasSubstr("layouts_test.cc:"));
+  EXPECT_THAT(outcome.failure->what(), Not(HasSubstr("generate.cc")));
+}
+
 TEST(Layouts, SurvivorsChooseOneThatFitsAndEndWithTheSameDigest) {
   const auto train = [](Group& world, const TrainerOptions& layout, int lost) {
     TrainerOptions options = layout;

@@ -151,7 +151,7 @@ TEST_F(Pictures, TheyGetTheSizeAndTheChannelsThatAreWanted) {
 }
 
 TEST_F(Pictures, ATinyOneIsNotTakenToHaveItsChannelsFirst) {
-  for (const auto& [height, width] : {std::pair(3, 2), {2, 5}, {5, 3}}) {
+  for (const auto& [height, width] : {std::pair(3, 2), {2, 5}, {5, 3}, {1, 3}, {1, 5}}) {
     const std::string folder = fmt::format("{}x{}", height, width);
     Bytes colours(std::size_t{3} * height * width);
     std::iota(colours.begin(), colours.end(), 0);

@@ -98,6 +98,8 @@ TEST_F(Text, EveryFormOfTokenFileGivesTheSameTokens) {
 
   write("both/train.bin", counting<std::uint16_t>(100));
   write("both/val.bin", counting<std::uint16_t>(7));
+  for (const char* other : {"both/tokens.bin", "both/train_small.bin", "both/old/train.bin"})
+    write(other, counting<std::uint16_t>(50));
   EXPECT_EQ(read_text({.path = path("both"), .context = 3}).train.tokens(), 100);
   EXPECT_EQ(read_test_text({.path = path("both"), .context = 3}).test.tokens(), 7);
 }

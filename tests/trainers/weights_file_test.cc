@@ -67,6 +67,19 @@ TEST_F(WeightsFile, OneThatIsReadLaterGivesTheWeightsThatItHadWhenItWasOpened) {
   EXPECT_EQ(values_of(model.weights()), values_of(net(1).weights()));
 }
 
+TEST_F(WeightsFile, OneThatIsOverwrittenBeforeItIsReadIsRefused) {
+  save_weights(net(1), path("w"));
+  save_weights(net(3), path("other"));
+  // A clock's tick may be longer than this test.
+  std::filesystem::last_write_time(
+      path("w"), std::filesystem::last_write_time(path("w")) - std::chrono::hours(1));
+  nn::Model model = net(2);
+  read_model(path("w"), Reading::later).load_into(model);
+  write("w", read_file(path("other")));
+  EXPECT_TRUE(is_error(error_from([&] { (void)model.weights(); }), ErrorKind::input,
+                       {path("w"), "was overwritten"}));
+}
+
 TEST_F(WeightsFile, AModelThatIsSplitOverRanksIsRefused) {
   on_ranks(2, [&](Group& world) {
     nn::Model model(nn::ColumnParallelLinear(world, 3, 4));

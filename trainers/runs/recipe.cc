@@ -48,7 +48,9 @@ bool prepare_alike(const Recipe& of_checkpoint, const Recipe& of_job) {
   if (of_checkpoint.preprocessing.empty() || of_job.preprocessing.empty())
     return of_checkpoint.preprocessing == of_job.preprocessing;
   Preprocessing then = Preprocessing::from_json(of_checkpoint.preprocessing);
-  if (then.sample.axes() == 0) then.sample = Preprocessing::from_json(of_job.preprocessing).sample;
+  const Preprocessing now = Preprocessing::from_json(of_job.preprocessing);
+  if (then.sample.axes() == 0) then.sample = now.sample;
+  then.from_pictures = now.from_pictures;  // The same pixels may come as arrays.
   return then.to_json() == of_job.preprocessing;
 }
 

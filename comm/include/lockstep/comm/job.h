@@ -33,11 +33,6 @@ struct JobOptions {
   /// the backend. `cpu` keeps "auto" away from GPUs, and `cuda` is refused if there is none.
   std::optional<Device> device;
 
-  /// Whether a job on nccl has a backend for CPUs too, for its calls on host buffers. They then
-  /// never pass through the GPU, but the members of a call must have their buffers on the same kind
-  /// of device. It is for programs that cannot say in advance where they will compute.
-  bool follow_buffers = false;
-
   /// `--timeout`, LOCKSTEP_TIMEOUT: the longest that one call may take. It is the last resort
   /// against a live rank that never arrives; no other fault waits for it.
   Seconds timeout = std::chrono::minutes(30);
@@ -75,6 +70,11 @@ struct JobOptions {
 
   /// If this is above 0, `run` starts no more ranks than this unless it is given a world size.
   int max_default_world_size = 0;
+
+  /// Whether a job on nccl has a backend for CPUs too, for its calls on host buffers. They then
+  /// never pass through the GPU, but the members of a call must have their buffers on the same kind
+  /// of device. It is for programs that cannot say in advance where they will compute.
+  bool follow_buffers = false;
 };
 
 /// Lets ranks find each other with no launcher, if they know their numbers and already share a

@@ -58,6 +58,7 @@ struct Preprocessing {
   /// If the model takes rows of arrays, this is the shape that a training sample had before it was
   /// flattened. Otherwise, or if a model file does not say, it has no axes.
   Shape sample{};
+  bool from_pictures = false;  ///< If so, that shape has the channels last.
 
   detail::Release read_as = detail::Release::current;  ///< Only Lockstep sets this.
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <source_location>
 #include <vector>
 
 #include <lockstep/nn/model.h>
@@ -28,6 +29,7 @@ struct GenerateOptions {
 /// ones. A Module that works on the axis of tokens in another way, or asks for its length, gets all
 /// tokens each time instead. When the context is full, the older half of them is dropped.
 void generate(const Model& model, std::vector<std::int64_t> prompt, const GenerateOptions& options,
-              const std::function<void(std::int64_t token)>& use);
+              const std::function<void(std::int64_t token)>& use,
+              std::source_location where = std::source_location::current());
 
 }  // namespace lockstep::nn

@@ -119,9 +119,9 @@ class Layer {
   /// parameters, and returns the gradient of the input.
   virtual LastingView backward(const ConstView& output_gradient, Context& context) const = 0;
 
-  /// Called instead of `backward` on a model's first layer, whose input needs no gradient. Override
-  /// it if that saves work. Linear, Conv2d, Embedding and the containers do, so a class that
-  /// changes their `backward` must override this too.
+  /// Called instead of `backward` if the input needs no gradient, as in a model's first layer.
+  /// Override it if that saves work. Linear, Conv2d, Embedding and the containers do, so a class
+  /// that changes their `backward` must override this too.
   virtual void backward_parameters(const ConstView& output_gradient, Context& context) const {
     backward(output_gradient, context);
   }

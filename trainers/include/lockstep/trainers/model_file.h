@@ -25,7 +25,8 @@ void save_model(const nn::Model& model, const std::filesystem::path& path,
 
 /// When a file's weights are read. With `later` they stay in the file until a model needs them, so
 /// each rank of a divided model reads only its own part. The file stays open until then, so a run
-/// may save a newer one in its place.
+/// may save a newer one in its place. If the open file itself is overwritten or cannot be read, the
+/// call that needs the weights throws, and the model may then have only some of them.
 enum class Reading : std::uint8_t { now, later };
 
 /// An array that is still in its file. `read` fills `out` with its elements from `first` on.

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <filesystem>
-#include <iosfwd>
 #include <map>
 #include <memory>
 #include <optional>
@@ -14,6 +13,8 @@
 #include <lockstep/tensor/tensor.h>
 
 namespace lockstep::detail {
+
+class InputFile;
 
 using Metadata = std::map<std::string, std::string>;
 using NamedArrays = std::vector<std::pair<std::string, ConstBuffer>>;
@@ -55,7 +56,8 @@ class Safetensors {
 
   std::string file_;
   std::string_view bytes_;
-  std::shared_ptr<std::istream> stream_;  ///< Instead, if it was opened by path.
+  std::shared_ptr<const std::string> unpacked_;  ///< Holds the bytes of a gzipped file.
+  std::shared_ptr<const InputFile> source_;      ///< In place of the bytes, for any other file.
   std::map<std::string, Entry> entries_;
   Metadata metadata_;
 };
