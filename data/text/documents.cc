@@ -16,6 +16,8 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 using Files = std::vector<std::string>;
 
+constexpr std::string_view use_tokens = "Save its tokens as a .bin file, which stays on the disk";
+
 std::string about_meta_pkl(const fs::path& file) {
   return fmt::format(
       "{} is nanoGPT's list of characters in a Python pickle, which Lockstep does not read, since "
@@ -137,24 +139,53 @@ Document document_of(json& record, const std::optional<std::string>& field,
   return {name, take_text(record, "completion", name), take_text(record, "prompt", name)};
 }
 
-/// Python writes NaN and Infinity, which JSON lacks. This makes each a 0, outside of strings.
-void replace_non_finite(std::string& text) {
+/// Calls `visit` with the position of each byte of JSON that is in no string.
+void for_each_outside_strings(std::string_view text, auto visit) {
   bool is_in_string = false;
   for (std::size_t at = 0; at < text.size(); ++at) {
     if (text[at] == '"') is_in_string = !is_in_string;
     if (text[at] == '\\') {
       ++at;
     } else if (!is_in_string) {
-      if (text.compare(at, 3, "NaN") == 0) text.replace(at, 3, "0  ");
-      if (text.compare(at, 8, "Infinity") == 0) text.replace(at, 8, "0       ");
+      visit(at);
     }
   }
+}
+
+/// Python writes NaN and Infinity, which JSON lacks. This makes each a 0.
+void replace_non_finite(std::string& text) {
+  for_each_outside_strings(text, [&](std::size_t at) {
+    for (const std::string_view word : {"NaN", "Infinity"}) {
+      if (text.compare(at, word.size(), word) != 0) continue;
+      std::fill_n(&text[at], word.size(), ' ');
+      text[at] = '0';
+    }
+  });
+}
+
+/// About how many values its largest record has.
+std::uint64_t most_values_in_a_record(std::string_view text, bool is_list) {
+  std::uint64_t most = 0;
+  std::uint64_t values = 0;
+  std::int64_t depth = is_list ? -1 : 0;
+  for_each_outside_strings(text, [&](std::size_t at) {
+    const bool opens = text[at] == '[' || text[at] == '{';
+    if (opens) ++depth;
+    if (text[at] == ']' || text[at] == '}') --depth;
+    if (opens || text[at] == ',') most = std::max(most, ++values);
+    if (depth <= 0) values = 0;
+  });
+  return most;
 }
 
 /// The file is one list of records, or has one record after another.
 void add_records(const std::string& path, std::string text, const std::optional<std::string>& field,
                  std::vector<Document>& documents, Warnings& notes) {
+  constexpr std::uint64_t memory_for_each = 128;  // Of a parsed value, or of a Document.
   replace_non_finite(text);
+  const bool is_list = trim(text).starts_with('[');
+  if (const auto excess = too_large(memory_for_each * most_values_in_a_record(text, is_list)))
+    bad_input("{} has a record whose values would take {}; keep only its text", path, *excess);
   std::int64_t count = 0;
   const auto next_name = [&] { return fmt::format("{}, record {}", path, count + 1); };
   const auto add = [&](json& record) {
@@ -165,10 +196,12 @@ void add_records(const std::string& path, std::string text, const std::optional<
           path));
     }
     documents.push_back(document_of(record, field, next_name()));
+    if (const auto excess = too_large(memory_for_each * documents.size()))
+      bad_input("{} and the records before it would take {}. {}", next_name(), *excess, use_tokens);
     ++count;
   };
   try {
-    if (trim(text).starts_with('[')) {
+    if (is_list) {
       // Each record is dropped once it is read, since a parsed file is many times as large.
       std::ignore = json::parse(text, [&](int depth, json::parse_event_t event, json& part) {
         using enum json::parse_event_t;
@@ -230,9 +263,8 @@ std::vector<Document> read_documents(const FileList& files, const TextRequest& r
   Warnings of_fields;
   for (const std::string& path : files.paths) {
     constexpr std::uint64_t memory_per_byte = sizeof(std::int32_t);  // A byte may become a token.
-    constexpr std::string_view advice = "Save its tokens as a .bin file, which stays on the disk";
     std::string text = with_plain_line_ends(
-        open_text(path, of_encodings)->read_all(memory_per_byte, advice, bytes));
+        open_text(path, of_encodings)->read_all(memory_per_byte, use_tokens, bytes));
     bytes += text.size();
     if (request.text_field || form_of(path) == Form::records) {
       add_records(path, std::move(text), request.text_field, documents, of_fields);

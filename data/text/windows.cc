@@ -10,10 +10,16 @@ namespace {
 
 using namespace detail;
 
+/// How many windows there are to each one that is used. A test runs after every epoch, and a tenth
+/// of a large corpus would take hours.
+std::int64_t thinning_for(Use use, std::int64_t tokens) {
+  return use == Use::testing ? (tokens / 250'000) + 1 : 1;
+}
+
 /// The windows that teach each token of the completions once, for the records in `own`. A record
 /// that is too long for one window gets several, and a warning.
 TokenWindows windows_of_records(const std::shared_ptr<const Tokens>& tokens, const Range& own,
-                                std::int64_t context, Warnings& warnings) {
+                                std::int64_t context, Use use, Warnings& warnings) {
   if (own.size() == 0) {
     bad_input(
         "{} has only one record, which is held out for testing; give more, or "
@@ -43,7 +49,10 @@ TokenWindows windows_of_records(const std::shared_ptr<const Tokens>& tokens, con
         "see the start of the prompt. The longest needs a TextRequest::context of {}",
         too_long, own.size(), tokens->name(), context, longest));
   }
-  return {tokens, {windows.front().begin, windows.back().end}, context, 1, windows};
+  const std::int64_t every = thinning_for(use, std::ssize(windows) * context);
+  std::vector<Range> used;
+  for (std::size_t i = 0; i < windows.size(); i += every) used.push_back(windows[i]);
+  return {tokens, {windows.front().begin, windows.back().end}, context, 1, used};
 }
 
 }  // namespace
@@ -80,7 +89,7 @@ TokenWindows detail::windows_of(const std::shared_ptr<const Tokens>& tokens, con
   const std::vector<Range>& records = tokens->records();
   const std::int64_t count = records.empty() ? tokens->size() : std::ssize(records);
   const Range own{count * tenths.begin / 10, count * tenths.end / 10};
-  if (!records.empty()) return windows_of_records(tokens, own, context, warnings);
+  if (!records.empty()) return windows_of_records(tokens, own, context, use, warnings);
   if (use == Use::scoring) context = std::clamp<std::int64_t>(count - 1, 1, context);
   if (count <= context) {
     bad_input(
@@ -94,9 +103,7 @@ TokenWindows detail::windows_of(const std::shared_ptr<const Tokens>& tokens, con
         "more text, a smaller TextRequest::context, or TextRequest::test_path",
         tokens->name(), count, context + 1);
   }
-  // A test runs after every epoch, and a tenth of a large corpus would take hours.
-  const std::int64_t skipped = use == Use::testing ? own.size() / 250'000 : 0;
-  return {tokens, own, context, use == Use::training ? 1 : context * (skipped + 1)};
+  return {tokens, own, context, use == Use::training ? 1 : context * thinning_for(use, own.size())};
 }
 
 }  // namespace lockstep

@@ -1,5 +1,5 @@
 // The trainer on hosts with little memory, with limits, and with odd file systems.
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <lockstep/lockstep.h>
 
@@ -136,6 +136,28 @@ TEST_F(Limits, TheAdviceOnALargeFileFitsWhatTheFileIsFor) {
     EXPECT_TRUE(is_refusal(on_mock("--generate 1 --init " + path(folder), small),
                            {name + " would take over a third of", "copy it again"}));
   }
+}
+
+TEST_F(Limits, RecordsThatAreSmallInTheirFileButLargeInMemoryAreRefused) {
+  if (under_sanitizer) GTEST_SKIP() << why_skipped;
+  const auto train = [&](const std::string& records) {
+    return on_mock("--model gpt --width 8 --layers 1 --context 4 --steps 1 --world-size 1 --data " +
+                       write("a.json", records),
+                   {{"MOCK_MEMORY_MIB", "100"}});
+  };
+  const auto many = [](const char* part, std::size_t count) {
+    return fmt::to_string(fmt::join(std::vector(count, part), ""));
+  };
+  const Phrases one_record{"a.json has a record whose values would take over a third"};
+  EXPECT_TRUE(is_refusal(train(R"({"text":"a","x":[)" + many("1,", 300'000) + "1]}"), one_record));
+  EXPECT_TRUE(is_refusal(train("[" + many("[", 300'000)), one_record));
+  EXPECT_TRUE(is_refusal(train("[" + many(R"("a",)", 300'000) + R"("b"])"),
+                         {"and the records before it would take over a third", ".bin file"}));
+  // As many values are fine if they are in several records, or in a string.
+  const std::string record = R"({"text":"abcd","x":[)" + many("1,", 10'000) + "1]}";
+  EXPECT_EQ(train(many(record.c_str(), 30)).status, 0);
+  EXPECT_EQ(train("[" + many((record + ",").c_str(), 30) + record + "]").status, 0);
+  EXPECT_EQ(train(R"({"text":")" + many("[,", 300'000) + R"("})").status, 0);
 }
 
 TEST_F(Limits, AGuardNamesTheCgroupsLimit) {

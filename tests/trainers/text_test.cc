@@ -111,6 +111,16 @@ TEST_F(Text, ALongTestIsThinnedInTrainingButEvaluationTakesAllOfAnyText) {
   EXPECT_EQ(read_test_text({.path = write("few", "abcde")}).test.input_shape(), Shape{4});
 }
 
+TEST_F(Text, ALongTestOfPromptsIsThinnedTooAndItsPaddingCounts) {
+  std::string records = R"({"prompt":"a","completion":")" + std::string(999, 'b') + "\"}";
+  for (int i = 1; i < 900; ++i) records += R"({"prompt":"a","completion":"b"})";
+  const std::string file = write("many.jsonl", records);
+  const TextData data = read_text({.path = file, .test_path = file, .context = 1000});
+  EXPECT_EQ(data.train.size(), 900);
+  EXPECT_EQ(data.test.size(), 225);
+  EXPECT_EQ(read_test_text({.path = file, .context = 1000}).test.size(), 900);
+}
+
 TEST_F(Text, ABadFileOfTokensIsNamedWithItsFault) {
   const std::string tokens = counting<std::uint16_t>(800);
   EXPECT_TRUE(is_refused({.path = write("a.bin", tokens), .vocabulary = 150},
