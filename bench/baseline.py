@@ -1,7 +1,10 @@
 """This build beside another one, to see whether a change has made anything slower."""
 
 import json
-from collections.abc import Callable
+import os
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +16,16 @@ from common import SYNCS, Setup, heading, median_ratio, note, output_of, row, se
 from training import SMALL
 
 SIZES = [4, 64 << 10, 16 << 20]
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    """Runs another program on each core meanwhile."""
+    with ExitStack() as stack:
+        for _ in os.sched_getaffinity(0):
+            loop = stack.enter_context(subprocess.Popen(["sh", "-c", "while :; do :; done"]))
+            stack.callback(loop.kill)
+        yield
 
 
 def print_row(name: str, ours: list[float], theirs: list[float]) -> None:
@@ -81,6 +94,8 @@ def compare(setup: Setup) -> None:
             compare_training(setup, f"Perceptron, `{backend}`, `{sync}`", *job, *flags)
     compare_training(setup, "Perceptron, one rank", "--world-size", 1, *shorter)
     compare_training(setup, "Perceptron, four ranks", "--world-size", 4, *shorter)
+    with busy_cores():
+        compare_training(setup, "The same, on busy cores", "--world-size", 4, *shorter)
 
     short = ("--world-size", 2, "--device", "cpu", "--json", "--steps", 30)
     compare_training(setup, "CNN", *short, "--model", "cnn", "--data", setup.images)

@@ -8,6 +8,7 @@
 #include <atomic>
 #include <chrono>
 #include <stdexcept>
+#include <utility>
 
 #include "base/trace/recorder.h"
 #include "comm/backends/shm/region.h"
@@ -43,11 +44,7 @@ class Waiter {
       if (ready()) return;
       relax();
     }
-    const auto until = std::chrono::steady_clock::now() + wakefulness;
-    while (patience_ != Patience::none && std::chrono::steady_clock::now() < until) {
-      sched_yield();
-      if (ready()) return;
-    }
+    if (patience_ != Patience::none && yield_until(ready)) return;
     // Either the writer sees that we sleep, or we see what it wrote.
     for (announce_sleep(writer); !ready(); announce_sleep(writer)) sleep(writer);
     own_futex().store(awake, std::memory_order_relaxed);
@@ -72,11 +69,32 @@ class Waiter {
   }
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   static constexpr int awake = 0;
   static constexpr std::chrono::microseconds wakefulness{1000};
 
   /// What the futex holds. It is never `awake`.
   static int code_for(int writer) { return writer + 1; }
+
+  /// If another program wants the core, a yield gives it away for milliseconds, whereas a sleeper
+  /// gets it back as soon as it is woken. So after a slow yield, this takes a break from yielding.
+  /// The break doubles each time that the same happens again soon after it.
+  template <class Ready>
+  bool yield_until(Ready ready) {
+    const Clock::time_point start = Clock::now();
+    for (Clock::time_point now = start; now >= end_of_break_ && now < start + wakefulness;) {
+      sched_yield();
+      const Clock::time_point before = std::exchange(now, Clock::now());
+      if (now - before > wakefulness) {
+        const bool is_soon = before < end_of_break_ + break_ + wakefulness;
+        break_ = is_soon ? std::min(2 * break_, 128 * wakefulness) : wakefulness;
+        end_of_break_ = now + break_;
+      }
+      if (ready()) return true;
+    }
+    return false;
+  }
 
   static void relax() {
 #if defined(__x86_64__)
@@ -108,6 +126,8 @@ class Waiter {
   Role own_;
   Role partner_;
   Patience patience_ = Patience::none;
+  std::chrono::microseconds break_ = wakefulness;
+  Clock::time_point end_of_break_;
   std::atomic<bool> aborted_ = false;
 };
 
