@@ -13,6 +13,7 @@
 
 #include "labs/04_overlapped_buckets/lab.h"
 #include "tests/labs/attempt.h"
+#include "tests/support/races.h"
 
 namespace {
 
@@ -21,7 +22,9 @@ void read_early(const lockstep::Group& world, const lab::Network& network, std::
   std::deque<std::vector<float>> copies;
   std::vector<lockstep::Pending> in_flight;
   auto end = network.gradient.end();
-  const auto copy_back = [&] { std::ranges::copy(copies.back(), end); };
+  const auto copy_back = [&] {
+    std::ranges::transform(copies.back(), end, lockstep::testing::peek<float>);
+  };
   for (int layer = static_cast<int>(network.layers.size()) - 1; layer >= 0; --layer) {
     network.backward(layer);
     if (!copies.empty()) copy_back();
