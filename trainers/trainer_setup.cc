@@ -138,8 +138,9 @@ std::unique_ptr<Strategy> Trainer::Loop::make_sync() const {
   std::optional<std::int64_t> bucket_length;
   if (grid.overlapping() && (options.sync != "sharded" || takes_any_weights)) {
     std::int64_t shortest = model.device() == Device::cpu ? 1 << 14 : 1 << 18;
-    // A call also costs more if a host has several members. Master-worker gains most from buckets,
-    // since without them it uses one direction of a link at a time.
+    // A call also costs more if a host has several members. Master-worker still gets shorter
+    // buckets than the others, since without buckets it uses only one direction of a link at a
+    // time.
     if (grid.replicas_share_hosts() && model.device() == Device::cpu)
       shortest = options.sync == "master-worker" ? 1 << 16 : 1 << 18;
     bucket_length = std::clamp<std::int64_t>(length / 26, shortest, 25 << 18);

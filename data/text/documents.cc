@@ -185,7 +185,10 @@ void add_records(const std::string& path, std::string text, const std::optional<
   replace_non_finite(text);
   const bool is_list = trim(text).starts_with('[');
   if (const auto excess = too_large(memory_for_each * most_values_in_a_record(text, is_list)))
-    bad_input("{} has a record whose values would take {}; keep only its text", path, *excess);
+    bad_input(
+        "{} has a record whose values would take {}. It may lack a closing bracket; if not, keep "
+        "only its text",
+        path, *excess);
   std::int64_t count = 0;
   const auto next_name = [&] { return fmt::format("{}, record {}", path, count + 1); };
   const auto add = [&](json& record) {

@@ -49,9 +49,13 @@ TokenWindows windows_of_records(const std::shared_ptr<const Tokens>& tokens, con
         "see the start of the prompt. The longest needs a TextRequest::context of {}",
         too_long, own.size(), tokens->name(), context, longest));
   }
-  const std::int64_t every = thinning_for(use, std::ssize(windows) * context);
+  const std::int64_t every =
+      std::min(thinning_for(use, std::ssize(windows) * context), std::ssize(windows));
   std::vector<Range> used;
-  for (std::size_t i = 0; i < windows.size(); i += every) used.push_back(windows[i]);
+  // Each run of windows gives one from another place, since records of several kinds may take
+  // turns.
+  for (std::int64_t run = 0; run < std::ssize(windows) / every; ++run)
+    used.push_back(windows[(run * every) + (run % every)]);
   return {tokens, {windows.front().begin, windows.back().end}, context, 1, used};
 }
 

@@ -163,6 +163,11 @@ TEST_F(Pictures, ATinyOneIsNotTakenToHaveItsChannelsFirst) {
           read_data({.path = path(folder), .as_images = as_images}).preprocessing;
       EXPECT_EQ(as_images ? how.image : how.sample, Shape({height, width, 3}));
       EXPECT_THAT(pixels(picture, {.preprocessing = how}), ::testing::ElementsAreArray(colours));
+      if (height != 2) continue;
+      Bytes planes;
+      for (std::size_t i = 0; i < 30; ++i) planes.push_back(colours[(i % 10 * 3) + (i / 10)]);
+      EXPECT_THAT(pixels(npy("|u1", "1, 3, 2, 5", bytes_of(planes)), {.preprocessing = how}),
+                  ::testing::ElementsAreArray(colours));
     }
   }
 }
