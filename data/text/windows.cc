@@ -51,11 +51,11 @@ TokenWindows windows_of_records(const std::shared_ptr<const Tokens>& tokens, con
   }
   const std::int64_t every =
       std::min(thinning_for(use, std::ssize(windows) * context), std::ssize(windows));
-  std::vector<Range> used;
+  std::vector<Range> used(windows.size() / every);
   // Each run of windows gives one from another place, since records of several kinds may take
   // turns.
-  for (std::int64_t run = 0; run < std::ssize(windows) / every; ++run)
-    used.push_back(windows[(run * every) + (run % every)]);
+  for (std::int64_t run = 0; run < std::ssize(used); ++run)
+    used[run] = windows[(run * every) + (run % every)];
   return {tokens, {windows.front().begin, windows.back().end}, context, 1, used};
 }
 

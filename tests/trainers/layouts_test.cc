@@ -256,9 +256,9 @@ TEST(Layouts, AReportNamesTheLineThatCalledGenerate) {
     if (world.rank() == 0) return world.barrier();
     nn::generate(run.model, {1}, {.count = 1, .context = 8}, [](std::int64_t) {});
   });
-  ASSERT_TRUE(outcome.failure);
-  EXPECT_THAT(outcome.failure->what(), HasSubstr("layouts_test.cc:"));
-  EXPECT_THAT(outcome.failure->what(), Not(HasSubstr("generate.cc")));
+  const std::string report = outcome.failure ? outcome.failure->what() : "";
+  EXPECT_THAT(report, HasSubstr("layouts_test.cc:"));
+  EXPECT_THAT(report, Not(HasSubstr("generate.cc")));
 }
 
 TEST(Layouts, SurvivorsChooseOneThatFitsAndEndWithTheSameDigest) {
