@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include <lockstep/base/detail/call_site.h>
 #include <lockstep/nn/generate.h>
 
 #include "base/errors.h"
@@ -25,30 +24,32 @@ std::int64_t choose_token(std::span<const float> scores, float temperature, floa
 
 /// The scores for the token that follows. With a cache, the model gets only the tokens it lacks.
 Tensor scores_after(std::span<const std::int64_t> tokens, const Model& model, Context& context,
-                    AttentionCache* cache) {
+                    AttentionCache* cache, std::source_location where) {
   constexpr std::size_t most_at_once = 64;  // Each gets scores, which may be many.
   while (true) {
     std::span unseen = tokens.subspan(cache != nullptr ? cache->length() : 0);
     const bool is_last = cache == nullptr || unseen.size() <= most_at_once;
     if (!is_last) unseen = unseen.first(most_at_once);
     const Tensor input = Tensor::of({1, std::ssize(unseen)}, unseen).to(model.device());
-    const ConstView scores = model.forward(input, context, {.forward_only = true, .cache = cache});
+    const ConstView scores =
+        model.forward(input, context, {.forward_only = true, .cache = cache}, where);
     if (is_last) return to(scores.select(1, scores.shape()[1] - 1), Device::cpu);
   }
 }
 
 /// A Module that a cache would mislead throws. A hand-written layer that knows nothing of the cache
 /// shows it only in its results.
-bool works_with_cache(const Model& model, std::int64_t token, std::int64_t length) {
+bool works_with_cache(const Model& model, std::int64_t token, std::int64_t length,
+                      std::source_location where) {
   Context context;
   std::vector<std::int64_t> tokens(length);
   RandomStream{0, RandomUse::sampling, 1}.choose(
-      tokens, scores_after(std::span(&token, 1), model, context, nullptr).elements());
+      tokens, scores_after(std::span(&token, 1), model, context, nullptr, where).elements());
   try {
-    const Tensor whole = scores_after(tokens, model, context, nullptr);
+    const Tensor whole = scores_after(tokens, model, context, nullptr, where);
     AttentionCache cache(length);
-    scores_after(std::span(tokens).first(length - 1), model, context, &cache);
-    return equal(scores_after(tokens, model, context, &cache), whole);
+    scores_after(std::span(tokens).first(length - 1), model, context, &cache, where);
+    return equal(scores_after(tokens, model, context, &cache, where), whole);
   } catch (const Error&) {
     return false;
   }
@@ -58,7 +59,6 @@ bool works_with_cache(const Model& model, std::int64_t token, std::int64_t lengt
 
 void generate(const Model& model, std::vector<std::int64_t> prompt, const GenerateOptions& options,
               const std::function<void(std::int64_t token)>& use, std::source_location where) {
-  const detail::CallSite site(where);
   if (prompt.empty() || options.context < 1 || !(options.temperature >= 0)) {
     detail::bad_argument(
         "generate needs a prompt, a context and a temperature of at least 0, but has {} tokens, {} "
@@ -74,7 +74,7 @@ void generate(const Model& model, std::vector<std::int64_t> prompt, const Genera
       std::min(options.context, std::ssize(window) + std::min(options.count, options.context));
   const bool uses_cache =
       options.count > 0 && longest > 1 &&
-      works_with_cache(model, window.back(), std::min<std::int64_t>(longest, 16));
+      works_with_cache(model, window.back(), std::min<std::int64_t>(longest, 16), where);
   AttentionCache cache(longest);
   Context context;
   for (std::int64_t i = 0; i < options.count; ++i) {
@@ -82,7 +82,8 @@ void generate(const Model& model, std::vector<std::int64_t> prompt, const Genera
       keep_last((options.context + 1) / 2);
       cache.clear();
     }
-    const Tensor scores = scores_after(window, model, context, uses_cache ? &cache : nullptr);
+    const Tensor scores =
+        scores_after(window, model, context, uses_cache ? &cache : nullptr, where);
     float draw = 0;
     RandomStream{options.seed, RandomUse::sampling}.uniform(View::of(draw), i);
     const std::int64_t token =

@@ -1,7 +1,6 @@
 // Finding a user's files, telling what they are, and reading their bytes or their text.
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <cstdio>
 #include <filesystem>
@@ -104,6 +103,19 @@ class Source {
 /// returns a phrase such as "over a third of this host's memory".
 std::optional<std::string> too_large(std::uint64_t bytes);
 
+/// What changes when a file is written to.
+struct FileStamp {
+  std::int64_t bytes = 0;
+  std::int64_t seconds = 0;  ///< Of the last write.
+  std::int64_t nanoseconds = 0;
+  bool operator==(const FileStamp&) const = default;
+};
+
+/// Fills `out` from anywhere in an open file, or returns the problem, such as "is cut short". A
+/// file that has lost its `stamp` is a problem too, for the caller would mix old and new bytes.
+std::optional<std::string> read_unchanged(int file, const FileStamp& stamp, std::int64_t offset,
+                                          std::span<char> out);
+
 /// A file, unpacked on the way if it is gzipped, whatever its name says.
 class InputFile final : public Source {
  public:
@@ -112,19 +124,19 @@ class InputFile final : public Source {
   explicit InputFile(const std::filesystem::path& path, FileFormats wanted = {});
   std::size_t read(void* data, std::size_t bytes) override;
 
-  /// Fills `out` from anywhere in a file that is not gzipped. It throws if the file has been
-  /// written to since it was opened, for a caller would then mix old and new bytes.
+  /// As `read_unchanged`, but it throws. The file must not be gzipped.
   void read_at(std::int64_t offset, std::span<char> out) const;
 
   /// Its first bytes, whatever has been read.
   std::string_view start() const { return start_; }
   bool is_gzipped() const { return gzipped_ != nullptr; }
+  const FileStamp& stamp() const { return stamp_; }  ///< When it was opened.
 
  private:
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, nullptr};
   std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> gzipped_{nullptr, nullptr};
   std::string start_;
-  std::array<std::int64_t, 3> stamp_{};  ///< When it was opened.
+  FileStamp stamp_;
 };
 
 /// The one way from a user's bytes to text. A file in UTF-8, UTF-16, UTF-32 or Windows-1252 is read

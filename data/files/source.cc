@@ -41,11 +41,10 @@ class ZipMember : public Source {
   std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> file_;
 };
 
-/// Its size, and the seconds and nanoseconds of its last change.
-std::array<std::int64_t, 3> stamp_of(std::FILE* file) {
+std::optional<FileStamp> stamp_of(int file) {
   struct stat status{};
-  fstat(fileno(file), &status);
-  return {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
+  if (fstat(file, &status) != 0) return std::nullopt;
+  return FileStamp{status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec};
 }
 
 }  // namespace
@@ -80,16 +79,32 @@ std::optional<std::string> too_large(std::uint64_t bytes) {
   return "over a third of " + limit.name;
 }
 
+std::optional<std::string> read_unchanged(int file, const FileStamp& stamp, std::int64_t offset,
+                                          std::span<char> out) {
+  for (ssize_t count = 1; !out.empty() && count > 0; offset += count, out = out.subspan(count)) {
+    count = TEMP_FAILURE_RETRY(pread(file, out.data(), out.size(), offset));
+    if (count < 0) return "cannot be read: " + last_system_error();
+  }
+  const auto now = stamp_of(file);
+  if (!now) return "cannot be read: " + last_system_error();
+  if (*now != stamp)
+    return "was overwritten while it was being read. Wait until it is complete, and try again";
+  if (!out.empty()) return "is cut short";
+  return std::nullopt;
+}
+
 InputFile::InputFile(const std::filesystem::path& path, FileFormats wanted)
     : Source(path.string()) {
   check_is_local(path);
   std::error_code error;
+  // This comes first, since opening a pipe would wait for a writer.
   (void)std::filesystem::file_size(path, error);
   if (error == std::errc::not_supported) refuse("is not a plain file; save its contents to one");
   if (error) refuse("cannot be read: {}", error.message());
   file_ = {std::fopen(path.c_str(), "rbe"), std::fclose};
-  if (!file_) refuse("cannot be opened: {}", last_system_error());
-  stamp_ = stamp_of(file_.get());
+  const auto stamp = file_ ? stamp_of(fileno(file_.get())) : std::nullopt;
+  if (!stamp) refuse("cannot be opened: {}", last_system_error());
+  stamp_ = *stamp;
   constexpr std::size_t start_bytes = 1 << 16;
   start_ = read_string(start_bytes);
   if (is_gzip(start_)) {
@@ -100,7 +115,7 @@ InputFile::InputFile(const std::filesystem::path& path, FileFormats wanted)
   }
   if (gzipped_ ? gzrewind(gzipped_.get()) != 0 : std::fseek(file_.get(), 0, SEEK_SET) != 0)
     refuse("cannot be read: {}", last_system_error());
-  capacity_ = stamp_[0] * (gzipped_ ? best_deflate_ratio : 1);
+  capacity_ = stamp_.bytes * (gzipped_ ? best_deflate_ratio : 1);
   if (const auto what = foreign_format(path, start_, wanted)) refuse("is {}", *what);
 }
 
@@ -120,14 +135,8 @@ std::size_t InputFile::read(void* data, std::size_t bytes) {
 }
 
 void InputFile::read_at(std::int64_t offset, std::span<char> out) const {
-  ssize_t count = 1;
-  for (; !out.empty() && count > 0; offset += count, out = out.subspan(count)) {
-    count = TEMP_FAILURE_RETRY(pread(fileno(file_.get()), out.data(), out.size(), offset));
-    if (count < 0) refuse("cannot be read: {}", last_system_error());
-  }
-  if (stamp_of(file_.get()) != stamp_)
-    refuse("was overwritten while it was being read. Wait until it is complete, and try again");
-  if (!out.empty()) refuse("is cut short");
+  if (const auto problem = read_unchanged(fileno(file_.get()), stamp_, offset, out))
+    refuse("{}", *problem);
 }
 
 std::vector<std::pair<std::string, Opener>> members_of_zip(const std::filesystem::path& path) {

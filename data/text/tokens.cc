@@ -71,9 +71,9 @@ ArrayHeader header_of_bin(const std::string& path, std::string_view start, std::
 }
 
 /// It is checked against the file, and its shape has one axis.
-ArrayHeader header_of(const std::string& path) {
-  InputFile file(path);
-  const std::uint64_t bytes = std::filesystem::file_size(path);
+ArrayHeader header_of(InputFile& file) {
+  const std::string& path = file.name();
+  const std::uint64_t bytes = file.stamp().bytes;
   if (file.is_gzipped()) file.refuse("is gzipped; unpack it, so that it can stay on the disk");
   const std::string_view start = file.start().substr(0, 4096);
   const bool is_npy = start.starts_with("\x93NUMPY") || ending_of(path) == ".npy";
@@ -97,18 +97,15 @@ Descriptor open_to_read(const std::string& path) {
   return file;
 }
 
-void read_tokens(const std::string& path, const Descriptor& kept_open, const ArrayHeader& header,
-                 std::int64_t first, std::span<std::int64_t> out) {
+void read_tokens(const std::string& path, const Descriptor& kept_open, const FileStamp& stamp,
+                 const ArrayHeader& header, std::int64_t first, std::span<std::int64_t> out) {
   const Descriptor opened = kept_open ? Descriptor() : open_to_read(path);
   thread_local std::string bytes;
   bytes.resize(out.size() * header.type.bytes);
-  const ssize_t count =
-      TEMP_FAILURE_RETRY(pread((kept_open ? kept_open : opened).get(), bytes.data(), bytes.size(),
-                               static_cast<off_t>(header.bytes + (first * header.type.bytes))));
-  if (count != std::ssize(bytes)) {
-    throw_error(ErrorKind::storage, "{} cannot be read: {}", path,
-                count < 0 ? last_system_error() : "it has become shorter");
-  }
+  const auto offset = static_cast<std::int64_t>(header.bytes + (first * header.type.bytes));
+  if (const auto problem =
+          read_unchanged((kept_open ? kept_open : opened).get(), stamp, offset, bytes))
+    throw_error(ErrorKind::storage, "{} {}", path, *problem);
   to_host_order(bytes, header.type);
   widen(bytes.data(), header.type, out);
 }
@@ -123,14 +120,16 @@ Tokens::Tokens(const FileList& files) : name_(files.name) {
   // A corpus may have more shards than a process may have open. The rest are opened at each use.
   constexpr std::size_t most_open = 100;
   for (const std::string& path : files.paths) {
-    const ArrayHeader header = header_of(path);
+    InputFile file(path);
+    const ArrayHeader header = header_of(file);
+    const FileStamp stamp = file.stamp();
     const auto kept_open = std::make_shared<Descriptor>(
         shards_.size() < most_open ? open_to_read(path) : Descriptor());
     const std::int64_t begin = shards_.empty() ? 0 : size();
     const Range range{begin, begin + static_cast<std::int64_t>(header.shape.front())};
     shards_.emplace_back(Shard{path, range}).read = [=](std::int64_t first,
                                                         std::span<std::int64_t> out) {
-      read_tokens(path, *kept_open, header, first, out);
+      read_tokens(path, *kept_open, stamp, header, first, out);
     };
   }
 }

@@ -51,12 +51,14 @@ TokenWindows windows_of_records(const std::shared_ptr<const Tokens>& tokens, con
   }
   const std::int64_t every =
       std::min(thinning_for(use, std::ssize(windows) * context), std::ssize(windows));
-  std::vector<Range> used(windows.size() / every);
+  const Range range{windows.front().begin, windows.back().end};
+  const std::int64_t runs = std::ssize(windows) / every;
   // Each run of windows gives one from another place, since records of several kinds may take
   // turns.
-  for (std::int64_t run = 0; run < std::ssize(used); ++run)
-    used[run] = windows[(run * every) + (run % every)];
-  return {tokens, {windows.front().begin, windows.back().end}, context, 1, used};
+  for (std::int64_t run = 0; run < runs; ++run)
+    windows[run] = windows[(run * every) + (run % every)];
+  windows.resize(runs);
+  return {tokens, range, context, 1, windows};
 }
 
 }  // namespace

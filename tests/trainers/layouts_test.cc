@@ -261,6 +261,17 @@ TEST(Layouts, AReportNamesTheLineThatCalledGenerate) {
   EXPECT_THAT(report, Not(HasSubstr("generate.cc")));
 }
 
+TEST(Layouts, ACallFromTheCallbackOfGenerateKeepsItsOwnLine) {
+  const auto line = std::source_location::current().line() + 2;
+  const JobOutcome outcome = run_job(2, [](Group& world) {
+    const auto use = [&](std::int64_t) { world.barrier(); };
+    if (int count = 0; world.rank() == 0) return world.all_reduce(count);
+    nn::generate(nn::Model(small_llama(), 1), {1}, {.count = 1, .context = 8}, use);
+  });
+  EXPECT_THAT(outcome.failure ? outcome.failure->what() : "",
+              HasSubstr(fmt::format("layouts_test.cc:{}", line)));
+}
+
 TEST(Layouts, SurvivorsChooseOneThatFitsAndEndWithTheSameDigest) {
   const auto train = [](Group& world, const TrainerOptions& layout, int lost) {
     TrainerOptions options = layout;

@@ -185,6 +185,27 @@ TEST_F(Text, ShardsAreReadInTheOrderOfTheirNames) {
                          {"web_train_1002.bin has the token 105 at position 1"}));
 }
 
+TEST_F(Text, AShardThatIsOverwrittenDuringARunIsRefused) {
+  const auto shard = [](std::int64_t i) {
+    return "web/train_" + std::to_string(1000 + i) + ".bin";
+  };
+  const std::string tokens = counting<std::uint16_t>(8);
+  for (int i = 0; i < 150; ++i) {
+    // Dated back, since a file system's clock may not tick between two writes.
+    const std::string file = write(shard(i), tokens.substr(0, 8));
+    std::filesystem::last_write_time(
+        file, std::filesystem::last_write_time(file) - std::chrono::hours(1));
+  }
+  const TextData data = read_text({.path = path("web"), .context = 3});
+  // One that stays open, and one that is opened at each use.
+  for (const std::int64_t i : {2, 120}) {
+    EXPECT_THAT(window(data.train, 4 * i), ElementsAre(100, 101, 102, 101, 102, 103));
+    write(shard(i), tokens.substr(8));
+    EXPECT_TRUE(is_error(error_from([&] { window(data.train, 4 * i); }), ErrorKind::storage,
+                         {shard(i), "was overwritten"}));
+  }
+}
+
 TEST_F(Text, AFolderOfTextsAndJsonRecordsGiveTheTokensOfOneText) {
   const auto hash = [&](const std::string& file, std::optional<std::string> field = {}) {
     return read_text({.path = file, .context = 1, .text_field = std::move(field)}).fingerprint;
