@@ -33,7 +33,14 @@ bool is_folder(const fs::path& path) {
 }
 
 Paths entries_of(const fs::path& folder) {
-  static const std::set<std::string> litter{"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir"};
+  // The last three are at the top of a disk, where an ordinary user may be unable to read them.
+  static const std::set<std::string> litter{"Thumbs.db",
+                                            "desktop.ini",
+                                            "__MACOSX",
+                                            "@eaDir",
+                                            "lost+found",
+                                            "$RECYCLE.BIN",
+                                            "System Volume Information"};
   std::error_code error;
   Paths entries;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end;

@@ -196,7 +196,8 @@ TEST_F(Pictures, FoldersAreClassesOrSplits) {
   write_classes("vehicles", {"car", "train", ".thumbnails"});
   write_classes("vehicles/train", {"steam", "diesel"});
   write("vehicles/car/more/A.JPG", jpeg_of(1, 2, {1, 2}));
-  for (const char* litter : {".DS_Store", "car/Thumbs.db", "car/._1.png"})
+  for (const char* litter : {".DS_Store", "car/Thumbs.db", "car/._1.png", "lost+found/#12",
+                             "$RECYCLE.BIN/0.png", "System Volume Information/WPSettings.dat"})
     write(std::string("vehicles/") + litter, "x");
   const PreparedData vehicles = read_data({.path = path("vehicles") + "/"});
   EXPECT_THAT(vehicles.preprocessing.labels, ElementsAre("car", "train"));

@@ -217,6 +217,7 @@ TEST(TrainerProgram, WarnsOnceOfRanksThatWouldIdle) {
 }
 
 TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
+  const TemporaryDirectory empty;
   const std::vector<std::pair<std::string, Phrases>> cases{
       {"--epoch 3", {"no flag --epoch", "did you mean --epochs?"}},
       {"--batch_size=3", {"did you mean --batch-size?"}},
@@ -244,7 +245,7 @@ TEST(TrainerProgram, RefusesABadFlagValueOrFileWithOneMessage) {
       {"--json=maybe", {"--json"}},
       {"--backend mpi", {"'mpi'", "gloo"}},
       {"--data /no/such/folder", {"/no/such/folder", "No such file"}},
-      {"--data /", {"no training inputs"}},
+      {"--data " + empty.path().string(), {"no training inputs"}},
       {"--target 1", {"--target needs --data"}},
       {"--resume", {"--resume needs --out"}},
       {"--predict x.csv --init m --epochs 3", {"--epochs is for training"}},
