@@ -88,6 +88,14 @@ void check_is_local(const std::string& path) {
     bad_input("{} starts with a ~ that no shell has expanded; write $HOME instead", path);
 }
 
+std::string message_of(const std::exception& error) {
+  const auto* system = dynamic_cast<const std::system_error*>(&error);
+  if (system == nullptr || system->code() != std::errc::resource_unavailable_try_again)
+    return error.what();
+  return "the system allows no more processes or threads; check ulimit -u and ulimit -v, or use "
+         "fewer ranks";
+}
+
 std::string last_system_error() {
   return errno == EBADF ? "it is closed" : std::generic_category().message(errno);
 }

@@ -48,6 +48,10 @@ void check_is_local(const std::string& path);
 /// What `errno` stands for.
 std::string last_system_error();
 
+/// Its message. But if a process or a thread could not start, the system says only "try again", so
+/// this names the limits.
+std::string message_of(const std::exception& error);
+
 /// The number that is the whole of `text`, if it is one and fits.
 template <class Number>
 std::optional<Number> parse_number(std::string_view text) {

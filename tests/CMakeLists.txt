@@ -192,6 +192,7 @@ lockstep_test(programs_test
     trainers/own_model_test.cc
     trainers/program_test.cc
     trainers/resume_test.cc
+    trainers/permissions_test.cc
     trainers/run_folder_test.cc
     ../programs/trainer/flag_names.cc
   LIBRARIES lockstep::lockstep lockstep_json lockstep_zlib

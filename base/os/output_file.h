@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <cstdio>
 #include <filesystem>
@@ -24,7 +25,10 @@ class NewFile {
     // Several processes may write one path at once, so each has a temporary name of its own.
     const std::string name = path_.filename().string().substr(0, 200);
     temporary_ = path_.parent_path() / fmt::format(".{}.{:.12}.partial", name, random_token());
-    file_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+    // Nobody else may use it who could not use the file that it replaces.
+    struct stat earlier{};
+    const mode_t mode = stat(path_.c_str(), &earlier) == 0 ? 0600 | (earlier.st_mode & 0066) : 0666;
+    file_ = Descriptor(open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
     if (!file_) fail();
   }
   ~NewFile() {

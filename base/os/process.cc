@@ -42,7 +42,8 @@ std::vector<char*> pointers_to(std::vector<std::string>& strings) {
 }
 
 [[noreturn]] void cannot_start() {
-  throw_error(ErrorKind::startup, "cannot start a process: {}", last_system_error());
+  throw_error(ErrorKind::startup, "cannot start a process: {}",
+              message_of(std::system_error(errno, std::generic_category())));
 }
 
 std::set<pid_t> children_of_this_thread() {

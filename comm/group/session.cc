@@ -4,6 +4,7 @@
 #include <xxhash.h>
 
 #include "base/os/process.h"
+#include "base/text.h"
 
 namespace lockstep::detail {
 
@@ -118,7 +119,7 @@ Error Session::explain(const std::exception& error, const std::string& activity,
   Error cause = own != nullptr && own->kind() == ErrorKind::input
                     ? link().fail({own->kind(), own->what(), {world_->rank}})
                     : link().explain(own != nullptr ? own->kind() : ErrorKind::transport,
-                                     fmt::format("{}: {}", activity, error.what()));
+                                     fmt::format("{}: {}", activity, message_of(error)));
   abort_strands(cause);
   return cause;
 }

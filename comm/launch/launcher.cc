@@ -373,6 +373,7 @@ lockstep::LaunchResult lockstep::launch_job(const LaunchPlan& plan) {
   try {
     return Launcher(plan).run();
   } catch (const std::system_error& error) {
-    throw_error(ErrorKind::startup, "cannot start {} ranks: {}", plan.world_size, error.what());
+    throw_error(ErrorKind::startup, "cannot start {} ranks: {}", plan.world_size,
+                message_of(error));
   }
 }

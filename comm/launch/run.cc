@@ -169,6 +169,8 @@ int run(int argc, char** argv, const std::function<void(Group&, Store&)>& body,
   return run_rank(*placement, options, body);
 } catch (const Error& error) {
   return detail::report(error);
+} catch (const std::system_error& error) {
+  return detail::report({ErrorKind::startup, detail::message_of(error)});
 }
 
 int run(int argc, char** argv, const std::function<void(Group&)>& body,

@@ -69,7 +69,7 @@ std::string head_of(const fs::path& path) {
 /// Such as ". data/batch is a pickle", of the first file in a folder that is in a foreign format.
 std::string describe_foreign_file(const fs::path& folder) try {
   for (const fs::path& entry : entries_of(folder)) {
-    if (std::error_code ignored; is_regular_file(entry, ignored)) head_of(entry);
+    if (is_plain_file(entry)) head_of(entry);
   }
   // An archive is often unpacked into a folder of its own.
   const Paths folders = folders_in(folder);

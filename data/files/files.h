@@ -9,6 +9,7 @@
 #include <span>
 
 #include "base/errors.h"
+#include "base/os/paths.h"
 #include "base/text.h"
 
 struct gzFile_s;
@@ -16,9 +17,6 @@ struct gzFile_s;
 namespace lockstep::detail {
 
 using Paths = std::vector<std::filesystem::path>;
-
-/// False too for a link that leads nowhere.
-bool is_folder(const std::filesystem::path& path);
 
 /// What a folder holds, in the order of the names' bytes. It leaves out hidden files, and others
 /// that a system puts there by itself.
@@ -111,8 +109,9 @@ struct FileStamp {
   bool operator==(const FileStamp&) const = default;
 };
 
-/// Fills `out` from anywhere in an open file, or returns the problem, such as "is cut short". A
-/// file that has lost its `stamp` is a problem too, for the caller would mix old and new bytes.
+/// Fills `out` from anywhere in an open file, or returns the problem, such as "is cut short". It is
+/// also a problem if the file no longer matches `stamp`, for the caller would mix old and new
+/// bytes.
 std::optional<std::string> read_unchanged(int file, const FileStamp& stamp, std::int64_t offset,
                                           std::span<char> out);
 
@@ -130,7 +129,7 @@ class InputFile final : public Source {
   /// Its first bytes, whatever has been read.
   std::string_view start() const { return start_; }
   bool is_gzipped() const { return gzipped_ != nullptr; }
-  const FileStamp& stamp() const { return stamp_; }  ///< When it was opened.
+  const FileStamp& stamp() const { return stamp_; }  ///< As it was when it was opened.
 
  private:
   std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, nullptr};

@@ -27,11 +27,6 @@ bool has_picture_within(const fs::path& folder, int levels) {
 
 }  // namespace
 
-bool is_folder(const fs::path& path) {
-  std::error_code broken_link;
-  return is_directory(path, broken_link);
-}
-
 Paths entries_of(const fs::path& folder) {
   // The last three are at the top of a disk, where an ordinary user may be unable to read them.
   static const std::set<std::string> litter{"Thumbs.db",
@@ -98,9 +93,11 @@ bool seems_to_hold_pictures(const fs::path& folder) {
 
 bool is_picture(const fs::path& file) {
   if (has_picture_ending(file)) return true;
+  if (!is_plain_file(file)) return false;
   std::array<char, 8> start{};
-  if (std::error_code ignored; fs::is_regular_file(file, ignored))
-    std::ifstream(file, std::ios::binary).read(start.data(), start.size());
+  std::ifstream bytes(file, std::ios::binary);
+  if (!bytes) bad_input("{} cannot be opened: {}", file.string(), last_system_error());
+  bytes.read(start.data(), start.size());
   const FileFormat format = format_of({start.data(), start.size()});
   return format == FileFormat::png || format == FileFormat::jpeg;
 }

@@ -88,7 +88,7 @@ std::optional<std::string> read_unchanged(int file, const FileStamp& stamp, std:
   const auto now = stamp_of(file);
   if (!now) return "cannot be read: " + last_system_error();
   if (*now != stamp)
-    return "was overwritten while it was being read. Wait until it is complete, and try again";
+    return "was changed while it was in use. Wait until it is complete, and try again";
   if (!out.empty()) return "is cut short";
   return std::nullopt;
 }

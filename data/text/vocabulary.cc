@@ -33,7 +33,7 @@ std::unordered_map<char16_t, char> bytes_by_spelling() {
 class VocabularyReader {
  public:
   explicit VocabularyReader(const std::filesystem::path& path) : folder_(path) {
-    if (std::error_code ignored; !is_regular_file(path, ignored)) return;
+    if (!is_plain_file(path)) return;
     folder_ = path.parent_path();
     if (path.filename() != "vocab.json" && path.filename() != "merges.txt") named_file_ = path;
   }
@@ -59,10 +59,7 @@ class VocabularyReader {
     if (named_file_.empty() || named_file_.filename() == "tokenizer.json") return folder_ / name;
     return name == "tokenizer.json" ? named_file_ : "";
   }
-  bool has(const char* name) const {
-    std::error_code ignored;
-    return exists(symlink_status(path_of(name), ignored));
-  }
+  bool has(const char* name) const { return is_there(path_of(name)); }
   const std::string& open(const char* name) {
     file_ = path_of(name);
     return result_.files[name] = read_model_text(file_);

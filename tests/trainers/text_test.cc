@@ -202,7 +202,7 @@ TEST_F(Text, AShardThatIsOverwrittenDuringARunIsRefused) {
     EXPECT_THAT(window(data.train, 4 * i), ElementsAre(100, 101, 102, 101, 102, 103));
     write(shard(i), tokens.substr(8));
     EXPECT_TRUE(is_error(error_from([&] { window(data.train, 4 * i); }), ErrorKind::storage,
-                         {shard(i), "was overwritten"}));
+                         {shard(i), "was changed"}));
   }
 }
 

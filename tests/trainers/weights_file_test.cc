@@ -77,7 +77,7 @@ TEST_F(WeightsFile, OneThatIsOverwrittenBeforeItIsReadIsRefused) {
   read_model(path("w"), Reading::later).load_into(model);
   write("w", read_file(path("other")));
   EXPECT_TRUE(is_error(error_from([&] { (void)model.weights(); }), ErrorKind::input,
-                       {path("w"), "was overwritten"}));
+                       {path("w"), "was changed"}));
 }
 
 TEST_F(WeightsFile, AModelThatIsSplitOverRanksIsRefused) {

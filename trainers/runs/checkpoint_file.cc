@@ -101,21 +101,25 @@ OpenFile checkpoint_in_memory(const StateInPlace& state, const Recipe& recipe) {
           [bytes](const Safetensors* file) { delete file; }};
 }
 
-std::filesystem::path temporary_folder() {
+Descriptor make_nameless_file() {
   std::error_code error;
-  std::filesystem::path folder = std::filesystem::temp_directory_path(error);
-  if (error)
+  std::string path = std::filesystem::temp_directory_path(error) / "lockstep-state-XXXXXX";
+  Descriptor file(error ? -1 : mkostemp(path.data(), O_CLOEXEC));
+  if (!file || unlink(path.c_str()) != 0)
     bad_input("a divided model keeps its checkpoint in TMPDIR, which cannot be used: {}",
-              error.message());
-  return folder;
+              error ? error.message() : last_system_error());
+  return file;
 }
 
 OpenFile checkpoint_in_nameless_file(const StateInPlace& state, const Recipe& recipe) {
-  const std::filesystem::path path = temporary_folder() / ("lockstep-state-" + random_token());
-  save_checkpoint(state, recipe, /*for_everyone=*/true, path);
-  auto file = std::make_shared<const Safetensors>(path);
-  std::filesystem::remove(path);
-  return file;
+  const Descriptor file = make_nameless_file();
+  write_checkpoint(/*for_everyone=*/true, state, recipe, [&](std::string_view bytes) {
+    if (!write_fully(file.get(), bytes))
+      throw_error(ErrorKind::storage, "cannot write a checkpoint in TMPDIR: {}",
+                  last_system_error());
+  });
+  return std::make_shared<const Safetensors>(
+      std::filesystem::path(fmt::format("/proc/self/fd/{}", file.get())));
 }
 
 std::string checksum_of(const Safetensors& file) {

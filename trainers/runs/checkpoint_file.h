@@ -5,6 +5,7 @@
 #include <lockstep/data/detail/safetensors.h>
 #include <lockstep/data/read.h>
 
+#include "base/os/descriptor.h"
 #include "base/text.h"
 #include "trainers/settings.h"
 
@@ -53,8 +54,8 @@ void save_checkpoint(const StateInPlace& state, const Recipe& recipe, bool for_e
 OpenFile checkpoint_in_memory(const StateInPlace& state, const Recipe& recipe);
 OpenFile checkpoint_in_nameless_file(const StateInPlace& state, const Recipe& recipe);
 
-/// Where that file goes. Throws if there is no such folder.
-std::filesystem::path temporary_folder();
+/// Such a file, still empty. Other users cannot open it. Throws if TMPDIR cannot be used.
+Descriptor make_nameless_file();
 
 /// A collective, in which only the holder reads the file, piece by piece.
 void restore_checkpoint(const Group& group, Trainer& trainer, const Checkpoint& checkpoint);

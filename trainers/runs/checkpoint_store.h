@@ -158,7 +158,7 @@ class CheckpointStore {
     // A sharded member has only a part of the state, so it cannot wait for a failure to keep it.
     const bool saves_in_memory =
         kept_ != nullptr && (trainer.options().sync == "sharded" || trainer.model().is_divided());
-    if (saves_in_memory && !path_ && trainer.model().is_divided()) temporary_folder();
+    if (saves_in_memory && !path_ && trainer.model().is_divided()) make_nameless_file();
     Warnings warnings;
     if (newest_.holder >= 0) {
       warnings = compare_for_resume(trainer, newest_.recipe, recipe_, only_writes_first_model(),

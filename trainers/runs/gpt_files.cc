@@ -4,6 +4,7 @@
 #include <lockstep/trainers/gpt_files.h>
 
 #include "base/json.h"
+#include "base/os/paths.h"
 #include "base/text.h"
 #include "nn/weights/places.h"
 #include "trainers/checks.h"
@@ -182,8 +183,7 @@ Files files_to_carry(const fs::path& folder) {
       const bool is_wanted = name == "generation_config.json" || name == "chat_template.json" ||
                              name.ends_with(".jinja") || name.starts_with("LICENSE") ||
                              name.starts_with("NOTICE");
-      if (is_wanted && !name.starts_with('.') && !name.ends_with(".pdf") &&
-          entry.is_regular_file(ignored))
+      if (is_wanted && !name.starts_with('.') && !name.ends_with(".pdf") && is_plain_file(entry))
         files[place + name] = read_model_text(entry.path());
     }
   }
@@ -192,10 +192,9 @@ Files files_to_carry(const fs::path& folder) {
 
 /// The folder that `path` stands for. Throws unless that has a config.json.
 fs::path folder_with_config(const fs::path& path) {
-  std::error_code ignored;
   const fs::path parent = path.has_parent_path() ? path.parent_path() : ".";
-  fs::path folder = is_directory(path, ignored) ? path : parent;
-  if (exists(folder / "config.json", ignored)) return folder;
+  fs::path folder = is_folder(path) ? path : parent;
+  if (is_there(folder / "config.json")) return folder;
   bad_input("{} needs its config.json beside it; bring the model's whole folder",
             read_model(path, Reading::later).file);
 }
@@ -298,7 +297,7 @@ SavedGPT read_gpt(const fs::path& path, Reading reading) {
 SavedLlama read_llama(const fs::path& path, Reading reading) {
   const fs::path folder = folder_with_config(path);
   SavedLlama saved = read_folder(folder, read_llama_config);
-  if (std::error_code ignored; !saved.tokenizer && exists(folder / "tokenizer.model", ignored))
+  if (!saved.tokenizer && is_there(folder / "tokenizer.model"))
     bad_input("{} has a SentencePiece tokenizer, which Lockstep lacks", folder.string());
   saved.weights = read_weights(path, reading, nn::make_llama(saved.config), "model.",
                                saved.config.tied ? "model.embed_tokens.weight" : "");

@@ -78,6 +78,8 @@ void MetricsLog::open(const fs::path& folder, const Trainer& trainer) {
     if (const std::optional<Metric> metric = parse_metric(line); metric && metric->step <= steps)
       add(*metric);
   }
+  if (!earlier.eof() && errno != ENOENT)
+    bad_input("{} cannot be read: {}", (folder / "metrics.jsonl").string(), last_system_error());
   lines_->commit();
 
   // One file of events with the whole history, so that no step shows twice.

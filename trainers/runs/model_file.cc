@@ -137,6 +137,7 @@ SavedModel open_folder(const fs::path& folder) {
   if (const fs::path index = folder / "model.safetensors.index.json"; is_there(index))
     return open_shards(index);
   const FoundCheckpoint newest = newest_intact(folder);
+  if (newest.obstacle) bad_input("{}", *newest.obstacle);
   if (!newest.file && !newest.problems.empty())
     bad_input("{} gives no model, and no intact checkpoint: {}", folder.string(),
               newest.problems[0]);
@@ -147,6 +148,7 @@ SavedModel open_folder(const fs::path& folder) {
                   : ", and no checkpoint");
   }
   SavedModel saved = model_in(checkpoint_path(folder, newest.steps), newest.file);
+  saved.warnings.insert(saved.warnings.end(), newest.problems.begin(), newest.problems.end());
   saved.warnings.push_back(
       fmt::format("{} has no model yet, so the weights are from {}", folder.string(), saved.file));
   return saved;
@@ -274,21 +276,19 @@ void save_model(const nn::Model& model, const fs::path& path,
 }
 
 SavedModel read_model(const fs::path& path, Reading reading) {
-  std::error_code ignored;
-  return finish_reading(is_directory(path, ignored) ? open_folder(path) : open_file(path), reading);
+  return finish_reading(is_folder(path) ? open_folder(path) : open_file(path), reading);
 }
 
 std::optional<std::string> kind_of_model(const fs::path& path) {
-  std::error_code ignored;
-  const bool is_folder = is_directory(path, ignored);
-  const fs::path model = is_folder ? path / model_name : path;
-  const OpenFile checkpoint = is_folder && !is_there(model) ? newest_intact(path).file : nullptr;
+  const fs::path model = is_folder(path) ? path / model_name : path;
+  const OpenFile checkpoint =
+      is_folder(path) && !is_there(model) ? newest_intact(path).file : nullptr;
   try {
     return checkpoint ? kind_in_file(*checkpoint, path)
                       : kind_in_file(Safetensors(model), model.parent_path());
   } catch (const Error&) {
     // A folder may have its weights in shards, or in a format of another program.
-    return is_folder ? kind_in_config(path) : std::nullopt;
+    return is_folder(path) ? kind_in_config(path) : std::nullopt;
   }
 }
 

@@ -69,7 +69,8 @@ RunFolder::RunFolder(fs::path path, const std::string& job, bool resumes, bool t
   if (takes_over) fs::remove(path_ / ".lock", error);
   lock_ = Descriptor(open((path_ / ".lock").c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666));
   if (!lock_)
-    bad_input("the run folder {} cannot be written to: {}", path_.string(), last_system_error());
+    bad_input("the run folder needs {}, which cannot be written to: {}", (path_ / ".lock").string(),
+              last_system_error());
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0) {
     if (errno == EWOULDBLOCK)
       bad_input("another job is using {}; wait for it, or choose another folder", path_.string());
@@ -115,6 +116,7 @@ void RunFolder::check_can_write(const std::map<std::string, std::string>& files)
 
 OpenFile RunFolder::newest_checkpoint() {
   const FoundCheckpoint newest = newest_intact(path_);
+  if (newest.obstacle) bad_input("{}", *newest.obstacle);
   if (newest.file) {
     for (const std::string& problem : newest.problems)
       print_warning(problem + "; falling back to the checkpoint before");
@@ -183,6 +185,8 @@ FoundCheckpoint newest_intact(const fs::path& folder, std::int64_t after) try {
   std::vector<std::string> problems;
   for (const auto& [steps, path] : checkpoints_in(folder)) {
     if (steps <= after) break;
+    if (!Descriptor(open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC)) && errno != ENOENT)
+      bad_input("{} cannot be opened: {}", path.string(), last_system_error());
     try {
       const auto file = std::make_shared<const Safetensors>(path);
       check_intact(*file);
@@ -193,12 +197,7 @@ FoundCheckpoint newest_intact(const fs::path& folder, std::int64_t after) try {
   }
   return {.problems = problems};
 } catch (const Error& error) {
-  return {.problems = {error.what()}};  // The folder cannot be read.
-}
-
-bool is_there(const fs::path& path) {
-  std::error_code ignored;
-  return fs::exists(fs::symlink_status(path, ignored));
+  return {.obstacle = error.what()};
 }
 
 std::optional<std::int64_t> steps_in(const Metadata& metadata) {

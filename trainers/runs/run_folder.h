@@ -1,6 +1,7 @@
 #pragma once
 
 #include "base/os/descriptor.h"
+#include "base/os/paths.h"
 #include "trainers/runs/checkpoint_file.h"
 
 namespace lockstep::detail {
@@ -53,13 +54,13 @@ struct FoundCheckpoint {
   OpenFile file;  ///< Null if there is none.
   std::int64_t steps = 0;
   std::vector<std::string> problems;  ///< Of the newer ones.
+  /// Why the folder or a checkpoint cannot be opened. That one may be intact, so none before it is
+  /// taken.
+  std::optional<std::string> obstacle{};
 };
 
 /// The newest intact checkpoint in `folder` that is later than step `after`.
 FoundCheckpoint newest_intact(const std::filesystem::path& folder, std::int64_t after = -1);
-
-/// True for a broken link too, so that nothing overwrites or overlooks it.
-bool is_there(const std::filesystem::path& path);
 
 /// The step of its run after which a model was saved, if its metadata says.
 std::optional<std::int64_t> steps_in(const Metadata& metadata);
