@@ -90,8 +90,8 @@ const std::string libtorch_example = "libtorch_data_parallel";
 
 /// Runs the page's commands for one program, in order and in one folder.
 void expect_what_the_page_shows(const std::string& lesson) {
-  if (under_thread_sanitizer && (lesson == "12_pipeline" || lesson == "20_capstone"))
-    GTEST_SKIP() << "it computes for many minutes under ThreadSanitizer";
+  if (under_sanitizer && (lesson == "12_pipeline" || lesson == "20_capstone"))
+    GTEST_SKIP() << "it computes for many minutes under a sanitizer";
   std::vector<Command> commands = commands_of_the_page();
   std::erase_if(commands, [&](const Command& command) { return !command.runs(lesson); });
   ASSERT_FALSE(commands.empty()) << "the page lacks this lesson";

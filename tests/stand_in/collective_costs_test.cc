@@ -25,10 +25,11 @@ bool a_sum_writes(const Group& group) {
   };
   Tensor x = Tensor::ones({1}, Device::cuda);
   group.all_reduce(x);
+  group.all_reduce(x);  // It takes a new path, and UBSan writes to a pipe for each new type.
   const auto before = writes();
   group.all_reduce(x);
   const bool wrote = writes() > before;
-  EXPECT_EQ(sum(x), group.size() * group.size());
+  EXPECT_EQ(sum(x), group.size() * group.size() * group.size());
   return wrote;
 }
 

@@ -1,6 +1,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <bit>
 #include <csignal>
 #include <cstring>
 #include <map>
@@ -26,7 +27,10 @@ bool lies_in(const Blocks& blocks, const void* address, std::size_t bytes) {
   auto block = blocks.upper_bound(first);
   if (block == blocks.begin()) return false;
   --block;
-  return first + bytes <= block->first + block->second;
+  // A kernel's every argument is tried as an address, and adding to one such as -1 would overflow.
+  const std::uintptr_t offset =
+      std::bit_cast<std::uintptr_t>(first) - std::bit_cast<std::uintptr_t>(block->first);
+  return offset <= block->second && bytes <= block->second - offset;
 }
 
 /// Two spans: the one that the host is told of, and the one with the bytes. No address is used
