@@ -10,6 +10,7 @@
 
 #include "base/errors.h"
 #include "base/json.h"
+#include "base/os/paths.h"
 #include "base/text.h"
 
 namespace lockstep {

@@ -10,6 +10,10 @@ add_test(NAME Digests.pinned COMMAND digests)
 add_test(NAME Digests.without_vectors COMMAND digests small)
 set_tests_properties(Digests.without_vectors PROPERTIES ENVIRONMENT LOCKSTEP_VECTORS=none)
 
+add_test(NAME Digests.build_without_cmake
+         COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/machines.sh ${PROJECT_BINARY_DIR} sources)
+set_tests_properties(Digests.build_without_cmake PROPERTIES TIMEOUT 600)
+
 # These are slow, and run only under ./dev machines.
 function(lockstep_machine_test name)
   add_test(NAME Machines.${name} CONFIGURATIONS machines

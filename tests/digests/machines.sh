@@ -1,12 +1,12 @@
 #!/usr/bin/env bash
-# The pinned digests, from other compilers and on other processors. ./dev machines runs all of these.
+# The pinned digests, from other compilers and on other processors. ./dev machines runs these.
 #
+#   machines.sh BUILD sources                   only builds, to check the lists of files below
 #   machines.sh BUILD compiler COMPILER LEVEL   built by that compiler, at each vector width here
 #   machines.sh BUILD x86 PROCESSOR VECTORS     this build, under qemu as that processor
 #   machines.sh BUILD aarch64                   built for Arm, under qemu
 #   machines.sh BUILD mixed                     a job of one native and one emulated rank
 set -euo pipefail
-shopt -s extglob
 
 build=$1
 cd "$(dirname "$0")/../.."
@@ -15,12 +15,11 @@ trap 'rm -rf "$work"' EXIT
 
 # Only what the runs need, and with libraries that are headers, so that Arm needs none of its own.
 compile() {
-  printf '#include "%s"\n' base/{buffer,dtype,error,range,shape,vectors}.cc base/gpu/{memory,runtime_absent,waiting}.cc >"$work/base.cc"
-  printf '#include "%s"\n' tensor/*.cc tensor/kernels/*.cc tensor/kernels/cuda/{cublas_absent,movement,product}.cc >"$work/tensor.cc"
-  printf '#include "%s"\n' nn/*.cc nn/layers/!(parallel).cc nn/models/*.cc \
-    data/dataset.cc tests/digests/*.cc >"$work/nn.cc"
+  printf '#include "%s"\n' base/{values,vectors,trace/recorder}.cc base/gpu/{memory,runtime_absent,waiting}.cc >"$work/base.cc"
+  printf '#include "%s"\n' tensor/*.cc tensor/kernels/*.cc tensor/kernels/cuda/{cublas_absent,product}.cc >"$work/tensor.cc"
+  printf '#include "%s"\n' nn/*.cc nn/*/*.cc data/dataset.cc tests/digests/*.cc >"$work/nn.cc"
   "$@" -std=c++20 -ffp-contract=off -fno-math-errno -fno-trapping-math -DLOCKSTEP_NEVER_FUSES -DFMT_HEADER_ONLY -DXXH_INLINE_ALL \
-    -I. -I{base,tensor,nn,data}/include -isystem /usr/include/eigen3 -ffunction-sections -Wl,--gc-sections \
+    -I. -I{base,comm,tensor,nn,data}/include -isystem /usr/include/eigen3 -ffunction-sections -fdata-sections -Wl,--gc-sections \
     "$work"/{base,tensor,nn}.cc tensor/kernels/cpu/product.cc -o "$work/digests"
 }
 
@@ -31,6 +30,7 @@ expect() {
 }
 
 case $2 in
+  sources) compile g++ -O0 ;;
   compiler)
     compile "$3" "$4"
     "$work/digests"

@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include "base/errors.h"
 #include "base/trace/recorder.h"
 #include "base/wire.h"
 #include "comm/backends/gloo/mesh.h"
